@@ -1,0 +1,29 @@
+cmake_minimum_required(VERSION 3.20)
+project(weft VERSION 0.1.0 LANGUAGES C)
+
+option(WEFT_TESTS "Build the tests" ON)
+option(WEFT_ONEDNN "Use oneDNN 3 where it is found" ON)
+option(WEFT_WERROR "Treat warnings as errors" OFF)
+option(WEFT_SANITIZE "Build with AddressSanitizer and UBSan" OFF)
+
+include(cmake/Compiler.cmake)
+include(cmake/Dependencies.cmake)
+include(cmake/Folders.cmake)
+
+# Each folder is one target, and may include only the folders that it USES, and those that they use.
+weft_folder(core LIBRARIES PkgConfig::xxhash m)
+weft_folder(graph USES core)
+weft_folder(ops USES graph)
+weft_folder(proto USES ops SCHEMAS LIBRARIES PkgConfig::protobuf_c)
+weft_folder(data USES core LIBRARIES Found::zip PkgConfig::zlib PkgConfig::jansson)
+weft_folder(devices USES ops EXCLUDE "${WEFT_UNBUILT_DEVICES}"
+            LIBRARIES PkgConfig::openblas Found::hwloc OpenMP::OpenMP_C ${WEFT_ONEDNN_LIBRARY})
+weft_folder(comm USES core LIBRARIES MPI::MPI_C Threads::Threads)
+weft_folder(coordinator USES proto)
+weft_folder(worker USES proto data devices comm)
+weft_folder(api USES coordinator worker LIBRARIES PkgConfig::jansson)
+
+if(WEFT_TESTS)
+  enable_testing()
+  add_subdirectory(tests)
+endif()

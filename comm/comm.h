@@ -1,0 +1,53 @@
+/* Collectives over the ranks of a job. One process is just another transport.
+ *
+ * Every function here is collective unless it says otherwise: all ranks make the same calls in the
+ * same order, each from one thread. Sizes may exceed 2 GiB. */
+#ifndef WEFT_COMM_COMM_H
+#define WEFT_COMM_COMM_H
+
+#include "core/tensor.h"
+
+typedef struct weft_comm weft_comm;
+
+/* Joins the ranks that a launcher started, or without one makes a job of this process alone and
+ * leaves MPI untouched. Sums go through shared memory if that is allowed and all are on one node.
+ */
+WEFT_CHECKED weft_status weft_comm_open(bool allow_shared, weft_comm **comm);
+void weft_comm_close(weft_comm *comm);
+
+/* Not collective. */
+int weft_comm_rank(const weft_comm *comm);
+int weft_comm_size(const weft_comm *comm);
+const char *weft_comm_name(const weft_comm *comm); /* "single", "mpi" or "shared" */
+/* Not collective: ends all ranks, whatever they are doing. */
+void weft_comm_abort(weft_comm *comm, int exit_status);
+
+/* From rank 0. */
+WEFT_CHECKED weft_status weft_comm_broadcast(weft_comm *comm, void *data, size_t bytes);
+
+/* `all` gets each rank's bytes in rank order. bytes[r] is rank r's count, and may be 0. */
+WEFT_CHECKED weft_status weft_comm_all_gather(weft_comm *comm, const void *own, void *all,
+                                              const size_t *bytes);
+
+typedef struct weft_span {
+    void *data;
+    int64_t count; /* elements */
+} weft_span;
+
+/* Starts summing, in place, a bucket of spans of one dtype: float32, float64, or a 32- or 64-bit
+ * integer. Every rank gets the same bits. The spans, and the array of them, belong to the transport
+ * until the wait. Any number may be in flight, and other collectives may come between. */
+WEFT_CHECKED weft_status weft_comm_all_reduce_start(weft_comm *comm, const weft_span *spans,
+                                                    int count, weft_dtype dtype, uint64_t *ticket);
+
+/* Once for each ticket, in any order that all ranks share. */
+WEFT_CHECKED weft_status weft_comm_wait(weft_comm *comm, uint64_t ticket);
+
+/* Consumes each rank's status and gives all the same one: success, or the lowest failing rank's
+ * error. If that is not rank 0, the message starts with the rank and its host. */
+WEFT_CHECKED weft_status weft_comm_agree(weft_comm *comm, weft_status status);
+
+/* Whether all ranks passed the same number. */
+WEFT_CHECKED weft_status weft_comm_all_equal(weft_comm *comm, uint64_t number, bool *equal);
+
+#endif

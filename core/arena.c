@@ -1,0 +1,85 @@
+/* An arena is a list of separate allocations, so that sanitizers see the bounds of each. */
+#include "core/arena.h"
+
+#include <stdio.h>
+#include <stdlib.h>
+#include <string.h>
+
+typedef struct weft_arena_entry {
+    struct weft_arena_entry *older;
+    void (*release)(void *);
+    void *object;
+    max_align_t payload[];
+} arena_entry;
+
+enum {
+    FIRST_CAPACITY = 8
+};
+
+void weft_arena_release(weft_arena *arena) {
+    arena_entry *entry = arena->newest;
+    arena->newest = NULL;
+    while (entry) {
+        arena_entry *older = entry->older;
+        if (entry->release)
+            entry->release(entry->object);
+        free(entry);
+        entry = older;
+    }
+}
+
+void *weft_arena_alloc(weft_arena *arena, int64_t count, size_t size) {
+    size_t bytes;
+    if (count < 0 || __builtin_mul_overflow((size_t)count, size, &bytes) || bytes > SIZE_MAX / 2)
+        return NULL;
+    arena_entry *entry = calloc(1, sizeof *entry + bytes);
+    if (!entry)
+        return NULL;
+    entry->older = arena->newest;
+    arena->newest = entry;
+    return entry->payload;
+}
+
+void *weft_arena_copy(weft_arena *arena, const void *source, int64_t count, size_t size) {
+    void *copy = weft_arena_alloc(arena, count, size);
+    if (copy && count && size)
+        memcpy(copy, source, (size_t)count * size);
+    return copy;
+}
+
+char *weft_arena_string(weft_arena *arena, const char *string) {
+    return weft_arena_copy(arena, string, 1, strlen(string) + 1);
+}
+
+char *weft_arena_printf(weft_arena *arena, const char *format, ...) {
+    va_list list;
+    va_start(list, format);
+    int length = vsnprintf(NULL, 0, format, list);
+    va_end(list);
+    char *text = length < 0 ? NULL : weft_arena_alloc(arena, (int64_t)length + 1, 1);
+    if (text) {
+        va_start(list, format);
+        (void)vsnprintf(text, (size_t)length + 1, format, list);
+        va_end(list);
+    }
+    return text;
+}
+
+weft_status weft_arena_defer(weft_arena *arena, void (*release)(void *), void *object) {
+    if (!weft_arena_alloc(arena, 0, 0)) {
+        release(object);
+        return weft_out_of_memory();
+    }
+    arena->newest->release = release;
+    arena->newest->object = object;
+    return NULL;
+}
+
+void *weft_arena_grow(weft_arena *arena, void *items, int64_t count, size_t size) {
+    if (!items)
+        return weft_arena_alloc(arena, FIRST_CAPACITY, size);
+    if (count < FIRST_CAPACITY || (count & (count - 1)))
+        return items;
+    void *larger = weft_arena_alloc(arena, 2 * count, size);
+    return larger ? memcpy(larger, items, (size_t)count * size) : NULL;
+}

@@ -1,0 +1,103 @@
+/* File mapping and atomic replacement, on POSIX. */
+#include "core/file.h"
+
+#include <errno.h>
+#include <fcntl.h>
+#include <libgen.h>
+#include <stdbool.h>
+#include <stdio.h>
+#include <string.h>
+#include <sys/mman.h>
+#include <sys/stat.h>
+#include <unistd.h>
+
+static void unmap(void *object) {
+    const weft_bytes *mapping = object;
+    munmap((void *)mapping->data, mapping->size);
+}
+
+static weft_status map_descriptor(weft_arena *arena, int descriptor, weft_bytes *bytes) {
+    struct stat facts;
+    if (fstat(descriptor, &facts))
+        return weft_refuse("%s", strerror(errno));
+    if (!S_ISREG(facts.st_mode))
+        return weft_refuse(S_ISDIR(facts.st_mode) ? "is a folder, not a file"
+                                                  : "is not a regular file");
+    *bytes = (weft_bytes){(const uint8_t *)"", 0};
+    if (facts.st_size == 0)
+        return NULL;
+    weft_bytes *mapping;
+    WEFT_TRY_NEW(arena, mapping, 1);
+    void *data = mmap(NULL, (size_t)facts.st_size, PROT_READ, MAP_PRIVATE, descriptor, 0);
+    if (data == MAP_FAILED)
+        return weft_refuse("cannot be mapped: %s", strerror(errno));
+    *bytes = *mapping = (weft_bytes){data, (size_t)facts.st_size};
+    return weft_arena_defer(arena, unmap, mapping);
+}
+
+weft_status weft_file_map(weft_arena *arena, const char *path, weft_bytes *bytes) {
+    int descriptor = open(path, O_RDONLY | O_CLOEXEC | O_NONBLOCK); /* a pipe must not block */
+    if (descriptor < 0)
+        return weft_refuse("%s: %s", path, strerror(errno));
+    weft_status status = map_descriptor(arena, descriptor, bytes);
+    close(descriptor);
+    return weft_within(status, "%s", path);
+}
+
+struct weft_new_file {
+    const char *path, *temporary, *folder;
+    FILE *stream;
+    bool committed;
+};
+
+static void discard(void *object) {
+    weft_new_file *file = object;
+    if (file->stream)
+        (void)fclose(file->stream);
+    if (!file->committed)
+        unlink(file->temporary);
+}
+
+static weft_status cannot_write(const weft_new_file *file) {
+    return weft_fail("cannot write %s: %s", file->path, strerror(errno));
+}
+
+weft_status weft_file_create(weft_arena *arena, const char *path, weft_new_file **file) {
+    weft_new_file *made;
+    WEFT_TRY_NEW(arena, made, 1);
+    char *folder = weft_arena_string(arena, path);
+    made->path = weft_arena_string(arena, path);
+    made->temporary = weft_arena_printf(arena, "%s.%ld.partial", path, (long)getpid());
+    WEFT_TRY_POINTER(folder && made->path && made->temporary);
+    made->folder = dirname(folder);
+    made->stream = fopen(made->temporary, "wbe");
+    if (!made->stream)
+        return cannot_write(made);
+    *file = made;
+    return weft_arena_defer(arena, discard, made);
+}
+
+weft_status weft_file_write(weft_new_file *file, const void *data, size_t size) {
+    return size && fwrite(data, 1, size, file->stream) != size ? cannot_write(file) : NULL;
+}
+
+const char *weft_file_temporary_path(const weft_new_file *file) {
+    return file->temporary;
+}
+
+static bool sync_path(const char *path) {
+    int descriptor = open(path, O_RDONLY | O_CLOEXEC);
+    if (descriptor < 0)
+        return false;
+    bool synced = fsync(descriptor) == 0 || errno == EINVAL; /* some file systems cannot sync */
+    return close(descriptor) == 0 && synced;
+}
+
+weft_status weft_file_commit(weft_new_file *file) {
+    int closed = fclose(file->stream);
+    file->stream = NULL;
+    if (closed || !sync_path(file->temporary) || rename(file->temporary, file->path))
+        return cannot_write(file);
+    file->committed = true;
+    return sync_path(file->folder) ? NULL : cannot_write(file);
+}

@@ -1,0 +1,29 @@
+/* Mapping files to read them, and writing files that are whole or absent. */
+#ifndef WEFT_CORE_FILE_H
+#define WEFT_CORE_FILE_H
+
+#include "core/arena.h"
+
+typedef struct weft_bytes {
+    const uint8_t *data;
+    size_t size;
+} weft_bytes;
+
+/* Maps a regular file read-only until the arena is released. A refusal names the path. */
+WEFT_CHECKED weft_status weft_file_map(weft_arena *arena, const char *path, weft_bytes *bytes);
+
+/* A file that is written under a temporary name beside its path. Releasing the arena removes it,
+ * unless it was committed. Every error names the path. */
+typedef struct weft_new_file weft_new_file;
+
+WEFT_CHECKED weft_status weft_file_create(weft_arena *arena, const char *path,
+                                          weft_new_file **file);
+WEFT_CHECKED weft_status weft_file_write(weft_new_file *file, const void *data, size_t size);
+
+/* For a library that insists on writing by name. It may replace the file under that name. */
+const char *weft_file_temporary_path(const weft_new_file *file);
+
+/* Syncs the file and renames it onto its path. */
+WEFT_CHECKED weft_status weft_file_commit(weft_new_file *file);
+
+#endif

@@ -1,0 +1,57 @@
+/* Named arrays from the user's files, and reading their rows as a model's input. */
+#ifndef WEFT_DATA_DATASET_H
+#define WEFT_DATA_DATASET_H
+
+#include "core/arena.h"
+#include "core/tensor.h"
+#include "data/order.h"
+
+/* An array as stored: the parts of one name, from one file or several, joined on axis 0. */
+typedef struct weft_array {
+    const char *name;
+    const char *path; /* of its first part, for messages */
+    weft_shape shape;
+    struct weft_array_part *parts;
+    int part_count;
+} weft_array;
+
+typedef struct weft_dataset weft_dataset;
+
+/* Each source is FILE or NAME=FILE. The arena owns the result and the mappings. */
+WEFT_CHECKED weft_status weft_dataset_open(weft_arena *arena, const char *const *sources, int count,
+                                           weft_dataset **dataset);
+
+/* A refusal lists the names that there are. An array that is never asked for is never decoded, and
+ * may be of any kind. */
+WEFT_CHECKED weft_status weft_dataset_find(weft_dataset *dataset, const char *name,
+                                           const weft_array **array);
+
+/* The shape under which an array feeds an input that is declared so, where a negative size is
+ * free. It gains or loses axes of size one as needed. If `samples`, axis 0 counts samples: it stays
+ * first, and any declared size fits it. A refusal gives both shapes. */
+WEFT_CHECKED weft_status weft_array_fit(const weft_array *array, const weft_shape *declared,
+                                        bool samples, weft_shape *shape);
+
+/* How an array is read. */
+typedef struct weft_column {
+    const weft_array *array;
+    weft_dtype dtype; /* a value that an integer or bool type cannot hold exactly is an error */
+    bool finite;      /* NaN and infinity are errors */
+    bool normalize;   /* feed (x - mean) / deviation; for floating-point types */
+    double mean, deviation;
+    /* If positive, values are class labels: from 0 to classes - 1, or `ignored`. */
+    int64_t classes, ignored;
+    const char *classes_of; /* the output that has them, for the message */
+} weft_column;
+
+/* Writes the rows at places [first, first + count) of the order to `out`, converted and row-major.
+ * A scalar is one row. Allocates nothing. A bad value is a refusal that names file, array and row.
+ */
+WEFT_CHECKED weft_status weft_column_read(const weft_column *column, const weft_order *order,
+                                          int64_t first, int64_t count, void *out);
+
+/* Looks for bad values before training. It skips an array too large for that to be quick, whose
+ * values are then found batch by batch. */
+WEFT_CHECKED weft_status weft_column_check(const weft_column *column);
+
+#endif

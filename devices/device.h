@@ -1,0 +1,35 @@
+/* A device: its memory, its threads, and the back ends whose kernels run on it. */
+#ifndef WEFT_DEVICES_DEVICE_H
+#define WEFT_DEVICES_DEVICE_H
+
+#include "devices/kernel.h"
+
+#define WEFT_MAX_BACKENDS 4
+
+typedef struct weft_device {
+    weft_device_id id;
+    int threads;
+    struct {
+        const weft_backend *backend;
+        void *context;
+    } backends[WEFT_MAX_BACKENDS]; /* best first */
+    int backend_count;
+    /* Zeroed, 64-byte aligned memory, until the arena is released. */
+    weft_status (*allocate)(weft_arena *arena, size_t bytes, void **memory);
+} weft_device;
+
+/* The host's cores, with oneDNN (where built, unless `portable`) before the portable kernels. Sets
+ * the calling thread's OpenMP thread count, until the arena is released. */
+WEFT_CHECKED weft_status weft_cpu_device_open(weft_arena *arena, int threads, bool portable,
+                                              weft_device *device);
+
+/* Puts a back end before those that the device has. */
+WEFT_CHECKED weft_status weft_device_add_backend(weft_device *device, const weft_backend *backend,
+                                                 void *context);
+
+/* Gives the executor the best kernel that supports it, and prepares it. The caller has filled in
+ * all from `op` to `has_backward`. A refusal names the op and the dtype. */
+WEFT_CHECKED weft_status weft_device_attach(const weft_device *device, weft_executor *executor,
+                                            weft_arena *arena);
+
+#endif

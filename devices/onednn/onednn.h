@@ -1,0 +1,9 @@
+/* The oneDNN back end, which overrides portable kernels in float32. */
+#ifndef WEFT_DEVICES_ONEDNN_ONEDNN_H
+#define WEFT_DEVICES_ONEDNN_ONEDNN_H
+
+#include "devices/kernel.h"
+
+extern const weft_backend weft_onednn_backend;
+
+#endif

@@ -1,0 +1,129 @@
+/* The IR: values with concrete shapes, and nodes in the order in which they run. */
+#ifndef WEFT_GRAPH_GRAPH_H
+#define WEFT_GRAPH_GRAPH_H
+
+#include "core/arena.h"
+#include "core/tensor.h"
+#include "graph/placement.h"
+
+typedef struct weft_node weft_node;
+typedef struct weft_builder weft_builder;
+
+/* Plans store the numbers of the enums in this file: add at the end only. */
+typedef enum weft_role {
+    WEFT_COMPUTED, /* by `producer` */
+    WEFT_INPUT,    /* fed at each step, by name */
+    WEFT_VARIABLE, /* kept between steps and shared by plans, by name */
+    WEFT_CONSTANT, /* held in `data` */
+} weft_role;
+
+/* Where a variable's first contents come from. */
+typedef struct weft_source {
+    enum {
+        WEFT_FROM_ZEROS,
+        WEFT_FROM_COORDINATOR, /* stored inside the model file */
+        WEFT_FROM_FILE,
+    } kind;
+    const char *path;
+    int64_t offset; /* bytes, of any alignment */
+} weft_source;
+
+typedef struct weft_value {
+    int id;           /* its index in the graph */
+    const char *name; /* may be NULL, except for inputs and variables */
+    weft_dtype dtype;
+    weft_shape shape;
+    weft_role role;
+    weft_node *producer;
+    const void *data;
+    weft_source source;
+    weft_placement placement; /* replicated until the coordinator has placed the graph */
+} weft_value;
+
+typedef enum weft_section {
+    WEFT_FORWARD,
+    WEFT_BACKWARD,
+    WEFT_UPDATE,
+    WEFT_SECTION_COUNT
+} weft_section;
+
+/* The most outputs of an op, unless it has one per input. */
+#define WEFT_MAX_OUTPUTS 3
+#define WEFT_VARIADIC INT32_MAX
+
+/* What a primitive means. Kernels, in devices/, say how it is computed. */
+typedef struct weft_op_def {
+    const char *name; /* as plans store it */
+    /* Attributes are a struct of int64_t and double fields only, which plans store word by word. */
+    size_t attributes_size;
+    int min_inputs, max_inputs;
+    int outputs;      /* WEFT_VARIADIC: one per input */
+    int saved;        /* how many of the last outputs are state for the backward pass */
+    uint32_t mutates; /* bit i: overwrites input i, which must be a variable */
+    bool exchanges;   /* a collective: every rank runs it, even with nothing to contribute */
+
+    /* Checks inputs and attributes, and sets each output's dtype and shape. An op whose result's
+     * shape is a parameter, like reshape, finds it in its first output and checks it. */
+    weft_status (*infer)(weft_node *node);
+    /* Emits the gradient of each floating-point input, given the outputs' (NULL for an output that
+     * has none). Unneeded ones are pruned later. NULL: the op cannot be differentiated. */
+    void (*gradient)(weft_builder *b, const weft_node *node, weft_value *const *dy,
+                     weft_value **dx);
+    /* See graph/placement.h. NULL: the op only runs replicated. */
+    void (*place)(const weft_node *node, weft_placing *placing);
+    /* Arithmetic operations. NULL: one per element of the largest operand. */
+    double (*cost)(const weft_node *node);
+    /* For the few ops whose attributes speak of global positions: rewrites a copy of them for the
+     * rank at `coordinate`. `node` is the placed, global one. Kernels never see a placement. */
+    void (*localize)(const weft_node *node, int coordinate, void *attributes);
+} weft_op_def;
+
+struct weft_node {
+    int id; /* its index in the graph */
+    const weft_op_def *op;
+    const void *attributes;
+    weft_value **inputs, **outputs;
+    int input_count, output_count;
+    weft_section section;
+    const char *origin;       /* for messages: the model's node that it came from; never NULL */
+    const weft_node *forward; /* of a backward op: the node whose state it may share, or NULL */
+};
+
+typedef struct weft_output {
+    const char *name;
+    weft_value *value;
+} weft_output;
+
+/* Starts as {.arena = ...}. The arena owns all of it; names and constants may be borrowed. */
+typedef struct weft_graph {
+    weft_arena *arena;
+    weft_value **values;
+    weft_node **nodes;
+    weft_output *outputs;
+    int value_count, node_count, output_count;
+} weft_graph;
+
+/* Appends a copy of `like` that has no producer yet. */
+WEFT_CHECKED weft_status weft_graph_add_value(weft_graph *graph, const weft_value *like,
+                                              weft_value **value);
+
+/* Appends a copy of `like`, with its own attributes and operand arrays, as its outputs' producer.
+ * Nothing is inferred: passes use this, and everything else the builder. */
+WEFT_CHECKED weft_status weft_graph_add_node(weft_graph *graph, const weft_node *like,
+                                             weft_node **node);
+
+WEFT_CHECKED weft_status weft_graph_add_output(weft_graph *graph, const char *name,
+                                               weft_value *value);
+
+/* An operand by its number: inputs first, then outputs. */
+weft_value *weft_node_operand(const weft_node *node, int operand);
+
+bool weft_op_mutates(const weft_op_def *op, int input);
+
+double weft_node_cost(const weft_node *node);
+
+/* For each value's id, how many node inputs and graph outputs name it. */
+WEFT_CHECKED weft_status weft_graph_count_reads(weft_arena *arena, const weft_graph *graph,
+                                                int **reads);
+
+#endif

@@ -1,0 +1,28 @@
+/* The passes over a graph that need to know no particular op. One file each. */
+#ifndef WEFT_GRAPH_PASSES_H
+#define WEFT_GRAPH_PASSES_H
+
+#include "graph/builder.h"
+
+/* Checks that values are defined before use, sections are in order, only variables are mutated and
+ * not read afterwards, placements fit, and each node's outputs are what its op infers. */
+WEFT_CHECKED weft_status weft_graph_verify(const weft_graph *graph);
+
+/* Drops what neither an output nor a mutation needs, puts the sections in order, and renumbers. */
+WEFT_CHECKED weft_status weft_graph_prune(weft_graph *graph);
+
+/* Adds up two or more gradients of one shape. */
+typedef weft_value *(*weft_sum_builder)(weft_builder *b, weft_value *const *terms, int count);
+
+/* Appends the backward section of `result`, whose own gradient is `seed`. Sets gradients[i] to that
+ * of wanted[i], or to NULL where none reaches it. Errors go to the builder. */
+void weft_differentiate(weft_builder *b, weft_value *result, weft_value *seed,
+                        weft_value *const *wanted, int count, weft_sum_builder sum,
+                        weft_value **gradients);
+
+/* Makes `local`, in its own arena, the graph that the rank at `coordinate` computes: the same ids
+ * and placements, with its shares' shapes. It borrows names and constants from `placed`. */
+WEFT_CHECKED weft_status weft_graph_localize(const weft_graph *placed, int coordinate,
+                                             weft_graph *local);
+
+#endif

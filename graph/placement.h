@@ -1,0 +1,82 @@
+/* Where a value lives on an axis of the rank mesh, and the language of ops' placement rules. */
+#ifndef WEFT_GRAPH_PLACEMENT_H
+#define WEFT_GRAPH_PLACEMENT_H
+
+#include "core/arena.h"
+#include "core/shape.h"
+
+typedef enum weft_placement_kind {
+    WEFT_REPLICATED, /* every rank holds the value */
+    WEFT_SPLIT,      /* every rank holds a share, perhaps an empty one */
+    WEFT_PARTIAL,    /* the value is the sum of what the ranks hold */
+} weft_placement_kind;
+
+/* A split views tensor axis `axis` as outer x extent x inner, where extent = bounds[parts]. The
+ * rank at coordinate c holds [bounds[c], bounds[c + 1]) of the middle factor. */
+typedef struct weft_placement {
+    weft_placement_kind kind;
+    int axis, parts;
+    int64_t outer, inner;
+    const int64_t *bounds;
+} weft_placement;
+
+/* Splits all of an axis as evenly as can be, larger shares first: 5 on 3 ranks is 2, 2, 1. */
+WEFT_CHECKED weft_status weft_split_evenly(weft_arena *arena, int axis, int64_t size, int parts,
+                                           weft_placement *placement);
+
+bool weft_placement_equal(const weft_placement *a, const weft_placement *b);
+
+/* Whether a value of this shape can have this placement. */
+bool weft_placement_fits(const weft_placement *placement, const weft_shape *shape);
+
+weft_shape weft_local_shape(const weft_shape *global, const weft_placement *placement,
+                            int coordinate);
+
+/* A rank's elements within the whole row-major value: `runs` runs of `length` elements, the first
+ * at `offset`, `stride` apart. All fields are 8 bytes, so that it can be part of op attributes. */
+typedef struct weft_share {
+    int64_t runs, length, offset, stride;
+} weft_share;
+
+weft_share weft_share_of(const weft_shape *global, const weft_placement *placement, int coordinate);
+
+/* ---- Placement rules ----
+ *
+ * A rule is asked: if this one operand is placed so, how must the others be placed for each rank
+ * to compute on what it holds? It answers by listing its options; the first that has the given
+ * operand so placed is taken. Operands are numbered inputs first, then outputs. Replicating every
+ * operand is always correct, and is never listed. */
+struct weft_node;
+
+typedef struct weft_placing {
+    const struct weft_node *node;
+    int operand;
+    weft_placement given;
+    weft_placement *placements; /* the answer, one per operand */
+    bool found;
+} weft_placing;
+
+/* In an option, an operand is split on a tensor axis (0 and up), or is one of these. */
+enum {
+    WEFT_WHOLE = -1, /* replicated */
+    WEFT_TERM = -2,  /* a partial sum */
+};
+
+#define WEFT_AXES(...) ((const int[]){__VA_ARGS__})
+
+/* An option in which the split axes have one size and share the given split. Entries for optional
+ * operands that the node lacks are ignored. */
+void weft_place_option(weft_placing *placing, const int *inputs, const int *outputs);
+
+/* The option in which every operand has the same entry. */
+void weft_place_alike(weft_placing *placing, int entry);
+
+/* The options of an op that works independently at each index of its first `axes` axes, where
+ * inputs broadcast. Inputs of another rank than the first output stay whole. */
+void weft_place_broadcasting(weft_placing *placing, int axes);
+
+/* Asks the node's rule. Returns false if it has no such option. */
+bool weft_place_node(const struct weft_node *node, int operand, const weft_placement *given,
+                     weft_placement *placements);
+
+#endif

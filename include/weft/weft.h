@@ -1,0 +1,217 @@
+/* weft: train and run ONNX models across MPI ranks.
+ *
+ * Every options struct starts with its own size and grows only at its end, so a program keeps
+ * working with a later library. Start from its WEFT_*_OPTIONS initializer. Strings are borrowed for
+ * the length of the call. The library never prints and never exits, except in weft_job_abort. */
+#ifndef WEFT_WEFT_H
+#define WEFT_WEFT_H
+
+#include <math.h>
+#include <stdbool.h>
+#include <stddef.h>
+#include <stdint.h>
+
+#include "weft/status.h"
+
+#ifdef __cplusplus
+extern "C" {
+#endif
+
+WEFT_API const char *weft_version(void);
+
+typedef struct weft_strings {
+    const char *const *items;
+    int count;
+} weft_strings;
+
+/* ---- The job: this process and the others that its launcher started ---- */
+
+typedef struct weft_job weft_job;
+
+typedef enum weft_transport {
+    WEFT_TRANSPORT_AUTO, /* shared memory where all ranks are on one node, else MPI's collectives */
+    WEFT_TRANSPORT_MPI,
+} weft_transport;
+
+typedef struct weft_job_options {
+    size_t size;
+    weft_transport transport;
+    /* Remarks for the user, one line each. Called on rank 0 only; may be NULL. */
+    void (*on_note)(void *context, const char *note);
+    void *context;
+} weft_job_options;
+
+#define WEFT_JOB_OPTIONS ((weft_job_options){.size = sizeof(weft_job_options)})
+
+/* Collective. Starts MPI only under a launcher; without one the job is this process alone. */
+WEFT_API WEFT_CHECKED weft_status weft_job_open(const weft_job_options *options, weft_job **job);
+WEFT_API int weft_job_rank(const weft_job *job);
+WEFT_API int weft_job_size(const weft_job *job);
+
+/* After a collective call has failed: false if all ranks got the same error, so that one reports it
+ * and all close the job; true if this rank failed alone, and must report it and abort. */
+WEFT_API bool weft_job_failed_alone(const weft_job *job);
+
+/* Ends every rank of the job, this one included. */
+WEFT_API void weft_job_abort(weft_job *job, int exit_status);
+
+/* Collective. */
+WEFT_API void weft_job_close(weft_job *job);
+
+/* ---- What training and inference share ---- */
+
+typedef enum weft_device_choice {
+    WEFT_DEVICE_AUTO,
+    WEFT_DEVICE_CPU,
+    WEFT_DEVICE_CUDA,
+} weft_device_choice;
+
+typedef enum weft_kernel_choice {
+    WEFT_KERNELS_BEST,
+    WEFT_KERNELS_PORTABLE, /* C and OpenBLAS only */
+} weft_kernel_choice;
+
+/* The rank mesh. All zeros lets weft choose; otherwise a zero counts as 1. */
+typedef struct weft_parallel {
+    int data, pipeline, tensor;
+} weft_parallel;
+
+/* ---- Training ---- */
+
+typedef enum weft_loss_kind {
+    WEFT_LOSS_CROSS_ENTROPY,
+    WEFT_LOSS_BCE,
+    WEFT_LOSS_MSE,
+    WEFT_LOSS_OUTPUT, /* the mean of the output itself; needs no label */
+} weft_loss_kind;
+
+typedef enum weft_optimizer_kind {
+    WEFT_OPTIMIZER_SGD,
+    WEFT_OPTIMIZER_ADAM,
+    WEFT_OPTIMIZER_ADAMW,
+    WEFT_OPTIMIZER_ADAGRAD,
+} weft_optimizer_kind;
+
+typedef enum weft_schedule_kind {
+    WEFT_SCHEDULE_CONSTANT,
+    WEFT_SCHEDULE_LINEAR,
+    WEFT_SCHEDULE_COSINE,
+} weft_schedule_kind;
+
+typedef enum weft_batch_norm_mode {
+    WEFT_BATCH_NORM_AS_EXPORTED,
+    WEFT_BATCH_NORM_TRAIN,
+    WEFT_BATCH_NORM_FROZEN,
+} weft_batch_norm_mode;
+
+typedef struct weft_step_report {
+    int64_t step, steps;   /* from 1, and the run's total */
+    int64_t epoch, epochs; /* likewise */
+    int64_t samples;       /* in this step, over all ranks */
+    double loss, learning_rate;
+    double seconds; /* since the start of step 1 */
+} weft_step_report;
+
+typedef struct weft_validation_report {
+    int64_t step, epoch;
+    double loss;
+    double accuracy; /* from 0 to 1; NAN where the loss has none */
+} weft_validation_report;
+
+typedef struct weft_train_options {
+    size_t size;
+    const char *model;
+    const char *out;         /* the run's folder */
+    bool overwrite;          /* replace a run that `out` holds */
+    weft_strings data;       /* each FILE or NAME=FILE */
+    weft_strings validation; /* likewise; may be empty */
+    weft_strings normalize;  /* each NAME=MEAN,STD */
+
+    weft_loss_kind loss;
+    const char *output; /* that the loss is taken on; NULL for the first */
+
+    weft_optimizer_kind optimizer;
+    /* NAN stands for the optimizer's default in PyTorch. */
+    double learning_rate, momentum, weight_decay, beta1, beta2, epsilon;
+    weft_schedule_kind schedule;
+    int64_t warmup;   /* steps */
+    double clip_norm; /* 0 for none */
+
+    int64_t batch;          /* samples a step, over all ranks */
+    int64_t epochs, steps;  /* 0 for no limit; the first reached ends the run; both 0: one epoch */
+    int64_t validate_every; /* steps; validation also follows each epoch and the last step */
+    bool keep_best;
+    bool shuffle;
+    uint64_t seed;
+
+    weft_strings freeze, train; /* globs over initializers' names; `train` wins */
+    weft_batch_norm_mode batch_norm;
+
+    weft_parallel parallel;
+    int micro_batches; /* 0 lets weft choose */
+    weft_device_choice device;
+    weft_kernel_choice kernels;
+    int threads; /* per rank; 0 for the cores that the rank has to itself */
+
+    /* Called on rank 0 only; each may be NULL. */
+    void (*on_step)(void *context, const weft_step_report *report);
+    void (*on_validation)(void *context, const weft_validation_report *report);
+    void *context;
+} weft_train_options;
+
+#define WEFT_TRAIN_OPTIONS                                                                         \
+    ((weft_train_options){.size = sizeof(weft_train_options),                                      \
+                          .optimizer = WEFT_OPTIMIZER_ADAM,                                        \
+                          .learning_rate = NAN,                                                    \
+                          .momentum = NAN,                                                         \
+                          .weight_decay = NAN,                                                     \
+                          .beta1 = NAN,                                                            \
+                          .beta2 = NAN,                                                            \
+                          .epsilon = NAN,                                                          \
+                          .batch = 32,                                                             \
+                          .shuffle = true})
+
+/* Collective. Leaves model.onnx and metrics.jsonl in options->out. */
+WEFT_API WEFT_CHECKED weft_status weft_train(weft_job *job, const weft_train_options *options);
+
+/* ---- Inference ---- */
+
+typedef struct weft_run_options {
+    size_t size;
+    const char *model;
+    const char *out; /* .npz or .safetensors */
+    weft_strings data, normalize;
+    int64_t batch; /* 0 feeds the arrays whole */
+    weft_parallel parallel;
+    weft_device_choice device;
+    weft_kernel_choice kernels;
+    int threads;
+} weft_run_options;
+
+#define WEFT_RUN_OPTIONS ((weft_run_options){.size = sizeof(weft_run_options)})
+
+/* Collective. */
+WEFT_API WEFT_CHECKED weft_status weft_run(weft_job *job, const weft_run_options *options);
+
+/* ---- Descriptions, as JSON text that the caller frees with free() ---- */
+
+typedef struct weft_inspect_options {
+    size_t size;
+    const char *model;
+    weft_strings shapes; /* each NAME=D0,D1,...: sizes for an input whose axes are dynamic */
+    weft_strings freeze, train;
+} weft_inspect_options;
+
+#define WEFT_INSPECT_OPTIONS ((weft_inspect_options){.size = sizeof(weft_inspect_options)})
+
+/* A model's inputs, outputs, initializers and operators, and whether weft can run it. */
+WEFT_API WEFT_CHECKED weft_status weft_inspect(const weft_inspect_options *options, char **json);
+
+/* The back ends that were built and the hardware that was found. */
+WEFT_API WEFT_CHECKED weft_status weft_list_devices(char **json);
+
+#ifdef __cplusplus
+}
+#endif
+
+#endif

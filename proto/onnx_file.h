@@ -1,0 +1,24 @@
+/* Reading and saving ONNX files. */
+#ifndef WEFT_PROTO_ONNX_FILE_H
+#define WEFT_PROTO_ONNX_FILE_H
+
+#include "ops/onnx/model.h"
+
+typedef struct weft_onnx_file weft_onnx_file;
+
+/* The arena owns the file and its model. A refusal starts with the path. */
+WEFT_CHECKED weft_status weft_onnx_read(weft_arena *arena, const char *path, weft_onnx_file **file);
+
+weft_onnx_model *weft_onnx_file_model(weft_onnx_file *file);
+
+/* Writes an initializer's present contents, row-major, to `out`, which has room for them. */
+typedef weft_status (*weft_onnx_fetch)(void *context, const weft_onnx_initializer *initializer,
+                                       void *out);
+
+/* Saves the user's own graph in inference mode, with each parameter and statistic as `fetch` gives
+ * it. Weights of more than `inline_limit` bytes in all go to a second file beside it. A model that
+ * is at `path` already stays whole until this one is. May be called many times. */
+WEFT_CHECKED weft_status weft_onnx_save(weft_onnx_file *file, const char *path, size_t inline_limit,
+                                        weft_onnx_fetch fetch, void *context);
+
+#endif
