@@ -22,8 +22,13 @@ weft_folder(comm USES core LIBRARIES MPI::MPI_C Threads::Threads)
 weft_folder(coordinator USES proto)
 weft_folder(worker USES proto data devices comm)
 weft_folder(api USES coordinator worker LIBRARIES PkgConfig::jansson)
+set_property(TARGET weft_api APPEND PROPERTY COMPILE_DEFINITIONS WEFT_VERSION="${PROJECT_VERSION}")
+
+include(cmake/Products.cmake)
 
 if(WEFT_TESTS)
   enable_testing()
   add_subdirectory(tests)
 endif()
+
+include(cmake/Summary.cmake)

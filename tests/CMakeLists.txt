@@ -1,16 +1,34 @@
 # tests/FOLDER/test_NAME.c is a cmocka program, linked with the other C files beside it.
+# tests/launch/ and test_includes.py are run by pytest.
 pkg_check_modules(cmocka REQUIRED IMPORTED_TARGET cmocka)
+set(WEFT_PYTHON python3 CACHE STRING "A Python with pytest, NumPy and onnx, for the tests")
 
+set(mpirun ${PROJECT_SOURCE_DIR}/scripts/one-machine.sh ${MPIEXEC_EXECUTABLE})
+set(environment WEFT_BUILD=${PROJECT_BINARY_DIR} PYTHONDONTWRITEBYTECODE=1
+                LSAN_OPTIONS=suppressions=${CMAKE_CURRENT_SOURCE_DIR}/leaks.supp:print_suppressions=0
+                UBSAN_OPTIONS=print_stacktrace=1)
+
+# weft_test(NAME SECONDS command...)
+function(weft_test name seconds)
+  add_test(NAME ${name} COMMAND ${ARGN})
+  set_tests_properties(${name} PROPERTIES TIMEOUT ${seconds} ENVIRONMENT "${environment}")
+endfunction()
+
+# weft_test_folder(FOLDER target... [RANKS count...]): each program runs alone, and under mpirun.
 function(weft_test_folder folder)
+  cmake_parse_arguments(PARSE_ARGV 1 arg "" "" "RANKS")
   file(GLOB programs CONFIGURE_DEPENDS ${folder}/test_*.c)
   file(GLOB helpers CONFIGURE_DEPENDS ${folder}/*.c)
   list(FILTER helpers EXCLUDE REGEX "/test_[^/]*$")
   foreach(program ${programs})
     get_filename_component(stem ${program} NAME_WE)
-    string(REPLACE test_ ${folder}_ name ${stem})
+    string(REGEX REPLACE "^test_" ${folder}_ name ${stem})
     add_executable(test_${name} ${program} ${helpers})
-    target_link_libraries(test_${name} PRIVATE ${ARGN} PkgConfig::cmocka m)
-    add_test(NAME ${name} COMMAND test_${name})
+    target_link_libraries(test_${name} PRIVATE ${arg_UNPARSED_ARGUMENTS} PkgConfig::cmocka m)
+    weft_test(${name} 300 test_${name})
+    foreach(ranks ${arg_RANKS})
+      weft_test(${name}_${ranks}_ranks 120 ${mpirun} -np ${ranks} $<TARGET_FILE:test_${name}>)
+    endforeach()
   endforeach()
 endfunction()
 
@@ -20,5 +38,14 @@ weft_test_folder(ops weft_devices)
 weft_test_folder(proto weft_proto weft_devices)
 weft_test_folder(data weft_data)
 weft_test_folder(devices weft_devices)
+weft_test_folder(comm weft_comm RANKS 2 3 4)
 weft_test_folder(coordinator weft_coordinator weft_devices)
 weft_test_folder(worker weft_worker weft_coordinator)
+weft_test_folder(api weft_api RANKS 2 3 4)
+
+file(GLOB scripts CONFIGURE_DEPENDS RELATIVE ${CMAKE_CURRENT_SOURCE_DIR} test_*.py launch/test_*.py)
+foreach(script ${scripts})
+  string(REGEX REPLACE "test_|\\.py$" "" name ${script})
+  string(REPLACE / _ name ${name})
+  weft_test(${name} 600 ${WEFT_PYTHON} -m pytest -q ${CMAKE_CURRENT_SOURCE_DIR}/${script})
+endforeach()

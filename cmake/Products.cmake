@@ -1,0 +1,40 @@
+# What users get: the library, the command, and env.sh, which puts the command and its mpirun on PATH.
+include(GNUInstallDirs)
+
+file(GLOB api_sources ${PROJECT_SOURCE_DIR}/api/*.c) # TEMPORARY
+if(NOT api_sources)
+  return()
+endif()
+
+add_library(libweft SHARED $<TARGET_OBJECTS:weft_api>)
+target_include_directories(libweft PUBLIC ${PROJECT_SOURCE_DIR}/include)
+target_link_libraries(libweft PRIVATE weft_api)
+target_link_options(libweft PRIVATE LINKER:--no-undefined)
+set_target_properties(libweft PROPERTIES
+  OUTPUT_NAME weft
+  VERSION ${PROJECT_VERSION}
+  SOVERSION ${PROJECT_VERSION_MAJOR}
+  LIBRARY_OUTPUT_DIRECTORY ${PROJECT_BINARY_DIR}/lib
+  INSTALL_RPATH_USE_LINK_PATH ON)
+
+file(GLOB launch_sources CONFIGURE_DEPENDS ${PROJECT_SOURCE_DIR}/launch/*.c)
+add_executable(weft ${launch_sources})
+target_include_directories(weft PRIVATE ${PROJECT_SOURCE_DIR})
+target_link_libraries(weft PRIVATE libweft PkgConfig::popt PkgConfig::jansson m)
+set_target_properties(weft PROPERTIES
+  RUNTIME_OUTPUT_DIRECTORY ${PROJECT_BINARY_DIR}/bin
+  INSTALL_RPATH "$ORIGIN/../${CMAKE_INSTALL_LIBDIR}"
+  INSTALL_RPATH_USE_LINK_PATH ON)
+
+install(TARGETS weft libweft)
+install(DIRECTORY include/weft TYPE INCLUDE)
+
+# A script, since the MPI's own folder on PATH would bring every other program in it along, and
+# Open MPI takes a link's folder for its installation.
+if(MPIEXEC_EXECUTABLE)
+  file(GENERATE OUTPUT bin/mpirun
+       CONTENT "#!/bin/sh\nexec '${MPIEXEC_EXECUTABLE}' \"$@\"\n"
+       FILE_PERMISSIONS OWNER_READ OWNER_WRITE OWNER_EXECUTE GROUP_READ GROUP_EXECUTE
+                        WORLD_READ WORLD_EXECUTE)
+endif()
+file(GENERATE OUTPUT env.sh CONTENT "export PATH='${PROJECT_BINARY_DIR}/bin':\"$PATH\"\n")

@@ -1,0 +1,127 @@
+/* The `weft` command: every rank parses and joins the job, and one of them speaks for it. */
+#include <errno.h>
+#include <stdlib.h>
+#include <string.h>
+
+#include "launch/progress.h"
+#include "launch/render.h"
+#include "launch/request.h"
+#include "launch/text.h"
+
+static weft_status train(weft_job *job, const weft_request *request, weft_progress *progress) {
+    weft_train_options options = request->options;
+    options.on_step = weft_progress_on_step;
+    options.on_validation = weft_progress_on_validation;
+    options.context = progress;
+    weft_status status = weft_train(job, &options);
+    if (!status && weft_job_rank(job) == 0)
+        weft_progress_print_result(progress, options.out);
+    return status;
+}
+
+static weft_status run(weft_job *job, const weft_request *request) {
+    const weft_train_options *given = &request->options;
+    weft_run_options options = WEFT_RUN_OPTIONS;
+    options.model = given->model;
+    options.out = given->out;
+    options.data = given->data;
+    options.normalize = given->normalize;
+    options.batch = given->batch;
+    options.parallel = given->parallel;
+    options.device = given->device;
+    options.kernels = given->kernels;
+    options.threads = given->threads;
+    weft_status status = weft_run(job, &options);
+    if (!status && weft_job_rank(job) == 0)
+        weft_print_line(stdout, "wrote %s", options.out);
+    return status;
+}
+
+static weft_status inspect(const weft_request *request, char **json) {
+    weft_inspect_options options = WEFT_INSPECT_OPTIONS;
+    options.model = request->options.model;
+    options.shapes = request->shapes;
+    options.freeze = request->options.freeze;
+    options.train = request->options.train;
+    return weft_inspect(&options, json);
+}
+
+/* Every rank asks, so that all exit alike. */
+static weft_status describe(weft_job *job, const weft_request *request) {
+    bool model = request->command == WEFT_COMMAND_INSPECT;
+    char *json = NULL;
+    weft_status status = model ? inspect(request, &json) : weft_list_devices(&json);
+    if (!status && weft_job_rank(job) == 0) {
+        json_t *parsed = request->json ? NULL : json_loads(json, 0, NULL);
+        if (parsed)
+            (model ? weft_render_model : weft_render_devices)(parsed);
+        else
+            puts(json);
+        json_decref(parsed);
+    }
+    free(json);
+    return status;
+}
+
+static weft_status perform(weft_job *job, const weft_request *request, weft_progress *progress) {
+    if (request->help || request->version) {
+        if (weft_job_rank(job) == 0 && request->help)
+            weft_request_print_help(request);
+        else if (weft_job_rank(job) == 0)
+            printf("weft %s\n", weft_version());
+        return NULL;
+    }
+    if (request->command == WEFT_COMMAND_TRAIN)
+        return train(job, request, progress);
+    return request->command == WEFT_COMMAND_RUN ? run(job, request) : describe(job, request);
+}
+
+/* Consumes the status. */
+static weft_code conclude(weft_status status, bool speaks) {
+    if (!status)
+        return WEFT_OK;
+    weft_code code = weft_status_code(status);
+    if (speaks)
+        weft_print_line(stderr, "weft: %s", weft_status_message(status));
+    weft_status_free(status);
+    return code;
+}
+
+/* All output is out before the job closes: once a rank exits non-zero, mpirun ends the others. */
+static weft_code take_part(weft_job *job, const weft_request *request, weft_progress *progress) {
+    bool first = weft_job_rank(job) == 0;
+    if (request->problem[0]) {
+        if (first)
+            weft_print_line(stderr, "weft: %s", request->problem);
+        return WEFT_REFUSED;
+    }
+    weft_status status = perform(job, request, progress);
+    bool alone = status && weft_job_failed_alone(job);
+    weft_code code = conclude(status, first || alone);
+    if (alone)
+        weft_job_abort(job, (int)code);
+    if (fflush(stdout) || ferror(stdout)) {
+        weft_print_line(stderr, "weft: cannot write to stdout: %s", strerror(errno));
+        return WEFT_FAILED;
+    }
+    return code;
+}
+
+int main(int count, char **arguments) {
+    weft_request request;
+    weft_request_parse(count, arguments, &request);
+
+    weft_progress progress = weft_progress_new();
+    weft_job_options options = WEFT_JOB_OPTIONS;
+    options.transport = request.transport;
+    options.on_note = weft_progress_on_note;
+    options.context = &progress;
+    weft_job *job = NULL;
+    weft_code code = conclude(weft_job_open(&options, &job), true);
+    if (code == WEFT_OK) {
+        code = take_part(job, &request, &progress);
+        weft_job_close(job);
+    }
+    weft_request_release(&request);
+    return (int)code;
+}

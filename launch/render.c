@@ -1,0 +1,103 @@
+/* The library's JSON descriptions as text for people. */
+#include "launch/render.h"
+
+#include <stdlib.h>
+#include <string.h>
+
+#include "launch/text.h"
+
+/* A longer name pushes the rest of its own line to the right, not every line. */
+#define WIDEST_COLUMN 48
+
+typedef void row_printer(const json_t *row, int name_width);
+
+/* "" for null. */
+static const char *text_of(const json_t *object, const char *key) {
+    const char *text = json_string_value(json_object_get(object, key));
+    return text ? text : "";
+}
+
+static long long number_of(const json_t *object, const char *key) {
+    return json_integer_value(json_object_get(object, key));
+}
+
+/* "[batch, 784, ?]", which the caller frees; NULL if the rank is unknown. */
+static char *describe_shape(const json_t *shape) {
+    char *text = NULL;
+    size_t length = 0;
+    FILE *stream = json_is_array(shape) ? open_memstream(&text, &length) : NULL;
+    if (!stream)
+        return NULL;
+    fputc('[', stream);
+    for (size_t axis = 0; axis < json_array_size(shape); axis++) {
+        const json_t *size = json_array_get(shape, axis);
+        fputs(axis ? ", " : "", stream);
+        if (json_is_integer(size))
+            fprintf(stream, "%" JSON_INTEGER_FORMAT, json_integer_value(size));
+        else
+            fputs(json_is_string(size) ? json_string_value(size) : "?", stream);
+    }
+    fputc(']', stream);
+    fclose(stream);
+    return text;
+}
+
+/* An input, an output or an initializer: only the last has a use and an original name. */
+static void print_tensor(const json_t *row, int name_width) {
+    const char *name = text_of(row, "name"), *original = text_of(row, "original_name");
+    const char *use = text_of(row, "use");
+    int renamed = *original && strcmp(original, name) != 0;
+    char *shape = describe_shape(json_object_get(row, "shape"));
+    weft_print_line(stdout, "  %-*s  %-*s%s %s%s%s", name_width, name, *use ? 11 : 0, use,
+                    text_of(row, "dtype"), shape ? shape : "of any shape", renamed ? "  from " : "",
+                    renamed ? original : "");
+    free(shape);
+}
+
+static void print_operator(const json_t *row, int name_width) {
+    int supported = json_is_true(json_object_get(row, "supported"));
+    weft_print_line(stdout, "  %-*s  %4lld%s%s", name_width, text_of(row, "type"),
+                    number_of(row, "count"), supported ? "" : "  UNSUPPORTED, first at node ",
+                    supported ? "" : text_of(row, "first_node"));
+}
+
+static void print_backend(const json_t *row, int name_width) {
+    weft_print_line(stdout, "  %-*s  %s", name_width, text_of(row, "name"),
+                    text_of(row, "description"));
+}
+
+static void print_table(const char *title, const json_t *rows, const char *name_key,
+                        row_printer *print_row) {
+    size_t width = 0;
+    for (size_t i = 0; i < json_array_size(rows); i++) {
+        size_t length = strlen(text_of(json_array_get(rows, i), name_key));
+        if (length > width && length <= WIDEST_COLUMN)
+            width = length;
+    }
+    printf("\n%s:%s\n", title, json_array_size(rows) ? "" : " none");
+    for (size_t i = 0; i < json_array_size(rows); i++)
+        print_row(json_array_get(rows, i), (int)width);
+}
+
+void weft_render_model(const json_t *description) {
+    const char *producer = text_of(description, "producer");
+    weft_print_line(stdout, "%s: opset %lld%s%s", text_of(description, "model"),
+                    number_of(description, "opset"), *producer ? ", from " : "", producer);
+    print_table("inputs", json_object_get(description, "inputs"), "name", print_tensor);
+    print_table("outputs", json_object_get(description, "outputs"), "name", print_tensor);
+    print_table("initializers", json_object_get(description, "initializers"), "name", print_tensor);
+    print_table("operators", json_object_get(description, "operators"), "type", print_operator);
+    printf("\nparameters that train: %lld\n", number_of(description, "parameters"));
+    if (json_is_true(json_object_get(description, "runs")))
+        puts("weft can run this model");
+    else
+        weft_print_line(stdout, "weft cannot run this model: %s", text_of(description, "problem"));
+}
+
+void weft_render_devices(const json_t *description) {
+    const json_t *cpu = json_object_get(description, "cpu");
+    const char *model = text_of(cpu, "model");
+    weft_print_line(stdout, "cpu: %s", *model ? model : "unknown model");
+    printf("cores: %lld\n", number_of(cpu, "cores"));
+    print_table("back ends", json_object_get(description, "backends"), "name", print_backend);
+}

@@ -1,0 +1,280 @@
+/* The commands and their flags, as tables that both the parser and the help read. */
+#include "launch/request.h"
+
+#include <popt.h>
+#include <stdio.h>
+#include <stdlib.h>
+#include <string.h>
+
+#include "launch/values.h"
+
+#define FIELD(name) offsetof(weft_request, name)
+#define OPTION(name) FIELD(options.name)
+
+enum {
+    NONE = WEFT_COMMAND_NONE,
+    TRAIN = WEFT_COMMAND_TRAIN,
+    RUN = WEFT_COMMAND_RUN,
+    INSPECT = WEFT_COMMAND_INSPECT,
+    DEVICES = WEFT_COMMAND_DEVICES,
+    ALL = NONE | TRAIN | RUN | INSPECT | DEVICES,
+};
+
+typedef struct command_def {
+    weft_command command;
+    bool takes_model;
+    const char *name; /* as messages and the help write it */
+    const char *usage, *summary;
+    const char *required[4]; /* flags, up to the first NULL */
+} command_def;
+
+static const command_def commands[] = {
+    {.command = WEFT_COMMAND_NONE,
+     .name = "weft",
+     .usage = "COMMAND",
+     .summary = "Train and run ONNX models, alone or under mpirun, with the same result"},
+    {.command = WEFT_COMMAND_TRAIN,
+     .name = "weft train",
+     .takes_model = true,
+     .usage = "MODEL.onnx --data FILE --loss LOSS --out DIR",
+     .summary = "Train a model, and save it with its metrics in a folder",
+     .required = {"data", "loss", "out"}},
+    {.command = WEFT_COMMAND_RUN,
+     .name = "weft run",
+     .takes_model = true,
+     .usage = "MODEL.onnx --out FILE",
+     .summary = "Run a model, and write every output under its name",
+     .required = {"out"}},
+    {.command = WEFT_COMMAND_INSPECT,
+     .name = "weft inspect",
+     .takes_model = true,
+     .usage = "MODEL.onnx",
+     .summary = "List a model's inputs, outputs, initializers and operators"},
+    {.command = WEFT_COMMAND_DEVICES,
+     .name = "weft devices",
+     .usage = "",
+     .summary = "List the back ends built and the hardware found"},
+};
+
+static const weft_flag flags[] = {
+    {"data", "[NAME=]FILE", TRAIN | RUN, weft_read_list, OPTION(data),
+     "arrays named as the model's inputs, and `label`; repeats"},
+    {"val-data", "[NAME=]FILE", TRAIN, weft_read_list, OPTION(validation),
+     "arrays to validate on after each epoch; repeats"},
+    {"normalize", "NAME=MEAN,STD", TRAIN | RUN, weft_read_list, OPTION(normalize),
+     "feed (x - MEAN) / STD; repeats"},
+    {"out", "DIR", TRAIN, weft_read_text, OPTION(out), "the run's folder"},
+    {"out", "FILE", RUN, weft_read_text, OPTION(out), "an .npz or .safetensors file"},
+    {"overwrite", NULL, TRAIN, weft_read_true, OPTION(overwrite), "replace a run that DIR holds"},
+
+    {"loss", "cross-entropy|bce|mse|output:NAME", TRAIN, weft_read_loss, OPTION(loss),
+     "cross-entropy and bce take logits"},
+    {"output", "NAME", TRAIN, weft_read_text, OPTION(output),
+     "the output that the loss is on (the first)"},
+    {"optimizer", "sgd|adam|adamw|adagrad", TRAIN, weft_read_choice, OPTION(optimizer),
+     "as in PyTorch, with its defaults (adam)"},
+    {"lr", "X", TRAIN, weft_read_real, OPTION(learning_rate), "the learning rate"},
+    {"momentum", "X", TRAIN, weft_read_real, OPTION(momentum), "of sgd"},
+    {"weight-decay", "X", TRAIN, weft_read_real, OPTION(weight_decay),
+     "decoupled in adamw, an L2 term in the others"},
+    {"betas", "B1,B2", TRAIN, weft_read_betas, 0, "of adam and adamw"},
+    {"eps", "X", TRAIN, weft_read_real, OPTION(epsilon), "of adam, adamw and adagrad"},
+    {"schedule", "constant|linear|cosine", TRAIN, weft_read_choice, OPTION(schedule),
+     "how the rate falls over the run (constant)"},
+    {"warmup", "N", TRAIN, weft_read_whole, OPTION(warmup), "steps over which the rate rises (0)"},
+    {"clip-norm", "X", TRAIN, weft_read_real, OPTION(clip_norm),
+     "the largest norm of all gradients together (none)"},
+
+    {"batch", "N", TRAIN, weft_read_count, OPTION(batch), "samples a step, over all ranks (32)"},
+    {"batch", "N", RUN, weft_read_count, OPTION(batch), "samples at a time, over all ranks (all)"},
+    {"epochs", "N", TRAIN, weft_read_count, OPTION(epochs),
+     "passes over the data (1, unless --steps is given)"},
+    {"steps", "N", TRAIN, weft_read_count, OPTION(steps), "stop after N steps"},
+    {"val-every", "N", TRAIN, weft_read_count, OPTION(validate_every),
+     "validate every N steps as well"},
+    {"keep-best", NULL, TRAIN, weft_read_true, OPTION(keep_best),
+     "save the model that validated best as DIR/best.onnx"},
+    {"seed", "N", TRAIN, weft_read_whole, OPTION(seed), "of the samples' order and dropout (0)"},
+    {"no-shuffle", NULL, TRAIN, weft_read_false, OPTION(shuffle), "keep the files' order"},
+
+    {"shape", "NAME=SIZES", INSPECT, weft_read_list, FIELD(shapes),
+     "an input's sizes, such as image=8,3,224,224; repeats"},
+    {"freeze", "GLOB", TRAIN | INSPECT, weft_read_list, OPTION(freeze),
+     "initializers that do not train; repeats"},
+    {"train", "GLOB", TRAIN | INSPECT, weft_read_list, OPTION(train),
+     "initializers that train, even if frozen; repeats"},
+    {"batch-norm", "exported|train|frozen", TRAIN, weft_read_choice, OPTION(batch_norm),
+     "the mode of BatchNormalization (exported)"},
+
+    {"parallel", "auto|data=D,pipeline=P,tensor=T", TRAIN | RUN, weft_read_parallel,
+     OPTION(parallel), "the mesh of ranks (auto)"},
+    {"micro-batches", "N", TRAIN, weft_read_small_count, OPTION(micro_batches),
+     "the parts that a batch is cut into (chosen by weft)"},
+    {"device", "auto|cpu|cuda", TRAIN | RUN, weft_read_choice, OPTION(device),
+     "where to compute (auto)"},
+    {"kernels", "best|portable", TRAIN | RUN, weft_read_choice, OPTION(kernels),
+     "portable leaves oneDNN out (best)"},
+    {"threads", "N", TRAIN | RUN, weft_read_small_count, OPTION(threads),
+     "per rank (the cores that the rank has to itself)"},
+    {"transport", "auto|mpi", TRAIN | RUN, weft_read_choice, FIELD(transport),
+     "mpi leaves shared memory out (auto)"},
+
+    {"json", NULL, INSPECT | DEVICES, weft_read_true, FIELD(json), "print JSON"},
+    {"version", NULL, NONE, weft_read_true, FIELD(version), "print the version"},
+    {"help", NULL, ALL, weft_read_true, FIELD(help), "print this help"},
+
+    /* Known, so that a script written for a later version is told why it cannot run. */
+    {"shard", "none", TRAIN | RUN, weft_read_only_value, 0, NULL},
+    {"precision", "f32", TRAIN | RUN, weft_read_only_value, 0, NULL},
+    {"sparse-update", "exact", TRAIN, weft_read_only_value, 0, NULL},
+    {"resume", NULL, TRAIN, weft_read_unsupported, 0, NULL},
+    {"checkpoint-every", "N", TRAIN, weft_read_unsupported, 0, NULL},
+    {"keep", "K", TRAIN, weft_read_unsupported, 0, NULL},
+    {"max-time", "DURATION", TRAIN, weft_read_unsupported, 0, NULL},
+    {"micro-batches", "N", RUN, weft_read_unsupported, 0, NULL},
+    {"memory-limit", "SIZE", TRAIN | RUN, weft_read_unsupported, 0, NULL},
+    {"timeout", "SECONDS", TRAIN | RUN, weft_read_unsupported, 0, NULL},
+    {"trace", "FILE", TRAIN | RUN, weft_read_unsupported, 0, NULL},
+    {"gpus", "N", TRAIN | RUN, weft_read_unsupported, 0, NULL},
+};
+
+enum {
+    COMMAND_COUNT = sizeof commands / sizeof *commands,
+    FLAG_COUNT = sizeof flags / sizeof *flags,
+};
+
+static const command_def *find_command(weft_request *request, const char *word) {
+    for (int i = 1; i < COMMAND_COUNT; i++)
+        if (strcmp(commands[i].name + strlen("weft "), word) == 0)
+            return &commands[i];
+    if (strcmp(word, "plan") == 0)
+        weft_request_refuse(request, "`weft plan` is not supported in this version");
+    else
+        weft_request_refuse(request, "no command \"%.200s\"; see `weft --help`", word);
+    return &commands[0];
+}
+
+/* The entry of flags[i] has the value i + 1, as popt gives 0 for a word that is not a flag. */
+static void fill_popt_table(weft_command command, struct poptOption *table) {
+    for (int i = 0; i < FLAG_COUNT; i++)
+        if (flags[i].commands & command)
+            *table++ = (struct poptOption){
+                .longName = flags[i].name,
+                .shortName = strcmp(flags[i].name, "help") == 0 ? 'h' : '\0',
+                .argInfo = flags[i].value ? POPT_ARG_STRING : POPT_ARG_NONE,
+                .val = i + 1,
+            };
+}
+
+static void read_word(weft_request *request, const command_def *command, const char *word) {
+    if (command->takes_model && !request->options.model)
+        request->options.model = word;
+    else
+        weft_request_refuse(request, "unexpected argument \"%.200s\"; see `%s --help`", word,
+                            command->name);
+}
+
+static void read_arguments(weft_request *request, const command_def *command, poptContext parser,
+                           bool *given) {
+    int found = 0;
+    while ((found = poptGetNextOpt(parser)) >= 0) {
+        char *text = poptGetOptArg(parser);
+        if (!weft_request_append(request, &request->owned, text)) {
+            free(text);
+            return;
+        }
+        if (found == 0) {
+            read_word(request, command, text);
+        } else {
+            flags[found - 1].read(request, &flags[found - 1], text);
+            given[found - 1] = true;
+        }
+    }
+    if (found != -1)
+        weft_request_refuse(request, "%.200s: %s; see `%s --help`", poptBadOption(parser, 0),
+                            poptStrerror(found), command->name);
+}
+
+static void check_complete(weft_request *request, const command_def *command, const bool *given) {
+    if (command->command == WEFT_COMMAND_NONE)
+        weft_request_refuse(request, "no command given; see `weft --help`");
+    if (command->takes_model && !request->options.model)
+        weft_request_refuse(request, "no model given; usage: %s %s", command->name, command->usage);
+    for (const char *const *name = command->required; *name; name++)
+        for (int i = 0; i < FLAG_COUNT; i++)
+            if (flags[i].commands & command->command && !strcmp(flags[i].name, *name) && !given[i])
+                weft_request_refuse(request, "`%s` needs --%s %s", command->name, *name,
+                                    flags[i].value);
+}
+
+static void settle_loss_output(weft_request *request) {
+    const char *by_loss = request->loss_output, *by_flag = request->options.output;
+    if (!by_loss)
+        return;
+    if (by_flag && strcmp(by_loss, by_flag) != 0)
+        weft_request_refuse(request, "--loss output:%.200s and --output %.200s disagree; give one",
+                            by_loss, by_flag);
+    request->options.output = by_loss;
+}
+
+void weft_request_parse(int count, char **arguments, weft_request *request) {
+    *request = (weft_request){.options = WEFT_TRAIN_OPTIONS};
+    int named = count > 1 && arguments[1][0] != '-';
+    const command_def *command = named ? find_command(request, arguments[1]) : &commands[0];
+    request->command = command->command;
+    if (request->command == WEFT_COMMAND_RUN)
+        request->options.batch = WEFT_RUN_OPTIONS.batch;
+
+    struct poptOption table[FLAG_COUNT + 1] = {0};
+    fill_popt_table(request->command, table);
+    poptContext parser = poptGetContext("weft", count - named, (const char **)arguments + named,
+                                        table, POPT_CONTEXT_ARG_OPTS);
+    bool given[FLAG_COUNT] = {0};
+    read_arguments(request, command, parser, given);
+    poptFreeContext(parser);
+
+    settle_loss_output(request);
+    if (!request->help && !request->version)
+        check_complete(request, command, given);
+}
+
+void weft_request_release(weft_request *request) {
+    for (int i = 0; i < request->owned.count; i++)
+        free((void *)request->owned.items[i]);
+    const weft_train_options *options = &request->options;
+    weft_strings lists[] = {request->owned,     request->shapes, options->data, options->validation,
+                            options->normalize, options->freeze, options->train};
+    for (size_t i = 0; i < sizeof lists / sizeof *lists; i++)
+        free((void *)lists[i].items);
+}
+
+static void print_flag(const weft_flag *flag) {
+    enum {
+        HELP_COLUMN = 26
+    };
+    int width =
+        printf("  --%s%s%s", flag->name, flag->value ? " " : "", flag->value ? flag->value : "");
+    if (width > HELP_COLUMN - 2) {
+        putchar('\n');
+        width = 0;
+    }
+    printf("%*s%s\n", HELP_COLUMN - width, "", flag->help);
+}
+
+void weft_request_print_help(const weft_request *request) {
+    const command_def *command = commands;
+    while (command->command != request->command)
+        command++;
+    printf("Usage: %s %s%s[FLAG...]\n\n%s.\n\n", command->name, command->usage,
+           *command->usage ? " " : "", command->summary);
+    if (command->command == WEFT_COMMAND_NONE) {
+        puts("Commands, each with its own --help:");
+        for (int i = 1; i < COMMAND_COUNT; i++)
+            printf("  %-14s%s\n", commands[i].name, commands[i].summary);
+        putchar('\n');
+    }
+    puts("Flags, with any default in brackets:");
+    for (int i = 0; i < FLAG_COUNT; i++)
+        if (flags[i].commands & command->command && flags[i].help)
+            print_flag(&flags[i]);
+}

@@ -1,0 +1,35 @@
+/* What a command line asks for. */
+#ifndef WEFT_LAUNCH_REQUEST_H
+#define WEFT_LAUNCH_REQUEST_H
+
+#include "weft/weft.h"
+
+/* Bits, so that a flag can name the commands that take it. */
+typedef enum weft_command {
+    WEFT_COMMAND_NONE = 1, /* `weft --help` and `weft --version` */
+    WEFT_COMMAND_TRAIN = 2,
+    WEFT_COMMAND_RUN = 4,
+    WEFT_COMMAND_INSPECT = 8,
+    WEFT_COMMAND_DEVICES = 16,
+} weft_command;
+
+typedef struct weft_request {
+    weft_command command;
+    bool help, version, json;
+    weft_transport transport;
+    /* Training has nearly every option of the other commands, which take theirs from here. */
+    weft_train_options options;
+    const char *loss_output; /* the NAME of --loss output:NAME */
+    weft_strings shapes;
+    weft_strings owned; /* the texts that the fields above point into */
+    char problem[512];  /* the first thing wrong with the command line; empty if nothing is */
+} weft_request;
+
+/* Prints nothing: only the job knows which rank is to speak. Release the request in any case. */
+void weft_request_parse(int count, char **arguments, weft_request *request);
+void weft_request_release(weft_request *request);
+
+/* To stdout. */
+void weft_request_print_help(const weft_request *request);
+
+#endif

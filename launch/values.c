@@ -1,0 +1,186 @@
+/* Reading a flag's text into its field, strictly. */
+#include "launch/values.h"
+
+#include <ctype.h>
+#include <errno.h>
+#include <inttypes.h>
+#include <limits.h>
+#include <stdarg.h>
+#include <stdio.h>
+#include <stdlib.h>
+#include <string.h>
+
+_Static_assert(sizeof(weft_optimizer_kind) == sizeof(int), "a choice is stored as an int");
+
+void weft_request_refuse(weft_request *request, const char *format, ...) {
+    if (request->problem[0])
+        return;
+    va_list list;
+    va_start(list, format);
+    vsnprintf(request->problem, sizeof request->problem, format, list);
+    va_end(list);
+}
+
+bool weft_request_append(weft_request *request, weft_strings *list, const char *text) {
+    const char **items = reallocarray((void *)list->items, (size_t)list->count + 1, sizeof *items);
+    if (!items) {
+        weft_request_refuse(request, "out of memory");
+        return false;
+    }
+    items[list->count++] = text;
+    list->items = items;
+    return true;
+}
+
+static void *field_of(weft_request *request, const weft_flag *flag) {
+    return (char *)request + flag->offset;
+}
+
+static void expect(weft_request *request, const weft_flag *flag, const char *text,
+                   const char *expected) {
+    weft_request_refuse(request, "--%s: found \"%.200s\", expected %s", flag->name, text, expected);
+}
+
+/* Each scanner returns what follows the thing that `text` starts with, or NULL if it does not. */
+
+static const char *scan_prefix(const char *text, const char *prefix) {
+    size_t length = strlen(prefix);
+    return strncmp(text, prefix, length) == 0 ? text + length : NULL;
+}
+
+static const char *scan_whole(const char *text, int64_t least, int64_t most, int64_t *number) {
+    char *end = NULL;
+    errno = 0;
+    *number = strtoll(text, &end, 10);
+    bool fits = !errno && *number >= least && *number <= most;
+    return isdigit((unsigned char)*text) && fits ? end : NULL;
+}
+
+static const char *scan_real(const char *text, double *number) {
+    char *end = NULL;
+    errno = 0;
+    *number = strtod(text, &end);
+    return end != text && !errno && isfinite(*number) ? end : NULL;
+}
+
+static bool ends(const char *rest) {
+    return rest && !*rest;
+}
+
+static int64_t whole_between(weft_request *request, const weft_flag *flag, const char *text,
+                             int64_t least, int64_t most) {
+    int64_t number = 0;
+    if (!ends(scan_whole(text, least, most, &number))) {
+        char expected[80];
+        snprintf(expected, sizeof expected, "a whole number from %" PRId64 " to %" PRId64, least,
+                 most);
+        expect(request, flag, text, expected);
+    }
+    return number;
+}
+
+void weft_read_true(weft_request *request, const weft_flag *flag, const char *text) {
+    (void)text;
+    *(bool *)field_of(request, flag) = true;
+}
+
+void weft_read_false(weft_request *request, const weft_flag *flag, const char *text) {
+    (void)text;
+    *(bool *)field_of(request, flag) = false;
+}
+
+void weft_read_text(weft_request *request, const weft_flag *flag, const char *text) {
+    if (!*text)
+        expect(request, flag, text, flag->value);
+    *(const char **)field_of(request, flag) = text;
+}
+
+void weft_read_list(weft_request *request, const weft_flag *flag, const char *text) {
+    if (!*text)
+        expect(request, flag, text, flag->value);
+    weft_request_append(request, field_of(request, flag), text);
+}
+
+void weft_read_real(weft_request *request, const weft_flag *flag, const char *text) {
+    if (!ends(scan_real(text, field_of(request, flag))))
+        expect(request, flag, text, "a finite number");
+}
+
+void weft_read_whole(weft_request *request, const weft_flag *flag, const char *text) {
+    *(int64_t *)field_of(request, flag) = whole_between(request, flag, text, 0, INT64_MAX);
+}
+
+void weft_read_count(weft_request *request, const weft_flag *flag, const char *text) {
+    *(int64_t *)field_of(request, flag) = whole_between(request, flag, text, 1, INT64_MAX);
+}
+
+void weft_read_small_count(weft_request *request, const weft_flag *flag, const char *text) {
+    *(int *)field_of(request, flag) = (int)whole_between(request, flag, text, 1, INT_MAX);
+}
+
+void weft_read_choice(weft_request *request, const weft_flag *flag, const char *text) {
+    const char *choice = flag->value;
+    for (int index = 0; *choice; index++) {
+        size_t length = strcspn(choice, "|");
+        if (length == strlen(text) && strncmp(choice, text, length) == 0) {
+            *(int *)field_of(request, flag) = index;
+            return;
+        }
+        choice += length + (choice[length] == '|');
+    }
+    expect(request, flag, text, flag->value);
+}
+
+void weft_read_loss(weft_request *request, const weft_flag *flag, const char *text) {
+    request->loss_output = scan_prefix(text, "output:");
+    if (request->loss_output && *request->loss_output)
+        request->options.loss = WEFT_LOSS_OUTPUT;
+    else
+        weft_read_choice(request, flag, text);
+}
+
+void weft_read_betas(weft_request *request, const weft_flag *flag, const char *text) {
+    const char *rest = scan_real(text, &request->options.beta1);
+    if (!rest || *rest != ',' || !ends(scan_real(rest + 1, &request->options.beta2)))
+        expect(request, flag, text, "two numbers, such as 0.9,0.999");
+}
+
+/* "AXIS=SIZE", of an axis that has no size yet. */
+static const char *scan_mesh_axis(const char *text, weft_parallel *mesh) {
+    const char *names[] = {"data=", "pipeline=", "tensor="};
+    int *sizes[] = {&mesh->data, &mesh->pipeline, &mesh->tensor};
+    for (size_t axis = 0; axis < sizeof names / sizeof *names; axis++) {
+        const char *rest = scan_prefix(text, names[axis]);
+        if (rest && !*sizes[axis]) {
+            int64_t size = 0;
+            rest = scan_whole(rest, 1, INT_MAX, &size);
+            *sizes[axis] = (int)size;
+            return rest;
+        }
+    }
+    return NULL;
+}
+
+void weft_read_parallel(weft_request *request, const weft_flag *flag, const char *text) {
+    weft_parallel *mesh = field_of(request, flag);
+    *mesh = (weft_parallel){0};
+    if (strcmp(text, "auto") == 0)
+        return;
+    const char *rest = scan_mesh_axis(text, mesh);
+    while (rest && *rest == ',')
+        rest = scan_mesh_axis(rest + 1, mesh);
+    if (!ends(rest))
+        expect(request, flag, text, "auto, or any of data=D,pipeline=P,tensor=T with sizes from 1");
+}
+
+void weft_read_unsupported(weft_request *request, const weft_flag *flag, const char *text) {
+    (void)text;
+    weft_request_refuse(request, "--%s is not supported in this version", flag->name);
+}
+
+void weft_read_only_value(weft_request *request, const weft_flag *flag, const char *text) {
+    if (strcmp(text, flag->value) != 0)
+        weft_request_refuse(request,
+                            "--%s %.200s is not supported in this version, which has only --%s %s",
+                            flag->name, text, flag->name, flag->value);
+}

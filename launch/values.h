@@ -1,0 +1,45 @@
+/* Reading a flag's text into its field. The library checks the ranges of values, except of those
+ * that it would take for "not given": a count of zero, and NaN. */
+#ifndef WEFT_LAUNCH_VALUES_H
+#define WEFT_LAUNCH_VALUES_H
+
+#include "launch/request.h"
+
+typedef struct weft_flag weft_flag;
+
+/* Sets the flag's field, or records a problem. `text` lives as long as the request. */
+typedef void weft_reader(weft_request *request, const weft_flag *flag, const char *text);
+
+struct weft_flag {
+    const char *name;
+    const char *value; /* as the help shows it; NULL if the flag takes none */
+    unsigned commands; /* of weft_command */
+    weft_reader *read;
+    size_t offset;    /* of its field in weft_request */
+    const char *help; /* NULL hides the flag */
+};
+
+weft_reader weft_read_true;        /* bool */
+weft_reader weft_read_false;       /* bool */
+weft_reader weft_read_text;        /* const char * */
+weft_reader weft_read_list;        /* weft_strings, one item longer each time */
+weft_reader weft_read_real;        /* double, finite */
+weft_reader weft_read_whole;       /* int64_t or uint64_t, from 0 */
+weft_reader weft_read_count;       /* int64_t, from 1 */
+weft_reader weft_read_small_count; /* int, from 1 */
+weft_reader weft_read_choice;      /* an enum, whose order is that of the flag's "a|b|c" */
+weft_reader weft_read_loss;
+weft_reader weft_read_betas;
+weft_reader weft_read_parallel;
+/* For what this version lacks: refuses the flag, or all its values but the one that it shows. */
+weft_reader weft_read_unsupported;
+weft_reader weft_read_only_value;
+
+/* Keeps the first problem only. */
+__attribute__((format(printf, 2, 3))) void weft_request_refuse(weft_request *request,
+                                                               const char *format, ...);
+
+/* False, with a problem recorded, if memory ran out. */
+bool weft_request_append(weft_request *request, weft_strings *list, const char *text);
+
+#endif

@@ -1,0 +1,12 @@
+#!/bin/sh
+# Runs a command with Open MPI 4 or 5 set up for the tests and the demo: all ranks on this machine.
+# Usage: scripts/one-machine.sh mpirun -np 4 weft ...
+
+# Containers run as root, and may have fewer cores than there are ranks.
+export OMPI_ALLOW_RUN_AS_ROOT=1 OMPI_ALLOW_RUN_AS_ROOT_CONFIRM=1
+export OMPI_MCA_rmaps_base_oversubscribe=1 PRTE_MCA_rmaps_default_mapping_policy=:oversubscribe
+
+# Ranks talk through shared memory only, which also spares each start the search for a network.
+export OMPI_MCA_pml=ob1 OMPI_MCA_btl=self,vader OMPI_MCA_osc=sm
+
+exec "$@"
