@@ -1,0 +1,110 @@
+#!/usr/bin/env bash
+# What `make` and `make test` do: find or install the dependencies, configure, build, and test.
+# Usage: scripts/build.sh [test]. docs/building.md lists the variables that it reads.
+set -euo pipefail
+cd "$(dirname "$0")/.."
+source scripts/packages.sh
+
+build=${BUILD:-build}
+packages=$PWD/build/packages
+python_packages=$PWD/build/python
+jobs=${JOBS:-$(getconf _NPROCESSORS_ONLN)}
+read -ra extra_flags <<<"${CMAKE_FLAGS:-}"
+
+debian_packages=(gcc libc6-dev cmake pkg-config libopenblas-openmp-dev libprotobuf-c-dev
+    protobuf-c-compiler protobuf-compiler libhwloc-dev libzip-dev zlib1g-dev libjansson-dev
+    libpopt-dev libxxhash-dev libcmocka-dev)
+specification=$(<environment.yml)
+mpi_flags=()
+
+# A build folder keeps the MPI that it was given, until it is given another or `MPICC=`.
+choose_mpi() {
+    [[ -v MPICC || ! -f $build/mpicc.txt ]] || MPICC=$(<"$build/mpicc.txt")
+    local compiler="" name
+    if [[ -n ${MPICC:-} ]]; then
+        compiler=$(command -v "$MPICC") || { say "MPICC=$MPICC: no such program" && exit 2; }
+        compiler=$(realpath --no-symlinks "$compiler")
+        name=$(basename "$compiler")
+        mpi_flags=("-DMPI_C_COMPILER=$compiler")
+        if [[ $name == *mpicc* && -x ${compiler%/*}/${name/mpicc/mpiexec} ]]; then
+            mpi_flags+=("-DMPIEXEC_EXECUTABLE=${compiler%/*}/${name/mpicc/mpiexec}")
+        fi
+        # A second Open MPI among the packages could be loaded in the place of this one.
+        specification=$(grep -v -- '- openmpi' environment.yml)
+        packages+=-without-mpi
+    else
+        debian_packages+=(libopenmpi-dev openmpi-bin)
+    fi
+    echo "$compiler" >"$build/mpicc.txt"
+}
+
+# Prints the configure summary if the system's own packages are enough, and fails if they are not.
+probe_system() {
+    rm -rf "$build/probe"
+    cmake -S . -B "$build/probe" "${mpi_flags[@]}" "${extra_flags[@]}" 2>"$build/probe.log"
+}
+
+# Sets `origin` to conda or system. conda-forge is preferred to a system that lacks oneDNN.
+choose_packages() {
+    origin=${PACKAGES:-}
+    [[ -v PACKAGES || ! -f $build/packages.txt ]] || origin=$(<"$build/packages.txt")
+    if [[ -z $origin ]]; then
+        origin=system
+        [[ $(probe_system) == *"oneDNN back end: yes"* ]] || install_from_conda || true
+    elif [[ $origin == conda ]]; then
+        install_from_conda || { say "cannot install environment.yml; try PACKAGES=system" && exit 1; }
+    elif [[ $origin != system ]]; then
+        say "PACKAGES=$origin: expected conda or system" && exit 2
+    fi
+}
+
+install_from_conda() {
+    conda_has "$packages" "$specification" || conda_install "$packages" "$specification" || return
+    origin=conda
+}
+
+# CMake would keep the paths of the packages and the MPI that it found before.
+configure() {
+    local flags=("${mpi_flags[@]}")
+    if [[ $origin == conda ]]; then
+        command -v "${CC:-cc}" >/dev/null || apt_install gcc libc6-dev
+        PATH=$packages/bin:$PATH
+        flags+=("-DCMAKE_PREFIX_PATH=$packages")
+    fi
+    local choices="$origin ${flags[*]} $specification"
+    if [[ ! -f $build/found.txt || $(<"$build/found.txt") != "$choices" ]]; then
+        rm -f "$build/CMakeCache.txt" "$build/found.txt"
+        [[ $origin == conda ]] || probe_system >/dev/null || apt_install "${debian_packages[@]}"
+    fi
+    cmake -S . -B "$build" "${flags[@]}" "${extra_flags[@]}" "$@"
+    echo "$choices" >"$build/found.txt"
+    echo "$origin" >"$build/packages.txt"
+}
+
+# Prints the path of a Python that has what the tests import.
+find_python() {
+    local python
+    for python in "$python_packages/bin/python" python3 /usr/bin/python3; do
+        "$python" -c 'import numpy, onnx, pytest, sys; print(sys.executable)' 2>/dev/null && return
+    done
+    return 1
+}
+
+install_python() {
+    conda_install "$python_packages" "$(<tests/environment.yml)" ||
+        apt_install python3-numpy python3-onnx python3-pytest
+}
+
+mkdir -p "$build"
+choose_mpi
+choose_packages
+if [[ ${1:-} == test ]]; then
+    find_python >/dev/null || install_python
+    configure "-DWEFT_PYTHON=$(find_python)"
+    cmake --build "$build" --parallel "$jobs"
+    ctest --test-dir "$build" --output-on-failure --no-tests=error
+else
+    configure
+    cmake --build "$build" --parallel "$jobs" --target weft
+    say "built; to put weft and its mpirun on PATH: . $build/env.sh"
+fi

@@ -1,0 +1,44 @@
+# shellcheck shell=bash
+# Installing packages, through conda-forge or apt. Sourced by the other scripts.
+
+say() { printf 'weft: %s\n' "$*" >&2; }
+
+# Prints the first of micromamba, mamba and conda that exists; fails if none does.
+conda_program() {
+    local program
+    for program in micromamba "${MAMBA_EXE:-}" mamba conda "${CONDA_EXE:-}"; do
+        command -v "$program" && return
+    done
+    return 1
+}
+
+# conda_has PREFIX SPECIFICATION: whether conda_install has finished putting it there.
+conda_has() { [[ -f $1/installed.yml && $(<"$1/installed.yml") == "$2" ]]; }
+
+# conda_install PREFIX SPECIFICATION, which is the text of an environment.yml.
+conda_install() {
+    local prefix=$1 specification=$2 program
+    program=$(conda_program) || return
+    say "installing packages from conda-forge into $prefix"
+    rm -rf "$prefix"
+    mkdir -p "$(dirname "$prefix")"
+    printf '%s\n' "$specification" >"$prefix.yml"
+    CONDA_ALWAYS_YES=true MAMBA_ALWAYS_YES=true \
+        "$program" env create --quiet --prefix "$prefix" --file "$prefix.yml" >&2 &&
+        mv "$prefix.yml" "$prefix/installed.yml"
+}
+
+# apt_install PACKAGE...: as root or through sudo. Where it cannot, says what to install, and fails.
+apt_install() {
+    local root=()
+    ((EUID == 0)) || root=(sudo)
+    if command -v apt-get >/dev/null; then
+        say "installing with apt: $*"
+        # One unreachable source fails the update, though the packages may come from another.
+        "${root[@]}" apt-get update -qq >&2 || true
+        "${root[@]}" env DEBIAN_FRONTEND=noninteractive \
+            apt-get install -qq -y --no-install-recommends "$@" >&2 && return
+    fi
+    say "please install these Debian packages, or your system's equivalents: $*"
+    return 1
+}
