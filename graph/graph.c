@@ -1,0 +1,65 @@
+/* Adding to a graph, and simple questions about one. */
+#include "graph/graph.h"
+
+weft_status weft_graph_add_value(weft_graph *graph, const weft_value *like, weft_value **value) {
+    weft_value *made = weft_arena_copy(graph->arena, like, 1, sizeof *like);
+    WEFT_TRY_POINTER(made);
+    made->id = graph->value_count;
+    made->producer = NULL;
+    WEFT_TRY_APPEND(graph->arena, graph->values, graph->value_count, made);
+    *value = made;
+    return NULL;
+}
+
+weft_status weft_graph_add_node(weft_graph *graph, const weft_node *like, weft_node **node) {
+    weft_arena *arena = graph->arena;
+    weft_node *made = weft_arena_copy(arena, like, 1, sizeof *like);
+    WEFT_TRY_POINTER(made);
+    made->id = graph->node_count;
+    made->attributes = weft_arena_copy(arena, like->attributes, 1, like->op->attributes_size);
+    made->inputs = weft_arena_copy(arena, like->inputs, like->input_count, sizeof(weft_value *));
+    made->outputs = weft_arena_copy(arena, like->outputs, like->output_count, sizeof(weft_value *));
+    WEFT_TRY_POINTER(made->attributes && made->inputs && made->outputs);
+    for (int i = 0; i < made->output_count; i++)
+        made->outputs[i]->producer = made;
+    WEFT_TRY_APPEND(arena, graph->nodes, graph->node_count, made);
+    *node = made;
+    return NULL;
+}
+
+weft_status weft_graph_add_output(weft_graph *graph, const char *name, weft_value *value) {
+    WEFT_TRY_APPEND(graph->arena, graph->outputs, graph->output_count, (weft_output){name, value});
+    return NULL;
+}
+
+weft_value *weft_node_operand(const weft_node *node, int operand) {
+    return operand < node->input_count ? node->inputs[operand]
+                                       : node->outputs[operand - node->input_count];
+}
+
+bool weft_op_mutates(const weft_op_def *op, int input) {
+    return input < 32 && (op->mutates >> input & 1);
+}
+
+double weft_node_cost(const weft_node *node) {
+    if (node->op->cost)
+        return node->op->cost(node);
+    int64_t largest = 0;
+    for (int i = 0; i < node->input_count + node->output_count; i++) {
+        int64_t count = weft_shape_count(&weft_node_operand(node, i)->shape);
+        largest = count > largest ? count : largest;
+    }
+    return (double)largest;
+}
+
+weft_status weft_graph_count_reads(weft_arena *arena, const weft_graph *graph, int **reads) {
+    int *counts;
+    WEFT_TRY_NEW(arena, counts, graph->value_count);
+    for (int n = 0; n < graph->node_count; n++)
+        for (int i = 0; i < graph->nodes[n]->input_count; i++)
+            counts[graph->nodes[n]->inputs[i]->id]++;
+    for (int i = 0; i < graph->output_count; i++)
+        counts[graph->outputs[i].value->id]++;
+    *reads = counts;
+    return NULL;
+}

@@ -1,0 +1,151 @@
+/* Batch normalization, and the moments that its statistics come from. */
+#include "ops/elementwise.h"
+#include "ops/movement.h"
+#include "ops/norm.h"
+#include "ops/rules.h"
+
+static weft_status infer_moments(weft_node *node) {
+    WEFT_TRY(weft_expect_floats(node, 1));
+    WEFT_TRY(weft_expect_rank(node, 0, 2, WEFT_MAX_RANK));
+    node->outputs[0]->dtype = WEFT_F64;
+    node->outputs[0]->shape = WEFT_SHAPE(2, node->inputs[0]->shape.dims[1]);
+    return NULL;
+}
+
+static void moments_gradient(weft_builder *b, const weft_node *node, weft_value *const *dy,
+                             weft_value **dx) {
+    dx[0] = weft_apply(b, &weft_op_moments_grad, NULL, NULL, WEFT_VALUES(dy[0], node->inputs[0]));
+}
+
+static void place_moments(const weft_node *node, weft_placing *placing) {
+    for (int i = 0; i < node->inputs[0]->shape.rank; i++)
+        weft_place_option(placing, WEFT_AXES(i), WEFT_AXES(i == 1 ? 1 : WEFT_TERM));
+}
+
+const weft_op_def weft_op_moments = {
+    .name = "moments",
+    .min_inputs = 1,
+    .max_inputs = 1,
+    .outputs = 1,
+    .infer = infer_moments,
+    .gradient = moments_gradient,
+    .place = place_moments,
+};
+
+static weft_status infer_moments_grad(weft_node *node) {
+    const weft_value *x = node->inputs[1];
+    WEFT_TRY(weft_expect_dtype(node, 0, WEFT_F64));
+    WEFT_TRY(weft_expect_rank(node, 1, 2, WEFT_MAX_RANK));
+    node->outputs[0]->dtype = x->dtype;
+    node->outputs[0]->shape = x->shape;
+    return weft_expect_shape(node, 0, 1, WEFT_SHAPE(2, x->shape.dims[1]));
+}
+
+static void place_moments_grad(const weft_node *node, weft_placing *placing) {
+    for (int i = 0; i < node->inputs[1]->shape.rank; i++)
+        weft_place_option(placing, WEFT_AXES(i == 1 ? 1 : WEFT_WHOLE, i), WEFT_AXES(i));
+}
+
+const weft_op_def weft_op_moments_grad = {
+    .name = "moments_grad",
+    .min_inputs = 2,
+    .max_inputs = 2,
+    .outputs = 1,
+    .infer = infer_moments_grad,
+    .place = place_moments_grad,
+};
+
+weft_statistics weft_batch_statistics(weft_builder *b, weft_value *x) {
+    weft_value *moments = weft_apply(b, &weft_op_moments, NULL, NULL, WEFT_VALUES(x));
+    if (weft_failed(b))
+        return (weft_statistics){moments, moments, 0};
+    weft_shape channels = WEFT_SHAPE(x->shape.dims[1]);
+    int64_t count = x->shape.dims[0] * weft_shape_span(&x->shape, 2, x->shape.rank);
+    moments = weft_div(b, moments, weft_scalar_like(b, moments, (double)count));
+    weft_value *mean = weft_reshape(b, weft_slice(b, moments, 0, 0, 1, 1), channels);
+    weft_value *square = weft_reshape(b, weft_slice(b, moments, 0, 1, 1, 1), channels);
+    weft_value *variance = weft_sub(b, square, weft_mul(b, mean, mean));
+    variance = weft_unary(b, WEFT_RELU, variance); /* a constant channel's may round below zero */
+    mean = weft_cast(b, mean, x->dtype);
+    return (weft_statistics){mean, weft_cast(b, variance, x->dtype), count};
+}
+
+/* Forward and backward: `tensors` inputs of x's shape, then vectors; likewise the outputs. */
+static weft_status infer_with_tensors(weft_node *node, int tensors) {
+    const weft_shape *x = weft_input_shape(node, 0);
+    WEFT_TRY(weft_expect_floats(node, node->input_count));
+    WEFT_TRY(weft_expect_rank(node, 0, 2, WEFT_MAX_RANK));
+    WEFT_TRY(weft_expect_shape(node, 1, tensors, *x));
+    WEFT_TRY(weft_expect_shape(node, tensors, node->input_count, WEFT_SHAPE(x->dims[1])));
+    for (int i = 0; i < node->output_count; i++)
+        WEFT_TRY(weft_set_output(node, i, i ? &WEFT_SHAPE(x->dims[1]) : x));
+    return NULL;
+}
+
+static weft_status infer_batch_norm(weft_node *node) {
+    return infer_with_tensors(node, 1);
+}
+
+static weft_status infer_batch_norm_grad(weft_node *node) {
+    return infer_with_tensors(node, 2);
+}
+
+/* With v = variance + epsilon and y = scale (x - mean) / sqrt(v) + bias, the statistics' gradients
+ * follow from sums that the backward op has made anyway:
+ *     dmean = -dbias scale / sqrt(v),    dvariance = -dscale scale / (2 v) */
+static void batch_norm_gradient(weft_builder *b, const weft_node *node, weft_value *const *dy,
+                                weft_value **dx) {
+    weft_value *x = node->inputs[0], *scale = node->inputs[1];
+    weft_value *mean = node->inputs[3], *variance = node->inputs[4];
+    const weft_node *backward = weft_emit_backward(b, &weft_op_batch_norm_grad, node, NULL,
+                                                   WEFT_VALUES(dy[0], x, scale, mean, variance));
+    for (int i = 0; i < 3; i++)
+        dx[i] = backward->outputs[i];
+    double epsilon = ((const weft_norm_attributes *)node->attributes)->epsilon;
+    weft_value *v = weft_add(b, variance, weft_scalar_like(b, x, epsilon));
+    weft_value *opposite = weft_unary(b, WEFT_NEG, scale);
+    dx[3] = weft_mul(b, dx[2], weft_div(b, opposite, weft_unary(b, WEFT_SQRT, v)));
+    dx[4] = weft_mul(b, dx[1], weft_div(b, opposite, weft_scale(b, v, 2)));
+}
+
+static void place_batch_norm(const weft_node *node, weft_placing *placing) {
+    for (int i = 0; i < node->inputs[0]->shape.rank; i++) {
+        int vector = i == 1 ? 0 : WEFT_WHOLE;
+        weft_place_option(placing, WEFT_AXES(i, vector, vector, vector, vector), WEFT_AXES(i));
+    }
+}
+
+static void place_batch_norm_grad(const weft_node *node, weft_placing *placing) {
+    for (int i = 0; i < node->inputs[0]->shape.rank; i++) {
+        int vector = i == 1 ? 0 : WEFT_WHOLE, sum = i == 1 ? 0 : WEFT_TERM;
+        weft_place_option(placing, WEFT_AXES(i, i, vector, vector, vector), WEFT_AXES(i, sum, sum));
+    }
+}
+
+const weft_op_def weft_op_batch_norm = {
+    .name = "batch_norm",
+    .attributes_size = sizeof(weft_norm_attributes),
+    .min_inputs = 5,
+    .max_inputs = 5,
+    .outputs = 1,
+    .infer = infer_batch_norm,
+    .gradient = batch_norm_gradient,
+    .place = place_batch_norm,
+};
+
+const weft_op_def weft_op_batch_norm_grad = {
+    .name = "batch_norm_grad",
+    .attributes_size = sizeof(weft_norm_attributes),
+    .min_inputs = 5,
+    .max_inputs = 5,
+    .outputs = 3,
+    .infer = infer_batch_norm_grad,
+    .place = place_batch_norm_grad,
+};
+
+weft_value *weft_batch_norm(weft_builder *b, weft_value *x, weft_value *scale, weft_value *bias,
+                            weft_value *mean, weft_value *variance, double epsilon) {
+    weft_norm_attributes attributes = {epsilon};
+    return weft_apply(b, &weft_op_batch_norm, &attributes, NULL,
+                      WEFT_VALUES(x, scale, bias, mean, variance));
+}

@@ -1,0 +1,53 @@
+/* The N-ary sum, where gradients meet. */
+#include "ops/elementwise.h"
+#include "ops/rules.h"
+
+static bool is_empty(const weft_value *x) {
+    return weft_shape_count(&x->shape) == 0;
+}
+
+static weft_status infer_sum(weft_node *node) {
+    const weft_value *model = node->inputs[0];
+    WEFT_TRY(weft_expect_one_dtype(node, 0, node->input_count));
+    if (model->dtype == WEFT_BOOL)
+        return weft_refuse("sum takes numbers, not bool");
+    for (int i = 0; i < node->input_count; i++) {
+        if (is_empty(node->inputs[i]))
+            continue;
+        model = is_empty(model) ? node->inputs[i] : model;
+        WEFT_TRY(weft_expect_shape(node, i, i + 1, model->shape));
+    }
+    return weft_set_output(node, 0, &model->shape);
+}
+
+static void sum_gradient(weft_builder *b, const weft_node *node, weft_value *const *dy,
+                         weft_value **dx) {
+    for (int i = 0; i < node->input_count; i++) {
+        const weft_value *term = node->inputs[i];
+        dx[i] = is_empty(term) ? weft_constant(b, term->dtype, term->shape, NULL) : dy[0];
+    }
+}
+
+static void place_sum(const weft_node *node, weft_placing *placing) {
+    weft_place_broadcasting(placing, node->outputs[0]->shape.rank);
+    weft_place_alike(placing, WEFT_TERM);
+}
+
+static double sum_cost(const weft_node *node) {
+    return (node->input_count - 1) * (double)weft_shape_count(&node->outputs[0]->shape);
+}
+
+const weft_op_def weft_op_sum = {
+    .name = "sum",
+    .min_inputs = 1,
+    .max_inputs = WEFT_VARIADIC,
+    .outputs = 1,
+    .infer = infer_sum,
+    .gradient = sum_gradient,
+    .place = place_sum,
+    .cost = sum_cost,
+};
+
+weft_value *weft_sum(weft_builder *b, weft_value *const *terms, int count) {
+    return count == 1 ? terms[0] : weft_apply(b, &weft_op_sum, NULL, NULL, terms, count);
+}
