@@ -1,0 +1,181 @@
+/* Making memory descriptors, and interning them as layouts. */
+#include "devices/onednn/layout.h"
+
+#include <dnnl_debug.h>
+#include <stdlib.h>
+#include <string.h>
+
+#include "core/random.h"
+
+_Static_assert(WEFT_MAX_RANK <= DNNL_MAX_NDIMS, "oneDNN can describe every shape");
+
+typedef struct interned_layout {
+    weft_layout layout;
+    dnnl_memory_desc_t format;
+} interned_layout;
+
+typedef struct loop {
+    int64_t axis, size, stride;
+} loop;
+
+/* Where a format puts each element: the loops that walk its memory, outermost first, less those of
+ * one turn and with neighbours on one axis merged. Formats that differ only in name, like blocks of
+ * 16 and channels-last for 16 channels, have one signature. All words, so it can be a key. */
+typedef struct signature {
+    int64_t data_type, bytes, rank, dims[WEFT_MAX_RANK];
+    int64_t loop_count;
+    loop loops[2 * DNNL_MAX_NDIMS];
+} signature;
+
+weft_status weft_onednn_check(dnnl_status_t status) {
+    return status == dnnl_success ? NULL : weft_fail("oneDNN: %s", dnnl_status2str(status));
+}
+
+static void destroy_format(void *format) {
+    dnnl_memory_desc_destroy(format);
+}
+
+static weft_onednn_format owned(weft_arena *arena, dnnl_memory_desc_t format) {
+    weft_status status = weft_arena_defer(arena, destroy_format, format);
+    weft_onednn_format result = status ? NULL : format;
+    weft_status_free(status);
+    return result;
+}
+
+weft_onednn_format weft_onednn_dense(weft_arena *arena, const weft_shape *shape, const int *order) {
+    dnnl_dims_t strides = {0};
+    int64_t stride = 1;
+    for (int i = shape->rank - 1; i >= 0; i--) {
+        int axis = order ? order[i] : i;
+        strides[axis] = stride;
+        stride *= shape->dims[axis];
+    }
+    dnnl_memory_desc_t format = NULL;
+    dnnl_memory_desc_create_with_strides(&format, shape->rank, shape->dims, dnnl_f32, strides);
+    return owned(arena, format);
+}
+
+weft_onednn_format weft_onednn_any(weft_arena *arena, const weft_shape *shape) {
+    dnnl_memory_desc_t format = NULL;
+    dnnl_memory_desc_create_with_tag(&format, shape->rank, shape->dims, dnnl_f32,
+                                     dnnl_format_tag_any);
+    return owned(arena, format);
+}
+
+weft_onednn_format weft_onednn_format_of(const weft_layout *layout) {
+    return ((const interned_layout *)layout)->format;
+}
+
+weft_onednn_format weft_onednn_offered(weft_arena *arena, const weft_operand *operand) {
+    const weft_shape *shape = &operand->tensor.shape;
+    if (operand->layout) {
+        weft_onednn_format format = weft_onednn_format_of(operand->layout);
+        if (weft_onednn_shape(format).rank == shape->rank)
+            return format;
+    }
+    return weft_onednn_dense(arena, shape, NULL);
+}
+
+static int query_number(weft_onednn_format format, dnnl_query_t what) {
+    int32_t number = 0;
+    dnnl_memory_desc_query(format, what, &number);
+    return number;
+}
+
+static const int64_t *query_list(weft_onednn_format format, dnnl_query_t what) {
+    const int64_t *list = NULL;
+    dnnl_memory_desc_query(format, what, &list);
+    return list;
+}
+
+weft_shape weft_onednn_shape(weft_onednn_format format) {
+    weft_shape shape = {.rank = query_number(format, dnnl_query_ndims_s32)};
+    for (int i = 0; i < shape.rank; i++)
+        shape.dims[i] = query_list(format, dnnl_query_dims)[i];
+    return shape;
+}
+
+static int by_falling_stride(const void *a, const void *b) {
+    int64_t first = ((const loop *)a)->stride, second = ((const loop *)b)->stride;
+    return (first < second) - (first > second);
+}
+
+/* One loop for each axis, then one for each block. Returns how many. */
+static int list_loops(weft_onednn_format format, loop *loops) {
+    int rank = query_number(format, dnnl_query_ndims_s32);
+    int blocks = query_number(format, dnnl_query_inner_nblks_s32);
+    for (int i = 0; i < rank; i++)
+        loops[i] = (loop){i, query_list(format, dnnl_query_padded_dims)[i],
+                          query_list(format, dnnl_query_strides)[i]};
+    int64_t stride = 1;
+    for (int i = blocks - 1; i >= 0; i--) {
+        loop block = {query_list(format, dnnl_query_inner_idxs)[i],
+                      query_list(format, dnnl_query_inner_blks)[i], stride};
+        loops[rank + i] = block;
+        loops[block.axis].size /= block.size;
+        stride *= block.size;
+    }
+    return rank + blocks;
+}
+
+static signature signature_of(weft_onednn_format format) {
+    weft_shape shape = weft_onednn_shape(format);
+    signature result = {.data_type = query_number(format, dnnl_query_data_type),
+                        .bytes = (int64_t)dnnl_memory_desc_get_size(format),
+                        .rank = shape.rank};
+    memcpy(result.dims, shape.dims, sizeof result.dims);
+
+    loop loops[WEFT_COUNT_OF(result.loops)] = {0}, *last = NULL;
+    int count = list_loops(format, loops);
+    qsort(loops, (size_t)count, sizeof(loop), by_falling_stride);
+    for (const loop *next = loops; next < loops + count; next++) {
+        if (next->size == 1)
+            continue;
+        if (last && last->axis == next->axis && last->stride == next->size * next->stride) {
+            *last = (loop){next->axis, last->size * next->size, next->stride};
+        } else {
+            last = &result.loops[result.loop_count++];
+            *last = *next;
+        }
+    }
+    return result;
+}
+
+static bool axes_rise(const loop *loops, int64_t count) {
+    for (int64_t i = 1; i < count; i++)
+        if (loops[i - 1].axis >= loops[i].axis)
+            return false;
+    return true;
+}
+
+static uint64_t fingerprint_of(const signature *key) {
+    uint64_t words[sizeof *key / sizeof(uint64_t)], hash = 0;
+    memcpy(words, key, sizeof words);
+    for (int i = 0; i < WEFT_COUNT_OF(words); i++)
+        hash = weft_random_key(hash, words[i]);
+    return hash;
+}
+
+weft_status weft_onednn_set_layout(weft_onednn *library, weft_operand *operand,
+                                   weft_onednn_format format) {
+    signature key = signature_of(format);
+    bool unpadded =
+        key.data_type == dnnl_f32 && (size_t)key.bytes == weft_tensor_bytes(&operand->tensor);
+    operand->layout = weft_table_get(&library->layouts, &key, sizeof key);
+    if (operand->layout || (unpadded && axes_rise(key.loops, key.loop_count)))
+        return NULL;
+
+    interned_layout *interned;
+    WEFT_TRY_NEW(&library->arena, interned, 1);
+    WEFT_TRY(weft_onednn_check(dnnl_memory_desc_clone(&interned->format, format)));
+    WEFT_TRY_POINTER(owned(&library->arena, interned->format));
+    interned->layout.bytes = (size_t)key.bytes;
+    interned->layout.fingerprint = fingerprint_of(&key);
+    if (unpadded && key.rank == operand->tensor.shape.rank) {
+        const loop *innermost = &key.loops[key.loop_count - 1];
+        if (innermost->axis == 1 && axes_rise(key.loops, key.loop_count - 1))
+            interned->layout.channel_block = innermost->size;
+    }
+    operand->layout = &interned->layout;
+    return weft_table_put(&library->arena, &library->layouts, &key, sizeof key, interned);
+}

@@ -1,0 +1,83 @@
+/* The matrix product. Operands stay row-major: a layer's weights are read one way forward and the
+ * other way backward, and blocking them saves less than the reorder between the two costs. */
+#include "devices/onednn/kernels.h"
+
+/* One product with b as stored: there dnnl_sgemm beats the matmul primitive, above all when a is
+ * transposed, as in a weight gradient. */
+static bool gemm_supports(const weft_executor *executor) {
+    const weft_matmul_attributes *attributes = executor->attributes;
+    const weft_tensor *a = &executor->inputs[0].tensor;
+    return WEFT_ONEDNN_SGEMM_IS_TUNED && a->dtype == WEFT_F32 && a->shape.rank == 2 &&
+           weft_shape_count(&a->shape) > 0 && !attributes->transpose_b &&
+           executor->input_count == 2;
+}
+
+static weft_status gemm_run(weft_executor *executor) {
+    const weft_matmul_attributes *attributes = executor->attributes;
+    const weft_tensor *a = &executor->inputs[0].tensor, *b = &executor->inputs[1].tensor;
+    const weft_tensor *y = &executor->outputs[0].tensor;
+    int64_t rows = y->shape.dims[0], columns = y->shape.dims[1], depth = b->shape.dims[0];
+    float keep = executor->outputs[0].request == WEFT_ADD_TO ? 1 : 0;
+    return weft_onednn_check(dnnl_sgemm(attributes->transpose_a ? 'T' : 'N', 'N', rows, columns,
+                                        depth, 1, a->data, a->shape.dims[1], b->data, columns, keep,
+                                        y->data, columns));
+}
+
+const weft_kernel_def weft_onednn_gemm = {
+    .op = &weft_op_matmul,
+    .adds = true,
+    .supports = gemm_supports,
+    .run = gemm_run,
+};
+
+static weft_onednn_format matrices(weft_arena *arena, const weft_operand *operand,
+                                   bool transposed) {
+    const weft_shape *stored = &operand->tensor.shape;
+    weft_shape shape = *stored;
+    int order[WEFT_MAX_RANK];
+    for (int i = 0; i < shape.rank; i++) {
+        order[i] = transposed && i >= shape.rank - 2 ? 2 * shape.rank - 3 - i : i;
+        shape.dims[order[i]] = stored->dims[i];
+    }
+    return weft_onednn_dense(arena, &shape, order);
+}
+
+static dnnl_status_t add_to_result(dnnl_primitive_attr_t attributes) {
+    dnnl_post_ops_t after = NULL;
+    dnnl_status_t status = dnnl_post_ops_create(&after);
+    if (status == dnnl_success)
+        status = dnnl_post_ops_append_sum(after, 1, 0, dnnl_data_type_undef);
+    if (status == dnnl_success)
+        status = dnnl_primitive_attr_set_post_ops(attributes, after);
+    dnnl_post_ops_destroy(after);
+    return status;
+}
+
+static dnnl_status_t describe(weft_onednn_draft *draft) {
+    const weft_executor *executor = draft->executor;
+    const weft_matmul_attributes *attributes = executor->attributes;
+    const weft_operand *y = &executor->outputs[0];
+    if (y->request == WEFT_ADD_TO && add_to_result(draft->attributes) != dnnl_success)
+        return dnnl_out_of_memory;
+
+    weft_onednn_format bias = NULL;
+    if (executor->input_count == 3) {
+        weft_shape row =
+            weft_shape_flat_kd(&executor->inputs[2].tensor.shape, y->tensor.shape.rank);
+        bias = weft_onednn_dense(draft->arena, &row, NULL);
+        if (!bias)
+            return dnnl_out_of_memory;
+    }
+    return dnnl_matmul_primitive_desc_create(
+        &draft->result, draft->engine,
+        matrices(draft->arena, &executor->inputs[0], attributes->transpose_a),
+        matrices(draft->arena, &executor->inputs[1], attributes->transpose_b), bias,
+        matrices(draft->arena, y, false), draft->attributes);
+}
+
+const weft_onednn_kernel weft_onednn_matmul = {
+    WEFT_ONEDNN_DEF(&weft_op_matmul, .adds = true),
+    .describe = describe,
+    .inputs = {DNNL_ARG_SRC, DNNL_ARG_WEIGHTS, DNNL_ARG_BIAS},
+    .outputs = {DNNL_ARG_DST},
+};
