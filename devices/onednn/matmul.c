@@ -2,14 +2,15 @@
  * other way backward, and blocking them saves less than the reorder between the two costs. */
 #include "devices/onednn/kernels.h"
 
-/* One product with b as stored: there dnnl_sgemm beats the matmul primitive, above all when a is
- * transposed, as in a weight gradient. */
+/* For one product with b as stored, as in a linear layer's two gradients, dnnl_sgemm beats the
+ * matmul primitive, except that it is slow to read a transposed a for a tall result. */
 static bool gemm_supports(const weft_executor *executor) {
     const weft_matmul_attributes *attributes = executor->attributes;
     const weft_tensor *a = &executor->inputs[0].tensor;
+    const int64_t *y = executor->outputs[0].tensor.shape.dims;
     return WEFT_ONEDNN_SGEMM_IS_TUNED && a->dtype == WEFT_F32 && a->shape.rank == 2 &&
-           weft_shape_count(&a->shape) > 0 && !attributes->transpose_b &&
-           executor->input_count == 2;
+           weft_shape_count(&a->shape) > 0 && executor->input_count == 2 &&
+           !attributes->transpose_b && !(attributes->transpose_a && y[0] >= 4 * y[1]);
 }
 
 static weft_status gemm_run(weft_executor *executor) {

@@ -7,9 +7,11 @@
 
 #include "devices/onednn/kernels.h"
 
-/* The choice ignores the batch size, so that ranks with unequal shares agree on the layouts. */
-#define MOST_POSITIONS 16
+/* Past these, on AVX2 and AVX-512 alike, moving rows costs more than the products save. The choice
+ * ignores the batch size, so that ranks with unequal shares agree on the layouts. */
+#define MOST_POSITIONS 64
 #define FEWEST_CHANNELS 64
+#define FEWEST_CHANNELS_PER_POSITION 8
 
 /* The two sides of the convolution. */
 enum {
@@ -47,14 +49,15 @@ static int64_t area_of(const weft_operand *operand) {
 static bool supports(const weft_executor *executor) {
     const weft_conv_attributes *attributes = executor->attributes;
     roles operands = roles_of(executor);
+    int64_t positions = area_of(operands.side[Y]);
     for (int side = X; side <= Y; side++) {
         const weft_tensor *images = &operands.side[side]->tensor;
         if (images->dtype != WEFT_F32 || weft_shape_count(&images->shape) == 0 ||
-            images->shape.dims[1] < FEWEST_CHANNELS)
+            images->shape.dims[1] < FEWEST_CHANNELS ||
+            images->shape.dims[1] < FEWEST_CHANNELS_PER_POSITION * positions)
             return false;
     }
-    return WEFT_ONEDNN_SGEMM_IS_TUNED && attributes->groups == 1 &&
-           area_of(operands.side[Y]) <= MOST_POSITIONS;
+    return WEFT_ONEDNN_SGEMM_IS_TUNED && attributes->groups == 1 && positions <= MOST_POSITIONS;
 }
 
 /* The position of x that a tap reads for a position of y, or -1 in the padding. */
