@@ -7,7 +7,8 @@ import pytest
 
 ROOT = Path(__file__).parent.parent
 
-# A folder may also use whatever the folders in its row use. A path stands for that one header.
+# A folder may also use whatever the folders in its row use, and the public headers in weft/.
+# A path stands for that one header.
 USES = {
     "core": [],
     "graph": ["core"],
@@ -18,9 +19,9 @@ USES = {
     "comm": ["core", "devices/device.h"],
     "coordinator": ["proto"],
     "worker": ["proto", "data", "devices", "comm"],
-    "api": ["coordinator", "worker", "weft/weft.h"],
-    "launch": ["weft/weft.h"],
-    "include": ["weft/weft.h"],
+    "api": ["coordinator", "worker"],
+    "launch": [],
+    "include": [],
 }
 # Libraries that one folder hides from the others.
 CONFINED = {"mpi": "comm/", "dnnl": "devices/onednn/", "oneapi": "devices/onednn/"}
@@ -28,7 +29,7 @@ INCLUDE = re.compile(r'^\s*#\s*include\s*[<"]([^>"]+)[>"]', re.MULTILINE)
 
 
 def usable(folder):
-    return {folder, "weft/status.h"}.union(*map(usable, USES.get(folder, [])))
+    return {folder}.union(*map(usable, USES.get(folder, [])))
 
 
 def allowed(source, header):
@@ -37,7 +38,7 @@ def allowed(source, header):
         return False
     if top in CONFINED:
         return source.startswith(CONFINED[top])
-    if "/" in header and top in {*USES, "weft", "tests"}:
+    if "/" in header and top in {*USES, "tests"}:
         return bool({top, header} & usable(source.split("/")[0]))
     return True
 

@@ -1,0 +1,89 @@
+"""Calling the built `weft` as a user does, alone or under mpirun, and reading what it leaves."""
+
+import itertools
+import json
+import os
+import shlex
+import subprocess
+from dataclasses import dataclass
+from pathlib import Path
+
+import numpy as np
+import onnx
+from onnx import numpy_helper
+
+ROOT = Path(__file__).resolve().parents[2]
+BUILD = Path(os.environ.get("WEFT_BUILD", ROOT / "build")).resolve()
+SECONDS = 60
+
+
+def command_line(arguments, ranks):
+    """`timeout` asks mpirun to end its ranks; killing it from here would leave them behind."""
+    limit = ["timeout", "--kill-after=5", str(SECONDS)]
+    mpirun = [ROOT / "scripts/one-machine.sh", BUILD / "bin/mpirun", "-np", str(ranks)]
+    return [*limit, *(mpirun if ranks else []), BUILD / "bin/weft", *shlex.split(arguments)]
+
+
+def weft(arguments, ranks=None, status=0):
+    """With `ranks` of None there is no launcher."""
+    done = subprocess.run(
+        command_line(arguments, ranks), stdin=subprocess.DEVNULL, capture_output=True, text=True
+    )
+    assert done.returncode == status, f"weft {arguments} on {ranks} ranks:\n{done.stderr}"
+    return done
+
+
+def message_of(done):
+    """The last of weft's own lines, none of which several ranks may have repeated."""
+    lines = [line for line in done.stderr.splitlines() if line.startswith("weft: ")]
+    assert lines, done.stderr
+    assert len(set(lines)) == len(lines), done.stderr
+    return lines[-1]
+
+
+def files_here():
+    return {path: path.is_file() and path.read_bytes() for path in Path().rglob("*")}
+
+
+def assert_refused(arguments, naming, ranks=None):
+    """Exit 2, one message that has each of `naming`, and no file made or changed."""
+    before = files_here()
+    done = weft(arguments, ranks, status=2)
+    message = message_of(done)
+    assert [part for part in naming if part not in message] == [], message
+    assert done.stdout == ""
+    if ranks is None:
+        assert done.stderr == message + "\n"
+    assert files_here() == before
+
+
+def weights_of(path):
+    return {t.name: numpy_helper.to_array(t) for t in onnx.load(str(path)).graph.initializer}
+
+
+@dataclass
+class Run:
+    folder: Path
+    done: subprocess.CompletedProcess
+
+    @property
+    def weights(self):
+        return weights_of(self.folder / "model.onnx")
+
+    def records(self, having):
+        lines = (self.folder / "metrics.jsonl").read_text().splitlines()
+        return [record for record in map(json.loads, lines) if having in record]
+
+    def column(self, key):
+        return [record[key] for record in self.records(key)]
+
+
+def save_inputs(network, data):
+    onnx.save(network.model, "model.onnx")
+    np.savez("data.npz", **data)
+
+
+def train(network, data, flags, ranks=None):
+    save_inputs(network, data)
+    folder = next(path for n in itertools.count() if not (path := Path(f"run{n}")).exists())
+    return Run(folder, weft(f"train model.onnx --data data.npz --out {folder} {flags}", ranks))

@@ -1,0 +1,160 @@
+"""A mistake gets one message and exit 2, from one rank or many, and changes no file."""
+
+from pathlib import Path
+
+import numpy as np
+import onnx
+import pytest
+
+import networks
+from command import assert_refused, save_inputs, weft
+from networks import classes, normal
+
+TRAIN = "train model.onnx --loss cross-entropy --out out"
+GOOD = f"{TRAIN} --data data.npz"
+
+
+@pytest.fixture(autouse=True)
+def files(in_own_folder):
+    data = classes(10)
+    save_inputs(networks.perceptron(), data)
+    for whole in map(Path, ["model.onnx", "data.npz"]):
+        whole.with_stem("cut").write_bytes(whole.read_bytes()[: whole.stat().st_size // 2])
+    Path("text.onnx").write_text("not a model\n")
+    Path("y.npz").write_text("earlier predictions")
+    onnx.save(networks.unsupported().model, "unsupported.onnx")
+    np.savez("square.npz", x=normal(10, 2, 2), label=normal(10))
+    np.savez("wide.npz", x=normal(10, 7), label=data["label"])
+    np.savez("unlabelled.npz", x=data["x"])
+    np.savez("fewer.npz", x=data["x"], label=data["label"][:9])
+    np.savez("empty.npz", **classes(0))
+    for name, label in [("high", 3), ("negative", -1), ("fraction", 1.5)]:
+        np.savez(name, x=data["x"], label=np.where(np.arange(10) == 8, label, data["label"]))
+
+
+BAD_USAGE = {
+    "": ["no command"],
+    "fit": ['"fit"', "--help"],
+    "train": ["no model"],
+    "devices extra": ['"extra"'],
+    "run model.onnx": ["--out"],
+    "run model.onnx --out y.npz --lr 1": ["--lr"],
+    TRAIN: ["--data"],
+    "train model.onnx --data data.npz --out out": ["--loss"],
+    "train model.onnx --data data.npz --loss mse": ["--out"],
+    f"{GOOD} --out ''": ["--out"],
+    f"{GOOD} other.onnx": ['"other.onnx"'],
+    f"{GOOD} --bacth 4": ["--bacth"],
+    f"{GOOD} --batch": ["--batch", "missing"],
+    f"{GOOD} --overwrite=no": ["--overwrite"],
+    f"{GOOD} --batch 4x": ["--batch", '"4x"'],
+    f"{GOOD} --batch 0": ["--batch", '"0"'],
+    f"{GOOD} --batch 1e3": ["--batch", '"1e3"'],
+    f"{GOOD} --epochs 0": ["--epochs", '"0"'],
+    f"{GOOD} --seed -1": ["--seed", '"-1"'],
+    f"{GOOD} --steps 99999999999999999999": ["--steps"],
+    f"{GOOD} --threads 4294967297": ["--threads"],
+    f"{GOOD} --lr nan": ["--lr", '"nan"'],
+    f"{GOOD} --lr 0,1": ["--lr", '"0,1"'],
+    f"{GOOD} --lr ''": ["--lr"],
+    f"{GOOD} --betas 0.9": ["--betas"],
+    f"{GOOD} --betas 0.9,0.9,0.9": ["--betas"],
+    f"{GOOD} --optimizer ada": ['"ada"', "sgd|adam|adamw|adagrad"],
+    f"{GOOD} --optimizer 'a\nb\033'": ['"a?b?"'],
+    f"{GOOD} --loss output:": ["--loss"],
+    f"{GOOD} --loss output:y --output hidden": ["output:y", "hidden"],
+    f"{GOOD} --parallel 2": ["--parallel"],
+    f"{GOOD} --parallel data=0": ["--parallel"],
+    f"{GOOD} --parallel data=1,": ["--parallel"],
+    f"{GOOD} --parallel data=1,data=1": ["--parallel"],
+    f"{GOOD} --lr -1": ["-1"],
+    f"{GOOD} --betas 0.9,1.5": ["1.5"],
+    f"{GOOD} --clip-norm -2": ["-2"],
+    f"{GOOD} --keep-best": ["--val-data"],
+    f"{GOOD} --normalize x=0,0": ["x=0,0"],
+    f"{GOOD} --normalize z=0,1": ["z"],
+    f"{GOOD} --freeze third.*": ["third.*"],
+    f"{GOOD} --output absent": ["absent", "hidden"],
+    f"{GOOD} --device cuda": ["cuda"],
+    "run model.onnx --data data.npz --out y.csv": ["y.csv", ".npz"],
+    "inspect model.onnx --shape z=1,4": ["z"],
+}
+
+BAD_INPUT = {
+    f"{GOOD} --bacth 4": ["--bacth"],
+    f"{GOOD} --parallel data=5": ["5"],
+    f"{GOOD} --out data.npz": ["data.npz"],
+    "train absent.onnx --data data.npz --loss mse --out out": ["absent.onnx"],
+    "train cut.onnx --data data.npz --loss mse --out out": ["cut.onnx"],
+    "train unsupported.onnx --data square.npz --loss mse --out out": ["Det", "Mystery"],
+    f"{TRAIN} --data absent.npz": ["absent.npz"],
+    f"{TRAIN} --data cut.npz": ["cut.npz"],
+    f"{TRAIN} --data empty.npz": ["empty.npz"],
+    f"{TRAIN} --data wide.npz": ["wide.npz", "7", "4"],
+    f"{TRAIN} --data unlabelled.npz": ["label"],
+    f"{TRAIN} --data fewer.npz": ["9", "10"],
+    f"{TRAIN} --data high.npz": ["high.npz", "3", "row 8", "0 to 2"],
+    f"{TRAIN} --data negative.npz": ["negative.npz", "-1", "row 8"],
+    f"{TRAIN} --data fraction.npz": ["fraction.npz", "1.5", "row 8"],
+    f"{GOOD} --val-data high.npz": ["high.npz", "row 8"],
+    f"{GOOD} --val-data wide.npz": ["wide.npz"],
+    f"{GOOD} --loss mse": ["label", "3"],
+    "run model.onnx --out y.npz": ['"x"'],
+    "run model.onnx --data wide.npz --out y.npz": ["wide.npz", "7", "4"],
+    "run unsupported.onnx --data square.npz --out y.npz": ["Det", "/head/Det"],
+    "inspect text.onnx": ["text.onnx"],
+}
+
+
+@pytest.mark.parametrize("arguments", BAD_USAGE)
+def test_bad_usage(arguments):
+    assert_refused(arguments, BAD_USAGE[arguments])
+
+
+@pytest.mark.parametrize("ranks", [None, 3])
+@pytest.mark.parametrize("arguments", BAD_INPUT)
+def test_bad_input(arguments, ranks):
+    assert_refused(arguments, BAD_INPUT[arguments], ranks)
+
+
+@pytest.mark.parametrize(
+    "flag",
+    [
+        "--resume",
+        "--checkpoint-every 5",
+        "--keep 2",
+        "--max-time 1h",
+        "--timeout 5",
+        "--trace t.json",
+        "--gpus 2",
+        "--memory-limit 1G",
+        "--shard all",
+        "--precision bf16",
+        "--sparse-update lazy",
+    ],
+)
+def test_flag_of_a_later_version(flag):
+    assert_refused(f"{GOOD} {flag}", [flag.split()[0], "not supported in this version"])
+
+
+def test_command_of_a_later_version():
+    assert_refused("plan model.onnx --ranks 4", ["plan", "not supported in this version"])
+
+
+@pytest.mark.parametrize(
+    ("flag", "word"),
+    [
+        ("--parallel pipeline=2", "pipeline"),
+        ("--parallel tensor=2", "tensor"),
+        ("--micro-batches 2", "micro-batches"),
+    ],
+)
+def test_layout_of_a_later_version(flag, word):
+    assert_refused(f"{GOOD} {flag}", [word], ranks=2)
+
+
+@pytest.mark.parametrize("ranks", [None, 3])
+def test_folder_that_holds_a_run(ranks):
+    weft(f"{GOOD} --shard none --precision f32 --sparse-update exact --parallel auto")
+    assert_refused(GOOD, ["out", "--overwrite"], ranks)
+    assert_refused(f"{TRAIN} --data high.npz --overwrite", ["high.npz"], ranks)
