@@ -11,6 +11,9 @@ WEFT_CHECKED weft_status weft_onnx_read(weft_arena *arena, const char *path, wef
 
 weft_onnx_model *weft_onnx_file_model(weft_onnx_file *file);
 
+/* Refuses a path that is one of the files that the model was read from. Saving checks this too. */
+WEFT_CHECKED weft_status weft_onnx_check_destination(const weft_onnx_file *file, const char *path);
+
 /* Writes an initializer's present contents, row-major, to `out`, which has room for them. */
 typedef weft_status (*weft_onnx_fetch)(void *context, const weft_onnx_initializer *initializer,
                                        void *out);

@@ -30,7 +30,44 @@ typedef struct weft_onnx_initializer {
     const void *data;   /* row-major, of any alignment; mapped where it is external */
     weft_source source; /* WEFT_FROM_COORDINATOR or WEFT_FROM_FILE */
     weft_onnx_use use;
+    const char *folded_from; /* the exporter's list of what it computed this from, or NULL */
+
+    /* Found by weft_onnx_analyse. */
+    weft_onnx_use default_use;
+    int statistic_reads, other_reads; /* by nodes, directly or through Identity and the like */
+    bool detached;                    /* folded from a parameter that the model holds as well */
 } weft_onnx_initializer;
+
+/* The numbers are the file format's. */
+typedef enum weft_onnx_attribute_kind {
+    WEFT_ONNX_OTHER = 0, /* a subgraph, say */
+    WEFT_ONNX_FLOAT = 1,
+    WEFT_ONNX_INT = 2,
+    WEFT_ONNX_STRING = 3,
+    WEFT_ONNX_TENSOR = 4,
+    WEFT_ONNX_FLOATS = 6,
+    WEFT_ONNX_INTS = 7,
+} weft_onnx_attribute_kind;
+
+typedef struct weft_onnx_attribute {
+    const char *name;
+    weft_onnx_attribute_kind kind;
+    const char *string;
+    /* The other kinds, as a tensor: a scalar or vector of float32 or int64, unless it is a TENSOR,
+     * whose data may have any alignment. */
+    weft_dtype dtype;
+    weft_shape shape;
+    const void *data;
+} weft_onnx_attribute;
+
+typedef struct weft_onnx_node {
+    const char *type; /* with its domain, outside the default one */
+    const char *name; /* its first output's, if it has none of its own */
+    /* "" stands for an optional one that is left out. */
+    const char *const *inputs, *const *outputs;
+    const weft_onnx_attribute *attributes;
+    int input_count, output_count, attribute_count;
+} weft_onnx_node;
 
 typedef struct weft_onnx_model {
     const char *path;
@@ -38,11 +75,24 @@ typedef struct weft_onnx_model {
     int64_t opset;                    /* of the default domain */
     weft_onnx_port *inputs, *outputs; /* an input that has an initializer is not listed */
     weft_onnx_initializer *initializers;
-    int input_count, output_count, initializer_count;
+    weft_onnx_node *nodes;
+    int input_count, output_count, initializer_count, node_count;
+    const char *signature; /* PyTorch's record of the parameters, or NULL */
 } weft_onnx_model;
 
+/* Translates the file format's number for an element type. Returns NULL, or else the name of a type
+ * that weft lacks. */
+const char *weft_onnx_dtype(int64_t number, weft_dtype *dtype);
+
+/* Refuses a name that is defined twice, or read before it is defined. */
+WEFT_CHECKED weft_status weft_onnx_check_names(const weft_onnx_model *model);
+
+/* Gives each initializer its original name, in `arena`, and its default use. The model's maker
+ * calls this once, after weft_onnx_check_names. */
+WEFT_CHECKED weft_status weft_onnx_analyse(weft_arena *arena, weft_onnx_model *model);
+
 /* Sets each initializer's use: the default, then `freeze`, then `train`. The globs match either of
- * its names. One that matches nothing is refused. */
+ * its names. One that matches nothing is refused. Statistics and integers never train. */
 WEFT_CHECKED weft_status weft_onnx_choose_parameters(weft_onnx_model *model, weft_strings freeze,
                                                      weft_strings train);
 

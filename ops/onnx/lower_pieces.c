@@ -1,0 +1,203 @@
+/* Operators that take pieces of tensors, or put pieces together. */
+#include <inttypes.h>
+
+#include "ops/onnx/rule.h"
+
+/* Each item of a sequence is a node of its own. */
+#define MAX_SEQUENCE_LENGTH 65536
+
+static int64_t clamp(int64_t x, int64_t low, int64_t high) {
+    return x > high ? high : x < low ? low : x;
+}
+
+static weft_value *lower_concat(weft_builder *b, weft_onnx_call *node) {
+    return weft_concat(b, node->inputs, node->input_count, weft_onnx_required_int(b, node, "axis"));
+}
+
+static weft_value *lower_gather(weft_builder *b, weft_onnx_call *node) {
+    return weft_gather(b, node->inputs[0], node->inputs[1], weft_onnx_int(b, node, "axis", 0));
+}
+
+/* Python's x[start:end:step] */
+static weft_value *slice_axis(weft_builder *b, weft_value *x, int axis, int64_t start, int64_t end,
+                              int64_t step) {
+    int64_t size = x->shape.dims[axis];
+    if (step == 0)
+        return weft_reject(b, "the step on axis %d is 0", axis);
+    step = clamp(step, -size - 1, size + 1);
+    int64_t backward = step < 0;
+    start = clamp(start < 0 ? start + size : start, 0, size - backward);
+    end = clamp(end < 0 ? end + size : end, -backward, size - backward);
+    int64_t length = (end - start + step + (backward ? 1 : -1)) / step;
+    return length > 0 && size ? weft_slice(b, x, axis, start, length, step)
+                              : weft_slice(b, x, axis, 0, 0, 1);
+}
+
+static weft_value *lower_slice(weft_builder *b, weft_onnx_call *node) {
+    weft_value *x = node->inputs[0];
+    weft_onnx_list starts = weft_onnx_moved_ints(b, node, "starts", 1, 10);
+    weft_onnx_list ends = weft_onnx_moved_ints(b, node, "ends", 2, 10);
+    weft_onnx_list axes = weft_onnx_moved_ints(b, node, "axes", 3, 10);
+    weft_onnx_list steps = weft_onnx_known_ints(b, node, 4);
+    if (!weft_onnx_expect_count(b, "starts", starts, starts.count) ||
+        !weft_onnx_expect_count(b, "ends", ends, starts.count) ||
+        (axes.items && !weft_onnx_expect_count(b, "axes", axes, starts.count)) ||
+        (steps.items && !weft_onnx_expect_count(b, "steps", steps, starts.count)))
+        return &b->poison;
+    weft_onnx_axes(b, axes, x->shape.rank);
+    for (int i = 0; i < starts.count && !weft_failed(b); i++)
+        x = slice_axis(b, x, weft_axis(b, x, axes.items ? axes.items[i] : i), starts.items[i],
+                       ends.items[i], steps.items ? steps.items[i] : 1);
+    return x;
+}
+
+/* Cuts all of an axis into `count` pieces: of the given sizes, or else each of `chunk` or what is
+ * left. */
+static void cut(weft_builder *b, weft_value *x, int axis, const int64_t *sizes, int64_t chunk,
+                weft_value **pieces, int count) {
+    int64_t start = 0, size = x->shape.dims[axis];
+    for (int i = 0; i < count; i++) {
+        int64_t length = sizes ? sizes[i] : clamp(chunk, 0, size - start);
+        if (length < 0 || length > size - start || (i == count - 1 && length != size - start)) {
+            weft_reject(b, "the %d pieces do not add up to axis %d of %s", count, axis,
+                        WEFT_SHAPE_TEXT(&x->shape));
+            return;
+        }
+        pieces[i] = weft_slice(b, x, axis, length ? start : 0, length, 1);
+        start += length;
+    }
+}
+
+static weft_value *lower_split(weft_builder *b, weft_onnx_call *node) {
+    weft_value *x = node->inputs[0];
+    int axis = weft_axis(b, x, weft_onnx_int(b, node, "axis", 0)), count = node->output_count;
+    weft_onnx_list sizes = weft_onnx_moved_ints(b, node, "split", 1, 13);
+    if (weft_onnx_int(b, node, "num_outputs", count) != count)
+        return weft_reject(b, "attribute \"num_outputs\" differs from its %d outputs", count);
+    if (sizes.items && !weft_onnx_expect_count(b, "split", sizes, count))
+        return &b->poison;
+    int64_t round_up = node->opset >= 18 ? count - 1 : 0;
+    cut(b, x, axis, sizes.items, (x->shape.dims[axis] + round_up) / count, node->outputs, count);
+    return node->outputs[0];
+}
+
+static weft_value *lower_split_to_sequence(weft_builder *b, weft_onnx_call *node) {
+    weft_value *x = node->inputs[0], *split = node->inputs[1];
+    int axis = weft_axis(b, x, weft_onnx_int(b, node, "axis", 0));
+    bool drop_axis = !weft_onnx_flag(b, node, "keepdims", true) && !split;
+    weft_onnx_list sizes = weft_onnx_known_ints(b, node, 1);
+    bool listed = split && split->shape.rank > 0;
+    int64_t chunk = !listed && sizes.items ? sizes.items[0] : 1, size = x->shape.dims[axis];
+    if (chunk < 1)
+        return weft_reject(b, "cannot make pieces of size %" PRId64, chunk);
+    int64_t count = listed ? sizes.count : size / chunk + (size % chunk != 0);
+    if (count > MAX_SEQUENCE_LENGTH)
+        return weft_reject(b, "makes %" PRId64 " pieces, but the limit is %d", count,
+                           MAX_SEQUENCE_LENGTH);
+    weft_value **items = weft_builder_alloc(b, count, sizeof *items);
+    if (!items)
+        return &b->poison;
+    cut(b, x, axis, listed ? sizes.items : NULL, chunk, items, (int)count);
+    for (int i = 0; i < count && drop_axis && !weft_failed(b); i++)
+        items[i] = weft_onnx_drop_axes(b, items[i], INT64_C(1) << axis);
+    node->sequence = (weft_onnx_sequence){items, (int)count};
+    return NULL;
+}
+
+static weft_value *lower_sequence_at(weft_builder *b, weft_onnx_call *node) {
+    weft_onnx_list position = weft_onnx_known_ints(b, node, 1);
+    if (!weft_onnx_expect_count(b, "position", position, 1))
+        return &b->poison;
+    int64_t at = position.items[0], count = node->sequence.count;
+    if (at < -count || at >= count)
+        return weft_reject(b, "a sequence of %" PRId64 " has no item %" PRId64, count, at);
+    return node->sequence.items[at < 0 ? at + count : at];
+}
+
+static weft_value *margin(weft_builder *b, const weft_value *x, int axis, int64_t size,
+                          weft_value *fill) {
+    weft_shape shape = x->shape;
+    shape.dims[axis] = size;
+    return weft_broadcast(b, fill, shape);
+}
+
+weft_value *weft_onnx_pad(weft_builder *b, weft_value *x, int axis, int64_t before, int64_t after,
+                          weft_value *fill) {
+    weft_value *parts[3];
+    int count = 0;
+    if (before)
+        parts[count++] = margin(b, x, axis, before, fill);
+    parts[count++] = x;
+    if (after)
+        parts[count++] = margin(b, x, axis, after, fill);
+    return count > 1 ? weft_concat(b, parts, count, axis) : x;
+}
+
+/* A negative amount crops. A `fill` of NULL stands for zeros. */
+static weft_value *pad_axis(weft_builder *b, weft_value *x, int axis, int64_t before, int64_t after,
+                            weft_value *fill) {
+    int64_t size = x->shape.dims[axis];
+    if (before != clamp(before, -size, INT32_MAX) || after != clamp(after, -size, INT32_MAX))
+        return weft_reject(b, "cannot pad axis %d of %s by %" PRId64 " and %" PRId64, axis,
+                           WEFT_SHAPE_TEXT(&x->shape), before, after);
+    int64_t head = before < 0 ? -before : 0, tail = after < 0 ? -after : 0;
+    if (head || tail)
+        x = weft_slice(b, x, axis, head, size - head - tail, 1);
+    before += head;
+    after += tail;
+    if (fill)
+        return weft_onnx_pad(b, x, axis, before, after, fill);
+    return before || after ? weft_pad(b, x, axis, before, after) : x;
+}
+
+static weft_value *pad_value(weft_builder *b, weft_onnx_call *node) {
+    weft_value *x = node->inputs[0], *fill = node->inputs[2];
+    if (!fill || fill->role == WEFT_CONSTANT) {
+        double number = weft_onnx_moved_number(b, node, "value", 2, 11, 0);
+        if (number == 0)
+            return NULL;
+        fill = fill ? fill : weft_scalar_like(b, x, number);
+    }
+    return weft_reshape(b, fill, (weft_shape){0});
+}
+
+static weft_value *lower_pad(weft_builder *b, weft_onnx_call *node) {
+    weft_value *x = node->inputs[0], *fill = pad_value(b, node);
+    weft_onnx_choice(b, node, "mode", WEFT_ONNX_CHOICES("constant"));
+    weft_onnx_list pads = weft_onnx_moved_ints(b, node, "pads", 1, 11);
+    weft_onnx_list axes = weft_onnx_known_ints(b, node, 3);
+    int count = axes.items ? axes.count : x->shape.rank;
+    weft_onnx_axes(b, axes, x->shape.rank);
+    if (weft_failed(b) || !weft_onnx_expect_count(b, "pads", pads, 2 * count))
+        return &b->poison;
+    for (int i = 0; i < count; i++)
+        x = pad_axis(b, x, weft_axis(b, x, axes.items ? axes.items[i] : i), pads.items[i],
+                     pads.items[count + i], fill);
+    return x;
+}
+
+/* Trilu(x, k) keeps x[i, j] where j - i >= k if `upper`, and where j - i <= k if not. */
+static weft_value *lower_trilu(weft_builder *b, weft_onnx_call *node) {
+    weft_value *x = node->inputs[0];
+    weft_value *k = node->inputs[1] ? weft_reshape(b, node->inputs[1], (weft_shape){0})
+                                    : weft_scalar(b, WEFT_I64, 0);
+    int64_t rows = x->shape.dims[weft_axis(b, x, -2)], columns = x->shape.dims[weft_axis(b, x, -1)];
+    weft_value *i = weft_reshape(b, weft_onnx_count_up(b, rows), WEFT_SHAPE(rows, 1));
+    weft_value *diagonal = weft_sub(b, weft_onnx_count_up(b, columns), i);
+    weft_value *kept = weft_onnx_flag(b, node, "upper", true)
+                           ? weft_binary(b, WEFT_LESS_EQUAL, k, diagonal)
+                           : weft_binary(b, WEFT_LESS_EQUAL, diagonal, k);
+    return weft_select(b, kept, x, weft_scalar_like(b, x, 0));
+}
+
+const weft_onnx_rule weft_onnx_piece_rules[] = {
+    {"Concat", 4, 1, WEFT_VARIADIC, lower_concat, 0},
+    {"Gather", 1, 2, 2, lower_gather, 0},
+    {"Pad", 2, 1, 4, lower_pad, 0},
+    {"SequenceAt", 11, 2, 2, lower_sequence_at, WEFT_ONNX_ON_SEQUENCE},
+    {"Slice", 1, 1, 5, lower_slice, 0},
+    {"Split", 2, 1, 2, lower_split, 0},
+    {"SplitToSequence", 11, 1, 2, lower_split_to_sequence, 0},
+    {"Trilu", 14, 1, 2, lower_trilu, 0},
+    {0},
+};

@@ -1,0 +1,199 @@
+/* Which initializers train. ONNX does not say, so this reads the exporter's record of them or,
+ * failing that, judges by how nodes use each. */
+#include <fnmatch.h>
+#include <math.h>
+#include <string.h>
+
+#include "core/table.h"
+#include "ops/onnx/model.h"
+
+#define MASK_MAGNITUDE 1e30
+
+typedef struct analysis {
+    weft_arena *scratch;
+    weft_onnx_model *model;
+    weft_table sources;  /* from a name to the initializer that it is a view of */
+    weft_table products; /* the results of MatMul nodes */
+    weft_table recorded; /* the parameters that the signature names */
+    bool *in_layer;      /* for each initializer: whether it is a layer's weight or bias */
+} analysis;
+
+/* A weight often reaches its layer through these. */
+static const char *const views[] = {"Identity",  "Cast",    "CastLike", "Transpose",
+                                    "Unsqueeze", "Squeeze", "Reshape",  NULL};
+
+/* The second and third inputs of these are a weight and a bias. */
+static const char *const layers[] = {"Conv",
+                                     "ConvTranspose",
+                                     "Gemm",
+                                     "MatMul",
+                                     "PRelu",
+                                     "BatchNormalization",
+                                     "GroupNormalization",
+                                     "InstanceNormalization",
+                                     "LayerNormalization",
+                                     "RMSNormalization",
+                                     NULL};
+
+static bool is_one_of(const weft_onnx_node *node, const char *const *types) {
+    while (*types && strcmp(*types, node->type) != 0)
+        types++;
+    return *types != NULL;
+}
+
+/* A linear layer on more than two axes is exported as MatMul and Add. */
+static bool is_added_bias(const analysis *a, const weft_onnx_node *node, int input,
+                          const weft_onnx_initializer *initializer) {
+    return !strcmp(node->type, "Add") && node->input_count == 2 && initializer->shape.rank > 0 &&
+           weft_table_find(&a->products, node->inputs[1 - input]);
+}
+
+static weft_status follow_node(analysis *a, const weft_onnx_node *node) {
+    const char *result = node->output_count ? node->outputs[0] : "";
+    for (int i = 0; i < node->input_count; i++) {
+        weft_onnx_initializer *initializer = weft_table_find(&a->sources, node->inputs[i]);
+        if (!initializer)
+            continue;
+        if (is_one_of(node, views)) {
+            if (i == 0 && *result)
+                WEFT_TRY(weft_table_name(a->scratch, &a->sources, result, initializer));
+        } else if (i >= 3 && !strcmp(node->type, "BatchNormalization")) {
+            initializer->statistic_reads++;
+        } else {
+            initializer->other_reads++;
+            a->in_layer[initializer - a->model->initializers] |=
+                (i > 0 && is_one_of(node, layers)) || is_added_bias(a, node, i, initializer);
+        }
+    }
+    if (!strcmp(node->type, "MatMul"))
+        return weft_table_name(a->scratch, &a->products, result, a);
+    return NULL;
+}
+
+/* Finds the next 'name' in Python's syntax, and moves the cursor past it. */
+static const char *next_quoted(const char **cursor, size_t *length) {
+    const char *open = strpbrk(*cursor, "'\"");
+    const char *close = open ? strchr(open + 1, *open) : NULL;
+    if (!close)
+        return NULL;
+    *cursor = close + 1;
+    *length = (size_t)(close - open - 1);
+    return open + 1;
+}
+
+/* The signature has lines like `p_fc_weight: PARAMETER target='fc.weight'`. */
+static weft_status read_signature(analysis *a, const char *cursor) {
+    size_t length;
+    const char *name;
+    while ((cursor = strstr(cursor, ": PARAMETER target=")) &&
+           (name = next_quoted(&cursor, &length)))
+        WEFT_TRY(weft_table_put(a->scratch, &a->recorded, name, length, a));
+    return NULL;
+}
+
+static weft_status consult_record(weft_arena *arena, const analysis *a,
+                                  weft_onnx_initializer *initializer, bool *trains) {
+    *trains = weft_table_find(&a->recorded, initializer->name) != NULL;
+    const char *name, *cursor = initializer->folded_from ? initializer->folded_from : "";
+    size_t length;
+    while (!*trains && (name = next_quoted(&cursor, &length))) {
+        if (!weft_table_get(&a->recorded, name, length))
+            continue;
+        const weft_onnx_initializer *twin = weft_table_get(&a->sources, name, length);
+        initializer->detached = twin && twin != initializer && twin->other_reads;
+        initializer->original_name = weft_arena_printf(arena, "%.*s", (int)length, name);
+        WEFT_TRY_POINTER(initializer->original_name);
+        *trains = true;
+    }
+    return NULL;
+}
+
+static bool is_mask(const weft_onnx_initializer *initializer) {
+    double block[512];
+    int64_t count = weft_shape_count(&initializer->shape);
+    size_t size = weft_dtype_size(initializer->dtype);
+    for (int64_t first = 0; first < count; first += WEFT_COUNT_OF(block)) {
+        int64_t length =
+            count - first < WEFT_COUNT_OF(block) ? count - first : WEFT_COUNT_OF(block);
+        weft_convert(block, WEFT_F64, (const char *)initializer->data + (size_t)first * size,
+                     initializer->dtype, length);
+        for (int64_t i = 0; i < length; i++)
+            if (!(fabs(block[i]) <= MASK_MAGNITUDE))
+                return true;
+    }
+    return false;
+}
+
+static bool can_train(const weft_onnx_initializer *initializer) {
+    return weft_dtype_is_float(initializer->dtype) && !initializer->statistic_reads &&
+           weft_shape_count(&initializer->shape) > 0;
+}
+
+static weft_status analyse(weft_arena *arena, analysis *a) {
+    weft_onnx_model *model = a->model;
+    WEFT_TRY_NEW(a->scratch, a->in_layer, model->initializer_count);
+    for (int i = 0; i < model->initializer_count; i++)
+        WEFT_TRY(weft_table_name(a->scratch, &a->sources, model->initializers[i].name,
+                                 &model->initializers[i]));
+    for (int i = 0; i < model->node_count; i++)
+        WEFT_TRY(follow_node(a, &model->nodes[i]));
+    if (model->signature)
+        WEFT_TRY(read_signature(a, model->signature));
+
+    for (int i = 0; i < model->initializer_count; i++) {
+        weft_onnx_initializer *initializer = &model->initializers[i];
+        initializer->original_name = initializer->name;
+        bool trains = can_train(initializer);
+        if (trains && model->signature)
+            WEFT_TRY(consult_record(arena, a, initializer, &trains));
+        else if (trains && !a->in_layer[i]) /* which spares reading most of a large model */
+            trains = weft_shape_count(&initializer->shape) > 1 && !is_mask(initializer);
+        weft_onnx_use otherwise =
+            initializer->statistic_reads ? WEFT_ONNX_STATISTIC : WEFT_ONNX_CONSTANT;
+        initializer->use = initializer->default_use = trains ? WEFT_ONNX_PARAMETER : otherwise;
+    }
+    return NULL;
+}
+
+weft_status weft_onnx_analyse(weft_arena *arena, weft_onnx_model *model) {
+    weft_arena scratch = {0};
+    weft_status status = analyse(arena, &(analysis){.scratch = &scratch, .model = model});
+    weft_arena_release(&scratch);
+    return status;
+}
+
+/* A name with brackets in it matches itself, too. */
+static bool matches(const char *glob, const char *name) {
+    return !strcmp(glob, name) || fnmatch(glob, name, 0) == 0;
+}
+
+static weft_status apply_glob(weft_onnx_model *model, const char *glob, bool train) {
+    bool matched = false;
+    for (int i = 0; i < model->initializer_count; i++) {
+        weft_onnx_initializer *initializer = &model->initializers[i];
+        if ((train && !can_train(initializer)) ||
+            !(matches(glob, initializer->name) || matches(glob, initializer->original_name)))
+            continue;
+        matched = true;
+        if (train)
+            initializer->use = WEFT_ONNX_PARAMETER;
+        else if (initializer->use == WEFT_ONNX_PARAMETER)
+            initializer->use = WEFT_ONNX_FROZEN;
+    }
+    if (matched)
+        return NULL;
+    return weft_refuse("%s: --%s \"%s\" matches no initializer%s; `weft inspect` lists them",
+                       model->path, train ? "train" : "freeze", glob,
+                       train ? " that can train" : "");
+}
+
+weft_status weft_onnx_choose_parameters(weft_onnx_model *model, weft_strings freeze,
+                                        weft_strings train) {
+    for (int i = 0; i < model->initializer_count; i++)
+        model->initializers[i].use = model->initializers[i].default_use;
+    for (int i = 0; i < freeze.count; i++)
+        WEFT_TRY(apply_glob(model, freeze.items[i], false));
+    for (int i = 0; i < train.count; i++)
+        WEFT_TRY(apply_glob(model, train.items[i], true));
+    return NULL;
+}

@@ -1,0 +1,117 @@
+/* What a lowering is written with. To add an operator, write its formula in the lower_*.c file of
+ * its family, and add a row to the table at the end of that file. */
+#ifndef WEFT_OPS_ONNX_RULE_H
+#define WEFT_OPS_ONNX_RULE_H
+
+#include "ops/onnx/import.h"
+#include "ops/ops.h"
+
+#define WEFT_ONNX_OLDEST_OPSET 7
+#define WEFT_ONNX_NEWEST_OPSET 26
+
+/* Sequences exist only during the import. */
+typedef struct weft_onnx_sequence {
+    weft_value **items; /* NULL if there is no sequence */
+    int count;
+} weft_onnx_sequence;
+
+/* A node, with its inputs looked up. */
+typedef struct weft_onnx_call {
+    const weft_onnx_import *import;
+    const weft_onnx_node *source;
+    int64_t opset;
+    int variant; /* the rule's */
+    /* As many as the rule allows, NULL where an optional one is left out. */
+    weft_value **inputs;
+    /* For each input, the initializer that it is, or NULL. */
+    const weft_onnx_initializer **initializers;
+    /* One for each of the node's. One that a lowering leaves NULL is refused if it is read. */
+    weft_value **outputs;
+    int input_count, output_count;
+    weft_onnx_sequence sequence; /* input 0 if the rule reads a sequence; else set it to make one */
+    bool *attributes_read;
+} weft_onnx_call;
+
+typedef struct weft_onnx_rule {
+    const char *op_type;
+    /* Of an operator's rows, which are in order, the last one that is old enough applies. */
+    int since_opset;
+    int min_inputs, max_inputs; /* if max_inputs is WEFT_VARIADIC, none may be left out */
+    /* Returns the first output. An attribute that it does not ask for is refused. */
+    weft_value *(*lower)(weft_builder *b, weft_onnx_call *node);
+    int variant; /* tells apart the operators that share a lowering */
+} weft_onnx_rule;
+
+/* The variant of the operators whose first input is a sequence. */
+#define WEFT_ONNX_ON_SEQUENCE (-1)
+
+/* The families. Each ends with an empty row. */
+extern const weft_onnx_rule weft_onnx_activation_rules[], weft_onnx_arithmetic_rules[],
+    weft_onnx_constant_rules[], weft_onnx_layer_rules[], weft_onnx_piece_rules[],
+    weft_onnx_reduction_rules[], weft_onnx_shape_rules[], weft_onnx_window_rules[];
+
+/* All of them, ending with NULL. */
+extern const weft_onnx_rule *const weft_onnx_rules[];
+
+/* NULL if there is none. */
+const weft_onnx_rule *weft_onnx_find_rule(const char *op_type, int64_t opset);
+
+/* ---- Attributes. One of the wrong kind is rejected, and then counts as absent. ---- */
+
+typedef struct weft_onnx_list {
+    const int64_t *items; /* NULL if the list is absent */
+    int count;
+} weft_onnx_list;
+
+/* NULL if absent. */
+const weft_onnx_attribute *weft_onnx_attribute_of(weft_builder *b, weft_onnx_call *node,
+                                                  const char *name, weft_onnx_attribute_kind kind);
+
+int64_t weft_onnx_int(weft_builder *b, weft_onnx_call *node, const char *name, int64_t otherwise);
+int64_t weft_onnx_required_int(weft_builder *b, weft_onnx_call *node, const char *name);
+/* An integer that must be 0 or 1. */
+bool weft_onnx_flag(weft_builder *b, weft_onnx_call *node, const char *name, bool otherwise);
+double weft_onnx_float(weft_builder *b, weft_onnx_call *node, const char *name, double otherwise);
+weft_onnx_list weft_onnx_ints(weft_builder *b, weft_onnx_call *node, const char *name);
+
+/* The place of a string among the values that weft implements, of which the first is the default.
+ */
+int weft_onnx_choice(weft_builder *b, weft_onnx_call *node, const char *name,
+                     const char *const *choices);
+#define WEFT_ONNX_CHOICES(...) ((const char *const[]){__VA_ARGS__, NULL})
+
+/* ---- Inputs that must be known at import. One that is not is rejected, and counts as absent. */
+
+weft_onnx_list weft_onnx_known_ints(weft_builder *b, const weft_onnx_call *node, int input);
+weft_shape weft_onnx_known_shape(weft_builder *b, const weft_onnx_call *node, int input);
+double weft_onnx_known_number(weft_builder *b, const weft_onnx_call *node, int input,
+                              double otherwise);
+
+/* A list or a number that was the attribute `name` until it became an input in opset `since`. */
+weft_onnx_list weft_onnx_moved_ints(weft_builder *b, weft_onnx_call *node, const char *name,
+                                    int input, int since);
+double weft_onnx_moved_number(weft_builder *b, weft_onnx_call *node, const char *name, int input,
+                              int since, double otherwise);
+
+/* ---- Shared by several families ---- */
+
+/* Bit i is set if the list names axis i of `rank`. Rejects an axis out of range or repeated. */
+int64_t weft_onnx_axes(weft_builder *b, weft_onnx_list axes, int rank);
+
+/* Whether the list is present with `count` items. Rejects it otherwise. */
+bool weft_onnx_expect_count(weft_builder *b, const char *name, weft_onnx_list list, int count);
+
+/* x without the axes whose bits are set, which have size one. */
+weft_value *weft_onnx_drop_axes(weft_builder *b, weft_value *x, int64_t axes);
+
+/* The vector v, shaped to broadcast along axis 1 of x. */
+weft_value *weft_onnx_per_channel(weft_builder *b, weft_value *v, const weft_value *x);
+
+/* Adds copies of the scalar `fill` at both ends of an axis. */
+weft_value *weft_onnx_pad(weft_builder *b, weft_value *x, int axis, int64_t before, int64_t after,
+                          weft_value *fill);
+
+/* int64 [count]: 0, 1, 2, ... */
+weft_value *weft_onnx_count_up(weft_builder *b, int64_t count);
+
+#endif

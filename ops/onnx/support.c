@@ -1,0 +1,77 @@
+/* Which of a model's operators and types weft supports. */
+#include <inttypes.h>
+#include <stdio.h>
+#include <stdlib.h>
+#include <string.h>
+
+#include "core/table.h"
+#include "ops/onnx/rule.h"
+
+static int by_type(const void *a, const void *b) {
+    return strcmp(((const weft_onnx_operator *)a)->type, ((const weft_onnx_operator *)b)->type);
+}
+
+weft_status weft_onnx_list_operators(weft_arena *arena, const weft_onnx_model *model,
+                                     weft_onnx_operator **operators, int *count) {
+    weft_table seen = {0};
+    WEFT_TRY_NEW(arena, *operators, model->node_count);
+    *count = 0;
+    for (int i = 0; i < model->node_count; i++) {
+        const weft_onnx_node *node = &model->nodes[i];
+        weft_onnx_operator *entry = weft_table_find(&seen, node->type);
+        if (!entry) {
+            entry = &(*operators)[(*count)++];
+            *entry = (weft_onnx_operator){node->type, node->name, 0,
+                                          weft_onnx_find_rule(node->type, model->opset) != NULL};
+            WEFT_TRY(weft_table_name(arena, &seen, node->type, entry));
+        }
+        entry->count++;
+    }
+    qsort(*operators, (size_t)*count, sizeof **operators, by_type);
+    return NULL;
+}
+
+static weft_status check_operators(weft_arena *arena, const weft_onnx_model *model) {
+    weft_onnx_operator *operators;
+    int count;
+    WEFT_TRY(weft_onnx_list_operators(arena, model, &operators, &count));
+    char text[4096] = "";
+    for (const weft_onnx_operator *entry = operators; entry < operators + count; entry++) {
+        if (entry->supported)
+            continue;
+        size_t used = strlen(text), room = sizeof text - used;
+        if (entry->count == 1)
+            (void)snprintf(text + used, room, ", %s (node %s)", entry->type, entry->first_node);
+        else
+            (void)snprintf(text + used, room, ", %s (%d nodes)", entry->type, entry->count);
+    }
+    return *text ? weft_refuse("unsupported operators: %s; see `weft inspect`", text + 2) : NULL;
+}
+
+static weft_status check_ports(const char *side, const weft_onnx_port *ports, int count) {
+    for (int i = 0; i < count; i++)
+        if (ports[i].unsupported_type)
+            return weft_refuse("%s \"%s\" has type %s, but weft takes only tensors of booleans, "
+                               "integers of 8 to 64 bits and floats of 16 to 64 bits",
+                               side, ports[i].name, ports[i].unsupported_type);
+    return NULL;
+}
+
+static weft_status check_support(weft_arena *arena, const weft_onnx_model *model) {
+    /* A model with no opset for the default domain is better told which operators it has. */
+    if (model->opset &&
+        (model->opset < WEFT_ONNX_OLDEST_OPSET || model->opset > WEFT_ONNX_NEWEST_OPSET))
+        return weft_refuse("uses opset %" PRId64 ", but weft knows opsets %d to %d; export it "
+                           "with one of those, or convert it with onnx.version_converter",
+                           model->opset, WEFT_ONNX_OLDEST_OPSET, WEFT_ONNX_NEWEST_OPSET);
+    WEFT_TRY(check_operators(arena, model));
+    WEFT_TRY(check_ports("input", model->inputs, model->input_count));
+    return check_ports("output", model->outputs, model->output_count);
+}
+
+weft_status weft_onnx_check_support(const weft_onnx_model *model) {
+    weft_arena scratch = {0};
+    weft_status status = check_support(&scratch, model);
+    weft_arena_release(&scratch);
+    return weft_within(status, "%s", model->path);
+}

@@ -1,0 +1,241 @@
+/* Saving the user's model with new weights.
+ *
+ * Each save's data file has a name of its own, NAME.GENERATION.data, and is whole before the model
+ * that names it replaces the old one. So the model on disk always matches its data. */
+#include <dirent.h>
+#include <errno.h>
+#include <libgen.h>
+#include <stdlib.h>
+#include <string.h>
+#include <sys/stat.h>
+#include <unistd.h>
+
+#include "proto/onnx_internal.h"
+
+/* Smaller tensors stay in the model, where ONNX's shape inference can read them. */
+#define MIN_EXTERNAL_BYTES 1024
+/* Leaves room for the graph under protobuf's limit of 2 GiB. */
+#define MAX_INLINE_BYTES ((size_t)3 << 29)
+#define DATA_ALIGNMENT 64
+
+typedef struct saving {
+    weft_arena arena;
+    const weft_onnx_file *file;
+    weft_onnx_fetch fetch;
+    void *context;
+    const char *folder, *name;
+    const char **old_data; /* paths of earlier saves' data files */
+    int old_data_count;
+    long generation;     /* the newest of theirs */
+    weft_new_file *data; /* NULL if all tensors stay in the model */
+    char *location;
+    size_t data_size;
+} saving;
+
+/* Points `pointer` at a copy of its `count` items, so that the message that was read stays. */
+#define TRY_UNSHARE(s, pointer, count)                                                             \
+    WEFT_TRY_POINTER((pointer) = weft_arena_copy(&(s)->arena, pointer, (int64_t)(count),           \
+                                                 sizeof(__typeof__(*(pointer)))))
+
+static bool is_input_file(const weft_onnx_file *file, const char *path) {
+    struct stat target, input;
+    if (stat(path, &target))
+        return false;
+    for (int i = 0; i < file->path_count; i++)
+        if (!stat(file->paths[i], &input) && input.st_dev == target.st_dev &&
+            input.st_ino == target.st_ino)
+            return true;
+    return false;
+}
+
+weft_status weft_onnx_check_destination(const weft_onnx_file *file, const char *path) {
+    if (!is_input_file(file, path))
+        return NULL;
+    return weft_refuse("saving to %s would overwrite the model being read, %s; save elsewhere",
+                       path, file->model.path);
+}
+
+static weft_status note_if_old_data(saving *s, const char *entry) {
+    size_t length = strlen(s->name);
+    if (strncmp(entry, s->name, length) != 0 || entry[length] != '.')
+        return NULL;
+    const char *number = entry + length + 1;
+    size_t digits = strspn(number, "0123456789");
+    if (digits < 1 || digits > 15 || strcmp(number + digits, ".data") != 0)
+        return NULL;
+    long generation = strtol(number, NULL, 10);
+    s->generation = generation > s->generation ? generation : s->generation;
+    const char *path = weft_arena_printf(&s->arena, "%s/%s", s->folder, entry);
+    WEFT_TRY_POINTER(path);
+    if (!is_input_file(s->file, path))
+        WEFT_TRY_APPEND(&s->arena, s->old_data, s->old_data_count, path);
+    return NULL;
+}
+
+static weft_status find_old_data(saving *s, const char *path) {
+    char *folder = weft_arena_string(&s->arena, path), *name = weft_arena_string(&s->arena, path);
+    WEFT_TRY_POINTER(folder && name);
+    s->folder = dirname(folder);
+    s->name = basename(name);
+    DIR *listing = opendir(s->folder);
+    if (!listing)
+        return weft_fail("cannot write %s: %s", path, strerror(errno));
+    weft_status status = NULL;
+    for (const struct dirent *entry; !status && (entry = readdir(listing));)
+        status = note_if_old_data(s, entry->d_name);
+    closedir(listing);
+    return status;
+}
+
+static weft_status create_data_file(saving *s) {
+    s->location = weft_arena_printf(&s->arena, "%s.%ld.data", s->name, s->generation + 1);
+    WEFT_TRY_POINTER(s->location);
+    const char *path = weft_arena_printf(&s->arena, "%s/%s", s->folder, s->location);
+    WEFT_TRY_POINTER(path);
+    return weft_file_create(&s->arena, path, &s->data);
+}
+
+static bool is_external(const saving *s, size_t bytes) {
+    return s->data && bytes >= MIN_EXTERNAL_BYTES;
+}
+
+static weft_status add_entry(saving *s, Weft__Onnxpb__Tensor *tensor, char *key, char *value) {
+    Weft__Onnxpb__Entry *entry;
+    WEFT_TRY_POINTER(value);
+    WEFT_TRY_NEW(&s->arena, entry, 1);
+    weft__onnxpb__entry__init(entry);
+    entry->key = key;
+    entry->value = value;
+    tensor->external_data[tensor->n_external_data++] = entry;
+    return NULL;
+}
+
+static weft_status store_external(saving *s, Weft__Onnxpb__Tensor *tensor, const void *data,
+                                  size_t bytes) {
+    static const char zeros[DATA_ALIGNMENT];
+    size_t gap = -s->data_size % DATA_ALIGNMENT, offset = s->data_size + gap;
+    WEFT_TRY(weft_file_write(s->data, zeros, gap));
+    WEFT_TRY(weft_file_write(s->data, data, bytes));
+    s->data_size = offset + bytes;
+    tensor->data_location = WEFT_ONNX_EXTERNAL;
+    WEFT_TRY_NEW(&s->arena, tensor->external_data, 3);
+    WEFT_TRY(add_entry(s, tensor, "location", s->location));
+    WEFT_TRY(add_entry(s, tensor, "offset", weft_arena_printf(&s->arena, "%zu", offset)));
+    return add_entry(s, tensor, "length", weft_arena_printf(&s->arena, "%zu", bytes));
+}
+
+/* Replaces the message with one that holds `data`, which it borrows unless it goes to the file. */
+static weft_status store(saving *s, Weft__Onnxpb__Tensor **message, const void *data,
+                         size_t bytes) {
+    TRY_UNSHARE(s, *message, 1);
+    Weft__Onnxpb__Tensor *tensor = *message;
+    tensor->n_float_data = tensor->n_double_data = tensor->n_external_data = 0;
+    tensor->n_int32_data = tensor->n_int64_data = tensor->n_uint64_data = 0;
+    tensor->has_data_location = is_external(s, bytes);
+    tensor->has_raw_data = !is_external(s, bytes);
+    tensor->raw_data = (ProtobufCBinaryData){bytes, (uint8_t *)data};
+    return is_external(s, bytes) ? store_external(s, tensor, data, bytes) : NULL;
+}
+
+static weft_status store_initializer(saving *s, Weft__Onnxpb__Tensor **message,
+                                     const weft_onnx_initializer *initializer) {
+    size_t bytes = weft_bytes_of(initializer->dtype, &initializer->shape);
+    if (initializer->use != WEFT_ONNX_PARAMETER && initializer->use != WEFT_ONNX_STATISTIC)
+        return store(s, message, initializer->data, bytes);
+    weft_arena passing = {0}; /* a large model is in memory one tensor at a time */
+    void *data = weft_arena_alloc(is_external(s, bytes) ? &passing : &s->arena, 1, bytes);
+    weft_status status = data ? s->fetch(s->context, initializer, data) : weft_out_of_memory();
+    if (!status)
+        status = store(s, message, data, bytes);
+    weft_arena_release(&passing);
+    return status;
+}
+
+/* Stores the node's tensors, and takes it out of training mode. */
+static weft_status store_node(saving *s, Weft__Onnxpb__Node *message, const weft_onnx_node *node) {
+    bool batch_norm = !strcmp(node->type, "BatchNormalization");
+    if (batch_norm && message->n_outputs > 1)
+        message->n_outputs = 1;
+    if (!strcmp(node->type, "Dropout") && message->n_inputs > 2)
+        message->n_inputs = 2;
+    TRY_UNSHARE(s, message->attributes, message->n_attributes);
+    for (int i = 0; i < node->attribute_count; i++) {
+        const weft_onnx_attribute *attribute = &node->attributes[i];
+        TRY_UNSHARE(s, message->attributes[i], 1);
+        if (batch_norm && !strcmp(attribute->name, "training_mode"))
+            message->attributes[i]->integer = 0;
+        if (attribute->kind == WEFT_ONNX_TENSOR)
+            WEFT_TRY(store(s, &message->attributes[i]->tensor, attribute->data,
+                           weft_bytes_of(attribute->dtype, &attribute->shape)));
+    }
+    return NULL;
+}
+
+static weft_status store_graph(saving *s, Weft__Onnxpb__Graph *graph) {
+    const weft_onnx_model *model = &s->file->model;
+    TRY_UNSHARE(s, graph->initializers, graph->n_initializers);
+    for (int i = 0; i < model->initializer_count; i++)
+        WEFT_TRY(store_initializer(s, &graph->initializers[i], &model->initializers[i]));
+    TRY_UNSHARE(s, graph->nodes, graph->n_nodes);
+    for (int i = 0; i < model->node_count; i++) {
+        TRY_UNSHARE(s, graph->nodes[i], 1);
+        WEFT_TRY(store_node(s, graph->nodes[i], &model->nodes[i]));
+    }
+    return NULL;
+}
+
+static bool needs_data_file(const weft_onnx_model *model, size_t inline_limit) {
+    double bytes = 0;
+    for (int i = 0; i < model->initializer_count; i++)
+        bytes += (double)weft_bytes_of(model->initializers[i].dtype, &model->initializers[i].shape);
+    for (const weft_onnx_node *node = model->nodes; node < model->nodes + model->node_count; node++)
+        for (int i = 0; i < node->attribute_count; i++)
+            if (node->attributes[i].kind == WEFT_ONNX_TENSOR)
+                bytes +=
+                    (double)weft_bytes_of(node->attributes[i].dtype, &node->attributes[i].shape);
+    return bytes > (double)(inline_limit < MAX_INLINE_BYTES ? inline_limit : MAX_INLINE_BYTES);
+}
+
+typedef struct file_buffer {
+    ProtobufCBuffer base;
+    weft_new_file *file;
+    weft_status status;
+} file_buffer;
+
+static void append(ProtobufCBuffer *base, size_t size, const uint8_t *data) {
+    file_buffer *buffer = (file_buffer *)base;
+    if (!buffer->status)
+        buffer->status = weft_file_write(buffer->file, data, size);
+}
+
+static weft_status save(saving *s, const char *path, size_t inline_limit) {
+    WEFT_TRY(weft_onnx_check_destination(s->file, path));
+    WEFT_TRY(find_old_data(s, path));
+    if (needs_data_file(&s->file->model, inline_limit))
+        WEFT_TRY(create_data_file(s));
+    Weft__Onnxpb__Model message = *s->file->message;
+    TRY_UNSHARE(s, message.graph, 1);
+    WEFT_TRY(store_graph(s, message.graph));
+    if (weft__onnxpb__model__get_packed_size(&message) > INT32_MAX)
+        return weft_fail("cannot write %s: the graph exceeds ONNX's limit of 2 GiB", path);
+
+    file_buffer buffer = {.base.append = append};
+    WEFT_TRY(weft_file_create(&s->arena, path, &buffer.file));
+    weft__onnxpb__model__pack_to_buffer(&message, &buffer.base);
+    WEFT_TRY(buffer.status);
+    if (s->data_size)
+        WEFT_TRY(weft_file_commit(s->data));
+    WEFT_TRY(weft_file_commit(buffer.file));
+    for (int i = 0; i < s->old_data_count; i++)
+        if (unlink(s->old_data[i]) && errno != ENOENT)
+            return weft_fail("cannot remove %s: %s", s->old_data[i], strerror(errno));
+    return NULL;
+}
+
+weft_status weft_onnx_save(weft_onnx_file *file, const char *path, size_t inline_limit,
+                           weft_onnx_fetch fetch, void *context) {
+    saving s = {.file = file, .fetch = fetch, .context = context};
+    weft_status status = save(&s, path, inline_limit);
+    weft_arena_release(&s.arena);
+    return status;
+}

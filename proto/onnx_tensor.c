@@ -1,0 +1,171 @@
+/* Finding a tensor's elements: as raw bytes, in a typed field, or in a data file. */
+#include <errno.h>
+#include <inttypes.h>
+#include <libgen.h>
+#include <limits.h>
+#include <stdlib.h>
+#include <string.h>
+
+#include "proto/onnx_internal.h"
+
+typedef struct data_file {
+    char path[PATH_MAX];
+    weft_bytes bytes;
+} data_file;
+
+const char *weft_onnx_entry(Weft__Onnxpb__Entry *const *entries, size_t count, const char *key) {
+    for (size_t i = 0; i < count; i++)
+        if (!strcmp(entries[i]->key, key))
+            return entries[i]->value;
+    return NULL;
+}
+
+static bool is_inside(const char *path, const char *folder) {
+    char real[PATH_MAX];
+    if (!realpath(folder, real))
+        return false;
+    size_t length = strcmp(real, "/") ? strlen(real) : 0;
+    return !strncmp(path, real, length) && path[length] == '/';
+}
+
+/* A model must not be able to read the user's other files. Where the model is itself a link, as in
+ * a download cache, its data may lie beside the link's target. */
+static weft_status locate(weft_onnx_file *file, const char *location, char *real_path) {
+    char *folder = weft_arena_string(file->arena, file->model.path), real_model[PATH_MAX];
+    WEFT_TRY_POINTER(folder);
+    folder = dirname(folder);
+    char *path = weft_arena_printf(file->arena, "%s/%s", folder, location);
+    char *steps = weft_arena_printf(file->arena, "/%s/", location);
+    WEFT_TRY_POINTER(path && steps);
+    if (*location != '/' && !strstr(steps, "/../")) {
+        if (!realpath(path, real_path))
+            return weft_refuse("data file %s: %s; it must be kept with the model", path,
+                               strerror(errno));
+        if (is_inside(real_path, folder) ||
+            (realpath(file->model.path, real_model) && is_inside(real_path, dirname(real_model))))
+            return NULL;
+    }
+    return weft_refuse("data file \"%s\" must be named by a relative path that stays inside the "
+                       "model's folder",
+                       location);
+}
+
+static weft_status open_data_file(weft_onnx_file *file, const char *location, data_file **data) {
+    *data = weft_table_find(&file->data_files, location);
+    if (*data)
+        return NULL;
+    WEFT_TRY_NEW(file->arena, *data, 1);
+    WEFT_TRY(locate(file, location, (*data)->path));
+    WEFT_TRY(weft_file_map(file->arena, (*data)->path, &(*data)->bytes));
+    WEFT_TRY_APPEND(file->arena, file->paths, file->path_count, (*data)->path);
+    return weft_table_name(file->arena, &file->data_files, location, *data);
+}
+
+/* Leaves `number` alone if the key is absent. */
+static weft_status read_byte_count(const Weft__Onnxpb__Tensor *message, const char *key,
+                                   size_t *number) {
+    const char *text = weft_onnx_entry(message->external_data, message->n_external_data, key);
+    if (!text)
+        return NULL;
+    if (!*text || text[strspn(text, "0123456789")])
+        return weft_refuse("its %s is \"%s\", which is not a number of bytes", key, text);
+    *number = strtoull(text, NULL, 10); /* too large a one saturates, and then does not fit */
+    return NULL;
+}
+
+static weft_status check_size(const weft_onnx_initializer *tensor, size_t found, size_t expected,
+                              const char *unit) {
+    if (found == expected)
+        return NULL;
+    return weft_refuse("holds %zu %s, but %s %s takes %zu", found, unit,
+                       weft_dtype_name(tensor->dtype), WEFT_SHAPE_TEXT(&tensor->shape), expected);
+}
+
+static weft_status read_external(weft_onnx_file *file, const Weft__Onnxpb__Tensor *message,
+                                 weft_onnx_initializer *tensor) {
+    const char *location =
+        weft_onnx_entry(message->external_data, message->n_external_data, "location");
+    if (!location)
+        return weft_refuse("is external, but names no data file");
+    size_t bytes = weft_bytes_of(tensor->dtype, &tensor->shape), offset = 0, length = bytes;
+    WEFT_TRY(read_byte_count(message, "offset", &offset));
+    WEFT_TRY(read_byte_count(message, "length", &length));
+    WEFT_TRY(check_size(tensor, length, bytes, "bytes"));
+    data_file *data;
+    WEFT_TRY(open_data_file(file, location, &data));
+    if (offset > data->bytes.size || bytes > data->bytes.size - offset)
+        return weft_refuse("takes %zu bytes at offset %zu of %s, which has only %zu; that file is "
+                           "truncated, or belongs to another model",
+                           bytes, offset, data->path, data->bytes.size);
+    tensor->data = data->bytes.data + offset;
+    tensor->source = (weft_source){WEFT_FROM_FILE, data->path, (int64_t)offset};
+    return NULL;
+}
+
+typedef struct typed_field {
+    const void *items;
+    size_t count;
+    weft_dtype dtype;
+} typed_field;
+
+static typed_field field_for(const Weft__Onnxpb__Tensor *message, weft_dtype dtype) {
+    switch (dtype) {
+    case WEFT_F32:
+        return (typed_field){message->float_data, message->n_float_data, WEFT_F32};
+    case WEFT_F64:
+        return (typed_field){message->double_data, message->n_double_data, WEFT_F64};
+    case WEFT_I64:
+        return (typed_field){message->int64_data, message->n_int64_data, WEFT_I64};
+    case WEFT_U32:
+    case WEFT_U64:
+        return (typed_field){message->uint64_data, message->n_uint64_data, WEFT_U64};
+    default:
+        return (typed_field){message->int32_data, message->n_int32_data, WEFT_I32};
+    }
+}
+
+static weft_status read_typed(weft_arena *arena, const Weft__Onnxpb__Tensor *message,
+                              weft_onnx_initializer *tensor) {
+    typed_field field = field_for(message, tensor->dtype);
+    int64_t count = weft_shape_count(&tensor->shape);
+    WEFT_TRY(check_size(tensor, field.count, (size_t)count, "numbers"));
+    tensor->data = field.items;
+    if (field.dtype == tensor->dtype)
+        return NULL;
+    void *narrow = weft_arena_alloc(arena, count, weft_dtype_size(tensor->dtype));
+    WEFT_TRY_POINTER(narrow);
+    /* The 16-bit floats are stored as their bits. */
+    weft_convert(narrow, weft_dtype_is_float(tensor->dtype) ? WEFT_U16 : tensor->dtype, field.items,
+                 field.dtype, count);
+    tensor->data = narrow;
+    return NULL;
+}
+
+static weft_status check_booleans(const uint8_t *bytes, size_t count) {
+    for (size_t i = 0; i < count; i++)
+        if (bytes[i] > 1)
+            return weft_refuse("is bool, but element %zu is %d", i, bytes[i]);
+    return NULL;
+}
+
+weft_status weft_onnx_read_tensor(weft_onnx_file *file, const Weft__Onnxpb__Tensor *message,
+                                  weft_onnx_initializer *tensor) {
+    *tensor = (weft_onnx_initializer){
+        .name = message->name, .data = "", .source.kind = WEFT_FROM_COORDINATOR};
+    const char *unsupported = weft_onnx_dtype(message->data_type, &tensor->dtype);
+    if (unsupported)
+        return weft_refuse("has the unsupported element type %s", unsupported);
+    WEFT_TRY(weft_shape_from(message->dims, (int64_t)message->n_dims, &tensor->shape));
+    size_t bytes = weft_bytes_of(tensor->dtype, &tensor->shape);
+    if (!bytes)
+        return NULL;
+    if (message->data_location == WEFT_ONNX_EXTERNAL) {
+        WEFT_TRY(read_external(file, message, tensor));
+    } else if (message->raw_data.len) {
+        WEFT_TRY(check_size(tensor, message->raw_data.len, bytes, "bytes"));
+        tensor->data = message->raw_data.data;
+    } else {
+        WEFT_TRY(read_typed(file->arena, message, tensor));
+    }
+    return tensor->dtype == WEFT_BOOL ? check_booleans(tensor->data, bytes) : NULL;
+}
