@@ -16,7 +16,7 @@ weft_folder(graph USES core)
 weft_folder(ops USES graph)
 weft_folder(proto USES ops SCHEMAS LIBRARIES PkgConfig::protobuf_c)
 weft_folder(data USES core LIBRARIES Found::zip PkgConfig::zlib PkgConfig::jansson)
-weft_folder(devices USES ops EXCLUDE "${WEFT_UNBUILT_DEVICES}"
+weft_folder(devices USES ops ${WEFT_UNBUILT_DEVICES}
             LIBRARIES PkgConfig::openblas Found::hwloc OpenMP::OpenMP_C ${WEFT_ONEDNN_LIBRARY})
 weft_folder(comm USES core LIBRARIES MPI::MPI_C Threads::Threads)
 weft_folder(coordinator USES proto)

@@ -1,5 +1,6 @@
 # Each target installs what it lacks. docs/building.md lists the variables.
 export BUILD ?= build
+MAKEFLAGS += --no-print-directory
 
 .PHONY: all test demo clean
 .NOTPARALLEL:

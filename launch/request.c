@@ -58,7 +58,7 @@ static const command_def commands[] = {
 
 static const weft_flag flags[] = {
     {"data", "[NAME=]FILE", TRAIN | RUN, weft_read_list, OPTION(data),
-     "arrays named as the model's inputs, and `label`; repeats"},
+     "arrays, named as the inputs and `label`; repeats"},
     {"val-data", "[NAME=]FILE", TRAIN, weft_read_list, OPTION(validation),
      "arrays to validate on after each epoch; repeats"},
     {"normalize", "NAME=MEAN,STD", TRAIN | RUN, weft_read_list, OPTION(normalize),
