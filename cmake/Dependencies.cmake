@@ -1,6 +1,8 @@
 # Finds the libraries.
 find_package(PkgConfig REQUIRED)
 find_package(Threads REQUIRED)
+# A conda environment has an OpenMP runtime of its own. Link that one: its libraries will load it.
+find_library(OpenMP_gomp_LIBRARY libgomp.so.1 NO_SYSTEM_ENVIRONMENT_PATH NO_CMAKE_SYSTEM_PATH)
 find_package(OpenMP REQUIRED COMPONENTS C)
 find_package(MPI REQUIRED COMPONENTS C)
 
