@@ -10,7 +10,7 @@ extern const weft_onednn_kernel weft_onednn_matmul, weft_onednn_conv, weft_onedn
     weft_onednn_average_pool, weft_onednn_average_pool_grad, weft_onednn_batch_norm,
     weft_onednn_batch_norm_grad, weft_onednn_layer_norm, weft_onednn_layer_norm_grad,
     weft_onednn_softmax, weft_onednn_softmax_grad, weft_onednn_unary, weft_onednn_unary_grad,
-    weft_onednn_sum, weft_onednn_reorder;
+    weft_onednn_unary_grad_from_output, weft_onednn_sum, weft_onednn_reorder;
 
 extern const weft_kernel_def weft_onednn_gemm, weft_onednn_small_conv,
     weft_onednn_small_conv_grad_input, weft_onednn_small_conv_grad_weights, weft_onednn_regroup;

@@ -24,6 +24,7 @@ static const weft_kernel_def *const kernels[] = {
     &weft_onednn_softmax_grad.def,
     &weft_onednn_unary.def,
     &weft_onednn_unary_grad.def,
+    &weft_onednn_unary_grad_from_output.def,
     &weft_onednn_sum.def,
     &weft_onednn_regroup,
     &weft_onednn_reorder.def,

@@ -1,5 +1,7 @@
 /* Max and average pooling, in the layout that the input has. A backward primitive takes its layouts
- * from the forward one, and for a maximum its workspace too. */
+ * from the forward one, and for a maximum its workspace too.
+ *
+ * Unlike the portable kernel, oneDNN's maximum passes over a NaN, and is never below -FLT_MAX. */
 #include "devices/onednn/kernels.h"
 
 typedef struct pooling {

@@ -1,4 +1,4 @@
-/* Softmax and its logarithm. */
+/* Softmax and its logarithm. A NaN shows in its own place, not in all of its row. */
 #include "devices/onednn/kernels.h"
 
 static dnnl_status_t describe(weft_onednn_draft *draft) {

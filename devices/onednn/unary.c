@@ -1,47 +1,59 @@
-/* The activations that oneDNN computes both rightly and faster, in the layout that x has.
+/* The activations that oneDNN computes both rightly and faster, in the layout that they are given.
  *
  * Its relu and exp lose a NaN, its softplus can be negative, and its elu loses the digits of small
- * results. Those stay portable, as do the functions and slopes that are plain arithmetic. */
+ * results. Those stay portable, as do the functions whose portable loops are as fast. Its gelu
+ * of +infinity is NaN on AVX-512. */
 #include "devices/onednn/kernels.h"
 
-static const dnnl_alg_kind_t algorithms[WEFT_UNARY_COUNT] = {
-    [WEFT_TANH] = dnnl_eltwise_tanh,     [WEFT_SIGMOID] = dnnl_eltwise_logistic,
-    [WEFT_SWISH] = dnnl_eltwise_swish,   [WEFT_MISH] = dnnl_eltwise_mish,
-    [WEFT_GELU] = dnnl_eltwise_gelu_erf, [WEFT_GELU_TANH] = dnnl_eltwise_gelu_tanh,
-};
+static dnnl_alg_kind_t algorithm_of(const weft_executor *executor) {
+    switch (((const weft_unary_attributes *)executor->attributes)->function) {
+    case WEFT_TANH:
+        return dnnl_eltwise_tanh_use_dst_for_bwd;
+    case WEFT_MISH:
+        return dnnl_eltwise_mish;
+    case WEFT_GELU:
+        return dnnl_eltwise_gelu_erf;
+    default:
+        return dnnl_alg_kind_undef;
+    }
+}
 
-static dnnl_status_t describe(weft_onednn_draft *draft) {
-    const weft_executor *executor = draft->executor;
-    const weft_unary_attributes *attributes = executor->attributes;
-    dnnl_alg_kind_t algorithm = algorithms[attributes->function];
-    bool is_forward = executor->op == &weft_op_unary;
-    if (!algorithm || (!is_forward && weft_unary_grad_reads_output(attributes)))
+static dnnl_status_t describe_forward(weft_onednn_draft *draft) {
+    dnnl_alg_kind_t algorithm = algorithm_of(draft->executor);
+    if (algorithm == dnnl_alg_kind_undef)
         return dnnl_unimplemented;
+    weft_onednn_format x = weft_onednn_offered(draft->arena, &draft->executor->inputs[0]);
+    return dnnl_eltwise_forward_primitive_desc_create(&draft->result, draft->engine,
+                                                      draft->propagation, algorithm, x, x, 0, 0,
+                                                      draft->attributes);
+}
 
-    weft_onednn_format x = weft_onednn_offered(draft->arena, &executor->inputs[is_forward ? 0 : 1]);
-    float alpha = (float)attributes->alpha, beta = (float)attributes->beta;
-    if (is_forward)
-        return dnnl_eltwise_forward_primitive_desc_create(&draft->result, draft->engine,
-                                                          draft->propagation, algorithm, x, x,
-                                                          alpha, beta, draft->attributes);
+static dnnl_status_t describe_backward(weft_onednn_draft *draft) {
+    const weft_executor *executor = draft->executor;
+    dnnl_alg_kind_t algorithm = algorithm_of(executor);
+    bool given_output = executor->kernel == &weft_onednn_unary_grad_from_output.def;
+    if (algorithm == dnnl_alg_kind_undef ||
+        given_output != weft_unary_grad_reads_output(executor->attributes))
+        return dnnl_unimplemented;
+    weft_onednn_format x = weft_onednn_offered(draft->arena, &executor->inputs[1]);
     return dnnl_eltwise_backward_primitive_desc_create(&draft->result, draft->engine, algorithm, x,
-                                                       x, x, alpha, beta, draft->hint,
-                                                       draft->attributes);
+                                                       x, x, 0, 0, draft->hint, draft->attributes);
 }
 
 const weft_onednn_kernel weft_onednn_unary = {
     WEFT_ONEDNN_DEF(&weft_op_unary, .takes_layouts = true),
-    .describe = describe,
+    .describe = describe_forward,
     .inputs = {DNNL_ARG_SRC},
     .outputs = {DNNL_ARG_DST},
     .in_place = true,
 };
 
-const weft_onednn_kernel weft_onednn_unary_grad = {
-    WEFT_ONEDNN_DEF(&weft_op_unary_grad, .takes_layouts = true),
-    .describe = describe,
-    .inputs = {DNNL_ARG_DIFF_DST, DNNL_ARG_SRC},
-    .outputs = {DNNL_ARG_DIFF_SRC},
-    .forward = &weft_onednn_unary,
-    .in_place = true,
-};
+#define UNARY_GRAD(slope_at)                                                                       \
+    {                                                                                              \
+        WEFT_ONEDNN_DEF(&weft_op_unary_grad, .takes_layouts = true),                               \
+            .describe = describe_backward, .inputs = {DNNL_ARG_DIFF_DST, slope_at},                \
+            .outputs = {DNNL_ARG_DIFF_SRC}, .forward = &weft_onednn_unary, .in_place = true,       \
+    }
+
+const weft_onednn_kernel weft_onednn_unary_grad = UNARY_GRAD(DNNL_ARG_SRC);
+const weft_onednn_kernel weft_onednn_unary_grad_from_output = UNARY_GRAD(DNNL_ARG_DST);

@@ -40,9 +40,10 @@ static int close_bench(void **state) {
 
 /* Full of NaN, so that what a kernel leaves unwritten shows. */
 static void *poisoned(bench *b, size_t bytes) {
-    void *memory;
+    void *memory = NULL;
     assert_ok(b->tuned.allocate(&b->arena, bytes + 1, &memory));
-    return memset(memory, 0xff, bytes);
+    memset(memory, 0xff, bytes);
+    return memory;
 }
 
 static weft_operand result(weft_shape shape) {
