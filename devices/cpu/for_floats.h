@@ -1,0 +1,38 @@
+/* Compiles the formulas, and the header that LOOPS names, once for float32 and once for float64.
+ *
+ * In that header `real` is the type, and TYPED(name) is name_f32 or name_f64. A function marked
+ * VECTORIZED is compiled for each vector width, and the loader picks the processor's widest. */
+#include "devices/cpu/kernels.h"
+
+#include <math.h>
+
+#if defined(__x86_64__) && defined(__GLIBC__) && !defined(__clang__)
+#define VECTORIZED __attribute__((target_clones("avx512f", "avx2", "default")))
+/* glibc has vector forms of expf, but declares them only under -ffast-math. */
+__attribute__((simd("notinbranch"))) float expf(float);
+#else
+#define VECTORIZED
+#endif
+
+/* For a loop that is compiled anew for each constant that its callers pass. */
+#define SPECIALIZED static inline __attribute__((always_inline))
+
+#define BY_FLOAT(dtype, name) ((dtype) == WEFT_F32 ? name##_f32 : name##_f64)
+
+#define real float
+#define TYPED(name) name##_f32
+#include "ops/formulas.h"
+#include LOOPS
+#undef real
+#undef TYPED
+
+/* float64 is for exactness, and not worth three times the code. */
+#undef VECTORIZED
+#define VECTORIZED
+
+#define real double
+#define TYPED(name) name##_f64
+#include "ops/formulas.h" // NOLINT(readability-duplicate-include): a template
+#include LOOPS            // NOLINT(readability-duplicate-include): a template
+#undef real
+#undef TYPED

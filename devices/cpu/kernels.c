@@ -1,0 +1,55 @@
+/* What the portable kernels share. */
+#include "devices/cpu/kernels.h"
+
+#include <omp.h>
+
+enum {
+    /* Less work than this is done sooner than other threads can be woken. */
+    PARALLEL_WORK = 1 << 15,
+    /* Long ranges are cut at multiples of this, so that threads share no cache line or vector. */
+    GRAIN = 64,
+};
+
+static bool is_short_float(const weft_operand *operand) {
+    return operand->tensor.dtype == WEFT_F16 || operand->tensor.dtype == WEFT_BF16;
+}
+
+bool weft_cpu_computes(const weft_executor *executor) {
+    for (int i = 0; i < executor->input_count; i++)
+        if (is_short_float(&executor->inputs[i]))
+            return false;
+    return true;
+}
+
+void weft_cpu_parallel(const weft_executor *executor, weft_task *task, const void *job,
+                       int64_t count, int64_t cost) {
+    if (count == 0)
+        return;
+    if (executor->threads <= 1 || count == 1 || (double)count * (double)cost < PARALLEL_WORK) {
+        task(job, 0, count);
+        return;
+    }
+    int64_t grain = count >= GRAIN * GRAIN ? GRAIN : 1, grains = weft_divide_up(count, grain);
+#pragma omp parallel num_threads(executor->threads)
+    {
+        int64_t thread = omp_get_thread_num(), threads = omp_get_num_threads();
+        int64_t first = grains * thread / threads * grain;
+        int64_t end = weft_least(grains * (thread + 1) / threads * grain, count);
+        if (first < end)
+            task(job, first, end);
+    }
+}
+
+void weft_cpu_clear(const weft_operand *output) {
+    size_t bytes = weft_operand_bytes(output);
+    if (bytes && output->request != WEFT_SKIP && output->request != WEFT_ADD_TO)
+        memset(output->tensor.data, 0, bytes);
+}
+
+weft_shape weft_cpu_channel_view(weft_operand *x, const weft_layout *wanted) {
+    const weft_shape *shape = &x->tensor.shape;
+    x->layout = wanted && wanted->channel_block ? wanted : NULL;
+    int64_t block = x->layout ? x->layout->channel_block : 1;
+    return WEFT_SHAPE(shape->dims[0], shape->dims[1] / block,
+                      weft_shape_span(shape, 2, shape->rank), block);
+}

@@ -1,0 +1,91 @@
+/* The portable kernels, and what they share. */
+#ifndef WEFT_DEVICES_CPU_KERNELS_H
+#define WEFT_DEVICES_CPU_KERNELS_H
+
+#include <string.h>
+
+#include "devices/kernel.h"
+#include "ops/ops.h"
+
+// clang-format off
+#define WEFT_CPU_KERNELS(X)                                                                        \
+    X(unary) X(unary_grad) X(binary) X(select) X(cast) X(sum) X(random)                            \
+    X(copy) X(reshape) X(broadcast) X(transpose) X(slice) X(pad) X(concat) X(take_share)           \
+    X(gather) X(scatter)                                                                           \
+    X(reduce) X(moments) X(arg_reduce)                                                             \
+    X(moments_grad) X(batch_norm) X(batch_norm_grad) X(layer_norm) X(layer_norm_grad)              \
+    X(softmax) X(softmax_grad) X(cross_entropy) X(cross_entropy_grad)                              \
+    X(matmul) X(conv) X(conv_grad_input) X(conv_grad_weights)                                      \
+    X(max_pool) X(max_pool_grad) X(average_pool) X(average_pool_grad)                              \
+    X(update) X(running_average)
+// clang-format on
+
+#define WEFT_DECLARE_KERNEL(name) extern const weft_kernel_def weft_cpu_##name;
+WEFT_CPU_KERNELS(WEFT_DECLARE_KERNEL)
+
+/* The `supports` of a kernel that does arithmetic, which 16-bit floats do not have here. */
+bool weft_cpu_computes(const weft_executor *executor);
+
+/* Does items [first, end) of a job, which is usually an executor. */
+typedef void weft_task(const void *job, int64_t first, int64_t end);
+
+/* Does `count` items, each of about `cost` elements' work, on the executor's threads if that pays.
+ * An item's result must not depend on the range that it comes in. */
+void weft_cpu_parallel(const weft_executor *executor, weft_task *task, const void *job,
+                       int64_t count, int64_t cost);
+
+/* Zeroes an output, unless it is skipped or added to. */
+void weft_cpu_clear(const weft_operand *output);
+
+/* Sets the layout of x, which is [N, C, spatial...], to `wanted` if that is blocked by channel, and
+ * otherwise to row-major. Returns its shape in memory: [N, C / B, spatial, B]. */
+weft_shape weft_cpu_channel_view(weft_operand *x, const weft_layout *wanted);
+
+static inline int64_t weft_least(int64_t a, int64_t b) {
+    return a < b ? a : b;
+}
+
+static inline int64_t weft_greatest(int64_t a, int64_t b) {
+    return a > b ? a : b;
+}
+
+static inline int64_t weft_divide_up(int64_t a, int64_t b) {
+    return (a + b - 1) / b;
+}
+
+static inline void *weft_in(const weft_executor *executor, int input) {
+    return executor->inputs[input].tensor.data;
+}
+
+static inline void *weft_out(const weft_executor *executor, int output) {
+    return executor->outputs[output].tensor.data;
+}
+
+static inline const weft_shape *weft_in_shape(const weft_executor *executor, int input) {
+    return &executor->inputs[input].tensor.shape;
+}
+
+static inline const weft_shape *weft_out_shape(const weft_executor *executor, int output) {
+    return &executor->outputs[output].tensor.shape;
+}
+
+static inline weft_dtype weft_in_dtype(const weft_executor *executor, int input) {
+    return executor->inputs[input].tensor.dtype;
+}
+
+/* The elements that an operand takes in memory, padding included. */
+static inline int64_t weft_stored_count(const weft_operand *operand) {
+    return (int64_t)(weft_operand_bytes(operand) / weft_dtype_size(operand->tensor.dtype));
+}
+
+/* memcpy, but without a call for the common element sizes. */
+static inline void weft_copy_element(void *to, const void *from, int64_t size) {
+    if (size == 4)
+        memcpy(to, from, 4);
+    else if (size == 8)
+        memcpy(to, from, 8);
+    else
+        memcpy(to, from, (size_t)size);
+}
+
+#endif

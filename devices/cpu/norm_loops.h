@@ -1,0 +1,155 @@
+/* The floating-point loops of norm.c. */
+
+/* In float64, since the two terms nearly cancel where the mean is large. */
+SPECIALIZED void TYPED(spread_run)(real *dx, const real *x, const double *of_sum,
+                                   const double *of_squares, int64_t length, int64_t step,
+                                   bool adds) {
+#pragma omp simd
+    for (int64_t i = 0; i < length; i++) {
+        real term = (real)(of_sum[i * step] + 2 * of_squares[i * step] * x[i]);
+        dx[i] = adds ? dx[i] + term : term;
+    }
+}
+
+VECTORIZED static void TYPED(moments_grad)(const void *job, int64_t first, int64_t end) {
+    const weft_executor *executor = job;
+    int64_t channels = weft_in_shape(executor, 0)->dims[1];
+    bool adds = executor->outputs[0].request == WEFT_ADD_TO;
+    for (weft_cursor run = weft_first_run(executor->state, first, end); run.length;
+         weft_next_run(&run)) {
+        real *dx = (real *)weft_out(executor, 0) + run.at[0];
+        const real *x = (const real *)weft_in(executor, 1) + run.at[0];
+        const double *d = (const double *)weft_in(executor, 0) + run.at[1];
+        if (run.steps[1] && adds)
+            TYPED(spread_run)(dx, x, d, d + channels, run.length, 1, true);
+        else if (run.steps[1])
+            TYPED(spread_run)(dx, x, d, d + channels, run.length, 1, false);
+        else if (adds)
+            TYPED(spread_run)(dx, x, d, d + channels, run.length, 0, true);
+        else
+            TYPED(spread_run)(dx, x, d, d + channels, run.length, 0, false);
+    }
+}
+
+/* Items are channels. */
+VECTORIZED static void TYPED(batch_norm)(const void *job, int64_t first, int64_t end) {
+    const weft_executor *executor = job;
+    const real *x = weft_in(executor, 0), *scale = weft_in(executor, 1);
+    const real *bias = weft_in(executor, 2), *mean = weft_in(executor, 3);
+    const real *variance = weft_in(executor, 4);
+    real *y = weft_out(executor, 0);
+    weft_shape shape = by_channel(executor);
+    for (int64_t c = first; c < end; c++) {
+        real gain = (real)(scale[c] * inverse_deviation(executor, variance[c]));
+        real center = mean[c], shift = bias[c];
+        for (int64_t n = 0; n < shape.dims[0]; n++) {
+            int64_t start = (n * shape.dims[1] + c) * shape.dims[2], stop = start + shape.dims[2];
+#pragma omp simd
+            for (int64_t i = start; i < stop; i++)
+                y[i] = (x[i] - center) * gain + shift;
+        }
+    }
+}
+
+VECTORIZED static void TYPED(batch_norm_grad)(const void *job, int64_t first, int64_t end) {
+    const weft_executor *executor = job;
+    const real *dy = weft_in(executor, 0), *x = weft_in(executor, 1), *scale = weft_in(executor, 2);
+    const real *mean = weft_in(executor, 3), *variance = weft_in(executor, 4);
+    real *dx = weft_out(executor, 0), *dscale = weft_out(executor, 1);
+    real *dbias = weft_out(executor, 2);
+    weft_shape shape = by_channel(executor);
+    for (int64_t c = first; c < end; c++) {
+        double inverse = inverse_deviation(executor, variance[c]), total = 0, weighted = 0;
+        real gain = (real)(scale[c] * inverse), center = mean[c];
+        for (int64_t n = 0; n < shape.dims[0]; n++) {
+            int64_t start = (n * shape.dims[1] + c) * shape.dims[2], stop = start + shape.dims[2];
+#pragma omp simd reduction(+ : total, weighted)
+            for (int64_t i = start; i < stop; i++) {
+                total += dy[i];
+                weighted += dy[i] * (x[i] - center);
+            }
+            for (int64_t i = start; dx && i < stop; i++)
+                dx[i] = dy[i] * gain;
+        }
+        if (dscale)
+            dscale[c] = (real)(weighted * inverse);
+        if (dbias)
+            dbias[c] = (real)total;
+    }
+}
+
+/* Items are rows. */
+VECTORIZED static void TYPED(layer_norm)(const void *job, int64_t first, int64_t end) {
+    const weft_executor *executor = job;
+    const real *scale = weft_in(executor, 1), *bias = weft_in(executor, 2);
+    real *y = weft_out(executor, 0), *means = weft_out(executor, 1);
+    real *variances = weft_out(executor, 2);
+    int64_t width = weft_in_shape(executor, 0)->dims[1];
+    for (int64_t row = first; row < end; row++) {
+        const real *x = (const real *)weft_in(executor, 0) + row * width;
+        double total = 0, squares = 0;
+#pragma omp simd reduction(+ : total)
+        for (int64_t i = 0; i < width; i++)
+            total += x[i];
+        double mean = total / (double)width;
+#pragma omp simd reduction(+ : squares)
+        for (int64_t i = 0; i < width; i++)
+            squares += (x[i] - mean) * (x[i] - mean);
+        double variance = squares / (double)width;
+        real center = (real)mean, inverse = (real)inverse_deviation(executor, variance);
+        for (int64_t i = 0; y && i < width; i++)
+            y[row * width + i] = (x[i] - center) * inverse * scale[i] + bias[i];
+        if (means)
+            means[row] = center;
+        if (variances)
+            variances[row] = (real)variance;
+    }
+}
+
+/* With g = dy scale, and h the normalized x: dx = (g - mean(g) - h mean(g h)) / deviation. */
+VECTORIZED static void TYPED(layer_norm_grad_input)(const void *job, int64_t first, int64_t end) {
+    const weft_executor *executor = job;
+    const real *dy = weft_in(executor, 0), *x = weft_in(executor, 1), *scale = weft_in(executor, 2);
+    const real *mean = weft_in(executor, 3), *variance = weft_in(executor, 4);
+    real *dx = weft_out(executor, 0);
+    int64_t width = weft_in_shape(executor, 0)->dims[1];
+    for (int64_t row = first; row < end; row++) {
+        int64_t at = row * width;
+        real center = mean[row], inverse = (real)inverse_deviation(executor, variance[row]);
+        double total = 0, weighted = 0;
+#pragma omp simd reduction(+ : total, weighted)
+        for (int64_t i = 0; i < width; i++) {
+            total += dy[at + i] * scale[i];
+            weighted += dy[at + i] * scale[i] * (x[at + i] - center);
+        }
+        real shift = (real)(total / (double)width);
+        real tilt = (real)(weighted / (double)width * inverse * inverse);
+#pragma omp simd
+        for (int64_t i = 0; i < width; i++)
+            dx[at + i] = (dy[at + i] * scale[i] - shift - (x[at + i] - center) * tilt) * inverse;
+    }
+}
+
+/* Items are columns, whose totals are in scratch. */
+VECTORIZED static void TYPED(layer_norm_grad_weights)(const void *job, int64_t first, int64_t end) {
+    const weft_executor *executor = job;
+    const real *dy = weft_in(executor, 0), *x = weft_in(executor, 1);
+    const real *mean = weft_in(executor, 3), *variance = weft_in(executor, 4);
+    int64_t rows = weft_in_shape(executor, 0)->dims[0], width = weft_in_shape(executor, 0)->dims[1];
+    double *weighted = executor->scratch, *total = weighted + width;
+    for (int64_t i = first; i < end; i++)
+        weighted[i] = total[i] = 0;
+    for (int64_t row = 0; row < rows; row++) {
+        real center = mean[row], inverse = (real)inverse_deviation(executor, variance[row]);
+#pragma omp simd
+        for (int64_t i = first; i < end; i++) {
+            weighted[i] += dy[row * width + i] * (x[row * width + i] - center) * inverse;
+            total[i] += dy[row * width + i];
+        }
+    }
+    real *dscale = weft_out(executor, 1), *dbias = weft_out(executor, 2);
+    for (int64_t i = first; dscale && i < end; i++)
+        dscale[i] = (real)weighted[i];
+    for (int64_t i = first; dbias && i < end; i++)
+        dbias[i] = (real)total[i];
+}

@@ -1,0 +1,116 @@
+/* The floating-point loops of softmax.c. A line is `length` elements, `step` apart. */
+
+/* A NaN may be passed over here: it shows in the sum of the exponentials. */
+SPECIALIZED real TYPED(line_peak)(const real *x, int64_t length, int64_t step) {
+    real peak = -INFINITY;
+#pragma omp simd reduction(max : peak)
+    for (int64_t i = 0; i < length; i++)
+        peak = x[i * step] > peak ? x[i * step] : peak;
+    return peak;
+}
+
+/* log(sum(exp(x - peak))) */
+SPECIALIZED real TYPED(line_logarithm)(const real *x, int64_t length, int64_t step, real peak) {
+    double total = 0;
+#pragma omp simd reduction(+ : total)
+    for (int64_t i = 0; i < length; i++)
+        total += exp(x[i * step] - peak);
+    return (real)log(total);
+}
+
+SPECIALIZED void TYPED(softmax_line)(bool logarithm, real *y, const real *x, int64_t length,
+                                     int64_t step) {
+    real peak = TYPED(line_peak)(x, length, step);
+    if (logarithm) {
+        real excess = TYPED(line_logarithm)(x, length, step, peak);
+#pragma omp simd
+        for (int64_t i = 0; i < length; i++)
+            y[i * step] = x[i * step] - peak - excess;
+        return;
+    }
+    double total = 0;
+#pragma omp simd reduction(+ : total)
+    for (int64_t i = 0; i < length; i++)
+        total += y[i * step] = exp(x[i * step] - peak);
+    real inverse = (real)(1 / total);
+    for (int64_t i = 0; i < length; i++)
+        y[i * step] *= inverse;
+}
+
+SPECIALIZED void TYPED(softmax_grad_line)(bool logarithm, real *dx, const real *dy, const real *y,
+                                          int64_t length, int64_t step) {
+    double total = 0;
+#pragma omp simd reduction(+ : total)
+    for (int64_t i = 0; i < length; i++)
+        total += dy[i * step] * (logarithm ? 1 : y[i * step]);
+    real shared = (real)total;
+    if (logarithm) {
+#pragma omp simd
+        for (int64_t i = 0; i < length; i++)
+            dx[i * step] = dy[i * step] - exp(y[i * step]) * shared;
+        return;
+    }
+#pragma omp simd
+    for (int64_t i = 0; i < length; i++)
+        dx[i * step] = y[i * step] * (dy[i * step] - shared);
+}
+
+SPECIALIZED void TYPED(softmax_lines)(const weft_executor *executor, int64_t first, int64_t end,
+                                      int64_t length, int64_t step) {
+    bool logarithm = ((const weft_softmax_attributes *)executor->attributes)->logarithm;
+    for (int64_t line = first; line < end; line++) {
+        int64_t start = line / step * length * step + line % step;
+        real *out = (real *)weft_out(executor, 0) + start;
+        const real *in = (const real *)weft_in(executor, 0) + start;
+        if (executor->op == &weft_op_softmax) {
+            TYPED(softmax_line)(logarithm, out, in, length, step);
+        } else {
+            const real *y = (const real *)weft_in(executor, 1) + start;
+            TYPED(softmax_grad_line)(logarithm, out, in, y, length, step);
+        }
+    }
+}
+
+VECTORIZED static void TYPED(softmax)(const void *job, int64_t first, int64_t end) {
+    weft_shape shape = around_axis(job);
+    if (shape.dims[2] == 1)
+        TYPED(softmax_lines)(job, first, end, shape.dims[1], 1);
+    else
+        TYPED(softmax_lines)(job, first, end, shape.dims[1], shape.dims[2]);
+}
+
+VECTORIZED static void TYPED(cross_entropy)(const void *job, int64_t first, int64_t end) {
+    const weft_executor *executor = job;
+    const int64_t *labels = weft_in(executor, 1);
+    real *losses = weft_out(executor, 0), *logarithms = weft_out(executor, 1);
+    int64_t classes = weft_in_shape(executor, 0)->dims[1];
+    for (int64_t row = first; row < end; row++) {
+        const real *x = (const real *)weft_in(executor, 0) + row * classes;
+        real peak = TYPED(line_peak)(x, classes, 1);
+        real excess = TYPED(line_logarithm)(x, classes, 1, peak);
+        if (losses)
+            losses[row] = labels[row] == WEFT_IGNORED_LABEL ? 0 : peak - x[labels[row]] + excess;
+        if (logarithms)
+            logarithms[row] = peak + excess;
+    }
+}
+
+VECTORIZED static void TYPED(cross_entropy_grad)(const void *job, int64_t first, int64_t end) {
+    const weft_executor *executor = job;
+    const real *dlosses = weft_in(executor, 0), *logarithms = weft_in(executor, 3);
+    const int64_t *labels = weft_in(executor, 2);
+    int64_t classes = weft_in_shape(executor, 1)->dims[1];
+    for (int64_t row = first; row < end; row++) {
+        const real *x = (const real *)weft_in(executor, 1) + row * classes;
+        real *dx = (real *)weft_out(executor, 0) + row * classes;
+        if (labels[row] == WEFT_IGNORED_LABEL) {
+            memset(dx, 0, (size_t)classes * sizeof *dx);
+            continue;
+        }
+        real weight = dlosses[row], logarithm = logarithms[row];
+#pragma omp simd
+        for (int64_t i = 0; i < classes; i++)
+            dx[i] = weight * exp(x[i] - logarithm);
+        dx[labels[row]] -= weight;
+    }
+}

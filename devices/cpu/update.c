@@ -1,0 +1,39 @@
+/* Kernels that change variables, each in one pass over memory. */
+#define LOOPS "devices/cpu/update_loops.h"
+#include "devices/cpu/for_floats.h"
+
+static weft_status prepare_update(weft_executor *executor, weft_arena *arena) {
+    (void)arena;
+    const weft_layout *layout = executor->inputs[WEFT_UPDATE_PARAMETER].layout;
+    for (int i = WEFT_UPDATE_GRADIENT; i < executor->input_count; i++)
+        executor->inputs[i].layout =
+            i == WEFT_UPDATE_GRADIENT || i >= WEFT_UPDATE_STATE ? layout : NULL;
+    return NULL;
+}
+
+static weft_status run_update(weft_executor *executor) {
+    const weft_operand *parameter = &executor->inputs[WEFT_UPDATE_PARAMETER];
+    weft_cpu_parallel(executor, BY_FLOAT(parameter->tensor.dtype, update), executor,
+                      weft_stored_count(parameter), 2);
+    return NULL;
+}
+
+const weft_kernel_def weft_cpu_update = {
+    .op = &weft_op_update,
+    .takes_layouts = true,
+    .supports = weft_cpu_computes,
+    .prepare = prepare_update,
+    .run = run_update,
+};
+
+static weft_status run_running_average(weft_executor *executor) {
+    weft_cpu_parallel(executor, BY_FLOAT(weft_in_dtype(executor, 0), average), executor,
+                      weft_stored_count(&executor->inputs[0]), 1);
+    return NULL;
+}
+
+const weft_kernel_def weft_cpu_running_average = {
+    .op = &weft_op_running_average,
+    .supports = weft_cpu_computes,
+    .run = run_running_average,
+};
