@@ -316,6 +316,23 @@ static void max_pooling_shares_its_workspace_only_with_its_backward(void **state
     assert_null(inference->outputs[1].layout);
 }
 
+static void max_pooling_does_not_hide_a_channel_that_diverged(void **state) {
+    bench *b = *state;
+    weft_shape large = WEFT_SHAPE(1, 16, 2, 4), small = WEFT_SHAPE(1, 16, 1, 2);
+    weft_pool_attributes pool = {.window = cube(2, 2, 0)};
+    weft_operand unread = {.tensor = {.dtype = WEFT_I32, .shape = small}, .request = WEFT_SKIP};
+    for (int infinite = 0; infinite < 2; infinite++) {
+        weft_operand x = drawn(b, large);
+        for (int i = 0; i < 8; i++)
+            ((float *)x.tensor.data)[i] = infinite ? -INFINITY : NAN;
+        const weft_executor *max =
+            perform(b, &b->tuned, NODE(max_pool, &pool, INPUTS(x), OUTPUTS(result(small), unread)));
+        const float *y = in_layout(b, max->outputs[0], NULL).tensor.data;
+        assert_true(is_onednn(b, max) && isfinite(y[2]));
+        assert_true(infinite ? y[1] == -INFINITY : isnan(y[1]));
+    }
+}
+
 static void what_onednn_would_get_wrong_is_left_to_others(void **state) {
     bench *b = *state;
     weft_operand x = drawn(b, WEFT_SHAPE(2, 16, 8, 8)), none = drawn(b, WEFT_SHAPE(0, 64, 2, 2));
@@ -345,6 +362,7 @@ int main(void) {
         TEST(copies_cross_between_groupings),
         TEST(a_sum_mixes_layouts_skips_empty_terms_and_works_in_place),
         TEST(max_pooling_shares_its_workspace_only_with_its_backward),
+        TEST(max_pooling_does_not_hide_a_channel_that_diverged),
         TEST(what_onednn_would_get_wrong_is_left_to_others),
     };
     return cmocka_run_group_tests(tests, NULL, NULL);
