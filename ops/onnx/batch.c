@@ -82,7 +82,8 @@ static const weft_onnx_node *culprit(const weft_onnx_scope *scope, const weft_on
 
 void weft_onnx_check_batch(weft_builder *b, const weft_onnx_scope *scope,
                            const weft_onnx_node *node) {
-    if (!weft_failed(b) && follows_batch(scope, node))
+    /* BatchNorm has refusals of its own, which the import at the exported size does not meet. */
+    if (weft_failed(b) ? is(node, "BatchNormalization") : follows_batch(scope, node))
         return;
     weft_status cause = weft_builder_finish(b);
     const weft_onnx_node *pin = culprit(scope, node);

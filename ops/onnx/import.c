@@ -170,7 +170,7 @@ static weft_status import_as_exported(weft_onnx_scope *scope, weft_evaluator eva
     }
     exported->import = *scope->import;
     exported->import.inputs = inputs;
-    exported->import.training = false; /* the same shapes, and no objection to a single sample */
+    exported->import.batch_norm = WEFT_BATCH_NORM_FROZEN; /* which takes a single sample too */
     exported->scope = (weft_onnx_scope){.scratch = scope->scratch, .import = &exported->import};
     if (scope->exported)
         lower_graph(&exported->builder, &exported->scope);

@@ -1,0 +1,247 @@
+/* What operators compute, found by folding constants, and what they refuse. Expected values are
+ * worked out from the operators' specifications. */
+#include <math.h>
+#include <stdio.h>
+
+#include "core/file.h"
+#include "ops/onnx/rule.h"
+#include "tests/ops/onnx_sketch.h"
+#include "tests/support/check.h"
+
+typedef struct example {
+    int opset;
+    const char *model, *expected;
+} example;
+
+#define V "v = f32[3] -2 0 3; "
+#define M "m = f32[2,3] 1 2 3 4 5 6; "
+#define LINE "x = f32[1,1,5] 1 2 3 4 5; "
+
+static const example values[] = {
+    {13, V "y = Abs v", "f32[3] 2 0 3"},
+    {13, V "y = Relu v", "f32[3] 0 0 3"},
+    {14, "i = i32[2] -1 4; y = Relu i", "i32[2] 0 4"},
+    {13, V "y = LeakyRelu v", "f32[3] -0.02 0 3"},
+    {13, V "s = f32[1] 0.25; y = PRelu v s", "f32[3] -0.5 0 3"},
+    {13, V "y = Elu v alpha=2.0", "f32[3] -1.729329 0 3"},
+    {13, V "y = Selu v", "f32[3] -1.520166 0 3.152103"},
+    {13, V "y = Celu v alpha=2.0", "f32[3] -1.264241 0 3"},
+    {13, V "y = HardSigmoid v", "f32[3] 0.1 0.5 1"},
+    {14, V "y = HardSwish v", "f32[3] -0.333333 0 3"},
+    {20, V "y = Gelu v", "f32[3] -0.0455003 0 2.995950"},
+    {20, V "y = Gelu v approximate=tanh", "f32[3] -0.0454023 0 2.996363"},
+    {13, V "y = Softsign v", "f32[3] -0.666667 0 0.75"},
+    {13, V "y = ThresholdedRelu v alpha=-1.0", "f32[3] 0 0 3"},
+    {13, V "y = Tan v", "f32[3] 2.185040 0 -0.142547"},
+    {10, V "y = Clip v min=-1.0 max=2.0", "f32[3] -1 0 2"},
+    {11, V "h = f32[] 2; y = Clip v _ h", "f32[3] -2 0 2"},
+    {12, "i = i64[2] -5 5; l = i64[] 1; y = Clip i l", "i64[2] 1 5"},
+    {13, "x = f32[3] nan inf 1; y = IsNaN x", "bool[3] 1 0 0"},
+    {13, "x = f32[3] nan inf -inf; y = IsInf x detect_positive=0", "bool[3] 0 0 1"},
+
+    {13, V M "y = Add m v", "f32[2,3] -1 2 6 2 5 9"},
+    {13, V M "y = Mean m v m", "f32[2,3] 0 1.333333 3 2 3.333333 5"},
+    {13, V M "y = Min m v", "f32[2,3] -2 0 3 -2 0 3"},
+    {13, "a = i64[2] -7 7; b = i64[] 3; y = Mod a b", "i64[2] 2 1"},
+    {13, "a = i64[2] -7 7; b = i64[] 3; y = Mod a b fmod=1", "i64[2] -1 1"},
+    {13, V "e = i64[] 2; y = Pow v e", "f32[3] 4 0 9"},
+    {13, "a = i32[2] 4 9; e = f32[] 0.5; y = Pow a e", "i32[2] 2 3"},
+    {13, V "z = f32[] 0; y = GreaterOrEqual v z", "bool[3] 0 1 1"},
+    {13, "a = bool[4] 0 0 1 1; b = bool[4] 0 1 0 1; y = Xor a b", "bool[4] 0 1 1 0"},
+    {13, "a = bool[4] 0 0 1 1; b = bool[4] 0 1 0 1; y = And a b", "bool[4] 0 0 0 1"},
+    {13, V "c = Cast v to=9; z = f32[] 7; y = Where c v z", "f32[3] -2 7 3"},
+    {15, V "i = i32[]; y = CastLike v i", "i32[3] -2 0 3"},
+
+    {13, "y = Constant value_ints=[4,5]", "i64[2] 4 5"},
+    {13, "s = i64[2] 1 2; y = ConstantOfShape s", "f32[1,2] 0 0"},
+    {15, M "y = Shape m start=-1", "i64[1] 3"},
+    {13, M "y = Size m", "i64[] 6"},
+    {13, "a = i32[] 10; b = i32[] 3; c = i32[] -3; y = Range a b c", "i32[3] 10 7 4"},
+
+    {13, M "c = f32[2] 1 -1; y = Gemm m m c transB=1", "f32[2,2] 15 31 33 76"},
+    {13, M "c = f32[2,1] 1 -1; y = Gemm m m c transB=1 alpha=0.5 beta=2.0",
+     "f32[2,2] 9 18 14 36.5"},
+    {13, V M "y = MatMul m v", "f32[2] 7 10"},
+    {12, "x = f32[1,2,2]; y = Softmax x", "f32[1,2,2] 0.25 0.25 0.25 0.25"},
+    {13, "x = f32[1,2,2]; y = Softmax x axis=1", "f32[1,2,2] 0.5 0.5 0.5 0.5"},
+    {13, "x = f32[2]; y = LogSoftmax x", "f32[2] -0.693147 -0.693147"},
+    {17, "x = f32[1,2] 1 5; s = f32[2] 2 3; y = LayerNormalization x s s epsilon=0.0",
+     "f32[1,2] 0 6"},
+    {17, "x = f32[1,2] 1 5; s = f32[2]; y,m,i = LayerNormalization x s epsilon=12.0",
+     "f32[1,1] 0.25"},
+    {23, "x = f32[2] 1 7; s = f32[2] 5 10; y = RMSNormalization x s epsilon=0.0", "f32[2] 1 14"},
+    {13, "x = f32[1,2,2] 1 3 8 2; s = f32[2] 2 3; y = InstanceNormalization x s s epsilon=0.0",
+     "f32[1,2,2] 0 4 6 0"},
+    {21, "x = f32[1,2] 1 3; s = f32[2] 2 3; y = GroupNormalization x s s num_groups=1 epsilon=0.0",
+     "f32[1,2] 0 6"},
+    {13, V "r = f32[] 0.5; t = bool[] 1; y = Dropout v r t", "f32[3] -2 0 3"},
+    {13, V "y,mask = Dropout v", "bool[3] 1 1 1"},
+
+    {12, M "y = ReduceSum m axes=[0]", "f32[1,3] 5 7 9"},
+    {13, M "a = i64[1] -1; y = ReduceSum m a keepdims=0", "f32[2] 6 15"},
+    {13, M "y = ReduceSum m noop_with_empty_axes=1", "f32[2,3] 1 2 3 4 5 6"},
+    {17, M "y = ReduceMean m axes=[1]", "f32[2,1] 2 5"},
+    {18, M "y = ReduceProd m keepdims=0", "f32[] 720"},
+    {18, "x = f32[0]; y = ReduceProd x", "f32[1] 1"},
+    {18, V "y = ReduceL1 v", "f32[1] 5"},
+    {13, "x = f32[2,2] 3 4; y = ReduceL2 x axes=[1]", "f32[2,1] 5 0"},
+    {13, "x = f32[2,2] 500 500 -inf -inf; y = ReduceLogSumExp x axes=[1]",
+     "f32[2,1] 500.693147 -inf"},
+    {13, "x = f32[3] 2 1 2; y = ArgMax x select_last_index=1 keepdims=0", "i64[] 2"},
+
+    {13, M "s = i64[3] 0 1 -1; y = Reshape m s", "f32[2,1,3] 1 2 3 4 5 6"},
+    {14, "x = f32[2,0]; s = i64[2] 0 2; y = Reshape x s allowzero=1", "f32[0,2]"},
+    {13, M "y = Flatten m axis=2", "f32[6,1] 1 2 3 4 5 6"},
+    {12, V "u = Unsqueeze v axes=[-1,0]; y = Squeeze u axes=[0]", "f32[3,1] -2 0 3"},
+    {13, M "y = Transpose m", "f32[3,2] 1 4 2 5 3 6"},
+    {13, V "s = i64[2] 2 1; y = Expand v s", "f32[2,3] -2 0 3 -2 0 3"},
+    {13, "x = f32[2,1] 1 2; r = i64[2] 2 2; y = Tile x r", "f32[4,2] 1 1 2 2 1 1 2 2"},
+
+    {9, M "y = Slice m starts=[1] ends=[99] axes=[-1]", "f32[2,2] 2 3 5 6"},
+    {13, V "a = i64[1] 9e18; b = i64[1] -1e19; s = i64[1] -2; y = Slice v a b _ s", "f32[2] 3 -2"},
+    {13, V "a = i64[1] 2; b = i64[1] 1; y = Slice v a b", "f32[0]"},
+    {12, V "a,b = Split v split=[1,2]", "f32[2] 0 3"},
+    {18, V "a,b = Split v num_outputs=2", "f32[1] 3"},
+    {13, M "n = i64[] 2; s = SplitToSequence m n axis=1; p = i64[] -1; y = SequenceAt s p",
+     "f32[2,1] 3 6"},
+    {13, M "s = SplitToSequence m keepdims=0; p = i64[] 1; y = SequenceAt s p", "f32[3] 4 5 6"},
+    {13, M "i = i64[] -1; g = Gather m i axis=1; y = Concat g g axis=0", "f32[4] 3 6 3 6"},
+    {10, V "y = Pad v pads=[1,0] value=9.0", "f32[4] 9 -2 0 3"},
+    {18, M "p = i64[2] -1 1; a = i64[1] 1; y = Pad m p _ a", "f32[2,3] 2 3 0 5 6 0"},
+    {14, M "k = i64[] 1; y = Trilu m k", "f32[2,3] 0 2 3 0 0 6"},
+    {14, M "y = Trilu m upper=0", "f32[2,3] 1 0 0 4 5 0"},
+
+    {13, LINE "w = f32[1,1,2] 1 10; y = Conv x w strides=[2] auto_pad=SAME_UPPER",
+     "f32[1,1,3] 21 43 5"},
+    {13, LINE "w = f32[1,1,2] 1 10; y = Conv x w strides=[2] auto_pad=SAME_LOWER",
+     "f32[1,1,3] 10 32 54"},
+    {13, "x = f32[1,1,2] 1 2; b = f32[1] 9; y = ConvTranspose x x b strides=[2] output_padding=[1]",
+     "f32[1,1,5] 10 11 11 13 9"},
+    {13, "x = f32[1,1,2] 1 2; y = ConvTranspose x x auto_pad=SAME_LOWER", "f32[1,1,2] 4 4"},
+    {13, LINE "y = MaxPool x kernel_shape=[2] strides=[2] ceil_mode=1", "f32[1,1,3] 2 4 5"},
+    {13, LINE "y = AveragePool x kernel_shape=[2] strides=[2] pads=[1,0] count_include_pad=1",
+     "f32[1,1,3] 0.5 2.5 4.5"},
+    {13, LINE "y = GlobalAveragePool x", "f32[1,1,1] 3"},
+    {13, LINE "y = GlobalMaxPool x", "f32[1,1,1] 5"},
+};
+
+static const example refusals[] = {
+    {13, V "y = Add v", "Add node y: has 1 inputs, but takes at least 2"},
+    {13, V "y = Relu v v", "has 2 inputs, but takes at most 1"},
+    {13, V "y = Concat v _ axis=0", "input 1 is left out"},
+    {13, V "y = Concat v v", "attribute \"axis\" is missing"},
+    {13, V "y = Softmax v axis=0.5", "\"axis\" is a float, but must be an integer"},
+    {13, V "y = Relu v slope=2", "attribute \"slope\" is repeated, or not supported"},
+    {13, M "y = ReduceSum m axes=[0]", "attribute \"axes\""},
+    {12, M "a = i64[1]; y = ReduceSum m a", "an input only from 13"},
+    {13, M "y = ReduceMax m keepdims=2", "must be 0 or 1"},
+    {13, M "y = ReduceMax m axes=[1,-1]", "axis 1 is named twice"},
+    {13, V "y = Gelu v", "not supported in opset 13"},
+    {13, V "y = Cast v to=8", "unsupported type string"},
+    {13, V "y = Not v", "takes bool"},
+    {13, V "s = input i64[1]; y = Reshape v s", "the value of \"s\" must be known"},
+    {13, M "s = i64[2] 4 -1; y = Reshape m s", "cannot reshape [2, 3] to [4, ?]"},
+    {13, M "y = Squeeze m; z = Transpose y perm=[0]", "\"perm\" has 1 entries"},
+    {12, M "y = Squeeze m axes=[0]", "cannot drop axis 0"},
+    {13, V "a,b = Split v", "do not add up"},
+    {13, V "a = i64[1]; y = Slice v a a a a", "the step on axis 0 is 0"},
+    {13, V "s = SplitToSequence v; p = i64[] 3; y = SequenceAt s p", "has no item 3"},
+    {13, V "s = SplitToSequence v; y = Relu s", "\"s\" is a sequence"},
+    {13, V "p = i64[2] 1 1; y = Pad v p mode=reflect", "implements only: constant"},
+    {13, "a = i64[]; b = i64[] 1e12; c = i64[] 1; y = Range a b c", "beyond the limit"},
+    {13, "a = i64[]; y = Range a a a", "cannot count"},
+    {13, LINE "y,i = MaxPool x kernel_shape=[2]", "\"i\" is an optional output of MaxPool"},
+    {13, LINE "y = MaxPool x kernel_shape=[2] strides=[0]", "\"strides\" holds 0"},
+    {13, LINE "y = Conv x x kernel_shape=[3]", "do not fit"},
+};
+
+static double element(const void *data, weft_dtype dtype, int64_t i) {
+    double number;
+    weft_convert(&number, WEFT_F64, (const char *)data + (size_t)i * weft_dtype_size(dtype), dtype,
+                 1);
+    return number;
+}
+
+static void check_value(const example *e, const weft_value *y, weft_onnx_initializer expected) {
+    if (y->role != WEFT_CONSTANT || y->dtype != expected.dtype ||
+        !weft_shape_equal(&y->shape, &expected.shape))
+        give_up("%s: gives %s %s", e->model, weft_dtype_name(y->dtype), WEFT_SHAPE_TEXT(&y->shape));
+    for (int64_t i = 0; i < weft_shape_count(&y->shape); i++) {
+        double found = element(y->data, y->dtype, i), wanted = element(expected.data, y->dtype, i);
+        if (found != wanted && !(fabs(found - wanted) < 2e-6 * (1 + fabs(found))))
+            give_up("%s: element %d is %.8g, not %.8g", e->model, (int)i, found, wanted);
+    }
+}
+
+static void operators_compute_their_formulas(void **state) {
+    (void)state;
+    for (const example *e = values; e < values + WEFT_COUNT_OF(values); e++) {
+        sketch s;
+        sketch_model(&s, e->opset, e->model);
+        weft_strings all = {(const char *[]){"*"}, s.model.initializer_count > 0};
+        assert_ok(weft_onnx_choose_parameters(&s.model, all, (weft_strings){0}));
+        assert_ok(weft_within(sketch_lower(&s, 1), "%s", e->model));
+        check_value(e, s.import.outputs[0], sketch_tensor(&s.arena, e->expected));
+        weft_arena_release(&s.arena);
+    }
+}
+
+static void bad_nodes_are_refused(void **state) {
+    (void)state;
+    for (const example *e = refusals; e < refusals + WEFT_COUNT_OF(refusals); e++) {
+        sketch s;
+        sketch_model(&s, e->opset, e->model);
+        assert_refused(sketch_lower(&s, 1), e->expected);
+        weft_arena_release(&s.arena);
+    }
+}
+
+static void unsupported_operators_and_opsets_are_named(void **state) {
+    (void)state;
+    sketch s;
+    sketch_model(&s, 13, V "a = Unique v; b = Unique a; c = Relu b; d = NonZero c");
+    assert_refused(weft_onnx_check_support(&s.model),
+                   "model.onnx: unsupported operators: NonZero (node d), Unique (2 nodes)");
+    s.model.node_count = 0;
+    assert_ok(weft_onnx_check_support(&s.model));
+    s.model.outputs->unsupported_type = "string";
+    assert_refused(weft_onnx_check_support(&s.model), "output \"d\" has type string");
+    s.model.opset = WEFT_ONNX_NEWEST_OPSET + 1;
+    assert_refused(weft_onnx_check_support(&s.model), "knows opsets 7 to");
+    weft_arena_release(&s.arena);
+}
+
+/* The operators are the words in backquotes in the table under "Operators". */
+static void the_documentation_lists_the_operators(void **state) {
+    (void)state;
+    weft_arena arena = {0};
+    weft_bytes page;
+    int folder = (int)(strlen(__FILE__) - strlen("tests/ops/test_onnx_operators.c"));
+    assert_ok(weft_file_map(&arena, weft_arena_printf(&arena, "%.*sdocs/onnx.md", folder, __FILE__),
+                            &page));
+    char *table = strstr(weft_arena_printf(&arena, "%.*s", (int)page.size, page.data), "| family");
+    char *end = table ? strstr(table, "\n\n") : NULL;
+    if (!end)
+        give_up("docs/onnx.md has no table of operators");
+    *end = 0;
+    for (const weft_onnx_rule *const *family = weft_onnx_rules; *family; family++)
+        for (const weft_onnx_rule *rule = *family; rule->op_type; rule++)
+            if (!strstr(table, weft_arena_printf(&arena, "`%s`", rule->op_type)))
+                give_up("docs/onnx.md lacks %s", rule->op_type);
+    for (strsep(&table, "`"); table; strsep(&table, "`")) {
+        const char *type = strsep(&table, "`");
+        if (!weft_onnx_find_rule(type, WEFT_ONNX_NEWEST_OPSET))
+            give_up("docs/onnx.md lists %s, which has no rule", type);
+    }
+    weft_arena_release(&arena);
+}
+
+int main(void) {
+    const struct CMUnitTest tests[] = {
+        cmocka_unit_test(operators_compute_their_formulas),
+        cmocka_unit_test(bad_nodes_are_refused),
+        cmocka_unit_test(unsupported_operators_and_opsets_are_named),
+        cmocka_unit_test(the_documentation_lists_the_operators),
+    };
+    return cmocka_run_group_tests(tests, NULL, NULL);
+}
