@@ -1,0 +1,58 @@
+/* Runs nodes and graphs on a device as plainly as the kernel contract allows. Any error fails the
+ * test. All memory is the machine's. */
+#ifndef WEFT_TESTS_DEVICES_INTERPRETER_H
+#define WEFT_TESTS_DEVICES_INTERPRETER_H
+
+#include "devices/device.h"
+#include "ops/ops.h"
+#include "tests/support/check.h"
+
+typedef struct machine {
+    weft_arena arena;
+    weft_device device;
+} machine;
+
+machine *open_machine(int threads, bool portable);
+void close_machine(machine *m);
+
+/* Zeroed. */
+void *machine_alloc(machine *m, int64_t count, size_t size);
+
+/* A row-major tensor of these numbers. */
+weft_operand from_doubles(machine *m, weft_dtype dtype, weft_shape shape, const double *numbers);
+double *to_doubles(machine *m, const weft_operand *x);
+
+/* A copy of x, by the device's copy kernel. */
+weft_operand in_layout(machine *m, const weft_operand *x, const weft_layout *layout);
+
+/* An executor that is ready to be attached. Its outputs are row-major and have no memory. */
+weft_executor *executor_for(machine *m, const weft_node *node, const weft_operand *inputs);
+
+/* Runs an attached executor: `inputs` are copied to the layouts that it asked for, and outputs
+ * without memory get some that is full of NaN. An output in place takes input `overwritten`. */
+weft_status try_executor(machine *m, weft_executor *executor, const weft_operand *inputs,
+                         int overwritten);
+
+/* Attaches and runs a node by itself. */
+weft_executor *run_alone(machine *m, const weft_node *node, const weft_operand *inputs);
+
+/* `values`, by id, comes with the inputs and variables and gets the rest. Returns each node's
+ * executor. */
+weft_executor **run_graph(machine *m, const weft_graph *graph, weft_operand *values);
+
+/* A node's inputs, out of a graph's values. */
+weft_operand *inputs_of(machine *m, const weft_node *node, const weft_operand *values);
+
+/* Within `tolerance` times the largest finite expected magnitude. NaN matches only NaN. */
+void assert_close(const char *what, const double *found, const double *expected, int64_t count,
+                  double tolerance);
+
+static inline double tolerance_of(weft_dtype dtype) {
+    return dtype == WEFT_F32 ? 2e-5 : 1e-12;
+}
+
+static inline int64_t count_of(const weft_operand *x) {
+    return weft_shape_count(&x->tensor.shape);
+}
+
+#endif
