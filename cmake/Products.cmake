@@ -1,11 +1,6 @@
 # What users get: the library, the command, and env.sh, which puts the command and its mpirun on PATH.
 include(GNUInstallDirs)
 
-file(GLOB api_sources ${PROJECT_SOURCE_DIR}/api/*.c) # TEMPORARY
-if(NOT api_sources)
-  return()
-endif()
-
 add_library(libweft SHARED $<TARGET_OBJECTS:weft_api>)
 target_include_directories(libweft PUBLIC ${PROJECT_SOURCE_DIR}/include)
 target_link_libraries(libweft PRIVATE weft_api)
