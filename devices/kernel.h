@@ -56,7 +56,7 @@ typedef struct weft_executor {
     void *state;
     size_t scratch_bytes;
 
-    void *scratch;       /* for the length of `run`; 64-byte aligned */
+    void *scratch;       /* 64-byte aligned; its own from `run` to the end of `wait` */
     uint64_t completion; /* for an asynchronous kernel to use, from `run` to `wait` */
 } weft_executor;
 

@@ -23,8 +23,7 @@ const weft_op_def weft_op_all_reduce = {
 static void localize_all_gather(const weft_node *node, int coordinate, void *attributes) {
     const weft_value *x = node->inputs[0];
     weft_share share = weft_share_of(&x->shape, &x->placement, coordinate);
-    *(weft_all_gather_attributes *)attributes =
-        (weft_all_gather_attributes){share.runs, share.length};
+    ((weft_all_gather_attributes *)attributes)->runs = share.runs;
 }
 
 const weft_op_def weft_op_all_gather = {

@@ -10,8 +10,7 @@
 extern const weft_op_def weft_op_all_reduce;
 
 typedef struct weft_all_gather_attributes {
-    int64_t runs;   /* as in weft_share, which is the same on all ranks */
-    int64_t length; /* of this rank's runs */
+    int64_t runs; /* as in weft_share; the same on all ranks */
 } weft_all_gather_attributes;
 
 /* (split) -> replicated */

@@ -1,0 +1,189 @@
+/* Descriptions of models and devices, as JSON. */
+#include <jansson.h>
+#include <string.h>
+
+#include "api/session.h"
+#include "coordinator/partition.h"
+#include "devices/cpu/cpu.h"
+#include "ops/onnx/import.h"
+
+/* JSON is Unicode; in a name or path that is not, the bytes past ASCII become question marks. */
+static json_t *text(weft_arena *arena, const char *string) {
+    json_t *value = json_string(string);
+    char *copy = value || !string ? NULL : weft_arena_string(arena, string);
+    for (char *c = copy; c && *c; c++)
+        if (*c & 0x80)
+            *c = '?';
+    return copy ? json_string(copy) : value;
+}
+
+/* Consumes the document. */
+static weft_status dump(json_t *document, char **json) {
+    *json = json_dumps(document, JSON_INDENT(2));
+    json_decref(document);
+    WEFT_TRY_POINTER(*json);
+    return NULL;
+}
+
+static json_t *describe_shape(weft_arena *arena, const weft_shape *shape,
+                              const char *const *names) {
+    json_t *sizes = json_array();
+    for (int i = 0; i < shape->rank; i++)
+        json_array_append_new(sizes, shape->dims[i] >= 0 ? json_integer(shape->dims[i])
+                                     : names && names[i] ? text(arena, names[i])
+                                                         : json_null());
+    return sizes;
+}
+
+static json_t *describe_ports(weft_arena *arena, const weft_onnx_port *ports, int count) {
+    json_t *list = json_array();
+    for (const weft_onnx_port *port = ports; port < ports + count; port++) {
+        const char *dtype =
+            port->unsupported_type ? port->unsupported_type : weft_dtype_name(port->dtype);
+        json_t *shape =
+            port->has_shape ? describe_shape(arena, &port->shape, port->axis_names) : NULL;
+        json_array_append_new(list, json_pack("{so ss so?}", "name", text(arena, port->name),
+                                              "dtype", dtype, "shape", shape));
+    }
+    return list;
+}
+
+static json_t *describe_initializers(weft_arena *arena, const weft_onnx_model *model,
+                                     json_int_t *trained) {
+    static const char *const uses[] = {[WEFT_ONNX_CONSTANT] = "constant",
+                                       [WEFT_ONNX_FROZEN] = "frozen",
+                                       [WEFT_ONNX_STATISTIC] = "statistic",
+                                       [WEFT_ONNX_PARAMETER] = "parameter"};
+    json_t *list = json_array();
+    for (int i = 0; i < model->initializer_count; i++) {
+        const weft_onnx_initializer *entry = &model->initializers[i];
+        json_int_t elements = weft_shape_count(&entry->shape);
+        *trained += entry->use == WEFT_ONNX_PARAMETER ? elements : 0;
+        json_array_append_new(list,
+                              json_pack("{so so ss so sI ss}", "name", text(arena, entry->name),
+                                        "original_name", text(arena, entry->original_name), "dtype",
+                                        weft_dtype_name(entry->dtype), "shape",
+                                        describe_shape(arena, &entry->shape, NULL), "elements",
+                                        elements, "use", uses[entry->use]));
+    }
+    return list;
+}
+
+static json_t *describe_operators(weft_arena *arena, const weft_onnx_operator *operators,
+                                  int count) {
+    json_t *list = json_array();
+    for (const weft_onnx_operator *entry = operators; entry < operators + count; entry++)
+        json_array_append_new(list,
+                              json_pack("{so si so sb}", "type", text(arena, entry->type), "count",
+                                        entry->count, "first_node", text(arena, entry->first_node),
+                                        "supported", entry->supported));
+    return list;
+}
+
+static weft_status apply_shape(weft_onnx_model *model, const char *given) {
+    const char *equals = strrchr(given, '=');
+    for (int i = 0; equals && i < model->input_count; i++) {
+        weft_onnx_port *port = &model->inputs[i];
+        size_t length = (size_t)(equals - given);
+        if (strncmp(port->name, given, length) != 0 || port->name[length])
+            continue;
+        int rank = port->has_shape ? port->shape.rank : WEFT_ANY_RANK;
+        port->has_shape = true;
+        return weft_within(weft_shape_parse(equals + 1, rank, true, &port->shape), "--shape %s",
+                           port->name);
+    }
+    return weft_refuse("--shape %s: expected NAME=SIZES, with the name of an input of %s", given,
+                       model->path);
+}
+
+/* Plans inference and binds its kernels, if the inputs' shapes are known but for the batch. */
+static weft_status try_to_plan(weft_arena *arena, const weft_onnx_model *model) {
+    weft_tensor *inputs;
+    WEFT_TRY(weft_onnx_check_support(model));
+    WEFT_TRY_NEW(arena, inputs, model->input_count);
+    for (int i = 0; i < model->input_count; i++) {
+        weft_shape *shape = &inputs[i].shape;
+        inputs[i] = (weft_tensor){.dtype = model->inputs[i].dtype, .shape = model->inputs[i].shape};
+        bool known = model->inputs[i].has_shape, has_batch = shape->dims[0] < 0;
+        shape->dims[0] = has_batch ? 2 : shape->dims[0];
+        for (int axis = 1; axis < shape->rank; axis++)
+            known = known && shape->dims[axis] >= 0;
+        if (!known)
+            return NULL;
+        WEFT_TRY(weft_shape_check(shape));
+        if (!has_batch && weft_may_decide_a_shape(&inputs[i]))
+            return NULL;
+    }
+    weft_step_request request = {
+        .model = model, .purpose = WEFT_INFERENCE, .inputs = inputs, .evaluate = weft_cpu_evaluate};
+    weft_graph step = {.arena = arena};
+    weft_step_facts facts;
+    weft_plan plan;
+    weft_device device;
+    weft_worker *worker;
+    weft_program *program;
+    WEFT_TRY(weft_build_step(&request, &step, &facts));
+    WEFT_TRY(weft_partition(&step, 0, 1, &plan));
+    WEFT_TRY(weft_cpu_device_open(arena, 1, true, &device));
+    WEFT_TRY(weft_worker_open(arena, &device, NULL, &worker));
+    return weft_worker_bind(worker, &plan, false, &program);
+}
+
+static weft_status inspect(weft_arena *arena, const weft_inspect_options *options, char **json) {
+    weft_onnx_file *file;
+    weft_onnx_operator *operators;
+    int operator_count;
+    if (!options->model)
+        return weft_refuse("no model was given");
+    WEFT_TRY(weft_onnx_read(arena, options->model, &file));
+    weft_onnx_model *model = weft_onnx_file_model(file);
+    WEFT_TRY(weft_onnx_choose_parameters(model, options->freeze, options->train));
+    WEFT_TRY(weft_onnx_list_operators(arena, model, &operators, &operator_count));
+    for (int i = 0; i < options->shapes.count; i++)
+        WEFT_TRY(apply_shape(model, options->shapes.items[i]));
+
+    weft_status problem = try_to_plan(arena, model);
+    json_int_t trained = 0;
+    json_t *initializers = describe_initializers(arena, model, &trained);
+    json_t *document = json_pack(
+        "{so so sI so so so sI so sb so?}", "model", text(arena, model->path), "producer",
+        text(arena, model->producer), "opset", (json_int_t)model->opset, "inputs",
+        describe_ports(arena, model->inputs, model->input_count), "outputs",
+        describe_ports(arena, model->outputs, model->output_count), "initializers", initializers,
+        "parameters", trained, "operators", describe_operators(arena, operators, operator_count),
+        "runs", !problem, "problem", problem ? text(arena, weft_status_message(problem)) : NULL);
+    weft_status_free(problem);
+    return dump(document, json);
+}
+
+weft_status weft_inspect(const weft_inspect_options *options, char **json) {
+    weft_inspect_options own = WEFT_INSPECT_OPTIONS;
+    weft_arena arena = {0};
+    WEFT_TRY(weft_copy_options(&own, options));
+    weft_status status = inspect(&arena, &own, json);
+    weft_arena_release(&arena);
+    return status;
+}
+
+static weft_status list_devices(weft_arena *arena, char **json) {
+    weft_cores cores;
+    weft_device device;
+    WEFT_TRY(weft_cores_find(&cores));
+    WEFT_TRY(weft_cpu_device_open(arena, 1, false, &device));
+    json_t *backends = json_array();
+    for (int i = 0; i < device.backend_count; i++) {
+        const weft_backend *backend = device.backends[i].backend;
+        json_array_append_new(backends, json_pack("{ss ss}", "name", backend->name, "description",
+                                                  backend->describe(arena)));
+    }
+    return dump(json_pack("{so s{so si}}", "backends", backends, "cpu", "model",
+                          text(arena, cores.model), "cores", weft_cores_share(&cores, 1, 0).bound),
+                json);
+}
+
+weft_status weft_list_devices(char **json) {
+    weft_arena arena = {0};
+    weft_status status = list_devices(&arena, json);
+    weft_arena_release(&arena);
+    return status;
+}

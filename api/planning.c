@@ -1,0 +1,112 @@
+/* The way of a plan: compiled on the coordinator, sent as protobuf, and bound on every rank. */
+#include <inttypes.h>
+#include <string.h>
+
+#include "api/session.h"
+#include "coordinator/partition.h"
+#include "core/random.h"
+#include "devices/cpu/cpu.h"
+
+/* What the coordinator tells the workers beside a plan. */
+typedef struct announcement {
+    size_t plan_bytes;
+    int64_t classes;
+    char output[128]; /* the start of the name of the output that has the classes */
+} announcement;
+
+/* `rows` of 0 stands for the arrays whole. */
+static weft_status compile(weft_session *session, weft_step_request request,
+                           const weft_sources *sources, int64_t rows, weft_bytes *bytes,
+                           weft_step_facts *facts) {
+    const weft_onnx_model *model = session->model;
+    weft_tensor *inputs =
+        weft_arena_copy(&session->arena, sources->inputs, model->input_count, sizeof *inputs);
+    WEFT_TRY_POINTER(inputs);
+    for (int i = 0; i < model->input_count; i++)
+        if (sources->batched[i])
+            inputs[i].shape.dims[0] = rows;
+    request.model = model;
+    request.inputs = inputs;
+    request.evaluate = weft_cpu_evaluate;
+    request.label_shape = sources->label_shape;
+    request.label_shape.dims[0] = rows;
+
+    weft_graph step = {.arena = &session->arena};
+    weft_plan plan;
+    WEFT_TRY(weft_build_step(&request, &step, facts));
+    WEFT_TRY(
+        weft_partition(&step, rows ? rows : sources->samples, weft_job_size(session->job), &plan));
+    return weft_plan_encode(&session->arena, &plan, bytes);
+}
+
+static weft_status bind_plan(weft_session *session, weft_bytes bytes, weft_program **program) {
+    weft_job *job = session->job;
+    weft_plan *plan;
+    bool alike;
+    WEFT_TRY_NEW(&session->arena, plan, 1);
+    WEFT_TRY(weft_job_agree(job, weft_plan_decode(&session->arena, bytes, plan)));
+    WEFT_TRY(weft_job_agree(job, weft_worker_bind(session->worker, plan, false, program)));
+    /* Uneven shares or unlike processors can make a library choose different layouts. */
+    WEFT_TRY(weft_comm_all_equal(job->comm, (*program)->exchange_fingerprint, &alike));
+    return alike ? NULL
+                 : weft_job_agree(job, weft_worker_bind(session->worker, plan, true, program));
+}
+
+static weft_status check_data_is_alike(weft_job *job, const weft_feed *feed) {
+    uint64_t fingerprint = 0;
+    bool alike;
+    for (int i = 0; i < feed->program->input_count; i++) {
+        const weft_array *array = feed->columns[i].array;
+        for (int axis = 0; array && axis < array->shape.rank; axis++)
+            fingerprint = weft_random_key(fingerprint, (uint64_t)array->shape.dims[axis]);
+    }
+    WEFT_TRY(weft_comm_all_equal(job->comm, fingerprint, &alike));
+    return weft_job_agree(job, alike ? NULL
+                                     : weft_refuse("the data's shapes differ between ranks; "
+                                                   "all must see the same files"));
+}
+
+static weft_status plan_feed(weft_session *session, const weft_step_request *request,
+                             const weft_sources *sources, int64_t rows, weft_feed *feed,
+                             weft_step_facts *facts) {
+    weft_job *job = session->job;
+    bool coordinates = weft_is_coordinator(job);
+    weft_bytes bytes = {0};
+    announcement *news;
+    WEFT_TRY_NEW(&session->arena, news, 1);
+    WEFT_TRY(weft_job_agree(
+        job, coordinates ? compile(session, *request, sources, rows, &bytes, facts) : NULL));
+    if (coordinates) {
+        *news = (announcement){.plan_bytes = bytes.size, .classes = facts->classes};
+        if (facts->classes)
+            strncpy(news->output, session->model->outputs[request->output].name,
+                    sizeof news->output - 1);
+    }
+    WEFT_TRY(weft_comm_broadcast(job->comm, news, sizeof *news));
+    if (!coordinates) {
+        bytes.size = news->plan_bytes;
+        WEFT_TRY_POINTER(bytes.data = weft_arena_alloc(&session->arena, 1, bytes.size));
+    }
+    WEFT_TRY(weft_comm_broadcast(job->comm, (void *)bytes.data, bytes.size));
+
+    weft_program *program;
+    WEFT_TRY(bind_plan(session, bytes, &program));
+    feed->program = program;
+    WEFT_TRY(weft_job_agree(job, weft_sources_connect(sources, news->classes, news->output, feed)));
+    return check_data_is_alike(job, feed);
+}
+
+weft_status weft_session_plan(weft_session *session, weft_step_request request,
+                              const weft_sources *sources, int64_t batch, weft_batches *batches,
+                              weft_step_facts *facts) {
+    int64_t samples = batch ? sources->samples : 1;
+    WEFT_TRY(weft_comm_broadcast(session->job->comm, &samples, sizeof samples));
+    int64_t rows = batch < samples ? batch : samples;
+    *batches = (weft_batches){.samples = samples, .batch = rows ? rows : 1};
+    WEFT_TRY(plan_feed(session, &request, sources, rows, &batches->full, facts));
+    int64_t left = samples % batches->batch;
+    if (left == 0)
+        return NULL;
+    return weft_within(plan_feed(session, &request, sources, left, &batches->last, facts),
+                       "the last batch has %" PRId64 " sample%s", left, left == 1 ? "" : "s");
+}

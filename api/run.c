@@ -1,0 +1,113 @@
+/* weft_run: inference, with the batches' outputs joined on the coordinator. */
+#include <inttypes.h>
+#include <string.h>
+
+#include "api/session.h"
+#include "data/results.h"
+
+typedef struct inference {
+    weft_session session;
+    weft_run_options options;
+    weft_sources sources;
+    weft_batches batches;
+    /* On the coordinator only. */
+    const char **names;
+    weft_tensor *results;
+} inference;
+
+static weft_status check_options(inference *r, const weft_run_options *given) {
+    WEFT_TRY(weft_copy_options(&r->options, given));
+    if (!r->options.out)
+        return weft_refuse("--out must name a file for the outputs");
+    if (r->options.batch < 0)
+        return weft_refuse("--batch is %" PRId64 ", but must be at least 1", r->options.batch);
+    return weft_is_coordinator(r->session.job) ? weft_results_check_path(r->options.out) : NULL;
+}
+
+static weft_status open_data(inference *r) {
+    const weft_run_options *options = &r->options;
+    WEFT_TRY(weft_sources_open(&r->session.arena, options->data, options->normalize, &r->sources));
+    if (!weft_is_coordinator(r->session.job))
+        return NULL;
+    return weft_sources_match(&r->sources, r->session.model,
+                              options->batch ? WEFT_FEED_BATCHES : WEFT_FEED_WHOLE);
+}
+
+/* Batches can be joined only if an output has one row for each sample. */
+static weft_status joined_shape(const weft_batches *batches, int output, weft_shape *shape) {
+    const weft_port *port = &batches->full.program->outputs[output];
+    *shape = port->tensor.shape;
+    if (weft_batch_count(batches) == 1)
+        return NULL;
+    bool per_sample = shape->rank > 0 && shape->dims[0] == batches->batch;
+    shape->dims[0] = batches->samples % batches->batch;
+    if (batches->last.program)
+        per_sample = per_sample &&
+                     weft_shape_equal(shape, &batches->last.program->outputs[output].tensor.shape);
+    if (!per_sample)
+        return weft_refuse("output \"%s\" has shape %s for %" PRId64 " samples, so its batches "
+                           "cannot be joined; leave out --batch",
+                           port->name, WEFT_SHAPE_TEXT(&port->tensor.shape), batches->batch);
+    shape->dims[0] = batches->samples;
+    return weft_shape_check(shape);
+}
+
+static weft_status make_room(inference *r) {
+    weft_arena *arena = &r->session.arena;
+    const weft_program *program = r->batches.full.program;
+    WEFT_TRY_NEW(arena, r->names, program->output_count);
+    WEFT_TRY_NEW(arena, r->results, program->output_count);
+    for (int i = 0; i < program->output_count; i++) {
+        weft_tensor *result = &r->results[i];
+        r->names[i] = program->outputs[i].name;
+        result->dtype = program->outputs[i].tensor.dtype;
+        WEFT_TRY(joined_shape(&r->batches, i, &result->shape));
+        WEFT_TRY_POINTER(result->data = weft_arena_alloc(arena, 1, weft_tensor_bytes(result)));
+    }
+    for (int i = 0; i < program->input_count; i++)
+        WEFT_TRY(weft_column_check(&r->batches.full.columns[i]));
+    return NULL;
+}
+
+static weft_status run_batches(inference *r) {
+    const weft_program *full = r->batches.full.program;
+    for (int64_t index = 0; index < weft_batch_count(&r->batches); index++) {
+        const weft_port *outputs;
+        WEFT_TRY(
+            weft_run_batch(&r->batches, &(weft_order){0}, index, &(weft_controls){0}, &outputs));
+        for (int i = 0; r->results && i < full->output_count; i++) {
+            size_t offset = (size_t)index * weft_tensor_bytes(&full->outputs[i].tensor);
+            memcpy((char *)r->results[i].data + offset, outputs[i].tensor.data,
+                   weft_tensor_bytes(&outputs[i].tensor));
+        }
+    }
+    return NULL;
+}
+
+static weft_status run(inference *r, const weft_run_options *given) {
+    weft_session *session = &r->session;
+    weft_job *job = session->job;
+    const weft_run_options *options = &r->options;
+    bool coordinates = weft_is_coordinator(job);
+    WEFT_TRY(weft_job_agree(job, check_options(r, given)));
+    weft_machine_options machine = {options->parallel, options->device, options->kernels,
+                                    options->threads};
+    WEFT_TRY(
+        weft_session_open(session, options->model, &machine, (weft_strings){0}, (weft_strings){0}));
+    WEFT_TRY(weft_job_agree(job, open_data(r)));
+    weft_step_facts facts;
+    WEFT_TRY(weft_session_plan(session, (weft_step_request){.purpose = WEFT_INFERENCE}, &r->sources,
+                               options->batch, &r->batches, &facts));
+    WEFT_TRY(weft_job_agree(job, coordinates ? make_room(r) : NULL));
+    WEFT_TRY(weft_session_load(session));
+    weft_session_advise(session);
+    WEFT_TRY(weft_recode(run_batches(r), WEFT_FAILED));
+    int count = r->batches.full.program->output_count;
+    return weft_job_agree(
+        job, coordinates ? weft_results_write(options->out, r->names, r->results, count) : NULL);
+}
+
+weft_status weft_run(weft_job *job, const weft_run_options *options) {
+    inference r = {.session.job = job, .options = WEFT_RUN_OPTIONS};
+    return weft_session_end(&r.session, run(&r, options));
+}

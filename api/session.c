@@ -1,0 +1,118 @@
+/* Opening and ending a session. */
+#include "api/session.h"
+
+#include "ops/onnx/import.h"
+
+enum {
+    MAX_THREADS = WEFT_MAX_CORES
+};
+
+static weft_status check_options(const weft_machine_options *options, int ranks) {
+    const weft_parallel *mesh = &options->parallel;
+    if (mesh->data < 0 || mesh->pipeline < 0 || mesh->tensor < 0)
+        return weft_refuse("--parallel takes positive sizes");
+    if (mesh->pipeline > 1 || mesh->tensor > 1)
+        return weft_refuse("--parallel: pipeline and tensor splits are not supported in this "
+                           "version; use data=%d",
+                           ranks);
+    int data = mesh->data ? mesh->data : mesh->pipeline || mesh->tensor ? 1 : ranks;
+    if (data != ranks)
+        return weft_refuse("--parallel data=%d needs %d rank%s, but the job has %d; start it with "
+                           "mpirun -np %d",
+                           data, data, data == 1 ? "" : "s", ranks, data);
+    if (options->device != WEFT_DEVICE_AUTO && options->device != WEFT_DEVICE_CPU)
+        return weft_refuse("--device cuda: this weft has no CUDA back end; use --device cpu");
+    if (options->threads < 0 || options->threads > MAX_THREADS)
+        return weft_refuse("--threads is %d, but must be from 1 to %d", options->threads,
+                           MAX_THREADS);
+    return NULL;
+}
+
+static weft_status share_cores(weft_session *session) {
+    weft_comm *comm = session->job->comm;
+    int ranks = weft_comm_size(comm);
+    weft_cores *all;
+    size_t *sizes;
+    WEFT_TRY(weft_job_agree(session->job, weft_cores_find(&session->cores)));
+    WEFT_TRY_NEW(&session->arena, all, ranks);
+    WEFT_TRY_NEW(&session->arena, sizes, ranks);
+    for (int r = 0; r < ranks; r++)
+        sizes[r] = sizeof *all;
+    WEFT_TRY(weft_comm_all_gather(comm, &session->cores, all, sizes));
+    session->share = weft_cores_share(all, ranks, weft_comm_rank(comm));
+    return NULL;
+}
+
+static weft_status read_model(weft_session *session, const char *path, weft_strings freeze,
+                              weft_strings train) {
+    if (!path)
+        return weft_refuse("no model was given");
+    WEFT_TRY(weft_onnx_read(&session->arena, path, &session->file));
+    weft_onnx_model *model = session->model = weft_onnx_file_model(session->file);
+    WEFT_TRY(weft_onnx_check_support(model));
+    for (int i = 0; i < model->input_count; i++)
+        if (weft_is_control_input(model->inputs[i].name))
+            return weft_refuse("%s: the input name \"%s\" is reserved", path,
+                               model->inputs[i].name);
+    for (int i = 0; i < model->initializer_count; i++)
+        WEFT_TRY(weft_table_name(&session->arena, &session->initializers,
+                                 model->initializers[i].name, &model->initializers[i]));
+    return weft_onnx_choose_parameters(model, freeze, train);
+}
+
+static weft_status open_worker(weft_session *session, const weft_machine_options *options) {
+    int threads = options->threads ? options->threads : session->share.threads;
+    WEFT_TRY(weft_cpu_device_open(&session->arena, threads,
+                                  options->kernels == WEFT_KERNELS_PORTABLE, &session->device));
+    return weft_worker_open(&session->arena, &session->device, session->job->comm,
+                            &session->worker);
+}
+
+weft_status weft_session_open(weft_session *session, const char *model,
+                              const weft_machine_options *options, weft_strings freeze,
+                              weft_strings train) {
+    weft_job *job = session->job;
+    WEFT_TRY(weft_job_agree(job, check_options(options, weft_job_size(job))));
+    WEFT_TRY(share_cores(session));
+    WEFT_TRY(weft_job_agree(job, open_worker(session, options)));
+    return weft_job_agree(job, weft_is_coordinator(job) ? read_model(session, model, freeze, train)
+                                                        : NULL);
+}
+
+static const void *find_weights(void *context, const char *name) {
+    const weft_session *session = context;
+    const weft_onnx_initializer *initializer = weft_table_find(&session->initializers, name);
+    return initializer->data;
+}
+
+weft_status weft_session_load(weft_session *session) {
+    WEFT_TRY(weft_job_agree(session->job, weft_worker_load(session->worker)));
+    return weft_worker_receive_weights(session->worker, find_weights, session);
+}
+
+void weft_session_advise(const weft_session *session) {
+    const weft_core_share *share = &session->share;
+    int threads = session->device.threads;
+    if (share->ranks_on_host > share->used_on_host)
+        weft_job_note(session->job, "%d ranks share %d cores on %s; fewer ranks would be faster",
+                      share->ranks_on_host, share->used_on_host, session->cores.host);
+    else if (threads > share->threads)
+        weft_job_note(session->job, "--threads %d is more than a rank has cores (%d); leave it out",
+                      threads, share->threads);
+    else if (weft_job_size(session->job) > 1 && 2 * share->used_on_host <= session->cores.on_host)
+        weft_job_note(session->job,
+                      "the ranks are bound to %d of the %d cores of %s; to use them "
+                      "all, start more ranks or pass mpirun --bind-to none",
+                      share->used_on_host, session->cores.on_host, session->cores.host);
+}
+
+weft_status weft_session_end(weft_session *session, weft_status status) {
+    if (status && weft_job_failed_alone(session->job)) {
+        /* The transport may still be summing into the arena, which the abort will take along. */
+        status =
+            weft_within(status, "rank %d on %s", weft_job_rank(session->job), session->cores.host);
+        return weft_recode(status, WEFT_FAILED);
+    }
+    weft_arena_release(&session->arena);
+    return status;
+}

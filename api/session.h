@@ -1,0 +1,57 @@
+/* A model on a job's ranks: the coordinator and the workers, joined. */
+#ifndef WEFT_API_SESSION_H
+#define WEFT_API_SESSION_H
+
+#include "api/job.h"
+#include "api/sources.h"
+#include "coordinator/step.h"
+#include "core/table.h"
+#include "devices/cpu/cores.h"
+#include "proto/onnx_file.h"
+
+typedef struct weft_machine_options {
+    weft_parallel parallel;
+    weft_device_choice device;
+    weft_kernel_choice kernels;
+    int threads;
+} weft_machine_options;
+
+/* Starts as {.job = ...}, and ends with weft_session_end. */
+typedef struct weft_session {
+    weft_job *job;
+    weft_arena arena;
+    weft_device device;
+    weft_worker *worker;
+    weft_cores cores;
+    weft_core_share share;
+    /* On the coordinator only. */
+    weft_onnx_file *file;
+    weft_onnx_model *model;
+    weft_table initializers;
+} weft_session;
+
+/* All these are collective, and their errors have been agreed on unless a transport failed. */
+
+/* Checks the options, opens each rank's worker, and has the coordinator read the model. */
+WEFT_CHECKED weft_status weft_session_open(weft_session *session, const char *model,
+                                           const weft_machine_options *options, weft_strings freeze,
+                                           weft_strings train);
+
+/* Plans and binds the programs for the batches of matched sources; a `batch` of 0 feeds them whole.
+ * `request` lacks what the session and the sources know. Only the coordinator reads it, and gets
+ * the facts. */
+WEFT_CHECKED weft_status weft_session_plan(weft_session *session, weft_step_request request,
+                                           const weft_sources *sources, int64_t batch,
+                                           weft_batches *batches, weft_step_facts *facts);
+
+/* After the last plan: gives the workers their memory and weights. */
+WEFT_CHECKED weft_status weft_session_load(weft_session *session);
+
+/* Not collective. Tells the user what to change if ranks and cores do not match. */
+void weft_session_advise(const weft_session *session);
+
+/* Not collective. Frees everything and returns `status`, with rank and host if it is this rank's
+ * alone. */
+WEFT_CHECKED weft_status weft_session_end(weft_session *session, weft_status status);
+
+#endif

@@ -1,0 +1,168 @@
+/* Matching arrays to inputs. */
+#include "api/sources.h"
+
+#include <inttypes.h>
+#include <stdlib.h>
+#include <string.h>
+
+#include "ops/loss.h"
+#include "ops/softmax.h"
+
+static weft_status parse_normalization(weft_arena *arena, const char *text,
+                                       weft_normalization *parsed) {
+    char *name = weft_arena_string(arena, text), *comma = NULL, *end = NULL;
+    WEFT_TRY_POINTER(name);
+    char *equals = strrchr(name, '=');
+    if (equals) {
+        *equals = '\0';
+        *parsed = (weft_normalization){.name = name, .mean = strtod(equals + 1, &comma)};
+    }
+    if (comma && comma > equals + 1 && *comma == ',')
+        parsed->deviation = strtod(comma + 1, &end);
+    if (!end || *end || !isfinite(parsed->mean) || !isfinite(parsed->deviation) ||
+        parsed->deviation <= 0)
+        return weft_refuse("--normalize %s: expected NAME=MEAN,STD with a positive STD", text);
+    return NULL;
+}
+
+weft_status weft_sources_open(weft_arena *arena, weft_strings files, weft_strings normalize,
+                              weft_sources *sources) {
+    *sources = (weft_sources){.arena = arena, .normalization_count = normalize.count};
+    WEFT_TRY_NEW(arena, sources->normalizations, normalize.count);
+    for (int i = 0; i < normalize.count; i++)
+        WEFT_TRY(parse_normalization(arena, normalize.items[i], &sources->normalizations[i]));
+    return files.count ? weft_dataset_open(arena, files.items, files.count, &sources->dataset)
+                       : NULL;
+}
+
+static weft_status find_column(const weft_sources *sources, const char *name, weft_dtype dtype,
+                               weft_column *column) {
+    *column = (weft_column){.dtype = dtype, .finite = sources->for_training};
+    if (!sources->dataset)
+        return weft_refuse("\"%s\" needs data: pass --data FILE or --data %s=FILE", name, name);
+    for (int i = 0; i < sources->normalization_count; i++) {
+        if (strcmp(sources->normalizations[i].name, name) != 0)
+            continue;
+        if (!weft_dtype_is_float(dtype))
+            return weft_refuse("--normalize: \"%s\" is read as %s, not as floating-point numbers",
+                               name, weft_dtype_name(dtype));
+        column->normalize = true;
+        column->mean = sources->normalizations[i].mean;
+        column->deviation = sources->normalizations[i].deviation;
+    }
+    return weft_dataset_find(sources->dataset, name, &column->array);
+}
+
+bool weft_may_decide_a_shape(const weft_tensor *input) {
+    return !weft_dtype_is_float(input->dtype) && weft_shape_count(&input->shape) <= 64;
+}
+
+/* Whole arrays need not be samples at all, so their first axis is only freed where it must be. */
+static weft_status fit(const weft_array *array, const weft_onnx_port *port, bool batched,
+                       weft_shape *shape) {
+    *shape = array->shape;
+    if (!port->has_shape)
+        return NULL;
+    weft_status status = weft_array_fit(array, &port->shape, batched, shape);
+    if (!status || batched || array->shape.rank == 0 || port->shape.rank == 0)
+        return status;
+    weft_status_free(status);
+    return weft_array_fit(array, &port->shape, true, shape);
+}
+
+static weft_status match_input(weft_sources *sources, const weft_onnx_port *port, int index,
+                               weft_feeding feeding, const weft_array **array) {
+    weft_tensor *input = &sources->inputs[index];
+    weft_column column;
+    WEFT_TRY(find_column(sources, port->name, port->dtype, &column));
+    *array = column.array;
+    const weft_shape *stored = &column.array->shape;
+    bool scalar = stored->rank == 0 || (port->has_shape && port->shape.rank == 0);
+    sources->batched[index] = feeding != WEFT_FEED_WHOLE && !scalar;
+    input->dtype = port->dtype;
+    WEFT_TRY(fit(column.array, port, sources->batched[index], &input->shape));
+    if (sources->batched[index] || !weft_may_decide_a_shape(input))
+        return NULL;
+    WEFT_TRY_POINTER(input->data = weft_arena_alloc(sources->arena, 1, weft_tensor_bytes(input)));
+    return weft_column_read(&column, &(weft_order){0}, 0, stored->rank ? stored->dims[0] : 1,
+                            input->data);
+}
+
+/* *first is the array that set the count. */
+static weft_status count_samples(weft_sources *sources, const weft_array *array,
+                                 const weft_array **first) {
+    int64_t rows = array->shape.rank ? array->shape.dims[0] : 0;
+    if (rows == 0)
+        return weft_refuse("%s: \"%s\" has no rows: its shape is %s", array->path, array->name,
+                           WEFT_SHAPE_TEXT(&array->shape));
+    if (*first && rows != sources->samples)
+        return weft_refuse("%s: \"%s\" has %" PRId64 " rows, but \"%s\" has %" PRId64, array->path,
+                           array->name, rows, (*first)->name, sources->samples);
+    *first = *first ? *first : array;
+    sources->samples = rows;
+    return NULL;
+}
+
+static weft_status check_normalized_names(const weft_sources *sources, const weft_onnx_model *model,
+                                          bool labelled) {
+    for (int n = 0; n < sources->normalization_count; n++) {
+        const char *name = sources->normalizations[n].name;
+        bool known = labelled && !strcmp(name, WEFT_LABEL_NAME);
+        for (int i = 0; i < model->input_count; i++)
+            known = known || !strcmp(name, model->inputs[i].name);
+        if (!known)
+            return weft_refuse("--normalize: %s has no input \"%s\"", model->path, name);
+    }
+    return NULL;
+}
+
+weft_status weft_sources_match(weft_sources *sources, const weft_onnx_model *model,
+                               weft_feeding feeding) {
+    const weft_array *array, *first = NULL;
+    bool rows_kept = true;
+    WEFT_TRY(check_normalized_names(sources, model, feeding == WEFT_FEED_LABELLED_BATCHES));
+    WEFT_TRY_NEW(sources->arena, sources->inputs, model->input_count);
+    WEFT_TRY_NEW(sources->arena, sources->batched, model->input_count);
+    for (int i = 0; i < model->input_count; i++) {
+        const weft_tensor *input = &sources->inputs[i];
+        WEFT_TRY(match_input(sources, &model->inputs[i], i, feeding, &array));
+        if (sources->batched[i]) {
+            WEFT_TRY(count_samples(sources, array, &first));
+        } else if (feeding == WEFT_FEED_WHOLE && !input->data && input->shape.rank > 0) {
+            rows_kept =
+                rows_kept && array->shape.rank > 0 && array->shape.dims[0] == input->shape.dims[0];
+            sources->samples = sources->samples ? sources->samples : input->shape.dims[0];
+        }
+    }
+    if (feeding == WEFT_FEED_LABELLED_BATCHES) {
+        weft_column column;
+        WEFT_TRY(find_column(sources, WEFT_LABEL_NAME, WEFT_F32, &column));
+        WEFT_TRY(count_samples(sources, column.array, &first));
+        sources->label_shape = column.array->shape;
+    }
+    if (!rows_kept)
+        sources->samples = 0;
+    if (feeding != WEFT_FEED_WHOLE && !first)
+        return weft_refuse("%s has no input with an axis of samples to make batches of",
+                           model->path);
+    return NULL;
+}
+
+weft_status weft_sources_connect(const weft_sources *sources, int64_t classes,
+                                 const char *classes_of, weft_feed *feed) {
+    const weft_program *program = feed->program;
+    WEFT_TRY_NEW(sources->arena, feed->columns, program->input_count);
+    for (int i = 0; i < program->input_count; i++) {
+        const weft_port *port = &program->inputs[i];
+        weft_column *column = &feed->columns[i];
+        if (weft_is_control_input(port->name))
+            continue;
+        WEFT_TRY(find_column(sources, port->name, port->tensor.dtype, column));
+        if (!strcmp(port->name, WEFT_LABEL_NAME) && port->tensor.dtype == WEFT_I64) {
+            column->classes = classes;
+            column->ignored = WEFT_IGNORED_LABEL;
+            column->classes_of = classes_of;
+        }
+    }
+    return NULL;
+}

@@ -1,0 +1,50 @@
+/* The user's data, matched to a model's inputs. */
+#ifndef WEFT_API_SOURCES_H
+#define WEFT_API_SOURCES_H
+
+#include "ops/onnx/model.h"
+#include "worker/feed.h"
+
+typedef struct weft_normalization {
+    const char *name;
+    double mean, deviation;
+} weft_normalization;
+
+typedef struct weft_sources {
+    weft_arena *arena;
+    weft_dataset *dataset;
+    weft_normalization *normalizations;
+    int normalization_count;
+    bool for_training; /* NaN and infinity are errors */
+
+    /* Set by weft_sources_match. */
+    weft_tensor *inputs; /* for each of the model's, with all samples */
+    bool *batched;       /* for each: whether its axis 0 counts them */
+    weft_shape label_shape;
+    int64_t samples; /* 0 where the arrays are fed whole and cannot be split */
+} weft_sources;
+
+/* Every rank opens the files. `files` may be empty. */
+WEFT_CHECKED weft_status weft_sources_open(weft_arena *arena, weft_strings files,
+                                           weft_strings normalize, weft_sources *sources);
+
+typedef enum weft_feeding {
+    WEFT_FEED_WHOLE,
+    WEFT_FEED_BATCHES,
+    WEFT_FEED_LABELLED_BATCHES,
+} weft_feeding;
+
+/* On the coordinator: finds the array, and from it the shape, of each input. A small integer input
+ * that is the same for all batches gets its data too, since it may decide a shape. */
+WEFT_CHECKED weft_status weft_sources_match(weft_sources *sources, const weft_onnx_model *model,
+                                            weft_feeding feeding);
+
+/* Gives each of the program's inputs its column. Labels must be below `classes`, unless that is 0.
+ */
+WEFT_CHECKED weft_status weft_sources_connect(const weft_sources *sources, int64_t classes,
+                                              const char *classes_of, weft_feed *feed);
+
+/* An input that would be given its data. */
+bool weft_may_decide_a_shape(const weft_tensor *input);
+
+#endif

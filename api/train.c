@@ -1,0 +1,209 @@
+/* weft_train: everything is checked and planned, then the folder is claimed, then the loop runs. */
+#include <inttypes.h>
+#include <string.h>
+
+#include "api/folder.h"
+#include "api/session.h"
+#include "worker/loop.h"
+
+/* A protobuf message ends at 2 GiB, and readers copy it whole; larger weights go beside it. */
+#define INLINE_WEIGHT_BYTES ((size_t)256 << 20)
+
+typedef struct training {
+    weft_session session;
+    weft_train_options options;
+    weft_optimizer optimizer;
+    weft_sources sources[2]; /* by weft_purpose: training, validation */
+    weft_batches batches[2];
+    int set_count;
+    /* On the coordinator only. */
+    int output;
+    weft_step_facts facts;
+    weft_folder folder;
+    double best_loss;
+} training;
+
+static weft_status check_options(training *t, const weft_train_options *given) {
+    const weft_train_options *options = &t->options;
+    WEFT_TRY(weft_copy_options(&t->options, given));
+    if (options->data.count == 0)
+        return weft_refuse("training needs --data");
+    if ((size_t)options->loss > WEFT_LOSS_OUTPUT ||
+        (size_t)options->batch_norm > WEFT_BATCH_NORM_FROZEN)
+        return weft_refuse("unknown loss or BatchNorm mode");
+    if (options->batch < 1)
+        return weft_refuse("--batch is %" PRId64 ", but must be at least 1", options->batch);
+    if (options->epochs < 0 || options->steps < 0 || options->validate_every < 0)
+        return weft_refuse("--epochs, --steps and --val-every cannot be negative");
+    if (options->micro_batches < 0 || options->micro_batches > 1)
+        return weft_refuse("--micro-batches %d is not supported in this version, only 1",
+                           options->micro_batches);
+    if (options->validation.count == 0 && (options->keep_best || options->validate_every))
+        return weft_refuse("%s needs --val-data",
+                           options->keep_best ? "--keep-best" : "--val-every");
+    t->set_count = options->validation.count ? 2 : 1;
+    return weft_optimizer_configure(options, &t->optimizer);
+}
+
+static weft_status find_output(const weft_onnx_model *model, const char *name, int *index) {
+    if (model->output_count == 0)
+        return weft_refuse("%s has no outputs", model->path);
+    for (*index = 0; *index < model->output_count; ++*index)
+        if (!name || !strcmp(name, model->outputs[*index].name))
+            return NULL;
+    return weft_refuse("%s has no output \"%s\"; its first is \"%s\", and `weft inspect` lists all",
+                       model->path, name, model->outputs[0].name);
+}
+
+static weft_status open_files(training *t) {
+    const weft_train_options *options = &t->options;
+    weft_session *session = &t->session;
+    bool coordinates = weft_is_coordinator(session->job);
+    if (coordinates) {
+        WEFT_TRY(weft_folder_check(&session->arena, options->out, options->overwrite, &t->folder));
+        WEFT_TRY(find_output(session->model, options->output, &t->output));
+    }
+    weft_feeding feeding =
+        options->loss == WEFT_LOSS_OUTPUT ? WEFT_FEED_BATCHES : WEFT_FEED_LABELLED_BATCHES;
+    for (int set = 0; set < t->set_count; set++) {
+        WEFT_TRY(weft_sources_open(&session->arena,
+                                   set == WEFT_TRAINING ? options->data : options->validation,
+                                   options->normalize, &t->sources[set]));
+        t->sources[set].for_training = true;
+        if (coordinates)
+            WEFT_TRY(weft_sources_match(&t->sources[set], session->model, feeding));
+    }
+    return NULL;
+}
+
+/* On the coordinator, last of all, so that a refusal leaves the folder as it was. */
+static weft_status check_values_and_claim(training *t) {
+    for (int set = 0; set < t->set_count; set++) {
+        const weft_feed *feed = &t->batches[set].full;
+        for (int i = 0; i < feed->program->input_count; i++)
+            if (feed->columns[i].array)
+                WEFT_TRY(weft_column_check(&feed->columns[i]));
+    }
+    return weft_folder_claim(&t->session.arena, &t->folder);
+}
+
+static weft_status prepare(training *t) {
+    const weft_train_options *options = &t->options;
+    weft_session *session = &t->session;
+    weft_job *job = session->job;
+    weft_machine_options machine = {options->parallel, options->device, options->kernels,
+                                    options->threads};
+    WEFT_TRY(weft_session_open(session, options->model, &machine, options->freeze, options->train));
+    WEFT_TRY(weft_job_agree(job, open_files(t)));
+    for (int set = 0; set < t->set_count; set++) {
+        weft_step_facts of_validation;
+        weft_step_request request = {.purpose = (weft_purpose)set,
+                                     .loss = options->loss,
+                                     .output = t->output,
+                                     .optimizer = &t->optimizer,
+                                     .batch_norm = options->batch_norm};
+        WEFT_TRY(weft_session_plan(session, request, &t->sources[set], options->batch,
+                                   &t->batches[set],
+                                   set == WEFT_TRAINING ? &t->facts : &of_validation));
+    }
+    WEFT_TRY(weft_session_load(session));
+    return weft_job_agree(job, weft_is_coordinator(job) ? check_values_and_claim(t) : NULL);
+}
+
+static void announce(const training *t) {
+    const weft_job *job = t->session.job;
+    const weft_device *device = &t->session.device;
+    int ranks = weft_job_size(job), unused = t->facts.unused_count, shown = 8;
+    weft_job_note(
+        job,
+        "training %" PRId64 " weights on %" PRId64 " samples: %d rank%s of %d thread%s, %s kernels",
+        t->facts.trained, t->batches[WEFT_TRAINING].samples, ranks, ranks == 1 ? "" : "s",
+        device->threads, device->threads == 1 ? "" : "s", device->backends[0].backend->name);
+    for (int i = 0; i < unused && i < shown; i++)
+        weft_job_note(job, "the loss does not use \"%s\", which is left as it is",
+                      t->facts.unused[i]);
+    if (unused > shown)
+        weft_job_note(job, "nor does it use %d more parameters", unused - shown);
+    weft_session_advise(&t->session);
+}
+
+static weft_status fetch_weights(void *context, const weft_onnx_initializer *initializer,
+                                 void *out) {
+    bool found;
+    WEFT_TRY(weft_worker_read_variable(context, initializer->name, out, &found));
+    if (!found)
+        memcpy(out, initializer->data, weft_bytes_of(initializer->dtype, &initializer->shape));
+    return NULL;
+}
+
+/* Collective, though only the coordinator writes: it has every weight. */
+static weft_status save_model(training *t, const char *path) {
+    weft_session *session = &t->session;
+    weft_status status = NULL;
+    if (weft_is_coordinator(session->job))
+        status = weft_onnx_save(session->file, path, INLINE_WEIGHT_BYTES, fetch_weights,
+                                session->worker);
+    return weft_job_agree(session->job, status);
+}
+
+static weft_status after_step(void *context, const weft_step_report *report) {
+    training *t = context;
+    if (!isfinite(report->loss))
+        return weft_job_agree(t->session.job,
+                              weft_fail("the loss is %s at step %" PRId64
+                                        "; try a lower --lr, --warmup or --clip-norm",
+                                        isnan(report->loss) ? "NaN" : "infinite", report->step));
+    if (!weft_is_coordinator(t->session.job))
+        return NULL;
+    WEFT_TRY(weft_folder_log_step(&t->folder, report));
+    if (t->options.on_step)
+        t->options.on_step(t->options.context, report);
+    return NULL;
+}
+
+static weft_status after_validation(void *context, const weft_validation_report *report) {
+    training *t = context;
+    if (weft_is_coordinator(t->session.job)) {
+        WEFT_TRY(weft_folder_log_validation(&t->folder, report));
+        if (t->options.on_validation)
+            t->options.on_validation(t->options.context, report);
+    }
+    if (!t->options.keep_best || !(report->loss < t->best_loss))
+        return NULL;
+    t->best_loss = report->loss;
+    return save_model(t, t->folder.best_model);
+}
+
+static int64_t total_steps(const weft_train_options *options, int64_t per_epoch) {
+    int64_t steps = per_epoch;
+    if (options->epochs ? __builtin_mul_overflow(options->epochs, per_epoch, &steps)
+                        : options->steps > 0)
+        steps = INT64_MAX - 1;
+    return options->steps && options->steps < steps ? options->steps : steps;
+}
+
+static weft_status train(training *t, const weft_train_options *given) {
+    WEFT_TRY(weft_job_agree(t->session.job, check_options(t, given)));
+    WEFT_TRY(prepare(t));
+    announce(t);
+    const weft_train_options *options = &t->options;
+    weft_loop loop = {
+        .training = &t->batches[WEFT_TRAINING],
+        .validation = t->set_count > WEFT_VALIDATION ? &t->batches[WEFT_VALIDATION] : NULL,
+        .optimizer = &t->optimizer,
+        .steps = total_steps(options, weft_batch_count(&t->batches[WEFT_TRAINING])),
+        .validate_every = options->validate_every,
+        .shuffle = options->shuffle,
+        .seed = options->seed,
+        .on_step = after_step,
+        .on_validation = after_validation,
+        .context = t,
+    };
+    WEFT_TRY(weft_recode(weft_loop_run(&loop), WEFT_FAILED));
+    return weft_recode(save_model(t, t->folder.model), WEFT_FAILED);
+}
+
+weft_status weft_train(weft_job *job, const weft_train_options *options) {
+    training t = {.session.job = job, .options = WEFT_TRAIN_OPTIONS, .best_loss = INFINITY};
+    return weft_session_end(&t.session, train(&t, options));
+}

@@ -1,0 +1,109 @@
+/* Joins the model, the loss, the gradients and the optimizer into one graph. */
+#include "coordinator/step.h"
+
+#include "graph/passes.h"
+#include "ops/elementwise.h"
+#include "ops/loss.h"
+#include "ops/onnx/import.h"
+#include "proto/plan.h"
+
+static weft_status import_model(weft_builder *b, const weft_step_request *request,
+                                weft_onnx_import *import) {
+    const weft_onnx_model *model = request->model;
+    weft_value **inputs;
+    WEFT_TRY_NEW(b->graph->arena, inputs, model->input_count);
+    for (int i = 0; i < model->input_count; i++) {
+        const weft_tensor *given = &request->inputs[i];
+        inputs[i] = given->data ? weft_constant(b, given->dtype, given->shape, given->data)
+                                : weft_input(b, model->inputs[i].name, given->dtype, given->shape);
+    }
+    *import = (weft_onnx_import){
+        .model = model,
+        .inputs = inputs,
+        .training = request->purpose == WEFT_TRAINING,
+        .batch_norm = request->batch_norm,
+        .random_key = weft_input(b, WEFT_RANDOM_KEY_INPUT, WEFT_U64, (weft_shape){0}),
+    };
+    weft_onnx_lower(b, import);
+    return weft_builder_finish(b);
+}
+
+/* Notes what trains and what does not. gradients[i] is that of the i-th parameter with a value. */
+static weft_status take_stock(weft_arena *arena, const weft_onnx_import *import,
+                              weft_value *const *gradients, weft_step_facts *facts) {
+    for (int i = 0; i < import->model->initializer_count; i++) {
+        const weft_onnx_initializer *initializer = &import->model->initializers[i];
+        if (initializer->use != WEFT_ONNX_PARAMETER)
+            continue;
+        if (import->initializers[i] && *gradients++)
+            facts->trained += weft_shape_count(&initializer->shape);
+        else
+            WEFT_TRY_APPEND(arena, facts->unused, facts->unused_count, initializer->original_name);
+    }
+    if (facts->trained == 0)
+        return weft_refuse("nothing to train: the loss depends on no parameter that is not frozen; "
+                           "see `weft inspect` and --train");
+    return NULL;
+}
+
+static weft_status add_training(weft_builder *b, const weft_step_request *request,
+                                const weft_onnx_import *import, const weft_loss *loss,
+                                weft_step_facts *facts) {
+    const weft_onnx_model *model = request->model;
+    weft_value **parameters, **gradients;
+    int count = 0;
+    WEFT_TRY_NEW(b->graph->arena, parameters, model->initializer_count);
+    WEFT_TRY_NEW(b->graph->arena, gradients, model->initializer_count);
+    for (int i = 0; i < model->initializer_count; i++)
+        if (model->initializers[i].use == WEFT_ONNX_PARAMETER && import->initializers[i])
+            parameters[count++] = import->initializers[i];
+
+    weft_value *mean = weft_loss_mean(b, loss);
+    weft_mark_output(b, "loss", mean);
+    weft_differentiate(b, mean, weft_scalar_like(b, mean, 1), parameters, count, weft_sum,
+                       gradients);
+
+    b->origin = "the optimizer";
+    weft_value *rate = weft_input(b, WEFT_LEARNING_RATE_INPUT, WEFT_F64, (weft_shape){0});
+    weft_value *step = weft_input(b, WEFT_STEP_INPUT, WEFT_I64, (weft_shape){0});
+    weft_build_updates(b, request->optimizer, rate, step, parameters, gradients, count);
+    WEFT_TRY(weft_builder_finish(b));
+    return take_stock(b->graph->arena, import, gradients, facts);
+}
+
+static weft_status build(weft_builder *b, const weft_step_request *request,
+                         weft_step_facts *facts) {
+    const weft_onnx_model *model = request->model;
+    weft_onnx_import import;
+    WEFT_TRY(import_model(b, request, &import));
+    if (request->purpose == WEFT_INFERENCE) {
+        for (int i = 0; i < model->output_count; i++)
+            weft_mark_output(b, model->outputs[i].name, import.outputs[i]);
+        return weft_builder_finish(b);
+    }
+
+    const char *output = model->outputs[request->output].name;
+    WEFT_TRY_POINTER(b->origin = weft_arena_printf(b->graph->arena, "the loss on \"%s\"", output));
+    weft_loss loss =
+        weft_build_loss(b, request->loss, import.outputs[request->output], &request->label_shape);
+    WEFT_TRY(weft_builder_finish(b));
+    facts->classes = loss.classes;
+    if (request->purpose == WEFT_TRAINING)
+        return add_training(b, request, &import, &loss, facts);
+    weft_mark_output(b, "sum", loss.sum);
+    weft_mark_output(b, "count", loss.count);
+    if (loss.correct)
+        weft_mark_output(b, "correct", loss.correct);
+    return weft_builder_finish(b);
+}
+
+weft_status weft_build_step(const weft_step_request *request, weft_graph *graph,
+                            weft_step_facts *facts) {
+    weft_builder b;
+    weft_builder_start(&b, graph, request->evaluate);
+    *facts = (weft_step_facts){0};
+    weft_status status = build(&b, request, facts);
+    status = weft_first_error(status, weft_builder_finish(&b));
+    WEFT_TRY(weft_within(status, "%s", request->model->path));
+    return weft_graph_prune(graph);
+}

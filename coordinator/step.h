@@ -1,0 +1,43 @@
+/* The step graph: one whole batch through the whole model, as if there were one rank. */
+#ifndef WEFT_COORDINATOR_STEP_H
+#define WEFT_COORDINATOR_STEP_H
+
+#include "ops/onnx/model.h"
+#include "ops/optimizer.h"
+
+typedef enum weft_purpose {
+    WEFT_TRAINING,   /* the loss, its gradients and the update */
+    WEFT_VALIDATION, /* the loss's sums, in inference mode */
+    WEFT_INFERENCE,  /* the model's outputs */
+} weft_purpose;
+
+typedef struct weft_step_request {
+    const weft_onnx_model *model;
+    weft_purpose purpose;
+    /* One for each of the model's. One that has data is a constant, and so may decide a shape. */
+    const weft_tensor *inputs;
+    weft_evaluator evaluate;
+
+    /* For training and validation. */
+    weft_loss_kind loss;
+    int output; /* the index of the model's that the loss is taken on */
+    weft_shape label_shape;
+
+    /* For training. */
+    const weft_optimizer *optimizer;
+    weft_batch_norm_mode batch_norm;
+} weft_step_request;
+
+/* What building a step finds out. */
+typedef struct weft_step_facts {
+    int64_t classes;     /* that labels may name; 0 unless the loss is cross-entropy */
+    int64_t trained;     /* elements that the update changes */
+    const char **unused; /* the parameters that no gradient reaches */
+    int unused_count;
+} weft_step_facts;
+
+/* Fills an empty graph, pruned, with the inputs and outputs that proto/plan.h names. */
+WEFT_CHECKED weft_status weft_build_step(const weft_step_request *request, weft_graph *graph,
+                                         weft_step_facts *facts);
+
+#endif

@@ -1,0 +1,91 @@
+/* The cache of prepared kernels. Like layers of one plan share an entry, and so do the nodes of
+ * plans for other shapes wherever they still fit. */
+#include <string.h>
+
+#include "worker/internal.h"
+
+/* The key is all that `prepare` can see, as whole words so that it has no padding. */
+typedef struct executor_key {
+    uint64_t op, forward, has_backward, input_count;
+} executor_key;
+
+typedef struct operand_key {
+    uint64_t dtype, rank, layout, is_variable, only_for_backward, request;
+    int64_t dims[WEFT_MAX_RANK];
+} operand_key;
+
+static const weft_operand *operand_of(const weft_executor *executor, int i) {
+    return i < executor->input_count ? &executor->inputs[i]
+                                     : &executor->outputs[i - executor->input_count];
+}
+
+static weft_status make_key(weft_arena *scratch, const weft_executor *executor,
+                            const weft_bound *forward, weft_bytes *key) {
+    int count = executor->input_count + executor->output_count;
+    size_t attributes_size = executor->op->attributes_size;
+    size_t size = sizeof(executor_key) + (size_t)count * sizeof(operand_key) + attributes_size;
+    executor_key *head = weft_arena_alloc(scratch, 1, size);
+    WEFT_TRY_POINTER(head);
+    *head = (executor_key){(uintptr_t)executor->op, forward ? (uintptr_t)forward->preparation : 0,
+                           executor->has_backward, (uint64_t)executor->input_count};
+    operand_key *operands = (operand_key *)(head + 1);
+    for (int i = 0; i < count; i++) {
+        const weft_operand *operand = operand_of(executor, i);
+        const weft_shape *shape = &operand->tensor.shape;
+        operands[i] = (operand_key){operand->tensor.dtype,
+                                    (uint64_t)shape->rank,
+                                    (uintptr_t)operand->layout,
+                                    operand->is_variable,
+                                    operand->only_for_backward,
+                                    operand->request,
+                                    {0}};
+        memcpy(operands[i].dims, shape->dims, (size_t)shape->rank * sizeof shape->dims[0]);
+    }
+    if (attributes_size)
+        memcpy(operands + count, executor->attributes, attributes_size);
+    *key = (weft_bytes){(const uint8_t *)head, size};
+    return NULL;
+}
+
+static weft_status prepare(weft_worker *worker, const weft_executor *offer, weft_executor **entry) {
+    weft_arena *arena = worker->arena;
+    weft_executor *made = weft_arena_copy(arena, offer, 1, sizeof *offer);
+    WEFT_TRY_POINTER(made);
+    made->inputs = weft_arena_copy(arena, offer->inputs, offer->input_count, sizeof(weft_operand));
+    made->outputs =
+        weft_arena_copy(arena, offer->outputs, offer->output_count, sizeof(weft_operand));
+    WEFT_TRY_POINTER(made->inputs && made->outputs);
+    *entry = made;
+    return weft_device_attach(&worker->device, made, arena);
+}
+
+static weft_status attach(weft_worker *worker, weft_arena *scratch, weft_bound *bound,
+                          const weft_bound *forward) {
+    weft_executor *executor = &bound->executor;
+    weft_bytes key;
+    executor->forward = forward ? &forward->executor : NULL;
+    WEFT_TRY(make_key(scratch, executor, forward, &key));
+    weft_executor *entry = weft_table_get(&worker->preparations, key.data, key.size);
+    if (!entry) {
+        WEFT_TRY(prepare(worker, executor, &entry));
+        WEFT_TRY(weft_table_put(worker->arena, &worker->preparations, key.data, key.size, entry));
+    }
+    for (int i = 0; i < executor->input_count; i++)
+        executor->inputs[i] = entry->inputs[i];
+    for (int i = 0; i < executor->output_count; i++)
+        executor->outputs[i] = entry->outputs[i];
+    executor->threads = entry->threads;
+    executor->kernel = entry->kernel;
+    executor->context = entry->context;
+    executor->state = entry->state;
+    executor->scratch_bytes = entry->scratch_bytes;
+    bound->preparation = entry;
+    return NULL;
+}
+
+weft_status weft_worker_attach(weft_worker *worker, weft_bound *bound, const weft_bound *forward) {
+    weft_arena scratch = {0};
+    weft_status status = attach(worker, &scratch, bound, forward);
+    weft_arena_release(&scratch);
+    return status;
+}

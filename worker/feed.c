@@ -1,0 +1,62 @@
+/* Filling a program's inputs. */
+#include "worker/feed.h"
+
+#include <stddef.h>
+#include <string.h>
+
+static const struct control {
+    const char *name;
+    size_t offset; /* of 8 bytes */
+} control_inputs[] = {
+    {WEFT_STEP_INPUT, offsetof(weft_controls, step)},
+    {WEFT_LEARNING_RATE_INPUT, offsetof(weft_controls, learning_rate)},
+    {WEFT_RANDOM_KEY_INPUT, offsetof(weft_controls, random_key)},
+};
+
+static const struct control *find_control(const char *name) {
+    for (int i = 0; i < WEFT_COUNT_OF(control_inputs); i++)
+        if (!strcmp(name, control_inputs[i].name))
+            return &control_inputs[i];
+    return NULL;
+}
+
+bool weft_is_control_input(const char *name) {
+    return find_control(name) != NULL;
+}
+
+int64_t weft_batch_count(const weft_batches *batches) {
+    return (batches->samples - 1) / batches->batch + 1;
+}
+
+int64_t weft_batch_samples(const weft_batches *batches, int64_t index) {
+    int64_t left = batches->samples - index * batches->batch;
+    return left < batches->batch ? left : batches->batch;
+}
+
+static weft_status fill(const weft_port *port, const weft_column *column, const weft_order *order,
+                        int64_t first, const weft_controls *controls) {
+    const weft_tensor *tensor = &port->tensor;
+    if (!column->array) {
+        memcpy(tensor->data, (const char *)controls + find_control(port->name)->offset, 8);
+        return NULL;
+    }
+    const weft_shape *stored = &column->array->shape;
+    int64_t elements = weft_shape_count(&tensor->shape);
+    if (elements == 0)
+        return NULL;
+    if (tensor->shape.rank == 0 || stored->rank == 0) /* the same for every batch */
+        return weft_column_read(column, &(weft_order){0}, 0, 1, tensor->data);
+    int64_t rows = elements / weft_shape_span(stored, 1, stored->rank);
+    return weft_column_read(column, order, first + port->first_row, rows, tensor->data);
+}
+
+weft_status weft_run_batch(const weft_batches *batches, const weft_order *order, int64_t index,
+                           const weft_controls *controls, const weft_port **outputs) {
+    bool full = weft_batch_samples(batches, index) == batches->batch;
+    const weft_feed *feed = full ? &batches->full : &batches->last;
+    for (int i = 0; i < feed->program->input_count; i++)
+        WEFT_TRY(fill(&feed->program->inputs[i], &feed->columns[i], order, index * batches->batch,
+                      controls));
+    *outputs = feed->program->outputs;
+    return weft_program_run(feed->program);
+}

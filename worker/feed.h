@@ -1,0 +1,37 @@
+/* Feeding a data set to programs, batch by batch. A rank reads only the rows of its own share. */
+#ifndef WEFT_WORKER_FEED_H
+#define WEFT_WORKER_FEED_H
+
+#include "data/dataset.h"
+#include "worker/worker.h"
+
+/* What the step loop gives the inputs that are not data. */
+typedef struct weft_controls {
+    int64_t step;
+    double learning_rate;
+    uint64_t random_key;
+} weft_controls;
+
+/* A program, with a column for each input; that of a control has no array. */
+typedef struct weft_feed {
+    const weft_program *program;
+    weft_column *columns;
+} weft_feed;
+
+/* A data set in batches, of which the last may be short and then has a program of its own. */
+typedef struct weft_batches {
+    int64_t samples, batch; /* both at least 1 */
+    weft_feed full, last;
+} weft_batches;
+
+bool weft_is_control_input(const char *name);
+
+int64_t weft_batch_count(const weft_batches *batches);
+int64_t weft_batch_samples(const weft_batches *batches, int64_t index);
+
+/* Collective. Feeds batch `index` of the order and runs it. *outputs are its program's. */
+WEFT_CHECKED weft_status weft_run_batch(const weft_batches *batches, const weft_order *order,
+                                        int64_t index, const weft_controls *controls,
+                                        const weft_port **outputs);
+
+#endif

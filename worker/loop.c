@@ -1,0 +1,78 @@
+/* Steps, epochs and validation. */
+#include "worker/loop.h"
+
+#include <inttypes.h>
+#include <time.h>
+
+#include "core/random.h"
+
+static double now(void) {
+    struct timespec time;
+    clock_gettime(CLOCK_MONOTONIC, &time);
+    return (double)time.tv_sec + (double)time.tv_nsec * 1e-9;
+}
+
+static weft_status add_scalar(const weft_port *port, double *total) {
+    const double *value;
+    WEFT_TRY(weft_tensor_access(&port->tensor, &value));
+    *total += *value;
+    return NULL;
+}
+
+static weft_status measure(const weft_batches *batches, weft_validation_report *report) {
+    double totals[WEFT_VALIDATION_CORRECT + 1] = {0};
+    int count = batches->full.program->output_count;
+    for (int64_t index = 0; index < weft_batch_count(batches); index++) {
+        const weft_port *outputs;
+        WEFT_TRY(weft_run_batch(batches, &(weft_order){0}, index, &(weft_controls){0}, &outputs));
+        for (int i = 0; i < count && i < WEFT_COUNT_OF(totals); i++)
+            WEFT_TRY(add_scalar(&outputs[i], &totals[i]));
+    }
+    double counted = fmax(totals[WEFT_VALIDATION_COUNT], 1);
+    report->loss = totals[WEFT_VALIDATION_SUM] / counted;
+    report->accuracy =
+        count > WEFT_VALIDATION_CORRECT ? totals[WEFT_VALIDATION_CORRECT] / counted : NAN;
+    return NULL;
+}
+
+/* Fills in the report, which has its step, epoch and learning rate. */
+static weft_status take_step(const weft_loop *loop, int64_t index, weft_step_report *report) {
+    const weft_batches *batches = loop->training;
+    weft_order order = {0};
+    if (loop->shuffle)
+        order = weft_order_shuffled(batches->samples, loop->seed, report->epoch);
+    /* Inverted, so that no step's stream is also an epoch's order. */
+    weft_controls controls = {report->step, report->learning_rate,
+                              weft_random_key(~loop->seed, (uint64_t)report->step)};
+    const weft_port *outputs;
+    WEFT_TRY(weft_run_batch(batches, &order, index, &controls, &outputs));
+    report->samples = weft_batch_samples(batches, index);
+    return add_scalar(&outputs[WEFT_TRAINING_LOSS], &report->loss);
+}
+
+weft_status weft_loop_run(const weft_loop *loop) {
+    int64_t per_epoch = weft_batch_count(loop->training);
+    double start = now();
+    for (int64_t step = 1; step <= loop->steps; step++) {
+        weft_step_report report = {.step = step,
+                                   .steps = loop->steps,
+                                   .epoch = (step - 1) / per_epoch + 1,
+                                   .epochs = (loop->steps - 1) / per_epoch + 1,
+                                   .learning_rate =
+                                       weft_learning_rate(loop->optimizer, step, loop->steps)};
+        WEFT_TRY(
+            weft_within(take_step(loop, (step - 1) % per_epoch, &report), "step %" PRId64, step));
+        report.seconds = now() - start;
+        WEFT_TRY(loop->on_step(loop->context, &report));
+
+        bool due = step % per_epoch == 0 || step == loop->steps ||
+                   (loop->validate_every && step % loop->validate_every == 0);
+        if (loop->validation && due) {
+            weft_validation_report result = {.step = step, .epoch = report.epoch};
+            WEFT_TRY(weft_within(measure(loop->validation, &result),
+                                 "validation after step %" PRId64, step));
+            WEFT_TRY(loop->on_validation(loop->context, &result));
+        }
+    }
+    return NULL;
+}

@@ -1,0 +1,25 @@
+/* The training loop. Every rank runs it, and all see the same losses. */
+#ifndef WEFT_WORKER_LOOP_H
+#define WEFT_WORKER_LOOP_H
+
+#include "ops/optimizer.h"
+#include "worker/feed.h"
+
+typedef struct weft_loop {
+    const weft_batches *training;
+    const weft_batches *validation; /* may be NULL */
+    const weft_optimizer *optimizer;
+    int64_t steps;
+    int64_t validate_every; /* steps, or 0; it also follows each epoch and the last step */
+    bool shuffle;
+    uint64_t seed;
+    /* Called on every rank. An error ends the loop, and is returned as it is. */
+    weft_status (*on_step)(void *context, const weft_step_report *report);
+    weft_status (*on_validation)(void *context, const weft_validation_report *report);
+    void *context;
+} weft_loop;
+
+/* Collective. An error of this rank's own names the step. */
+WEFT_CHECKED weft_status weft_loop_run(const weft_loop *loop);
+
+#endif

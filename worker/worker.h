@@ -1,0 +1,61 @@
+/* A worker: one rank's device, variables and programs.
+ *
+ *     open -> bind each plan -> load -> fill a program's inputs, run it, read its outputs -> ...
+ *
+ * All programs share the variables, and one arena of activations: a program's inputs and outputs
+ * hold their contents only until another program is fed. */
+#ifndef WEFT_WORKER_WORKER_H
+#define WEFT_WORKER_WORKER_H
+
+#include "comm/comm.h"
+#include "devices/device.h"
+#include "proto/plan.h"
+
+typedef struct weft_worker weft_worker;
+
+/* An input or output of a program. The tensor is this rank's share, row-major; it has its memory
+ * once the worker is loaded. */
+typedef struct weft_port {
+    const char *name;
+    weft_tensor tensor;
+    int64_t first_row; /* of the share within the batch */
+} weft_port;
+
+/* A plan, bound to executors and memory. */
+typedef struct weft_program {
+    weft_port *inputs, *outputs;
+    int input_count, output_count;
+    /* Of the layouts in which it sums tensors. Ranks may run it together only if these are equal.
+     */
+    uint64_t exchange_fingerprint;
+    struct weft_listing *listing;
+} weft_program;
+
+/* The arena owns the worker and all that it makes. `comm` may be NULL for a worker that is only to
+ * find out whether plans for one rank can be bound. */
+WEFT_CHECKED weft_status weft_worker_open(weft_arena *arena, const weft_device *device,
+                                          weft_comm *comm, weft_worker **worker);
+
+/* Chooses and prepares kernels and plans memory, but allocates no tensor. With `plain_exchanges`,
+ * all that is summed over ranks is row-major. The plan must outlive the worker. Not collective. */
+WEFT_CHECKED weft_status weft_worker_bind(weft_worker *worker, const weft_plan *plan,
+                                          bool plain_exchanges, weft_program **program);
+
+/* Allocates the variables and the arena, and reads the variables that are in files. Call it once,
+ * after the last bind. Not collective. */
+WEFT_CHECKED weft_status weft_worker_load(weft_worker *worker);
+
+/* Collective, after a load that succeeded everywhere: fills the variables that come from the
+ * coordinator. Only rank 0 needs `find`, which gives a variable's row-major contents. */
+WEFT_CHECKED weft_status weft_worker_receive_weights(
+    weft_worker *worker, const void *(*find)(void *context, const char *name), void *context);
+
+/* Copies a variable to `out`, row-major. *found is false, and `out` untouched, if no plan uses it.
+ */
+WEFT_CHECKED weft_status weft_worker_read_variable(weft_worker *worker, const char *name, void *out,
+                                                   bool *found);
+
+/* Collective. A failure names the node. */
+WEFT_CHECKED weft_status weft_program_run(const weft_program *program);
+
+#endif
