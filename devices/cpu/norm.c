@@ -15,14 +15,14 @@ static weft_shape by_channel(const weft_executor *executor) {
 #define LOOPS "devices/cpu/norm_loops.h"
 #include "devices/cpu/for_floats.h"
 
-/* The state is a walk over the elements and their channels. */
+/* The state is a walk over x's blocks of channels, and over those channels. */
 static weft_status prepare_moments_grad(weft_executor *executor, weft_arena *arena) {
     weft_operand *x = &executor->inputs[1], *dx = &executor->outputs[0];
     if (dx->request == WEFT_ADD_TO && dx->layout && !dx->layout->channel_block)
         dx->request = WEFT_WRITE;
     weft_shape view = weft_cpu_channel_view(x, dx->request == WEFT_ADD_TO ? dx->layout : x->layout);
     weft_shape channels = WEFT_SHAPE(1, view.dims[1], 1, view.dims[3]);
-    weft_walk walk = weft_walk_broadcasting((const weft_shape *[]){&view, &channels}, 2, view.rank);
+    weft_walk walk = weft_walk_broadcasting((const weft_shape *[]){&view, &channels}, 2, 3);
     executor->inputs[0].layout = NULL;
     dx->layout = x->layout;
     dx->overwrites = 1 << 1;
@@ -33,7 +33,7 @@ static weft_status prepare_moments_grad(weft_executor *executor, weft_arena *are
 static weft_status run_moments_grad(weft_executor *executor) {
     const weft_walk *walk = executor->state;
     weft_cpu_parallel(executor, BY_FLOAT(weft_in_dtype(executor, 1), moments_grad), executor,
-                      walk->count, 1);
+                      walk->count, weft_stored_count(&executor->outputs[0]) / walk->count);
     return NULL;
 }
 

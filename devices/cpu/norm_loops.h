@@ -11,24 +11,33 @@ SPECIALIZED void TYPED(spread_run)(real *dx, const real *x, const double *of_sum
     }
 }
 
-VECTORIZED static void TYPED(moments_grad)(const void *job, int64_t first, int64_t end) {
-    const weft_executor *executor = job;
+/* Items are blocks of channels. */
+SPECIALIZED void TYPED(spread)(const weft_executor *executor, int64_t first, int64_t end,
+                               bool adds) {
+    const weft_layout *layout = executor->outputs[0].layout;
+    int64_t block = layout ? layout->channel_block : 1;
     int64_t channels = weft_in_shape(executor, 0)->dims[1];
-    bool adds = executor->outputs[0].request == WEFT_ADD_TO;
     for (weft_cursor run = weft_first_run(executor->state, first, end); run.length;
          weft_next_run(&run)) {
         real *dx = (real *)weft_out(executor, 0) + run.at[0];
         const real *x = (const real *)weft_in(executor, 1) + run.at[0];
         const double *d = (const double *)weft_in(executor, 0) + run.at[1];
-        if (run.steps[1] && adds)
-            TYPED(spread_run)(dx, x, d, d + channels, run.length, 1, true);
-        else if (run.steps[1])
-            TYPED(spread_run)(dx, x, d, d + channels, run.length, 1, false);
-        else if (adds)
-            TYPED(spread_run)(dx, x, d, d + channels, run.length, 0, true);
+        if (run.steps[1]) /* one position, so the channels follow each other */
+            TYPED(spread_run)(dx, x, d, d + channels, run.length * block, 1, adds);
+        else if (block == 1)
+            TYPED(spread_run)(dx, x, d, d + channels, run.length, 0, adds);
         else
-            TYPED(spread_run)(dx, x, d, d + channels, run.length, 0, false);
+            for (int64_t i = 0; i < run.length * block; i += block)
+                TYPED(spread_run)(dx + i, x + i, d, d + channels, block, 1, adds);
     }
+}
+
+VECTORIZED static void TYPED(moments_grad)(const void *job, int64_t first, int64_t end) {
+    const weft_executor *executor = job;
+    if (executor->outputs[0].request == WEFT_ADD_TO)
+        TYPED(spread)(executor, first, end, true);
+    else
+        TYPED(spread)(executor, first, end, false);
 }
 
 /* Items are channels. */

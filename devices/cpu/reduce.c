@@ -15,11 +15,11 @@ enum {
     MOST_PIECES = 64,
 };
 
-/* The results are [kept, columns]: `columns` is for the axes after the last reduced one. */
+/* The results are [kept, columns]: the columns are the innermost axes that are not reduced. */
 typedef struct reduction {
     int function;
     weft_walk kept, reduced; /* over x */
-    int64_t columns, tiles, pieces, results;
+    int64_t columns, column_step, tiles, pieces, results;
     int64_t rows_together; /* a power of two */
 } reduction;
 
@@ -27,7 +27,14 @@ static inline double identity(int function) {
     return function == WEFT_REDUCE_MAX ? -INFINITY : function == WEFT_REDUCE_MIN ? INFINITY : 0;
 }
 
+/* Where in x the elements of one result start. */
+static int64_t start_of(const reduction *plan, int64_t line, int64_t column) {
+    return weft_first_run(&plan->kept, line, line + 1).at[0] + column * plan->column_step;
+}
+
+/* These need the float64 formulas, which come with the loops. */
 static inline double combine(int function, double total, double x);
+static inline void take_in(int function, double x, double *total, double *squares);
 
 #define FOLD_CASE(constant)                                                                        \
     case constant:                                                                                 \
@@ -43,6 +50,23 @@ SPECIALIZED double combine(int function, double total, double x) {
                                          : total + x;
 }
 
+SPECIALIZED void take_in(int function, double x, double *total, double *squares) {
+    *total = combine(function, *total, function == WEFT_REDUCE_SQUARES ? x * x : x);
+    if (function == MOMENTS)
+        *squares += x * x;
+}
+
+/* Short contiguous runs, as in a mean over small images, are not worth an item each. */
+static void group_short_runs(reduction *plan) {
+    weft_walk *kept = &plan->kept;
+    if (plan->columns > 1 || kept->count <= 1 || plan->reduced.sizes[plan->reduced.last] >= LANES)
+        return;
+    plan->columns = kept->sizes[kept->last];
+    plan->column_step = kept->strides[kept->last][0];
+    kept->count /= plan->columns;
+    kept->sizes[kept->last] = 1;
+}
+
 static void cut_into_pieces(reduction *plan) {
     const weft_walk *reduced = &plan->reduced;
     plan->tiles = weft_divide_up(plan->columns, TILE);
@@ -50,7 +74,7 @@ static void cut_into_pieces(reduction *plan) {
     int64_t wanted = MOST_PIECES / weft_greatest(1, plan->kept.count * plan->tiles);
     plan->pieces = weft_greatest(1, weft_least(pieces, wanted));
     plan->rows_together = 1;
-    while (2 * plan->rows_together * plan->columns <= LANES &&
+    while (plan->column_step == 1 && 2 * plan->rows_together * plan->columns <= LANES &&
            2 * plan->rows_together <= reduced->sizes[reduced->last])
         plan->rows_together *= 2;
 }
@@ -60,7 +84,8 @@ static weft_status prepare_reduction(weft_executor *executor, weft_arena *arena,
                                      const weft_shape *x, int64_t axes) {
     reduction *plan;
     WEFT_TRY_NEW(arena, plan, 1);
-    *plan = (reduction){.function = function, .kept = WEFT_NEW_WALK, .reduced = WEFT_NEW_WALK};
+    *plan = (reduction){
+        .function = function, .kept = WEFT_NEW_WALK, .reduced = WEFT_NEW_WALK, .column_step = 1};
     int end = x->rank;
     while (end > 0 && (x->dims[end - 1] == 1 || !(axes >> (end - 1) & 1)))
         end--;
@@ -69,6 +94,7 @@ static weft_status prepare_reduction(weft_executor *executor, weft_arena *arena,
         weft_walk_add_axis(axes >> axis & 1 ? &plan->reduced : &plan->kept, x->dims[axis],
                            WEFT_STRIDES(weft_stride(x, axis)));
     plan->results = weft_shape_count(weft_out_shape(executor, 0));
+    group_short_runs(plan);
     cut_into_pieces(plan);
     executor->state = plan;
     executor->scratch_bytes = (size_t)(plan->pieces * plan->results) * sizeof(double);
@@ -85,8 +111,7 @@ static void reduce_integers(const void *job, int64_t first, int64_t end) {
                                                                         : WEFT_ADD;
     uint64_t lowest = weft_lowest_integer(x->dtype);
     for (int64_t result = first; result < end; result++) {
-        int64_t line = result / plan->columns;
-        int64_t start = weft_first_run(&plan->kept, line, line + 1).at[0] + result % plan->columns;
+        int64_t start = start_of(plan, result / plan->columns, result % plan->columns);
         uint64_t total = function == WEFT_MAX ? lowest : function == WEFT_MIN ? ~lowest : 0;
         for (weft_cursor run = weft_first_run(&plan->reduced, 0, plan->reduced.count); run.length;
              weft_next_run(&run)) {

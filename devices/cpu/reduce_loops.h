@@ -5,14 +5,18 @@ SPECIALIZED void TYPED(fold_rows)(int function, double *restrict totals, double 
                                   const real *x, int64_t rows, int64_t width, int64_t stride) {
     for (int64_t row = 0; row < rows; row++) {
 #pragma omp simd
-        for (int64_t i = 0; i < width; i++) {
-            double value = x[row * stride + i];
-            totals[i] = combine(function, totals[i],
-                                function == WEFT_REDUCE_SQUARES ? value * value : value);
-            if (function == MOMENTS)
-                squares[i] += value * value;
-        }
+        for (int64_t i = 0; i < width; i++)
+            take_in(function, x[row * stride + i], &totals[i], &squares[i]);
     }
+}
+
+/* The same where each column is contiguous, and they are `step` apart. */
+SPECIALIZED void TYPED(fold_columns)(int function, double *restrict totals,
+                                     double *restrict squares, const real *x, int64_t rows,
+                                     int64_t width, int64_t step) {
+    for (int64_t i = 0; i < width; i++)
+        for (int64_t row = 0; row < rows; row++)
+            take_in(function, x[i * step + row], &totals[i], &squares[i]);
 }
 
 /* Folds one piece of the reduced axes into `width` columns. Narrow rows that follow each other in
@@ -31,7 +35,10 @@ SPECIALIZED void TYPED(fold_piece)(int function, const reduction *plan, int64_t 
         int64_t whole = run.length / together, rest = run.length % together;
         int64_t stride = together * run.steps[0];
         const real *start = x + run.at[0];
-        TYPED(fold_rows)(function, totals, squares, start, whole, lanes, stride);
+        if (plan->column_step == 1)
+            TYPED(fold_rows)(function, totals, squares, start, whole, lanes, stride);
+        else
+            TYPED(fold_columns)(function, totals, squares, start, whole, lanes, plan->column_step);
         if (rest)
             TYPED(fold_rows)(function, totals, squares, start + whole * stride, 1, rest * width, 0);
     }
@@ -52,8 +59,7 @@ VECTORIZED static void TYPED(fold)(const void *job, int64_t first, int64_t end) 
         int64_t column = item % plan->tiles * TILE, line = item / plan->tiles % plan->kept.count;
         int64_t piece = item / plan->tiles / plan->kept.count;
         int64_t width = weft_least(TILE, plan->columns - column);
-        const real *x = (const real *)weft_in(executor, 0) +
-                        weft_first_run(&plan->kept, line, line + 1).at[0] + column;
+        const real *x = (const real *)weft_in(executor, 0) + start_of(plan, line, column);
         switch (plan->function) {
             FOLD_CASE(WEFT_REDUCE_SUM)
             FOLD_CASE(WEFT_REDUCE_SQUARES)

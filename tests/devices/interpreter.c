@@ -117,6 +117,25 @@ weft_executor *run_alone(machine *m, const weft_node *node, const weft_operand *
     return attach_and_run(m, executor_for(m, node, inputs), inputs);
 }
 
+const weft_node *node_for(machine *m, const weft_op_def *op, const void *attributes,
+                          const weft_shape *shape, const weft_operand *inputs, int count) {
+    weft_graph graph = {.arena = &m->arena};
+    weft_value **values = machine_alloc(m, count, sizeof *values);
+    weft_builder b;
+    weft_builder_start(&b, &graph, NULL);
+    for (int i = 0; i < count; i++)
+        values[i] = weft_variable(&b, "x", inputs[i].tensor.dtype, inputs[i].tensor.shape,
+                                  (weft_source){0});
+    weft_emit(&b, op, attributes, shape, values, count);
+    assert_ok(weft_builder_finish(&b));
+    return graph.nodes[0];
+}
+
+weft_executor *run_op(machine *m, const weft_op_def *op, const void *attributes,
+                      const weft_operand *inputs, int count) {
+    return run_alone(m, node_for(m, op, attributes, NULL, inputs, count), inputs);
+}
+
 weft_operand *inputs_of(machine *m, const weft_node *node, const weft_operand *values) {
     weft_operand *inputs = machine_alloc(m, node->input_count, sizeof *inputs);
     for (int i = 0; i < node->input_count; i++) {
@@ -158,4 +177,11 @@ void assert_close(const char *what, const double *found, const double *expected,
             !(fabs(found[i] - expected[i]) <= tolerance * largest))
             give_up("%s: element %lld is %.17g, expected %.17g", what, (long long)i, found[i],
                     expected[i]);
+}
+
+void assert_numbers(machine *m, const char *what, const weft_operand *x, const double *expected,
+                    int count) {
+    assert_int_equal(count_of(x), count);
+    assert_close(what, to_doubles(m, x), expected, count,
+                 x->tensor.dtype == WEFT_F32 ? 1e-6 : 1e-8);
 }

@@ -7,6 +7,18 @@
 #include "ops/ops.h"
 #include "tests/support/check.h"
 
+/* A shape as an initializer. */
+// clang-format off
+#define DIMS(...) {(int)(sizeof((int64_t[]){__VA_ARGS__}) / sizeof(int64_t)), {__VA_ARGS__}}
+// clang-format on
+
+/* NUMBERS(1, 2) stands for two arguments: an array of doubles and its length. */
+#define NUMBERS(...) (const double[]){__VA_ARGS__}, WEFT_COUNT_OF(((const double[]){__VA_ARGS__}))
+
+/* Likewise. */
+#define OPERANDS(...)                                                                              \
+    (const weft_operand[]){__VA_ARGS__}, WEFT_COUNT_OF(((const weft_operand[]){__VA_ARGS__}))
+
 typedef struct machine {
     weft_arena arena;
     weft_device device;
@@ -36,6 +48,14 @@ weft_status try_executor(machine *m, weft_executor *executor, const weft_operand
 /* Attaches and runs a node by itself. */
 weft_executor *run_alone(machine *m, const weft_node *node, const weft_operand *inputs);
 
+/* The node that applies `op` to tensors like these. `shape` is as for weft_emit. */
+const weft_node *node_for(machine *m, const weft_op_def *op, const void *attributes,
+                          const weft_shape *shape, const weft_operand *inputs, int count);
+
+/* Runs that node, for an op that infers its result's shape. */
+weft_executor *run_op(machine *m, const weft_op_def *op, const void *attributes,
+                      const weft_operand *inputs, int count);
+
 /* `values`, by id, comes with the inputs and variables and gets the rest. Returns each node's
  * executor. */
 weft_executor **run_graph(machine *m, const weft_graph *graph, weft_operand *values);
@@ -46,6 +66,10 @@ weft_operand *inputs_of(machine *m, const weft_node *node, const weft_operand *v
 /* Within `tolerance` times the largest finite expected magnitude. NaN matches only NaN. */
 void assert_close(const char *what, const double *found, const double *expected, int64_t count,
                   double tolerance);
+
+/* To the precision of x's type, or of expected numbers that have nine digits. */
+void assert_numbers(machine *m, const char *what, const weft_operand *x, const double *expected,
+                    int count);
 
 static inline double tolerance_of(weft_dtype dtype) {
     return dtype == WEFT_F32 ? 2e-5 : 1e-12;

@@ -148,6 +148,8 @@ const row rows[] = {
     {"largest", REDUCE(MAX, 2), {X(5, 7, 3)}, .whole_axes = 2},
     {"smallest", REDUCE(MIN, 1 | 4), {X(5, 4, 3)}, .whole_axes = 1 | 4},
     {"sum of integer rows", REDUCE(SUM, 2), {WHOLE(WEFT_I64, -9, 9, 5, 6, 2)}},
+    {"sum of integer runs", REDUCE(SUM, 1 | 4), {WHOLE(WEFT_I32, -9, 9, 5, 6, 2)}},
+    {"large sums of runs", REDUCE(SUM, 2 | 8), {X(3, 5, 601, 7)}, .large = true},
     {"large column sums", REDUCE(SUM, 1), {X(301, 700)}, .large = true},
     {"large sum of squares", REDUCE(SQUARES, 3), {X(3, 100003)}, .large = true},
     {"large maxima", REDUCE(MAX, 1 | 4), {X(67, 3, 2003)}, .large = true},
@@ -184,6 +186,7 @@ const row rows[] = {
     {"large max pool", POOL(max, HALVE_3X3, 0, 0), {X(4, 16, 17, 18)}, .tuned = true, .large = true},
 
     {"moments", .op = &weft_op_moments, .inputs = {X(5, 4, 3, 2)}, .whole_axes = 1},
+    {"moments of points", .op = &weft_op_moments, .inputs = {X(5, 6, 1)}, .whole_axes = 1},
     {"large moments", .op = &weft_op_moments, .inputs = {X(33, 6, 29, 31)}, .large = true},
     {"wide moments", .op = &weft_op_moments, .inputs = {X(3, 700, 19)}, .large = true},
     {"batch norm", OP(batch_norm, weft_norm_attributes, 0.01), {X(5, 4, 3, 2), X(4), X(4), X(4), POSITIVE(4)},

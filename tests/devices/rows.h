@@ -6,11 +6,6 @@
 
 #define MAX_ROW_INPUTS 7
 
-/* A shape as an initializer. */
-// clang-format off
-#define DIMS(...) {(int)(sizeof((int64_t[]){__VA_ARGS__}) / sizeof(int64_t)), {__VA_ARGS__}}
-// clang-format on
-
 typedef enum input_kind {
     ABSENT,
     REAL,  /* of the floating-point type under test, and differentiated */
