@@ -46,12 +46,11 @@ static bool is(const weft_onnx_node *node, const char *type) {
 /* A reshape is known to keep samples apart if it leaves alone the axes before theirs. */
 static bool keeps_leading_axes(const weft_onnx_scope *scope, const weft_onnx_node *node) {
     int axis = batch_axis(scope, node->inputs[0]);
-    if (axis < 0)
+    const weft_value *x = value_in(scope, node->inputs[0]), *y = value_in(scope, node->outputs[0]);
+    if (axis < 0 || !x || !y)
         return true;
-    const weft_shape *from = &value_in(scope, node->inputs[0])->shape;
-    const weft_shape *to = &value_in(scope, node->outputs[0])->shape;
     return batch_axis(scope, node->outputs[0]) == axis &&
-           !memcmp(from->dims, to->dims, (size_t)axis * sizeof *to->dims);
+           !memcmp(x->shape.dims, y->shape.dims, (size_t)axis * sizeof *x->shape.dims);
 }
 
 static bool follows_batch(const weft_onnx_scope *scope, const weft_onnx_node *node) {

@@ -22,9 +22,9 @@ static weft_value *lower_gather(weft_builder *b, weft_onnx_call *node) {
 static weft_value *slice_axis(weft_builder *b, weft_value *x, int axis, int64_t start, int64_t end,
                               int64_t step) {
     int64_t size = x->shape.dims[axis];
+    step = clamp(step, -size - 1, size + 1);
     if (step == 0)
         return weft_reject(b, "the step on axis %d is 0", axis);
-    step = clamp(step, -size - 1, size + 1);
     int64_t backward = step < 0;
     start = clamp(start < 0 ? start + size : start, 0, size - backward);
     end = clamp(end < 0 ? end + size : end, -backward, size - backward);

@@ -20,7 +20,7 @@ typedef struct weft_onnx_call {
     const weft_onnx_import *import;
     const weft_onnx_node *source;
     int64_t opset;
-    int variant; /* the rule's */
+    int64_t variant; /* the rule's */
     /* As many as the rule allows, NULL where an optional one is left out. */
     weft_value **inputs;
     /* For each input, the initializer that it is, or NULL. */
@@ -39,7 +39,7 @@ typedef struct weft_onnx_rule {
     int min_inputs, max_inputs; /* if max_inputs is WEFT_VARIADIC, none may be left out */
     /* Returns the first output. An attribute that it does not ask for is refused. */
     weft_value *(*lower)(weft_builder *b, weft_onnx_call *node);
-    int variant; /* tells apart the operators that share a lowering */
+    int64_t variant; /* tells apart the operators that share a lowering */
 } weft_onnx_rule;
 
 /* The variant of the operators whose first input is a sequence. */

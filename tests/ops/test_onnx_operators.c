@@ -4,6 +4,7 @@
 #include <stdio.h>
 
 #include "core/file.h"
+#include "graph/passes.h"
 #include "ops/onnx/rule.h"
 #include "tests/ops/onnx_sketch.h"
 #include "tests/support/check.h"
@@ -173,13 +174,18 @@ static void check_value(const example *e, const weft_value *y, weft_onnx_initial
     }
 }
 
+/* Frozen, so that small initializers are constants. */
+static void sketch_example(sketch *s, const example *e) {
+    sketch_model(s, e->opset, e->model);
+    weft_strings all = {(const char *[]){"*"}, s->model.initializer_count > 0};
+    assert_ok(weft_onnx_choose_parameters(&s->model, all, (weft_strings){0}));
+}
+
 static void operators_compute_their_formulas(void **state) {
     (void)state;
     for (const example *e = values; e < values + WEFT_COUNT_OF(values); e++) {
         sketch s;
-        sketch_model(&s, e->opset, e->model);
-        weft_strings all = {(const char *[]){"*"}, s.model.initializer_count > 0};
-        assert_ok(weft_onnx_choose_parameters(&s.model, all, (weft_strings){0}));
+        sketch_example(&s, e);
         assert_ok(weft_within(sketch_lower(&s, 1), "%s", e->model));
         check_value(e, s.import.outputs[0], sketch_tensor(&s.arena, e->expected));
         weft_arena_release(&s.arena);
@@ -192,6 +198,69 @@ static void bad_nodes_are_refused(void **state) {
         sketch s;
         sketch_model(&s, e->opset, e->model);
         assert_refused(sketch_lower(&s, 1), e->expected);
+        weft_arena_release(&s.arena);
+    }
+}
+
+static void assert_refused_or_sound(sketch *s) {
+    weft_status status = sketch_lower(s, 1);
+    if (status)
+        assert_refused(status, " node ");
+    else
+        assert_ok(weft_graph_verify(&s->graph));
+}
+
+static void try_extreme_integers(sketch *s, weft_dtype dtype, weft_shape shape, const void *data) {
+    static const int64_t extremes[] = {
+        0, -1, 1, 13, 1 << 30, INT64_C(1) << 47, -(INT64_C(1) << 47), INT64_MAX, INT64_MIN};
+    int64_t *integers = (int64_t *)data;
+    for (int i = 0; dtype == WEFT_I64 && i < weft_shape_count(&shape); i++) {
+        int64_t original = integers[i];
+        for (int k = 0; k < WEFT_COUNT_OF(extremes); k++) {
+            integers[i] = extremes[k];
+            assert_refused_or_sound(s);
+        }
+        integers[i] = original;
+    }
+}
+
+static void try_odd_tensors(sketch *s, weft_onnx_initializer *tensor) {
+    static const char *const odd[] = {"f32[]",
+                                      "f32[0]",
+                                      "f32[1,0]",
+                                      "f32[0,1,2]",
+                                      "f32[1,0,2]",
+                                      "f32[1,1,0]",
+                                      "f32[1,1,1,1,1,1,1,1,1,1,1,1]",
+                                      "i64[]",
+                                      "i64[0]",
+                                      "i64[13]",
+                                      "bool[1,1]"};
+    weft_onnx_initializer original = *tensor;
+    for (int k = 0; k < WEFT_COUNT_OF(odd); k++) {
+        *tensor = sketch_tensor(&s->arena, odd[k]);
+        tensor->name = original.name;
+        assert_refused_or_sound(s);
+    }
+    *tensor = original;
+}
+
+/* Most of this test's force comes from the sanitizers. */
+static void extreme_operands_and_attributes_do_no_harm(void **state) {
+    (void)state;
+    for (const example *e = values; e < values + WEFT_COUNT_OF(values); e++) {
+        sketch s;
+        sketch_example(&s, e);
+        for (int i = 0; i < s.model.initializer_count; i++) {
+            weft_onnx_initializer *tensor = &s.model.initializers[i];
+            try_extreme_integers(&s, tensor->dtype, tensor->shape, tensor->data);
+            try_odd_tensors(&s, tensor);
+        }
+        for (int i = 0; i < s.model.node_count; i++)
+            for (int k = 0; k < s.model.nodes[i].attribute_count; k++) {
+                const weft_onnx_attribute *attribute = &s.model.nodes[i].attributes[k];
+                try_extreme_integers(&s, attribute->dtype, attribute->shape, attribute->data);
+            }
         weft_arena_release(&s.arena);
     }
 }
@@ -240,6 +309,7 @@ int main(void) {
     const struct CMUnitTest tests[] = {
         cmocka_unit_test(operators_compute_their_formulas),
         cmocka_unit_test(bad_nodes_are_refused),
+        cmocka_unit_test(extreme_operands_and_attributes_do_no_harm),
         cmocka_unit_test(unsupported_operators_and_opsets_are_named),
         cmocka_unit_test(the_documentation_lists_the_operators),
     };

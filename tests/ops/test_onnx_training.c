@@ -100,7 +100,7 @@ static void initializers_are_variables_if_they_change_or_are_large(void **state)
 
 static void batch_norm_follows_the_export_and_the_flag(void **state) {
     static const struct {
-        int opset;
+        int64_t opset;
         const char *model;
         bool exported_training;
     } exports[] = {
