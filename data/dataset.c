@@ -1,0 +1,169 @@
+/* Opening sources, and joining the arrays that they give under one name. */
+#include "data/dataset.h"
+
+#include <errno.h>
+#include <string.h>
+#include <unistd.h>
+
+#include "core/table.h"
+#include "data/format.h"
+
+enum {
+    MOST_NAMES_LISTED = 20
+};
+
+typedef struct origin {
+    const char *path;
+    const weft_format *format;
+    weft_member member;
+} origin;
+
+/* All that the sources give under one name. */
+typedef struct entry {
+    const char *name;
+    origin *origins;
+    int origin_count;
+    const weft_array *array; /* once it has been asked for */
+} entry;
+
+struct weft_dataset {
+    weft_arena *arena;
+    weft_table by_name;
+    entry **entries;
+    int count;
+};
+
+static weft_status add_origin(weft_dataset *dataset, const char *name, origin found) {
+    weft_arena *arena = dataset->arena;
+    entry *named = weft_table_find(&dataset->by_name, name);
+    if (!named) {
+        WEFT_TRY_NEW(arena, named, 1);
+        named->name = name;
+        WEFT_TRY(weft_table_name(arena, &dataset->by_name, name, named));
+        WEFT_TRY_APPEND(arena, dataset->entries, dataset->count, named);
+    }
+    WEFT_TRY_APPEND(arena, named->origins, named->origin_count, found);
+    return NULL;
+}
+
+/* NAME=FILE takes the file's only array, or else the one of that name. */
+static weft_status choose_member(const char *name, weft_members *members) {
+    for (int i = 0; i < members->count; i++)
+        if (members->count == 1 || !strcmp(members->items[i].name, name)) {
+            *members = (weft_members){&members->items[i], 1};
+            return NULL;
+        }
+    return weft_refuse("holds %d arrays and none is \"%s\"; give the file without \"%s=\"",
+                       members->count, name, name);
+}
+
+/* `name` may be NULL. */
+static weft_status add_file(weft_dataset *dataset, const char *name, const char *path) {
+    weft_bytes file;
+    const weft_format *format;
+    WEFT_TRY(weft_format_open(dataset->arena, path, &file, &format));
+    if (!format->list && !name)
+        return weft_refuse("%s: holds one array and no name for it; give it as NAME=%s, where NAME "
+                           "is an input of the model, or label",
+                           path, path);
+    if (!format->list)
+        return add_origin(dataset, name, (origin){path, format, {.name = name, .bytes = file}});
+    weft_members members = {0};
+    WEFT_TRY(weft_within(format->list(dataset->arena, file, &members), "%s", path));
+    if (!members.count)
+        return weft_refuse("%s: holds no arrays; save it again", path);
+    if (name)
+        WEFT_TRY(weft_within(choose_member(name, &members), "%s", path));
+    for (int i = 0; i < members.count; i++)
+        WEFT_TRY(add_origin(dataset, name ? name : members.items[i].name,
+                            (origin){path, format, members.items[i]}));
+    return NULL;
+}
+
+static bool exists(const char *path) {
+    return !access(path, F_OK) || errno == EACCES;
+}
+
+/* Names and paths may both hold '=', so the files that exist decide where a source is split. */
+static weft_status add_source(weft_dataset *dataset, const char *text) {
+    char *source = weft_arena_string(dataset->arena, text);
+    WEFT_TRY_POINTER(source);
+    char *first = strchr(source, '=');
+    if (!first || exists(source))
+        return add_file(dataset, NULL, source);
+    for (char *sign = first; sign; sign = strchr(sign + 1, '='))
+        if (exists(sign + 1)) {
+            *sign = '\0';
+            return add_file(dataset, *source ? source : NULL, sign + 1);
+        }
+    return weft_refuse("%s: No such file or directory (nor is there a file \"%s\")", first + 1,
+                       source);
+}
+
+weft_status weft_dataset_open(weft_arena *arena, const char *const *sources, int count,
+                              weft_dataset **dataset) {
+    WEFT_TRY_NEW(arena, *dataset, 1);
+    (*dataset)->arena = arena;
+    for (int i = 0; i < count; i++)
+        WEFT_TRY(add_source(*dataset, sources[i]));
+    return NULL;
+}
+
+/* Without axes of size one, which do not change how a row lies in memory. */
+static weft_shape shape_of_row(weft_shape shape) {
+    shape.dims[0] = 1;
+    return weft_shape_squeezed(&shape);
+}
+
+static weft_status join(weft_array *array, weft_array_part *part) {
+    weft_shape expected = shape_of_row(array->shape), found = shape_of_row(part->shape);
+    if (!array->shape.rank || !part->shape.rank || !weft_shape_equal(&expected, &found))
+        return weft_refuse("%s: \"%s\" has shape %s, but %s in %s; to be joined, they may differ "
+                           "only in their number of rows",
+                           part->path, array->name, WEFT_SHAPE_TEXT(&part->shape),
+                           WEFT_SHAPE_TEXT(&array->parts[0].shape), array->path);
+    part->first_row = array->shape.dims[0];
+    array->shape.dims[0] += part->shape.dims[0];
+    return weft_within(weft_shape_check(&array->shape), "%s: \"%s\"", part->path, array->name);
+}
+
+static weft_status decode(weft_arena *arena, entry *named) {
+    weft_array *array;
+    WEFT_TRY_NEW(arena, array, 1);
+    *array = (weft_array){
+        .name = named->name, .path = named->origins[0].path, .part_count = named->origin_count};
+    WEFT_TRY_NEW(arena, array->parts, array->part_count);
+    for (int i = 0; i < array->part_count; i++) {
+        const origin *from = &named->origins[i];
+        weft_array_part *part = &array->parts[i];
+        part->path = from->path;
+        WEFT_TRY(weft_within(from->format->decode(arena, &from->member, part), "%s: \"%s\"",
+                             from->path, from->member.name));
+        if (i == 0)
+            array->shape = part->shape;
+        else
+            WEFT_TRY(join(array, part));
+    }
+    named->array = array;
+    return NULL;
+}
+
+static weft_status refuse_missing(const weft_dataset *dataset, const char *name) {
+    const char *names = dataset->count ? "" : "nothing";
+    for (int i = 0; i < dataset->count && i < MOST_NAMES_LISTED; i++)
+        WEFT_TRY_POINTER(names = weft_arena_printf(dataset->arena, "%s%s\"%s\"", names,
+                                                   i ? ", " : "", dataset->entries[i]->name));
+    return weft_refuse("the data has no array \"%s\"; it holds %s%s; save one under that name, or "
+                       "give it as %s=FILE",
+                       name, names, dataset->count > MOST_NAMES_LISTED ? " and more" : "", name);
+}
+
+weft_status weft_dataset_find(weft_dataset *dataset, const char *name, const weft_array **array) {
+    entry *named = weft_table_find(&dataset->by_name, name);
+    if (!named)
+        return refuse_missing(dataset, name);
+    if (!named->array)
+        WEFT_TRY(decode(dataset->arena, named));
+    *array = named->array;
+    return NULL;
+}

@@ -1,0 +1,103 @@
+/* The table of formats, and telling a file's format, or what else it is, by its content. */
+#include "data/format.h"
+
+#include <string.h>
+
+/* safetensors comes first: its only mark is a length, which may look like another format's. */
+static const weft_format *const formats[] = {&weft_safetensors_format, &weft_npy_format,
+                                             &weft_npz_format, &weft_idx_format};
+
+#define SAVE_ARRAYS "save its arrays with numpy.savez"
+#define UNPACK_IT "unpack it first"
+
+/* What users bring by mistake. */
+static const struct {
+    const char *prefix, *kind, *way_out;
+} strangers[] = {
+    {"version https://git-lfs", "a Git LFS pointer, not the data", "fetch it with `git lfs pull`"},
+    {"\x80\x02", "a pickle or a PyTorch file", "load it in Python and " SAVE_ARRAYS},
+    {"\x80\x03", "a pickle", "load it in Python and " SAVE_ARRAYS},
+    {"\x80\x04", "a pickle", "load it in Python and " SAVE_ARRAYS},
+    {"\x80\x05", "a pickle", "load it in Python and " SAVE_ARRAYS},
+    {"\x89HDF", "an HDF5 file", SAVE_ARRAYS},
+    {"PAR1", "a Parquet file", SAVE_ARRAYS},
+    {"BZh", "compressed with bzip2", UNPACK_IT},
+    {"\xfd\x37zXZ", "compressed with xz", UNPACK_IT},
+    {"\x28\xb5\x2f\xfd", "compressed with Zstandard", UNPACK_IT},
+    {"\xff\xfe", "UTF-16 text, such as a CSV", "load it in Python and " SAVE_ARRAYS},
+};
+
+enum {
+    SNIFFED_BYTES = 512
+};
+
+bool weft_bytes_start_with(weft_bytes bytes, const char *prefix) {
+    size_t size = strlen(prefix);
+    return bytes.size >= size && !memcmp(bytes.data, prefix, size);
+}
+
+uint64_t weft_little_endian(const uint8_t *bytes, size_t size) {
+    uint64_t number = 0;
+    memcpy(&number, bytes, size);
+    return number;
+}
+
+static bool is_text(weft_bytes start) {
+    for (size_t i = 0; i < start.size && i < SNIFFED_BYTES; i++)
+        if (start.data[i] < '\t' || (start.data[i] > '\r' && start.data[i] < ' '))
+            return false;
+    return true;
+}
+
+static weft_status recognise(weft_bytes start, const weft_format **format) {
+    if (start.size == 0)
+        return weft_refuse("is empty; copy or save it again");
+    for (int i = 0; i < WEFT_COUNT_OF(formats); i++)
+        if (formats[i]->recognises(start)) {
+            *format = formats[i];
+            return NULL;
+        }
+    for (int i = 0; i < WEFT_COUNT_OF(strangers); i++)
+        if (weft_bytes_start_with(start, strangers[i].prefix))
+            return weft_refuse("is %s; %s", strangers[i].kind, strangers[i].way_out);
+    if (is_text(start))
+        return weft_refuse("is text, such as a CSV; load it in Python and " SAVE_ARRAYS);
+    return weft_refuse("is not an .npz, .npy, .safetensors or IDX file; " SAVE_ARRAYS);
+}
+
+static weft_status unpack(weft_arena *arena, const char *path, weft_bytes *file,
+                          const weft_format **format) {
+    if (!weft_bytes_start_with(*file, "\x1f\x8b\x08"))
+        return recognise(*file, format);
+    /* Looking at the start first spares inflating gigabytes of something else. */
+    WEFT_TRY(weft_gzip_inflate(arena, path, SNIFFED_BYTES, file));
+    WEFT_TRY(weft_within(recognise(*file, format), "inside the gzip"));
+    return weft_gzip_inflate(arena, path, SIZE_MAX, file);
+}
+
+weft_status weft_format_open(weft_arena *arena, const char *path, weft_bytes *file,
+                             const weft_format **format) {
+    WEFT_TRY(weft_file_map(arena, path, file));
+    return weft_within(unpack(arena, path, file, format), "%s", path);
+}
+
+weft_status weft_format_for_results(const char *path, const weft_format **format) {
+    const char *ending = strrchr(path, '.');
+    for (int i = 0; ending && i < WEFT_COUNT_OF(formats); i++)
+        if (formats[i]->ending && !strcmp(formats[i]->ending, ending)) {
+            *format = formats[i];
+            return NULL;
+        }
+    return weft_refuse("%s: the name of a file of results must end in .npz or .safetensors", path);
+}
+
+weft_status weft_part_take_values(weft_array_part *part, const uint8_t *values, size_t size) {
+    size_t needed = weft_bytes_of(part->dtype, &part->shape);
+    if (size != needed)
+        return weft_refuse("is %s: %s %s takes %zu bytes, but there are %zu; copy or save it again",
+                           size < needed ? "truncated" : "longer than its header says",
+                           weft_dtype_name(part->dtype), WEFT_SHAPE_TEXT(&part->shape), needed,
+                           size);
+    part->data = values;
+    return NULL;
+}

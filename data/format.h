@@ -1,0 +1,78 @@
+/* What the file formats give to the rest of data/. */
+#ifndef WEFT_DATA_FORMAT_H
+#define WEFT_DATA_FORMAT_H
+
+#include "core/file.h"
+#include "core/tensor.h"
+
+/* The most that one array may take once inflated, since every rank holds its own copy. */
+#define WEFT_MAX_INFLATED_GIB 16
+#define WEFT_MAX_INFLATED_BYTES ((size_t)WEFT_MAX_INFLATED_GIB << 30)
+
+/* An array up to this size is checked whole at start-up: its checksum and its values. */
+#define WEFT_QUICK_BYTES ((size_t)64 << 20)
+
+_Static_assert(__BYTE_ORDER__ == __ORDER_LITTLE_ENDIAN__,
+               "the formats assume a little-endian host");
+
+/* One file's array, as it lies there. */
+typedef struct weft_array_part {
+    const char *path;
+    int64_t first_row;   /* in the joined array */
+    const uint8_t *data; /* of any alignment */
+    weft_dtype dtype;
+    weft_shape shape;
+    bool big_endian, fortran_order;
+} weft_array_part;
+
+/* An array that has been seen in a file, and not yet decoded. */
+typedef struct weft_member {
+    const char *name;
+    weft_bytes bytes; /* that the array lies within */
+    void *handle;     /* the format's own */
+    uint64_t index;   /* likewise */
+} weft_member;
+
+typedef struct weft_members {
+    weft_member *items;
+    int count;
+} weft_members;
+
+/* Its errors leave the path and the name of the array to the caller. */
+typedef struct weft_format {
+    /* `start` is at least the first 16 bytes of a file that has so many. */
+    bool (*recognises)(weft_bytes start);
+    /* NULL for a format that holds one array, without a name. */
+    weft_status (*list)(weft_arena *arena, weft_bytes file, weft_members *members);
+    weft_status (*decode)(weft_arena *arena, const weft_member *member, weft_array_part *part);
+    /* Both NULL for a format that results are not written in. */
+    const char *ending;
+    weft_status (*write)(weft_arena *arena, weft_new_file *file, const char *const *names,
+                         const weft_tensor *arrays, int count);
+} weft_format;
+
+extern const weft_format weft_npy_format, weft_npz_format, weft_idx_format, weft_safetensors_format;
+
+/* Maps a file, or inflates it if it is gzipped, and tells its format by its content. */
+WEFT_CHECKED weft_status weft_format_open(weft_arena *arena, const char *path, weft_bytes *file,
+                                          const weft_format **format);
+
+/* The format that a path's ending asks results to be written in. */
+WEFT_CHECKED weft_status weft_format_for_results(const char *path, const weft_format **format);
+
+/* Gives a part of known dtype and shape its values, which must be exactly as many as those say. */
+WEFT_CHECKED weft_status weft_part_take_values(weft_array_part *part, const uint8_t *values,
+                                               size_t size);
+
+bool weft_bytes_start_with(weft_bytes bytes, const char *prefix);
+uint64_t weft_little_endian(const uint8_t *bytes, size_t size);
+
+/* Inflates a gzip file, until its end or until it has given `enough` bytes or more. */
+WEFT_CHECKED weft_status weft_gzip_inflate(weft_arena *arena, const char *path, size_t enough,
+                                           weft_bytes *inflated);
+
+/* What precedes the values of a row-major array in an .npy file. Not for bfloat16. */
+WEFT_CHECKED weft_status weft_npy_header(weft_arena *arena, const weft_tensor *array,
+                                         weft_bytes *header);
+
+#endif

@@ -1,0 +1,168 @@
+/* NumPy's .npz: a zip archive of .npy files. */
+#include <string.h>
+#include <zip.h>
+#include <zlib.h>
+
+#include "data/format.h"
+
+#define MEMBER_ENDING ".npy"
+
+typedef struct archive {
+    zip_t *zip;
+    zip_source_t *source; /* the zip's own */
+} archive;
+
+static bool recognises(weft_bytes start) {
+    return weft_bytes_start_with(start, "PK\x03\x04") || weft_bytes_start_with(start, "PK\x05\x06");
+}
+
+static weft_status unreadable(const char *cause) {
+    return weft_refuse("is truncated or corrupt (%s); copy or save it again", cause);
+}
+
+static void discard_zip(void *zip) {
+    zip_discard(zip);
+}
+
+static void close_member(void *stream) {
+    (void)zip_fclose(stream);
+}
+
+static weft_status open_archive(weft_arena *arena, weft_bytes file, archive *opened) {
+    zip_error_t error;
+    zip_error_init(&error);
+    WEFT_TRY_POINTER(opened->source = zip_source_buffer_create(file.data, file.size, 0, &error));
+    opened->zip = zip_open_from_source(opened->source, ZIP_RDONLY, &error);
+    if (opened->zip)
+        return weft_arena_defer(arena, discard_zip, opened->zip);
+    weft_status status = unreadable(zip_error_strerror(&error));
+    zip_error_fini(&error);
+    zip_source_free(opened->source);
+    return status;
+}
+
+static bool ends_with(const char *text, const char *ending) {
+    size_t length = strlen(text), size = strlen(ending);
+    return length >= size && !strcmp(text + length - size, ending);
+}
+
+static weft_status list(weft_arena *arena, weft_bytes file, weft_members *members) {
+    archive *opened;
+    WEFT_TRY_NEW(arena, opened, 1);
+    WEFT_TRY(open_archive(arena, file, opened));
+    zip_uint64_t count = (zip_uint64_t)zip_get_num_entries(opened->zip, 0);
+    for (zip_uint64_t i = 0; i < count; i++) {
+        const char *entry = zip_get_name(opened->zip, i, 0);
+        if (!entry)
+            return unreadable(zip_strerror(opened->zip));
+        if (ends_with(entry, "/data.pkl"))
+            return weft_refuse("is a PyTorch file, which is a pickle; load it in Python and save "
+                               "its tensors with numpy.savez or safetensors.torch.save_file");
+        if (!ends_with(entry, MEMBER_ENDING))
+            continue;
+        char *name =
+            weft_arena_printf(arena, "%.*s", (int)(strlen(entry) - strlen(MEMBER_ENDING)), entry);
+        WEFT_TRY_POINTER(name);
+        WEFT_TRY_APPEND(arena, members->items, members->count,
+                        (weft_member){name, file, opened, i});
+    }
+    if (count && !members->count)
+        return weft_refuse("is a zip archive with no .npy file in it; unpack it, or save arrays "
+                           "with numpy.savez");
+    return NULL;
+}
+
+/* libzip has no call for where a member lies, but reading its first byte leaves the archive's
+ * source just past that byte. */
+static weft_status map_stored(const weft_member *member, zip_file_t *stream,
+                              const zip_stat_t *facts, weft_bytes *bytes) {
+    const archive *opened = member->handle;
+    uint8_t first;
+    if (zip_fread(stream, &first, 1) != 1)
+        return unreadable("the member is empty or misplaced");
+    size_t offset = (size_t)(zip_source_tell(opened->source) - 1);
+    if (offset >= member->bytes.size || facts->size > member->bytes.size - offset)
+        return unreadable("the member ends past the end of the file");
+    *bytes = (weft_bytes){member->bytes.data + offset, facts->size};
+    if (bytes->size <= WEFT_QUICK_BYTES && crc32_z(0, bytes->data, bytes->size) != facts->crc)
+        return unreadable("CRC error");
+    return NULL;
+}
+
+static weft_status inflate_member(weft_arena *arena, zip_file_t *stream, size_t size,
+                                  weft_bytes *bytes) {
+    if (size > WEFT_MAX_INFLATED_BYTES)
+        return weft_refuse("inflates to %zu bytes, past the limit of %d GiB; save it with "
+                           "numpy.savez, not savez_compressed, and it will be mapped",
+                           size, WEFT_MAX_INFLATED_GIB);
+    /* Asking for a byte more reaches the end, which is where libzip compares the checksum. */
+    uint8_t *data;
+    WEFT_TRY_NEW(arena, data, (int64_t)size + 1);
+    size_t done = 0;
+    for (zip_int64_t got = 1; got && done <= size; done += (size_t)got) {
+        size_t room = size + 1 - done;
+        got = zip_fread(stream, data + done, room < INT32_MAX ? room : INT32_MAX);
+        if (got < 0)
+            return unreadable(zip_file_strerror(stream));
+    }
+    *bytes = (weft_bytes){data, size};
+    return done == size ? NULL : unreadable("the member inflates to another size than it states");
+}
+
+static weft_status decode(weft_arena *arena, const weft_member *member, weft_array_part *part) {
+    zip_t *zip = ((const archive *)member->handle)->zip;
+    zip_stat_t facts;
+    if (zip_stat_index(zip, member->index, 0, &facts))
+        return unreadable(zip_strerror(zip));
+    zip_file_t *stream = zip_fopen_index(zip, member->index, 0);
+    if (!stream)
+        return weft_refuse("cannot be unpacked (%s); save it again with numpy.savez",
+                           zip_strerror(zip));
+    WEFT_TRY(weft_arena_defer(arena, close_member, stream));
+    weft_member npy = {0};
+    WEFT_TRY(facts.comp_method == ZIP_CM_STORE
+                 ? map_stored(member, stream, &facts, &npy.bytes)
+                 : inflate_member(arena, stream, facts.size, &npy.bytes));
+    return weft_npy_format.decode(arena, &npy, part);
+}
+
+static weft_status add_member(weft_arena *arena, zip_t *zip, const char *name, weft_tensor array) {
+    if (array.dtype == WEFT_BF16) { /* NumPy cannot load it, and float32 holds it exactly */
+        float *wide;
+        WEFT_TRY_NEW(arena, wide, weft_shape_count(&array.shape));
+        weft_convert(wide, WEFT_F32, array.data, WEFT_BF16, weft_shape_count(&array.shape));
+        array = (weft_tensor){.data = wide, .dtype = WEFT_F32, .shape = array.shape};
+    }
+    weft_bytes header;
+    WEFT_TRY(weft_npy_header(arena, &array, &header));
+    char *entry = weft_arena_printf(arena, "%s" MEMBER_ENDING, name);
+    zip_buffer_fragment_t pieces[] = {{(zip_uint8_t *)header.data, header.size},
+                                      {array.data, weft_tensor_bytes(&array)}};
+    WEFT_TRY_POINTER(entry);
+    zip_source_t *source = zip_source_buffer_fragment(zip, pieces, pieces[1].length ? 2 : 1, 0);
+    WEFT_TRY_POINTER(source);
+    zip_int64_t index = zip_file_add(zip, entry, source, ZIP_FL_ENC_GUESS);
+    if (index < 0)
+        zip_source_free(source);
+    if (index < 0 || zip_set_file_compression(zip, (zip_uint64_t)index, ZIP_CM_STORE, 0))
+        return weft_fail("cannot add \"%s\": %s", name, zip_strerror(zip));
+    return NULL;
+}
+
+static weft_status write_arrays(weft_arena *arena, weft_new_file *file, const char *const *names,
+                                const weft_tensor *arrays, int count) {
+    int code;
+    zip_t *zip = zip_open(weft_file_temporary_path(file), ZIP_CREATE | ZIP_TRUNCATE, &code);
+    if (!zip)
+        return weft_fail("cannot start the archive: libzip's error %d", code);
+    weft_status status = NULL;
+    for (int i = 0; i < count && !status; i++)
+        status = add_member(arena, zip, names[i], arrays[i]);
+    if (!status && zip_close(zip))
+        status = weft_fail("%s", zip_strerror(zip));
+    if (status)
+        zip_discard(zip);
+    return status;
+}
+
+const weft_format weft_npz_format = {recognises, list, decode, ".npz", write_arrays};
