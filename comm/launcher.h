@@ -1,0 +1,19 @@
+/* What the environment tells of the launcher that started this process. */
+#ifndef WEFT_COMM_LAUNCHER_H
+#define WEFT_COMM_LAUNCHER_H
+
+#include <stdbool.h>
+
+#include "core/status.h"
+
+/* Whether there may be other ranks to join. Refuses a launch whose tasks could not find each other.
+ */
+WEFT_CHECKED weft_status weft_launcher_detect(bool *launched);
+
+/* Before MPI starts: gives Open MPI the settings that the user has not. */
+WEFT_CHECKED weft_status weft_launcher_set_defaults(void);
+
+/* After: refuses a world of one where the launcher started more. */
+WEFT_CHECKED weft_status weft_launcher_check_world(int size);
+
+#endif

@@ -1,0 +1,86 @@
+/* A ring of calls between one thread that posts them and one that makes them. */
+#include "comm/queue.h"
+
+#include <pthread.h>
+#include <string.h>
+
+enum {
+    CAPACITY = 256
+};
+
+struct weft_queue {
+    weft_comm *comm;
+    pthread_t thread;
+    pthread_mutex_t lock;   /* over all below */
+    pthread_cond_t changed; /* one serves both threads, as they never wait at once */
+    uint64_t posted, finished;
+    bool closing;
+    weft_status error;
+    weft_call calls[CAPACITY];
+};
+
+static void *serve(void *object) {
+    weft_queue *queue = object;
+    weft_status error = NULL;
+    pthread_mutex_lock(&queue->lock);
+    while (queue->finished < queue->posted || !queue->closing) {
+        if (queue->finished == queue->posted) {
+            pthread_cond_wait(&queue->changed, &queue->lock);
+            continue;
+        }
+        const weft_call *call = &queue->calls[queue->finished % CAPACITY];
+        pthread_mutex_unlock(&queue->lock);
+        if (!error)
+            error = call->run(queue->comm, call);
+        pthread_mutex_lock(&queue->lock);
+        queue->error = error;
+        queue->finished++;
+        pthread_cond_broadcast(&queue->changed);
+    }
+    pthread_mutex_unlock(&queue->lock);
+    return NULL;
+}
+
+static void stop(void *object) {
+    weft_queue *queue = object;
+    pthread_mutex_lock(&queue->lock);
+    queue->closing = true;
+    pthread_mutex_unlock(&queue->lock);
+    pthread_cond_broadcast(&queue->changed);
+    pthread_join(queue->thread, NULL);
+    pthread_cond_destroy(&queue->changed);
+    pthread_mutex_destroy(&queue->lock);
+    weft_status_free(queue->error);
+}
+
+weft_status weft_queue_start(weft_arena *arena, weft_comm *comm, weft_queue **queue) {
+    weft_queue *made;
+    WEFT_TRY_NEW(arena, made, 1);
+    *made = (weft_queue){
+        .comm = comm, .lock = PTHREAD_MUTEX_INITIALIZER, .changed = PTHREAD_COND_INITIALIZER};
+    int code = pthread_create(&made->thread, NULL, serve, made);
+    if (code)
+        return weft_fail("cannot start the thread that talks to other ranks: %s", strerror(code));
+    *queue = made;
+    return weft_arena_defer(arena, stop, made);
+}
+
+uint64_t weft_queue_post(weft_queue *queue, weft_call call) {
+    pthread_mutex_lock(&queue->lock);
+    while (queue->posted - queue->finished == CAPACITY)
+        pthread_cond_wait(&queue->changed, &queue->lock);
+    queue->calls[queue->posted % CAPACITY] = call;
+    uint64_t ticket = ++queue->posted;
+    pthread_mutex_unlock(&queue->lock);
+    pthread_cond_broadcast(&queue->changed);
+    return ticket;
+}
+
+weft_status weft_queue_wait(weft_queue *queue, uint64_t ticket) {
+    pthread_mutex_lock(&queue->lock);
+    while (queue->finished < ticket)
+        pthread_cond_wait(&queue->changed, &queue->lock);
+    weft_status error = queue->error;
+    pthread_mutex_unlock(&queue->lock);
+    return error ? weft_fail("%s", weft_status_message(error)) : NULL;
+}

@@ -1,0 +1,28 @@
+/* A thread that makes blocking calls in the order that they were posted, and sleeps between them.
+ */
+#ifndef WEFT_COMM_QUEUE_H
+#define WEFT_COMM_QUEUE_H
+
+#include "comm/bucket.h"
+#include "core/arena.h"
+
+typedef struct weft_call {
+    weft_status (*run)(weft_comm *comm, const struct weft_call *call);
+    /* Its arguments: whichever `run` needs. */
+    void *data;
+    const size_t *bytes;
+    weft_bucket bucket;
+} weft_call;
+
+typedef struct weft_queue weft_queue;
+
+/* Releasing the arena finishes the posted calls and ends the thread. */
+WEFT_CHECKED weft_status weft_queue_start(weft_arena *arena, weft_comm *comm, weft_queue **queue);
+
+/* Returns the call's ticket, from 1. Allocates nothing: a full queue makes it wait for room. */
+uint64_t weft_queue_post(weft_queue *queue, weft_call call);
+
+/* After a call has failed, no other is made, and every wait gives that call's error. */
+WEFT_CHECKED weft_status weft_queue_wait(weft_queue *queue, uint64_t ticket);
+
+#endif
