@@ -1,0 +1,102 @@
+/* Finding a rank's cores with hwloc, and dividing a host's among its ranks. */
+#include "devices/cpu/cores.h"
+
+#include <errno.h>
+#include <hwloc.h>
+#include <omp.h>
+#include <stdbool.h>
+#include <stdio.h>
+#include <string.h>
+#include <unistd.h>
+
+static bool is_bound(const weft_cores *cores, int core) {
+    return cores->bound[core / 64] >> (core % 64) & 1;
+}
+
+/* Loads cores and packages only, without visiting each processor. Those that a cgroup forbids are
+ * kept, so that ranks in different cgroups give a core the same number. */
+static bool load_topology(hwloc_topology_t topology) {
+    return !hwloc_topology_set_all_types_filter(topology, HWLOC_TYPE_FILTER_KEEP_NONE) &&
+           !hwloc_topology_set_type_filter(topology, HWLOC_OBJ_CORE, HWLOC_TYPE_FILTER_KEEP_ALL) &&
+           !hwloc_topology_set_type_filter(topology, HWLOC_OBJ_PACKAGE,
+                                           HWLOC_TYPE_FILTER_KEEP_ALL) &&
+           !hwloc_topology_set_flags(topology, HWLOC_TOPOLOGY_FLAG_INCLUDE_DISALLOWED |
+                                                   HWLOC_TOPOLOGY_FLAG_DONT_CHANGE_BINDING) &&
+           !hwloc_topology_load(topology);
+}
+
+/* Under OMP_PROC_BIND the runtime may have narrowed this thread to one place as it was loaded. Its
+ * places are then what the process was given. */
+static bool find_binding(hwloc_topology_t topology, hwloc_bitmap_t binding) {
+    int places = omp_get_num_places(), processors[WEFT_MAX_CORES];
+    if (hwloc_get_cpubind(topology, binding, HWLOC_CPUBIND_THREAD))
+        return false;
+    for (int place = 0; place < places; place++) {
+        int count = omp_get_place_num_procs(place);
+        if (count > WEFT_COUNT_OF(processors))
+            continue;
+        omp_get_place_proc_ids(place, processors);
+        for (int i = 0; i < count; i++)
+            if (hwloc_bitmap_set(binding, (unsigned)processors[i]))
+                return false;
+    }
+    return true;
+}
+
+static void describe(hwloc_topology_t topology, hwloc_const_bitmap_t binding, weft_cores *cores) {
+    int depth = hwloc_get_type_or_below_depth(topology, HWLOC_OBJ_CORE);
+    for (unsigned i = 0; i < hwloc_get_nbobjs_by_depth(topology, depth) && i < WEFT_MAX_CORES;
+         i++) {
+        hwloc_const_cpuset_t threads = hwloc_get_obj_by_depth(topology, depth, i)->cpuset;
+        if (!hwloc_bitmap_intersects(threads, hwloc_topology_get_allowed_cpuset(topology)))
+            continue;
+        cores->on_host++;
+        if (hwloc_bitmap_intersects(threads, binding))
+            cores->bound[i / 64] |= UINT64_C(1) << (i % 64);
+    }
+    hwloc_obj_t package = hwloc_get_obj_by_type(topology, HWLOC_OBJ_PACKAGE, 0);
+    const char *model = package ? hwloc_obj_get_info_by_name(package, "CPUModel") : NULL;
+    (void)snprintf(cores->model, sizeof cores->model, "%s", model ? model : "");
+}
+
+static weft_status cannot_find(void) {
+    return weft_fail("cannot find this host's cores: %s", strerror(errno));
+}
+
+weft_status weft_cores_find(weft_cores *cores) {
+    memset(cores, 0, sizeof *cores); /* padding too, since the bytes are sent */
+    hwloc_topology_t topology;
+    if (gethostname(cores->host, sizeof cores->host - 1) || hwloc_topology_init(&topology))
+        return cannot_find();
+    hwloc_bitmap_t binding = hwloc_bitmap_alloc();
+    weft_status status = NULL;
+    if (binding && load_topology(topology) && find_binding(topology, binding))
+        describe(topology, binding, cores);
+    else
+        status = cannot_find();
+    hwloc_bitmap_free(binding);
+    hwloc_topology_destroy(topology);
+    return status;
+}
+
+weft_core_share weft_cores_share(const weft_cores *all, int count, int rank) {
+    weft_core_share share = {0};
+    int sharers[WEFT_MAX_CORES] = {0};
+    for (int other = 0; other < count; other++) {
+        if (strcmp(all[other].host, all[rank].host) != 0)
+            continue;
+        share.ranks_on_host++;
+        for (int core = 0; core < WEFT_MAX_CORES; core++)
+            sharers[core] += is_bound(&all[other], core);
+    }
+    double portion = 1e-9; /* so that three thirds are not rounded down to nothing */
+    for (int core = 0; core < WEFT_MAX_CORES; core++) {
+        share.used_on_host += sharers[core] > 0;
+        if (is_bound(&all[rank], core)) {
+            share.bound++;
+            portion += 1.0 / sharers[core];
+        }
+    }
+    share.threads = portion < 1 ? 1 : (int)portion;
+    return share;
+}
