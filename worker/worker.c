@@ -55,7 +55,8 @@ weft_status weft_program_run(const weft_program *program) {
         const weft_instruction *instruction = &listing->instructions[i];
         weft_status status = instruction->call(&instruction->bound->executor);
         if (status)
-            return weft_within(status, "%s", instruction->bound->node->origin);
+            return weft_recode(weft_within(status, "%s", instruction->bound->node->origin),
+                               WEFT_FAILED);
     }
     return NULL;
 }

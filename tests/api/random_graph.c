@@ -1,0 +1,134 @@
+/* Each step applies one kind of op to an earlier value. */
+#include "tests/api/random_graph.h"
+
+#include "core/random.h"
+#include "ops/ops.h"
+#include "tests/support/building.h"
+
+enum {
+    STEPS = 14,
+    MAX_ELEMENTS = 2000
+};
+
+typedef struct generator {
+    weft_builder *b;
+    uint64_t seed, draws;
+    weft_value *values[STEPS + 1], *weights[3 * STEPS + 1];
+    int value_count, weight_count;
+} generator;
+
+double random_number(uint64_t seed, int64_t index) {
+    return 2 * (double)weft_random_uniform(seed, (uint64_t)index) - 1;
+}
+
+static int draw(generator *g, int64_t end) {
+    return (int)(weft_random_bits(g->seed, g->draws++) % (uint64_t)end);
+}
+
+/* A variable starts as zeros, so it is given a constant to differ from. */
+static weft_value *weight(generator *g, weft_shape shape) {
+    weft_builder *b = g->b;
+    int64_t count = weft_shape_count(&shape);
+    double *data = weft_builder_alloc(b, count, sizeof *data);
+    uint64_t seed = (uint64_t)draw(g, INT32_MAX);
+    for (int64_t i = 0; i < count; i++)
+        data[i] = random_number(seed, i);
+    const char *name = weft_arena_printf(b->graph->arena, "w%d", g->weight_count);
+    weft_value *variable = weft_variable(b, name, WEFT_F64, shape, (weft_source){0});
+    g->weights[g->weight_count++] = variable;
+    return weft_add(b, variable, weft_constant(b, WEFT_F64, shape, data));
+}
+
+static weft_value *partner(generator *g, weft_value *x) {
+    weft_value *other = g->values[draw(g, g->value_count)];
+    weft_shape joined;
+    bool fits = weft_shape_broadcast(&x->shape, &other->shape, &joined);
+    return fits ? other : weight(g, WEFT_SHAPE(x->shape.dims[x->shape.rank - 1]));
+}
+
+static weft_value *batch_norm(generator *g, weft_value *x) {
+    weft_shape channels = WEFT_SHAPE(x->shape.dims[1]);
+    weft_statistics batch = weft_batch_statistics(g->b, x);
+    weft_value *scale = weight(g, channels), *bias = weight(g, channels);
+    return weft_batch_norm(g->b, x, scale, bias, batch.mean, batch.variance, 0.1);
+}
+
+static weft_value *rearrange(generator *g, weft_value *x, int axis) {
+    weft_builder *b = g->b;
+    int64_t size = x->shape.dims[axis], start = draw(g, size);
+    int64_t ids[] = {draw(g, size), -1, draw(g, size)};
+    switch (draw(g, 7)) {
+    case 0:
+        return weft_move_axis(b, x, axis, draw(g, x->shape.rank));
+    case 1:
+        return weft_reshape(b, x, weft_shape_flat_2d(&x->shape, axis));
+    case 2:
+        return weft_reshape(b, x, weft_shape_flat_3d(&x->shape, axis, axis + 1));
+    case 3:
+        return weft_slice(b, x, axis, start, size - start, 1);
+    case 4: /* a split survives these two */
+        x = weft_concat(b, WEFT_VALUES(x, weft_unary(b, WEFT_SIN, x), x), axis);
+        return weft_slice(b, x, axis, size, size * (1 + draw(g, 2)), 1);
+    case 5:
+        return weft_pad(b, x, axis, size, start);
+    default:
+        return weft_gather(b, x, weft_constant(b, WEFT_I64, WEFT_SHAPE(3), ids), axis);
+    }
+}
+
+static weft_value *step(generator *g, weft_value *x) {
+    weft_builder *b = g->b;
+    int axis = draw(g, x->shape.rank);
+    int64_t width = x->shape.dims[x->shape.rank - 1];
+    weft_value *w;
+    switch (draw(g, 13)) {
+    case 0:
+        return weft_unary(b, WEFT_TANH, x);
+    case 1:
+        return weft_binary(b, (weft_binary_function)draw(g, WEFT_DIV), x, partner(g, x));
+    case 2:
+        return weft_sum(b, WEFT_VALUES(x, weft_unary(b, WEFT_COS, x), x));
+    case 3:
+        w = weight(g, WEFT_SHAPE(width, 3));
+        return weft_matmul(b, x, w, weight(g, WEFT_SHAPE(3)));
+    case 4:
+        return weft_unary(b, WEFT_TANH, weft_matmul(b, weft_move_axis(b, x, -1, -2), x, NULL));
+    case 5:
+        return weft_mean(b, x, 1 << axis);
+    case 6: /* the weights break ties, whose gradient rounding would decide */
+        return weft_reduce(b, WEFT_REDUCE_MAX, weft_add(b, x, weight(g, x->shape)), 1 << axis);
+    case 7:
+        return weft_softmax(b, x, axis, draw(g, 2));
+    case 8:
+        return batch_norm(g, x);
+    case 9:
+        w = weft_random(b, weft_scalar(b, WEFT_U64, 5), g->value_count, x->shape);
+        return weft_mul(b, x, weft_cast(b, w, WEFT_F64));
+    default:
+        return rearrange(g, x, axis);
+    }
+}
+
+void build_random_graph(weft_builder *b, uint64_t seed, int64_t samples) {
+    generator g = {.b = b, .seed = seed};
+    weft_value *x = weft_input(b, "x", WEFT_F64, WEFT_SHAPE(samples, 2, 3));
+    g.values[g.value_count++] = weft_mul(b, x, weight(&g, WEFT_SHAPE(3)));
+    weft_value *loss = weft_scalar(b, WEFT_F64, 0), *gradients[WEFT_COUNT_OF(g.weights)];
+    for (int i = 0; i < STEPS; i++) {
+        weft_value *y =
+            step(&g, g.values[draw(&g, 2) ? g.value_count - 1 : draw(&g, g.value_count)]);
+        if (weft_shape_count(&y->shape) <= MAX_ELEMENTS)
+            g.values[g.value_count++] = y;
+        if (i == STEPS - 1 || draw(&g, 3) == 0)
+            loss =
+                weft_add(b, loss, weft_reduce_all(b, WEFT_REDUCE_SUM, weft_unary(b, WEFT_SIN, y)));
+    }
+    weft_mark_output(b, "loss", loss);
+    weft_mark_output(b, "last", g.values[g.value_count - 1]);
+    weft_differentiate(b, loss, weft_scalar_like(b, loss, 1), g.weights, g.weight_count, weft_sum,
+                       gradients);
+    for (int i = 0; i < g.weight_count; i++)
+        if (gradients[i])
+            weft_mark_output(b, g.weights[i]->name, gradients[i]);
+    finish_graph(b);
+}

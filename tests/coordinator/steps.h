@@ -1,0 +1,24 @@
+/* Training steps of small models, for the coordinator's tests. */
+#ifndef WEFT_TESTS_COORDINATOR_STEPS_H
+#define WEFT_TESTS_COORDINATOR_STEPS_H
+
+#include "proto/plan.h"
+
+typedef enum test_model {
+    PERCEPTRON,  /* three layers of 1.4 million weights in all, with dropout */
+    RESIDUAL,    /* convolutions, two BatchNorms, a skip connection and pools */
+    TRANSFORMER, /* a table that is also the output layer, and one block */
+    TEST_MODEL_COUNT
+} test_model;
+
+typedef struct test_step {
+    weft_graph *graph; /* global */
+    weft_plan plan;
+    int parameters;
+    size_t parameter_bytes;
+} test_step;
+
+/* With Adam and clipping. */
+test_step plan_step(weft_arena *arena, test_model model, int64_t samples, int ranks);
+
+#endif

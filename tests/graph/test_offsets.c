@@ -1,0 +1,56 @@
+/* The arena planner. */
+#include "core/random.h"
+#include "graph/offsets.h"
+#include "tests/support/check.h"
+
+enum {
+    COUNT = 200
+};
+
+static size_t plan(weft_lifetime *buffers, int count) {
+    weft_lifetime *pointers[COUNT];
+    weft_arena scratch = {0};
+    size_t bytes;
+    for (int i = 0; i < count; i++)
+        pointers[i] = &buffers[i];
+    assert_ok(weft_plan_offsets(&scratch, pointers, count, &bytes));
+    weft_arena_release(&scratch);
+    return bytes;
+}
+
+static void a_chain_needs_two_buffers(void **state) {
+    (void)state;
+    weft_lifetime chain[COUNT];
+    for (int i = 0; i < COUNT; i++)
+        chain[i] = (weft_lifetime){.bytes = 1000, .first = i, .last = i + 1};
+    assert_int_equal(plan(chain, COUNT), 2 * 1024);
+}
+
+static void contemporaries_never_overlap(void **state) {
+    (void)state;
+    for (uint64_t seed = 0; seed < 20; seed++) {
+        weft_lifetime buffers[COUNT];
+        for (uint64_t i = 0; i < COUNT; i++) {
+            uint64_t bits = weft_random_bits(seed, i);
+            int first = (int)(bits % 100);
+            buffers[i] = (weft_lifetime){.bytes = (bits >> 8) % 4 ? (bits >> 16) % 5000 : 0,
+                                         .first = first,
+                                         .last = first + (int)((bits >> 40) % 30)};
+        }
+        size_t bytes = plan(buffers, COUNT);
+        for (const weft_lifetime *a = buffers; a < buffers + COUNT; a++) {
+            assert_true(a->offset % WEFT_BUFFER_ALIGNMENT == 0 && a->offset + a->bytes <= bytes);
+            for (const weft_lifetime *b = buffers; b < a; b++)
+                assert_true(a->last < b->first || b->last < a->first ||
+                            a->offset + a->bytes <= b->offset || b->offset + b->bytes <= a->offset);
+        }
+    }
+}
+
+int main(void) {
+    const struct CMUnitTest tests[] = {
+        cmocka_unit_test(a_chain_needs_two_buffers),
+        cmocka_unit_test(contemporaries_never_overlap),
+    };
+    return cmocka_run_group_tests(tests, NULL, NULL);
+}

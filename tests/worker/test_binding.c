@@ -1,0 +1,156 @@
+/* What binding decides: requests, views, shared preparations and memory. */
+#include "coordinator/partition.h"
+#include "ops/ops.h"
+#include "tests/support/building.h"
+#include "worker/internal.h"
+
+static weft_worker *new_worker(weft_builder *b, bool portable) {
+    weft_device device;
+    weft_worker *worker;
+    assert_ok(weft_cpu_device_open(b->graph->arena, 1, portable, &device));
+    assert_ok(weft_worker_open(b->graph->arena, &device, NULL, &worker));
+    return worker;
+}
+
+static weft_program *bind_graph(weft_worker *worker, weft_builder *b) {
+    weft_plan *plan = weft_arena_alloc(b->graph->arena, 1, sizeof *plan);
+    weft_program *program;
+    finish_graph(b);
+    assert_ok(weft_partition(b->graph, 0, 1, plan));
+    assert_ok(weft_worker_bind(worker, plan, false, &program));
+    return program;
+}
+
+/* The executor of the index-th instruction of an op, or NULL. */
+static const weft_executor *executor_of(const weft_program *program, const weft_op_def *op,
+                                        int index) {
+    for (int i = 0; i < program->listing->instruction_count; i++) {
+        const weft_executor *executor = &program->listing->instructions[i].bound->executor;
+        if (executor->op == op && index-- == 0)
+            return executor;
+    }
+    return NULL;
+}
+
+static void run_with(const weft_program *program, const float *x, const float *expected) {
+    memcpy(program->inputs[0].tensor.data, x, weft_tensor_bytes(&program->inputs[0].tensor));
+    assert_ok(weft_program_run(program));
+    assert_memory_equal(program->outputs[0].tensor.data, expected,
+                        weft_tensor_bytes(&program->outputs[0].tensor));
+}
+
+static void a_chain_runs_in_place_and_reshape_is_a_view(void **state) {
+    weft_builder *b = *state;
+    weft_value *x = weft_unary(b, WEFT_NEG, float_input(b, "x", WEFT_SHAPE(2, 2)));
+    weft_mark_output(b, "y", weft_unary(b, WEFT_RELU, weft_reshape(b, x, WEFT_SHAPE(4))));
+    weft_worker *worker = new_worker(b, true);
+    weft_program *program = bind_graph(worker, b);
+    assert_ok(weft_worker_load(worker));
+    assert_int_equal(program->listing->instruction_count, 2);
+    assert_int_equal(program->listing->arena_bytes, WEFT_BUFFER_ALIGNMENT);
+    assert_int_equal(executor_of(program, &weft_op_unary, 1)->outputs[0].request, WEFT_IN_PLACE);
+    run_with(program, (float[]){1, -2, 3, -4}, (float[]){0, 2, 0, 4});
+}
+
+static void a_value_is_not_overwritten_while_its_view_is_needed(void **state) {
+    weft_builder *b = *state;
+    weft_value *x = float_input(b, "x", WEFT_SHAPE(2, 2)),
+               *view = weft_reshape(b, x, WEFT_SHAPE(4));
+    weft_value *positive = weft_reshape(b, weft_unary(b, WEFT_RELU, x), view->shape);
+    weft_mark_output(b, "y", weft_sub(b, positive, view));
+    weft_worker *worker = new_worker(b, true);
+    weft_program *program = bind_graph(worker, b);
+    assert_ok(weft_worker_load(worker));
+    assert_int_equal(executor_of(program, &weft_op_unary, 0)->outputs[0].request, WEFT_WRITE);
+    run_with(program, (float[]){1, -2, 3, -4}, (float[]){0, 2, 0, 4});
+}
+
+static void a_sum_of_products_needs_no_pass_of_its_own(void **state) {
+    weft_builder *b = *state;
+    weft_value *x = float_input(b, "x", WEFT_SHAPE(2, 2)), *terms[3];
+    for (int i = 0; i < 3; i++)
+        terms[i] = weft_matmul(b, x, x, NULL);
+    weft_mark_output(b, "y", weft_sum(b, terms, 3));
+    weft_worker *worker = new_worker(b, false);
+    weft_program *program = bind_graph(worker, b);
+    assert_ok(weft_worker_load(worker));
+    assert_null(executor_of(program, &weft_op_sum, 0));
+    assert_int_equal(executor_of(program, &weft_op_matmul, 2)->outputs[0].request, WEFT_ADD_TO);
+    for (int again = 0; again < 2; again++)
+        run_with(program, (float[]){1, 2, 3, 4}, (float[]){21, 30, 45, 66});
+}
+
+static weft_program *bind_pooling(weft_worker *worker, weft_arena *arena, bool training) {
+    weft_builder *b = new_builder(arena, NULL);
+    weft_pool_attributes halve = {.window = {{2, 2}, {2, 2}, {1, 1}, {0}, {0}}};
+    weft_value *x = float_input(b, "x", WEFT_SHAPE(2, 16, 4, 4)), *y = weft_max_pool(b, x, &halve);
+    if (training)
+        weft_differentiate(b, y, y, WEFT_VALUES(x), weft_sum, &y);
+    weft_mark_output(b, "y", y);
+    return bind_graph(worker, b);
+}
+
+static void forward_state_is_kept_only_for_a_backward_pass(void **state) {
+    weft_builder *b = *state;
+    weft_worker *worker = new_worker(b, false);
+    const weft_executor *alone =
+        executor_of(bind_pooling(worker, b->graph->arena, false), &weft_op_max_pool, 0);
+    assert_false(alone->has_backward);
+    assert_int_equal(alone->outputs[1].request, WEFT_SKIP);
+
+    weft_program *program = bind_pooling(worker, b->graph->arena, true);
+    const weft_executor *forward = executor_of(program, &weft_op_max_pool, 0);
+    assert_true(forward->has_backward && forward->outputs[1].only_for_backward);
+    assert_ptr_equal(executor_of(program, &weft_op_max_pool_grad, 0)->forward, forward);
+}
+
+/* y = x + 2 w, and then w moves halfway to 8. */
+static weft_program *bind_shifting(weft_worker *worker, weft_arena *arena, int64_t samples) {
+    weft_builder *b = new_builder(arena, NULL);
+    weft_value *x = float_input(b, "x", WEFT_SHAPE(samples)),
+               *w = float_variable(b, "w", WEFT_SHAPE(1));
+    weft_mark_output(b, "y", weft_add(b, x, weft_scale(b, w, 2)));
+    weft_running_average(b, w, weft_constant(b, WEFT_F32, w->shape, (float[]){8}), 0.5);
+    return bind_graph(worker, b);
+}
+
+static void a_new_shape_shares_variables_and_the_executors_that_fit(void **state) {
+    weft_builder *b = *state;
+    weft_worker *worker = new_worker(b, true);
+    weft_program *full = bind_shifting(worker, b->graph->arena, 3);
+    size_t prepared = worker->preparations.count;
+    weft_program *last = bind_shifting(worker, b->graph->arena, 2);
+    assert_int_equal(worker->preparations.count, prepared + 1); /* the addition */
+    assert_ok(weft_worker_load(worker));
+    run_with(full, (float[]){1, 2, 3}, (float[]){1, 2, 3});
+    run_with(last, (float[]){1, 2}, (float[]){9, 10});
+    run_with(full, (float[]){1, 2, 3}, (float[]){13, 14, 15});
+    float w;
+    bool found;
+    assert_ok(weft_worker_read_variable(worker, "w", &w, &found));
+    assert_true(found && w == 7);
+}
+
+static void a_failure_names_its_node(void **state) {
+    weft_builder *b = *state;
+    weft_value *ids = weft_input(b, "ids", WEFT_I64, WEFT_SHAPE(1));
+    b->origin = "Gather node /lookup";
+    weft_mark_output(b, "y", weft_gather(b, float_variable(b, "table", WEFT_SHAPE(5, 2)), ids, 0));
+    weft_worker *worker = new_worker(b, true);
+    weft_program *program = bind_graph(worker, b);
+    assert_ok(weft_worker_load(worker));
+    *(int64_t *)program->inputs[0].tensor.data = 5;
+    assert_error(weft_program_run(program), WEFT_FAILED, "Gather node /lookup: ");
+}
+
+int main(void) {
+    const struct CMUnitTest tests[] = {
+        builder_test(a_chain_runs_in_place_and_reshape_is_a_view),
+        builder_test(a_value_is_not_overwritten_while_its_view_is_needed),
+        builder_test(a_sum_of_products_needs_no_pass_of_its_own),
+        builder_test(forward_state_is_kept_only_for_a_backward_pass),
+        builder_test(a_new_shape_shares_variables_and_the_executors_that_fit),
+        builder_test(a_failure_names_its_node),
+    };
+    return cmocka_run_group_tests(tests, NULL, NULL);
+}
