@@ -6,7 +6,9 @@
 
 #include <math.h>
 
-#if defined(__x86_64__) && defined(__GLIBC__) && !defined(__clang__)
+/* Sanitized loops do not vectorise, so their copies would only be slow to compile. */
+#if defined(__x86_64__) && defined(__GLIBC__) && !defined(__clang__) &&                            \
+    !defined(__SANITIZE_ADDRESS__)
 #define VECTORIZED __attribute__((target_clones("avx512f", "avx2", "default")))
 /* glibc has vector forms of expf, but declares them only under -ffast-math. */
 __attribute__((simd("notinbranch"))) float expf(float);

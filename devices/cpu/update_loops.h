@@ -16,6 +16,7 @@ VECTORIZED static void TYPED(update)(const void *job, int64_t first, int64_t end
         return;
     }
     real *state = weft_in(executor, WEFT_UPDATE_STATE);
+    // NOLINTNEXTLINE(bugprone-branch-clone): the check cannot see into `omp simd` loops
     if (attributes->optimizer == WEFT_OPTIMIZER_SGD) {
 #pragma omp simd
         for (int64_t i = first; i < end; i++)
