@@ -31,8 +31,8 @@ weft_status weft_launcher_set_defaults(void) {
     int failed = setenv("OMPI_MCA_osc", "^ucx", 0);
     /* Probing for networks takes up to a second, which one host can spare. */
     if (on_one_host())
-        failed |=
-            setenv("OMPI_MCA_btl", "^ofi,uct,openib,usnic", 0) | setenv("OMPI_MCA_pml", "ob1", 0);
+        failed |= setenv("OMPI_MCA_btl", "^ofi,uct,openib,usnic,tcp", 0) |
+                  setenv("OMPI_MCA_pml", "ob1", 0);
     return failed ? weft_out_of_memory() : NULL;
 }
 

@@ -6,6 +6,7 @@
 #include <omp.h>
 #include <stdbool.h>
 #include <stdio.h>
+#include <stdlib.h>
 #include <string.h>
 #include <unistd.h>
 
@@ -25,10 +26,11 @@ static bool load_topology(hwloc_topology_t topology) {
            !hwloc_topology_load(topology);
 }
 
-/* Under OMP_PROC_BIND the runtime may have narrowed this thread to one place as it was loaded. Its
- * places are then what the process was given. */
+/* Told to bind, OpenMP may have narrowed this thread to one place as it was loaded, and its places
+ * are what the process was given. Otherwise it is left alone, since asking would start it. */
 static bool find_binding(hwloc_topology_t topology, hwloc_bitmap_t binding) {
-    int places = omp_get_num_places(), processors[WEFT_MAX_CORES];
+    int places = getenv("OMP_PROC_BIND") || getenv("OMP_PLACES") ? omp_get_num_places() : 0;
+    int processors[WEFT_MAX_CORES];
     if (hwloc_get_cpubind(topology, binding, HWLOC_CPUBIND_THREAD))
         return false;
     for (int place = 0; place < places; place++) {

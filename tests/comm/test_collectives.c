@@ -1,0 +1,182 @@
+/* Every collective on both transports, for however many ranks were started. */
+#include <stdio.h>
+
+#include "comm/comm.h"
+#include "core/arena.h"
+#include "tests/support/check.h"
+
+/* Open MPI leaks a string from asprintf for each window. Only the slow unwinder sees through libc
+ * to the library that tests/leaks.supp names. */
+WEFT_API const char *__asan_default_options(void);
+
+const char *__asan_default_options(void) {
+    return "fast_unwind_on_malloc=0";
+}
+
+typedef struct job {
+    weft_arena arena;
+    weft_comm *comm;
+    int rank, size;
+    const char *transport;
+} job;
+
+static void *allocate(job *j, int64_t count, size_t size) {
+    void *memory = weft_arena_alloc(&j->arena, count, size);
+    if (!memory)
+        give_up("out of memory");
+    return memory;
+}
+
+static void names_its_transport(void **state) {
+    job *j = *state;
+    const char *launched = getenv("OMPI_COMM_WORLD_SIZE");
+    assert_int_equal(j->size, launched ? strtol(launched, NULL, 10) : 1);
+    assert_string_equal(weft_comm_name(j->comm), j->size == 1 ? "single" : j->transport);
+}
+
+/* Element i of the bucket is (i % 1009 - 500) * (rank + 1), which every dtype sums exactly. */
+static void check_sum(job *j, weft_dtype dtype, const int64_t *counts, int count) {
+    weft_span *spans = allocate(j, count, sizeof *spans);
+    size_t size = weft_dtype_size(dtype);
+    for (int64_t s = 0, first = 0; s < count; first += counts[s++]) {
+        spans[s] = (weft_span){allocate(j, counts[s], size), counts[s]};
+        int32_t *values = allocate(j, counts[s], sizeof *values);
+        for (int64_t i = 0; i < counts[s]; i++)
+            values[i] = (int32_t)((first + i) % 1009 - 500) * (j->rank + 1);
+        weft_convert(spans[s].data, dtype, values, WEFT_I32, counts[s]);
+    }
+    uint64_t ticket;
+    assert_ok(weft_comm_all_reduce_start(j->comm, spans, count, dtype, &ticket));
+    assert_ok(weft_comm_wait(j->comm, ticket));
+    for (int64_t s = 0, first = 0; s < count; first += counts[s++]) {
+        int32_t *values = allocate(j, counts[s], sizeof *values);
+        weft_convert(values, WEFT_I32, spans[s].data, dtype, counts[s]);
+        for (int64_t i = 0; i < counts[s]; i++)
+            if (values[i] != ((first + i) % 1009 - 500) * j->size * (j->size + 1) / 2)
+                give_up("element %ld of span %ld is %d", (long)i, (long)s, values[i]);
+    }
+    weft_arena_release(&j->arena);
+}
+
+static void sums_buckets_of_every_size_and_dtype(void **state) {
+    static const weft_dtype dtypes[] = {WEFT_F32, WEFT_F64, WEFT_I32, WEFT_I64};
+    static const int64_t counts[] = {0,     1,     7,     0,     2049,  4097,  32768,  32769,
+                                     60000, 60001, 60002, 60003, 60004, 65536, 300007, 3};
+    for (int d = 0; d < WEFT_COUNT_OF(dtypes); d++) {
+        for (int i = 0; i < WEFT_COUNT_OF(counts); i++)
+            check_sum(*state, dtypes[d], &counts[i], 1);
+        for (int count = 0; count <= WEFT_COUNT_OF(counts); count += 4)
+            check_sum(*state, dtypes[d], counts, count);
+    }
+    check_sum(*state, WEFT_F64, (int64_t[]){(1 << 21) + 5}, 1); /* more than one MPI call takes */
+    uint64_t ticket;
+    assert_error(weft_comm_all_reduce_start(((job *)*state)->comm, NULL, 0, WEFT_F16, &ticket),
+                 WEFT_FAILED, "cannot sum float16");
+}
+
+static void rounds_alike_on_all_ranks(void **state) {
+    job *j = *state;
+    for (int count = 100; count <= 100000; count *= 10) {
+        float *own = allocate(j, count, sizeof *own);
+        for (int i = 0; i < count; i++)
+            own[i] = (j->rank % 2 ? -1e3F : 1.0F) / (float)(3 + i + 7 * j->rank);
+        weft_span span = {own, count};
+        uint64_t ticket;
+        assert_ok(weft_comm_all_reduce_start(j->comm, &span, 1, WEFT_F32, &ticket));
+        assert_ok(weft_comm_wait(j->comm, ticket));
+        size_t bytes = (size_t)count * sizeof *own;
+        void *first = memcpy(allocate(j, 1, bytes), own, bytes);
+        assert_ok(weft_comm_broadcast(j->comm, first, bytes));
+        assert_memory_equal(own, first, bytes);
+    }
+}
+
+static void keeps_many_sums_in_flight_among_other_calls(void **state) {
+    job *j = *state;
+    int64_t values[700];
+    weft_span spans[WEFT_COUNT_OF(values)];
+    uint64_t tickets[WEFT_COUNT_OF(values)];
+    for (int i = 0; i < WEFT_COUNT_OF(values); i++) {
+        values[i] = i;
+        spans[i] = (weft_span){&values[i], 1};
+        assert_ok(weft_comm_all_reduce_start(j->comm, &spans[i], 1, WEFT_I64, &tickets[i]));
+        if (i == 100) {
+            int number = 42 + j->rank;
+            assert_ok(weft_comm_broadcast(j->comm, &number, sizeof number));
+            assert_int_equal(number, 42);
+        }
+    }
+    for (int i = WEFT_COUNT_OF(values) - 1; i >= 0; i--) {
+        assert_ok(weft_comm_wait(j->comm, tickets[i]));
+        assert_int_equal(values[i], i * j->size);
+    }
+}
+
+/* Rank 0 gives nothing. With the larger unit, every other share takes several MPI calls. */
+static void gathers_uneven_shares(void **state) {
+    job *j = *state;
+    for (size_t unit = 0; unit <= 1 << 24; unit = unit ? unit << 24 : 1) {
+        size_t *bytes = allocate(j, j->size, sizeof *bytes), total = 0;
+        for (int rank = 0; rank < j->size; rank++)
+            total += bytes[rank] = rank && unit ? unit + (size_t)rank : 0;
+        char *own = memset(allocate(j, 1, bytes[j->rank]), j->rank, bytes[j->rank]);
+        char *all = allocate(j, 1, total);
+        assert_ok(weft_comm_all_gather(j->comm, own, all, bytes));
+        for (int rank = 1; rank < j->size && unit; all += bytes[rank++])
+            assert_true(all[0] == rank && !memcmp(all, all + 1, bytes[rank] - 1));
+        weft_arena_release(&j->arena);
+    }
+}
+
+static void agrees_on_the_lowest_failing_rank(void **state) {
+    job *j = *state;
+    assert_ok(weft_comm_agree(j->comm, NULL));
+    for (int lowest = 0; lowest < j->size; lowest++) {
+        weft_status own = j->rank < lowest    ? NULL
+                          : j->rank == lowest ? weft_refuse("100%% wrong")
+                                              : weft_fail("later");
+        weft_status agreed = weft_comm_agree(j->comm, own);
+        char start[32];
+        int length = snprintf(start, sizeof start, lowest ? "rank %d on " : "10%d", lowest);
+        assert_memory_equal(weft_status_message(agreed), start, (size_t)length);
+        assert_refused(agreed, "100% wrong");
+    }
+    bool equal;
+    assert_ok(weft_comm_all_equal(j->comm, UINT64_MAX, &equal));
+    assert_true(equal);
+    assert_ok(weft_comm_all_equal(j->comm, (uint64_t)(j->rank == 1) << 63, &equal));
+    assert_int_equal(equal, j->size == 1);
+}
+
+static job *current; /* cmocka passes a group's set-up nothing */
+
+static int set_up(void **state) {
+    *state = current;
+    return 0;
+}
+
+/* MPI starts once in a process, so the first job stays open around the second. */
+int main(void) {
+    const struct CMUnitTest tests[] = {
+        cmocka_unit_test(names_its_transport),
+        cmocka_unit_test(sums_buckets_of_every_size_and_dtype),
+        cmocka_unit_test(rounds_alike_on_all_ranks),
+        cmocka_unit_test(keeps_many_sums_in_flight_among_other_calls),
+        cmocka_unit_test(gathers_uneven_shares),
+        cmocka_unit_test(agrees_on_the_lowest_failing_rank),
+    };
+    job jobs[] = {{.transport = "mpi"}, {.transport = "shared"}};
+    int failed = 0;
+    for (int i = 0; i < WEFT_COUNT_OF(jobs); i++) {
+        assert_ok(weft_comm_open(i == 1, &jobs[i].comm));
+        jobs[i].rank = weft_comm_rank(jobs[i].comm);
+        jobs[i].size = weft_comm_size(jobs[i].comm);
+        current = &jobs[i];
+        failed += cmocka_run_group_tests_name(jobs[i].transport, tests, set_up, NULL);
+        weft_arena_release(&jobs[i].arena);
+    }
+    current = NULL;
+    weft_comm_close(jobs[1].comm);
+    weft_comm_close(jobs[0].comm);
+    return failed;
+}
