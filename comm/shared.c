@@ -64,20 +64,20 @@ static char *slot_of(const weft_comm *comm, int rank) {
 }
 
 #define ADD(type)                                                                                  \
-    _Pragma("GCC ivdep") _Pragma("GCC unroll 4") for (size_t i = 0; i < bytes / sizeof(type);      \
-                                                      i++)((type *)sum)[i] =                       \
-        ((const type *)a)[i] + ((const type *)b)[i]
+    for (size_t i = 0; i < bytes / sizeof(type); i++) {                                            \
+        ((type *)sum)[i] += ((const type *)term)[i];                                               \
+    }
 
-/* `sum` may be `a` or `b`. Unsigned sums have the bits of signed ones, and may overflow. */
-static void add(weft_dtype dtype, void *sum, const void *a, const void *b, size_t bytes) {
+/* Unsigned sums have the bits of signed ones, and may overflow. */
+static void add(weft_dtype dtype, void *restrict sum, const void *restrict term, size_t bytes) {
     if (dtype == WEFT_F32) {
-        ADD(float);
+        ADD(float)
     } else if (dtype == WEFT_F64) {
-        ADD(double);
+        ADD(double)
     } else if (weft_dtype_size(dtype) == sizeof(uint32_t)) {
-        ADD(uint32_t);
+        ADD(uint32_t)
     } else {
-        ADD(uint64_t);
+        ADD(uint64_t)
     }
 }
 
@@ -89,9 +89,9 @@ static void sum_tiny(const weft_comm *comm, weft_bucket *bucket) {
     for (size_t at = 0, size; bucket->left; at += size) {
         char *piece;
         size = weft_bucket_take(bucket, bucket->left, &piece);
+        memcpy(piece, slot_of(comm, 0) + at, size);
         for (int rank = 1; rank < comm->size; rank++)
-            add(bucket->dtype, piece, rank == 1 ? slot_of(comm, 0) + at : piece,
-                slot_of(comm, rank) + at, size);
+            add(bucket->dtype, piece, slot_of(comm, rank) + at, size);
     }
 }
 
@@ -103,19 +103,19 @@ static size_t slice_start(const weft_comm *comm, int rank, size_t bytes) {
 
 /* A slice's sum overwrites the first term that came from another rank. Those cache lines have just
  * crossed between cores, and fresh ones would have to cross too. */
-static char *slot_with_sum_of(const weft_comm *comm, int rank) {
-    return slot_of(comm, rank == 0);
+static int holder_of_sum(int rank) {
+    return rank == 0 ? 1 : 0;
 }
 
 /* Sums bytes [at, end) of the chunk. This rank's own term comes straight from its bucket. */
 static void sum_slice(const weft_comm *comm, weft_bucket own, size_t at, size_t end) {
+    int holder = holder_of_sum(comm->rank);
     for (size_t size; at < end; at += size) {
-        char *piece, *sum = slot_with_sum_of(comm, comm->rank) + at;
+        char *piece, *sum = slot_of(comm, holder) + at;
         size = weft_bucket_take(&own, end - at, &piece);
-        const char *so_far = comm->rank == 0 ? piece : sum;
-        for (int rank = 1; rank < comm->size; rank++, so_far = sum)
-            add(own.dtype, sum, so_far, rank == comm->rank ? piece : slot_of(comm, rank) + at,
-                size);
+        for (int rank = 0; rank < comm->size; rank++)
+            if (rank != holder)
+                add(own.dtype, sum, rank == comm->rank ? piece : slot_of(comm, rank) + at, size);
         memcpy(piece, sum, size);
     }
 }
@@ -138,7 +138,7 @@ static void sum_chunk(const weft_comm *comm, weft_bucket *bucket, size_t bytes) 
         if (rank == comm->rank)
             weft_bucket_skip(bucket, size);
         else
-            weft_bucket_unpack(bucket, slot_with_sum_of(comm, rank) + at, size);
+            weft_bucket_unpack(bucket, slot_of(comm, holder_of_sum(rank)) + at, size);
     }
 }
 
@@ -202,9 +202,9 @@ weft_status weft_shared_open(weft_comm *comm) {
     WEFT_TRY_NEW(&comm->arena, comm->shared, 1);
     bool mapped = map_window(comm, comm->shared), unanimous;
     WEFT_TRY(weft_comm_all_equal(comm, mapped, &unanimous));
+    /* Freeing is collective, so a window that only some ranks have stays until the end. */
     if (!mapped || !unanimous)
-        return NULL; /* freeing is collective, so a window that only some have stays until the end
-                      */
+        return NULL;
     comm->transport = &transport;
     return weft_arena_defer(&comm->arena, free_window, &comm->shared->handle);
 }

@@ -45,7 +45,9 @@ void put_npy(const char *path, int version, const char *dictionary, const void *
 
 void put_zip(const char *path, const char *member, bool deflate) {
     zip_t *zip = zip_open(path, ZIP_CREATE | ZIP_TRUNCATE, NULL);
-    assert_int_equal(zip_file_add(zip, member, zip_source_file(zip, member, 0, 0), 0), 0);
+    zip_source_t *source = zip ? zip_source_file(zip, member, 0, 0) : NULL;
+    if (!source || zip_file_add(zip, member, source, 0))
+        give_up("cannot write %s", path);
     assert_false(zip_set_file_compression(zip, 0, deflate ? ZIP_CM_DEFLATE : ZIP_CM_STORE, 0));
     assert_false(zip_close(zip));
 }

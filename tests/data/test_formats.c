@@ -114,8 +114,9 @@ static void writes_results_in_every_dtype(void **state) {
     const char *const paths[] = {"out.npz", "out.safetensors"}, *names[] = {"/a \"é\"/", "x"};
     for (int i = 0; i < 2 * WEFT_BOOL; i++) {
         uint64_t values[6];
-        weft_tensor arrays[] = {{.shape = WEFT_SHAPE(0)},
-                                {.data = values, .dtype = i / 2, .shape = WEFT_SHAPE(2, 3)}};
+        weft_tensor arrays[] = {
+            {.shape = WEFT_SHAPE(0)},
+            {.data = values, .dtype = (weft_dtype)(i / 2), .shape = WEFT_SHAPE(2, 3)}};
         weft_convert(values, arrays[1].dtype, six, WEFT_F32, 6);
         assert_ok(weft_results_write(paths[i % 2], names, arrays, 2));
         check_six(*state, paths[i % 2]);
