@@ -71,10 +71,11 @@ static weft_status append(const weft_folder *folder, json_t *record) {
 }
 
 weft_status weft_folder_log_step(const weft_folder *folder, const weft_step_report *report) {
-    return append(folder, json_pack("{sI sI sf sf sI sf}", "step", (json_int_t)report->step,
+    return append(folder, json_pack("{sI sI sf sf sI sf sI}", "step", (json_int_t)report->step,
                                     "epoch", (json_int_t)report->epoch, "loss", report->loss, "lr",
                                     report->learning_rate, "samples", (json_int_t)report->samples,
-                                    "seconds", report->seconds));
+                                    "seconds", report->seconds, "exchanged_bytes",
+                                    (json_int_t)report->exchanged_bytes));
 }
 
 /* json_real gives NULL for NaN: a loss that is not finite is null, and no accuracy is left out. */

@@ -124,6 +124,11 @@ static void announce(const training *t) {
                       t->facts.unused[i]);
     if (unused > shown)
         weft_job_note(job, "nor does it use %d more parameters", unused - shown);
+    if (t->facts.lazy_speedup >= 2)
+        weft_job_note(
+            job, "this optimizer moves every row of the tables at each step, though few are looked "
+                 "up; --sparse-update lazy leaves the others alone, which changes the result, and "
+                 "should be much faster");
     weft_session_advise(&t->session);
 }
 
@@ -188,6 +193,7 @@ static weft_status train(training *t, const weft_train_options *given) {
     announce(t);
     const weft_train_options *options = &t->options;
     weft_loop loop = {
+        .comm = t->session.job->comm,
         .training = &t->batches[WEFT_TRAINING],
         .validation = t->set_count > WEFT_VALIDATION ? &t->batches[WEFT_VALIDATION] : NULL,
         .optimizer = &t->optimizer,

@@ -55,6 +55,10 @@ const char *weft_comm_name(const weft_comm *comm) {
     return comm->transport->name;
 }
 
+int64_t weft_comm_exchanged_bytes(const weft_comm *comm) {
+    return comm->size > 1 ? (int64_t)comm->exchanged_bytes : 0;
+}
+
 void weft_comm_abort(weft_comm *comm, int exit_status) {
     comm->transport->abort(comm, exit_status);
 }
@@ -65,8 +69,10 @@ weft_status weft_comm_broadcast(weft_comm *comm, void *data, size_t bytes) {
 
 weft_status weft_comm_all_gather(weft_comm *comm, const void *own, void *all, const size_t *bytes) {
     size_t offset = 0;
-    for (int rank = 0; rank < comm->rank; rank++)
-        offset += bytes[rank];
+    for (int rank = 0; rank < comm->size; rank++) {
+        offset += rank < comm->rank ? bytes[rank] : 0;
+        comm->exchanged_bytes += bytes[rank];
+    }
     if (bytes[comm->rank])
         memmove((char *)all + offset, own, bytes[comm->rank]);
     return comm->transport->all_gather(comm, all, bytes);
@@ -78,7 +84,9 @@ weft_status weft_comm_all_reduce_start(weft_comm *comm, const weft_span *spans, 
         return weft_fail("ranks cannot sum %s, only types of 32 or 64 bits",
                          weft_dtype_name(dtype));
     *ticket = 0;
-    return comm->transport->all_reduce_start(comm, weft_bucket_of(spans, count, dtype), ticket);
+    weft_bucket bucket = weft_bucket_of(spans, count, dtype);
+    comm->exchanged_bytes += bucket.left;
+    return comm->transport->all_reduce_start(comm, bucket, ticket);
 }
 
 weft_status weft_comm_wait(weft_comm *comm, uint64_t ticket) {

@@ -19,6 +19,9 @@ void weft_comm_close(weft_comm *comm);
 int weft_comm_rank(const weft_comm *comm);
 int weft_comm_size(const weft_comm *comm);
 const char *weft_comm_name(const weft_comm *comm); /* "single", "mpi" or "shared" */
+/* The size of all that has been summed or gathered so far; 0 on one rank. Each rank sends and
+ * receives about twice that, however many there are. */
+int64_t weft_comm_exchanged_bytes(const weft_comm *comm);
 /* Not collective: ends all ranks, whatever they are doing. */
 void weft_comm_abort(weft_comm *comm, int exit_status);
 

@@ -21,6 +21,7 @@ struct weft_comm {
     weft_arena arena; /* releasing it closes the transports, newest first */
     const weft_transport_def *transport;
     int rank, size;
+    size_t exchanged_bytes;
     struct weft_mpi *mpi;
     struct weft_shared *shared;
     /* One for each rank, so that agreeing on a failure needs no memory. */

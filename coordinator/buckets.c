@@ -26,7 +26,7 @@ typedef struct bucketing {
     bucket **buckets;
     int bucket_count;
     /* What the update alone reads is kept apart, so that no layer waits for a large bucket. */
-    bucket *open[2][WEFT_DTYPE_COUNT];
+    bucket *open[2][WEFT_ROWS + 1][WEFT_DTYPE_COUNT];
 } bucketing;
 
 static weft_status survey(bucketing *s) {
@@ -49,7 +49,7 @@ static weft_status survey(bucketing *s) {
 static weft_status assign(bucketing *s, weft_value *term, weft_value *sum) {
     int ready = term->producer->id, needed = s->first_reader[sum->id];
     bool late = needed == s->graph->node_count || s->graph->nodes[needed]->section == WEFT_UPDATE;
-    bucket **open = &s->open[late][term->dtype], *into = *open;
+    bucket **open = &s->open[late][term->kind][term->dtype], *into = *open;
     if (!into || ready >= into->needed || into->bytes >= s->limit || into->count == MAX_MEMBERS) {
         WEFT_TRY_NEW(&s->scratch, into, 1);
         WEFT_TRY_APPEND(&s->scratch, s->buckets, s->bucket_count, into);
@@ -58,7 +58,8 @@ static weft_status assign(bucketing *s, weft_value *term, weft_value *sum) {
     }
     into->inputs[into->count] = term;
     into->outputs[into->count++] = sum;
-    into->bytes += weft_bytes_of(term->dtype, &term->shape);
+    /* Selected rows start with a wait for all ranks' counts, so their tables share one exchange. */
+    into->bytes += term->kind == WEFT_DENSE ? weft_bytes_of(term->dtype, &term->shape) : 0;
     into->ready = ready;
     into->needed = needed < into->needed ? needed : into->needed;
     return NULL;

@@ -97,6 +97,26 @@ static weft_status build(weft_builder *b, const weft_step_request *request,
     return weft_builder_finish(b);
 }
 
+/* Sweeping an element of a table through the optimizer is bound by memory, and takes about as long
+ * as a hundred operations of a matrix product. A step has fixed costs too. */
+static double lazy_speedup(const weft_graph *graph) {
+    double swept = 0, rest = 1e7;
+    for (int n = 0; n < graph->node_count; n++) {
+        const weft_node *node = graph->nodes[n];
+        if (node->op != &weft_op_update) {
+            rest += weft_node_cost(node);
+            continue;
+        }
+        const weft_value *gradient = node->inputs[WEFT_UPDATE_GRADIENT];
+        double all = 100 * (double)weft_shape_count(&gradient->shape), touched = all;
+        if (gradient->kind == WEFT_ROWS && all > 0)
+            touched *= (double)gradient->capacity / (double)gradient->shape.dims[0];
+        rest += touched;
+        swept += weft_update_skips_rows(node->attributes) ? 0 : all - touched;
+    }
+    return 1 + swept / rest;
+}
+
 weft_status weft_build_step(const weft_step_request *request, weft_graph *graph,
                             weft_step_facts *facts) {
     weft_builder b;
@@ -105,5 +125,7 @@ weft_status weft_build_step(const weft_step_request *request, weft_graph *graph,
     weft_status status = build(&b, request, facts);
     status = weft_first_error(status, weft_builder_finish(&b));
     WEFT_TRY(weft_within(status, "%s", request->model->path));
-    return weft_graph_prune(graph);
+    WEFT_TRY(weft_graph_prune(graph));
+    facts->lazy_speedup = lazy_speedup(graph);
+    return NULL;
 }

@@ -34,6 +34,7 @@ typedef struct weft_step_facts {
     int64_t trained;     /* elements that the update changes */
     const char **unused; /* the parameters that no gradient reaches */
     int unused_count;
+    double lazy_speedup; /* a rough guess at what lazy updates would gain; 1 for nothing */
 } weft_step_facts;
 
 /* Fills an empty graph, pruned, with the inputs and outputs that proto/plan.h names. */

@@ -29,12 +29,21 @@ static void narrow_offer(weft_executor *executor) {
     }
 }
 
+static bool has_rows(const weft_executor *executor) {
+    bool found = executor->output_count && executor->outputs[0].kind == WEFT_ROWS;
+    for (int i = 0; i < executor->input_count; i++)
+        found = found || executor->inputs[i].kind == WEFT_ROWS;
+    return found;
+}
+
 static bool choose(const weft_device *device, weft_executor *executor) {
+    bool on_rows = has_rows(executor);
     for (int i = 0; i < device->backend_count; i++) {
         executor->context = device->backends[i].context;
         for (const weft_kernel_def *const *k = device->backends[i].backend->kernels; *k; k++) {
             executor->kernel = *k;
-            if ((*k)->op == executor->op && (!(*k)->supports || (*k)->supports(executor)))
+            if ((*k)->op == executor->op && (*k)->on_rows == on_rows &&
+                (!(*k)->supports || (*k)->supports(executor)))
                 return true;
         }
     }

@@ -2,6 +2,7 @@
 #ifndef WEFT_DEVICES_KERNEL_H
 #define WEFT_DEVICES_KERNEL_H
 
+#include "core/rows.h"
 #include "graph/graph.h"
 
 /* An order of a tensor's elements in memory that a library chose. NULL stands for row-major, and no
@@ -24,6 +25,8 @@ typedef enum weft_request {
 
 typedef struct weft_operand {
     weft_tensor tensor; /* the local shape. Data is set for `run` only, and aligned for its dtype */
+    weft_kind kind;     /* selected rows are read through weft_operand_rows, and have no layout */
+    int64_t capacity;
     const weft_layout *layout;
     /* Inputs: a variable keeps, for good, the layout that its first reader asks for. */
     bool is_variable;
@@ -64,6 +67,8 @@ typedef struct weft_executor {
  * exchange. Inputs may be empty: a rank with no samples still owes a weight gradient of zeros. */
 struct weft_kernel_def {
     const weft_op_def *op;
+    /* Whether it is for the nodes that have selected rows among their operands, or for the rest. */
+    bool on_rows;
     /* If false, the kernel sees only row-major operands. */
     bool takes_layouts;
     /* If true, its first output's request may be WEFT_ADD_TO. */
@@ -98,7 +103,13 @@ typedef struct weft_backend {
 
 /* The memory that an operand takes in its layout. */
 static inline size_t weft_operand_bytes(const weft_operand *operand) {
+    if (operand->kind == WEFT_ROWS)
+        return weft_rows_bytes(operand->tensor.dtype, &operand->tensor.shape, operand->capacity);
     return operand->layout ? operand->layout->bytes : weft_tensor_bytes(&operand->tensor);
+}
+
+static inline weft_rows weft_operand_rows(const weft_operand *operand) {
+    return weft_rows_view(&operand->tensor, operand->capacity);
 }
 
 #endif

@@ -91,7 +91,8 @@ static bool can_fold(const weft_builder *b, const weft_node *node) {
     for (int i = 0; i < node->input_count; i++)
         can = can && node->inputs[i]->role == WEFT_CONSTANT;
     for (int i = 0; i < node->output_count; i++)
-        can = can && weft_shape_count(&node->outputs[i]->shape) <= WEFT_MAX_FOLDED_ELEMENTS;
+        can = can && node->outputs[i]->kind == WEFT_DENSE &&
+              weft_shape_count(&node->outputs[i]->shape) <= WEFT_MAX_FOLDED_ELEMENTS;
     return can;
 }
 
@@ -129,9 +130,7 @@ static weft_status add_node(weft_builder *b, weft_node *like, const weft_shape *
         weft_value output = {.shape = shape && i == 0 ? *shape : (weft_shape){0}};
         WEFT_TRY(weft_graph_add_value(b->graph, &output, &like->outputs[i]));
     }
-    WEFT_TRY(op->infer(like));
-    for (int i = 0; i < like->output_count; i++)
-        WEFT_TRY(weft_shape_check(&like->outputs[i]->shape));
+    WEFT_TRY(weft_node_infer(like));
     WEFT_TRY(weft_graph_add_node(b->graph, like, node));
     return can_fold(b, *node) ? fold(b, *node) : NULL;
 }

@@ -41,12 +41,28 @@ bool weft_op_mutates(const weft_op_def *op, int input) {
     return input < 32 && (op->mutates >> input & 1);
 }
 
+weft_status weft_node_infer(weft_node *node) {
+    for (int i = 0; i < node->input_count; i++) {
+        weft_kind kind = node->inputs[i]->kind;
+        if (kind == WEFT_LIST || (kind == WEFT_ROWS && !node->op->takes_rows))
+            return weft_refuse("input %d of %s is %s, where a tensor is expected", i,
+                               node->op->name, kind == WEFT_LIST ? "a list" : "selected rows");
+    }
+    WEFT_TRY(node->op->infer(node));
+    for (int i = 0; i < node->output_count; i++)
+        WEFT_TRY(weft_shape_check(&node->outputs[i]->shape));
+    return NULL;
+}
+
 double weft_node_cost(const weft_node *node) {
     if (node->op->cost)
         return node->op->cost(node);
     int64_t largest = 0;
     for (int i = 0; i < node->input_count + node->output_count; i++) {
-        int64_t count = weft_shape_count(&weft_node_operand(node, i)->shape);
+        const weft_value *x = weft_node_operand(node, i);
+        int64_t count = x->kind == WEFT_ROWS
+                            ? x->capacity * weft_shape_span(&x->shape, 1, x->shape.rank)
+                            : weft_shape_count(&x->shape);
         largest = count > largest ? count : largest;
     }
     return (double)largest;

@@ -17,6 +17,12 @@ typedef enum weft_role {
     WEFT_CONSTANT, /* held in `data` */
 } weft_role;
 
+typedef enum weft_kind {
+    WEFT_DENSE,
+    WEFT_ROWS, /* selected rows of a table of the value's shape; see core/rows.h */
+    WEFT_LIST, /* see ops/list.h */
+} weft_kind;
+
 /* Where a variable's first contents come from. */
 typedef struct weft_source {
     enum {
@@ -33,6 +39,10 @@ typedef struct weft_value {
     const char *name; /* may be NULL, except for inputs and variables */
     weft_dtype dtype;
     weft_shape shape;
+    weft_kind kind;
+    int64_t capacity;                   /* of selected rows */
+    const struct weft_list_item *items; /* of a list */
+    int length;                         /* likewise */
     weft_role role;
     weft_node *producer;
     const void *data;
@@ -60,10 +70,12 @@ typedef struct weft_op_def {
     int outputs;      /* WEFT_VARIADIC: one per input */
     int saved;        /* how many of the last outputs are state for the backward pass */
     uint32_t mutates; /* bit i: overwrites input i, which must be a variable */
+    bool takes_rows;  /* its shape rule deals with inputs that are selected rows */
     bool exchanges;   /* a collective: every rank runs it, even with nothing to contribute */
 
-    /* Checks inputs and attributes, and sets each output's dtype and shape. An op whose result's
-     * shape is a parameter, like reshape, finds it in its first output and checks it. */
+    /* Checks inputs and attributes, and sets each output's dtype and shape, and kind and capacity
+     * if it is not dense. An op whose result's shape is a parameter, like reshape, finds it in its
+     * first output and checks it. Call it through weft_node_infer. */
     weft_status (*infer)(weft_node *node);
     /* Emits the gradient of each floating-point input, given the outputs' (NULL for an output that
      * has none). Unneeded ones are pruned later. NULL: the op cannot be differentiated. */
@@ -119,6 +131,8 @@ WEFT_CHECKED weft_status weft_graph_add_output(weft_graph *graph, const char *na
 weft_value *weft_node_operand(const weft_node *node, int operand);
 
 bool weft_op_mutates(const weft_op_def *op, int input);
+
+WEFT_CHECKED weft_status weft_node_infer(weft_node *node);
 
 double weft_node_cost(const weft_node *node);
 

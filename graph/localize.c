@@ -12,7 +12,10 @@ static weft_status localize_node(const weft_node *global, int coordinate, weft_g
     WEFT_TRY(weft_graph_add_node(local, &like, &node));
     if (node->op->localize)
         node->op->localize(global, coordinate, (void *)node->attributes);
-    return NULL;
+    /* A rank's own selected rows need room for its own ids only; their sum keeps the batch's. */
+    bool own_rows =
+        node->output_count && node->outputs[0]->kind == WEFT_ROWS && !node->op->exchanges;
+    return own_rows ? weft_node_infer(node) : NULL;
 }
 
 weft_status weft_graph_localize(const weft_graph *placed, int coordinate, weft_graph *local) {

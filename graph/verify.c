@@ -31,12 +31,15 @@ static weft_status verify_inputs(const weft_graph *graph, const weft_node *node,
 static weft_status verify_inference(weft_arena *scratch, const weft_node *node) {
     weft_node copy = *node;
     WEFT_TRY_NEW(scratch, copy.outputs, node->output_count);
-    for (int i = 0; i < node->output_count; i++)
-        WEFT_TRY_POINTER(copy.outputs[i] =
-                             weft_arena_copy(scratch, node->outputs[i], 1, sizeof(weft_value)));
-    WEFT_TRY(node->op->infer(&copy));
+    for (int i = 0; i < node->output_count; i++) {
+        WEFT_TRY_NEW(scratch, copy.outputs[i], 1);
+        copy.outputs[i]->shape = node->outputs[i]->shape;
+    }
+    WEFT_TRY(weft_node_infer(&copy));
     for (int i = 0; i < node->output_count; i++) {
         const weft_value *found = node->outputs[i], *expected = copy.outputs[i];
+        if (found->kind != expected->kind || found->capacity != expected->capacity)
+            return weft_fail("output %d has the wrong kind or capacity", i);
         if (found->dtype != expected->dtype || !weft_shape_equal(&found->shape, &expected->shape))
             return weft_fail("output %d is %s %s, but should be %s %s", i,
                              weft_dtype_name(found->dtype), WEFT_SHAPE_TEXT(&found->shape),
@@ -74,6 +77,9 @@ static weft_status verify(weft_arena *scratch, const weft_graph *graph) {
         const weft_value *value = graph->values[i];
         if (value->id != i || !weft_placement_fits(&value->placement, &value->shape))
             return weft_fail("value %d has a wrong id or placement", i);
+        if (value->kind != WEFT_DENSE &&
+            (value->role != WEFT_COMPUTED || value->placement.kind == WEFT_SPLIT))
+            return weft_fail("value %d must be dense", i);
         if (!value->name && (value->role == WEFT_INPUT || value->role == WEFT_VARIABLE))
             return weft_fail("value %d needs a name", i);
         states[i] = value->role == WEFT_COMPUTED ? UNDEFINED : DEFINED;
@@ -83,8 +89,9 @@ static weft_status verify(weft_arena *scratch, const weft_graph *graph) {
                              graph->nodes[i]->op->name, graph->nodes[i]->origin));
     for (int i = 0; i < graph->output_count; i++) {
         const weft_output *output = &graph->outputs[i];
-        if (!belongs(graph, output->value) || states[output->value->id] != DEFINED)
-            return weft_fail("output \"%s\" is undefined or has been changed", output->name);
+        if (!belongs(graph, output->value) || states[output->value->id] != DEFINED ||
+            output->value->kind != WEFT_DENSE)
+            return weft_fail("output \"%s\" is undefined, changed or not dense", output->name);
     }
     return NULL;
 }

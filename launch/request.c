@@ -79,6 +79,8 @@ static const weft_flag flags[] = {
      "decoupled in adamw, an L2 term in the others"},
     {"betas", "B1,B2", TRAIN, weft_read_betas, 0, "of adam and adamw"},
     {"eps", "X", TRAIN, weft_read_real, OPTION(epsilon), "of adam, adamw and adagrad"},
+    {"sparse-update", "exact|lazy", TRAIN, weft_read_choice, OPTION(sparse_update),
+     "lazy leaves a table's untouched rows alone (exact)"},
     {"schedule", "constant|linear|cosine", TRAIN, weft_read_choice, OPTION(schedule),
      "how the rate falls over the run (constant)"},
     {"warmup", "N", TRAIN, weft_read_whole, OPTION(warmup), "steps over which the rate rises (0)"},
@@ -126,7 +128,6 @@ static const weft_flag flags[] = {
     /* Known, so that a script written for a later version is told why it cannot run. */
     {"shard", "none", TRAIN | RUN, weft_read_only_value, 0, NULL},
     {"precision", "f32", TRAIN | RUN, weft_read_only_value, 0, NULL},
-    {"sparse-update", "exact", TRAIN, weft_read_only_value, 0, NULL},
     {"resume", NULL, TRAIN, weft_read_unsupported, 0, NULL},
     {"checkpoint-every", "N", TRAIN, weft_read_unsupported, 0, NULL},
     {"keep", "K", TRAIN, weft_read_unsupported, 0, NULL},

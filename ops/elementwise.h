@@ -88,7 +88,8 @@ typedef struct weft_cast_attributes {
 /* (x) -> y, as weft_convert */
 extern const weft_op_def weft_op_cast;
 
-/* (terms...) -> their sum. Terms have the result's shape, or have no elements and are skipped. */
+/* (terms...) -> their sum. Terms have the result's shape, or have no elements and are skipped. They
+ * may be selected rows, and so is the result unless a dense term is among them. */
 extern const weft_op_def weft_op_sum;
 
 weft_value *weft_unary(weft_builder *b, weft_unary_function function, weft_value *x);
@@ -104,6 +105,9 @@ weft_value *weft_scale(weft_builder *b, weft_value *x, double factor);
 weft_value *weft_not(weft_builder *b, weft_value *x);
 weft_value *weft_select(weft_builder *b, weft_value *condition, weft_value *x, weft_value *y);
 weft_value *weft_cast(weft_builder *b, weft_value *x, weft_dtype dtype);
+/* Of tensors and selected rows, or of lists. */
 weft_value *weft_sum(weft_builder *b, weft_value *const *terms, int count);
+/* Selected rows as a whole table. A tensor is returned as it is. */
+weft_value *weft_dense(weft_builder *b, weft_value *x);
 
 #endif

@@ -5,8 +5,13 @@
 
 static weft_status infer_identity(weft_node *node) {
     WEFT_TRY(weft_expect_one_dtype(node, 0, node->input_count));
-    for (int i = 0; i < node->input_count; i++)
+    for (int i = 0; i < node->input_count; i++) {
+        if (node->inputs[i]->kind != node->inputs[0]->kind)
+            return weft_refuse("an exchange takes values of one kind");
         WEFT_TRY(weft_set_output(node, i, weft_input_shape(node, i)));
+        node->outputs[i]->kind = node->inputs[i]->kind;
+        node->outputs[i]->capacity = node->inputs[i]->capacity;
+    }
     return NULL;
 }
 
@@ -15,6 +20,7 @@ const weft_op_def weft_op_all_reduce = {
     .min_inputs = 1,
     .max_inputs = WEFT_VARIADIC,
     .outputs = WEFT_VARIADIC,
+    .takes_rows = true,
     .exchanges = true,
     .infer = infer_identity,
     .cost = weft_costs_nothing,

@@ -5,8 +5,8 @@
 
 #include "graph/graph.h"
 
-/* (partial sums of one dtype...) -> each replicated. It starts where it stands in the graph, and
- * is waited for where one of its results is first needed. */
+/* (partial sums of one dtype, all dense or all selected rows...) -> each replicated. It starts
+ * where it stands in the graph, and is waited for where one of its results is first needed. */
 extern const weft_op_def weft_op_all_reduce;
 
 typedef struct weft_all_gather_attributes {

@@ -19,6 +19,8 @@ const weft_op_def *const weft_ops[] = {
     &weft_op_concat,
     &weft_op_gather,
     &weft_op_scatter,
+    &weft_op_bag,
+    &weft_op_scatter_rows,
     &weft_op_reduce,
     &weft_op_arg_reduce,
     &weft_op_random,

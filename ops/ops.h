@@ -4,11 +4,13 @@
 
 #include "ops/elementwise.h"
 #include "ops/exchange.h"
+#include "ops/list.h"
 #include "ops/matmul.h"
 #include "ops/movement.h"
 #include "ops/norm.h"
 #include "ops/random.h"
 #include "ops/reduce.h"
+#include "ops/rows.h"
 #include "ops/softmax.h"
 #include "ops/update.h"
 #include "ops/window.h"

@@ -17,13 +17,16 @@ static const struct {
 
 weft_status weft_optimizer_configure(const weft_train_options *options, weft_optimizer *optimizer) {
     size_t kind = options->optimizer;
-    if (kind > WEFT_OPTIMIZER_ADAGRAD || (size_t)options->schedule > WEFT_SCHEDULE_COSINE)
-        return weft_refuse("unknown optimizer or schedule");
+    if (kind > WEFT_OPTIMIZER_ADAGRAD || (size_t)options->schedule > WEFT_SCHEDULE_COSINE ||
+        (size_t)options->sparse_update > WEFT_SPARSE_UPDATE_LAZY)
+        return weft_refuse("unknown optimizer, schedule or sparse update");
     if (options->warmup < 0)
         return weft_refuse("--warmup cannot be negative");
-    *optimizer = (weft_optimizer){.update.optimizer = options->optimizer,
-                                  .schedule = options->schedule,
-                                  .warmup = options->warmup};
+    *optimizer =
+        (weft_optimizer){.update = {.optimizer = options->optimizer,
+                                    .lazy = options->sparse_update == WEFT_SPARSE_UPDATE_LAZY},
+                         .schedule = options->schedule,
+                         .warmup = options->warmup};
     weft_update_attributes *update = &optimizer->update;
     const struct {
         const char *flag;

@@ -12,6 +12,9 @@ static weft_status infer_reduce(weft_node *node) {
     WEFT_TRY(weft_expect_below(node, a->axes, INT64_C(1) << shape.rank));
     if (node->inputs[0]->dtype == WEFT_BOOL && a->function < WEFT_REDUCE_MAX)
         return weft_refuse("a sum takes numbers, not bool");
+    if (node->inputs[0]->kind == WEFT_ROWS &&
+        (a->function != WEFT_REDUCE_SQUARES || a->axes + 1 != INT64_C(1) << shape.rank))
+        return weft_refuse("of selected rows there is only the sum of all squares");
     for (int i = 0; i < shape.rank; i++)
         if (a->axes >> i & 1)
             shape.dims[i] = 1;
@@ -50,6 +53,7 @@ const weft_op_def weft_op_reduce = {
     .min_inputs = 1,
     .max_inputs = 1,
     .outputs = 1,
+    .takes_rows = true,
     .infer = infer_reduce,
     .gradient = reduce_gradient,
     .place = place_reduce,

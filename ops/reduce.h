@@ -18,7 +18,7 @@ typedef struct weft_reduce_attributes {
     int64_t axes; /* bit i: axis i is reduced */
 } weft_reduce_attributes;
 
-/* (x) -> y. Bool only for max and min. */
+/* (x) -> y. Bool only for max and min; selected rows only for the sum of all squares. */
 extern const weft_op_def weft_op_reduce;
 
 typedef struct weft_arg_reduce_attributes {

@@ -1,9 +1,26 @@
 /* The N-ary sum, where gradients meet. */
 #include "ops/elementwise.h"
+#include "ops/list.h"
+#include "ops/movement.h"
 #include "ops/rules.h"
 
 static bool is_empty(const weft_value *x) {
     return weft_shape_count(&x->shape) == 0;
+}
+
+/* Selected rows stay so, unless a dense term that is not empty is added to them. */
+static void infer_kind(const weft_node *node, weft_value *sum) {
+    bool rows = false, dense = false;
+    int64_t capacity = 0;
+    for (int i = 0; i < node->input_count; i++) {
+        const weft_value *term = node->inputs[i];
+        rows = rows || term->kind == WEFT_ROWS;
+        dense = dense || (term->kind == WEFT_DENSE && !is_empty(term));
+        capacity += term->capacity;
+        capacity = capacity < sum->shape.dims[0] ? capacity : sum->shape.dims[0];
+    }
+    sum->kind = rows && !dense ? WEFT_ROWS : WEFT_DENSE;
+    sum->capacity = sum->kind == WEFT_ROWS ? capacity : 0;
 }
 
 static weft_status infer_sum(weft_node *node) {
@@ -17,7 +34,9 @@ static weft_status infer_sum(weft_node *node) {
         model = is_empty(model) ? node->inputs[i] : model;
         WEFT_TRY(weft_expect_shape(node, i, i + 1, model->shape));
     }
-    return weft_set_output(node, 0, &model->shape);
+    WEFT_TRY(weft_set_output(node, 0, &model->shape));
+    infer_kind(node, node->outputs[0]);
+    return NULL;
 }
 
 static void sum_gradient(weft_builder *b, const weft_node *node, weft_value *const *dy,
@@ -33,21 +52,26 @@ static void place_sum(const weft_node *node, weft_placing *placing) {
     weft_place_alike(placing, WEFT_TERM);
 }
 
-static double sum_cost(const weft_node *node) {
-    return (node->input_count - 1) * (double)weft_shape_count(&node->outputs[0]->shape);
-}
-
 const weft_op_def weft_op_sum = {
     .name = "sum",
     .min_inputs = 1,
     .max_inputs = WEFT_VARIADIC,
     .outputs = 1,
+    .takes_rows = true,
     .infer = infer_sum,
     .gradient = sum_gradient,
     .place = place_sum,
-    .cost = sum_cost,
+
 };
 
 weft_value *weft_sum(weft_builder *b, weft_value *const *terms, int count) {
+    if (count > 1 && terms[0]->kind == WEFT_LIST)
+        return weft_sum_lists(b, terms, count);
     return count == 1 ? terms[0] : weft_apply(b, &weft_op_sum, NULL, NULL, terms, count);
+}
+
+weft_value *weft_dense(weft_builder *b, weft_value *x) {
+    if (x->kind != WEFT_ROWS)
+        return x;
+    return weft_sum(b, WEFT_VALUES(weft_broadcast(b, weft_scalar_like(b, x, 0), x->shape), x));
 }

@@ -14,6 +14,12 @@ int weft_update_state_count(const weft_update_attributes *attributes) {
     }
 }
 
+bool weft_update_skips_rows(const weft_update_attributes *attributes) {
+    bool coasts =
+        attributes->optimizer != WEFT_OPTIMIZER_ADAGRAD && weft_update_state_count(attributes);
+    return attributes->lazy || (!coasts && attributes->weight_decay == 0);
+}
+
 static weft_status infer_update(weft_node *node) {
     const weft_update_attributes *a = node->attributes;
     const weft_value *parameter = node->inputs[WEFT_UPDATE_PARAMETER];
@@ -24,6 +30,8 @@ static weft_status infer_update(weft_node *node) {
     for (int i = WEFT_UPDATE_GRADIENT; i < node->input_count; i++) {
         bool scalar = i > WEFT_UPDATE_GRADIENT && i < WEFT_UPDATE_STATE;
         weft_dtype dtype = i == WEFT_UPDATE_STEP ? WEFT_I64 : scalar ? WEFT_F64 : parameter->dtype;
+        if (i != WEFT_UPDATE_GRADIENT && node->inputs[i]->kind != WEFT_DENSE)
+            return weft_refuse("only the gradient of an update may be selected rows");
         WEFT_TRY(weft_expect_dtype(node, i, dtype));
         WEFT_TRY(weft_expect_shape(node, i, i + 1, scalar ? (weft_shape){0} : parameter->shape));
     }
@@ -36,6 +44,7 @@ const weft_op_def weft_op_update = {
     .min_inputs = WEFT_UPDATE_STATE,
     .max_inputs = WEFT_UPDATE_STATE + 2,
     .mutates = 1U << WEFT_UPDATE_PARAMETER | 3U << WEFT_UPDATE_STATE,
+    .takes_rows = true,
     .infer = infer_update,
 };
 

@@ -9,12 +9,13 @@
 typedef struct weft_update_attributes {
     int64_t optimizer; /* a weft_optimizer_kind */
     double momentum, weight_decay, beta1, beta2, epsilon;
+    int64_t lazy; /* rows that a selected-rows gradient lacks keep their value and state */
 } weft_update_attributes;
 
 /* The inputs of an update. */
 enum {
     WEFT_UPDATE_PARAMETER,      /* mutated */
-    WEFT_UPDATE_GRADIENT,       /* of the parameter's dtype and shape */
+    WEFT_UPDATE_GRADIENT,       /* of the parameter's dtype and shape; may be selected rows */
     WEFT_UPDATE_LEARNING_RATE,  /* float64 scalar */
     WEFT_UPDATE_STEP,           /* int64 scalar, from 1 */
     WEFT_UPDATE_GRADIENT_SCALE, /* float64 scalar: clipping's factor, applied before weight decay */
@@ -26,6 +27,9 @@ enum {
 extern const weft_op_def weft_op_update;
 
 int weft_update_state_count(const weft_update_attributes *attributes);
+
+/* Whether only the selected rows need be visited: the others are to stay, or would anyway. */
+bool weft_update_skips_rows(const weft_update_attributes *attributes);
 
 typedef struct weft_running_average_attributes {
     double keep;

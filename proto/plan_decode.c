@@ -42,6 +42,8 @@ static weft_status decode_value(const Weft__Pb__Plan__Plan *plan,
                *made;
     WEFT_TRY(weft_shape_from(message->shape, (int64_t)message->n_shape, &like.shape));
     WEFT_TRY(decode_placement(plan, message, &like.placement));
+    like.kind = message->has_capacity ? WEFT_ROWS : WEFT_DENSE;
+    like.capacity = message->capacity;
     if (like.role == WEFT_CONSTANT) {
         if (message->data.len != weft_bytes_of(like.dtype, &like.shape))
             return weft_refuse("a constant's data does not fit its shape");

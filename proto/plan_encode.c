@@ -62,6 +62,8 @@ static weft_status encode_value(encoder *e, const weft_value *value) {
     message->shape = (int64_t *)value->shape.dims;
     message->n_shape = (size_t)value->shape.rank;
     message->role = value->role;
+    message->has_capacity = value->kind == WEFT_ROWS;
+    message->capacity = value->capacity;
     if (value->role == WEFT_CONSTANT) {
         message->has_data = true;
         message->data.data = (uint8_t *)value->data;

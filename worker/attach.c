@@ -10,7 +10,7 @@ typedef struct executor_key {
 } executor_key;
 
 typedef struct operand_key {
-    uint64_t dtype, rank, layout, is_variable, only_for_backward, request;
+    uint64_t dtype, kind, capacity, rank, layout, is_variable, only_for_backward, request;
     int64_t dims[WEFT_MAX_RANK];
 } operand_key;
 
@@ -33,6 +33,8 @@ static weft_status make_key(weft_arena *scratch, const weft_executor *executor,
         const weft_operand *operand = operand_of(executor, i);
         const weft_shape *shape = &operand->tensor.shape;
         operands[i] = (operand_key){operand->tensor.dtype,
+                                    operand->kind,
+                                    (uint64_t)operand->capacity,
                                     (uint64_t)shape->rank,
                                     (uintptr_t)operand->layout,
                                     operand->is_variable,

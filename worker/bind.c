@@ -25,6 +25,8 @@ static weft_holding *holding_of(const binder *s, const weft_value *value) {
 static weft_operand operand_for(const binder *s, const weft_value *value,
                                 const weft_layout *layout) {
     return (weft_operand){.tensor = {NULL, value->dtype, value->shape, s->worker->device.id},
+                          .kind = value->kind,
+                          .capacity = value->capacity,
                           .layout = layout};
 }
 
@@ -111,12 +113,13 @@ static weft_status obtain(binder *s, const weft_node *reader, const weft_value *
 /* If all that reads `value` is a sum: a term of that sum which can be added to where it lies. */
 static const weft_value *find_accumulator(const binder *s, const weft_value *value) {
     const weft_node *sum = holding_of(s, value)->last_reader;
-    if (holding_of(s, value)->pending_reads != 1 || !sum || sum->op != &weft_op_sum)
+    if (holding_of(s, value)->pending_reads != 1 || !sum || sum->op != &weft_op_sum ||
+        value->kind != WEFT_DENSE)
         return NULL;
     for (int i = 0; i < sum->input_count; i++) {
         const weft_value *term = sum->inputs[i];
         const weft_holding *holding = holding_of(s, term);
-        if (holding->buffer_count && !holding->absorbed &&
+        if (term->kind == WEFT_DENSE && holding->buffer_count && !holding->absorbed &&
             weft_buffer_is_spent(holding->buffers[0]) &&
             weft_shape_equal(&term->shape, &value->shape) && !unfinished_producer(s, term))
             return term;

@@ -1,6 +1,7 @@
 /* Kernels that hand a plan's collectives to comm/. */
 #include <string.h>
 
+#include "comm/merge.h"
 #include "ops/exchange.h"
 #include "worker/internal.h"
 
@@ -42,6 +43,37 @@ static const weft_kernel_def all_reduce = {
     .wait = wait_all_reduce,
 };
 
+/* Scratch holds views of the inputs and of the outputs, then what the merge needs. */
+static weft_status prepare_merge(weft_executor *executor, weft_arena *arena) {
+    (void)arena;
+    int64_t capacity = 0;
+    for (int i = 0; i < executor->output_count; i++)
+        capacity += executor->outputs[i].capacity;
+    executor->scratch_bytes =
+        2 * (size_t)executor->output_count * sizeof(weft_rows) +
+        weft_merge_scratch_bytes(executor->context, executor->output_count, capacity);
+    return NULL;
+}
+
+static weft_status start_merge(weft_executor *executor) {
+    int count = executor->output_count;
+    weft_rows *own = executor->scratch, *merged = own + count;
+    for (int i = 0; i < count; i++) {
+        own[i] = weft_operand_rows(&executor->inputs[i]);
+        merged[i] = weft_operand_rows(&executor->outputs[i]);
+    }
+    return weft_merge_start(executor->context, own, merged, count, merged + count,
+                            &executor->completion);
+}
+
+static const weft_kernel_def merge = {
+    .op = &weft_op_all_reduce,
+    .on_rows = true,
+    .prepare = prepare_merge,
+    .run = start_merge,
+    .wait = wait_all_reduce,
+};
+
 /* Scratch holds two sizes for each rank, then the ranks' shares one after another. */
 static weft_status prepare_all_gather(weft_executor *executor, weft_arena *arena) {
     (void)arena;
@@ -79,6 +111,6 @@ static const weft_kernel_def all_gather = {
     .run = run_all_gather,
 };
 
-static const weft_kernel_def *const kernels[] = {&all_reduce, &all_gather, NULL};
+static const weft_kernel_def *const kernels[] = {&all_reduce, &merge, &all_gather, NULL};
 
 const weft_backend weft_exchange_backend = {.name = "exchange", .kernels = kernels};

@@ -45,7 +45,9 @@ static weft_status take_step(const weft_loop *loop, int64_t index, weft_step_rep
     weft_controls controls = {report->step, report->learning_rate,
                               weft_random_key(~loop->seed, (uint64_t)report->step)};
     const weft_port *outputs;
+    int64_t exchanged = weft_comm_exchanged_bytes(loop->comm);
     WEFT_TRY(weft_run_batch(batches, &order, index, &controls, &outputs));
+    report->exchanged_bytes = weft_comm_exchanged_bytes(loop->comm) - exchanged;
     report->samples = weft_batch_samples(batches, index);
     return add_scalar(&outputs[WEFT_TRAINING_LOSS], &report->loss);
 }

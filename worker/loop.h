@@ -6,6 +6,7 @@
 #include "worker/feed.h"
 
 typedef struct weft_loop {
+    const weft_comm *comm;
     const weft_batches *training;
     const weft_batches *validation; /* may be NULL */
     const weft_optimizer *optimizer;

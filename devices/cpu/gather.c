@@ -7,7 +7,7 @@ typedef struct lookup {
 } lookup;
 
 static inline int64_t table_row(const lookup *sizes, int64_t outer, int64_t id) {
-    return outer * sizes->height + (id < 0 ? id + sizes->height : id);
+    return outer * sizes->height + weft_row_of(id, sizes->height);
 }
 
 #define LOOPS "devices/cpu/gather_loops.h"
@@ -24,11 +24,11 @@ static weft_status prepare_lookup(weft_executor *executor, weft_arena *arena) {
     return NULL;
 }
 
-static weft_status check_ids(const lookup *sizes, const int64_t *ids) {
-    for (int64_t k = 0; k < sizes->ids; k++)
-        if (ids[k] < -sizes->height || ids[k] >= sizes->height)
+weft_status weft_cpu_check_ids(const int64_t *ids, int64_t count, int64_t height) {
+    for (int64_t k = 0; k < count; k++)
+        if (ids[k] < -height || ids[k] >= height)
             return weft_refuse("id %lld is out of range for a table of height %lld",
-                               (long long)ids[k], (long long)sizes->height);
+                               (long long)ids[k], (long long)height);
     return NULL;
 }
 
@@ -40,14 +40,17 @@ static void gather_rows(const void *job, int64_t first, int64_t end) {
     char *rows = weft_out(executor, 0);
     int64_t bytes = sizes->width * (int64_t)weft_dtype_size(weft_in_dtype(executor, 0));
     for (int64_t outer = first / sizes->ids, row = first; row < end; outer++)
-        for (int64_t k = row - outer * sizes->ids; k < sizes->ids && row < end; k++, row++)
+        for (int64_t k = row - outer * sizes->ids; k < sizes->ids && row < end; k++, row++) {
+            int64_t ahead = ids[weft_least(k + WEFT_ROWS_AHEAD, sizes->ids - 1)];
+            weft_prefetch_row(table + table_row(sizes, outer, ahead) * bytes, (size_t)bytes);
             weft_copy_element(rows + row * bytes, table + table_row(sizes, outer, ids[k]) * bytes,
                               bytes);
+        }
 }
 
 static weft_status run_gather(weft_executor *executor) {
     const lookup *sizes = executor->state;
-    WEFT_TRY(check_ids(sizes, weft_in(executor, 1)));
+    WEFT_TRY(weft_cpu_check_ids(weft_in(executor, 1), sizes->ids, sizes->height));
     weft_cpu_parallel(executor, gather_rows, executor, sizes->outer * sizes->ids, sizes->width);
     return NULL;
 }
@@ -60,7 +63,7 @@ const weft_kernel_def weft_cpu_gather = {
 
 static weft_status run_scatter(weft_executor *executor) {
     const lookup *sizes = executor->state;
-    WEFT_TRY(check_ids(sizes, weft_in(executor, 1)));
+    WEFT_TRY(weft_cpu_check_ids(weft_in(executor, 1), sizes->ids, sizes->height));
     weft_cpu_parallel(executor, BY_FLOAT(weft_in_dtype(executor, 0), scatter), executor,
                       sizes->outer * sizes->height,
                       sizes->width * (1 + sizes->ids / sizes->height));

@@ -12,6 +12,7 @@
     X(unary) X(unary_grad) X(binary) X(select) X(cast) X(sum) X(random)                            \
     X(copy) X(reshape) X(broadcast) X(transpose) X(slice) X(pad) X(concat) X(take_share)           \
     X(gather) X(scatter)                                                                           \
+    X(bag) X(scatter_rows) X(sum_rows) X(reduce_rows) X(update_rows)                               \
     X(reduce) X(moments) X(arg_reduce)                                                             \
     X(moments_grad) X(batch_norm) X(batch_norm_grad) X(layer_norm) X(layer_norm_grad)              \
     X(softmax) X(softmax_grad) X(cross_entropy) X(cross_entropy_grad)                              \
@@ -40,6 +41,23 @@ void weft_cpu_clear(const weft_operand *output);
 /* Sets the layout of x, which is [N, C, spatial...], to `wanted` if that is blocked by channel, and
  * otherwise to row-major. Returns its shape in memory: [N, C / B, spatial, B]. */
 weft_shape weft_cpu_channel_view(weft_operand *x, const weft_layout *wanted);
+
+/* Refuses an id that is not from -height to height - 1. */
+WEFT_CHECKED weft_status weft_cpu_check_ids(const int64_t *ids, int64_t count, int64_t height);
+
+/* A negative id counts from the end. */
+static inline int64_t weft_row_of(int64_t id, int64_t height) {
+    return id < 0 ? id + height : id;
+}
+
+/* Enough rows of a table to cover the latency of memory. */
+#define WEFT_ROWS_AHEAD 8
+
+/* Past the first few cache lines, the processor finds a row by itself. */
+static inline void weft_prefetch_row(const void *row, size_t bytes) {
+    for (size_t at = 0; at < bytes && at < 256; at += 64)
+        __builtin_prefetch((const char *)row + at);
+}
 
 static inline int64_t weft_least(int64_t a, int64_t b) {
     return a < b ? a : b;

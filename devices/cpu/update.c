@@ -26,6 +26,24 @@ const weft_kernel_def weft_cpu_update = {
     .run = run_update,
 };
 
+static weft_status run_update_rows(weft_executor *executor) {
+    weft_rows rows = weft_operand_rows(&executor->inputs[WEFT_UPDATE_GRADIENT]);
+    if (weft_update_skips_rows(executor->attributes))
+        weft_cpu_parallel(executor, BY_FLOAT(rows.dtype, update_selected), executor, *rows.count,
+                          2 * rows.width);
+    else
+        weft_cpu_parallel(executor, BY_FLOAT(rows.dtype, update_table), executor, rows.height,
+                          2 * rows.width);
+    return NULL;
+}
+
+const weft_kernel_def weft_cpu_update_rows = {
+    .op = &weft_op_update,
+    .on_rows = true,
+    .supports = weft_cpu_computes,
+    .run = run_update_rows,
+};
+
 static weft_status run_running_average(weft_executor *executor) {
     weft_cpu_parallel(executor, BY_FLOAT(weft_in_dtype(executor, 0), average), executor,
                       weft_stored_count(&executor->inputs[0]), 1);

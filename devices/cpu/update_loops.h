@@ -1,35 +1,88 @@
 /* The floating-point loops of update.c. */
 
-VECTORIZED static void TYPED(update)(const void *job, int64_t first, int64_t end) {
-    const weft_executor *executor = job;
+typedef struct TYPED(updater) {
+    TYPED(weft_step) step;
+    int64_t optimizer;
+    real *parameter, *state[2]; /* NULL where the optimizer has none */
+} TYPED(updater);
+
+static TYPED(updater) TYPED(updater_of)(const weft_executor *executor) {
     const weft_update_attributes *attributes = executor->attributes;
     const double *rate = weft_in(executor, WEFT_UPDATE_LEARNING_RATE);
     const double *scale = weft_in(executor, WEFT_UPDATE_GRADIENT_SCALE);
     const int64_t *number = weft_in(executor, WEFT_UPDATE_STEP);
-    const TYPED(weft_step) step = TYPED(weft_step_of)(attributes, *rate, *number, *scale);
-    real *p = weft_in(executor, WEFT_UPDATE_PARAMETER);
-    const real *g = weft_in(executor, WEFT_UPDATE_GRADIENT);
-    if (executor->input_count == WEFT_UPDATE_STATE) {
+    TYPED(updater)
+    updater = {.step = TYPED(weft_step_of)(attributes, *rate, *number, *scale),
+               .optimizer = attributes->optimizer,
+               .parameter = weft_in(executor, WEFT_UPDATE_PARAMETER)};
+    for (int i = WEFT_UPDATE_STATE; i < executor->input_count; i++)
+        updater.state[i - WEFT_UPDATE_STATE] = weft_in(executor, i);
+    return updater;
+}
+
+/* Updates `count` elements from `at` on, whose gradients are g[0] and on. */
+VECTORIZED static void TYPED(update_run)(const TYPED(updater) * updater, int64_t at, const real *g,
+                                         int64_t count) {
+    const TYPED(weft_step) step = updater->step;
+    real *p = updater->parameter + at;
+    if (!updater->state[0]) {
 #pragma omp simd
-        for (int64_t i = first; i < end; i++)
+        for (int64_t i = 0; i < count; i++)
             p[i] = TYPED(weft_sgd)(&step, p[i], g[i]);
         return;
     }
-    real *state = weft_in(executor, WEFT_UPDATE_STATE);
-    // NOLINTNEXTLINE(bugprone-branch-clone): the check cannot see into `omp simd` loops
-    if (attributes->optimizer == WEFT_OPTIMIZER_SGD) {
+    real *state = updater->state[0] + at;
+    if (updater->state[1]) {
+        real *second = updater->state[1] + at;
 #pragma omp simd
-        for (int64_t i = first; i < end; i++)
-            p[i] = TYPED(weft_sgd_momentum)(&step, p[i], g[i], &state[i]);
-    } else if (attributes->optimizer == WEFT_OPTIMIZER_ADAGRAD) {
-#pragma omp simd
-        for (int64_t i = first; i < end; i++)
-            p[i] = TYPED(weft_adagrad)(&step, p[i], g[i], &state[i]);
-    } else {
-        real *second = weft_in(executor, WEFT_UPDATE_STATE + 1);
-#pragma omp simd
-        for (int64_t i = first; i < end; i++)
+        for (int64_t i = 0; i < count; i++)
             p[i] = TYPED(weft_adam)(&step, p[i], g[i], &state[i], &second[i]);
+    } else if (updater->optimizer ==
+               WEFT_OPTIMIZER_SGD) { // NOLINT(bugprone-branch-clone): `omp simd`
+#pragma omp simd
+        for (int64_t i = 0; i < count; i++)
+            p[i] = TYPED(weft_sgd_momentum)(&step, p[i], g[i], &state[i]);
+    } else {
+#pragma omp simd
+        for (int64_t i = 0; i < count; i++)
+            p[i] = TYPED(weft_adagrad)(&step, p[i], g[i], &state[i]);
+    }
+}
+
+static void TYPED(update)(const void *job, int64_t first, int64_t end) {
+    TYPED(updater) updater = TYPED(updater_of)(job);
+    const real *gradient = weft_in(job, WEFT_UPDATE_GRADIENT);
+    TYPED(update_run)(&updater, first, gradient + first, end - first);
+}
+
+/* Items are the gradient's rows. They lie far apart, so each is fetched some rows ahead. */
+static void TYPED(update_selected)(const void *job, int64_t first, int64_t end) {
+    const weft_executor *executor = job;
+    TYPED(updater) updater = TYPED(updater_of)(executor);
+    weft_rows rows = weft_operand_rows(&executor->inputs[WEFT_UPDATE_GRADIENT]);
+    for (int64_t k = first; k < end; k++) {
+        int64_t ahead = rows.ids[weft_least(k + WEFT_ROWS_AHEAD, end - 1)] * rows.width;
+        weft_prefetch_row(updater.parameter + ahead, weft_row_bytes(&rows));
+        for (int i = 0; i < 2 && updater.state[i]; i++)
+            weft_prefetch_row(updater.state[i] + ahead, weft_row_bytes(&rows));
+        TYPED(update_run)(&updater, rows.ids[k] * rows.width, weft_row(&rows, k), rows.width);
+    }
+}
+
+/* Items are the table's rows. Those between the selected ones have a gradient of zero. */
+static void TYPED(update_table)(const void *job, int64_t first, int64_t end) {
+    static const real zeros[1024];
+    const weft_executor *executor = job;
+    TYPED(updater) updater = TYPED(updater_of)(executor);
+    weft_rows rows = weft_operand_rows(&executor->inputs[WEFT_UPDATE_GRADIENT]);
+    for (int64_t k = weft_rows_seek(&rows, first), row = first; row < end; k++) {
+        int64_t next = k < *rows.count ? weft_least(rows.ids[k], end) : end;
+        for (int64_t at = row * rows.width; at < next * rows.width; at += WEFT_COUNT_OF(zeros))
+            TYPED(update_run)
+            (&updater, at, zeros, weft_least(next * rows.width - at, WEFT_COUNT_OF(zeros)));
+        if (next < end)
+            TYPED(update_run)(&updater, next * rows.width, weft_row(&rows, k), rows.width);
+        row = next + 1;
     }
 }
 

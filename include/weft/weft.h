@@ -98,6 +98,12 @@ typedef enum weft_schedule_kind {
     WEFT_SCHEDULE_COSINE,
 } weft_schedule_kind;
 
+/* What becomes of the rows of a table that a step does not look up. */
+typedef enum weft_sparse_update {
+    WEFT_SPARSE_UPDATE_EXACT, /* what a dense gradient of zeros would do to them */
+    WEFT_SPARSE_UPDATE_LAZY,  /* nothing, nor to their optimizer state */
+} weft_sparse_update;
+
 typedef enum weft_batch_norm_mode {
     WEFT_BATCH_NORM_AS_EXPORTED,
     WEFT_BATCH_NORM_TRAIN,
@@ -110,6 +116,8 @@ typedef struct weft_step_report {
     int64_t samples;       /* in this step, over all ranks */
     double loss, learning_rate;
     double seconds; /* since the start of step 1 */
+    int64_t
+        exchanged_bytes; /* in this step: the size of all that was summed or gathered over ranks */
 } weft_step_report;
 
 typedef struct weft_validation_report {
@@ -133,6 +141,7 @@ typedef struct weft_train_options {
     weft_optimizer_kind optimizer;
     /* NAN stands for the optimizer's default in PyTorch. */
     double learning_rate, momentum, weight_decay, beta1, beta2, epsilon;
+    weft_sparse_update sparse_update;
     weft_schedule_kind schedule;
     int64_t warmup;   /* steps */
     double clip_norm; /* 0 for none */

@@ -37,8 +37,37 @@ weft_operand from_doubles(machine *m, weft_dtype dtype, weft_shape shape, const 
     return x;
 }
 
+weft_operand as_rows(machine *m, const weft_operand *table, int64_t capacity) {
+    weft_operand x = {table->tensor, WEFT_ROWS, .capacity = capacity};
+    x.tensor.data = dirty_memory(m, weft_operand_bytes(&x));
+    weft_rows rows = weft_operand_rows(&x);
+    const double *numbers = to_doubles(m, table);
+    *rows.count = 0;
+    for (int64_t id = 0; id < rows.height; id++, numbers += rows.width) {
+        bool selected = false;
+        for (int64_t i = 0; i < rows.width; i++)
+            selected = selected || numbers[i] != 0;
+        if (!selected)
+            continue;
+        assert_true(*rows.count < capacity);
+        weft_convert(weft_row(&rows, *rows.count), rows.dtype, numbers, WEFT_F64, rows.width);
+        rows.ids[(*rows.count)++] = id;
+    }
+    return x;
+}
+
 double *to_doubles(machine *m, const weft_operand *x) {
     double *numbers = machine_alloc(m, count_of(x), sizeof *numbers);
+    if (x->kind == WEFT_ROWS) {
+        weft_rows rows = weft_operand_rows(x);
+        assert_true(*rows.count >= 0 && *rows.count <= rows.capacity);
+        for (int64_t k = 0; k < *rows.count; k++) {
+            assert_true(rows.ids[k] > (k ? rows.ids[k - 1] : -1) && rows.ids[k] < rows.height);
+            weft_convert(numbers + rows.ids[k] * rows.width, WEFT_F64, weft_row(&rows, k),
+                         rows.dtype, rows.width);
+        }
+        return numbers;
+    }
     const void *data = x->layout ? in_layout(m, x, NULL).tensor.data : x->tensor.data;
     weft_convert(numbers, WEFT_F64, data, x->tensor.dtype, count_of(x));
     return numbers;
@@ -57,7 +86,7 @@ static weft_status call_kernel(machine *m, weft_executor *executor) {
 }
 
 weft_operand in_layout(machine *m, const weft_operand *x, const weft_layout *layout) {
-    weft_operand from = {.tensor = x->tensor, .layout = x->layout}, to = from;
+    weft_operand from = {x->tensor, x->kind, x->capacity, .layout = x->layout}, to = from;
     to.layout = layout;
     to.tensor.data = dirty_memory(m, weft_operand_bytes(&to));
     if (layout == x->layout) {
@@ -83,14 +112,16 @@ weft_executor *executor_for(machine *m, const weft_node *node, const weft_operan
         .output_count = node->output_count,
     };
     for (int i = 0; i < node->input_count; i++) {
-        executor->inputs[i] =
-            (weft_operand){.tensor = inputs[i].tensor, .layout = inputs[i].layout};
+        executor->inputs[i] = (weft_operand){inputs[i].tensor, inputs[i].kind, inputs[i].capacity,
+                                             .layout = inputs[i].layout};
         executor->inputs[i].tensor.data = NULL;
         executor->inputs[i].is_variable = node->inputs[i]->role == WEFT_VARIABLE;
     }
     for (int i = 0; i < node->output_count; i++)
-        executor->outputs[i].tensor =
-            (weft_tensor){.dtype = node->outputs[i]->dtype, .shape = node->outputs[i]->shape};
+        executor->outputs[i] =
+            (weft_operand){{.dtype = node->outputs[i]->dtype, .shape = node->outputs[i]->shape},
+                           node->outputs[i]->kind,
+                           .capacity = node->outputs[i]->capacity};
     if (node->op == &weft_op_copy)
         executor->outputs[0].layout = inputs[0].layout;
     return executor;
@@ -123,9 +154,12 @@ const weft_node *node_for(machine *m, const weft_op_def *op, const void *attribu
     weft_value **values = machine_alloc(m, count, sizeof *values);
     weft_builder b;
     weft_builder_start(&b, &graph, NULL);
-    for (int i = 0; i < count; i++)
+    for (int i = 0; i < count; i++) {
         values[i] = weft_variable(&b, "x", inputs[i].tensor.dtype, inputs[i].tensor.shape,
                                   (weft_source){0});
+        values[i]->kind = inputs[i].kind;
+        values[i]->capacity = inputs[i].capacity;
+    }
     weft_emit(&b, op, attributes, shape, values, count);
     assert_ok(weft_builder_finish(&b));
     return graph.nodes[0];

@@ -32,6 +32,9 @@ void *machine_alloc(machine *m, int64_t count, size_t size);
 
 /* A row-major tensor of these numbers. */
 weft_operand from_doubles(machine *m, weft_dtype dtype, weft_shape shape, const double *numbers);
+/* The rows of a table that are not all zero. */
+weft_operand as_rows(machine *m, const weft_operand *table, int64_t capacity);
+/* Selected rows are checked to be in order, and given as the whole table. */
 double *to_doubles(machine *m, const weft_operand *x);
 
 /* A copy of x, by the device's copy kernel. */

@@ -34,6 +34,20 @@ static weft_value *cast_both_ways(weft_builder *b, weft_value *const *in) {
     return weft_mul(b, weft_cast(b, in[0], WEFT_F64), weft_cast(b, in[1], WEFT_F64));
 }
 
+/* Five bags, one of them empty, which leave the last id unread. */
+static weft_value *bags(weft_builder *b, weft_value *const *in, bool average) {
+    const int64_t spans[] = {0, 3, 3, 3, 3, 4, 4, 9, 9, 11};
+    return weft_bag(b, in[0], in[1], weft_constant(b, WEFT_I64, WEFT_SHAPE(5, 2), spans), average);
+}
+
+static weft_value *sum_bags(weft_builder *b, weft_value *const *in) {
+    return bags(b, in, false);
+}
+
+static weft_value *average_bags(weft_builder *b, weft_value *const *in) {
+    return bags(b, in, true);
+}
+
 // clang-format off
 #define X(...) {REAL, DIMS(__VA_ARGS__), .low = -2, .high = 2}
 #define POSITIVE(...) {REAL, DIMS(__VA_ARGS__), .low = 0.5, .high = 3}
@@ -48,7 +62,7 @@ static weft_value *cast_both_ways(weft_builder *b, weft_value *const *in) {
 #define TRANSPOSE(...) OP(transpose, weft_transpose_attributes, {__VA_ARGS__})
 #define CONV(...) .whole_axes = ~1, OP(conv, weft_conv_attributes, __VA_ARGS__)
 #define POOL(kind, ...) .whole_axes = ~3, OP(kind##_pool, weft_pool_attributes, __VA_ARGS__)
-#define UPDATE(kind, ...) OP(update, weft_update_attributes, WEFT_OPTIMIZER_##kind, __VA_ARGS__)
+#define UPDATE(kind, ...) OP(update, weft_update_attributes, WEFT_OPTIMIZER_##kind, __VA_ARGS__, 0)
 #define STEP(...) X(__VA_ARGS__), X(__VA_ARGS__), \
     SCALAR(WEFT_F64, 0.125), SCALAR(WEFT_I64, 3), SCALAR(WEFT_F64, 0.5)
 
@@ -61,6 +75,8 @@ static weft_value *cast_both_ways(weft_builder *b, weft_value *const *in) {
 #define LOPSIDED_3D {{2, 3, 2}, {1, 2, 2}, {2, 1, 1}, {1, 1, 0}, {0, 2, 1}}
 
 const row rows[] = {
+    {"bag sum", .build = sum_bags, .whole_axes = ~1, .inputs = {X(7, 4), WHOLE(WEFT_I64, -7, 7, 12)}},
+    {"bag average", .build = average_bags, .inputs = {X(600, 2, 3), WHOLE(WEFT_I32, 0, 600, 12)}},
     {"neg", UNARY(WEFT_NEG), {X(5, 6)}},
     {"abs", UNARY(WEFT_ABS), {X(5, 6)}},
     {"sign", UNARY(WEFT_SIGN), {X(5, 6)}},

@@ -214,7 +214,7 @@ static void variance_survives_a_large_mean(void **state) {
 
 static void state_that_decays_reaches_zero(void **state) {
     machine *m = *state;
-    weft_update_attributes adam = {WEFT_OPTIMIZER_ADAM, 0, 0, 0.5, 0.5, 1e-8};
+    weft_update_attributes adam = {WEFT_OPTIMIZER_ADAM, 0, 0, 0.5, 0.5, .epsilon = 1e-8};
     weft_operand tiny = VECTOR(WEFT_F32, 0x1p-126);
     const weft_executor *ran =
         run_op(m, &weft_op_update, &adam,

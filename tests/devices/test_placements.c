@@ -37,7 +37,8 @@ static weft_operand term_of(machine *m, const weft_operand *x, int rank) {
         double first = (double)(i % 3) * numbers[i], second = round(numbers[i] / 2);
         numbers[i] = rank == 0 ? first : rank == 1 ? second : numbers[i] - first - second;
     }
-    return from_doubles(m, x->tensor.dtype, x->tensor.shape, numbers);
+    weft_operand term = from_doubles(m, x->tensor.dtype, x->tensor.shape, numbers);
+    return x->kind == WEFT_ROWS ? as_rows(m, &term, x->capacity) : term;
 }
 
 /* A node as the rank sees it. The placements are its operands'. */

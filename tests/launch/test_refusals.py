@@ -130,7 +130,7 @@ def test_bad_input(arguments, ranks):
         "--memory-limit 1G",
         "--shard all",
         "--precision bf16",
-        "--sparse-update lazy",
+        "--sparse-update sometimes",
     ],
 )
 def test_flag_of_a_later_version(flag):

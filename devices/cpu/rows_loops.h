@@ -1,0 +1,18 @@
+/* The floating-point loops of rows.c. */
+
+VECTORIZED static void TYPED(add_row)(void *row, const void *term, int64_t width) {
+    real *sum = row;
+    const real *x = term;
+#pragma omp simd
+    for (int64_t i = 0; i < width; i++)
+        sum[i] += x[i];
+}
+
+/* In a fixed order, so that ranks on unlike processors clip alike. */
+static double TYPED(sum_of_squares)(const void *values, int64_t count) {
+    const real *x = values;
+    double sums[4] = {0};
+    for (int64_t i = 0; i < count; i++)
+        sums[i % 4] += (double)x[i] * x[i];
+    return (sums[0] + sums[1]) + (sums[2] + sums[3]);
+}

@@ -1,0 +1,20 @@
+/* The primitives that look up a table's rows by the bag, and that make selected rows. */
+#ifndef WEFT_OPS_ROWS_H
+#define WEFT_OPS_ROWS_H
+
+#include "graph/builder.h"
+
+/* (table [H, ...], int64 ids [L], int64 spans [B, 2]) -> [B, ...]: row b is the sum of the table's
+ * rows at ids[spans[b][0] : spans[b][1]]. Spans do not overlap; ids in none are never read. Ids are
+ * as for gather. */
+extern const weft_op_def weft_op_bag;
+
+/* (rows, int64 ids, optional spans) -> selected rows of the given shape. Without spans it is
+ * gather's adjoint on axis 0, and with them bag's. */
+extern const weft_op_def weft_op_scatter_rows;
+
+/* With `average`, each sum is divided by its bag's length. An empty bag gives zeros. */
+weft_value *weft_bag(weft_builder *b, weft_value *table, weft_value *ids, weft_value *spans,
+                     bool average);
+
+#endif
