@@ -61,6 +61,9 @@ static weft_status open_files(training *t) {
     bool coordinates = weft_is_coordinator(session->job);
     if (coordinates) {
         WEFT_TRY(weft_folder_check(&session->arena, options->out, options->overwrite, &t->folder));
+        WEFT_TRY(weft_onnx_check_destination(session->file, t->folder.model));
+        if (options->keep_best)
+            WEFT_TRY(weft_onnx_check_destination(session->file, t->folder.best_model));
         WEFT_TRY(find_output(session->model, options->output, &t->output));
     }
     weft_feeding feeding =
@@ -206,7 +209,12 @@ static weft_status train(training *t, const weft_train_options *given) {
         .context = t,
     };
     WEFT_TRY(weft_recode(weft_loop_run(&loop), WEFT_FAILED));
-    return weft_recode(save_model(t, t->folder.model), WEFT_FAILED);
+    WEFT_TRY(weft_recode(save_model(t, t->folder.model), WEFT_FAILED));
+    /* An overwritten run's models stay until this one has its own. */
+    bool stale = weft_is_coordinator(t->session.job) && isinf(t->best_loss);
+    return weft_job_agree(t->session.job,
+                          stale ? weft_onnx_remove_saved(t->session.file, t->folder.best_model)
+                                : NULL);
 }
 
 weft_status weft_train(weft_job *job, const weft_train_options *options) {

@@ -24,4 +24,8 @@ typedef weft_status (*weft_onnx_fetch)(void *context, const weft_onnx_initialize
 WEFT_CHECKED weft_status weft_onnx_save(weft_onnx_file *file, const char *path, size_t inline_limit,
                                         weft_onnx_fetch fetch, void *context);
 
+/* Removes a model that was saved at `path`, with its data, unless it is what `file` was read from.
+ */
+WEFT_CHECKED weft_status weft_onnx_remove_saved(const weft_onnx_file *file, const char *path);
+
 #endif

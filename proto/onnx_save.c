@@ -208,6 +208,18 @@ static void append(ProtobufCBuffer *base, size_t size, const uint8_t *data) {
         buffer->status = weft_file_write(buffer->file, data, size);
 }
 
+static weft_status remove_file(const char *path) {
+    if (unlink(path) && errno != ENOENT)
+        return weft_fail("cannot remove %s: %s", path, strerror(errno));
+    return NULL;
+}
+
+static weft_status remove_old_data(const saving *s) {
+    for (int i = 0; i < s->old_data_count; i++)
+        WEFT_TRY(remove_file(s->old_data[i]));
+    return NULL;
+}
+
 static weft_status save(saving *s, const char *path, size_t inline_limit) {
     WEFT_TRY(weft_onnx_check_destination(s->file, path));
     WEFT_TRY(find_old_data(s, path));
@@ -226,16 +238,26 @@ static weft_status save(saving *s, const char *path, size_t inline_limit) {
     if (s->data_size)
         WEFT_TRY(weft_file_commit(s->data));
     WEFT_TRY(weft_file_commit(buffer.file));
-    for (int i = 0; i < s->old_data_count; i++)
-        if (unlink(s->old_data[i]) && errno != ENOENT)
-            return weft_fail("cannot remove %s: %s", s->old_data[i], strerror(errno));
-    return NULL;
+    return remove_old_data(s);
 }
 
 weft_status weft_onnx_save(weft_onnx_file *file, const char *path, size_t inline_limit,
                            weft_onnx_fetch fetch, void *context) {
     saving s = {.file = file, .fetch = fetch, .context = context};
     weft_status status = save(&s, path, inline_limit);
+    weft_arena_release(&s.arena);
+    return status;
+}
+
+weft_status weft_onnx_remove_saved(const weft_onnx_file *file, const char *path) {
+    if (is_input_file(file, path))
+        return NULL;
+    saving s = {.file = file};
+    weft_status status = remove_file(path);
+    if (!status)
+        status = find_old_data(&s, path);
+    if (!status)
+        status = remove_old_data(&s);
     weft_arena_release(&s.arena);
     return status;
 }

@@ -53,6 +53,24 @@ static weft_value *batch_norm(generator *g, weft_value *x) {
     return weft_batch_norm(g->b, x, scale, bias, batch.mean, batch.variance, 0.1);
 }
 
+/* x picks rows of a table, some by a negative id, so the gradient is selected rows. The table is
+ * short enough at times for the dense exchange, and at times it is used again. */
+static weft_value *look_up(generator *g, weft_value *x) {
+    weft_builder *b = g->b;
+    int64_t height = draw(g, 2) ? 3 : 1000;
+    weft_value *whole = weight(g, WEFT_SHAPE(height)), *table = g->weights[g->weight_count - 1];
+    weft_value *ids = weft_random(b, weft_scalar(b, WEFT_U64, 7), g->value_count, x->shape);
+    ids = weft_scale(b, weft_sub(b, ids, weft_scalar_like(b, ids, 0.5)), 2 * (double)height - 1);
+    /* Makes the ids follow x's placement. */
+    ids = weft_add(b, weft_cast(b, ids, WEFT_I64), weft_cast(b, weft_scale(b, x, 0), WEFT_I64));
+    weft_value *rows = weft_gather(b, table, ids, 0);
+    int again = draw(g, 3);
+    if (again)
+        rows = weft_add(
+            b, rows, weft_gather(b, again == 1 ? table : whole, weft_unary(b, WEFT_ABS, ids), 0));
+    return weft_mul(b, x, weft_unary(b, WEFT_EXP, rows));
+}
+
 static weft_value *rearrange(generator *g, weft_value *x, int axis) {
     weft_builder *b = g->b;
     int64_t size = x->shape.dims[axis], start = draw(g, size);
@@ -81,7 +99,7 @@ static weft_value *step(generator *g, weft_value *x) {
     int axis = draw(g, x->shape.rank);
     int64_t width = x->shape.dims[x->shape.rank - 1];
     weft_value *w;
-    switch (draw(g, 13)) {
+    switch (draw(g, 14)) {
     case 0:
         return weft_unary(b, WEFT_TANH, x);
     case 1:
@@ -104,6 +122,8 @@ static weft_value *step(generator *g, weft_value *x) {
     case 9:
         w = weft_random(b, weft_scalar(b, WEFT_U64, 5), g->value_count, x->shape);
         return weft_mul(b, x, weft_cast(b, w, WEFT_F64));
+    case 10:
+        return look_up(g, x);
     default:
         return rearrange(g, x, axis);
     }
@@ -128,7 +148,11 @@ void build_random_graph(weft_builder *b, uint64_t seed, int64_t samples) {
     weft_differentiate(b, loss, weft_scalar_like(b, loss, 1), g.weights, g.weight_count, weft_sum,
                        gradients);
     for (int i = 0; i < g.weight_count; i++)
-        if (gradients[i])
-            weft_mark_output(b, g.weights[i]->name, gradients[i]);
+        if (gradients[i]) {
+            b->section = WEFT_UPDATE;
+            /* Not linear, so that selected rows are merged as such before they are made dense. */
+            weft_mark_output(b, "a norm", weft_reduce_all(b, WEFT_REDUCE_SQUARES, gradients[i]));
+            weft_mark_output(b, g.weights[i]->name, weft_dense(b, gradients[i]));
+        }
     finish_graph(b);
 }

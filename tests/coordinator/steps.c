@@ -82,12 +82,24 @@ static weft_value *transformer(network *n, int64_t samples) {
     return weft_matmul(b, x, weft_move_axis(b, table, 0, 1), NULL);
 }
 
+static weft_value *recommender(network *n, int64_t samples) {
+    weft_builder *b = n->b;
+    weft_value *ids = weft_input(b, "x", WEFT_I64, WEFT_SHAPE(samples, 3)), *rows[3];
+    for (int i = 0; i < 3; i++)
+        rows[i] = weft_gather(b, weight(n, WEFT_SHAPE(1000000, WIDTH)),
+                              weft_slice(b, ids, 1, i, 1, 1), 0);
+    weft_value *features = weft_concat(b, rows, 3, 1);
+    weft_value *pairs = weft_matmul(b, features, weft_move_axis(b, features, 1, 2), NULL);
+    return linear(n, weft_reshape(b, pairs, WEFT_SHAPE(samples, 9)), 200);
+}
+
+static weft_value *(*const models[TEST_MODEL_COUNT])(network *n, int64_t samples) = {
+    perceptron, residual, transformer, recommender};
+
 test_step plan_step(weft_arena *arena, test_model model, int64_t samples, int ranks) {
     network n = {.b = new_builder(arena, weft_cpu_evaluate)};
     weft_builder *b = n.b;
-    weft_value *logits = (model == PERCEPTRON ? perceptron
-                          : model == RESIDUAL ? residual
-                                              : transformer)(&n, samples);
+    weft_value *logits = models[model](&n, samples);
     weft_shape labels = logits->shape;
     labels.rank--;
     weft_loss loss = weft_build_loss(b, WEFT_LOSS_CROSS_ENTROPY, logits, &labels);

@@ -8,6 +8,7 @@ typedef enum test_model {
     PERCEPTRON,  /* three layers of 1.4 million weights in all, with dropout */
     RESIDUAL,    /* convolutions, two BatchNorms, a skip connection and pools */
     TRANSFORMER, /* a table that is also the output layer, and one block */
+    RECOMMENDER, /* three tables of a million rows, and their pairwise products */
     TEST_MODEL_COUNT
 } test_model;
 

@@ -101,6 +101,23 @@ static void batch_norm_costs_one_sum_each_way(void **state) {
     assert_int_equal(count_nodes(&step.plan.graph, &weft_op_all_reduce), 2 * 2 + 3);
 }
 
+static void tables_share_one_exchange_with_room_for_the_batch(void **state) {
+    weft_arena *arena = ((weft_builder *)*state)->graph->arena;
+    test_step step = plan_step(arena, RECOMMENDER, 5, 3);
+    weft_graph local = {.arena = arena};
+    assert_ok(weft_graph_localize(&step.plan.graph, 2, &local));
+    int merges = 0;
+    for (int n = 0; n < local.node_count; n++) {
+        const weft_node *node = local.nodes[n];
+        if (node->op != &weft_op_all_reduce || node->inputs[0]->kind != WEFT_ROWS)
+            continue;
+        merges++;
+        assert_int_equal(node->input_count, 3);
+        assert_true(node->inputs[0]->capacity == 1 && node->outputs[0]->capacity == 5);
+    }
+    assert_int_equal(merges, 1);
+}
+
 int main(void) {
     const struct CMUnitTest tests[] = {
         builder_test(one_rank_exchanges_nothing),
@@ -109,6 +126,7 @@ int main(void) {
         builder_test(a_dropout_mask_is_drawn_in_shares),
         builder_test(a_full_bucket_starts_while_the_backward_pass_goes_on),
         builder_test(batch_norm_costs_one_sum_each_way),
+        builder_test(tables_share_one_exchange_with_room_for_the_batch),
     };
     return cmocka_run_group_tests(tests, NULL, NULL);
 }
