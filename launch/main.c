@@ -96,7 +96,8 @@ static weft_code take_part(weft_job *job, const weft_request *request, weft_prog
         return WEFT_REFUSED;
     }
     weft_status status = perform(job, request, progress);
-    bool alone = status && weft_job_failed_alone(job);
+    bool collective = request->command & (WEFT_COMMAND_TRAIN | WEFT_COMMAND_RUN);
+    bool alone = status && collective && weft_job_failed_alone(job);
     weft_code code = conclude(status, first || alone);
     if (alone)
         weft_job_abort(job, (int)code);

@@ -29,7 +29,7 @@ def train_from(arguments, ranks=None):
 
 def test_metrics_have_one_record_a_step():
     records = train(networks.perceptron(), classes(10), FLAGS, ranks=2).records("step")
-    keys = {"step", "epoch", "loss", "lr", "samples", "seconds"}
+    keys = {"step", "epoch", "loss", "lr", "samples", "seconds", "exchanged_bytes"}
     assert [set(record) for record in records] == [keys] * 3
     counts = [(record["step"], record["epoch"], record["samples"]) for record in records]
     assert counts == [(1, 1, 4), (2, 1, 4), (3, 1, 2)]

@@ -61,6 +61,7 @@ BAD_USAGE = {
     f"{GOOD} --betas 0.9,0.9,0.9": ["--betas"],
     f"{GOOD} --optimizer ada": ['"ada"', "sgd|adam|adamw|adagrad"],
     f"{GOOD} --optimizer 'a\nb\033'": ['"a?b?"'],
+    f"{GOOD} --sparse-update sometimes": ['"sometimes"', "exact|lazy"],
     f"{GOOD} --loss output:": ["--loss"],
     f"{GOOD} --loss output:y --output hidden": ["output:y", "hidden"],
     f"{GOOD} --parallel 2": ["--parallel"],
@@ -74,7 +75,7 @@ BAD_USAGE = {
     f"{GOOD} --normalize x=0,0": ["x=0,0"],
     f"{GOOD} --normalize z=0,1": ["z"],
     f"{GOOD} --freeze third.*": ["third.*"],
-    f"{GOOD} --output absent": ["absent", "hidden"],
+    f"{GOOD} --output absent": ['"absent"', '"y"'],
     f"{GOOD} --device cuda": ["cuda"],
     "run model.onnx --data data.npz --out y.csv": ["y.csv", ".npz"],
     "inspect model.onnx --shape z=1,4": ["z"],
@@ -130,7 +131,6 @@ def test_bad_input(arguments, ranks):
         "--memory-limit 1G",
         "--shard all",
         "--precision bf16",
-        "--sparse-update sometimes",
     ],
 )
 def test_flag_of_a_later_version(flag):
