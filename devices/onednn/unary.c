@@ -1,43 +1,63 @@
-/* The activations that oneDNN computes both rightly and faster, in the layout that they are given.
+/* The activations, in the layout that they are given.
  *
- * Its relu and exp lose a NaN, its softplus can be negative, and its elu loses the digits of small
- * results. Those stay portable, as do the functions whose portable loops are as fast. Its gelu
- * of +infinity is NaN on AVX-512. */
+ * Some stay portable because oneDNN's values differ: its plain relu, clip, hard sigmoid and exp
+ * turn NaN into a number, which would hide a run that has diverged; its softplus can be negative;
+ * and its elu loses the digits of small results. Its gelu of +infinity is NaN on AVX-512. */
 #include "devices/onednn/kernels.h"
 
-static dnnl_alg_kind_t algorithm_of(const weft_executor *executor) {
-    switch (((const weft_unary_attributes *)executor->attributes)->function) {
+static dnnl_alg_kind_t algorithm_of(const weft_unary_attributes *attributes) {
+    switch (attributes->function) {
+    case WEFT_RELU:
+        if ((float)attributes->alpha == 0)
+            return dnnl_alg_kind_undef;
+        return attributes->alpha > 0 ? dnnl_eltwise_relu_use_dst_for_bwd : dnnl_eltwise_relu;
+    case WEFT_ABS:
+        return dnnl_eltwise_abs;
+    case WEFT_SQRT:
+        return dnnl_eltwise_sqrt_use_dst_for_bwd;
+    case WEFT_LOG:
+        return dnnl_eltwise_log;
     case WEFT_TANH:
         return dnnl_eltwise_tanh_use_dst_for_bwd;
+    case WEFT_SIGMOID:
+        return dnnl_eltwise_logistic_use_dst_for_bwd;
+    case WEFT_SWISH:
+        return dnnl_eltwise_swish;
+    case WEFT_HARD_SWISH:
+        return dnnl_eltwise_hardswish;
     case WEFT_MISH:
         return dnnl_eltwise_mish;
     case WEFT_GELU:
         return dnnl_eltwise_gelu_erf;
+    case WEFT_GELU_TANH:
+        return dnnl_eltwise_gelu_tanh;
     default:
         return dnnl_alg_kind_undef;
     }
 }
 
 static dnnl_status_t describe_forward(weft_onednn_draft *draft) {
-    dnnl_alg_kind_t algorithm = algorithm_of(draft->executor);
+    const weft_unary_attributes *a = draft->executor->attributes;
+    dnnl_alg_kind_t algorithm = algorithm_of(a);
     if (algorithm == dnnl_alg_kind_undef)
         return dnnl_unimplemented;
     weft_onednn_format x = weft_onednn_offered(draft->arena, &draft->executor->inputs[0]);
-    return dnnl_eltwise_forward_primitive_desc_create(&draft->result, draft->engine,
-                                                      draft->propagation, algorithm, x, x, 0, 0,
-                                                      draft->attributes);
+    return dnnl_eltwise_forward_primitive_desc_create(
+        &draft->result, draft->engine, draft->propagation, algorithm, x, x, (float)a->alpha,
+        (float)a->beta, draft->attributes);
 }
 
 static dnnl_status_t describe_backward(weft_onednn_draft *draft) {
     const weft_executor *executor = draft->executor;
-    dnnl_alg_kind_t algorithm = algorithm_of(executor);
+    const weft_unary_attributes *a = executor->attributes;
+    dnnl_alg_kind_t algorithm = algorithm_of(a);
     bool given_output = executor->kernel == &weft_onednn_unary_grad_from_output.def;
-    if (algorithm == dnnl_alg_kind_undef ||
-        given_output != weft_unary_grad_reads_output(executor->attributes))
+    if (algorithm == dnnl_alg_kind_undef || given_output != weft_unary_grad_reads_output(a))
         return dnnl_unimplemented;
     weft_onednn_format x = weft_onednn_offered(draft->arena, &executor->inputs[1]);
     return dnnl_eltwise_backward_primitive_desc_create(&draft->result, draft->engine, algorithm, x,
-                                                       x, x, 0, 0, draft->hint, draft->attributes);
+                                                       x, x, (float)a->alpha, (float)a->beta,
+                                                       draft->hint, draft->attributes);
 }
 
 const weft_onednn_kernel weft_onednn_unary = {

@@ -173,6 +173,10 @@ static void onednn(void **state) {
     weft_executor **executors = check_trial(m, r, t);
     for (int n = 0; r->tuned && n < t->graph.node_count; n++) {
         const weft_executor *e = executors[n];
+        /* Below AVX-512 oneDNN has only a reference implementation of it, which weft passes over.
+         */
+        if (e->op == &weft_op_softmax_grad)
+            continue;
         if ((e->op == r->op || (e->forward && e->forward->op == r->op)) &&
             !backend_has(backend, e->kernel))
             give_up("oneDNN did not take %s", e->op->name);
