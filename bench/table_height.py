@@ -111,7 +111,9 @@ def main() -> int:
         with tempfile.TemporaryDirectory() as scratch:
             Dlrm(Path(scratch), height).write()
             for exponent in exponents:
-                result = results[height, exponent] = train(Path(scratch), height, exponent, args.steps)
+                result = results[height, exponent] = train(
+                    Path(scratch), height, exponent, args.steps
+                )
                 print(
                     f"{height} rows, Zipf {exponent}: {result.milliseconds:.2f} ms a step,",
                     f"{result.distinct:.0f} distinct rows, {result.row_bytes:.0f} bytes each",

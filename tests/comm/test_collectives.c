@@ -5,14 +5,6 @@
 #include "core/arena.h"
 #include "tests/support/check.h"
 
-/* Open MPI leaks a string from asprintf for each window. Only the slow unwinder sees through libc
- * to the library that tests/leaks.supp names. */
-WEFT_API const char *__asan_default_options(void);
-
-const char *__asan_default_options(void) {
-    return "fast_unwind_on_malloc=0";
-}
-
 typedef struct job {
     weft_arena arena;
     weft_comm *comm;
