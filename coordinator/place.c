@@ -15,7 +15,7 @@ static const weft_placement replicated = {.kind = WEFT_REPLICATED};
 
 /* A global value in the placed graph: as it was produced, then each conversion so far. */
 typedef struct forms {
-    weft_value **values;
+    weft_value *first, **values;
     int count;
 } forms;
 
@@ -41,7 +41,7 @@ static weft_value *find_form(const placer *p, const weft_value *global,
 }
 
 static const weft_placement *first_placement(const placer *p, const weft_value *global) {
-    return &p->forms[global->id].values[0]->placement;
+    return &p->forms[global->id].first->placement;
 }
 
 static weft_status add_form(placer *p, const weft_value *global, weft_role role,
@@ -50,6 +50,7 @@ static weft_status add_form(placer *p, const weft_value *global, weft_role role,
     WEFT_TRY(weft_graph_add_value(p->placed, global, value));
     (*value)->role = role;
     (*value)->placement = *placement;
+    known->first = known->count ? known->first : *value;
     WEFT_TRY_APPEND(&p->scratch, known->values, known->count, *value);
     return NULL;
 }
@@ -123,7 +124,7 @@ static weft_status obtain(placer *p, const weft_value *global, const weft_placem
         WEFT_TRY(recompute_share(p, global, wanted, depth, result));
     if (*result)
         return NULL;
-    weft_value *from = p->forms[global->id].values[0];
+    weft_value *from = p->forms[global->id].first;
     if (wanted->kind == WEFT_REPLICATED) {
         bool partial = from->placement.kind == WEFT_PARTIAL;
         return convert(p, partial ? &weft_op_all_reduce : &weft_op_all_gather, global, from, wanted,

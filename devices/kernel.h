@@ -25,9 +25,9 @@ typedef enum weft_request {
 
 typedef struct weft_operand {
     weft_tensor tensor; /* the local shape. Data is set for `run` only, and aligned for its dtype */
-    weft_kind kind;     /* selected rows are read through weft_operand_rows, and have no layout */
-    int64_t capacity;
     const weft_layout *layout;
+    int64_t capacity;
+    weft_kind kind; /* selected rows are read through weft_operand_rows, and have no layout */
     /* Inputs: a variable keeps, for good, the layout that its first reader asks for. */
     bool is_variable;
     /* Outputs: only this node's backward ops read it, so it may have a layout that cannot be

@@ -38,7 +38,7 @@ weft_operand from_doubles(machine *m, weft_dtype dtype, weft_shape shape, const 
 }
 
 weft_operand as_rows(machine *m, const weft_operand *table, int64_t capacity) {
-    weft_operand x = {table->tensor, WEFT_ROWS, .capacity = capacity};
+    weft_operand x = {table->tensor, .kind = WEFT_ROWS, .capacity = capacity};
     x.tensor.data = dirty_memory(m, weft_operand_bytes(&x));
     weft_rows rows = weft_operand_rows(&x);
     const double *numbers = to_doubles(m, table);
@@ -86,7 +86,8 @@ static weft_status call_kernel(machine *m, weft_executor *executor) {
 }
 
 weft_operand in_layout(machine *m, const weft_operand *x, const weft_layout *layout) {
-    weft_operand from = {x->tensor, x->kind, x->capacity, .layout = x->layout}, to = from;
+    weft_operand from = {x->tensor, .kind = x->kind, .capacity = x->capacity, .layout = x->layout},
+                 to = from;
     to.layout = layout;
     to.tensor.data = dirty_memory(m, weft_operand_bytes(&to));
     if (layout == x->layout) {
@@ -112,15 +113,16 @@ weft_executor *executor_for(machine *m, const weft_node *node, const weft_operan
         .output_count = node->output_count,
     };
     for (int i = 0; i < node->input_count; i++) {
-        executor->inputs[i] = (weft_operand){inputs[i].tensor, inputs[i].kind, inputs[i].capacity,
-                                             .layout = inputs[i].layout};
+        executor->inputs[i] =
+            (weft_operand){inputs[i].tensor, .kind = inputs[i].kind, .capacity = inputs[i].capacity,
+                           .layout = inputs[i].layout};
         executor->inputs[i].tensor.data = NULL;
         executor->inputs[i].is_variable = node->inputs[i]->role == WEFT_VARIABLE;
     }
     for (int i = 0; i < node->output_count; i++)
         executor->outputs[i] =
             (weft_operand){{.dtype = node->outputs[i]->dtype, .shape = node->outputs[i]->shape},
-                           node->outputs[i]->kind,
+                           .kind = node->outputs[i]->kind,
                            .capacity = node->outputs[i]->capacity};
     if (node->op == &weft_op_copy)
         executor->outputs[0].layout = inputs[0].layout;

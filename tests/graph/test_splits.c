@@ -15,18 +15,20 @@ static weft_placement follow(const weft_value *y, weft_placement given) {
     return placements[y->producer->input_count];
 }
 
-static void assert_shares(const weft_value *x, weft_placement split, int axis, const int *sizes) {
+static void assert_shares(const weft_value *x, weft_placement split, int axis, const int *sizes,
+                          int ranks) {
     assert_int_equal(split.axis, axis);
-    for (int rank = 0; rank < split.parts; rank++)
+    assert_int_equal(split.parts, ranks);
+    for (int rank = 0; rank < ranks; rank++)
         assert_int_equal(weft_local_shape(&x->shape, &split, rank).dims[axis], sizes[rank]);
 }
 
+#define SIZES(...) WEFT_AXES(__VA_ARGS__), WEFT_COUNT_OF(WEFT_AXES(__VA_ARGS__))
+
 static void shares_are_uneven_or_empty(void **state) {
     weft_builder *b = *state;
-    assert_shares(float_input(b, "x", WEFT_SHAPE(5, 7)), split_of(b, 0, 5, 3), 0,
-                  WEFT_AXES(2, 2, 1));
-    assert_shares(float_input(b, "y", WEFT_SHAPE(2)), split_of(b, 0, 2, 4), 0,
-                  WEFT_AXES(1, 1, 0, 0));
+    assert_shares(float_input(b, "x", WEFT_SHAPE(5, 7)), split_of(b, 0, 5, 3), 0, SIZES(2, 2, 1));
+    assert_shares(float_input(b, "y", WEFT_SHAPE(2)), split_of(b, 0, 2, 4), 0, SIZES(1, 1, 0, 0));
 }
 
 static void samples_merge_with_heads_and_part_again(void **state) {
@@ -35,8 +37,8 @@ static void samples_merge_with_heads_and_part_again(void **state) {
         weft_reshape(b, float_input(b, "x", WEFT_SHAPE(5, 4, 6)), WEFT_SHAPE(20, 6));
     weft_value *parted = weft_reshape(b, merged, WEFT_SHAPE(1, 5, 24));
     weft_placement split = follow(merged, split_of(b, 0, 5, 3));
-    assert_shares(merged, split, 0, WEFT_AXES(8, 8, 4));
-    assert_shares(parted, follow(parted, split), 1, WEFT_AXES(2, 2, 1));
+    assert_shares(merged, split, 0, SIZES(8, 8, 4));
+    assert_shares(parted, follow(parted, split), 1, SIZES(2, 2, 1));
 
     weft_placement placements[2];
     assert_false(weft_place_node(weft_reshape(b, merged, WEFT_SHAPE(4, 30))->producer, 0, &split,
@@ -50,16 +52,16 @@ static void a_fused_projection_is_split_in_its_heads(void **state) {
     weft_placement heads = follow(fused, split_of(b, 2, 3, 2));
     assert_int_equal(heads.outer, 3);
     assert_int_equal(heads.inner, 8);
-    assert_shares(fused, heads, 1, WEFT_AXES(48, 24));
+    assert_shares(fused, heads, 1, SIZES(48, 24));
     weft_share share = weft_share_of(&fused->shape, &heads, 1);
     assert_memory_equal(
         &share, (&(weft_share){.runs = 21, .length = 8, .offset = 16, .stride = 24}), sizeof share);
 
     weft_value *keys = weft_slice(b, fused, 1, 24, 24, 1);
     weft_placement of_keys = follow(keys, heads);
-    assert_shares(keys, of_keys, 1, WEFT_AXES(16, 8));
+    assert_shares(keys, of_keys, 1, SIZES(16, 8));
     weft_value *joined = weft_concat(b, WEFT_VALUES(keys, keys), 1);
-    assert_shares(joined, follow(joined, of_keys), 1, WEFT_AXES(32, 16));
+    assert_shares(joined, follow(joined, of_keys), 1, SIZES(32, 16));
 
     weft_graph local = {.arena = b->graph->arena};
     fused->placement = heads;
