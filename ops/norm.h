@@ -1,4 +1,4 @@
-/* Batch and layer normalization, in floating point.
+/* Batch, layer and RMS normalization, in floating point.
  *
  * Batch statistics are a node of their own, whose result is a plain sum over samples. Splitting the
  * batch makes it a partial sum, so synchronised BatchNorm needs no code beyond placement rules. */
@@ -26,6 +26,8 @@ extern const weft_op_def weft_op_batch_norm_grad;
 extern const weft_op_def weft_op_layer_norm;
 /* (dy, x, scale, mean, variance) -> dx, dscale, dbias */
 extern const weft_op_def weft_op_layer_norm_grad;
+/* The same two, with the mean taken to be zero. */
+extern const weft_op_def weft_op_rms_norm, weft_op_rms_norm_grad;
 
 typedef struct weft_statistics {
     weft_value *mean, *variance; /* [C], in x's dtype; the variance is biased */
@@ -41,5 +43,7 @@ weft_value *weft_batch_norm(weft_builder *b, weft_value *x, weft_value *scale, w
  */
 weft_value *weft_layer_norm(weft_builder *b, weft_value *x, weft_value *scale, weft_value *bias,
                             int64_t axis, double epsilon);
+weft_value *weft_rms_norm(weft_builder *b, weft_value *x, weft_value *scale, int64_t axis,
+                          double epsilon);
 
 #endif

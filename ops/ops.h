@@ -2,6 +2,7 @@
 #ifndef WEFT_OPS_OPS_H
 #define WEFT_OPS_OPS_H
 
+#include "ops/attention.h"
 #include "ops/elementwise.h"
 #include "ops/exchange.h"
 #include "ops/list.h"

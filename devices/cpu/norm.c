@@ -1,4 +1,4 @@
-/* Batch and layer normalization. The batch's moments are with the reductions. */
+/* Batch, layer and RMS normalization. The batch's moments are with the reductions. */
 #include <math.h>
 
 #include "devices/cpu/walk.h"
@@ -49,7 +49,7 @@ const weft_kernel_def weft_cpu_moments_grad = {
 static weft_status prepare_norm(weft_executor *executor, weft_arena *arena) {
     (void)arena;
     executor->outputs[0].overwrites = 1;
-    if (executor->op == &weft_op_layer_norm_grad)
+    if (executor->op == &weft_op_layer_norm_grad || executor->op == &weft_op_rms_norm_grad)
         executor->scratch_bytes = 2 * (size_t)weft_in_shape(executor, 0)->dims[1] * sizeof(double);
     return NULL;
 }
@@ -91,6 +91,13 @@ const weft_kernel_def weft_cpu_layer_norm = {
     .run = run_layer_norm,
 };
 
+const weft_kernel_def weft_cpu_rms_norm = {
+    .op = &weft_op_rms_norm,
+    .supports = weft_cpu_computes,
+    .prepare = prepare_norm,
+    .run = run_layer_norm,
+};
+
 /* The weights' gradients come first, since dx may overwrite dy. */
 static weft_status run_layer_norm_grad(weft_executor *executor) {
     weft_dtype dtype = weft_in_dtype(executor, 0);
@@ -106,6 +113,13 @@ static weft_status run_layer_norm_grad(weft_executor *executor) {
 
 const weft_kernel_def weft_cpu_layer_norm_grad = {
     .op = &weft_op_layer_norm_grad,
+    .supports = weft_cpu_computes,
+    .prepare = prepare_norm,
+    .run = run_layer_norm_grad,
+};
+
+const weft_kernel_def weft_cpu_rms_norm_grad = {
+    .op = &weft_op_rms_norm_grad,
     .supports = weft_cpu_computes,
     .prepare = prepare_norm,
     .run = run_layer_norm_grad,

@@ -100,7 +100,7 @@ VECTORIZED static void TYPED(layer_norm)(const void *job, int64_t first, int64_t
 #pragma omp simd reduction(+ : total)
         for (int64_t i = 0; i < width; i++)
             total += x[i];
-        double mean = total / (double)width;
+        double mean = executor->op == &weft_op_rms_norm ? 0 : total / (double)width;
 #pragma omp simd reduction(+ : squares)
         for (int64_t i = 0; i < width; i++)
             squares += (x[i] - mean) * (x[i] - mean);
@@ -115,7 +115,8 @@ VECTORIZED static void TYPED(layer_norm)(const void *job, int64_t first, int64_t
     }
 }
 
-/* With g = dy scale, and h the normalized x: dx = (g - mean(g) - h mean(g h)) / deviation. */
+/* With g = dy scale, and h the normalized x: dx = (g - mean(g) - h mean(g h)) / deviation.
+ * The term mean(g) comes from centering. */
 VECTORIZED static void TYPED(layer_norm_grad_input)(const void *job, int64_t first, int64_t end) {
     const weft_executor *executor = job;
     const real *dy = weft_in(executor, 0), *x = weft_in(executor, 1), *scale = weft_in(executor, 2);
@@ -131,7 +132,7 @@ VECTORIZED static void TYPED(layer_norm_grad_input)(const void *job, int64_t fir
             total += dy[at + i] * scale[i];
             weighted += dy[at + i] * scale[i] * (x[at + i] - center);
         }
-        real shift = (real)(total / (double)width);
+        real shift = executor->op == &weft_op_rms_norm_grad ? 0 : (real)(total / (double)width);
         real tilt = (real)(weighted / (double)width * inverse * inverse);
 #pragma omp simd
         for (int64_t i = 0; i < width; i++)

@@ -3,6 +3,7 @@
 #include <string.h>
 
 #include "ops/onnx/scope.h"
+#include "ops/recognize/recognize.h"
 
 static weft_status bind(weft_onnx_scope *scope, const char *name, weft_onnx_binding binding) {
     void *copy = weft_arena_copy(scope->scratch, &binding, 1, sizeof binding);
@@ -107,6 +108,8 @@ static weft_status lower_node(weft_builder *b, weft_onnx_scope *scope, const wef
     look_up_inputs(b, scope, rule, &call);
     if (!weft_failed(b))
         call.outputs[0] = rule->lower(b, &call);
+    if (call.outputs[0] && call.outputs[0] != call.inputs[0])
+        call.outputs[0] = weft_recognize(b, call.outputs[0]);
     return weft_failed(b) ? NULL : bind_outputs(scope, &call);
 }
 

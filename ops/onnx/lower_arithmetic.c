@@ -36,9 +36,11 @@ static weft_value *lower_mod(weft_builder *b, weft_onnx_call *node) {
 /* The exponent may have another type than the base, whose type the result has. */
 static weft_value *lower_pow(weft_builder *b, weft_onnx_call *node) {
     weft_value *x = node->inputs[0], *exponent = node->inputs[1];
-    if (exponent->role == WEFT_CONSTANT && exponent->shape.rank == 0 &&
-        weft_onnx_known_number(b, node, 1, 0) == 2)
-        return weft_mul(b, x, x);
+    bool known = exponent->role == WEFT_CONSTANT && weft_shape_count(&exponent->shape) == 1 &&
+                 exponent->shape.rank <= x->shape.rank;
+    double power = known ? weft_onnx_known_number(b, node, 1, 0) : 0;
+    if (power == 2 || power == 3)
+        return weft_mul(b, power == 2 ? x : weft_mul(b, x, x), x);
     bool widen = !weft_dtype_is_float(x->dtype) && weft_dtype_is_float(exponent->dtype);
     weft_value *base = weft_cast(b, x, widen ? WEFT_F64 : x->dtype);
     return weft_cast(b, weft_binary(b, WEFT_POW, base, weft_cast(b, exponent, base->dtype)),

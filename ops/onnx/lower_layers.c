@@ -146,8 +146,7 @@ static weft_value *lower_rms_norm(weft_builder *b, weft_onnx_call *node) {
     weft_value *x = node->inputs[0];
     int axis = weft_axis(b, x, weft_onnx_int(b, node, "axis", -1));
     check_stash_type(b, node);
-    weft_value *factor = inverse_root_mean_square(b, x, axes_from(x, axis), epsilon_of(b, node));
-    return weft_mul(b, weft_mul(b, x, factor), node->inputs[1]);
+    return weft_rms_norm(b, x, node->inputs[1], axis, epsilon_of(b, node));
 }
 
 weft_value *weft_onnx_per_channel(weft_builder *b, weft_value *v, const weft_value *x) {

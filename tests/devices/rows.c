@@ -48,6 +48,13 @@ static weft_value *average_bags(weft_builder *b, weft_value *const *in) {
     return bags(b, in, true);
 }
 
+/* Inputs are q, k, v, a mask and perhaps a key. */
+static weft_value *attend(weft_builder *b, weft_value *const *in) {
+    weft_attention_attributes attributes = {
+        .scale = 0.4, .ratio = 0.25, .gain = 1.5, .random.stream = 3};
+    return weft_attention(b, in[0], in[1], in[2], in[3], in[4], attributes);
+}
+
 // clang-format off
 #define X(...) {REAL, DIMS(__VA_ARGS__), .low = -2, .high = 2}
 #define POSITIVE(...) {REAL, DIMS(__VA_ARGS__), .low = 0.5, .high = 3}
@@ -213,6 +220,8 @@ const row rows[] = {
     {"layer norm", OP(layer_norm, weft_norm_attributes, 0.01), {X(5, 6), X(6), X(6)}, .whole_axes = 2,
      .tuned = true},
     {"large layer norm", OP(layer_norm, weft_norm_attributes, 1e-5), {X(300, 130), X(130), X(130)}, .large = true},
+    {"rms norm", OP(rms_norm, weft_norm_attributes, 0.01), {X(5, 6), X(6), X(6)}, .whole_axes = 2},
+    {"large rms norm", OP(rms_norm, weft_norm_attributes, 1e-5), {X(300, 130), X(130), X(130)}, .large = true},
     {"residual block", &weft_op_conv, .inputs = {X(3, 3, 5, 5), X(16, 3, 3, 3), X(16, 16, 3, 3), X(16), X(16)},
      .build = residual_block, .tuned = true},
 
@@ -220,6 +229,13 @@ const row rows[] = {
     {"softmax inside", OP(softmax, weft_softmax_attributes, 1, 0), {X(5, 4, 3)}, .whole_axes = 2},
     {"log softmax", OP(softmax, weft_softmax_attributes, 2, 1), {X(5, 2, 19)}, .whole_axes = 4, .tuned = true},
     {"log softmax outside", OP(softmax, weft_softmax_attributes, 0, 1), {X(5, 6)}, .whole_axes = 1},
+    {"attention", .inputs = {X(5, 3, 2), X(5, 4, 2), X(5, 4, 3)}, .build = attend, .whole_axes = ~1},
+    {"attention in two tiles", .inputs = {X(2, 35, 2), X(2, 3, 2), X(2, 3, 2), X(1, 35, 3), SCALAR(WEFT_U64, 77)},
+     .build = attend, .whole_axes = ~1},
+    {"attention with dropout", .inputs = {X(4, 6, 3, 2), X(4, 6, 4, 2), X(4, 6, 4, 1), X(4, 1, 1, 4),
+     SCALAR(WEFT_U64, 77)}, .build = attend, .whole_axes = ~3},
+    {"large attention", .inputs = {X(3, 2, 70, 16), X(3, 2, 101, 16), X(3, 2, 101, 24), X(1, 2, 70, 101),
+     SCALAR(WEFT_U64, 77)}, .build = attend, .large = true},
     {"cross-entropy", .op = &weft_op_cross_entropy, .inputs = {X(5, 7), WHOLE(WEFT_I64, 0, 7, 5)}},
     {"large cross-entropy", .op = &weft_op_cross_entropy, .inputs = {X(70, 301), WHOLE(WEFT_I64, 0, 301, 70)},
      .large = true},

@@ -1,0 +1,133 @@
+/* Attention. */
+#include "ops/attention.h"
+
+#include "ops/movement.h"
+#include "ops/reduce.h"
+#include "ops/rules.h"
+
+enum {
+    Q,
+    K,
+    V,
+    MASK,
+    DY
+};
+
+static int64_t rows_of(const weft_value *x) {
+    return x->shape.dims[x->shape.rank - 2];
+}
+
+static int64_t columns_of(const weft_value *x) {
+    return x->shape.dims[x->shape.rank - 1];
+}
+
+/* The shape of a matrix for each of q's. */
+static weft_shape stacked(const weft_value *q, int64_t rows, int64_t columns) {
+    weft_shape shape = q->shape;
+    shape.dims[shape.rank - 2] = rows;
+    shape.dims[shape.rank - 1] = columns;
+    return shape;
+}
+
+static weft_shape scores_shape(const weft_value *q, const weft_value *k) {
+    return stacked(q, rows_of(q), rows_of(k));
+}
+
+static weft_status check_inputs(const weft_node *node) {
+    const weft_value *q = node->inputs[Q], *k = node->inputs[K], *v = node->inputs[V];
+    int key = node->op->min_inputs;
+    WEFT_TRY(weft_expect_floats(node, key));
+    WEFT_TRY(weft_expect_rank(node, Q, 2, WEFT_MAX_RANK));
+    for (int i = K; i <= MASK; i++)
+        WEFT_TRY(weft_expect_rank(node, i, q->shape.rank, q->shape.rank));
+    WEFT_TRY(weft_expect_shape(node, K, K + 1, stacked(q, rows_of(k), columns_of(q))));
+    WEFT_TRY(weft_expect_shape(node, V, V + 1, stacked(q, rows_of(k), columns_of(v))));
+    WEFT_TRY(weft_expect_shape(node, DY, key, stacked(q, rows_of(q), columns_of(v))));
+    if (!rows_of(q) || !rows_of(k) || !columns_of(q) || !columns_of(v))
+        return weft_refuse("attention cannot take empty matrices");
+    weft_shape scores = scores_shape(q, k), joined;
+    WEFT_TRY(weft_shape_check(&scores));
+    if (!weft_shape_broadcast(weft_input_shape(node, MASK), &scores, &joined) ||
+        !weft_shape_equal(&joined, &scores))
+        return weft_refuse("a mask of shape %s does not broadcast to scores of shape %s",
+                           WEFT_SHAPE_TEXT(weft_input_shape(node, MASK)), WEFT_SHAPE_TEXT(&scores));
+    WEFT_TRY(weft_expect_shape(node, key, key + 1, (weft_shape){0}));
+    return node->input_count > key ? weft_expect_dtype(node, key, WEFT_U64) : NULL;
+}
+
+static weft_status infer_attention(weft_node *node) {
+    WEFT_TRY(check_inputs(node));
+    const weft_value *q = node->inputs[Q];
+    weft_shape y = stacked(q, rows_of(q), columns_of(node->inputs[V]));
+    return weft_set_output(node, 0, &y);
+}
+
+static weft_status infer_attention_grad(weft_node *node) {
+    WEFT_TRY(check_inputs(node));
+    for (int i = Q; i <= V; i++)
+        WEFT_TRY(weft_set_output(node, i, weft_input_shape(node, i)));
+    return NULL;
+}
+
+static weft_status infer_attention_grad_scores(weft_node *node) {
+    WEFT_TRY(check_inputs(node));
+    weft_shape scores = scores_shape(node->inputs[Q], node->inputs[K]);
+    return weft_set_output(node, 0, &scores);
+}
+
+static void attention_gradient(weft_builder *b, const weft_node *node, weft_value *const *dy,
+                               weft_value **dx) {
+    weft_value *const *in = node->inputs;
+    weft_value *key = node->input_count > node->op->min_inputs ? in[MASK + 1] : NULL;
+    weft_value *inputs[] = {in[Q], in[K], in[V], in[MASK], dy[0], key};
+    const weft_node *backward = weft_emit_backward(b, &weft_op_attention_grad_scores, node, NULL,
+                                                   inputs, WEFT_COUNT_OF(inputs));
+    dx[MASK] = weft_sum_to(b, backward->outputs[0], &in[MASK]->shape);
+    backward =
+        weft_emit_backward(b, &weft_op_attention_grad, node, NULL, inputs, WEFT_COUNT_OF(inputs));
+    for (int i = Q; i <= V; i++)
+        dx[i] = backward->outputs[i];
+}
+
+static void place_attention(const weft_node *node, weft_placing *placing) {
+    weft_place_broadcasting(placing, node->inputs[Q]->shape.rank - 2);
+}
+
+static void localize_attention(const weft_node *node, int coordinate, void *attributes) {
+    weft_shape scores = scores_shape(node->inputs[Q], node->inputs[K]);
+    ((weft_attention_attributes *)attributes)->random.share =
+        weft_share_of(&scores, &node->inputs[Q]->placement, coordinate);
+}
+
+/* The products that are as deep as q is wide, and those that are as deep or wide as v is. */
+static double attention_cost(const weft_node *node) {
+    weft_shape scores = scores_shape(node->inputs[Q], node->inputs[K]);
+    bool all_gradients = node->op == &weft_op_attention_grad;
+    return 2 * (double)weft_shape_count(&scores) *
+           ((all_gradients ? 3 : 1) * (double)columns_of(node->inputs[Q]) +
+            (all_gradients ? 2 : 1) * (double)columns_of(node->inputs[V]));
+}
+
+#define ATTENTION_OP(op_name, inputs, output_count)                                                \
+    .name = #op_name, .attributes_size = sizeof(weft_attention_attributes),                        \
+    .min_inputs = (inputs), .max_inputs = (inputs) + 1, .outputs = (output_count),                 \
+    .infer = infer_##op_name, .place = place_attention, .cost = attention_cost,                    \
+    .localize = localize_attention
+
+const weft_op_def weft_op_attention = {ATTENTION_OP(attention, 4, 1),
+                                       .gradient = attention_gradient};
+const weft_op_def weft_op_attention_grad = {ATTENTION_OP(attention_grad, 5, 3)};
+const weft_op_def weft_op_attention_grad_scores = {ATTENTION_OP(attention_grad_scores, 5, 1)};
+
+weft_value *weft_attention(weft_builder *b, weft_value *q, weft_value *k, weft_value *v,
+                           weft_value *mask, weft_value *key,
+                           weft_attention_attributes attributes) {
+    if (q->shape.rank < 2 || k->shape.rank < 2)
+        return weft_reject(b, "attention takes matrices of queries and keys");
+    weft_shape scores = scores_shape(q, k);
+    if (!weft_record(b, weft_shape_check(&scores)))
+        return &b->poison;
+    attributes.random.share = weft_share_of(&scores, &(weft_placement){0}, 0);
+    mask = weft_with_rank(b, mask ? mask : weft_scalar_like(b, q, 0), q->shape.rank);
+    return weft_apply(b, &weft_op_attention, &attributes, NULL, WEFT_VALUES(q, k, v, mask, key));
+}
