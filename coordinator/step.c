@@ -2,9 +2,9 @@
 #include "coordinator/step.h"
 
 #include "graph/passes.h"
-#include "ops/elementwise.h"
 #include "ops/loss.h"
 #include "ops/onnx/import.h"
+#include "ops/recognize/recognize.h"
 #include "proto/plan.h"
 
 static weft_status import_model(weft_builder *b, const weft_step_request *request,
@@ -60,7 +60,7 @@ static weft_status add_training(weft_builder *b, const weft_step_request *reques
 
     weft_value *mean = weft_loss_mean(b, loss);
     weft_mark_output(b, "loss", mean);
-    weft_differentiate(b, mean, weft_scalar_like(b, mean, 1), parameters, count, weft_sum,
+    weft_differentiate(b, mean, weft_scalar_like(b, mean, 1), parameters, count, weft_sum_gradients,
                        gradients);
 
     b->origin = "the optimizer";

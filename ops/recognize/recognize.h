@@ -12,4 +12,7 @@
  * something else reads stays, and pruning drops the rest. */
 weft_value *weft_recognize(weft_builder *b, weft_value *y);
 
+/* weft_sum for autodiff, whose terms have one shape. Those of a split tensor are joined instead. */
+weft_value *weft_sum_gradients(weft_builder *b, weft_value *const *terms, int count);
+
 #endif

@@ -229,7 +229,7 @@ const row rows[] = {
     {"softmax inside", OP(softmax, weft_softmax_attributes, 1, 0), {X(5, 4, 3)}, .whole_axes = 2},
     {"log softmax", OP(softmax, weft_softmax_attributes, 2, 1), {X(5, 2, 19)}, .whole_axes = 4, .tuned = true},
     {"log softmax outside", OP(softmax, weft_softmax_attributes, 0, 1), {X(5, 6)}, .whole_axes = 1},
-    {"attention", .inputs = {X(5, 3, 2), X(5, 4, 2), X(5, 4, 3)}, .build = attend, .whole_axes = ~1},
+    {"attention", .inputs = {X(5, 3, 2), X(5, 4, 2), X(5, 4, 3), X(3, 4)}, .build = attend, .whole_axes = ~1},
     {"attention in two tiles", .inputs = {X(2, 35, 2), X(2, 3, 2), X(2, 3, 2), X(1, 35, 3), SCALAR(WEFT_U64, 77)},
      .build = attend, .whole_axes = ~1},
     {"attention with dropout", .inputs = {X(4, 6, 3, 2), X(4, 6, 4, 2), X(4, 6, 4, 1), X(4, 1, 1, 4),
