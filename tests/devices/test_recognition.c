@@ -16,7 +16,7 @@ enum {
     WIDTH = 4,
 };
 
-/* The ways to write a formula. Those after MISS change its meaning. */
+/* The ways to write a formula. MISS and those after it must not be recognised. */
 enum {
     RECIPROCAL = 1 << 0,
     REGROUPED = 1 << 1,
@@ -31,7 +31,8 @@ enum {
     LOWEST_FILL = 1 << 10,
     GUARD = 1 << 11,
     DROPOUT = 1 << 12,
-    MISS = 1 << 13,
+    VALUES_ONLY = 1 << 13, /* the gradients of the spelled-out form are NaN */
+    MISS = 1 << 14,
     OTHER_CONSTANT = MISS << 1,
     OTHER_AXIS = MISS << 2,
     OTHER_OPERAND = MISS << 3,
@@ -173,27 +174,26 @@ typedef struct example {
     int form;
     /* Recognition leaves no node of this op, which the formula has. After a miss it leaves all. */
     const weft_op_def *gone;
-    bool values_only; /* the gradients of the spelled-out form are NaN */
 } example;
 
 #define NORM(form)                                                                                 \
-    { "norm: " #form, norm, form, &weft_op_binary, false }
+    { "norm: " #form, norm, form, &weft_op_binary }
 #define GELU(form)                                                                                 \
-    { "gelu: " #form, gelu, form, &weft_op_binary, false }
+    { "gelu: " #form, gelu, form, &weft_op_binary }
 #define ATTENTION(form)                                                                            \
-    { "attention: " #form, attention, form, &weft_op_softmax, false }
+    { "attention: " #form, attention, form, &weft_op_softmax }
 
 // clang-format off
 static const example examples[] = {
     NORM(0), NORM(RECIPROCAL), NORM(REGROUPED), NORM(CENTERED), NORM(CENTERED | RECIPROCAL),
     NORM(CENTERED | OTHER_AXIS), NORM(OTHER_CONSTANT), NORM(OTHER_OPERAND),
-    {"a norm among other factors", norm_and_others, 0, NULL, false},
+    {"a norm among other factors", norm_and_others, 0, NULL},
     GELU(0), GELU(REGROUPED), GELU(RECIPROCAL), GELU(TANH), GELU(TANH | REGROUPED),
     GELU(OTHER_CONSTANT), GELU(TANH | OTHER_CONSTANT), GELU(OTHER_OPERAND),
-    {"a bias", linear, 0, &weft_op_binary, false},
-    {"a bias on another axis", linear, OTHER_AXIS, &weft_op_binary, false},
-    {"pieces", pieces, 0, &weft_op_sum, false},
-    {"pieces that overlap", pieces, OTHER_CONSTANT, &weft_op_sum, false},
+    {"a bias", linear, 0, &weft_op_binary},
+    {"a bias on another axis", linear, OTHER_AXIS, &weft_op_binary},
+    {"pieces", pieces, 0, &weft_op_sum},
+    {"pieces that overlap", pieces, OTHER_CONSTANT, &weft_op_sum},
     ATTENTION(0), ATTENTION(SPLIT_SCALE), ATTENTION(SPLIT_SCALE | MERGED_HEADS | ADDED_MASK | GUARD),
     ATTENTION(DROPOUT), ATTENTION(ADDED_MASK | GUARD | DROPOUT),
     ATTENTION(TRAINED_MASK | ADDED_MASK | DROPOUT), ATTENTION(TRAINED_MASK | RECIPROCAL),
@@ -201,8 +201,8 @@ static const example examples[] = {
     ATTENTION(ADDED_MASK | BLIND_ROW | LOWEST_FILL), ATTENTION(WHERE_MASK | BLIND_ROW | LOWEST_FILL),
     ATTENTION(WHERE_MASK | REGROUPED | BLIND_ROW | LOWEST_FILL),
     ATTENTION(WHERE_MASK | BLIND_ROW | GUARD),
-    {"a blind row", attention, ADDED_MASK | BLIND_ROW, &weft_op_softmax, true},
-    {"a guarded blind row", attention, ADDED_MASK | BLIND_ROW | GUARD, &weft_op_softmax, true},
+    ATTENTION(ADDED_MASK | BLIND_ROW | VALUES_ONLY),
+    ATTENTION(ADDED_MASK | BLIND_ROW | GUARD | VALUES_ONLY),
     ATTENTION(OTHER_AXIS), ATTENTION(WHERE_MASK | OTHER_CONSTANT), ATTENTION(DROPOUT | OTHER_OPERAND),
     ATTENTION(TRAINED_MASK | WHERE_MASK | BLIND_ROW | LOWEST_FILL | MISS),
 };
@@ -253,7 +253,7 @@ static void check_example(const example *e, weft_dtype dtype) {
         assert_true(before > 0);
         assert_int_equal(count_nodes(fused.graph, e->gone), e->form >= MISS ? before : 0);
     }
-    for (int i = 0; i < (e->values_only ? 1 : plain.graph->output_count); i++)
+    for (int i = 0; i < (e->form & VALUES_ONLY ? 1 : plain.graph->output_count); i++)
         assert_close(i ? "a gradient" : "the value", to_doubles(m, &fused.results[i]),
                      to_doubles(m, &plain.results[i]), count_of(&plain.results[i]),
                      tolerance_of(dtype));

@@ -144,7 +144,7 @@ static const example refusals[] = {
     {13, M "y = ReduceMax m axes=[1,-1]", "axis 1 is named twice"},
     {13, V "y = Gelu v", "not supported in opset 13"},
     {13, V "y = Cast v to=8", "unsupported type string"},
-    {13, M "i = i64[1,1] 3; y = GatherElements m i axis=1", "3"},
+    {13, M "i = i64[1,1] 3; y = GatherElements m i axis=1", "id 3 is out of range"},
     {13, M "i = i64[1] 0; y = GatherElements m i", "as many axes as the data"},
     {13, M "i = i64[3] 0 0 0; y = GatherND m i", "cannot index data of shape [2, 3]"},
     {13, M "i = i64[2,1] 0 0; y = GatherND m i batch_dims=1", "implements only 0"},
