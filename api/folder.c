@@ -8,6 +8,19 @@
 #include <sys/stat.h>
 #include <unistd.h>
 
+/* Empty metrics are no run: they are this job's own, or those of one that never took a step. */
+static weft_status check_unused(const weft_folder *folder) {
+    const char *files[] = {folder->metrics_path, folder->model, folder->best_model};
+    for (int i = 0; i < WEFT_COUNT_OF(files) && !folder->overwrite; i++) {
+        struct stat facts;
+        if (stat(files[i], &facts) == 0 && (i > 0 || facts.st_size > 0))
+            return weft_refuse(
+                "%s already holds a run (%s); choose another --out, or pass --overwrite",
+                folder->path, strrchr(files[i], '/') + 1);
+    }
+    return NULL;
+}
+
 weft_status weft_folder_check(weft_arena *arena, const char *path, bool overwrite,
                               weft_folder *folder) {
     if (!path || !path[0])
@@ -15,16 +28,10 @@ weft_status weft_folder_check(weft_arena *arena, const char *path, bool overwrit
     *folder = (weft_folder){.path = path,
                             .model = weft_arena_printf(arena, "%s/model.onnx", path),
                             .best_model = weft_arena_printf(arena, "%s/best.onnx", path),
-                            .metrics_path = weft_arena_printf(arena, "%s/metrics.jsonl", path)};
-    const char *files[] = {folder->metrics_path, folder->model, folder->best_model};
-    for (int i = 0; i < WEFT_COUNT_OF(files); i++) {
-        WEFT_TRY_POINTER(files[i]);
-        if (!overwrite && access(files[i], F_OK) == 0)
-            return weft_refuse(
-                "%s already holds a run (%s); choose another --out, or pass --overwrite", path,
-                strrchr(files[i], '/') + 1);
-    }
-    return NULL;
+                            .metrics_path = weft_arena_printf(arena, "%s/metrics.jsonl", path),
+                            .overwrite = overwrite};
+    WEFT_TRY_POINTER(folder->model && folder->best_model && folder->metrics_path);
+    return check_unused(folder);
 }
 
 static weft_status make_parents(weft_arena *arena, const char *file) {
@@ -57,6 +64,7 @@ weft_status weft_folder_claim(weft_arena *arena, weft_folder *folder) {
      * no locks, which is no reason to refuse. */
     if (flock(fileno(folder->metrics), LOCK_EX | LOCK_NB) && errno == EWOULDBLOCK)
         return weft_refuse("%s is in use by another job; choose another --out", folder->path);
+    WEFT_TRY(check_unused(folder));
     return ftruncate(fileno(folder->metrics), 0) ? cannot_write(folder) : NULL;
 }
 

@@ -9,6 +9,7 @@
 
 typedef struct weft_folder {
     const char *path, *model, *best_model, *metrics_path;
+    bool overwrite;
     FILE *metrics; /* locked while the run lasts */
 } weft_folder;
 
@@ -17,7 +18,7 @@ WEFT_CHECKED weft_status weft_folder_check(weft_arena *arena, const char *path, 
                                            weft_folder *folder);
 
 /* Makes the folder and starts its metrics, which the arena closes. Refuses a folder that another
- * job is using. */
+ * job is using, or has filled since it was checked. */
 WEFT_CHECKED weft_status weft_folder_claim(weft_arena *arena, weft_folder *folder);
 
 WEFT_CHECKED weft_status weft_folder_log_step(const weft_folder *folder,

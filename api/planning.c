@@ -39,17 +39,22 @@ static weft_status compile(weft_session *session, weft_step_request request,
     return weft_plan_encode(&session->arena, &plan, bytes);
 }
 
+static weft_status bind_for_model(weft_session *session, const weft_plan *plan,
+                                  bool plain_exchanges, weft_program **program) {
+    weft_status status = weft_worker_bind(session->worker, plan, plain_exchanges, program);
+    return session->model ? weft_within(status, "%s", session->model->path) : status;
+}
+
 static weft_status bind_plan(weft_session *session, weft_bytes bytes, weft_program **program) {
     weft_job *job = session->job;
     weft_plan *plan;
     bool alike;
     WEFT_TRY_NEW(&session->arena, plan, 1);
     WEFT_TRY(weft_job_agree(job, weft_plan_decode(&session->arena, bytes, plan)));
-    WEFT_TRY(weft_job_agree(job, weft_worker_bind(session->worker, plan, false, program)));
+    WEFT_TRY(weft_job_agree(job, bind_for_model(session, plan, false, program)));
     /* Uneven shares or unlike processors can make a library choose different layouts. */
     WEFT_TRY(weft_comm_all_equal(job->comm, (*program)->exchange_fingerprint, &alike));
-    return alike ? NULL
-                 : weft_job_agree(job, weft_worker_bind(session->worker, plan, true, program));
+    return alike ? NULL : weft_job_agree(job, bind_for_model(session, plan, true, program));
 }
 
 static weft_status check_data_is_alike(weft_job *job, const weft_feed *feed) {

@@ -135,12 +135,35 @@ static void announce(const training *t) {
     weft_session_advise(&t->session);
 }
 
+/* The loss is checked before each update, so only this sees what the last one did. */
+static bool has_diverged(const weft_onnx_initializer *initializer, const char *weights) {
+    double block[512];
+    size_t size = weft_dtype_size(initializer->dtype);
+    int64_t count = weft_shape_count(&initializer->shape);
+    for (int64_t first = 0; first < count; first += WEFT_COUNT_OF(block)) {
+        int64_t length =
+            count - first < WEFT_COUNT_OF(block) ? count - first : WEFT_COUNT_OF(block);
+        weft_convert(block, WEFT_F64, weights + (size_t)first * size, initializer->dtype, length);
+        for (int64_t i = 0; i < length; i++) {
+            size_t at = (size_t)(first + i) * size;
+            if (!isfinite(block[i]) &&
+                memcmp(weights + at, (const char *)initializer->data + at, size) != 0)
+                return true;
+        }
+    }
+    return false;
+}
+
 static weft_status fetch_weights(void *context, const weft_onnx_initializer *initializer,
                                  void *out) {
     bool found;
     WEFT_TRY(weft_worker_read_variable(context, initializer->name, out, &found));
     if (!found)
         memcpy(out, initializer->data, weft_bytes_of(initializer->dtype, &initializer->shape));
+    if (has_diverged(initializer, out))
+        return weft_fail("\"%s\" has become NaN or infinite, so the model is not saved; try a "
+                         "lower --lr, --warmup or --clip-norm",
+                         initializer->original_name);
     return NULL;
 }
 

@@ -54,8 +54,8 @@ weft_status weft_device_attach(const weft_device *device, weft_executor *executo
                                weft_arena *arena) {
     executor->threads = device->threads;
     if (!choose(device, executor))
-        return weft_refuse("no kernel computes %s on %s", executor->op->name,
-                           weft_dtype_name(executor->inputs[0].tensor.dtype));
+        return weft_refuse("weft cannot compute %s in %s; export the model in float32",
+                           executor->op->name, weft_dtype_name(executor->inputs[0].tensor.dtype));
     narrow_offer(executor);
     return executor->kernel->prepare ? executor->kernel->prepare(executor, arena) : NULL;
 }

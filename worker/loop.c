@@ -28,7 +28,7 @@ static weft_status measure(const weft_batches *batches, weft_validation_report *
         for (int i = 0; i < count && i < WEFT_COUNT_OF(totals); i++)
             WEFT_TRY(add_scalar(&outputs[i], &totals[i]));
     }
-    double counted = fmax(totals[WEFT_VALIDATION_COUNT], 1);
+    double counted = totals[WEFT_VALIDATION_COUNT]; /* if none, neither figure is a number */
     report->loss = totals[WEFT_VALIDATION_SUM] / counted;
     report->accuracy =
         count > WEFT_VALIDATION_CORRECT ? totals[WEFT_VALIDATION_CORRECT] / counted : NAN;

@@ -34,7 +34,7 @@ typedef struct weft_onnx_initializer {
 
     /* Found by weft_onnx_analyse. */
     weft_onnx_use default_use;
-    int statistic_reads, other_reads; /* by nodes, directly or through Identity and the like */
+    int statistic_reads, other_reads; /* by layers, directly or through Identity and the like */
     bool detached;                    /* folded from a parameter that the model holds as well */
 } weft_onnx_initializer;
 

@@ -16,6 +16,7 @@ typedef struct analysis {
     weft_table products; /* the results of MatMul nodes */
     weft_table recorded; /* the parameters that the signature names */
     bool *in_layer;      /* for each initializer: whether it is a layer's weight or bias */
+    const weft_onnx_node **first_norm; /* for each: the first node that keeps a statistic in it */
 } analysis;
 
 /* A weight often reaches its layer through these. */
@@ -48,6 +49,17 @@ static bool is_added_bias(const analysis *a, const weft_onnx_node *node, int inp
            weft_table_find(&a->products, node->inputs[1 - input]);
 }
 
+/* Whether two BatchNorm nodes are one module, called twice as in a siamese network, and not two
+ * whose equal statistics an exporter has merged. Without weights a module has constants instead. */
+static bool is_same_norm(const analysis *a, const weft_onnx_node *first,
+                         const weft_onnx_node *node) {
+    bool same = first && first != node && first->input_count == node->input_count;
+    for (int i = 1; same && i < node->input_count; i++)
+        same = !strcmp(first->inputs[i], node->inputs[i]) ||
+               (i < 3 && !weft_table_find(&a->sources, node->inputs[i]));
+    return same;
+}
+
 static weft_status follow_node(analysis *a, const weft_onnx_node *node) {
     const char *result = node->output_count ? node->outputs[0] : "";
     for (int i = 0; i < node->input_count; i++) {
@@ -58,7 +70,9 @@ static weft_status follow_node(analysis *a, const weft_onnx_node *node) {
             if (i == 0 && *result)
                 WEFT_TRY(weft_table_name(a->scratch, &a->sources, result, initializer));
         } else if (i >= 3 && !strcmp(node->type, "BatchNormalization")) {
-            initializer->statistic_reads++;
+            const weft_onnx_node **first = &a->first_norm[initializer - a->model->initializers];
+            initializer->statistic_reads += !is_same_norm(a, *first, node);
+            *first = *first ? *first : node;
         } else {
             initializer->other_reads++;
             a->in_layer[initializer - a->model->initializers] |=
@@ -132,6 +146,7 @@ static bool can_train(const weft_onnx_initializer *initializer) {
 static weft_status analyse(weft_arena *arena, analysis *a) {
     weft_onnx_model *model = a->model;
     WEFT_TRY_NEW(a->scratch, a->in_layer, model->initializer_count);
+    WEFT_TRY_NEW(a->scratch, a->first_norm, model->initializer_count);
     for (int i = 0; i < model->initializer_count; i++)
         WEFT_TRY(weft_table_name(a->scratch, &a->sources, model->initializers[i].name,
                                  &model->initializers[i]));

@@ -196,7 +196,7 @@ static void short_floats_move_but_do_not_compute(void **state) {
         run_op(m, &weft_op_select, NULL, OPERANDS(VECTOR(WEFT_BOOL, 0, 1), x, VECTOR(WEFT_F16, 5))),
         5, 2);
     assert_refused(try_op(m, &weft_op_sum, NULL, NULL, OPERANDS(x, x)),
-                   "no kernel computes sum on float16");
+                   "cannot compute sum in float16");
 }
 
 /* Alternately 1000 - 1 and 1000 + 1, but off the integers, so that float32 sums would round. */

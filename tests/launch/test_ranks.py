@@ -72,6 +72,23 @@ def test_batch_norm_with_two_samples_on_four_ranks(kernels):
     assert_trained_as(run, reference.train(network, data, batches(range(6), 2)))
 
 
+@pytest.mark.parametrize("ranks", [None, 3])
+def test_batch_norm_called_twice_moves_its_statistics_twice(ranks):
+    first, second = networks.norm_node("sum", "once", True), networks.norm_node("bent", "y", True)
+    second.output[1:] = ["newer_mean", "newer_var"]
+    bend = make_node("Sin", ["once"], ["bent"])
+    nodes = [make_node("MatMul", ["x", "w"], ["sum"]), first, bend, second]
+
+    def forward(w, x, statistics):
+        once = networks.batch_norm(w, x @ w["w"], statistics)
+        return networks.batch_norm(w | (statistics or {}), np.sin(once), statistics)
+
+    weights = {"w": networks.normal(4, 3), **networks.norm_weights(3)}
+    network, data = networks.assemble(nodes, [4], [3], weights, forward), classes(10)
+    run = train(network, data, f"{IN_ORDER} --batch 5", ranks)
+    assert_trained_as(run, reference.train(network, data, batches(range(10), 5)))
+
+
 def test_ranks_that_count_1_and_99_labels_divide_by_100():
     network, data = networks.perceptron(), classes(198)
     data["label"][1:99] = IGNORED

@@ -146,6 +146,10 @@ static void batch_norm_refuses_what_it_cannot_track(void **state) {
     sketch *s = *state;
     redraw(s, 17, NORM "y = BatchNormalization x s b m v training_mode=1");
     assert_refused(sketch_lower(s, 1), "more than one value per channel");
+    redraw(s, 17,
+           NORM "z = BatchNormalization x s b m v training_mode=1; y = BatchNormalization z b s m "
+                "v training_mode=1");
+    assert_refused(sketch_lower(s, 4), "the running statistic \"m\" is also used elsewhere");
     redraw(s, 17, NORM "i = Identity s; y = BatchNormalization x s b m i");
     assert_refused(sketch_lower(s, 4), "the running statistic \"s\" is also used elsewhere");
     s->import.training = false;
