@@ -6,6 +6,7 @@
 #include <inttypes.h>
 #include <string.h>
 
+#include "ops/list.h"
 #include "ops/onnx/scope.h"
 
 enum {
@@ -13,11 +14,11 @@ enum {
     OUT_OF_PROPORTION = -2
 };
 
+/* A sequence is judged by its first tensor. */
 static const weft_value *value_in(const weft_onnx_scope *scope, const char *name) {
     const weft_onnx_binding *binding = weft_table_find(&scope->bindings, name);
-    if (binding && binding->sequence.count)
-        return binding->sequence.items[0];
-    return binding ? binding->value : NULL;
+    const weft_value *value = binding ? binding->value : NULL;
+    return value && value->length ? value->items[0].tensor : value;
 }
 
 /* The first axis of the named value that is in proportion to the batch. */
@@ -54,6 +55,8 @@ static bool keeps_leading_axes(const weft_onnx_scope *scope, const weft_onnx_nod
 }
 
 static bool follows_batch(const weft_onnx_scope *scope, const weft_onnx_node *node) {
+    if (!strncmp(node->type, "Sequence", strlen("Sequence"))) /* these only pass tensors on */
+        return true;
     bool reads_samples = false;
     int data_inputs = is(node, "CastLike") ? 1 : node->input_count;
     if (!is(node, "Shape") && !is(node, "Size"))

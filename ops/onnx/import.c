@@ -26,7 +26,7 @@ static weft_value *lower_initializer(weft_builder *b, const weft_onnx_import *im
     return weft_constant(b, initializer->dtype, initializer->shape, initializer->data);
 }
 
-static weft_value *tensor_of(weft_builder *b, const weft_onnx_scope *scope, const char *name) {
+static weft_value *value_of(weft_builder *b, const weft_onnx_scope *scope, const char *name) {
     weft_onnx_import *import = scope->import;
     weft_onnx_binding *binding = weft_table_find(&scope->bindings, name);
     if (binding->value)
@@ -36,10 +36,17 @@ static weft_value *tensor_of(weft_builder *b, const weft_onnx_scope *scope, cons
         import->initializers[binding->initializer - import->model->initializers] = binding->value;
         return binding->value;
     }
-    if (binding->sequence.items)
-        return weft_reject(b, "\"%s\" is a sequence, where a tensor is expected", name);
     return weft_reject(b, "\"%s\" is an optional output of %s node %s that weft does not compute",
                        name, binding->producer->type, binding->producer->name);
+}
+
+static weft_value *of_kind(weft_builder *b, const weft_onnx_scope *scope, const char *name,
+                           bool sequence) {
+    weft_value *value = value_of(b, scope, name);
+    if ((value->kind == WEFT_LIST) == sequence)
+        return value;
+    return weft_reject(b, "\"%s\" is a %s, where a %s is expected", name,
+                       sequence ? "tensor" : "sequence", sequence ? "sequence" : "tensor");
 }
 
 static void look_up_inputs(weft_builder *b, const weft_onnx_scope *scope,
@@ -50,12 +57,11 @@ static void look_up_inputs(weft_builder *b, const weft_onnx_scope *scope,
         if (!binding) {
             if (i < rule->min_inputs || rule->max_inputs == WEFT_VARIADIC)
                 weft_reject(b, "input %d is left out, but is not optional", i);
-        } else if (i == 0 && rule->variant == WEFT_ONNX_ON_SEQUENCE) {
-            call->sequence = binding->sequence;
-            if (!call->sequence.items)
-                weft_reject(b, "\"%s\" is a tensor, where a sequence is expected", name);
         } else {
-            call->inputs[i] = tensor_of(b, scope, name);
+            call->inputs[i] =
+                rule->variant == WEFT_ONNX_ON_EITHER
+                    ? value_of(b, scope, name)
+                    : of_kind(b, scope, name, i == 0 && rule->variant == WEFT_ONNX_ON_SEQUENCE);
             call->initializers[i] = binding->initializer;
         }
     }
@@ -77,9 +83,7 @@ static weft_status bind_outputs(weft_onnx_scope *scope, const weft_onnx_call *ca
                                node->attributes[i].name, call->opset);
     for (int i = 0; i < node->output_count; i++) {
         weft_onnx_binding binding = {.value = call->outputs[i], .producer = node};
-        if (i == 0 && !binding.value)
-            binding.sequence = call->sequence;
-        else if (binding.value && binding.value == call->inputs[0])
+        if (binding.value && binding.value == call->inputs[0])
             binding.initializer = call->initializers[0];
         if (*node->outputs[i])
             WEFT_TRY(bind(scope, node->outputs[i], binding));
@@ -141,7 +145,7 @@ static void lower_graph(weft_builder *b, weft_onnx_scope *scope) {
     }
     b->origin = "";
     for (int i = 0; i < model->output_count && !weft_failed(b); i++)
-        scope->import->outputs[i] = tensor_of(b, scope, model->outputs[i].name);
+        scope->import->outputs[i] = of_kind(b, scope, model->outputs[i].name, false);
 }
 
 /* If an input has another batch size than the model fixes, imports the model at the fixed size too,

@@ -3,9 +3,6 @@
 
 #include "ops/onnx/rule.h"
 
-/* Each item of a sequence is a node of its own. */
-#define MAX_SEQUENCE_LENGTH 65536
-
 static int64_t clamp(int64_t x, int64_t low, int64_t high) {
     return x > high ? high : x < low ? low : x;
 }
@@ -51,10 +48,8 @@ static weft_value *lower_slice(weft_builder *b, weft_onnx_call *node) {
     return x;
 }
 
-/* Cuts all of an axis into `count` pieces: of the given sizes, or else each of `chunk` or what is
- * left. */
-static void cut(weft_builder *b, weft_value *x, int axis, const int64_t *sizes, int64_t chunk,
-                weft_value **pieces, int count) {
+void weft_onnx_cut(weft_builder *b, weft_value *x, int axis, const int64_t *sizes, int64_t chunk,
+                   weft_value **pieces, int count) {
     int64_t start = 0, size = x->shape.dims[axis];
     for (int i = 0; i < count; i++) {
         int64_t length = sizes ? sizes[i] : clamp(chunk, 0, size - start);
@@ -77,41 +72,9 @@ static weft_value *lower_split(weft_builder *b, weft_onnx_call *node) {
     if (sizes.items && !weft_onnx_expect_count(b, "split", sizes, count))
         return &b->poison;
     int64_t round_up = node->opset >= 18 ? count - 1 : 0;
-    cut(b, x, axis, sizes.items, (x->shape.dims[axis] + round_up) / count, node->outputs, count);
+    weft_onnx_cut(b, x, axis, sizes.items, (x->shape.dims[axis] + round_up) / count, node->outputs,
+                  count);
     return node->outputs[0];
-}
-
-static weft_value *lower_split_to_sequence(weft_builder *b, weft_onnx_call *node) {
-    weft_value *x = node->inputs[0], *split = node->inputs[1];
-    int axis = weft_axis(b, x, weft_onnx_int(b, node, "axis", 0));
-    bool drop_axis = !weft_onnx_flag(b, node, "keepdims", true) && !split;
-    weft_onnx_list sizes = weft_onnx_known_ints(b, node, 1);
-    bool listed = split && split->shape.rank > 0;
-    int64_t chunk = !listed && sizes.items ? sizes.items[0] : 1, size = x->shape.dims[axis];
-    if (chunk < 1)
-        return weft_reject(b, "cannot make pieces of size %" PRId64, chunk);
-    int64_t count = listed ? sizes.count : size / chunk + (size % chunk != 0);
-    if (count > MAX_SEQUENCE_LENGTH)
-        return weft_reject(b, "makes %" PRId64 " pieces, but the limit is %d", count,
-                           MAX_SEQUENCE_LENGTH);
-    weft_value **items = weft_builder_alloc(b, count, sizeof *items);
-    if (!items)
-        return &b->poison;
-    cut(b, x, axis, listed ? sizes.items : NULL, chunk, items, (int)count);
-    for (int i = 0; i < count && drop_axis && !weft_failed(b); i++)
-        items[i] = weft_onnx_drop_axes(b, items[i], INT64_C(1) << axis);
-    node->sequence = (weft_onnx_sequence){items, (int)count};
-    return NULL;
-}
-
-static weft_value *lower_sequence_at(weft_builder *b, weft_onnx_call *node) {
-    weft_onnx_list position = weft_onnx_known_ints(b, node, 1);
-    if (!weft_onnx_expect_count(b, "position", position, 1))
-        return &b->poison;
-    int64_t at = position.items[0], count = node->sequence.count;
-    if (at < -count || at >= count)
-        return weft_reject(b, "a sequence of %" PRId64 " has no item %" PRId64, count, at);
-    return node->sequence.items[at < 0 ? at + count : at];
 }
 
 static weft_value *margin(weft_builder *b, const weft_value *x, int axis, int64_t size,
@@ -194,10 +157,8 @@ const weft_onnx_rule weft_onnx_piece_rules[] = {
     {"Concat", 4, 1, WEFT_VARIADIC, lower_concat, 0},
     {"Gather", 1, 2, 2, lower_gather, 0},
     {"Pad", 2, 1, 4, lower_pad, 0},
-    {"SequenceAt", 11, 2, 2, lower_sequence_at, WEFT_ONNX_ON_SEQUENCE},
     {"Slice", 1, 1, 5, lower_slice, 0},
     {"Split", 2, 1, 2, lower_split, 0},
-    {"SplitToSequence", 11, 1, 2, lower_split_to_sequence, 0},
     {"Trilu", 14, 1, 2, lower_trilu, 0},
     {0},
 };

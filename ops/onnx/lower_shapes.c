@@ -62,11 +62,7 @@ static weft_value *lower_squeeze(weft_builder *b, weft_onnx_call *node) {
                       : weft_reshape(b, x, weft_shape_squeezed(&x->shape));
 }
 
-static weft_value *lower_unsqueeze(weft_builder *b, weft_onnx_call *node) {
-    weft_value *x = node->inputs[0];
-    weft_onnx_list list = weft_onnx_moved_ints(b, node, "axes", 1, 13);
-    if (!list.items)
-        return weft_reject(b, "\"axes\" is missing");
+weft_value *weft_onnx_add_axes(weft_builder *b, weft_value *x, weft_onnx_list list) {
     if (list.count > WEFT_MAX_RANK - x->shape.rank)
         return weft_reject(b, "makes more than the limit of %d axes", WEFT_MAX_RANK);
     weft_shape shape = {.rank = x->shape.rank + list.count};
@@ -74,6 +70,13 @@ static weft_value *lower_unsqueeze(weft_builder *b, weft_onnx_call *node) {
     for (int axis = 0, from = 0; axis < shape.rank; axis++)
         shape.dims[axis] = (axes >> axis & 1) ? 1 : x->shape.dims[from++];
     return weft_reshape(b, x, shape);
+}
+
+static weft_value *lower_unsqueeze(weft_builder *b, weft_onnx_call *node) {
+    weft_onnx_list list = weft_onnx_moved_ints(b, node, "axes", 1, 13);
+    if (!list.items)
+        return weft_reject(b, "\"axes\" is missing");
+    return weft_onnx_add_axes(b, node->inputs[0], list);
 }
 
 static weft_value *lower_transpose(weft_builder *b, weft_onnx_call *node) {
@@ -118,7 +121,7 @@ static weft_value *lower_tile(weft_builder *b, weft_onnx_call *node) {
 const weft_onnx_rule weft_onnx_shape_rules[] = {
     {"Expand", 8, 2, 2, lower_expand, 0},
     {"Flatten", 1, 1, 1, lower_flatten, 0},
-    {"Identity", 1, 1, 1, lower_identity, 0},
+    {"Identity", 1, 1, 1, lower_identity, WEFT_ONNX_ON_EITHER},
     {"Reshape", 5, 2, 2, lower_reshape, 0},
     {"Squeeze", 1, 1, 2, lower_squeeze, 0},
     {"Tile", 6, 2, 2, lower_tile, 0},

@@ -9,12 +9,6 @@
 #define WEFT_ONNX_OLDEST_OPSET 7
 #define WEFT_ONNX_NEWEST_OPSET 26
 
-/* Sequences exist only during the import. */
-typedef struct weft_onnx_sequence {
-    weft_value **items; /* NULL if there is no sequence */
-    int count;
-} weft_onnx_sequence;
-
 /* A node, with its inputs looked up. */
 typedef struct weft_onnx_call {
     const weft_onnx_import *import;
@@ -28,7 +22,6 @@ typedef struct weft_onnx_call {
     /* One for each of the node's. One that a lowering leaves NULL is refused if it is read. */
     weft_value **outputs;
     int input_count, output_count;
-    weft_onnx_sequence sequence; /* input 0 if the rule reads a sequence; else set it to make one */
     bool *attributes_read;
 } weft_onnx_call;
 
@@ -42,14 +35,16 @@ typedef struct weft_onnx_rule {
     int64_t variant; /* tells apart the operators that share a lowering */
 } weft_onnx_rule;
 
-/* The variant of the operators whose first input is a sequence. */
+/* The variants of operators whose first input must, or may, be a sequence: a list of ops/list.h.
+ * No other input is ever one. */
 #define WEFT_ONNX_ON_SEQUENCE (-1)
+#define WEFT_ONNX_ON_EITHER (-2)
 
 /* The families. Each ends with an empty row. */
 extern const weft_onnx_rule weft_onnx_activation_rules[], weft_onnx_arithmetic_rules[],
     weft_onnx_constant_rules[], weft_onnx_indexing_rules[], weft_onnx_layer_rules[],
-    weft_onnx_piece_rules[], weft_onnx_reduction_rules[], weft_onnx_shape_rules[],
-    weft_onnx_window_rules[];
+    weft_onnx_piece_rules[], weft_onnx_reduction_rules[], weft_onnx_sequence_rules[],
+    weft_onnx_shape_rules[], weft_onnx_window_rules[];
 
 /* All of them, ending with NULL. */
 extern const weft_onnx_rule *const weft_onnx_rules[];
@@ -104,6 +99,14 @@ bool weft_onnx_expect_count(weft_builder *b, const char *name, weft_onnx_list li
 
 /* x without the axes whose bits are set, which have size one. */
 weft_value *weft_onnx_drop_axes(weft_builder *b, weft_value *x, int64_t axes);
+
+/* x with axes of size one, at the listed places of the result. */
+weft_value *weft_onnx_add_axes(weft_builder *b, weft_value *x, weft_onnx_list list);
+
+/* Cuts all of an axis into `count` pieces: of the given sizes, or else each of `chunk` or what is
+ * left. */
+void weft_onnx_cut(weft_builder *b, weft_value *x, int axis, const int64_t *sizes, int64_t chunk,
+                   weft_value **pieces, int count);
 
 /* The vector v, shaped to broadcast along axis 1 of x. */
 weft_value *weft_onnx_per_channel(weft_builder *b, weft_value *v, const weft_value *x);

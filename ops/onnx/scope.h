@@ -6,8 +6,7 @@
 #include "ops/onnx/rule.h"
 
 typedef struct weft_onnx_binding {
-    weft_value *value; /* NULL for a sequence, an unread initializer or an unsupported output */
-    weft_onnx_sequence sequence;
+    weft_value *value; /* NULL for an unread initializer or an unsupported output */
     const weft_onnx_initializer *initializer; /* also for a copy of one by Identity */
     const weft_onnx_node *producer;
 } weft_onnx_binding;
