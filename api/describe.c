@@ -6,6 +6,7 @@
 #include "coordinator/partition.h"
 #include "devices/cpu/cpu.h"
 #include "ops/onnx/import.h"
+#include "ops/onnx/warnings.h"
 
 /* JSON is Unicode; in a name or path that is not, the bytes past ASCII become question marks. */
 static json_t *text(weft_arena *arena, const char *string) {
@@ -80,6 +81,13 @@ static json_t *describe_operators(weft_arena *arena, const weft_onnx_operator *o
     return list;
 }
 
+static json_t *describe_lines(weft_arena *arena, weft_strings lines) {
+    json_t *list = json_array();
+    for (int i = 0; i < lines.count; i++)
+        json_array_append_new(list, text(arena, lines.items[i]));
+    return list;
+}
+
 static weft_status apply_shape(weft_onnx_model *model, const char *given) {
     const char *equals = strrchr(given, '=');
     for (int i = 0; equals && i < model->input_count; i++) {
@@ -133,12 +141,14 @@ static weft_status inspect(weft_arena *arena, const weft_inspect_options *option
     weft_onnx_file *file;
     weft_onnx_operator *operators;
     int operator_count;
+    weft_strings warnings;
     if (!options->model)
         return weft_refuse("no model was given");
     WEFT_TRY(weft_onnx_read(arena, options->model, &file));
     weft_onnx_model *model = weft_onnx_file_model(file);
     WEFT_TRY(weft_onnx_choose_parameters(model, options->freeze, options->train));
     WEFT_TRY(weft_onnx_list_operators(arena, model, &operators, &operator_count));
+    WEFT_TRY(weft_onnx_list_warnings(arena, model, WEFT_BATCH_NORM_AS_EXPORTED, &warnings));
     for (int i = 0; i < options->shapes.count; i++)
         WEFT_TRY(apply_shape(model, options->shapes.items[i]));
 
@@ -146,12 +156,13 @@ static weft_status inspect(weft_arena *arena, const weft_inspect_options *option
     json_int_t trained = 0;
     json_t *initializers = describe_initializers(arena, model, &trained);
     json_t *document = json_pack(
-        "{so so sI so so so sI so sb so?}", "model", text(arena, model->path), "producer",
+        "{so so sI so so so sI so so sb so?}", "model", text(arena, model->path), "producer",
         text(arena, model->producer), "opset", (json_int_t)model->opset, "inputs",
         describe_ports(arena, model->inputs, model->input_count), "outputs",
         describe_ports(arena, model->outputs, model->output_count), "initializers", initializers,
         "parameters", trained, "operators", describe_operators(arena, operators, operator_count),
-        "runs", !problem, "problem", problem ? text(arena, weft_status_message(problem)) : NULL);
+        "warnings", describe_lines(arena, warnings), "runs", !problem, "problem",
+        problem ? text(arena, weft_status_message(problem)) : NULL);
     weft_status_free(problem);
     return dump(document, json);
 }

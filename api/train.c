@@ -4,6 +4,7 @@
 
 #include "api/folder.h"
 #include "api/session.h"
+#include "ops/onnx/warnings.h"
 #include "worker/loop.h"
 
 /* A protobuf message ends at 2 GiB, and readers copy it whole; larger weights go beside it. */
@@ -19,6 +20,7 @@ typedef struct training {
     /* On the coordinator only. */
     int output;
     weft_step_facts facts;
+    weft_strings warnings;
     weft_folder folder;
     double best_loss;
 } training;
@@ -65,6 +67,8 @@ static weft_status open_files(training *t) {
         if (options->keep_best)
             WEFT_TRY(weft_onnx_check_destination(session->file, t->folder.best_model));
         WEFT_TRY(find_output(session->model, options->output, &t->output));
+        WEFT_TRY(weft_onnx_list_warnings(&session->arena, session->model, options->batch_norm,
+                                         &t->warnings));
     }
     weft_feeding feeding =
         options->loss == WEFT_LOSS_OUTPUT ? WEFT_FEED_BATCHES : WEFT_FEED_LABELLED_BATCHES;
@@ -122,6 +126,8 @@ static void announce(const training *t) {
         "training %" PRId64 " weights on %" PRId64 " samples: %d rank%s of %d thread%s, %s kernels",
         t->facts.trained, t->batches[WEFT_TRAINING].samples, ranks, ranks == 1 ? "" : "s",
         device->threads, device->threads == 1 ? "" : "s", device->backends[0].backend->name);
+    for (int i = 0; i < t->warnings.count; i++)
+        weft_job_note(job, "%s", t->warnings.items[i]);
     for (int i = 0; i < unused && i < shown; i++)
         weft_job_note(job, "the loss does not use \"%s\", which is left as it is",
                       t->facts.unused[i]);

@@ -87,6 +87,10 @@ void weft_render_model(const json_t *description) {
     print_table("outputs", json_object_get(description, "outputs"), "name", print_tensor);
     print_table("initializers", json_object_get(description, "initializers"), "name", print_tensor);
     print_table("operators", json_object_get(description, "operators"), "type", print_operator);
+    const json_t *warnings = json_object_get(description, "warnings");
+    fputs(json_array_size(warnings) ? "\nwarnings:\n" : "", stdout);
+    for (size_t i = 0; i < json_array_size(warnings); i++)
+        weft_print_line(stdout, "  %s", json_string_value(json_array_get(warnings, i)));
     printf("\nparameters that train: %lld\n", number_of(description, "parameters"));
     if (json_is_true(json_object_get(description, "runs")))
         puts("weft can run this model");

@@ -1,6 +1,8 @@
 /* ONNX's element types, and the check that a model's names make a graph. */
 #include "ops/onnx/model.h"
 
+#include <string.h>
+
 #include "core/table.h"
 
 /* By the file format's number. */
@@ -42,6 +44,11 @@ const char *weft_onnx_dtype(int64_t number, weft_dtype *dtype) {
         return "unknown";
     *dtype = element_types[number].dtype;
     return element_types[number].unsupported;
+}
+
+bool weft_onnx_equal(const weft_onnx_initializer *a, const weft_onnx_initializer *b) {
+    return a->dtype == b->dtype && weft_shape_equal(&a->shape, &b->shape) &&
+           !memcmp(a->data, b->data, weft_bytes_of(a->dtype, &a->shape));
 }
 
 static weft_status define(weft_arena *arena, weft_table *defined, const char *name) {

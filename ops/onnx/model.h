@@ -35,7 +35,7 @@ typedef struct weft_onnx_initializer {
     /* Found by weft_onnx_analyse. */
     weft_onnx_use default_use;
     int statistic_reads, other_reads; /* by layers, directly or through Identity and the like */
-    bool detached;                    /* folded from a parameter that the model holds as well */
+    bool detached;                    /* folded from a parameter that the model holds once more */
 } weft_onnx_initializer;
 
 /* The numbers are the file format's. */
@@ -83,6 +83,9 @@ typedef struct weft_onnx_model {
 /* Translates the file format's number for an element type. Returns NULL, or else the name of a type
  * that weft lacks. */
 const char *weft_onnx_dtype(int64_t number, weft_dtype *dtype);
+
+/* Whether two initializers have the same type, shape and bytes. */
+bool weft_onnx_equal(const weft_onnx_initializer *a, const weft_onnx_initializer *b);
 
 /* Refuses a name that is defined twice, or read before it is defined. */
 WEFT_CHECKED weft_status weft_onnx_check_names(const weft_onnx_model *model);

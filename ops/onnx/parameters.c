@@ -15,6 +15,7 @@ typedef struct analysis {
     weft_table sources;  /* from a name to the initializer that it is a view of */
     weft_table products; /* the results of MatMul nodes */
     weft_table recorded; /* the parameters that the signature names */
+    weft_table folded;   /* from such a name to the last initializer folded from it */
     bool *in_layer;      /* for each initializer: whether it is a layer's weight or bias */
     const weft_onnx_node **first_norm; /* for each: the first node that keeps a statistic in it */
 } analysis;
@@ -105,7 +106,7 @@ static weft_status read_signature(analysis *a, const char *cursor) {
     return NULL;
 }
 
-static weft_status consult_record(weft_arena *arena, const analysis *a,
+static weft_status consult_record(weft_arena *arena, analysis *a,
                                   weft_onnx_initializer *initializer, bool *trains) {
     *trains = weft_table_find(&a->recorded, initializer->name) != NULL;
     const char *name, *cursor = initializer->folded_from ? initializer->folded_from : "";
@@ -114,7 +115,11 @@ static weft_status consult_record(weft_arena *arena, const analysis *a,
         if (!weft_table_get(&a->recorded, name, length))
             continue;
         const weft_onnx_initializer *twin = weft_table_get(&a->sources, name, length);
-        initializer->detached = twin && twin != initializer && twin->other_reads;
+        /* Those that differ are pieces of the parameter, and train as well apart. */
+        const weft_onnx_initializer *copy = weft_table_get(&a->folded, name, length);
+        initializer->detached = (twin && twin != initializer && twin->other_reads) ||
+                                (copy && weft_onnx_equal(copy, initializer));
+        WEFT_TRY(weft_table_put(a->scratch, &a->folded, name, length, initializer));
         initializer->original_name = weft_arena_printf(arena, "%.*s", (int)length, name);
         WEFT_TRY_POINTER(initializer->original_name);
         *trains = true;

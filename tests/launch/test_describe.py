@@ -37,6 +37,7 @@ def test_inspect_json(ranks):
     operators = [(o["type"], o["count"], o["supported"]) for o in found["operators"]]
     assert operators == [("BatchNormalization", 1, True), ("MatMul", 1, True)]
     assert (found["runs"], found["problem"]) == (True, None)
+    assert found["warnings"] == []
 
 
 def test_inspect_text():

@@ -74,6 +74,18 @@ static void the_exporters_record_decides(void **state) {
     assert_refused(sketch_lower(s, 1), "copy of the tied weight \"t\"");
 }
 
+static void two_copies_of_a_weight_are_refused_and_two_pieces_are_not(void **state) {
+    sketch *s = *state;
+    redraw(s, 17, "a = f32[2] 1 2; copy = f32[2] 1 2; piece = f32[2] 3 4; y = Sum a copy piece");
+    s->model.signature = "p_w: PARAMETER target='w'";
+    s->model.initializers[0].folded_from = s->model.initializers[2].folded_from = "['w']";
+    assert_ok(weft_onnx_analyse(&s->arena, &s->model));
+    assert_ok(sketch_lower(s, 1));
+    s->model.initializers[1].folded_from = "['w']";
+    assert_ok(weft_onnx_analyse(&s->arena, &s->model));
+    assert_refused(sketch_lower(s, 1), "\"copy\" is the exporter's copy of the tied weight \"w\"");
+}
+
 static void statistics_never_train(void **state) {
     sketch *s = *state;
     redraw(s, 17, NORM "y = BatchNormalization x s b m v");
@@ -193,6 +205,12 @@ static void a_fixed_batch_size_is_followed_or_refused(void **state) {
         {"x = input f32[8,6]; a = i64[1]; b = i64[1] 8; y = Slice x a b", "Slice node y pins"},
         {"x = input f32[8,6]; t = f32[1,1]; s = i64[2] 8 1; e = Expand t s; y = Concat e x axis=1",
          "Expand node e pins"},
+        {"x = input f32[8,6]; c = f32[6]; s = SequenceConstruct c x; n = SequenceLength s; "
+         "p = i64[] 1; y = SequenceAt s p",
+         NULL},
+        {"x = input f32[8,6]; s = SplitToSequence x axis=1; y = ConcatFromSequence s axis=1", NULL},
+        {"x = input f32[8,6]; s = SplitToSequence x; p = i64[]; y = SequenceAt s p",
+         "SplitToSequence node s pins"},
         {"x = input f32[8,1]; s = f32[1]; m = f32[1]; v = f32[1]; y = BatchNormalization x s s m v",
          NULL},
     };
@@ -215,6 +233,7 @@ int main(void) {
     const struct CMUnitTest tests[] = {
         TEST(without_a_record_the_uses_decide),
         TEST(the_exporters_record_decides),
+        TEST(two_copies_of_a_weight_are_refused_and_two_pieces_are_not),
         TEST(statistics_never_train),
         TEST(initializers_are_variables_if_they_change_or_are_large),
         TEST(batch_norm_follows_the_export_and_the_flag),
