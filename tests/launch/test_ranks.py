@@ -129,7 +129,7 @@ def test_dropout_draws_the_same_masks_on_any_ranks():
     assert set(masks.flat) == {0, 1}
     assert abs(masks.mean() - 0.75) < 0.1  # four standard deviations
     assert len(np.unique(masks, axis=0)) == len(masks)
-    for ranks in (2, 3):
+    for ranks in (1, 2, 3, 4):
         np.testing.assert_array_equal(dropout_counts(ranks, steps=1)[0], masks)
     assert (dropout_counts(None, steps=1, seed=1)[0] != masks).any()
 
