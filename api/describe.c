@@ -113,7 +113,9 @@ static weft_status try_to_plan(weft_arena *arena, const weft_onnx_model *model) 
         weft_shape *shape = &inputs[i].shape;
         inputs[i] = (weft_tensor){.dtype = model->inputs[i].dtype, .shape = model->inputs[i].shape};
         bool known = model->inputs[i].has_shape, has_batch = shape->dims[0] < 0;
-        shape->dims[0] = has_batch ? 2 : shape->dims[0];
+        const weft_onnx_ragged *use = &model->inputs[i].ragged;
+        bool one_more = use->offsets == &model->inputs[i] && use->last_offset;
+        shape->dims[0] = has_batch ? 2 + one_more : shape->dims[0];
         for (int axis = 1; axis < shape->rank; axis++)
             known = known && shape->dims[axis] >= 0;
         if (!known)

@@ -25,6 +25,7 @@ static weft_status compile(weft_session *session, weft_step_request request,
     for (int i = 0; i < model->input_count; i++)
         if (sources->batched[i])
             inputs[i].shape.dims[0] = rows;
+    WEFT_TRY(weft_sources_shape_ragged(sources, model, rows, inputs, &request.ragged));
     request.model = model;
     request.inputs = inputs;
     request.evaluate = weft_cpu_evaluate;
@@ -62,6 +63,8 @@ static weft_status check_data_is_alike(weft_job *job, const weft_feed *feed) {
     bool alike;
     for (int i = 0; i < feed->program->input_count; i++) {
         const weft_array *array = feed->columns[i].array;
+        if (feed->ragged[i])
+            fingerprint = weft_random_key(fingerprint, (uint64_t)feed->ragged[i]->samples);
         for (int axis = 0; array && axis < array->shape.rank; axis++)
             fingerprint = weft_random_key(fingerprint, (uint64_t)array->shape.dims[axis]);
     }
@@ -107,7 +110,7 @@ weft_status weft_session_plan(weft_session *session, weft_step_request request,
     int64_t samples = batch ? sources->samples : 1;
     WEFT_TRY(weft_comm_broadcast(session->job->comm, &samples, sizeof samples));
     int64_t rows = batch < samples ? batch : samples;
-    *batches = (weft_batches){.samples = samples, .batch = rows ? rows : 1};
+    *batches = (weft_batches){.samples = samples, .batch = rows ? rows : 1, .whole = !rows};
     WEFT_TRY(plan_feed(session, &request, sources, rows, &batches->full, facts));
     int64_t left = samples % batches->batch;
     if (left == 0)

@@ -65,7 +65,8 @@ static weft_status make_room(inference *r) {
         WEFT_TRY_POINTER(result->data = weft_arena_alloc(arena, 1, weft_tensor_bytes(result)));
     }
     for (int i = 0; i < program->input_count; i++)
-        WEFT_TRY(weft_column_check(&r->batches.full.columns[i]));
+        if (r->batches.full.columns[i].array)
+            WEFT_TRY(weft_column_check(&r->batches.full.columns[i]));
     return NULL;
 }
 

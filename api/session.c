@@ -51,7 +51,8 @@ static weft_status read_model(weft_session *session, const char *path, weft_stri
     weft_onnx_model *model = session->model = weft_onnx_file_model(session->file);
     WEFT_TRY(weft_onnx_check_support(model));
     for (int i = 0; i < model->input_count; i++)
-        if (weft_is_control_input(model->inputs[i].name))
+        if (weft_is_control_input(model->inputs[i].name) ||
+            weft_spanned_array(model->inputs[i].name))
             return weft_refuse("%s: the input name \"%s\" is reserved", path,
                                model->inputs[i].name);
     for (int i = 0; i < model->initializer_count; i++)

@@ -28,6 +28,7 @@ static weft_status parse_normalization(weft_arena *arena, const char *text,
 weft_status weft_sources_open(weft_arena *arena, weft_strings files, weft_strings normalize,
                               weft_sources *sources) {
     *sources = (weft_sources){.arena = arena, .normalization_count = normalize.count};
+    WEFT_TRY_NEW(arena, sources->found_ragged, 1);
     WEFT_TRY_NEW(arena, sources->normalizations, normalize.count);
     for (int i = 0; i < normalize.count; i++)
         WEFT_TRY(parse_normalization(arena, normalize.items[i], &sources->normalizations[i]));
@@ -103,6 +104,25 @@ static weft_status count_samples(weft_sources *sources, const weft_array *array,
     return NULL;
 }
 
+static weft_status count_ragged_samples(weft_sources *sources, const weft_onnx_model *model,
+                                        weft_feeding feeding, const weft_array *first) {
+    const char *counted = first ? first->name : NULL;
+    for (int i = 0; i < model->input_count; i++) {
+        const weft_ragged *ragged = sources->ragged[i];
+        if (!ragged)
+            continue;
+        if (feeding != WEFT_FEED_WHOLE && counted && ragged->samples != sources->samples)
+            return weft_refuse("%s: \"%s.offsets\" gives %" PRId64
+                               " samples, but \"%s\" has %" PRId64
+                               "; offsets have one entry more than there are samples",
+                               ragged->values->path, ragged->values->name, ragged->samples, counted,
+                               sources->samples);
+        counted = counted ? counted : ragged->values->name;
+        sources->samples = ragged->samples;
+    }
+    return NULL;
+}
+
 static weft_status check_normalized_names(const weft_sources *sources, const weft_onnx_model *model,
                                           bool labelled) {
     for (int n = 0; n < sources->normalization_count; n++) {
@@ -123,8 +143,11 @@ weft_status weft_sources_match(weft_sources *sources, const weft_onnx_model *mod
     WEFT_TRY(check_normalized_names(sources, model, feeding == WEFT_FEED_LABELLED_BATCHES));
     WEFT_TRY_NEW(sources->arena, sources->inputs, model->input_count);
     WEFT_TRY_NEW(sources->arena, sources->batched, model->input_count);
+    WEFT_TRY(weft_sources_match_ragged(sources, model, feeding));
     for (int i = 0; i < model->input_count; i++) {
         const weft_tensor *input = &sources->inputs[i];
+        if (sources->ragged[i])
+            continue;
         WEFT_TRY(match_input(sources, &model->inputs[i], i, feeding, &array));
         if (sources->batched[i]) {
             WEFT_TRY(count_samples(sources, array, &first));
@@ -140,9 +163,10 @@ weft_status weft_sources_match(weft_sources *sources, const weft_onnx_model *mod
         WEFT_TRY(count_samples(sources, column.array, &first));
         sources->label_shape = column.array->shape;
     }
+    WEFT_TRY(count_ragged_samples(sources, model, feeding, first));
     if (!rows_kept)
         sources->samples = 0;
-    if (feeding != WEFT_FEED_WHOLE && !first)
+    if (feeding != WEFT_FEED_WHOLE && sources->samples == 0)
         return weft_refuse("%s has no input with an axis of samples to make batches of",
                            model->path);
     return NULL;
@@ -152,10 +176,17 @@ weft_status weft_sources_connect(const weft_sources *sources, int64_t classes,
                                  const char *classes_of, weft_feed *feed) {
     const weft_program *program = feed->program;
     WEFT_TRY_NEW(sources->arena, feed->columns, program->input_count);
+    WEFT_TRY_NEW(sources->arena, feed->ragged, program->input_count);
     for (int i = 0; i < program->input_count; i++) {
         const weft_port *port = &program->inputs[i];
         weft_column *column = &feed->columns[i];
-        if (weft_is_control_input(port->name))
+        const char *spanned = weft_spanned_array(port->name);
+        WEFT_TRY(
+            weft_sources_find_ragged(sources, spanned ? spanned : port->name, &feed->ragged[i]));
+        if (spanned && !feed->ragged[i])
+            return weft_refuse("\"%s\" is not ragged on every rank; all must see the same files",
+                               spanned);
+        if (spanned || weft_is_control_input(port->name))
             continue;
         WEFT_TRY(find_column(sources, port->name, port->tensor.dtype, column));
         if (!strcmp(port->name, WEFT_LABEL_NAME) && port->tensor.dtype == WEFT_I64) {

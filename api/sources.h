@@ -2,6 +2,7 @@
 #ifndef WEFT_API_SOURCES_H
 #define WEFT_API_SOURCES_H
 
+#include "core/table.h"
 #include "ops/onnx/model.h"
 #include "worker/feed.h"
 
@@ -15,11 +16,13 @@ typedef struct weft_sources {
     weft_dataset *dataset;
     weft_normalization *normalizations;
     int normalization_count;
-    bool for_training; /* NaN and infinity are errors */
+    weft_table *found_ragged; /* by name */
+    bool for_training;        /* NaN and infinity are errors */
 
     /* Set by weft_sources_match. */
-    weft_tensor *inputs; /* for each of the model's, with all samples */
-    bool *batched;       /* for each: whether its axis 0 counts them */
+    weft_tensor *inputs;        /* for each of the model's, with all samples */
+    bool *batched;              /* for each: whether its axis 0 counts them */
+    const weft_ragged **ragged; /* for each: the array whose values or offsets it takes, or NULL */
     weft_shape label_shape;
     int64_t samples; /* 0 where the arrays are fed whole and cannot be split */
 } weft_sources;
@@ -43,6 +46,21 @@ WEFT_CHECKED weft_status weft_sources_match(weft_sources *sources, const weft_on
  */
 WEFT_CHECKED weft_status weft_sources_connect(const weft_sources *sources, int64_t classes,
                                               const char *classes_of, weft_feed *feed);
+
+/* *ragged is NULL if the array of that name is not ragged. */
+WEFT_CHECKED weft_status weft_sources_find_ragged(const weft_sources *sources, const char *name,
+                                                  const weft_ragged **ragged);
+
+/* The part of weft_sources_match that sets `ragged`. */
+WEFT_CHECKED weft_status weft_sources_match_ragged(weft_sources *sources,
+                                                   const weft_onnx_model *model,
+                                                   weft_feeding feeding);
+
+/* Shapes the ragged ones of `inputs` for any `rows` samples, or for all if that is 0. *ragged is as
+ * a step's request wants it. */
+WEFT_CHECKED weft_status weft_sources_shape_ragged(const weft_sources *sources,
+                                                   const weft_onnx_model *model, int64_t rows,
+                                                   weft_tensor *inputs, const char ***ragged);
 
 /* An input that would be given its data. */
 bool weft_may_decide_a_shape(const weft_tensor *input);

@@ -8,7 +8,8 @@ static weft_status split_batch(weft_graph *step, int64_t samples, int ranks) {
     WEFT_TRY(weft_split_evenly(step->arena, 0, samples, ranks, &split));
     for (int i = 0; i < step->value_count; i++) {
         weft_value *value = step->values[i];
-        if (value->role == WEFT_INPUT && weft_placement_fits(&split, &value->shape))
+        if (value->role == WEFT_INPUT && !value->packed &&
+            weft_placement_fits(&split, &value->shape))
             value->placement = split;
     }
     return NULL;

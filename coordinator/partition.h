@@ -4,8 +4,8 @@
 
 #include "proto/plan.h"
 
-/* Data parallelism: splits the inputs whose first axis has `samples` entries, which it marks so in
- * `step`, and lets the rest follow. The plan is in the step's arena. */
+/* Data parallelism: splits the inputs whose first axis has `samples` entries and that are not
+ * packed, marks them so in `step`, and lets the rest follow. The plan is in the step's arena. */
 WEFT_CHECKED weft_status weft_partition(weft_graph *step, int64_t samples, int ranks,
                                         weft_plan *plan);
 

@@ -7,19 +7,38 @@
 #include "ops/recognize/recognize.h"
 #include "proto/plan.h"
 
+/* Of the model's input of offsets only the shape is used: bags are fed spans instead. */
+static weft_status add_spans(weft_builder *b, const weft_step_request *request,
+                             weft_value *const *inputs, weft_value **spans) {
+    for (int i = 0; request->ragged && i < request->model->input_count; i++) {
+        const weft_onnx_port *port = &request->model->inputs[i];
+        inputs[i]->packed = request->ragged[i] != NULL;
+        if (!inputs[i]->packed || port->ragged.offsets != port)
+            continue;
+        char *name = weft_arena_printf(b->graph->arena, WEFT_SPANS_INPUT "%s", request->ragged[i]);
+        WEFT_TRY_POINTER(name);
+        int64_t samples = inputs[i]->shape.dims[0] - port->ragged.last_offset;
+        spans[i] = weft_input(b, name, WEFT_I64, WEFT_SHAPE(samples, 2));
+    }
+    return NULL;
+}
+
 static weft_status import_model(weft_builder *b, const weft_step_request *request,
                                 weft_onnx_import *import) {
     const weft_onnx_model *model = request->model;
-    weft_value **inputs;
+    weft_value **inputs, **spans;
+    WEFT_TRY_NEW(b->graph->arena, spans, model->input_count);
     WEFT_TRY_NEW(b->graph->arena, inputs, model->input_count);
     for (int i = 0; i < model->input_count; i++) {
         const weft_tensor *given = &request->inputs[i];
         inputs[i] = given->data ? weft_constant(b, given->dtype, given->shape, given->data)
                                 : weft_input(b, model->inputs[i].name, given->dtype, given->shape);
     }
+    WEFT_TRY(add_spans(b, request, inputs, spans));
     *import = (weft_onnx_import){
         .model = model,
         .inputs = inputs,
+        .spans = spans,
         .training = request->purpose == WEFT_TRAINING,
         .batch_norm = request->batch_norm,
         .random_key = weft_input(b, WEFT_RANDOM_KEY_INPUT, WEFT_U64, (weft_shape){0}),

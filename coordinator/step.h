@@ -16,6 +16,9 @@ typedef struct weft_step_request {
     weft_purpose purpose;
     /* One for each of the model's. One that has data is a constant, and so may decide a shape. */
     const weft_tensor *inputs;
+    /* If not NULL, one for each input: the ragged array whose values or offsets it takes, or NULL.
+     */
+    const char **ragged;
     weft_evaluator evaluate;
 
     /* For training and validation. */

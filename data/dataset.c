@@ -158,6 +158,10 @@ static weft_status refuse_missing(const weft_dataset *dataset, const char *name)
                        name, names, dataset->count > MOST_NAMES_LISTED ? " and more" : "", name);
 }
 
+bool weft_dataset_has(const weft_dataset *dataset, const char *name) {
+    return weft_table_find(&dataset->by_name, name) != NULL;
+}
+
 weft_status weft_dataset_find(weft_dataset *dataset, const char *name, const weft_array **array) {
     entry *named = weft_table_find(&dataset->by_name, name);
     if (!named)

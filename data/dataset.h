@@ -21,6 +21,8 @@ typedef struct weft_dataset weft_dataset;
 WEFT_CHECKED weft_status weft_dataset_open(weft_arena *arena, const char *const *sources, int count,
                                            weft_dataset **dataset);
 
+bool weft_dataset_has(const weft_dataset *dataset, const char *name);
+
 /* A refusal lists the names that there are. An array that is never asked for is never decoded, and
  * may be of any kind. */
 WEFT_CHECKED weft_status weft_dataset_find(weft_dataset *dataset, const char *name,

@@ -44,6 +44,7 @@ typedef struct weft_value {
     const struct weft_list_item *items; /* of a list */
     int length;                         /* likewise */
     weft_role role;
+    bool packed; /* an input that holds ragged samples, so that its axis 0 does not count them */
     weft_node *producer;
     const void *data;
     weft_source source;

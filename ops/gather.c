@@ -22,6 +22,9 @@ static weft_status shape_of_rows(const weft_node *node, const weft_shape *table,
         WEFT_TRY(weft_expect_floats(node, 1));
         WEFT_TRY(weft_expect_rank(node, 1, 1, 1));
         WEFT_TRY(weft_expect_dtype(node, 2, WEFT_I64));
+        if (node->input_count > 3)
+            WEFT_TRY(weft_expect_dtype(node, 3, node->inputs[0]->dtype));
+        WEFT_TRY(weft_expect_shape(node, 3, 4, *ids));
         return weft_expect_shape(node, 2, 3, WEFT_SHAPE(rows->dims[0], 2));
     }
     for (int i = 0; i < table->rank; i++) {
@@ -60,8 +63,9 @@ static weft_status infer_scatter_rows(weft_node *node) {
 static void bag_gradient(weft_builder *b, const weft_node *node, weft_value *const *dy,
                          weft_value **dx) {
     weft_value *table = node->inputs[0], *spans = node->input_count > 2 ? node->inputs[2] : NULL;
+    weft_value *weights = node->input_count > 3 ? node->inputs[3] : NULL;
     dx[0] = weft_apply(b, &weft_op_scatter_rows, NULL, &table->shape,
-                       WEFT_VALUES(dy[0], node->inputs[1], spans));
+                       WEFT_VALUES(dy[0], node->inputs[1], spans, weights));
     if (table->role != WEFT_VARIABLE)
         dx[0] = weft_dense(b, dx[0]);
 }
@@ -100,9 +104,9 @@ static void place_gather(const weft_node *node, weft_placing *placing) {
 /* Every rank has all the ids, and reads those of its own spans. */
 static void place_bag(const weft_node *node, weft_placing *placing) {
     if (node->op == &weft_op_bag)
-        weft_place_option(placing, WEFT_AXES(WEFT_WHOLE, WEFT_WHOLE, 0), WEFT_AXES(0));
+        weft_place_option(placing, WEFT_AXES(WEFT_WHOLE, WEFT_WHOLE, 0, WEFT_WHOLE), WEFT_AXES(0));
     else if (node->input_count > 2)
-        weft_place_option(placing, WEFT_AXES(0, WEFT_WHOLE, 0), WEFT_AXES(WEFT_TERM));
+        weft_place_option(placing, WEFT_AXES(0, WEFT_WHOLE, 0, WEFT_WHOLE), WEFT_AXES(WEFT_TERM));
     else
         place_gather(node, placing);
 }
@@ -142,7 +146,7 @@ const weft_op_def weft_op_scatter = {
 const weft_op_def weft_op_bag = {
     .name = "bag",
     .min_inputs = 3,
-    .max_inputs = 3,
+    .max_inputs = 4,
     .outputs = 1,
     .infer = infer_gather,
     .gradient = bag_gradient,
@@ -153,7 +157,7 @@ const weft_op_def weft_op_bag = {
 const weft_op_def weft_op_scatter_rows = {
     .name = "scatter_rows",
     .min_inputs = 2,
-    .max_inputs = 3,
+    .max_inputs = 4,
     .outputs = 1,
     .infer = infer_scatter_rows,
     .place = place_bag,
@@ -166,10 +170,15 @@ static weft_value *as_ids(weft_builder *b, weft_value *ids) {
     return weft_cast(b, ids, WEFT_I64);
 }
 
+weft_value *weft_weighted_bag(weft_builder *b, weft_value *table, weft_value *ids,
+                              weft_value *spans, weft_value *weights) {
+    ids = as_ids(b, ids);
+    return weft_apply(b, &weft_op_bag, NULL, NULL, WEFT_VALUES(table, ids, spans, weights));
+}
+
 weft_value *weft_bag(weft_builder *b, weft_value *table, weft_value *ids, weft_value *spans,
                      bool average) {
-    ids = as_ids(b, ids);
-    weft_value *sums = weft_apply(b, &weft_op_bag, NULL, NULL, WEFT_VALUES(table, ids, spans));
+    weft_value *sums = weft_weighted_bag(b, table, ids, spans, NULL);
     if (!average || weft_failed(b))
         return sums;
     weft_value *ends = weft_slice(b, spans, 1, 1, 1, 1);

@@ -30,4 +30,16 @@ WEFT_CHECKED weft_status weft_onnx_read_tensor(weft_onnx_file *file,
                                                const Weft__Onnxpb__Tensor *message,
                                                weft_onnx_initializer *tensor);
 
+void weft_onnx_free_message(void *message);
+
+/* `graph` is the subgraph that holds the node, or NULL. */
+WEFT_CHECKED weft_status weft_onnx_read_node(weft_onnx_file *file,
+                                             const Weft__Onnxpb__Node *message,
+                                             const weft_onnx_subgraph *graph, weft_onnx_node *node);
+
+/* Leaves *graph alone past the nesting limit. Rewrites `bytes` to hold its initializers' data. */
+WEFT_CHECKED weft_status weft_onnx_read_subgraph(weft_onnx_file *file, ProtobufCBinaryData *bytes,
+                                                 const weft_onnx_subgraph *parent,
+                                                 const weft_onnx_subgraph **graph);
+
 #endif

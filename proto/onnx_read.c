@@ -1,6 +1,7 @@
 /* From an ONNX file to the importer's model. */
 #include <string.h>
 
+#include "ops/onnx/bags.h"
 #include "proto/onnx_internal.h"
 
 #define SIGNATURE_KEY "pkg.torch.export.ExportedProgram.graph_signature"
@@ -17,7 +18,7 @@ static const struct {
     {"version https://git-lfs", "a Git LFS pointer; fetch the file with `git lfs pull`"},
 };
 
-static void free_message(void *message) {
+void weft_onnx_free_message(void *message) {
     protobuf_c_message_free_unpacked(message, NULL);
 }
 
@@ -35,7 +36,7 @@ static weft_status unpack(weft_onnx_file *file, weft_bytes bytes) {
                            bytes.size);
     file->message = weft__onnxpb__model__unpack(NULL, bytes.size, bytes.data);
     if (file->message)
-        WEFT_TRY(weft_arena_defer(file->arena, free_message, file->message));
+        WEFT_TRY(weft_arena_defer(file->arena, weft_onnx_free_message, file->message));
     if (!file->message || !file->message->graph || !file->message->n_opsets)
         return weft_refuse("is not an ONNX model, or is truncated or damaged");
     return NULL;
@@ -86,8 +87,8 @@ static void set_numbers(weft_onnx_attribute *attribute, weft_dtype dtype, weft_s
     attribute->data = data ? data : &none;
 }
 
-static weft_status read_attribute(weft_onnx_file *file, const Weft__Onnxpb__Attribute *message,
-                                  weft_onnx_attribute *attribute) {
+static weft_status read_attribute(weft_onnx_file *file, Weft__Onnxpb__Attribute *message,
+                                  const weft_onnx_subgraph *graph, weft_onnx_attribute *attribute) {
     weft_onnx_initializer tensor;
     attribute->name = message->name;
     switch (message->kind) {
@@ -117,14 +118,16 @@ static weft_status read_attribute(weft_onnx_file *file, const Weft__Onnxpb__Attr
         set_numbers(attribute, tensor.dtype, tensor.shape, tensor.data);
         break;
     default:
-        return NULL;
+        return message->has_graph
+                   ? weft_onnx_read_subgraph(file, &message->graph, graph, &attribute->graph)
+                   : NULL;
     }
     attribute->kind = (weft_onnx_attribute_kind)message->kind;
     return NULL;
 }
 
-static weft_status read_node(weft_onnx_file *file, const Weft__Onnxpb__Node *message,
-                             weft_onnx_node *node) {
+weft_status weft_onnx_read_node(weft_onnx_file *file, const Weft__Onnxpb__Node *message,
+                                const weft_onnx_subgraph *graph, weft_onnx_node *node) {
     weft_onnx_attribute *attributes;
     WEFT_TRY_NEW(file->arena, attributes, (int64_t)message->n_attributes);
     *node = (weft_onnx_node){
@@ -141,7 +144,7 @@ static weft_status read_node(weft_onnx_file *file, const Weft__Onnxpb__Node *mes
     };
     WEFT_TRY_POINTER(node->type);
     for (int i = 0; i < node->attribute_count; i++)
-        WEFT_TRY(weft_within(read_attribute(file, message->attributes[i], &attributes[i]),
+        WEFT_TRY(weft_within(read_attribute(file, message->attributes[i], graph, &attributes[i]),
                              "%s node %s: attribute \"%s\"", node->type, node->name,
                              message->attributes[i]->name));
     return NULL;
@@ -185,7 +188,8 @@ static weft_status read_graph(weft_onnx_file *file) {
     for (size_t i = 0; i < graph->n_outputs; i++)
         WEFT_TRY(read_port(graph->outputs[i], &model->outputs[model->output_count++]));
     for (size_t i = 0; i < graph->n_nodes; i++)
-        WEFT_TRY(read_node(file, graph->nodes[i], &model->nodes[model->node_count++]));
+        WEFT_TRY(
+            weft_onnx_read_node(file, graph->nodes[i], NULL, &model->nodes[model->node_count++]));
     model->signature = weft_onnx_entry(graph->metadata, graph->n_metadata, SIGNATURE_KEY);
     return NULL;
 }
@@ -202,6 +206,7 @@ static weft_status read_model(weft_onnx_file *file, weft_bytes bytes) {
         if (is_default_domain(message->opsets[i]->domain))
             model->opset = message->opsets[i]->version;
     WEFT_TRY(read_graph(file));
+    WEFT_TRY(weft_onnx_recognise_bags(file->arena, model));
     WEFT_TRY(weft_onnx_check_names(model));
     return weft_onnx_analyse(file->arena, model);
 }

@@ -13,6 +13,10 @@
 #define WEFT_LEARNING_RATE_INPUT "@learning_rate" /* float64 */
 #define WEFT_RANDOM_KEY_INPUT "@random_key"       /* uint64 */
 
+/* Followed by a ragged array's name: int64 [samples, 2], where each sample's values start and end
+ * in the input of that name, which has the whole batch's on every rank. */
+#define WEFT_SPANS_INPUT "@spans of "
+
 /* The float64 scalar outputs of a training plan, and of a validation plan, in order. */
 enum {
     WEFT_TRAINING_LOSS

@@ -24,6 +24,11 @@ bool weft_is_control_input(const char *name) {
     return find_control(name) != NULL;
 }
 
+const char *weft_spanned_array(const char *name) {
+    size_t length = strlen(WEFT_SPANS_INPUT);
+    return strncmp(name, WEFT_SPANS_INPUT, length) ? NULL : name + length;
+}
+
 int64_t weft_batch_count(const weft_batches *batches) {
     return (batches->samples - 1) / batches->batch + 1;
 }
@@ -50,13 +55,29 @@ static weft_status fill(const weft_port *port, const weft_column *column, const 
     return weft_column_read(column, order, first + port->first_row, rows, tensor->data);
 }
 
+static weft_status fill_ragged(const weft_batches *batches, const weft_feed *feed, int input,
+                               const weft_order *order, int64_t index) {
+    const weft_port *port = &feed->program->inputs[input];
+    const weft_ragged *ragged = feed->ragged[input];
+    int64_t first = index * batches->batch, rows = port->tensor.shape.dims[0];
+    int64_t samples = batches->whole ? ragged->samples : weft_batch_samples(batches, index);
+    if (rows == 0)
+        return NULL;
+    if (feed->columns[input].array)
+        return weft_ragged_read(ragged, &feed->columns[input], order, first, samples, rows,
+                                port->tensor.data);
+    weft_ragged_spans(ragged, order, first, port->first_row, rows, port->tensor.data);
+    return NULL;
+}
+
 weft_status weft_run_batch(const weft_batches *batches, const weft_order *order, int64_t index,
                            const weft_controls *controls, const weft_port **outputs) {
     bool full = weft_batch_samples(batches, index) == batches->batch;
     const weft_feed *feed = full ? &batches->full : &batches->last;
     for (int i = 0; i < feed->program->input_count; i++)
-        WEFT_TRY(fill(&feed->program->inputs[i], &feed->columns[i], order, index * batches->batch,
-                      controls));
+        WEFT_TRY(feed->ragged[i] ? fill_ragged(batches, feed, i, order, index)
+                                 : fill(&feed->program->inputs[i], &feed->columns[i], order,
+                                        index * batches->batch, controls));
     *outputs = feed->program->outputs;
     return weft_program_run(feed->program);
 }

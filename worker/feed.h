@@ -1,8 +1,9 @@
-/* Feeding a data set to programs, batch by batch. A rank reads only the rows of its own share. */
+/* Feeding a data set to programs, batch by batch. A rank reads only the rows of its own share,
+ * except that it packs the whole batch of a ragged array. */
 #ifndef WEFT_WORKER_FEED_H
 #define WEFT_WORKER_FEED_H
 
-#include "data/dataset.h"
+#include "data/ragged.h"
 #include "worker/worker.h"
 
 /* What the step loop gives the inputs that are not data. */
@@ -12,19 +13,24 @@ typedef struct weft_controls {
     uint64_t random_key;
 } weft_controls;
 
-/* A program, with a column for each input; that of a control has no array. */
+/* A program, with a column for each input; that of a control or of spans has no array. */
 typedef struct weft_feed {
     const weft_program *program;
     weft_column *columns;
+    const weft_ragged **ragged; /* for each input: the array whose values or spans it is, or NULL */
 } weft_feed;
 
 /* A data set in batches, of which the last may be short and then has a program of its own. */
 typedef struct weft_batches {
     int64_t samples, batch; /* both at least 1 */
+    bool whole;             /* the arrays are fed whole, and count as one sample */
     weft_feed full, last;
 } weft_batches;
 
 bool weft_is_control_input(const char *name);
+
+/* The ragged array whose spans an input of this name is, or NULL. */
+const char *weft_spanned_array(const char *name);
 
 int64_t weft_batch_count(const weft_batches *batches);
 int64_t weft_batch_samples(const weft_batches *batches, int64_t index);

@@ -12,6 +12,15 @@ static void accumulate(weft_dtype dtype, void *row, const void *term, int64_t wi
         BY_FLOAT(dtype, add_row)(row, term, width);
 }
 
+/* Of the id at a place in the bags. */
+static double weight_at(const weft_executor *executor, int64_t place) {
+    if (executor->input_count < 4)
+        return 1;
+    const void *weights = weft_in(executor, 3);
+    return executor->inputs[3].tensor.dtype == WEFT_F64 ? ((const double *)weights)[place]
+                                                        : ((const float *)weights)[place];
+}
+
 /* Input 1 is the ids, and input 2 the spans. Only the ids in a span need be valid. */
 static weft_status check_bags(const weft_executor *executor, int64_t height) {
     const int64_t *ids = weft_in(executor, 1), *spans = weft_in(executor, 2);
@@ -36,9 +45,12 @@ static void sum_bags(const void *job, int64_t first, int64_t end) {
     for (int64_t bag = first; bag < end; bag++) {
         char *sum = (char *)weft_out(executor, 0) + bag * bytes;
         memset(sum, 0, (size_t)bytes);
-        for (int64_t k = spans[2 * bag]; k < spans[2 * bag + 1]; k++)
-            accumulate(table->dtype, sum, (char *)table->data + weft_row_of(ids[k], height) * bytes,
-                       width, false);
+        for (int64_t k = spans[2 * bag]; k < spans[2 * bag + 1]; k++) {
+            const char *row = (char *)table->data + weft_row_of(ids[k], height) * bytes;
+            double weight = weight_at(executor, k);
+            if (weight != 0)
+                BY_FLOAT(table->dtype, add_scaled_row)(sum, row, weight, width);
+        }
     }
 }
 
@@ -56,26 +68,31 @@ const weft_kernel_def weft_cpu_bag = {
 
 static weft_status prepare_scatter_rows(weft_executor *executor, weft_arena *arena) {
     (void)arena;
-    executor->scratch_bytes =
-        2 * (size_t)weft_shape_count(weft_in_shape(executor, 1)) * sizeof(weft_tagged_id);
+    executor->scratch_bytes = (size_t)weft_shape_count(weft_in_shape(executor, 1)) *
+                              (2 * sizeof(weft_tagged_id) + sizeof(int64_t));
     return NULL;
 }
 
-/* Tags each id with the row of input 0 that is to be added at it. */
+/* Tags each id with its place, and notes for each place the row of input 0 that is added there. */
 static weft_status tag_ids(const weft_executor *executor, int64_t height, weft_tagged_id *tagged,
-                           int64_t *count) {
+                           int64_t *sources, int64_t *count) {
     const int64_t *ids = weft_in(executor, 1);
     if (executor->input_count == 2) {
         *count = weft_shape_count(weft_in_shape(executor, 1));
-        for (int64_t k = 0; k < *count; k++)
+        for (int64_t k = 0; k < *count; k++) {
             tagged[k] = (weft_tagged_id){weft_row_of(ids[k], height), k};
+            sources[k] = k;
+        }
         return weft_cpu_check_ids(ids, *count, height);
     }
     const int64_t *spans = weft_in(executor, 2);
     WEFT_TRY(check_bags(executor, height));
     for (int64_t bag = 0; bag < weft_in_shape(executor, 2)->dims[0]; bag++)
-        for (int64_t k = spans[2 * bag]; k < spans[2 * bag + 1]; k++)
-            tagged[(*count)++] = (weft_tagged_id){weft_row_of(ids[k], height), bag};
+        for (int64_t k = spans[2 * bag]; k < spans[2 * bag + 1]; k++) {
+            if (weight_at(executor, k) != 0)
+                tagged[(*count)++] = (weft_tagged_id){weft_row_of(ids[k], height), k};
+            sources[k] = bag;
+        }
     return NULL;
 }
 
@@ -86,14 +103,18 @@ static weft_status run_scatter_rows(weft_executor *executor) {
     const char *terms = weft_in(executor, 0);
     size_t bytes = weft_row_bytes(&rows);
     int64_t count = 0, distinct = 0;
-    WEFT_TRY(tag_ids(executor, rows.height, ids, &count));
+    int64_t *sources = (int64_t *)(ids + 2 * weft_shape_count(weft_in_shape(executor, 1)));
+    WEFT_TRY(tag_ids(executor, rows.height, ids, sources, &count));
     ids = weft_sort_ids(ids, ids + count, count, rows.height);
     for (int64_t k = 0; k < count; k++) {
-        bool first = k == 0 || ids[k].id != ids[k - 1].id;
-        if (first)
+        if (k == 0 || ids[k].id != ids[k - 1].id) {
+            memset(weft_row(&rows, distinct), 0, bytes);
             rows.ids[distinct++] = ids[k].id;
-        accumulate(rows.dtype, weft_row(&rows, distinct - 1), terms + (size_t)ids[k].tag * bytes,
-                   rows.width, first);
+        }
+        void *sum = weft_row(&rows, distinct - 1);
+        const char *term = terms + (size_t)sources[ids[k].tag] * bytes;
+        double weight = weight_at(executor, ids[k].tag);
+        BY_FLOAT(rows.dtype, add_scaled_row)(sum, term, weight, rows.width);
     }
     *rows.count = distinct;
     return NULL;

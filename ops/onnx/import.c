@@ -136,6 +136,8 @@ static void lower_graph(weft_builder *b, weft_onnx_scope *scope) {
     weft_record(b, open_scope(b->graph->arena, scope));
     for (int i = 0; i < model->node_count && !weft_failed(b); i++) {
         const weft_onnx_node *node = &model->nodes[i];
+        if (node->unused)
+            continue;
         const char *origin =
             weft_arena_printf(b->graph->arena, "%s node %s", node->type, node->name);
         b->origin = origin ? origin : "";

@@ -24,6 +24,9 @@ WEFT_CHECKED weft_status weft_onnx_check_support(const weft_onnx_model *model);
 typedef struct weft_onnx_import {
     const weft_onnx_model *model;
     weft_value *const *inputs; /* one for each of the model's */
+    /* If not NULL, one for each input: where it holds the offsets of ragged data, the spans that
+     * bags take in its place (see ops/rows.h), and elsewhere NULL. */
+    weft_value *const *spans;
     /* If false, dropout is off and BatchNorm uses its running statistics, however exported. */
     bool training;
     weft_batch_norm_mode batch_norm; /* in training */

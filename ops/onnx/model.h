@@ -5,6 +5,15 @@
 #include "graph/graph.h"
 #include "weft/weft.h"
 
+/* How an input is read, which decides whether it can take ragged data; see bags.h. */
+typedef struct weft_onnx_ragged {
+    /* The input by which bags cut this one; itself if it holds their offsets. May be NULL. */
+    const struct weft_onnx_port *offsets;
+    bool last_offset; /* they have one entry more than there are bags */
+    /* A node that reads it in another way, and one that reads its shape. Either may be NULL. */
+    const struct weft_onnx_node *reader, *measurer;
+} weft_onnx_ragged;
+
 /* An input or output of the model. */
 typedef struct weft_onnx_port {
     const char *name;
@@ -13,6 +22,7 @@ typedef struct weft_onnx_port {
     bool has_shape;
     weft_shape shape;                      /* -1 on a dynamic axis */
     const char *axis_names[WEFT_MAX_RANK]; /* of dynamic axes; may be NULL */
+    weft_onnx_ragged ragged;
 } weft_onnx_port;
 
 typedef enum weft_onnx_use {
@@ -53,6 +63,7 @@ typedef struct weft_onnx_attribute {
     const char *name;
     weft_onnx_attribute_kind kind;
     const char *string;
+    const struct weft_onnx_subgraph *graph; /* NULL unless it is one, within the nesting limit */
     /* The other kinds, as a tensor: a scalar or vector of float32 or int64, unless it is a TENSOR,
      * whose data may have any alignment. */
     weft_dtype dtype;
@@ -67,7 +78,18 @@ typedef struct weft_onnx_node {
     const char *const *inputs, *const *outputs;
     const weft_onnx_attribute *attributes;
     int input_count, output_count, attribute_count;
+    const struct weft_onnx_bag *bag; /* if it stands for a recognised EmbeddingBag */
+    bool unused;                     /* since then; it is neither lowered nor listed */
 } weft_onnx_node;
+
+/* A Loop's body or an If's branch. Its names have not been checked. */
+typedef struct weft_onnx_subgraph {
+    const struct weft_onnx_subgraph *parent; /* NULL directly within the model's graph */
+    const char **inputs, **outputs;
+    weft_onnx_initializer *initializers;
+    weft_onnx_node *nodes;
+    int input_count, output_count, initializer_count, node_count;
+} weft_onnx_subgraph;
 
 typedef struct weft_onnx_model {
     const char *path;

@@ -6,17 +6,10 @@
 #include <string.h>
 
 const weft_onnx_rule *const weft_onnx_rules[] = {
-    weft_onnx_activation_rules,
-    weft_onnx_arithmetic_rules,
-    weft_onnx_constant_rules,
-    weft_onnx_indexing_rules,
-    weft_onnx_layer_rules,
-    weft_onnx_piece_rules,
-    weft_onnx_reduction_rules,
-    weft_onnx_sequence_rules,
-    weft_onnx_shape_rules,
-    weft_onnx_window_rules,
-    NULL,
+    weft_onnx_activation_rules, weft_onnx_arithmetic_rules, weft_onnx_bag_rules,
+    weft_onnx_constant_rules,   weft_onnx_indexing_rules,   weft_onnx_layer_rules,
+    weft_onnx_piece_rules,      weft_onnx_reduction_rules,  weft_onnx_sequence_rules,
+    weft_onnx_shape_rules,      weft_onnx_window_rules,     NULL,
 };
 
 const weft_onnx_rule *weft_onnx_find_rule(const char *op_type, int64_t opset) {

@@ -42,9 +42,9 @@ typedef struct weft_onnx_rule {
 
 /* The families. Each ends with an empty row. */
 extern const weft_onnx_rule weft_onnx_activation_rules[], weft_onnx_arithmetic_rules[],
-    weft_onnx_constant_rules[], weft_onnx_indexing_rules[], weft_onnx_layer_rules[],
-    weft_onnx_piece_rules[], weft_onnx_reduction_rules[], weft_onnx_sequence_rules[],
-    weft_onnx_shape_rules[], weft_onnx_window_rules[];
+    weft_onnx_bag_rules[], weft_onnx_constant_rules[], weft_onnx_indexing_rules[],
+    weft_onnx_layer_rules[], weft_onnx_piece_rules[], weft_onnx_reduction_rules[],
+    weft_onnx_sequence_rules[], weft_onnx_shape_rules[], weft_onnx_window_rules[];
 
 /* All of them, ending with NULL. */
 extern const weft_onnx_rule *const weft_onnx_rules[];

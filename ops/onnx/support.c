@@ -18,6 +18,8 @@ weft_status weft_onnx_list_operators(weft_arena *arena, const weft_onnx_model *m
     *count = 0;
     for (int i = 0; i < model->node_count; i++) {
         const weft_onnx_node *node = &model->nodes[i];
+        if (node->unused)
+            continue;
         weft_onnx_operator *entry = weft_table_find(&seen, node->type);
         if (!entry) {
             entry = &(*operators)[(*count)++];

@@ -44,6 +44,14 @@ static weft_value *sum_bags(weft_builder *b, weft_value *const *in) {
     return bags(b, in, false);
 }
 
+static weft_value *weigh_bags(weft_builder *b, weft_value *const *in) {
+    const int64_t spans[] = {0, 3, 3, 3, 3, 5};
+    const double weights[] = {0.5, 0, -2, 1, 3, 7};
+    return weft_weighted_bag(
+        b, in[0], in[1], weft_constant(b, WEFT_I64, WEFT_SHAPE(3, 2), spans),
+        weft_cast(b, weft_constant(b, WEFT_F64, WEFT_SHAPE(6), weights), in[0]->dtype));
+}
+
 static weft_value *average_bags(weft_builder *b, weft_value *const *in) {
     return bags(b, in, true);
 }
@@ -83,6 +91,7 @@ static weft_value *attend(weft_builder *b, weft_value *const *in) {
 
 const row rows[] = {
     {"bag sum", .build = sum_bags, .whole_axes = ~1, .inputs = {X(7, 4), WHOLE(WEFT_I64, -7, 7, 12)}},
+    {"bag weighted", .build = weigh_bags, .whole_axes = ~1, .inputs = {X(4, 3), WHOLE(WEFT_I64, 0, 4, 6)}},
     {"bag average", .build = average_bags, .inputs = {X(600, 2, 3), WHOLE(WEFT_I32, 0, 600, 12)}},
     {"neg", UNARY(WEFT_NEG), {X(5, 6)}},
     {"abs", UNARY(WEFT_ABS), {X(5, 6)}, .tuned = true},

@@ -56,14 +56,14 @@ static weft_onnx_attribute read_attribute(weft_arena *arena, const char *name, c
     int count = 0;
     if (*text == '[') {
         read_list(text, integers, &count);
-        attribute = (weft_onnx_attribute){name,     WEFT_ONNX_INTS,    NULL,
+        attribute = (weft_onnx_attribute){name,     WEFT_ONNX_INTS,    NULL,    NULL,
                                           WEFT_I64, WEFT_SHAPE(count), integers};
     } else if (strchr(text, '.')) {
         *real = strtof(text, NULL);
-        attribute = (weft_onnx_attribute){name, WEFT_ONNX_FLOAT, NULL, WEFT_F32, {0}, real};
+        attribute = (weft_onnx_attribute){name, WEFT_ONNX_FLOAT, NULL, NULL, WEFT_F32, {0}, real};
     } else if (!isalpha((unsigned char)*text)) {
         *integers = strtoll(text, NULL, 10);
-        attribute = (weft_onnx_attribute){name, WEFT_ONNX_INT, NULL, WEFT_I64, {0}, integers};
+        attribute = (weft_onnx_attribute){name, WEFT_ONNX_INT, NULL, NULL, WEFT_I64, {0}, integers};
     }
     return attribute;
 }
@@ -71,7 +71,7 @@ static weft_onnx_attribute read_attribute(weft_arena *arena, const char *name, c
 static weft_onnx_node read_node(weft_arena *arena, char *names, char *text) {
     const char **inputs = NEW(arena, const char *), **outputs = NEW(arena, const char *);
     weft_onnx_attribute *attributes = NEW(arena, weft_onnx_attribute);
-    weft_onnx_node node = {strsep(&text, " "), names, inputs, outputs, attributes, 0, 0, 0};
+    weft_onnx_node node = {strsep(&text, " "), names, inputs, outputs, .attributes = attributes};
     while (names)
         outputs[node.output_count++] = strsep(&names, ",");
     while (text) {
