@@ -29,6 +29,9 @@ static weft_status open_data(inference *r) {
     WEFT_TRY(weft_sources_open(&r->session.arena, options->data, options->normalize, &r->sources));
     if (!weft_is_coordinator(r->session.job))
         return NULL;
+    if (r->sources.dataset && weft_dataset_reads(r->sources.dataset, options->out))
+        return weft_refuse("--out %s is also given as --data, and would be lost; write elsewhere",
+                           options->out);
     return weft_sources_match(&r->sources, r->session.model,
                               options->batch ? WEFT_FEED_BATCHES : WEFT_FEED_WHOLE);
 }

@@ -169,7 +169,7 @@ weft_status weft_sources_match(weft_sources *sources, const weft_onnx_model *mod
     if (feeding != WEFT_FEED_WHOLE && sources->samples == 0)
         return weft_refuse("%s has no input with an axis of samples to make batches of",
                            model->path);
-    return NULL;
+    return sources->dataset ? weft_dataset_check_names(sources->dataset, WEFT_LABEL_NAME) : NULL;
 }
 
 weft_status weft_sources_connect(const weft_sources *sources, int64_t classes,
@@ -189,7 +189,9 @@ weft_status weft_sources_connect(const weft_sources *sources, int64_t classes,
         if (spanned || weft_is_control_input(port->name))
             continue;
         WEFT_TRY(find_column(sources, port->name, port->tensor.dtype, column));
-        if (!strcmp(port->name, WEFT_LABEL_NAME) && port->tensor.dtype == WEFT_I64) {
+        bool label = !strcmp(port->name, WEFT_LABEL_NAME);
+        column->probabilities = label && sources->labels_are_probabilities;
+        if (label && port->tensor.dtype == WEFT_I64) {
             column->classes = classes;
             column->ignored = WEFT_IGNORED_LABEL;
             column->classes_of = classes_of;

@@ -18,6 +18,7 @@ typedef struct weft_sources {
     int normalization_count;
     weft_table *found_ragged; /* by name */
     bool for_training;        /* NaN and infinity are errors */
+    bool labels_are_probabilities;
 
     /* Set by weft_sources_match. */
     weft_tensor *inputs;        /* for each of the model's, with all samples */

@@ -77,6 +77,7 @@ static weft_status open_files(training *t) {
                                    set == WEFT_TRAINING ? options->data : options->validation,
                                    options->normalize, &t->sources[set]));
         t->sources[set].for_training = true;
+        t->sources[set].labels_are_probabilities = options->loss == WEFT_LOSS_BCE;
         if (coordinates)
             WEFT_TRY(weft_sources_match(&t->sources[set], session->model, feeding));
     }

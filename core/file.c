@@ -4,7 +4,6 @@
 #include <errno.h>
 #include <fcntl.h>
 #include <libgen.h>
-#include <stdbool.h>
 #include <stdio.h>
 #include <string.h>
 #include <sys/mman.h>
@@ -42,6 +41,12 @@ weft_status weft_file_map(weft_arena *arena, const char *path, weft_bytes *bytes
     weft_status status = map_descriptor(arena, descriptor, bytes);
     close(descriptor);
     return weft_within(status, "%s", path);
+}
+
+bool weft_same_file(const char *a, const char *b) {
+    struct stat first, second;
+    return !stat(a, &first) && !stat(b, &second) && first.st_dev == second.st_dev &&
+           first.st_ino == second.st_ino;
 }
 
 struct weft_new_file {

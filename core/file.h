@@ -2,6 +2,8 @@
 #ifndef WEFT_CORE_FILE_H
 #define WEFT_CORE_FILE_H
 
+#include <stdbool.h>
+
 #include "core/arena.h"
 
 typedef struct weft_bytes {
@@ -11,6 +13,9 @@ typedef struct weft_bytes {
 
 /* Maps a regular file read-only until the arena is released. A refusal names the path. */
 WEFT_CHECKED weft_status weft_file_map(weft_arena *arena, const char *path, weft_bytes *bytes);
+
+/* Whether both paths exist and lead to one file. */
+bool weft_same_file(const char *a, const char *b);
 
 /* A file that is written under a temporary name beside its path. Releasing the arena removes it,
  * unless it was committed. Every error names the path. */

@@ -152,6 +152,11 @@ static weft_status check_values(const reader *r, const tile *t, const void *out)
             !(x >= 0 && x < (double)column->classes && x == (double)(int64_t)x))
             return refuse_value(r, t, i, "output \"%s\" has classes 0 to %" PRId64,
                                 column->classes_of, column->classes - 1);
+        if (column->probabilities && !(fed[i] >= 0 && fed[i] <= 1))
+            return refuse_value(r, t, i,
+                                "a probability is from 0 to 1; rescale the array, as --normalize "
+                                "%s=0,255 would a mask of bytes",
+                                column->array->name);
         if (integer && (fed[i] != x || x >= past))
             return refuse_value(r, t, i, "it is read as %s, which cannot hold that", type);
         if (column->finite && !isfinite(x))
@@ -174,7 +179,8 @@ static weft_status read_tile(reader *r, const weft_array_part *part, int64_t fir
     bool suspect = weft_dtype_is_float(column->dtype)
                        ? column->finite && !all_finite(out, column->dtype, count)
                        : column->dtype != part->dtype;
-    return suspect || column->classes > 0 ? check_values(r, &t, out) : NULL;
+    return suspect || column->classes > 0 || column->probabilities ? check_values(r, &t, out)
+                                                                   : NULL;
 }
 
 /* Reads a run of one part's rows to `out`, which moves on by `stride` bytes for each element. */

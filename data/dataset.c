@@ -5,6 +5,7 @@
 #include <string.h>
 #include <unistd.h>
 
+#include "core/file.h"
 #include "core/table.h"
 #include "data/format.h"
 
@@ -16,6 +17,7 @@ typedef struct origin {
     const char *path;
     const weft_format *format;
     weft_member member;
+    bool named_by_user;
 } origin;
 
 /* All that the sources give under one name. */
@@ -67,7 +69,8 @@ static weft_status add_file(weft_dataset *dataset, const char *name, const char 
                            "is an input of the model, or label",
                            path, path);
     if (!format->list)
-        return add_origin(dataset, name, (origin){path, format, {.name = name, .bytes = file}});
+        return add_origin(dataset, name,
+                          (origin){path, format, {.name = name, .bytes = file}, true});
     weft_members members = {0};
     WEFT_TRY(weft_within(format->list(dataset->arena, file, &members), "%s", path));
     if (!members.count)
@@ -76,7 +79,7 @@ static weft_status add_file(weft_dataset *dataset, const char *name, const char 
         WEFT_TRY(weft_within(choose_member(name, &members), "%s", path));
     for (int i = 0; i < members.count; i++)
         WEFT_TRY(add_origin(dataset, name ? name : members.items[i].name,
-                            (origin){path, format, members.items[i]}));
+                            (origin){path, format, members.items[i], name != NULL}));
     return NULL;
 }
 
@@ -153,13 +156,35 @@ static weft_status refuse_missing(const weft_dataset *dataset, const char *name)
     for (int i = 0; i < dataset->count && i < MOST_NAMES_LISTED; i++)
         WEFT_TRY_POINTER(names = weft_arena_printf(dataset->arena, "%s%s\"%s\"", names,
                                                    i ? ", " : "", dataset->entries[i]->name));
-    return weft_refuse("the data has no array \"%s\"; it holds %s%s; save one under that name, or "
-                       "give it as %s=FILE",
-                       name, names, dataset->count > MOST_NAMES_LISTED ? " and more" : "", name);
+    return weft_refuse("%s: the data has no array \"%s\"; it holds %s%s; save one under that name, "
+                       "or give it as %s=FILE",
+                       dataset->count ? dataset->entries[0]->origins[0].path : "--data", name,
+                       names, dataset->count > MOST_NAMES_LISTED ? " and more" : "", name);
 }
 
 bool weft_dataset_has(const weft_dataset *dataset, const char *name) {
     return weft_table_find(&dataset->by_name, name) != NULL;
+}
+
+bool weft_dataset_reads(const weft_dataset *dataset, const char *path) {
+    for (int i = 0; i < dataset->count; i++)
+        for (int k = 0; k < dataset->entries[i]->origin_count; k++)
+            if (weft_same_file(dataset->entries[i]->origins[k].path, path))
+                return true;
+    return false;
+}
+
+weft_status weft_dataset_check_names(const weft_dataset *dataset, const char *spare) {
+    for (int i = 0; i < dataset->count; i++) {
+        const entry *named = dataset->entries[i];
+        for (int k = 0; k < named->origin_count && !named->array && strcmp(named->name, spare) != 0;
+             k++)
+            if (named->origins[k].named_by_user)
+                return weft_refuse("%s: is given as \"%s\", which is neither an input of the model "
+                                   "nor \"%s\"; `weft inspect` lists the inputs",
+                                   named->origins[k].path, named->name, spare);
+    }
+    return NULL;
 }
 
 weft_status weft_dataset_find(weft_dataset *dataset, const char *name, const weft_array **array) {

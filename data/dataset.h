@@ -23,6 +23,13 @@ WEFT_CHECKED weft_status weft_dataset_open(weft_arena *arena, const char *const 
 
 bool weft_dataset_has(const weft_dataset *dataset, const char *name);
 
+/* Whether the file at `path` is one of its sources. */
+bool weft_dataset_reads(const weft_dataset *dataset, const char *path);
+
+/* Refuses an array that was given as NAME=FILE and has not been asked for, since its name is then
+ * likely misspelt. That of the name `spare` may go unread. */
+WEFT_CHECKED weft_status weft_dataset_check_names(const weft_dataset *dataset, const char *spare);
+
 /* A refusal lists the names that there are. An array that is never asked for is never decoded, and
  * may be of any kind. */
 WEFT_CHECKED weft_status weft_dataset_find(weft_dataset *dataset, const char *name,
@@ -37,9 +44,10 @@ WEFT_CHECKED weft_status weft_array_fit(const weft_array *array, const weft_shap
 /* How an array is read. */
 typedef struct weft_column {
     const weft_array *array;
-    weft_dtype dtype; /* a value that an integer or bool type cannot hold exactly is an error */
-    bool finite;      /* NaN and infinity are errors */
-    bool normalize;   /* feed (x - mean) / deviation; for floating-point types */
+    weft_dtype dtype;   /* a value that an integer or bool type cannot hold exactly is an error */
+    bool finite;        /* NaN and infinity are errors */
+    bool probabilities; /* values outside [0, 1] are errors */
+    bool normalize;     /* feed (x - mean) / deviation; for floating-point types */
     double mean, deviation;
     /* If positive, values are class labels: from 0 to classes - 1, or `ignored`. */
     int64_t classes, ignored;

@@ -25,7 +25,7 @@ static void mark_active(differentiation *d, const weft_graph *graph) {
         bool active = false;
         for (int i = 0; i < node->input_count; i++)
             active = active || d->adjoints[node->inputs[i]->id].active;
-        for (int i = 0; active && i < node->output_count; i++)
+        for (int i = 0; active && !node->op->detaches && i < node->output_count; i++)
             d->adjoints[node->outputs[i]->id].active = weft_dtype_is_float(node->outputs[i]->dtype);
     }
 }

@@ -71,6 +71,7 @@ typedef struct weft_op_def {
     int outputs;      /* WEFT_VARIADIC: one per input */
     int saved;        /* how many of the last outputs are state for the backward pass */
     uint32_t mutates; /* bit i: overwrites input i, which must be a variable */
+    bool detaches;    /* no gradient passes through it, and that is no error */
     bool takes_rows;  /* its shape rule deals with inputs that are selected rows */
     bool exchanges;   /* a collective: every rank runs it, even with nothing to contribute */
 

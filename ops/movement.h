@@ -8,6 +8,9 @@
 /* (x) -> y, the same values. Workers use it to go from one memory layout to another. */
 extern const weft_op_def weft_op_copy;
 
+/* (x) -> y, the same values, which count as constants in differentiation. */
+extern const weft_op_def weft_op_detach;
+
 /* (x) -> y of the given shape. Workers make it a view. */
 extern const weft_op_def weft_op_reshape;
 
@@ -43,6 +46,7 @@ extern const weft_op_def weft_op_gather;
  * id. Gather's adjoint. */
 extern const weft_op_def weft_op_scatter;
 
+weft_value *weft_detach(weft_builder *b, weft_value *x);
 weft_value *weft_reshape(weft_builder *b, weft_value *x, weft_shape shape);
 /* Adds leading axes of size one until x has at least `rank` axes. */
 weft_value *weft_with_rank(weft_builder *b, weft_value *x, int rank);

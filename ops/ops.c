@@ -11,6 +11,7 @@ const weft_op_def *const weft_ops[] = {
     &weft_op_cast,
     &weft_op_sum,
     &weft_op_copy,
+    &weft_op_detach,
     &weft_op_reshape,
     &weft_op_broadcast,
     &weft_op_transpose,

@@ -1,4 +1,4 @@
-/* The ops that rearrange a whole tensor: copy, reshape, broadcast and transpose. */
+/* The ops that rearrange a whole tensor: copy, detach, reshape, broadcast and transpose. */
 #include "ops/movement.h"
 #include "ops/reduce.h"
 #include "ops/rules.h"
@@ -53,6 +53,21 @@ const weft_op_def weft_op_copy = {
     .place = place_copy,
     .cost = weft_costs_nothing,
 };
+
+const weft_op_def weft_op_detach = {
+    .name = "detach",
+    .min_inputs = 1,
+    .max_inputs = 1,
+    .outputs = 1,
+    .detaches = true,
+    .infer = infer_copy,
+    .place = place_copy,
+    .cost = weft_costs_nothing,
+};
+
+weft_value *weft_detach(weft_builder *b, weft_value *x) {
+    return weft_apply(b, &weft_op_detach, NULL, NULL, WEFT_VALUES(x));
+}
 
 static weft_status infer_reshape(weft_node *node) {
     const weft_shape *from = weft_input_shape(node, 0), *to = &node->outputs[0]->shape;

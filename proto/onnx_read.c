@@ -5,6 +5,7 @@
 #include "proto/onnx_internal.h"
 
 #define SIGNATURE_KEY "pkg.torch.export.ExportedProgram.graph_signature"
+#define TRACED_CALL_KEY "pkg.torch.onnx.fx_node"
 #define FOLDED_FROM_KEY "pkg.onnxscript.optimizer.folded_from"
 
 /* What is often mistaken for a model, by its first bytes. */
@@ -141,6 +142,7 @@ weft_status weft_onnx_read_node(weft_onnx_file *file, const Weft__Onnxpb__Node *
         .input_count = (int)message->n_inputs,
         .output_count = (int)message->n_outputs,
         .attribute_count = (int)message->n_attributes,
+        .traced_call = weft_onnx_entry(message->metadata, message->n_metadata, TRACED_CALL_KEY),
     };
     WEFT_TRY_POINTER(node->type);
     for (int i = 0; i < node->attribute_count; i++)

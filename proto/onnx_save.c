@@ -7,7 +7,6 @@
 #include <libgen.h>
 #include <stdlib.h>
 #include <string.h>
-#include <sys/stat.h>
 #include <unistd.h>
 
 #include "proto/onnx_internal.h"
@@ -38,12 +37,8 @@ typedef struct saving {
                                                  sizeof(__typeof__(*(pointer)))))
 
 static bool is_input_file(const weft_onnx_file *file, const char *path) {
-    struct stat target, input;
-    if (stat(path, &target))
-        return false;
     for (int i = 0; i < file->path_count; i++)
-        if (!stat(file->paths[i], &input) && input.st_dev == target.st_dev &&
-            input.st_ino == target.st_ino)
+        if (weft_same_file(file->paths[i], path))
             return true;
     return false;
 }

@@ -93,6 +93,12 @@ const weft_kernel_def weft_cpu_copy = {
     .run = run_copy,
 };
 
+const weft_kernel_def weft_cpu_detach = {
+    .op = &weft_op_detach,
+    .prepare = prepare_copy,
+    .run = run_copy,
+};
+
 const weft_kernel_def weft_cpu_reshape = {
     .op = &weft_op_reshape,
     .prepare = prepare_copy,

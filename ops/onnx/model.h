@@ -78,6 +78,7 @@ typedef struct weft_onnx_node {
     const char *const *inputs, *const *outputs;
     const weft_onnx_attribute *attributes;
     int input_count, output_count, attribute_count;
+    const char *traced_call;         /* PyTorch's record of what it was exported from, or NULL */
     const struct weft_onnx_bag *bag; /* if it stands for a recognised EmbeddingBag */
     bool unused;                     /* since then; it is neither lowered nor listed */
 } weft_onnx_node;

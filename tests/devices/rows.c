@@ -151,6 +151,7 @@ const row rows[] = {
      DIMS(3, 7000), .large = true},
 
     {"copy", .op = &weft_op_copy, .inputs = {X(5, 3, 2)}},
+    {"detach", .op = &weft_op_detach, .inputs = {WHOLE(WEFT_I32, -9, 9, 5, 6)}},
     {"take share", OP(take_share, weft_share, 1, 30, 0, 30), {WHOLE(WEFT_I16, -9, 9, 5, 6)}, .whole_axes = ~0},
     {"reshape that merges", .op = &weft_op_reshape, .inputs = {X(5, 4, 6)}, DIMS(20, 6), .whole_axes = 1},
     {"reshape that divides", .op = &weft_op_reshape, .inputs = {X(6, 12)}, DIMS(2, 3, 1, 4, 3)},

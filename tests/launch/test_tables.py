@@ -5,7 +5,7 @@ from pathlib import Path
 
 import numpy as np
 import pytest
-from onnx import TensorProto
+from onnx import StringStringEntryProto, TensorProto
 from onnx.helper import make_node
 
 import networks
@@ -196,3 +196,25 @@ def test_clipping_takes_the_norm_after_duplicates_are_merged(ranks):
 def test_lazy_is_suggested_where_it_would_help(height, flags, notes, ranks):
     run = train(lookup(height), targets(IDS), f"--loss mse {flags}", ranks)
     assert run.done.stderr.count("--sparse-update lazy") == notes
+
+
+@pytest.mark.parametrize(("arguments", "moves"), [(", 2", False), (", -1, False, True", True)])
+@pytest.mark.parametrize("ranks", [None, 3])
+def test_padding_row_that_the_exporter_recorded_gets_no_gradient(arguments, moves, ranks):
+    table = normal(5, 3)
+    network = networks.assemble(
+        [make_node("Gather", ["table", "x"], ["y"])], [], [3], {"table": table}
+    )
+    network.model.graph.input[0].type.tensor_type.elem_type = TensorProto.INT64
+    call = f"call_function[target=torch.ops.aten.embedding.default](args = (%t, %x{arguments}))"
+    # Older onnx packages do not know a node's metadata, which is its field 9.
+    entry = StringStringEntryProto(key="pkg.torch.onnx.fx_node", value=call).SerializeToString()
+    network.model.graph.node[0].MergeFromString(bytes([9 << 3 | 2, len(entry)]) + entry)
+    ids, label = np.array([2, 0, 2, 4]), normal(4, 3)
+    run = train(network, {"x": ids, "label": label}, "--loss mse --optimizer sgd --lr 0.5", ranks)
+    error = table[ids] - label
+    expected = table.copy()
+    np.add.at(expected, ids, -0.5 * 2 * error / error.size)
+    expected[2] = expected[2] if moves else table[2]
+    assert_close(run.column("loss"), [(error**2).mean()])
+    assert_close(run.weights["table"], expected)
