@@ -79,7 +79,7 @@ static void TYPED(update_table)(const void *job, int64_t first, int64_t end) {
         int64_t next = k < *rows.count ? weft_least(rows.ids[k], end) : end;
         for (int64_t at = row * rows.width; at < next * rows.width; at += WEFT_COUNT_OF(zeros))
             TYPED(update_run)
-            (&updater, at, zeros, weft_least(next * rows.width - at, WEFT_COUNT_OF(zeros)));
+        (&updater, at, zeros, weft_least(next * rows.width - at, WEFT_COUNT_OF(zeros)));
         if (next < end)
             TYPED(update_run)(&updater, next * rows.width, weft_row(&rows, k), rows.width);
         row = next + 1;
