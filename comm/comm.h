@@ -46,6 +46,32 @@ WEFT_CHECKED weft_status weft_comm_all_reduce_start(weft_comm *comm, const weft_
 /* Once for each ticket, in any order that all ranks share. */
 WEFT_CHECKED weft_status weft_comm_wait(weft_comm *comm, uint64_t ticket);
 
+/* Sums [runs, bounds[size], unit] elements of a dtype as above, and gives rank r the part
+ * [bounds[r], bounds[r + 1]) of the middle factor in `own`. `terms` is left as it is. */
+WEFT_CHECKED weft_status weft_comm_reduce_scatter(weft_comm *comm, const void *terms, void *own,
+                                                  int64_t runs, const int64_t *bounds, int64_t unit,
+                                                  weft_dtype dtype);
+
+typedef struct weft_message {
+    int peer; /* another rank */
+    void *data;
+    size_t bytes; /* may be 0; both sides give the same */
+} weft_message;
+
+/* Posts sends and receives together, and returns when all are done. Only the ranks that are named
+ * take part. Messages between two ranks match in order. */
+WEFT_CHECKED weft_status weft_comm_transfer(weft_comm *comm, const weft_message *sends,
+                                            int send_count, const weft_message *receives,
+                                            int receive_count);
+
+/* `from` has sent[r] bytes for each rank r in turn, and `to` gets received[r] from each. */
+WEFT_CHECKED weft_status weft_comm_all_to_all(weft_comm *comm, const void *from, const size_t *sent,
+                                              void *to, const size_t *received);
+
+/* The ranks that give the same colour form a group, in their order, on which all calls here work.
+ * It belongs to `comm`, which counts its bytes too, and is not closed. */
+WEFT_CHECKED weft_status weft_comm_split(weft_comm *comm, int colour, weft_comm **group);
+
 /* Consumes each rank's status and gives all the same one: success, or the lowest failing rank's
  * error. If that is not rank 0, the message starts with the rank and its host. */
 WEFT_CHECKED weft_status weft_comm_agree(weft_comm *comm, weft_status status);

@@ -68,6 +68,7 @@ static weft_status assign(bucketing *s, weft_value *term, weft_value *sum) {
 static weft_status add_bucket(weft_graph *graph, bucket *full, const weft_node *after) {
     weft_node *node;
     weft_node like = {.op = &weft_op_all_reduce,
+                      .attributes = &(weft_exchange_attributes){0},
                       .inputs = full->inputs,
                       .outputs = full->outputs,
                       .input_count = full->count,

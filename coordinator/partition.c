@@ -10,7 +10,7 @@ static weft_status split_batch(weft_graph *step, int64_t samples, int ranks) {
         weft_value *value = step->values[i];
         if (value->role == WEFT_INPUT && !value->packed &&
             weft_placement_fits(&split, &value->shape))
-            value->placement = split;
+            value->placements[WEFT_DATA_AXIS] = split;
     }
     return NULL;
 }

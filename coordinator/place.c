@@ -35,13 +35,13 @@ static weft_value *find_form(const placer *p, const weft_value *global,
                              const weft_placement *placement) {
     const forms *known = &p->forms[global->id];
     for (int i = 0; i < known->count; i++)
-        if (weft_placement_equal(&known->values[i]->placement, placement))
+        if (weft_placement_equal(&known->values[i]->placements[WEFT_DATA_AXIS], placement))
             return known->values[i];
     return NULL;
 }
 
 static const weft_placement *first_placement(const placer *p, const weft_value *global) {
-    return &p->forms[global->id].first->placement;
+    return &p->forms[global->id].first->placements[WEFT_DATA_AXIS];
 }
 
 static weft_status add_form(placer *p, const weft_value *global, weft_role role,
@@ -49,7 +49,7 @@ static weft_status add_form(placer *p, const weft_value *global, weft_role role,
     forms *known = &p->forms[global->id];
     WEFT_TRY(weft_graph_add_value(p->placed, global, value));
     (*value)->role = role;
-    (*value)->placement = *placement;
+    (*value)->placements[WEFT_DATA_AXIS] = *placement;
     known->first = known->count ? known->first : *value;
     WEFT_TRY_APPEND(&p->scratch, known->values, known->count, *value);
     return NULL;
@@ -60,7 +60,8 @@ static const weft_node *matching_forward(const placer *p, const weft_node *globa
                                          const weft_placement *placements) {
     const weft_node *forward = global->forward ? p->nodes[global->forward->id] : NULL;
     for (int i = 0; forward && i < global->input_count; i++)
-        if (weft_placement_equal(&forward->outputs[0]->placement, &placements[i]) &&
+        if (weft_placement_equal(&forward->outputs[0]->placements[WEFT_DATA_AXIS],
+                                 &placements[i]) &&
             weft_shape_equal(&forward->outputs[0]->shape, &global->inputs[i]->shape))
             return forward;
     return NULL;
@@ -83,7 +84,8 @@ static weft_status add_placed_node(placer *p, const weft_node *global,
 
 static weft_status convert(placer *p, const weft_op_def *op, const weft_value *global,
                            weft_value *from, const weft_placement *to, weft_value **result) {
-    weft_share attributes = {0}; /* each rank fills in its own; no conversion's are larger */
+    weft_take_share_attributes attributes = {
+        0}; /* each rank fills in its own; no conversion's are larger */
     weft_node *node;
     weft_node like = {.op = op,
                       .attributes = &attributes,
@@ -126,7 +128,7 @@ static weft_status obtain(placer *p, const weft_value *global, const weft_placem
         return NULL;
     weft_value *from = p->forms[global->id].first;
     if (wanted->kind == WEFT_REPLICATED) {
-        bool partial = from->placement.kind == WEFT_PARTIAL;
+        bool partial = from->placements[WEFT_DATA_AXIS].kind == WEFT_PARTIAL;
         return convert(p, partial ? &weft_op_all_reduce : &weft_op_all_gather, global, from, wanted,
                        result);
     }
@@ -182,7 +184,7 @@ static weft_status place_graph(placer *p, const weft_graph *global) {
     for (int i = 0; i < global->value_count; i++) {
         const weft_value *given = global->values[i];
         if (given->role != WEFT_COMPUTED)
-            WEFT_TRY(add_form(p, given, given->role, &given->placement, &value));
+            WEFT_TRY(add_form(p, given, given->role, &given->placements[WEFT_DATA_AXIS], &value));
     }
     for (int i = 0; i < global->node_count; i++)
         WEFT_TRY(place_node(p, global->nodes[i]));

@@ -48,7 +48,7 @@ typedef struct weft_value {
     weft_node *producer;
     const void *data;
     weft_source source;
-    weft_placement placement; /* replicated until the coordinator has placed the graph */
+    weft_placement placements[WEFT_PLACED_AXES]; /* replicated until the graph is placed */
 } weft_value;
 
 typedef enum weft_section {
@@ -88,8 +88,8 @@ typedef struct weft_op_def {
     /* Arithmetic operations. NULL: one per element of the largest operand. */
     double (*cost)(const weft_node *node);
     /* For the few ops whose attributes speak of global positions: rewrites a copy of them for the
-     * rank at `coordinate`. `node` is the placed, global one. Kernels never see a placement. */
-    void (*localize)(const weft_node *node, int coordinate, void *attributes);
+     * rank at `position`. `node` is the placed, global one. Kernels never see a placement. */
+    void (*localize)(const weft_node *node, const weft_position *position, void *attributes);
 } weft_op_def;
 
 struct weft_node {

@@ -20,9 +20,9 @@ void weft_differentiate(weft_builder *b, weft_value *result, weft_value *seed,
                         weft_value *const *wanted, int count, weft_sum_builder sum,
                         weft_value **gradients);
 
-/* Makes `local`, in its own arena, the graph that the rank at `coordinate` computes: the same ids
+/* Makes `local`, in its own arena, the graph that the rank at `position` computes: the same ids
  * and placements, with its shares' shapes. It borrows names and constants from `placed`. */
-WEFT_CHECKED weft_status weft_graph_localize(const weft_graph *placed, int coordinate,
-                                             weft_graph *local);
+WEFT_CHECKED weft_status weft_graph_localize(const weft_graph *placed,
+                                             const weft_position *position, weft_graph *local);
 
 #endif

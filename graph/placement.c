@@ -1,8 +1,6 @@
 /* The arithmetic of splits, and the helpers that placement rules are written with. */
 #include "graph/placement.h"
 
-#include <string.h>
-
 #include "graph/graph.h"
 
 weft_status weft_split_evenly(weft_arena *arena, int axis, int64_t size, int parts,
@@ -19,10 +17,29 @@ weft_status weft_split_evenly(weft_arena *arena, int axis, int64_t size, int par
 bool weft_placement_equal(const weft_placement *a, const weft_placement *b) {
     if (a->kind != WEFT_SPLIT || b->kind != WEFT_SPLIT)
         return a->kind == b->kind;
-    return a->axis == b->axis && a->parts == b->parts && a->outer == b->outer &&
-           a->inner == b->inner &&
-           (a->bounds == b->bounds ||
-            !memcmp(a->bounds, b->bounds, ((size_t)a->parts + 1) * sizeof a->bounds[0]));
+    if (a->axis != b->axis || a->parts != b->parts || a->outer != b->outer)
+        return false;
+    if (a->bounds == b->bounds)
+        return a->inner == b->inner;
+    for (int i = 1; i <= a->parts; i++)
+        if (a->bounds[i] * a->inner != b->bounds[i] * b->inner)
+            return false;
+    return true;
+}
+
+static int64_t extent_of(const weft_placement *split) {
+    return split->bounds[split->parts];
+}
+
+/* Whether all that `fine` cuts lies within one step of `coarse`. */
+static bool lies_within(const weft_placement *fine, const weft_placement *coarse) {
+    if (fine->axis != coarse->axis)
+        return fine->axis > coarse->axis;
+    return extent_of(fine) > 0 && coarse->inner % (extent_of(fine) * fine->inner) == 0;
+}
+
+bool weft_placements_agree(const weft_placement *a, const weft_placement *b) {
+    return a->kind != WEFT_SPLIT || b->kind != WEFT_SPLIT || lies_within(a, b) || lies_within(b, a);
 }
 
 bool weft_placement_fits(const weft_placement *placement, const weft_shape *shape) {
@@ -36,26 +53,70 @@ bool weft_placement_fits(const weft_placement *placement, const weft_shape *shap
            size == shape->dims[placement->axis];
 }
 
-weft_shape weft_local_shape(const weft_shape *global, const weft_placement *placement,
-                            int coordinate) {
+int64_t weft_split_start(const weft_placement *split, int coordinate) {
+    return split->bounds[coordinate % split->parts];
+}
+
+int64_t weft_split_held(const weft_placement *split, int coordinate) {
+    return split->bounds[coordinate % split->parts + 1] - weft_split_start(split, coordinate);
+}
+
+/* What a rank holds of `size` elements, of which the split's extent is a factor. */
+static int64_t held_of(int64_t size, const weft_placement *split, int coordinate) {
+    return size ? size / extent_of(split) * weft_split_held(split, coordinate) : 0;
+}
+
+weft_shape weft_local_shape(const weft_shape *global, const weft_placement *placements,
+                            const weft_position *position) {
     weft_shape local = *global;
-    if (placement->kind == WEFT_SPLIT) {
-        int64_t held = placement->bounds[coordinate + 1] - placement->bounds[coordinate];
-        local.dims[placement->axis] = placement->outer * held * placement->inner;
+    for (int i = 0; i < WEFT_PLACED_AXES; i++) {
+        const weft_placement *split = &placements[i];
+        if (split->kind == WEFT_SPLIT)
+            local.dims[split->axis] = held_of(local.dims[split->axis], split, position->on[i]);
     }
     return local;
 }
 
-weft_share weft_share_of(const weft_shape *global, const weft_placement *placement,
-                         int coordinate) {
-    if (placement->kind != WEFT_SPLIT)
-        return (weft_share){1, weft_shape_count(global), 0, weft_shape_count(global)};
-    const int64_t *bounds = placement->bounds;
-    int64_t unit = placement->inner * weft_shape_span(global, placement->axis + 1, global->rank);
-    return (weft_share){.runs = weft_shape_span(global, 0, placement->axis) * placement->outer,
-                        .length = (bounds[coordinate + 1] - bounds[coordinate]) * unit,
-                        .offset = bounds[coordinate] * unit,
-                        .stride = bounds[placement->parts] * unit};
+static int64_t runs_of(const weft_shape *global, const weft_placement *split) {
+    return weft_shape_span(global, 0, split->axis) * split->outer;
+}
+
+static int64_t unit_of(const weft_shape *global, const weft_placement *split) {
+    return split->inner * weft_shape_span(global, split->axis + 1, global->rank);
+}
+
+void weft_split_factors(const weft_shape *global, const weft_placement *placements,
+                        weft_mesh_axis axis, const weft_position *position, int64_t *runs,
+                        int64_t *unit) {
+    const weft_placement *split = &placements[axis], *other = &placements[!axis];
+    *runs = runs_of(global, split);
+    *unit = unit_of(global, split);
+    if (other->kind == WEFT_SPLIT) {
+        int64_t *factor = lies_within(other, split) ? unit : runs;
+        *factor = held_of(*factor, other, position->on[!axis]);
+    }
+}
+
+weft_share weft_share_of(const weft_shape *global, const weft_placement *placements,
+                         const weft_position *position) {
+    weft_share share = weft_whole_share(weft_shape_count(global));
+    bool both = placements[0].kind == WEFT_SPLIT && placements[1].kind == WEFT_SPLIT;
+    int coarse = both && lies_within(&placements[0], &placements[1]);
+    /* Each split, the coarser first, turns the runs so far into groups and cuts them up. */
+    for (int i = 0; i < WEFT_PLACED_AXES && share.length; i++) {
+        const weft_placement *split = &placements[i ^ coarse];
+        int coordinate = position->on[i ^ coarse];
+        if (split->kind != WEFT_SPLIT)
+            continue;
+        int64_t unit = unit_of(global, split), stride = extent_of(split) * unit;
+        share = (weft_share){.groups = share.runs,
+                             .group_stride = share.stride,
+                             .runs = share.length / stride,
+                             .stride = stride,
+                             .length = weft_split_held(split, coordinate) * unit,
+                             .offset = share.offset + weft_split_start(split, coordinate) * unit};
+    }
+    return share;
 }
 
 /* Places one operand as an option's entry says. False if it cannot be placed so. */

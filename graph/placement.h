@@ -4,6 +4,8 @@
 
 #include "core/arena.h"
 #include "core/shape.h"
+#include "core/share.h"
+#include "graph/mesh.h"
 
 typedef enum weft_placement_kind {
     WEFT_REPLICATED, /* every rank holds the value */
@@ -24,21 +26,30 @@ typedef struct weft_placement {
 WEFT_CHECKED weft_status weft_split_evenly(weft_arena *arena, int axis, int64_t size, int parts,
                                            weft_placement *placement);
 
+/* Whether each rank holds the same under both. */
 bool weft_placement_equal(const weft_placement *a, const weft_placement *b);
 
 /* Whether a value of this shape can have this placement. */
 bool weft_placement_fits(const weft_placement *placement, const weft_shape *shape);
 
-weft_shape weft_local_shape(const weft_shape *global, const weft_placement *placement,
-                            int coordinate);
+/* Whether a value can have both placements, on two axes of the mesh. They may split one tensor
+ * axis, if they cut different factors of it. */
+bool weft_placements_agree(const weft_placement *a, const weft_placement *b);
 
-/* A rank's elements within the whole row-major value: `runs` runs of `length` elements, the first
- * at `offset`, `stride` apart. All fields are 8 bytes, so that it can be part of op attributes. */
-typedef struct weft_share {
-    int64_t runs, length, offset, stride;
-} weft_share;
+/* The part of a split's middle factor that the rank at `coordinate` holds. */
+int64_t weft_split_start(const weft_placement *split, int coordinate);
+int64_t weft_split_held(const weft_placement *split, int coordinate);
 
-weft_share weft_share_of(const weft_shape *global, const weft_placement *placement, int coordinate);
+/* `placements` has one for each placed axis of the mesh. */
+weft_shape weft_local_shape(const weft_shape *global, const weft_placement *placements,
+                            const weft_position *position);
+weft_share weft_share_of(const weft_shape *global, const weft_placement *placements,
+                         const weft_position *position);
+
+/* What the ranks along `axis` hold together of a value that it splits: [runs, extent, unit]. */
+void weft_split_factors(const weft_shape *global, const weft_placement *placements,
+                        weft_mesh_axis axis, const weft_position *position, int64_t *runs,
+                        int64_t *unit);
 
 /* ---- Placement rules ----
  *

@@ -70,15 +70,21 @@ static weft_status verify_node(weft_arena *scratch, const weft_graph *graph, int
     return verify_inference(scratch, node);
 }
 
+static bool is_well_placed(const weft_value *value) {
+    const weft_placement *placements = value->placements;
+    return weft_placement_fits(&placements[0], &value->shape) &&
+           weft_placement_fits(&placements[1], &value->shape) &&
+           weft_placements_agree(&placements[0], &placements[1]);
+}
+
 static weft_status verify(weft_arena *scratch, const weft_graph *graph) {
     value_state *states;
     WEFT_TRY_NEW(scratch, states, graph->value_count);
     for (int i = 0; i < graph->value_count; i++) {
         const weft_value *value = graph->values[i];
-        if (value->id != i || !weft_placement_fits(&value->placement, &value->shape))
+        if (value->id != i || !is_well_placed(value))
             return weft_fail("value %d has a wrong id or placement", i);
-        if (value->kind != WEFT_DENSE &&
-            (value->role != WEFT_COMPUTED || value->placement.kind == WEFT_SPLIT))
+        if (value->kind != WEFT_DENSE && value->role != WEFT_COMPUTED)
             return weft_fail("value %d must be dense", i);
         if (!value->name && (value->role == WEFT_INPUT || value->role == WEFT_VARIABLE))
             return weft_fail("value %d needs a name", i);

@@ -93,10 +93,11 @@ static void place_attention(const weft_node *node, weft_placing *placing) {
     weft_place_broadcasting(placing, node->inputs[Q]->shape.rank - 2);
 }
 
-static void localize_attention(const weft_node *node, int coordinate, void *attributes) {
+static void localize_attention(const weft_node *node, const weft_position *position,
+                               void *attributes) {
     weft_shape scores = scores_shape(node->inputs[Q], node->inputs[K]);
     ((weft_attention_attributes *)attributes)->random.share =
-        weft_share_of(&scores, &node->inputs[Q]->placement, coordinate);
+        weft_share_of(&scores, node->inputs[Q]->placements, position);
 }
 
 /* The products that are as deep as q is wide, and those that are as deep or wide as v is. */
@@ -127,7 +128,7 @@ weft_value *weft_attention(weft_builder *b, weft_value *q, weft_value *k, weft_v
     weft_shape scores = scores_shape(q, k);
     if (!weft_record(b, weft_shape_check(&scores)))
         return &b->poison;
-    attributes.random.share = weft_share_of(&scores, &(weft_placement){0}, 0);
+    attributes.random.share = weft_whole_share(weft_shape_count(&scores));
     mask = weft_with_rank(b, mask ? mask : weft_scalar_like(b, q, 0), q->shape.rank);
     return weft_apply(b, &weft_op_attention, &attributes, NULL, WEFT_VALUES(q, k, v, mask, key));
 }

@@ -1,6 +1,7 @@
 /* Conversions between placements. Globally, each is the identity. */
 #include "ops/exchange.h"
 
+#include "ops/movement.h"
 #include "ops/rules.h"
 
 static weft_status infer_identity(weft_node *node) {
@@ -15,47 +16,130 @@ static weft_status infer_identity(weft_node *node) {
     return NULL;
 }
 
+static weft_mesh_axis mesh_axis_of(const weft_node *node) {
+    return (weft_mesh_axis)((const weft_exchange_attributes *)node->attributes)->mesh_axis;
+}
+
+static weft_status infer_exchange(weft_node *node) {
+    WEFT_TRY(weft_expect_below(node, mesh_axis_of(node), WEFT_PLACED_AXES));
+    return infer_identity(node);
+}
+
+/* On the mesh's other axis a conversion leaves the placement as it is. */
+static void place_conversion(const weft_node *node, weft_placing *placing) {
+    (void)node;
+    weft_place_alike(placing, placing->given.kind == WEFT_SPLIT ? placing->given.axis : WEFT_TERM);
+}
+
 const weft_op_def weft_op_all_reduce = {
     .name = "all_reduce",
+    .attributes_size = sizeof(weft_exchange_attributes),
     .min_inputs = 1,
     .max_inputs = WEFT_VARIADIC,
     .outputs = WEFT_VARIADIC,
     .takes_rows = true,
     .exchanges = true,
-    .infer = infer_identity,
+    .infer = infer_exchange,
+    .place = place_conversion,
     .cost = weft_costs_nothing,
 };
 
-static void localize_all_gather(const weft_node *node, int coordinate, void *attributes) {
-    const weft_value *x = node->inputs[0];
-    weft_share share = weft_share_of(&x->shape, &x->placement, coordinate);
-    ((weft_all_gather_attributes *)attributes)->runs = share.runs;
+static void localize_exchange(const weft_node *node, const weft_position *position,
+                              void *attributes) {
+    weft_exchange_attributes *a = attributes;
+    weft_mesh_axis axis = mesh_axis_of(node);
+    const weft_value *x = node->op == &weft_op_reduce_scatter ? node->outputs[0] : node->inputs[0];
+    weft_split_factors(&x->shape, x->placements, axis, position, &a->runs, &a->unit);
+    a->bounds = x->placements[axis].bounds;
+    if (node->op == &weft_op_fetch_rows)
+        a->runs = weft_shape_count(weft_input_shape(node, 1));
 }
 
 const weft_op_def weft_op_all_gather = {
     .name = "all_gather",
-    .attributes_size = sizeof(weft_all_gather_attributes),
+    .attributes_size = sizeof(weft_exchange_attributes),
     .min_inputs = 1,
     .max_inputs = 1,
     .outputs = 1,
     .exchanges = true,
-    .infer = infer_identity,
+    .infer = infer_exchange,
+    .place = place_conversion,
     .cost = weft_costs_nothing,
-    .localize = localize_all_gather,
+    .localize = localize_exchange,
 };
 
-static void localize_take_share(const weft_node *node, int coordinate, void *attributes) {
+const weft_op_def weft_op_reduce_scatter = {
+    .name = "reduce_scatter",
+    .attributes_size = sizeof(weft_exchange_attributes),
+    .min_inputs = 1,
+    .max_inputs = 1,
+    .outputs = 1,
+    .takes_rows = true,
+    .exchanges = true,
+    .infer = infer_exchange,
+    .cost = weft_costs_nothing,
+    .localize = localize_exchange,
+};
+
+static weft_status infer_fetch_rows(weft_node *node) {
+    weft_node gather = *node;
+    gather.op = &weft_op_gather;
+    gather.attributes = &(weft_axis_attributes){0};
+    WEFT_TRY(weft_expect_below(node, mesh_axis_of(node), WEFT_PLACED_AXES));
+    return weft_op_gather.infer(&gather);
+}
+
+const weft_op_def weft_op_fetch_rows = {
+    .name = "fetch_rows",
+    .attributes_size = sizeof(weft_exchange_attributes),
+    .min_inputs = 2,
+    .max_inputs = 2,
+    .outputs = 1,
+    .exchanges = true,
+    .infer = infer_fetch_rows,
+    .cost = weft_costs_nothing,
+    .localize = localize_exchange,
+};
+
+const weft_op_def weft_op_transfer = {
+    .name = "transfer",
+    .attributes_size = sizeof(weft_transfer_attributes),
+    .max_inputs = WEFT_VARIADIC,
+    .takes_rows = true,
+    .exchanges = true,
+    .cost = weft_costs_nothing,
+};
+
+static weft_status infer_take_share(weft_node *node) {
+    const weft_take_share_attributes *a = node->attributes;
+    WEFT_TRY(weft_expect_below(node, a->mesh_axis, WEFT_PLACED_AXES));
+    return infer_identity(node);
+}
+
+static void localize_take_share(const weft_node *node, const weft_position *position,
+                                void *attributes) {
+    weft_take_share_attributes *a = attributes;
     const weft_value *y = node->outputs[0];
-    *(weft_share *)attributes = weft_share_of(&y->shape, &y->placement, coordinate);
+    const weft_placement *split = &y->placements[a->mesh_axis];
+    int coordinate = position->on[a->mesh_axis];
+    int64_t runs, unit;
+    weft_split_factors(&y->shape, y->placements, (weft_mesh_axis)a->mesh_axis, position, &runs,
+                       &unit);
+    a->share = (weft_share){.groups = 1,
+                            .runs = runs,
+                            .stride = split->bounds[split->parts] * unit,
+                            .length = weft_split_held(split, coordinate) * unit,
+                            .offset = weft_split_start(split, coordinate) * unit};
 }
 
 const weft_op_def weft_op_take_share = {
     .name = "take_share",
-    .attributes_size = sizeof(weft_share),
+    .attributes_size = sizeof(weft_take_share_attributes),
     .min_inputs = 1,
     .max_inputs = 1,
     .outputs = 1,
-    .infer = infer_identity,
+    .infer = infer_take_share,
+    .place = place_conversion,
     .cost = weft_costs_nothing,
     .localize = localize_take_share,
 };

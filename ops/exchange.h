@@ -1,22 +1,49 @@
 /* The primitives that convert between placements. Only the coordinator makes these nodes. In the
- * placed graph each output is its input, placed otherwise. */
+ * placed graph each output is its input, placed otherwise on one axis of the mesh. */
 #ifndef WEFT_OPS_EXCHANGE_H
 #define WEFT_OPS_EXCHANGE_H
 
 #include "graph/graph.h"
 
+typedef struct weft_exchange_attributes {
+    int64_t mesh_axis; /* the group: the ranks that differ from this one on this axis only */
+    /* The rest is filled in for each rank, and plans do not store it. Of the value that is split,
+     * the group holds [runs, bounds[group size], unit] elements, and its member c the part
+     * [bounds[c], bounds[c + 1]) of the middle. */
+    int64_t runs, unit;
+    const int64_t *bounds;
+} weft_exchange_attributes;
+
 /* (partial sums of one dtype, all dense or all selected rows...) -> each replicated. It starts
  * where it stands in the graph, and is waited for where one of its results is first needed. */
 extern const weft_op_def weft_op_all_reduce;
 
-typedef struct weft_all_gather_attributes {
-    int64_t runs; /* as in weft_share; the same on all ranks */
-} weft_all_gather_attributes;
-
 /* (split) -> replicated */
 extern const weft_op_def weft_op_all_gather;
 
-/* (replicated) -> split, with no traffic. The attributes are a weft_share: y is those runs of x. */
+/* (partial sum) -> split. Selected rows go to the ranks that have those rows of the table, and
+ * their ids then count from the start of that share. */
+extern const weft_op_def weft_op_reduce_scatter;
+
+/* (table split by row, int64 ids that are this rank's own) -> as gather on axis 0. Ids and rows
+ * travel all-to-all. `runs` is the most ids that the group has together. */
+extern const weft_op_def weft_op_fetch_rows;
+
+/* The number of the operand's peer in the pipeline's group, for each input and then each output. */
+typedef struct weft_transfer_attributes {
+    const int64_t *peers;
+} weft_transfer_attributes;
+
+/* (values to send...) -> values received, row-major and byte for byte. All are posted together, and
+ * those between two ranks match in order. Unrolling makes these nodes; plans never hold them. */
+extern const weft_op_def weft_op_transfer;
+
+typedef struct weft_take_share_attributes {
+    weft_share share; /* y is these elements of x; filled in for each rank */
+    int64_t mesh_axis;
+} weft_take_share_attributes;
+
+/* (replicated) -> split, with no traffic. */
 extern const weft_op_def weft_op_take_share;
 
 #endif

@@ -14,10 +14,11 @@ static void place_random(const weft_node *node, weft_placing *placing) {
         weft_place_option(placing, WEFT_AXES(WEFT_WHOLE), WEFT_AXES(i));
 }
 
-static void localize_random(const weft_node *node, int coordinate, void *attributes) {
+static void localize_random(const weft_node *node, const weft_position *position,
+                            void *attributes) {
     const weft_value *y = node->outputs[0];
     ((weft_random_attributes *)attributes)->share =
-        weft_share_of(&y->shape, &y->placement, coordinate);
+        weft_share_of(&y->shape, y->placements, position);
 }
 
 const weft_op_def weft_op_random = {
@@ -34,6 +35,6 @@ const weft_op_def weft_op_random = {
 weft_value *weft_random(weft_builder *b, weft_value *key, int64_t stream, weft_shape shape) {
     if (!weft_record(b, weft_shape_check(&shape)))
         return &b->poison;
-    weft_random_attributes attributes = {stream, weft_share_of(&shape, &(weft_placement){0}, 0)};
+    weft_random_attributes attributes = {stream, weft_whole_share(weft_shape_count(&shape))};
     return weft_apply(b, &weft_op_random, &attributes, &shape, WEFT_VALUES(key));
 }

@@ -66,12 +66,14 @@ static void place_slice(const weft_node *node, weft_placing *placing) {
     place_along(node, placing, a->axis, a->start, a->step);
 }
 
-static void localize_slice(const weft_node *node, int coordinate, void *attributes) {
+static void localize_slice(const weft_node *node, const weft_position *position, void *attributes) {
     weft_slice_attributes *a = attributes;
-    const weft_placement *split = &node->inputs[0]->placement;
-    if (split->kind == WEFT_SPLIT && split->axis == a->axis)
-        a->start = a->start / split->bounds[split->parts] *
-                   (split->bounds[coordinate + 1] - split->bounds[coordinate]);
+    for (int i = 0; i < WEFT_PLACED_AXES; i++) {
+        const weft_placement *split = &node->inputs[0]->placements[i];
+        if (split->kind == WEFT_SPLIT && split->axis == a->axis)
+            a->start =
+                a->start / split->bounds[split->parts] * weft_split_held(split, position->on[i]);
+    }
 }
 
 const weft_op_def weft_op_slice = {

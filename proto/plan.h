@@ -6,7 +6,6 @@
 #include "graph/graph.h"
 
 #define WEFT_PLAN_VERSION 1
-#define WEFT_DATA_AXIS "data"
 
 /* The scalar inputs that the step loop feeds. All other inputs name arrays of the data. */
 #define WEFT_STEP_INPUT "@step"                   /* int64, from 1 */

@@ -41,7 +41,7 @@ static weft_status decode_value(const Weft__Pb__Plan__Plan *plan,
     weft_value like = {.name = message->name, .dtype = message->dtype, .role = message->role},
                *made;
     WEFT_TRY(weft_shape_from(message->shape, (int64_t)message->n_shape, &like.shape));
-    WEFT_TRY(decode_placement(plan, message, &like.placement));
+    WEFT_TRY(decode_placement(plan, message, like.placements));
     like.kind = message->has_capacity ? WEFT_ROWS : WEFT_DENSE;
     like.capacity = message->capacity;
     if (like.role == WEFT_CONSTANT) {
@@ -115,9 +115,11 @@ static weft_status decode(weft_arena *arena, weft_bytes bytes, weft_plan *plan) 
     if (message->version != WEFT_PLAN_VERSION)
         return weft_refuse("it has version %u, but this weft reads version %d", message->version,
                            WEFT_PLAN_VERSION);
-    if (message->n_mesh != 1 || strcmp(message->mesh[0]->name, WEFT_DATA_AXIS) != 0 ||
+    if (message->n_mesh != 1 || strcmp(message->mesh[0]->name, "data") != 0 ||
         message->mesh[0]->size < 1 || message->mesh[0]->size > INT32_MAX)
-        return weft_refuse("its mesh is not one axis named \"" WEFT_DATA_AXIS "\"");
+        return weft_refuse("its mesh is not one axis named \""
+                           "data"
+                           "\"");
 
     *plan = (weft_plan){.graph.arena = arena, .ranks = (int)message->mesh[0]->size};
     for (size_t i = 0; i < message->n_boundaries; i++)

@@ -75,7 +75,7 @@ static weft_status encode_value(encoder *e, const weft_value *value) {
         message->source->path = (char *)value->source.path;
         message->source->offset = value->source.offset;
     }
-    return encode_placement(e, &value->placement, message);
+    return encode_placement(e, value->placements, message);
 }
 
 static weft_status encode_node(encoder *e, const weft_node *node) {
@@ -118,7 +118,7 @@ static weft_status encode(encoder *e, weft_arena *arena, const weft_plan *plan, 
     Weft__Pb__Plan__MeshAxis *axis;
     e->message.version = WEFT_PLAN_VERSION;
     TRY_REPEAT(e, &e->message, mesh, axis, mesh_axis);
-    axis->name = WEFT_DATA_AXIS;
+    axis->name = "data";
     axis->size = (uint32_t)plan->ranks;
     for (int i = 0; i < plan->task_count; i++) {
         Weft__Pb__Plan__Task *task;

@@ -194,6 +194,8 @@ static weft_status bind_executor(binder *s, const weft_node *node) {
         WEFT_TRY(obtain(s, bound->node, node->inputs[i], layout, &bound->buffers[i]));
         if (weft_op_mutates(node->op, i) && !bound->buffers[i]->variable)
             return weft_fail("a kernel would change a copy of \"%s\"", node->inputs[i]->name);
+        if (weft_op_mutates(node->op, i))
+            bound->buffers[i]->variable->held.changes = true;
         if (node->op->exchanges)
             s->program->exchange_fingerprint =
                 weft_random_key(s->program->exchange_fingerprint, layout ? layout->fingerprint : 0);
@@ -250,7 +252,7 @@ static weft_status bind_node(binder *s, const weft_node *whole) {
 static weft_status add_port(binder *s, const char *name, const weft_value *value, int coordinate,
                             weft_buffer *buffer, bool is_input) {
     weft_program *program = s->program;
-    const weft_placement *placement = &value->placement;
+    const weft_placement *placement = &value->placements[WEFT_DATA_AXIS];
     weft_port port = {name, operand_for(s, value, NULL).tensor,
                       placement->kind == WEFT_SPLIT ? placement->bounds[coordinate] : 0};
     int count = program->input_count + program->output_count;
@@ -272,7 +274,10 @@ static weft_status bind_given_value(binder *s, const weft_value *value, int coor
         buffer->constant = value->data;
     }
     if (value->role == WEFT_VARIABLE) {
-        WEFT_TRY(weft_worker_variable(s->worker, value, &buffer->variable));
+        weft_held held = {value->name,   value->dtype,
+                          value->shape,  weft_whole_share(weft_shape_count(&value->shape)),
+                          value->source, .primary = coordinate == 0};
+        WEFT_TRY(weft_worker_variable(s->worker, &held, &value->shape, &buffer->variable));
         buffer->layout = buffer->variable->operand.layout;
     }
     return weft_hold(&s->holdings, value, buffer);
@@ -310,7 +315,7 @@ weft_status weft_worker_bind(weft_worker *worker, const weft_plan *plan, bool pl
     int ranks = worker->comm ? weft_comm_size(worker->comm) : 1;
     if (plan->ranks != ranks)
         return weft_refuse("the plan is for %d ranks, but the job has %d", plan->ranks, ranks);
-    WEFT_TRY(weft_graph_localize(&plan->graph, coordinate, &s.graph));
+    WEFT_TRY(weft_graph_localize(&plan->graph, &(weft_position){{coordinate}}, &s.graph));
     WEFT_TRY(weft_holdings_start(arena, &s.graph, &s.holdings));
     WEFT_TRY_NEW(arena, s.program, 1);
     WEFT_TRY_NEW(arena, s.listing, 1);

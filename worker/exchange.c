@@ -85,7 +85,7 @@ static weft_status prepare_all_gather(weft_executor *executor, weft_arena *arena
 static weft_status run_all_gather(weft_executor *executor) {
     weft_comm *comm = executor->context;
     int ranks = weft_comm_size(comm);
-    size_t runs = (size_t)((const weft_all_gather_attributes *)executor->attributes)->runs;
+    size_t runs = (size_t)((const weft_exchange_attributes *)executor->attributes)->runs;
     size_t own = weft_operand_bytes(executor->inputs),
            whole = weft_operand_bytes(executor->outputs);
     size_t *words = executor->scratch, *shares = words + ranks;

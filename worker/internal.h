@@ -8,7 +8,7 @@
 
 /* A variable, in the layout that its first reader chose. */
 typedef struct weft_stored {
-    const weft_value *value; /* in the first plan that has it */
+    weft_held held; /* first, so that a pointer to it is one to this */
     weft_operand operand;
     bool layout_chosen;
 } weft_stored;
@@ -50,7 +50,7 @@ struct weft_worker {
     weft_comm *comm;
     weft_table preparations; /* see attach.c */
     weft_table variables_by_name;
-    weft_stored **variables; /* in the same order on every rank */
+    weft_stored **variables;
     int variable_count;
     weft_program **programs;
     int program_count;
@@ -63,11 +63,14 @@ extern const weft_backend weft_exchange_backend;
 WEFT_CHECKED weft_status weft_worker_attach(weft_worker *worker, weft_bound *bound,
                                             const weft_bound *forward);
 
-/* Finds the variable that a plan's value names, or makes it. */
-WEFT_CHECKED weft_status weft_worker_variable(weft_worker *worker, const weft_value *value,
-                                              weft_stored **variable);
+/* Finds the variable of that name, or makes it. `local` is the shape of this rank's share. */
+WEFT_CHECKED weft_status weft_worker_variable(weft_worker *worker, const weft_held *held,
+                                              const weft_shape *local, weft_stored **variable);
 
-/* Allocates all variables, and reads those that are in files. */
-WEFT_CHECKED weft_status weft_worker_load_variables(weft_worker *worker);
+/* Allocates all variables, as zeros. */
+WEFT_CHECKED weft_status weft_worker_allocate_variables(weft_worker *worker);
+
+/* Fills the variables that come from files. */
+WEFT_CHECKED weft_status weft_worker_read_weights(weft_worker *worker);
 
 #endif

@@ -1,24 +1,55 @@
-/* The variables that all of a worker's programs share: their memory, and moving them in and out. */
-#include <inttypes.h>
+/* The variables that all of a worker's programs share: their memory, and the host's view of it. */
 #include <string.h>
 
 #include "ops/movement.h"
 #include "worker/internal.h"
 
-weft_status weft_worker_variable(weft_worker *worker, const weft_value *value,
-                                 weft_stored **variable) {
-    weft_stored *stored = weft_table_find(&worker->variables_by_name, value->name);
+weft_status weft_worker_variable(weft_worker *worker, const weft_held *held,
+                                 const weft_shape *local, weft_stored **variable) {
+    weft_stored *stored = weft_table_find(&worker->variables_by_name, held->name);
     if (!stored) {
         WEFT_TRY_NEW(worker->arena, stored, 1);
-        stored->value = value;
-        stored->operand.tensor = (weft_tensor){NULL, value->dtype, value->shape, worker->device.id};
-        WEFT_TRY(weft_table_name(worker->arena, &worker->variables_by_name, value->name, stored));
+        stored->held = *held;
+        stored->operand.tensor = (weft_tensor){NULL, held->dtype, *local, worker->device.id};
+        WEFT_TRY(weft_table_name(worker->arena, &worker->variables_by_name, held->name, stored));
         WEFT_TRY_APPEND(worker->arena, worker->variables, worker->variable_count, stored);
     }
-    if (stored->value->dtype != value->dtype ||
-        !weft_shape_equal(&stored->value->shape, &value->shape))
-        return weft_refuse("two different tensors are named \"%s\"", value->name);
+    if (stored->held.dtype != held->dtype || !weft_shape_equal(&stored->held.shape, &held->shape))
+        return weft_refuse("two different tensors are named \"%s\"", held->name);
+    if (memcmp(&stored->held.share, &held->share, sizeof held->share) != 0)
+        return weft_fail("two plans split \"%s\" differently", held->name);
     *variable = stored;
+    return NULL;
+}
+
+int weft_worker_variable_count(const weft_worker *worker) {
+    return worker->variable_count;
+}
+
+const weft_held *weft_worker_variable_at(const weft_worker *worker, int index) {
+    return &worker->variables[index]->held;
+}
+
+const weft_held *weft_worker_find_variable(const weft_worker *worker, const char *name) {
+    return weft_table_find(&worker->variables_by_name, name);
+}
+
+static size_t aligned_bytes(const weft_stored *variable) {
+    size_t mask = WEFT_BUFFER_ALIGNMENT - 1;
+    return (weft_operand_bytes(&variable->operand) + mask) & ~mask;
+}
+
+weft_status weft_worker_allocate_variables(weft_worker *worker) {
+    size_t total = 0;
+    void *memory;
+    for (int i = 0; i < worker->variable_count; i++)
+        total += aligned_bytes(worker->variables[i]);
+    WEFT_TRY(weft_within(worker->device.allocate(worker->arena, total, &memory),
+                         "weights and optimizer state"));
+    for (int i = 0; i < worker->variable_count; i++) {
+        worker->variables[i]->operand.tensor.data = memory;
+        memory = (char *)memory + aligned_bytes(worker->variables[i]);
+    }
     return NULL;
 }
 
@@ -47,84 +78,22 @@ static weft_operand row_major(const weft_stored *variable, void *data) {
     return operand;
 }
 
-/* Fills a variable from row-major contents of any alignment, or from rank 0's if `broadcast`. */
-static weft_status fill(weft_worker *worker, weft_arena *scratch, weft_stored *variable,
-                        const void *contents, bool broadcast) {
-    weft_operand plain = row_major(variable, variable->operand.tensor.data);
-    size_t bytes = weft_operand_bytes(&plain);
-    if (variable->operand.layout)
-        WEFT_TRY(worker->device.allocate(scratch, bytes, &plain.tensor.data));
-    if (contents)
-        memcpy(plain.tensor.data, contents, bytes);
-    if (broadcast)
-        WEFT_TRY(weft_comm_broadcast(worker->comm, plain.tensor.data, bytes));
+weft_status weft_variable_view(weft_worker *worker, weft_arena *scratch, const weft_held *held,
+                               bool read, void **contents) {
+    const weft_stored *variable = (const weft_stored *)held;
+    *contents = variable->operand.tensor.data;
+    if (!variable->operand.layout)
+        return NULL;
+    WEFT_TRY(
+        worker->device.allocate(scratch, weft_tensor_bytes(&variable->operand.tensor), contents));
+    weft_operand plain = row_major(variable, *contents);
+    return read ? copy_operand(worker, scratch, &variable->operand, &plain) : NULL;
+}
+
+weft_status weft_variable_store(weft_worker *worker, weft_arena *scratch, const weft_held *held,
+                                void *contents) {
+    const weft_stored *variable = (const weft_stored *)held;
+    weft_operand plain = row_major(variable, contents);
     return variable->operand.layout ? copy_operand(worker, scratch, &plain, &variable->operand)
                                     : NULL;
-}
-
-static weft_status read_from_file(weft_worker *worker, weft_arena *scratch, weft_stored *variable) {
-    const weft_source *source = &variable->value->source;
-    size_t bytes = weft_tensor_bytes(&variable->operand.tensor);
-    weft_bytes file;
-    WEFT_TRY(weft_file_map(scratch, source->path, &file));
-    if (bytes > file.size || (size_t)source->offset > file.size - bytes)
-        return weft_refuse("%s: has %zu bytes, too few for \"%s\" at offset %" PRId64, source->path,
-                           file.size, variable->value->name, source->offset);
-    return fill(worker, scratch, variable, file.data + source->offset, false);
-}
-
-static size_t aligned_bytes(const weft_stored *variable) {
-    size_t mask = WEFT_BUFFER_ALIGNMENT - 1;
-    return (weft_operand_bytes(&variable->operand) + mask) & ~mask;
-}
-
-weft_status weft_worker_load_variables(weft_worker *worker) {
-    size_t total = 0;
-    void *memory;
-    for (int i = 0; i < worker->variable_count; i++)
-        total += aligned_bytes(worker->variables[i]);
-    WEFT_TRY(weft_within(worker->device.allocate(worker->arena, total, &memory),
-                         "weights and optimizer state"));
-    for (int i = 0; i < worker->variable_count; i++) {
-        weft_stored *variable = worker->variables[i];
-        variable->operand.tensor.data = memory;
-        memory = (char *)memory + aligned_bytes(variable);
-        if (variable->value->source.kind != WEFT_FROM_FILE)
-            continue;
-        weft_arena scratch = {0};
-        weft_status status = read_from_file(worker, &scratch, variable);
-        weft_arena_release(&scratch);
-        WEFT_TRY(status);
-    }
-    return NULL;
-}
-
-weft_status weft_worker_receive_weights(weft_worker *worker,
-                                        const void *(*find)(void *context, const char *name),
-                                        void *context) {
-    for (int i = 0; i < worker->variable_count; i++) {
-        weft_stored *variable = worker->variables[i];
-        if (variable->value->source.kind != WEFT_FROM_COORDINATOR)
-            continue;
-        bool sends = weft_comm_rank(worker->comm) == 0;
-        weft_arena scratch = {0};
-        weft_status status = fill(worker, &scratch, variable,
-                                  sends ? find(context, variable->value->name) : NULL, true);
-        weft_arena_release(&scratch);
-        WEFT_TRY(status);
-    }
-    return NULL;
-}
-
-weft_status weft_worker_read_variable(weft_worker *worker, const char *name, void *out,
-                                      bool *found) {
-    const weft_stored *variable = weft_table_find(&worker->variables_by_name, name);
-    *found = variable != NULL;
-    if (!variable)
-        return NULL;
-    weft_arena scratch = {0};
-    weft_operand plain = row_major(variable, out);
-    weft_status status = copy_operand(worker, &scratch, &variable->operand, &plain);
-    weft_arena_release(&scratch);
-    return status;
 }

@@ -41,7 +41,8 @@ weft_status weft_worker_load(weft_worker *worker) {
     for (int i = 0; i < worker->program_count; i++)
         if (worker->programs[i]->listing->arena_bytes > bytes)
             bytes = worker->programs[i]->listing->arena_bytes;
-    WEFT_TRY(weft_worker_load_variables(worker));
+    WEFT_TRY(weft_worker_allocate_variables(worker));
+    WEFT_TRY(weft_worker_read_weights(worker));
     WEFT_TRY(weft_within(worker->device.allocate(worker->arena, bytes, &arena),
                          "activations (a smaller --batch needs fewer)"));
     for (int i = 0; i < worker->program_count; i++)

@@ -45,6 +45,31 @@ WEFT_CHECKED weft_status weft_worker_bind(weft_worker *worker, const weft_plan *
  * after the last bind. Not collective. */
 WEFT_CHECKED weft_status weft_worker_load(weft_worker *worker);
 
+/* A variable of which this rank has a share, which may be all or nothing of it. The ranks of other
+ * pipeline stages do not know of it. */
+typedef struct weft_held {
+    const char *name;
+    weft_dtype dtype;
+    weft_shape shape; /* of the whole */
+    weft_share share;
+    weft_source source;
+    bool changes; /* some program overwrites it */
+    bool primary; /* of the ranks that have this share, exactly one is */
+} weft_held;
+
+int weft_worker_variable_count(const weft_worker *worker);
+const weft_held *weft_worker_variable_at(const weft_worker *worker, int index);
+const weft_held *weft_worker_find_variable(const weft_worker *worker,
+                                           const char *name); /* or NULL */
+
+/* Gives a share in the host's memory, in the share's order: the variable itself where that is how
+ * it is kept, and otherwise memory of `scratch`, which has its contents only if `read`. After
+ * overwriting all of it, pass it to weft_variable_store. Neither is collective. */
+WEFT_CHECKED weft_status weft_variable_view(weft_worker *worker, weft_arena *scratch,
+                                            const weft_held *held, bool read, void **contents);
+WEFT_CHECKED weft_status weft_variable_store(weft_worker *worker, weft_arena *scratch,
+                                             const weft_held *held, void *contents);
+
 /* Collective, after a load that succeeded everywhere: fills the variables that come from the
  * coordinator. Only rank 0 needs `find`, which gives a variable's row-major contents. */
 WEFT_CHECKED weft_status weft_worker_receive_weights(

@@ -46,7 +46,7 @@ static int64_t global_start(const tile *t) {
     const weft_share *share =
         &((const weft_attention_attributes *)t->executor->attributes)->random.share;
     int64_t local = (t->head * plan->queries + t->first) * plan->keys;
-    return share->offset + local / share->length * share->stride + local % share->length;
+    return weft_share_index(share, local);
 }
 
 #define LOOPS "devices/cpu/attention_loops.h"

@@ -270,7 +270,7 @@ static void draw(const void *job, int64_t first, int64_t end) {
         weft_random_key(*(const uint64_t *)weft_in(executor, 0), (uint64_t)attributes->stream);
     float *y = weft_out(executor, 0);
     for (int64_t run = first / share->length, i = first; i < end; run++) {
-        int64_t to_global = share->offset + run * (share->stride - share->length);
+        int64_t to_global = weft_share_run_start(share, run) - run * share->length;
         for (int64_t stop = weft_least(end, (run + 1) * share->length); i < stop; i++)
             y[i] = weft_random_uniform(key, (uint64_t)(i + to_global));
     }

@@ -186,7 +186,7 @@ const weft_kernel_def weft_cpu_pad = {
 };
 
 static weft_status prepare_take_share(weft_executor *executor, weft_arena *arena) {
-    const weft_share *share = executor->attributes;
+    const weft_share *share = &((const weft_take_share_attributes *)executor->attributes)->share;
     move *plan;
     WEFT_TRY(new_move(executor, arena, &plan));
     plan->from_start = share->offset;

@@ -61,7 +61,7 @@ static void each_rank_computes_its_share(void **state) {
             test_step step = plan_step(arena, model, samples, layouts[i].ranks);
             for (int rank = 0; rank < ranks; rank++) {
                 weft_graph local = {.arena = arena};
-                assert_ok(weft_graph_localize(&step.plan.graph, rank, &local));
+                assert_ok(weft_graph_localize(&step.plan.graph, &(weft_position){{rank}}, &local));
                 int64_t own = samples / ranks + (rank < samples % ranks);
                 double share = arithmetic(&local) / arithmetic(step.graph);
                 if (fabs(share - (double)own / (double)samples) > 0.01)
@@ -78,7 +78,8 @@ static void a_dropout_mask_is_drawn_in_shares(void **state) {
     assert_int_equal(count_nodes(graph, &weft_op_random), 1);
     for (int n = 0; n < graph->node_count; n++)
         if (graph->nodes[n]->op == &weft_op_random)
-            assert_int_equal(graph->nodes[n]->outputs[0]->placement.kind, WEFT_SPLIT);
+            assert_int_equal(graph->nodes[n]->outputs[0]->placements[WEFT_DATA_AXIS].kind,
+                             WEFT_SPLIT);
 }
 
 static void a_full_bucket_starts_while_the_backward_pass_goes_on(void **state) {
@@ -105,7 +106,7 @@ static void tables_share_one_exchange_with_room_for_the_batch(void **state) {
     weft_arena *arena = ((weft_builder *)*state)->graph->arena;
     test_step step = plan_step(arena, RECOMMENDER, 5, 3);
     weft_graph local = {.arena = arena};
-    assert_ok(weft_graph_localize(&step.plan.graph, 2, &local));
+    assert_ok(weft_graph_localize(&step.plan.graph, &(weft_position){{2}}, &local));
     int merges = 0;
     for (int n = 0; n < local.node_count; n++) {
         const weft_node *node = local.nodes[n];

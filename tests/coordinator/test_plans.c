@@ -12,7 +12,8 @@ static weft_bytes encoded(weft_arena *arena, const weft_plan *plan) {
 static void assert_same_value(const weft_value *a, const weft_value *b) {
     assert_true(a->id == b->id && a->dtype == b->dtype && a->role == b->role);
     assert_true(weft_shape_equal(&a->shape, &b->shape));
-    assert_true(weft_placement_equal(&a->placement, &b->placement));
+    assert_true(
+        weft_placement_equal(&a->placements[WEFT_DATA_AXIS], &b->placements[WEFT_DATA_AXIS]));
     if (a->role == WEFT_CONSTANT)
         assert_memory_equal(a->data, b->data, weft_bytes_of(a->dtype, &a->shape));
 }

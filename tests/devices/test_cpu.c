@@ -229,7 +229,8 @@ static void state_that_decays_reaches_zero(void **state) {
 
 static void random_numbers_follow_their_global_index(void **state) {
     machine *m = *state;
-    weft_random_attributes attributes = {3, {.runs = 2, .length = 2, .offset = 1, .stride = 5}};
+    weft_random_attributes attributes = {
+        3, {.groups = 1, .runs = 2, .length = 2, .offset = 1, .stride = 5}};
     weft_operand key = SCALAR(WEFT_U64, 77);
     const weft_node *node = node_for(m, &weft_op_random, &attributes, &WEFT_SHAPE(2, 2), &key, 1);
     uint64_t stream = weft_random_key(77, 3);

@@ -51,15 +51,16 @@ static weft_node local_node(machine *m, const weft_node *node, const weft_placem
     for (int i = 0; i < count; i++) {
         local.inputs[i] = machine_alloc(m, 1, sizeof(weft_value));
         *local.inputs[i] = *weft_node_operand(node, i);
-        local.inputs[i]->placement = placements[i];
+        local.inputs[i]->placements[WEFT_DATA_AXIS] = placements[i];
         assert_true(weft_placement_fits(&placements[i], &local.inputs[i]->shape));
     }
     void *attributes = weft_arena_copy(&m->arena, node->attributes, 1, node->op->attributes_size);
     if (node->op->localize)
-        node->op->localize(&local, rank, attributes);
+        node->op->localize(&local, &(weft_position){{rank}}, attributes);
     local.attributes = attributes;
     for (int i = 0; i < count; i++)
-        local.inputs[i]->shape = weft_local_shape(&local.inputs[i]->shape, &placements[i], rank);
+        local.inputs[i]->shape = weft_local_shape(
+            &local.inputs[i]->shape, local.inputs[i]->placements, &(weft_position){{rank}});
     return local;
 }
 
@@ -67,9 +68,11 @@ static weft_operand held_by(machine *m, const weft_operand *x, const weft_placem
                             int rank) {
     if (placement->kind == WEFT_PARTIAL)
         return term_of(m, x, rank);
+    if (placement->kind == WEFT_REPLICATED)
+        return *x;
     weft_value value = {.dtype = x->tensor.dtype, .shape = x->tensor.shape}, *operand = &value;
     weft_node cut = {.op = &weft_op_take_share,
-                     .attributes = &(weft_share){0},
+                     .attributes = &(weft_take_share_attributes){.mesh_axis = WEFT_DATA_AXIS},
                      .inputs = &operand,
                      .outputs = &operand,
                      .input_count = 1,

@@ -20,7 +20,10 @@ static void assert_shares(const weft_value *x, weft_placement split, int axis, c
     assert_int_equal(split.axis, axis);
     assert_int_equal(split.parts, ranks);
     for (int rank = 0; rank < ranks; rank++)
-        assert_int_equal(weft_local_shape(&x->shape, &split, rank).dims[axis], sizes[rank]);
+        assert_int_equal(
+            weft_local_shape(&x->shape, (weft_placement[2]){split}, &(weft_position){{rank}})
+                .dims[axis],
+            sizes[rank]);
 }
 
 #define SIZES(...) WEFT_AXES(__VA_ARGS__), WEFT_COUNT_OF(WEFT_AXES(__VA_ARGS__))
@@ -53,9 +56,16 @@ static void a_fused_projection_is_split_in_its_heads(void **state) {
     assert_int_equal(heads.outer, 3);
     assert_int_equal(heads.inner, 8);
     assert_shares(fused, heads, 1, SIZES(48, 24));
-    weft_share share = weft_share_of(&fused->shape, &heads, 1);
-    assert_memory_equal(
-        &share, (&(weft_share){.runs = 21, .length = 8, .offset = 16, .stride = 24}), sizeof share);
+    weft_share share =
+        weft_share_of(&fused->shape, (weft_placement[2]){heads}, &(weft_position){{1}});
+    assert_memory_equal(&share,
+                        (&(weft_share){.groups = 1,
+                                       .group_stride = weft_shape_count(&fused->shape),
+                                       .runs = 21,
+                                       .length = 8,
+                                       .offset = 16,
+                                       .stride = 24}),
+                        sizeof share);
 
     weft_value *keys = weft_slice(b, fused, 1, 24, 24, 1);
     weft_placement of_keys = follow(keys, heads);
@@ -64,8 +74,8 @@ static void a_fused_projection_is_split_in_its_heads(void **state) {
     assert_shares(joined, follow(joined, of_keys), 1, SIZES(32, 16));
 
     weft_graph local = {.arena = b->graph->arena};
-    fused->placement = heads;
-    assert_ok(weft_graph_localize(b->graph, 1, &local));
+    fused->placements[0] = heads;
+    assert_ok(weft_graph_localize(b->graph, &(weft_position){{1}}, &local));
     const weft_slice_attributes *slice = local.nodes[keys->producer->id]->attributes;
     assert_int_equal(slice->start, 8);
 }
