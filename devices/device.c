@@ -53,6 +53,7 @@ static bool choose(const weft_device *device, weft_executor *executor) {
 weft_status weft_device_attach(const weft_device *device, weft_executor *executor,
                                weft_arena *arena) {
     executor->threads = device->threads;
+    executor->stream = device->stream;
     if (!choose(device, executor))
         return weft_refuse("weft cannot compute %s in %s; export the model in float32",
                            executor->op->name, weft_dtype_name(executor->inputs[0].tensor.dtype));

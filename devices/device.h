@@ -14,8 +14,15 @@ typedef struct weft_device {
         void *context;
     } backends[WEFT_MAX_BACKENDS]; /* best first */
     int backend_count;
-    /* Zeroed, 64-byte aligned memory, until the arena is released. */
+    /* Memory for operands, of 0 bytes or more, until the arena is released. It is 64-byte aligned,
+     * and its zeros are in place, for any stream, on return. */
     weft_status (*allocate)(weft_arena *arena, size_t bytes, void **memory);
+
+    /* The rest is zero for the host. */
+    const weft_driver *driver;
+    void *driver_context; /* for take_fault */
+    weft_stream *stream;  /* all kernels run on it */
+    uint8_t identity[16]; /* equal for ranks that share the device: a GPU's UUID */
 } weft_device;
 
 /* The host's cores, with oneDNN (where built, unless `portable`) before the portable kernels. Sets

@@ -3,6 +3,7 @@
 #define WEFT_DEVICES_KERNEL_H
 
 #include "core/rows.h"
+#include "devices/driver.h"
 #include "graph/graph.h"
 
 /* An order of a tensor's elements in memory that a library chose. NULL stands for row-major, and no
@@ -50,6 +51,10 @@ typedef struct weft_executor {
     const struct weft_executor *forward; /* of a backward op, or NULL; already prepared */
     bool has_backward;                   /* some executor names this one as its forward */
     int threads;
+    /* The device's own stream, or NULL on the host. With one, operands and scratch are the device's
+     * memory, and `run` only appends to it: the same work each time, so that it can be captured. */
+    weft_stream *stream;
+    const char *origin; /* for `run` only: what a fault names. It outlives the executor */
 
     const weft_kernel_def *kernel;
     void *context; /* what its back end's `open` made */
@@ -73,6 +78,9 @@ struct weft_kernel_def {
     bool takes_layouts;
     /* If true, its first output's request may be WEFT_ADD_TO. */
     bool adds;
+    /* On a device with streams: `run` or `wait` blocks on the device, or appends different work
+     * from step to step, so it is left out of captures. The first step is never captured. */
+    bool needs_host;
 
     /* Sees all that `prepare` will. NULL: always. */
     bool (*supports)(const weft_executor *executor);
@@ -86,6 +94,10 @@ struct weft_kernel_def {
     weft_status (*prepare)(weft_executor *executor, weft_arena *arena);
     /* Only computes: it allocates nothing and looks nothing up. */
     weft_status (*run)(weft_executor *executor);
+    /* For weft_op_update on a device with streams, in place of `run`: any number of updates that
+     * have no scratch and differ only in their parameters, gradients and state, whose dtype is the
+     * same. It should take few launches. May be NULL. */
+    weft_status (*run_many)(weft_executor *const *executors, int count);
     /* Makes the kernel asynchronous: `run` returns once it has read its inputs, and the outputs
      * are complete after this. NULL for a synchronous kernel. */
     weft_status (*wait)(weft_executor *executor);

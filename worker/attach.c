@@ -77,6 +77,8 @@ static weft_status attach(weft_worker *worker, weft_arena *scratch, weft_bound *
     for (int i = 0; i < executor->output_count; i++)
         executor->outputs[i] = entry->outputs[i];
     executor->threads = entry->threads;
+    executor->stream = entry->stream;
+    executor->origin = bound->node ? bound->node->origin : "a copy";
     executor->kernel = entry->kernel;
     executor->context = entry->context;
     executor->state = entry->state;
