@@ -23,6 +23,8 @@ static weft_status infer_binary(weft_node *node) {
     WEFT_TRY(weft_expect_one_dtype(node, 0, 2));
     if (dtype == WEFT_BOOL && function < WEFT_EQUAL && function != WEFT_MAX && function != WEFT_MIN)
         return weft_refuse("arithmetic takes numbers, not bool");
+    if (function == WEFT_BIT_AND && weft_dtype_is_float(dtype))
+        return weft_refuse("bitwise operations take integers, not %s", weft_dtype_name(dtype));
     node->outputs[0]->dtype = function >= WEFT_EQUAL ? WEFT_BOOL : dtype;
     return infer_broadcast_shape(node);
 }

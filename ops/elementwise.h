@@ -37,6 +37,13 @@ typedef enum weft_unary_function {
     WEFT_MISH,
     WEFT_GELU,
     WEFT_GELU_TANH,
+    WEFT_ASIN,
+    WEFT_ACOS,
+    WEFT_SINH,
+    WEFT_COSH,
+    WEFT_ASINH,
+    WEFT_ACOSH,
+    WEFT_ATANH,
     WEFT_UNARY_COUNT
 } weft_unary_function;
 
@@ -60,10 +67,11 @@ typedef enum weft_binary_function {
     WEFT_MUL,
     WEFT_DIV, /* integers truncate; an integer division by zero is an error */
     WEFT_POW,
-    WEFT_MAX,  /* passes NaN on; for bool, "or" */
-    WEFT_MIN,  /* likewise; "and" */
-    WEFT_MOD,  /* with the divisor's sign */
-    WEFT_FMOD, /* with the dividend's sign */
+    WEFT_MAX,     /* passes NaN on; for bool, "or" */
+    WEFT_MIN,     /* likewise; "and" */
+    WEFT_MOD,     /* with the divisor's sign */
+    WEFT_FMOD,    /* with the dividend's sign */
+    WEFT_BIT_AND, /* for integers */
     /* these give bool */
     WEFT_EQUAL,
     WEFT_LESS,
@@ -87,6 +95,8 @@ typedef struct weft_cast_attributes {
 
 /* (x) -> y, as weft_convert */
 extern const weft_op_def weft_op_cast;
+/* (x) -> y with the same bytes, whose dtype has the same size. Neither is bool. */
+extern const weft_op_def weft_op_bit_cast;
 
 /* (terms...) -> their sum. Terms have the result's shape, or have no elements and are skipped. They
  * may be selected rows, and so is the result unless a dense term is among them. */
@@ -105,6 +115,7 @@ weft_value *weft_scale(weft_builder *b, weft_value *x, double factor);
 weft_value *weft_not(weft_builder *b, weft_value *x);
 weft_value *weft_select(weft_builder *b, weft_value *condition, weft_value *x, weft_value *y);
 weft_value *weft_cast(weft_builder *b, weft_value *x, weft_dtype dtype);
+weft_value *weft_bit_cast(weft_builder *b, weft_value *x, weft_dtype dtype);
 /* Of tensors and selected rows, or of lists. */
 weft_value *weft_sum(weft_builder *b, weft_value *const *terms, int count);
 /* Selected rows as a whole table. A tensor is returned as it is. */

@@ -122,6 +122,20 @@ WEFT_FORMULA real TYPED(weft_unary_value)(weft_unary_function function, real alp
         return x * TYPED(weft_normal_below)(x);
     case WEFT_GELU_TANH:
         return x * TYPED(weft_gelu_gate)(x);
+    case WEFT_ASIN:
+        return asin(x);
+    case WEFT_ACOS:
+        return acos(x);
+    case WEFT_SINH:
+        return sinh(x);
+    case WEFT_COSH:
+        return cosh(x);
+    case WEFT_ASINH:
+        return asinh(x);
+    case WEFT_ACOSH:
+        return acosh(x);
+    case WEFT_ATANH:
+        return atanh(x);
     case WEFT_UNARY_COUNT:
         break;
     }
@@ -185,6 +199,20 @@ WEFT_FORMULA real TYPED(weft_unary_slope)(weft_unary_function function, real alp
     case WEFT_GELU_TANH:
         return TYPED(weft_gated_slope)(v, TYPED(weft_gelu_gate)(v),
                                        (real)WEFT_GELU_LINEAR + 3 * (real)WEFT_GELU_CUBIC * v * v);
+    case WEFT_ASIN:
+        return 1 / sqrt((1 - v) * (1 + v));
+    case WEFT_ACOS:
+        return -1 / sqrt((1 - v) * (1 + v));
+    case WEFT_SINH:
+        return cosh(v);
+    case WEFT_COSH:
+        return sinh(v);
+    case WEFT_ASINH:
+        return 1 / sqrt(v * v + 1);
+    case WEFT_ACOSH:
+        return 1 / sqrt((v - 1) * (v + 1));
+    case WEFT_ATANH:
+        return 1 / ((1 - v) * (1 + v));
     case WEFT_SIGN:
     case WEFT_FLOOR:
     case WEFT_CEIL:
@@ -224,6 +252,7 @@ WEFT_FORMULA real TYPED(weft_binary_value)(weft_binary_function function, real a
         return a < b ? 1 : 0;
     case WEFT_LESS_EQUAL:
         return a <= b ? 1 : 0;
+    case WEFT_BIT_AND:
     case WEFT_BINARY_COUNT:
         break;
     }

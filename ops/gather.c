@@ -164,7 +164,7 @@ const weft_op_def weft_op_scatter_rows = {
     .cost = scatter_cost,
 };
 
-static weft_value *as_ids(weft_builder *b, weft_value *ids) {
+weft_value *weft_as_ids(weft_builder *b, weft_value *ids) {
     if (weft_dtype_is_float(ids->dtype) || ids->dtype == WEFT_BOOL)
         return weft_reject(b, "ids must be integers, not %s", weft_dtype_name(ids->dtype));
     return weft_cast(b, ids, WEFT_I64);
@@ -172,7 +172,7 @@ static weft_value *as_ids(weft_builder *b, weft_value *ids) {
 
 weft_value *weft_weighted_bag(weft_builder *b, weft_value *table, weft_value *ids,
                               weft_value *spans, weft_value *weights) {
-    ids = as_ids(b, ids);
+    ids = weft_as_ids(b, ids);
     return weft_apply(b, &weft_op_bag, NULL, NULL, WEFT_VALUES(table, ids, spans, weights));
 }
 
@@ -192,6 +192,6 @@ weft_value *weft_bag(weft_builder *b, weft_value *table, weft_value *ids, weft_v
 
 weft_value *weft_gather(weft_builder *b, weft_value *table, weft_value *ids, int64_t axis) {
     weft_axis_attributes attributes = {weft_axis(b, table, axis)};
-    ids = as_ids(b, ids);
+    ids = weft_as_ids(b, ids);
     return weft_apply(b, &weft_op_gather, &attributes, NULL, WEFT_VALUES(table, ids));
 }

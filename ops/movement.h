@@ -59,6 +59,8 @@ weft_value *weft_slice(weft_builder *b, weft_value *x, int64_t axis, int64_t sta
 /* Adds zeros at both ends of an axis. */
 weft_value *weft_pad(weft_builder *b, weft_value *x, int64_t axis, int64_t before, int64_t after);
 weft_value *weft_concat(weft_builder *b, weft_value *const *parts, int count, int64_t axis);
+/* Integers of any type as int64. Rejects other types. */
+weft_value *weft_as_ids(weft_builder *b, weft_value *ids);
 /* Takes ids of any integer type. The gradient of a variable's rows (axis 0) is selected rows. */
 weft_value *weft_gather(weft_builder *b, weft_value *table, weft_value *ids, int64_t axis);
 

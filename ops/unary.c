@@ -1,4 +1,4 @@
-/* The elementwise ops of one operand: the unary functions, and cast. */
+/* The elementwise ops of one operand: the unary functions, and the casts. */
 #include "ops/elementwise.h"
 #include "ops/rules.h"
 
@@ -116,4 +116,30 @@ const weft_op_def weft_op_cast = {
 weft_value *weft_cast(weft_builder *b, weft_value *x, weft_dtype dtype) {
     weft_cast_attributes attributes = {dtype};
     return x->dtype == dtype ? x : weft_apply(b, &weft_op_cast, &attributes, NULL, WEFT_VALUES(x));
+}
+
+static weft_status infer_bit_cast(weft_node *node) {
+    WEFT_TRY(infer_cast(node));
+    weft_dtype from = node->inputs[0]->dtype, to = node->outputs[0]->dtype;
+    if (weft_dtype_size(from) != weft_dtype_size(to) || from == WEFT_BOOL || to == WEFT_BOOL)
+        return weft_refuse("cannot read the bits of %s as %s", weft_dtype_name(from),
+                           weft_dtype_name(to));
+    return NULL;
+}
+
+const weft_op_def weft_op_bit_cast = {
+    .name = "bit_cast",
+    .attributes_size = sizeof(weft_cast_attributes),
+    .min_inputs = 1,
+    .max_inputs = 1,
+    .outputs = 1,
+    .infer = infer_bit_cast,
+    .place = place_pointwise,
+    .cost = weft_costs_nothing,
+};
+
+weft_value *weft_bit_cast(weft_builder *b, weft_value *x, weft_dtype dtype) {
+    weft_cast_attributes attributes = {dtype};
+    return x->dtype == dtype ? x
+                             : weft_apply(b, &weft_op_bit_cast, &attributes, NULL, WEFT_VALUES(x));
 }

@@ -218,6 +218,13 @@ const weft_kernel_def weft_cpu_cast = {
     .run = run_cast,
 };
 
+static weft_status run_bit_cast(weft_executor *executor) {
+    memcpy(weft_out(executor, 0), weft_in(executor, 0), weft_operand_bytes(&executor->outputs[0]));
+    return NULL;
+}
+
+const weft_kernel_def weft_cpu_bit_cast = {.op = &weft_op_bit_cast, .run = run_bit_cast};
+
 static weft_status prepare_sum(weft_executor *executor, weft_arena *arena) {
     sum_state *state;
     WEFT_TRY_NEW(arena, state, 1);

@@ -89,6 +89,8 @@ uint64_t weft_integer_binary(weft_binary_function function, bool is_signed, uint
         return is_less(is_signed, a, b) ? b : a;
     case WEFT_MIN:
         return is_less(is_signed, b, a) ? b : a;
+    case WEFT_BIT_AND:
+        return a & b;
     case WEFT_EQUAL:
         return a == b;
     case WEFT_LESS:

@@ -12,6 +12,7 @@
     X(unary) X(unary_grad) X(binary) X(select) X(cast) X(sum) X(random)                            \
     X(copy) X(reshape) X(broadcast) X(transpose) X(slice) X(pad) X(concat) X(take_share)           \
     X(detach) X(gather) X(scatter)                                                                 \
+    X(gather_elements) X(scatter_elements) X(prefix_sum) X(arg_sort) X(bit_cast)                   \
     X(bag) X(scatter_rows) X(sum_rows) X(reduce_rows) X(update_rows)                               \
     X(reduce) X(moments) X(arg_reduce)                                                             \
     X(moments_grad) X(batch_norm) X(batch_norm_grad) X(layer_norm) X(layer_norm_grad)              \

@@ -34,6 +34,12 @@ static weft_value *cast_both_ways(weft_builder *b, weft_value *const *in) {
     return weft_mul(b, weft_cast(b, in[0], WEFT_F64), weft_cast(b, in[1], WEFT_F64));
 }
 
+/* Replacing has a slope only if no id is repeated. */
+static weft_value *replace_elements(weft_builder *b, weft_value *const *in) {
+    weft_value *ids = weft_constant(b, WEFT_I64, WEFT_SHAPE(1, 3), (const int64_t[]){4, 0, -1});
+    return weft_scatter_elements(b, WEFT_REPLACE, in[0], ids, in[1], 1);
+}
+
 /* Five bags, one of them empty, which leave the last id unread. */
 static weft_value *bags(weft_builder *b, weft_value *const *in, bool average) {
     const int64_t spans[] = {0, 3, 3, 3, 3, 4, 4, 9, 9, 11};
@@ -66,6 +72,7 @@ static weft_value *attend(weft_builder *b, weft_value *const *in) {
 // clang-format off
 #define X(...) {REAL, DIMS(__VA_ARGS__), .low = -2, .high = 2}
 #define POSITIVE(...) {REAL, DIMS(__VA_ARGS__), .low = 0.5, .high = 3}
+#define FRACTION(...) {REAL, DIMS(__VA_ARGS__), .low = -0.9, .high = 0.9}
 #define WHOLE(dtype, low, high, ...) {FIXED, DIMS(__VA_ARGS__), low, high, dtype}
 #define SCALAR(dtype, number) {FIXED, {0}, number, number, dtype}
 
@@ -73,6 +80,9 @@ static weft_value *attend(weft_builder *b, weft_value *const *in) {
 #define UNARY(...) OP(unary, weft_unary_attributes, .function = __VA_ARGS__)
 #define BINARY(function) OP(binary, weft_binary_attributes, function)
 #define REDUCE(function, axes) OP(reduce, weft_reduce_attributes, WEFT_REDUCE_##function, axes)
+#define SCATTER(axis, function) .whole_axes = 1 << (axis), \
+    OP(scatter_elements, weft_scatter_elements_attributes, axis, function)
+#define ORDERED(op_name, axis, reverse) .whole_axes = 1 << (axis), OP(op_name, weft_ordered_attributes, axis, reverse)
 #define MATMUL(a, b) OP(matmul, weft_matmul_attributes, a, b)
 #define TRANSPOSE(...) OP(transpose, weft_transpose_attributes, {__VA_ARGS__})
 #define CONV(...) .whole_axes = ~1, OP(conv, weft_conv_attributes, __VA_ARGS__)
@@ -106,6 +116,13 @@ const row rows[] = {
     {"sin", UNARY(WEFT_SIN), {X(5, 6)}},
     {"cos", UNARY(WEFT_COS), {X(5, 6)}},
     {"atan", UNARY(WEFT_ATAN), {X(5, 6)}},
+    {"asin", UNARY(WEFT_ASIN), {FRACTION(5, 6)}},
+    {"acos", UNARY(WEFT_ACOS), {FRACTION(5, 6)}},
+    {"sinh", UNARY(WEFT_SINH), {X(5, 6)}},
+    {"cosh", UNARY(WEFT_COSH), {X(5, 6)}},
+    {"asinh", UNARY(WEFT_ASINH), {X(5, 6)}},
+    {"acosh", UNARY(WEFT_ACOSH), {{REAL, DIMS(5, 6), .low = 1.1, .high = 4}}},
+    {"atanh", UNARY(WEFT_ATANH), {FRACTION(5, 6)}},
     {"erf", UNARY(WEFT_ERF), {X(5, 6)}},
     {"tanh", UNARY(WEFT_TANH), {X(5, 6)}, .tuned = true},
     {"sigmoid", UNARY(WEFT_SIGMOID), {X(5, 4, 3)}, .tuned = true},
@@ -139,9 +156,11 @@ const row rows[] = {
     {"less", BINARY(WEFT_LESS), {X(5, 4, 3), X(5, 4, 3)}},
     {"div of integers", BINARY(WEFT_DIV), {WHOLE(WEFT_I64, -9, 9, 5, 6), WHOLE(WEFT_I64, 1, 4, 1, 6)}},
     {"mul of integers", BINARY(WEFT_MUL), {WHOLE(WEFT_I32, -9, 9, 5, 6), WHOLE(WEFT_I32, 1, 4, 5, 1)}},
+    {"bitwise and", BINARY(WEFT_BIT_AND), {WHOLE(WEFT_I16, -99, 99, 5, 6), WHOLE(WEFT_I16, -99, 99, 1, 6)}},
     {"large mul", BINARY(WEFT_MUL), {X(9, 14, 31, 13), X(1, 14, 1, 13)}, .large = true},
     {"select", .op = &weft_op_select, .inputs = {WHOLE(WEFT_BOOL, 0, 2, 5, 1, 3), X(5, 4, 3), X(1, 4, 1)}},
     {"cast", .inputs = {X(5, 6), WHOLE(WEFT_I16, -9, 9, 5, 6)}, .build = cast_both_ways},
+    {"bit cast", OP(bit_cast, weft_cast_attributes, WEFT_I32), {WHOLE(WEFT_F32, -9, 9, 5, 6)}},
     {"sum", .op = &weft_op_sum, .inputs = {X(5, 4, 3), X(5, 4, 3), X(5, 4, 3), X(5, 4, 3)}},
     {"sum with empty terms", .op = &weft_op_sum, .inputs = {X(0), X(5, 4), X(0, 4)}},
     {"sum of integers", .op = &weft_op_sum, .inputs = {WHOLE(WEFT_I64, -9, 9, 5), WHOLE(WEFT_I64, 0, 9, 5)}},
@@ -172,6 +191,25 @@ const row rows[] = {
     {"gather by one id", OP(gather, weft_axis_attributes, 1), {X(3, 5), SCALAR(WEFT_I64, 2)}},
     {"large gather", OP(gather, weft_axis_attributes, 1), {X(2, 50, 33), WHOLE(WEFT_I64, -50, 50, 700)},
      .large = true},
+
+    {"gather elements", OP(gather_elements, weft_axis_attributes, 1), {X(5, 4, 2), WHOLE(WEFT_I64, -4, 4, 5, 6, 2)}},
+    {"gather elements of bytes", OP(gather_elements, weft_axis_attributes, 0),
+     {WHOLE(WEFT_U8, 0, 200, 4, 3), WHOLE(WEFT_I64, 0, 4, 2, 3)}},
+    {"large gather elements", OP(gather_elements, weft_axis_attributes, 1),
+     {X(3, 20, 300), WHOLE(WEFT_I64, 0, 20, 3, 31, 300)}, .large = true},
+    {"scatter that replaces", .inputs = {X(5, 6), X(5, 3)}, .build = replace_elements, .whole_axes = 2},
+    {"scatter of repeated ids", SCATTER(0, WEFT_REPLACE),
+     {WHOLE(WEFT_I16, -9, 9, 3, 4), WHOLE(WEFT_I64, -3, 3, 5, 4), WHOLE(WEFT_I16, 10, 99, 5, 4)}},
+    {"scatter that adds", SCATTER(1, WEFT_ADD), {X(5, 3, 2), WHOLE(WEFT_I64, -3, 3, 5, 4, 2), X(5, 4, 2)}},
+    {"scatter that multiplies", SCATTER(1, WEFT_MUL), {X(5, 3), WHOLE(WEFT_I64, -3, 3, 5, 4), X(5, 4)}},
+    {"scatter of maxima", SCATTER(0, WEFT_MAX), {X(3, 5), WHOLE(WEFT_I64, 0, 3, 4, 5), X(4, 5)}},
+    {"scatter of integer minima", SCATTER(1, WEFT_MIN),
+     {WHOLE(WEFT_I32, -9, 9, 5, 3), WHOLE(WEFT_I64, 0, 3, 5, 4), WHOLE(WEFT_I32, -9, 9, 5, 4)}},
+    {"prefix sum", ORDERED(prefix_sum, 1, 0), {X(5, 4, 3)}},
+    {"prefix sum of integers", ORDERED(prefix_sum, 1, 1), {WHOLE(WEFT_I64, -9, 9, 5, 6)}},
+    {"large prefix sum", ORDERED(prefix_sum, 1, 1), {X(3, 40, 300)}, .large = true},
+    {"sort", ORDERED(arg_sort, 1, 0), {X(5, 7, 2)}, DIMS(5, 7, 2)},
+    {"largest three with ties", ORDERED(arg_sort, 1, 1), {WHOLE(WEFT_I32, -2, 3, 5, 9)}, DIMS(5, 3)},
 
     {"sum of columns", REDUCE(SUM, 1), {X(9, 6)}},
     {"sum of alternate axes", REDUCE(SUM, 1 | 4), {X(5, 4, 3, 2)}},
