@@ -3,11 +3,13 @@ project(weft VERSION 0.1.0 LANGUAGES C)
 
 option(WEFT_TESTS "Build the tests" ON)
 option(WEFT_ONEDNN "Use oneDNN 3 where it is found" ON)
+option(WEFT_CUDA "Build for NVIDIA GPUs where nvcc and cuDNN are found" ON)
 option(WEFT_WERROR "Treat warnings as errors" OFF)
 option(WEFT_SANITIZE "Build with AddressSanitizer and UBSan" OFF)
 
 include(cmake/Compiler.cmake)
 include(cmake/Dependencies.cmake)
+include(cmake/Cuda.cmake)
 include(cmake/Folders.cmake)
 
 # Each folder is one target, and may include only the folders that it USES, and those that they use.
@@ -16,8 +18,9 @@ weft_folder(graph USES core)
 weft_folder(ops USES graph)
 weft_folder(proto USES ops SCHEMAS LIBRARIES PkgConfig::protobuf_c)
 weft_folder(data USES core LIBRARIES Found::zip PkgConfig::zlib PkgConfig::jansson)
-weft_folder(devices USES ops ${WEFT_UNBUILT_DEVICES}
-            LIBRARIES PkgConfig::openblas Found::hwloc OpenMP::OpenMP_C ${WEFT_ONEDNN_LIBRARY})
+weft_folder(devices USES ops EXCLUDE /devices/cuda/ ${WEFT_UNBUILT_DEVICES}
+            LIBRARIES PkgConfig::openblas Found::hwloc OpenMP::OpenMP_C ${WEFT_ONEDNN_LIBRARY}
+                      ${CMAKE_DL_LIBS})
 weft_folder(comm USES core LIBRARIES MPI::MPI_C Threads::Threads)
 weft_folder(coordinator USES proto)
 weft_folder(worker USES proto data devices comm)

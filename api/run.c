@@ -95,7 +95,7 @@ static weft_status run(inference *r, const weft_run_options *given) {
     bool coordinates = weft_is_coordinator(job);
     WEFT_TRY(weft_job_agree(job, check_options(r, given)));
     weft_machine_options machine = {options->parallel, options->device, options->kernels,
-                                    options->threads};
+                                    options->threads, options->precision};
     WEFT_TRY(
         weft_session_open(session, options->model, &machine, (weft_strings){0}, (weft_strings){0}));
     WEFT_TRY(weft_job_agree(job, open_data(r)));

@@ -22,6 +22,8 @@ static weft_status check_options(const weft_machine_options *options, int ranks)
                            data, data, data == 1 ? "" : "s", ranks, data);
     if (options->device != WEFT_DEVICE_AUTO && options->device != WEFT_DEVICE_CPU)
         return weft_refuse("--device cuda: this weft has no CUDA back end; use --device cpu");
+    if (options->precision != WEFT_PRECISION_F32)
+        return weft_refuse("--precision bf16 is not supported on the CPU; use f32, or a GPU");
     if (options->threads < 0 || options->threads > MAX_THREADS)
         return weft_refuse("--threads is %d, but must be from 1 to %d", options->threads,
                            MAX_THREADS);

@@ -14,6 +14,7 @@ typedef struct weft_machine_options {
     weft_device_choice device;
     weft_kernel_choice kernels;
     int threads;
+    weft_precision precision;
 } weft_machine_options;
 
 /* Starts as {.job = ...}, and ends with weft_session_end. */

@@ -100,7 +100,7 @@ static weft_status prepare(training *t) {
     weft_session *session = &t->session;
     weft_job *job = session->job;
     weft_machine_options machine = {options->parallel, options->device, options->kernels,
-                                    options->threads};
+                                    options->threads, options->precision};
     WEFT_TRY(weft_session_open(session, options->model, &machine, options->freeze, options->train));
     WEFT_TRY(weft_job_agree(job, open_files(t)));
     for (int set = 0; set < t->set_count; set++) {

@@ -23,7 +23,7 @@ find_program(WEFT_PROTOC protoc REQUIRED)
 find_program(WEFT_PROTOC_GEN_C protoc-gen-c REQUIRED)
 
 # oneDNN must run on the same OpenMP threads as weft's own kernels, or two pools fight for the cores.
-set(WEFT_UNBUILT_DEVICES EXCLUDE /devices/onednn/)
+set(WEFT_UNBUILT_DEVICES /devices/onednn/)
 if(WEFT_ONEDNN)
   find_package(dnnl 3 CONFIG QUIET)
 endif()

@@ -2,6 +2,7 @@
 message(STATUS "weft ${PROJECT_VERSION}, ${CMAKE_BUILD_TYPE}")
 message(STATUS "  portable back end: yes, with OpenBLAS ${openblas_VERSION}")
 message(STATUS "  oneDNN back end: ${WEFT_ONEDNN_SUMMARY}")
+message(STATUS "  CUDA back end: ${WEFT_CUDA_SUMMARY}")
 message(STATUS "  MPI: ${MPI_C_LIBRARIES}")
 message(STATUS "  mpirun: ${MPIEXEC_EXECUTABLE}")
 if(NOT WEFT_ONEDNN_LIBRARY)

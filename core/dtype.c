@@ -4,6 +4,8 @@
 #include <math.h>
 #include <string.h>
 
+#include "core/short_floats.h"
+
 static const struct {
     const char *name;
     size_t size;
@@ -29,34 +31,6 @@ bool weft_dtype_is_float(weft_dtype dtype) {
 
 bool weft_dtype_is_signed(weft_dtype dtype) {
     return dtype <= WEFT_I64;
-}
-
-/* Both 16-bit formats are a sign, 15 - `fraction` bits of exponent, and `fraction` bits. */
-enum {
-    F16_FRACTION = 10,
-    BF16_FRACTION = 7
-};
-
-static double from_short_float(uint16_t bits, int fraction) {
-    int top = (1 << (15 - fraction)) - 1, bias = top / 2;
-    int exponent = (bits >> fraction) & top, digits = bits & ((1 << fraction) - 1);
-    double magnitude = exponent == top ? (digits ? NAN : INFINITY)
-                       : exponent      ? ldexp(digits + (1 << fraction), exponent - bias - fraction)
-                                       : ldexp(digits, 1 - bias - fraction);
-    return bits >> 15 ? -magnitude : magnitude;
-}
-
-static uint16_t to_short_float(double x, int fraction) {
-    int top = (1 << (15 - fraction)) - 1, bias = top / 2;
-    int sign = signbit(x) ? 1 << 15 : 0, infinity = top << fraction;
-    if (isnan(x))
-        return (uint16_t)(sign | infinity | 1 << (fraction - 1));
-    int exponent = ilogb(fmax(fabs(x), ldexp(1, 1 - bias)));
-    if (exponent > bias)
-        return (uint16_t)(sign | infinity);
-    /* The leading digit, and any carry out of the rounding, adds into the exponent field. */
-    int digits = (int)nearbyint(ldexp(fabs(x), fraction - exponent));
-    return (uint16_t)(sign | (((exponent + bias - 1) << fraction) + digits));
 }
 
 /* Conversion widens a tile to doubles, or to 64 bits between two integer types, and narrows it. */
@@ -107,8 +81,8 @@ static void convert_through_doubles(char *to, weft_dtype to_dtype, const char *f
     switch (from_dtype) {
         WIDEN(WEFT_F32, float, x)
         WIDEN(WEFT_F64, double, x)
-        WIDEN(WEFT_F16, uint16_t, from_short_float(x, F16_FRACTION))
-        WIDEN(WEFT_BF16, uint16_t, from_short_float(x, BF16_FRACTION))
+        WIDEN(WEFT_F16, uint16_t, weft_from_short_float(x, WEFT_F16_FRACTION))
+        WIDEN(WEFT_BF16, uint16_t, weft_from_short_float(x, WEFT_BF16_FRACTION))
         WIDEN(WEFT_BOOL, uint8_t, x != 0)
         INTEGER_TYPES(WIDEN_INTEGER)
     default:
@@ -117,8 +91,8 @@ static void convert_through_doubles(char *to, weft_dtype to_dtype, const char *f
     switch (to_dtype) {
         NARROW(WEFT_F32, float, x)
         NARROW(WEFT_F64, double, x)
-        NARROW(WEFT_F16, uint16_t, to_short_float(x, F16_FRACTION))
-        NARROW(WEFT_BF16, uint16_t, to_short_float(x, BF16_FRACTION))
+        NARROW(WEFT_F16, uint16_t, weft_to_short_float(x, WEFT_F16_FRACTION))
+        NARROW(WEFT_BF16, uint16_t, weft_to_short_float(x, WEFT_BF16_FRACTION))
         NARROW(WEFT_BOOL, uint8_t, x != 0)
         INTEGER_TYPES(SATURATE)
     default:

@@ -31,6 +31,7 @@ static weft_status run(weft_job *job, const weft_request *request) {
     options.device = given->device;
     options.kernels = given->kernels;
     options.threads = given->threads;
+    options.precision = given->precision;
     weft_status status = weft_run(job, &options);
     if (!status && weft_job_rank(job) == 0)
         weft_print_line(stdout, "wrote %s", options.out);

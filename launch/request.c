@@ -114,6 +114,8 @@ static const weft_flag flags[] = {
      "the parts that a batch is cut into (chosen by weft)"},
     {"device", "auto|cpu|cuda", TRAIN | RUN, weft_read_choice, OPTION(device),
      "where to compute (auto)"},
+    {"precision", "f32|bf16", TRAIN | RUN, weft_read_choice, OPTION(precision),
+     "bf16 multiplies on a GPU's tensor cores, with float32 weights (f32)"},
     {"kernels", "best|portable", TRAIN | RUN, weft_read_choice, OPTION(kernels),
      "portable leaves oneDNN out (best)"},
     {"threads", "N", TRAIN | RUN, weft_read_small_count, OPTION(threads),
@@ -127,7 +129,6 @@ static const weft_flag flags[] = {
 
     /* Known, so that a script written for a later version is told why it cannot run. */
     {"shard", "none", TRAIN | RUN, weft_read_only_value, 0, NULL},
-    {"precision", "f32", TRAIN | RUN, weft_read_only_value, 0, NULL},
     {"resume", NULL, TRAIN, weft_read_unsupported, 0, NULL},
     {"checkpoint-every", "N", TRAIN, weft_read_unsupported, 0, NULL},
     {"keep", "K", TRAIN, weft_read_unsupported, 0, NULL},

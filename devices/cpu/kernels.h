@@ -4,6 +4,7 @@
 
 #include <string.h>
 
+#include "core/inline.h"
 #include "devices/kernel.h"
 #include "ops/ops.h"
 
@@ -48,7 +49,7 @@ weft_shape weft_cpu_channel_view(weft_operand *x, const weft_layout *wanted);
 WEFT_CHECKED weft_status weft_cpu_check_ids(const int64_t *ids, int64_t count, int64_t height);
 
 /* A negative id counts from the end. */
-static inline int64_t weft_row_of(int64_t id, int64_t height) {
+WEFT_INLINE int64_t weft_row_of(int64_t id, int64_t height) {
     return id < 0 ? id + height : id;
 }
 
@@ -61,15 +62,15 @@ static inline void weft_prefetch_row(const void *row, size_t bytes) {
         __builtin_prefetch((const char *)row + at);
 }
 
-static inline int64_t weft_least(int64_t a, int64_t b) {
+WEFT_INLINE int64_t weft_least(int64_t a, int64_t b) {
     return a < b ? a : b;
 }
 
-static inline int64_t weft_greatest(int64_t a, int64_t b) {
+WEFT_INLINE int64_t weft_greatest(int64_t a, int64_t b) {
     return a > b ? a : b;
 }
 
-static inline int64_t weft_divide_up(int64_t a, int64_t b) {
+WEFT_INLINE int64_t weft_divide_up(int64_t a, int64_t b) {
     return (a + b - 1) / b;
 }
 

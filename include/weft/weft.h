@@ -66,6 +66,13 @@ typedef enum weft_device_choice {
     WEFT_DEVICE_CUDA,
 } weft_device_choice;
 
+/* With bf16, products and convolutions round their operands to bfloat16, and sum in float32.
+ * Weights, gradients and all other arithmetic stay float32. It needs a GPU. */
+typedef enum weft_precision {
+    WEFT_PRECISION_F32,
+    WEFT_PRECISION_BF16,
+} weft_precision;
+
 typedef enum weft_kernel_choice {
     WEFT_KERNELS_BEST,
     WEFT_KERNELS_PORTABLE, /* C and OpenBLAS only */
@@ -166,6 +173,8 @@ typedef struct weft_train_options {
     void (*on_step)(void *context, const weft_step_report *report);
     void (*on_validation)(void *context, const weft_validation_report *report);
     void *context;
+
+    weft_precision precision;
 } weft_train_options;
 
 #define WEFT_TRAIN_OPTIONS                                                                         \
@@ -195,6 +204,7 @@ typedef struct weft_run_options {
     weft_device_choice device;
     weft_kernel_choice kernels;
     int threads;
+    weft_precision precision;
 } weft_run_options;
 
 #define WEFT_RUN_OPTIONS ((weft_run_options){.size = sizeof(weft_run_options)})

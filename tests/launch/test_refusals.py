@@ -130,11 +130,14 @@ def test_bad_input(arguments, ranks):
         "--gpus 2",
         "--memory-limit 1G",
         "--shard all",
-        "--precision bf16",
     ],
 )
 def test_flag_of_a_later_version(flag):
     assert_refused(f"{GOOD} {flag}", [flag.split()[0], "not supported in this version"])
+
+
+def test_bf16_on_the_cpu():
+    assert_refused(f"{GOOD} --device cpu --precision bf16", ["bf16", "CPU"])
 
 
 def test_command_of_a_later_version():

@@ -1,0 +1,26 @@
+/* All that the CUDA module exports. devices/gpu.c is its only user. */
+#ifndef WEFT_DEVICES_CUDA_MODULE_H
+#define WEFT_DEVICES_CUDA_MODULE_H
+
+#include "devices/gpu.h"
+
+/* The module cannot see libweft's op definitions, so it names them, and the loader fills in `op`.
+ */
+typedef struct weft_named_kernel {
+    const char *op;
+    weft_kernel_def kernel;
+} weft_named_kernel;
+
+typedef struct weft_gpu_module {
+    /* Tables of kernels, best first. Each ends with an entry of no name, and the list with NULL. */
+    const weft_named_kernel *const *tables;
+    const char *(*libraries)(weft_arena *arena);
+    weft_status (*count)(int *count);
+    weft_status (*describe)(int index, weft_gpu *gpu);
+    /* Gives the device no back end. Its `driver_context` is the kernels' context too. */
+    weft_status (*open)(weft_arena *arena, const weft_gpu_options *options, weft_device *device);
+} weft_gpu_module;
+
+WEFT_API extern const weft_gpu_module weft_cuda_module;
+
+#endif

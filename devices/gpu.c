@@ -1,0 +1,79 @@
+/* Loading the CUDA module. */
+#include "devices/gpu.h"
+
+#include <dlfcn.h>
+#include <stdlib.h>
+#include <string.h>
+
+#include "devices/cuda/module.h"
+#include "ops/chain.h"
+#include "ops/ops.h"
+
+#define MODULE_FILE "libweft-cuda.so"
+
+/* It is never unloaded, since CUDA keeps threads of its own. The driver is the first library that
+ * it needs, so a host without one fails before it maps the large ones. */
+static weft_status load(const weft_gpu_module **module) {
+    const char *chosen = getenv("WEFT_CUDA_MODULE");
+    void *library = dlopen(chosen ? chosen : MODULE_FILE, RTLD_NOW | RTLD_LOCAL);
+    *module = library ? dlsym(library, "weft_cuda_module") : NULL;
+    if (*module)
+        return NULL;
+    const char *reason = dlerror();
+    if (strstr(reason, "libcuda.so") == reason)
+        return weft_refuse("this host has no NVIDIA driver (%s)", reason);
+    if (strstr(reason, MODULE_FILE ": cannot open") == reason)
+        return weft_refuse("this weft was built without CUDA (there is no " MODULE_FILE ")");
+    return weft_refuse("the CUDA back end cannot be loaded (%s)", reason);
+}
+
+weft_status weft_gpu_count(int *count) {
+    const weft_gpu_module *module;
+    WEFT_TRY(load(&module));
+    return module->count(count);
+}
+
+weft_status weft_gpu_describe(int index, weft_gpu *gpu) {
+    const weft_gpu_module *module;
+    WEFT_TRY(load(&module));
+    return module->describe(index, gpu);
+}
+
+const char *weft_gpu_libraries(weft_arena *arena) {
+    const weft_gpu_module *module;
+    weft_status_free(load(&module));
+    return module ? module->libraries(arena) : NULL;
+}
+
+static weft_status list_kernels(weft_arena *arena, const weft_gpu_module *module,
+                                weft_backend *backend) {
+    const weft_kernel_def **kernels = NULL;
+    int count = 0;
+    for (const weft_named_kernel *const *table = module->tables; *table; table++) {
+        for (const weft_named_kernel *named = *table; named->op; named++) {
+            weft_kernel_def *kernel = weft_arena_copy(arena, &named->kernel, 1, sizeof *kernel);
+            WEFT_TRY_POINTER(kernel);
+            bool fused = strcmp(named->op, weft_op_chain.name) == 0;
+            kernel->op = fused ? &weft_op_chain : weft_op_named(named->op);
+            if (!kernel->op)
+                return weft_refuse(MODULE_FILE " is of another version of weft: it has a kernel "
+                                               "for \"%s\"",
+                                   named->op);
+            WEFT_TRY_APPEND(arena, kernels, count, kernel);
+        }
+    }
+    WEFT_TRY_APPEND(arena, kernels, count, NULL);
+    *backend = (weft_backend){.name = "cuda", .kernels = kernels, .describe = module->libraries};
+    return NULL;
+}
+
+weft_status weft_gpu_device_open(weft_arena *arena, const weft_gpu_options *options,
+                                 weft_device *device) {
+    const weft_gpu_module *module;
+    weft_backend *backend;
+    WEFT_TRY(load(&module));
+    WEFT_TRY_NEW(arena, backend, 1);
+    WEFT_TRY(list_kernels(arena, module, backend));
+    WEFT_TRY(module->open(arena, options, device));
+    return weft_device_add_backend(device, backend, device->driver_context);
+}

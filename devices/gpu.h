@@ -1,0 +1,33 @@
+/* NVIDIA GPUs. Their back end is a module, devices/cuda/, which is loaded when it is first asked
+ * for, so that the same weft starts on a host without a driver or CUDA's libraries. */
+#ifndef WEFT_DEVICES_GPU_H
+#define WEFT_DEVICES_GPU_H
+
+#include "devices/device.h"
+#include "weft/weft.h"
+
+typedef struct weft_gpu {
+    char name[256];
+    size_t memory;    /* in bytes */
+    int major, minor; /* its compute capability */
+} weft_gpu;
+
+typedef struct weft_gpu_options {
+    int index;     /* among those that CUDA_VISIBLE_DEVICES leaves */
+    bool portable; /* weft's own kernels alone, without cuBLAS, cuDNN or NVRTC */
+    weft_precision precision;
+} weft_gpu_options;
+
+/* At least one. Otherwise a refusal says why there is none. */
+WEFT_CHECKED weft_status weft_gpu_count(int *count);
+
+WEFT_CHECKED weft_status weft_gpu_describe(int index, weft_gpu *gpu);
+
+/* Makes the GPU the calling thread's current one. */
+WEFT_CHECKED weft_status weft_gpu_device_open(weft_arena *arena, const weft_gpu_options *options,
+                                              weft_device *device);
+
+/* The versions of the module's libraries, for people. NULL if the module cannot be loaded. */
+const char *weft_gpu_libraries(weft_arena *arena);
+
+#endif
