@@ -21,7 +21,7 @@ weft_folder(data USES core LIBRARIES Found::zip PkgConfig::zlib PkgConfig::janss
 weft_folder(devices USES ops EXCLUDE /devices/cuda/ ${WEFT_UNBUILT_DEVICES}
             LIBRARIES PkgConfig::openblas Found::hwloc OpenMP::OpenMP_C ${WEFT_ONEDNN_LIBRARY}
                       ${CMAKE_DL_LIBS})
-weft_folder(comm USES core LIBRARIES MPI::MPI_C Threads::Threads)
+weft_folder(comm USES core LIBRARIES MPI::MPI_C Threads::Threads m)
 weft_folder(coordinator USES proto)
 weft_folder(worker USES proto data devices comm)
 weft_folder(api USES coordinator worker LIBRARIES PkgConfig::jansson)

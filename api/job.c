@@ -53,7 +53,7 @@ void weft_job_close(weft_job *job) {
 
 weft_status weft_job_agree(weft_job *job, weft_status status) {
     status = weft_comm_agree(job->comm, status);
-    job->failed_together = status != NULL;
+    job->failed_together = status && !weft_comm_is_broken(job->comm);
     return status;
 }
 

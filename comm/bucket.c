@@ -1,47 +1,119 @@
-/* Walking through the spans of a bucket. */
+/* Walking through a bucket: cutting, copying and adding. */
 #include "comm/bucket.h"
 
 #include <string.h>
 
+enum {
+    GRAIN_BYTES = 128 /* parts start on whole elements, and share no pair of cache lines */
+};
+
 weft_bucket weft_bucket_of(const weft_span *spans, int count, weft_dtype dtype) {
-    weft_bucket bucket = {.span = spans, .dtype = dtype};
+    weft_bucket bucket = {.next = spans, .dtype = dtype};
     for (int i = 0; i < count; i++)
         bucket.left += (size_t)spans[i].count * weft_dtype_size(dtype);
     return bucket;
 }
 
+weft_bucket weft_bucket_of_runs(void *first, size_t runs, size_t length, size_t stride,
+                                weft_dtype dtype) {
+    return (weft_bucket){.at = first,
+                         .contiguous = length,
+                         .left = runs * length,
+                         .length = length,
+                         .gap = stride - length,
+                         .dtype = dtype};
+}
+
+weft_bucket weft_bucket_of_bytes(void *data, size_t bytes) {
+    return weft_bucket_of_runs(data, 1, bytes, bytes, WEFT_U8);
+}
+
 size_t weft_bucket_take(weft_bucket *bucket, size_t most, char **piece) {
-    size_t size = weft_dtype_size(bucket->dtype), bytes;
-    while (!(bytes = (size_t)bucket->span->count * size - bucket->offset)) {
-        bucket->span++;
-        bucket->offset = 0;
+    while (!bucket->contiguous) {
+        const weft_span *span = bucket->next ? bucket->next++ : NULL;
+        bucket->at = span ? span->data : bucket->at + bucket->gap;
+        bucket->contiguous =
+            span ? (size_t)span->count * weft_dtype_size(bucket->dtype) : bucket->length;
     }
-    if (bytes > most)
-        bytes = most;
-    *piece = (char *)bucket->span->data + bucket->offset;
-    bucket->offset += bytes;
+    size_t bytes = bucket->contiguous < most ? bucket->contiguous : most;
+    *piece = bucket->at;
+    bucket->at += bytes;
+    bucket->contiguous -= bytes;
     bucket->left -= bytes;
     return bytes;
 }
 
-void weft_bucket_pack(weft_bucket *bucket, char *to, size_t bytes) {
+weft_bucket weft_bucket_cut(weft_bucket *bucket, size_t most) {
+    weft_bucket front = *bucket;
+    if (front.left <= most) {
+        bucket->left = 0;
+        return front;
+    }
+    front.left = most;
+    for (char *piece; most;)
+        most -= weft_bucket_take(bucket, most, &piece);
+    return front;
+}
+
+void weft_bucket_divide(weft_bucket bucket, int filled, weft_bucket *parts, int count) {
+    size_t grains = (bucket.left + GRAIN_BYTES - 1) / GRAIN_BYTES;
+    size_t each = (grains + (size_t)filled - 1) / (size_t)filled * GRAIN_BYTES;
+    for (int i = 0; i < count; i++)
+        parts[i] = weft_bucket_cut(&bucket, each);
+}
+
+size_t weft_longest_bucket(const weft_bucket *buckets, int count) {
+    size_t longest = 0;
+    for (int i = 0; i < count; i++)
+        longest = buckets[i].left > longest ? buckets[i].left : longest;
+    return longest;
+}
+
+char *weft_bucket_address(weft_bucket bucket) {
+    char *piece = NULL;
+    if (bucket.left)
+        weft_bucket_take(&bucket, bucket.left, &piece);
+    return bucket.left ? NULL : piece;
+}
+
+void weft_bucket_pack(weft_bucket bucket, char *to) {
     char *piece;
-    for (size_t done = 0, size; done < bytes; done += size) {
-        size = weft_bucket_take(bucket, bytes - done, &piece);
-        memcpy(to + done, piece, size);
+    for (size_t size; bucket.left; to += size) {
+        size = weft_bucket_take(&bucket, bucket.left, &piece);
+        memcpy(to, piece, size);
     }
 }
 
-void weft_bucket_unpack(weft_bucket *bucket, const char *from, size_t bytes) {
+void weft_bucket_unpack(weft_bucket bucket, const char *from) {
     char *piece;
-    for (size_t done = 0, size; done < bytes; done += size) {
-        size = weft_bucket_take(bucket, bytes - done, &piece);
-        memcpy(piece, from + done, size);
+    for (size_t size; bucket.left; from += size) {
+        size = weft_bucket_take(&bucket, bucket.left, &piece);
+        memcpy(piece, from, size);
     }
 }
 
-void weft_bucket_skip(weft_bucket *bucket, size_t bytes) {
+void weft_bucket_add(weft_bucket bucket, char *sum) {
     char *piece;
-    while (bytes)
-        bytes -= weft_bucket_take(bucket, bytes, &piece);
+    for (size_t size; bucket.left; sum += size) {
+        size = weft_bucket_take(&bucket, bucket.left, &piece);
+        weft_add_terms(bucket.dtype, sum, piece, size);
+    }
+}
+
+#define ADD(type)                                                                                  \
+    for (size_t i = 0; i < bytes / sizeof(type); i++) {                                            \
+        ((type *)sum)[i] += ((const type *)term)[i];                                               \
+    }
+
+/* Unsigned sums have the bits of signed ones, and may overflow. */
+void weft_add_terms(weft_dtype dtype, void *restrict sum, const void *restrict term, size_t bytes) {
+    if (dtype == WEFT_F32) {
+        ADD(float)
+    } else if (dtype == WEFT_F64) {
+        ADD(double)
+    } else if (weft_dtype_size(dtype) == sizeof(uint32_t)) {
+        ADD(uint32_t)
+    } else {
+        ADD(uint64_t)
+    }
 }

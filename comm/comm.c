@@ -4,9 +4,9 @@
 #include <stdio.h>
 #include <stdlib.h>
 #include <string.h>
-#include <unistd.h>
 
 #include "comm/launcher.h"
+#include "comm/mpi_job.h"
 #include "comm/transport.h"
 
 /* An error on its way to the other ranks. A longer message is cut. */
@@ -15,32 +15,59 @@ typedef struct verdict {
     char message[16384];
 } verdict;
 
-static weft_status open_transport(weft_comm *comm, bool allow_shared) {
+static weft_status allocate_lists(weft_comm *comm) {
+    weft_arena *arena = &comm->root->arena;
+    WEFT_TRY_NEW(arena, comm->numbers, comm->size);
+    WEFT_TRY_NEW(arena, comm->parts, comm->size);
+    WEFT_TRY_NEW(arena, comm->sends, comm->size);
+    WEFT_TRY_NEW(arena, comm->receives, comm->size);
+    return NULL;
+}
+
+static weft_status open_transport(weft_comm *comm) {
     bool launched;
     WEFT_TRY(weft_launcher_detect(&launched));
     if (launched)
         WEFT_TRY(weft_mpi_open(comm));
     else
         weft_single_open(comm);
-    WEFT_TRY_NEW(&comm->arena, comm->numbers, comm->size);
-    WEFT_TRY_NEW(&comm->arena, comm->sizes, comm->size);
-    return allow_shared && comm->size > 1 ? weft_shared_open(comm) : NULL;
+    return allocate_lists(comm);
 }
 
-weft_status weft_comm_open(bool allow_shared, weft_comm **comm) {
-    WEFT_TRY_POINTER(*comm = calloc(1, sizeof **comm));
-    weft_status status = open_transport(*comm, allow_shared);
+weft_status weft_comm_open_with(weft_comm_options options, weft_comm **comm) {
+    WEFT_TRY_POINTER(*comm = malloc(sizeof **comm));
+    **comm = (weft_comm){.root = *comm, .options = options};
+    weft_status status = open_transport(*comm);
     if (status) {
-        weft_comm_close(*comm);
+        weft_arena_release(&(*comm)->arena);
+        free(*comm);
         *comm = NULL;
     }
     return status;
 }
 
+weft_status weft_comm_open(bool allow_shared, weft_comm **comm) {
+    return weft_comm_open_with((weft_comm_options){allow_shared, WEFT_DEFAULT_TIMEOUT}, comm);
+}
+
 void weft_comm_close(weft_comm *comm) {
-    if (comm)
-        weft_arena_release(&comm->arena);
+    if (!comm)
+        return;
+    if (comm->job) {
+        weft_queue_drain(comm->job->queue);
+        bool equal;
+        if (!weft_comm_is_broken(comm))
+            weft_watch_insist(weft_within(weft_comm_all_equal(comm, 0, &equal), "at the end"));
+    }
+    weft_arena_release(&comm->arena);
     free(comm);
+}
+
+weft_status weft_comm_split(weft_comm *comm, int colour, weft_comm **group) {
+    WEFT_TRY_NEW(&comm->root->arena, *group, 1);
+    (*group)->root = comm->root;
+    WEFT_TRY(comm->transport->split(comm, colour, *group));
+    return allocate_lists(*group);
 }
 
 int weft_comm_rank(const weft_comm *comm) {
@@ -55,12 +82,27 @@ const char *weft_comm_name(const weft_comm *comm) {
     return comm->transport->name;
 }
 
+double weft_comm_timeout(const weft_comm *comm) {
+    return comm->root->options.timeout;
+}
+
+bool weft_comm_is_broken(const weft_comm *comm) {
+    return comm->root->job && weft_watch_failed(comm->root->job->watch);
+}
+
 int64_t weft_comm_exchanged_bytes(const weft_comm *comm) {
-    return comm->size > 1 ? (int64_t)comm->exchanged_bytes : 0;
+    return (int64_t)comm->root->exchanged_bytes;
+}
+
+static void count_bytes(weft_comm *comm, size_t bytes) {
+    if (comm->size > 1)
+        comm->root->exchanged_bytes += bytes;
 }
 
 void weft_comm_abort(weft_comm *comm, int exit_status) {
-    comm->transport->abort(comm, exit_status);
+    if (comm->root->job)
+        weft_mpi_abort(exit_status);
+    _Exit(exit_status);
 }
 
 weft_status weft_comm_broadcast(weft_comm *comm, void *data, size_t bytes) {
@@ -69,23 +111,81 @@ weft_status weft_comm_broadcast(weft_comm *comm, void *data, size_t bytes) {
 
 weft_status weft_comm_all_gather(weft_comm *comm, const void *own, void *all, const size_t *bytes) {
     size_t offset = 0;
-    for (int rank = 0; rank < comm->size; rank++) {
-        offset += rank < comm->rank ? bytes[rank] : 0;
-        comm->exchanged_bytes += bytes[rank];
-    }
+    for (int rank = 0; rank < comm->size; offset += bytes[rank++])
+        comm->parts[rank] =
+            weft_bucket_of_bytes(bytes[rank] ? (char *)all + offset : NULL, bytes[rank]);
+    count_bytes(comm, offset);
     if (bytes[comm->rank])
-        memmove((char *)all + offset, own, bytes[comm->rank]);
-    return comm->transport->all_gather(comm, all, bytes);
+        memmove(comm->parts[comm->rank].at, own, bytes[comm->rank]);
+    return comm->transport->all_gather(comm, comm->parts);
+}
+
+static weft_status check_summable(weft_dtype dtype) {
+    if (weft_dtype_size(dtype) < sizeof(uint32_t))
+        return weft_fail("ranks cannot sum %s, only types of 32 or 64 bits",
+                         weft_dtype_name(dtype));
+    return NULL;
+}
+
+weft_status weft_comm_reduce_scatter(weft_comm *comm, const void *terms, void *own, int64_t runs,
+                                     const int64_t *bounds, int64_t unit, weft_dtype dtype) {
+    WEFT_TRY(check_summable(dtype));
+    size_t size = (size_t)unit * weft_dtype_size(dtype), stride = (size_t)bounds[comm->size] * size;
+    if (stride == 0 || runs == 0)
+        return NULL;
+    for (int rank = 0; rank < comm->size; rank++)
+        comm->parts[rank] =
+            weft_bucket_of_runs((char *)terms + (size_t)bounds[rank] * size, (size_t)runs,
+                                (size_t)(bounds[rank + 1] - bounds[rank]) * size, stride, dtype);
+    count_bytes(comm, (size_t)runs * stride);
+    return comm->transport->reduce_scatter(comm, comm->parts,
+                                           weft_bucket_of_bytes(own, comm->parts[comm->rank].left));
+}
+
+static weft_status check_peers(const weft_comm *comm, const weft_message *messages, int count) {
+    for (int i = 0; i < count; i++)
+        if (messages[i].peer < 0 || messages[i].peer >= comm->size ||
+            messages[i].peer == comm->rank)
+            return weft_fail("rank %d of %d has no peer %d", comm->rank, comm->size,
+                             messages[i].peer);
+    return NULL;
+}
+
+weft_status weft_comm_transfer(weft_comm *comm, const weft_message *sends, int send_count,
+                               const weft_message *receives, int receive_count) {
+    WEFT_TRY(check_peers(comm, sends, send_count));
+    WEFT_TRY(check_peers(comm, receives, receive_count));
+    for (int i = 0; i < send_count; i++)
+        count_bytes(comm, sends[i].bytes);
+    return comm->transport->transfer(comm, sends, send_count, receives, receive_count);
+}
+
+/* Lists the pieces of `data`, from the next rank's round to this rank's own, which comes last. So
+ * the ranks do not all send to rank 0 first. */
+static void list_pieces(const weft_comm *comm, char *data, const size_t *bytes,
+                        weft_message *messages) {
+    size_t offset = 0;
+    for (int rank = 0; rank < comm->size; offset += bytes[rank++])
+        messages[(rank + comm->size - comm->rank - 1) % comm->size] =
+            (weft_message){rank, bytes[rank] ? data + offset : NULL, bytes[rank]};
+}
+
+weft_status weft_comm_all_to_all(weft_comm *comm, const void *from, const size_t *sent, void *to,
+                                 const size_t *received) {
+    int others = comm->size - 1;
+    list_pieces(comm, (char *)from, sent, comm->sends);
+    list_pieces(comm, to, received, comm->receives);
+    if (sent[comm->rank])
+        memcpy(comm->receives[others].data, comm->sends[others].data, sent[comm->rank]);
+    return weft_comm_transfer(comm, comm->sends, others, comm->receives, others);
 }
 
 weft_status weft_comm_all_reduce_start(weft_comm *comm, const weft_span *spans, int count,
                                        weft_dtype dtype, uint64_t *ticket) {
-    if (weft_dtype_size(dtype) < sizeof(uint32_t))
-        return weft_fail("ranks cannot sum %s, only types of 32 or 64 bits",
-                         weft_dtype_name(dtype));
+    WEFT_TRY(check_summable(dtype));
     *ticket = 0;
     weft_bucket bucket = weft_bucket_of(spans, count, dtype);
-    comm->exchanged_bytes += bucket.left;
+    count_bytes(comm, bucket.left);
     return comm->transport->all_reduce_start(comm, bucket, ticket);
 }
 
@@ -95,18 +195,17 @@ weft_status weft_comm_wait(weft_comm *comm, uint64_t ticket) {
 
 /* Leaves each rank's number in comm->numbers. */
 static weft_status gather_numbers(weft_comm *comm, uint64_t number) {
+    comm->numbers[comm->rank] = number;
     for (int rank = 0; rank < comm->size; rank++)
-        comm->sizes[rank] = sizeof number;
-    return weft_comm_all_gather(comm, &number, comm->numbers, comm->sizes);
+        comm->parts[rank] = weft_bucket_of_bytes(&comm->numbers[rank], sizeof number);
+    return comm->transport->all_gather(comm, comm->parts);
 }
 
 static void write_verdict(const weft_comm *comm, weft_status status, verdict *out) {
     int length = 0;
-    if (comm->rank) {
-        char host[256] = "";
-        (void)gethostname(host, sizeof host - 1);
-        length = snprintf(out->message, sizeof out->message, "rank %d on %s: ", comm->rank, host);
-    }
+    if (comm->rank)
+        length = snprintf(out->message, sizeof out->message, "rank %d on %s: ", comm->root->rank,
+                          weft_watch_host(comm->root->job->watch, comm->root->rank));
     out->code = weft_status_code(status);
     (void)snprintf(out->message + length, sizeof out->message - (size_t)length, "%s",
                    weft_status_message(status));
@@ -122,12 +221,14 @@ static weft_status share_first_error(weft_comm *comm, weft_status own) {
     if (failing == comm->rank)
         write_verdict(comm, own, &shared);
     for (int rank = 0; rank < comm->size; rank++)
-        comm->sizes[rank] = rank == failing ? sizeof shared : 0;
-    WEFT_TRY(comm->transport->all_gather(comm, &shared, comm->sizes));
+        comm->parts[rank] = weft_bucket_of_bytes(&shared, rank == failing ? sizeof shared : 0);
+    WEFT_TRY(comm->transport->all_gather(comm, comm->parts));
     return weft_error_new(shared.code, "%s", shared.message);
 }
 
 weft_status weft_comm_agree(weft_comm *comm, weft_status status) {
+    if (status && weft_comm_is_broken(comm))
+        return status;
     weft_status agreed = share_first_error(comm, status);
     weft_status_free(status);
     return agreed;

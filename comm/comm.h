@@ -9,18 +9,35 @@
 
 typedef struct weft_comm weft_comm;
 
+enum {
+    WEFT_DEFAULT_TIMEOUT = 600,
+    WEFT_BUSY_TIMEOUTS = 10, /* how many of them a rank that is alive may keep the others waiting */
+    WEFT_HOST_BYTES = 72
+};
+
+typedef struct weft_comm_options {
+    bool allow_shared; /* ranks on one node may sum through shared memory */
+    double timeout;    /* seconds of silence from a rank, after which every wait fails */
+} weft_comm_options;
+
 /* Joins the ranks that a launcher started, or without one makes a job of this process alone and
- * leaves MPI untouched. Sums go through shared memory if that is allowed and all are on one node.
- */
+ * leaves MPI untouched. */
+WEFT_CHECKED weft_status weft_comm_open_with(weft_comm_options options, weft_comm **comm);
+/* With the default timeout. */
 WEFT_CHECKED weft_status weft_comm_open(bool allow_shared, weft_comm **comm);
+/* Waits for the other ranks. If one has fallen silent, nothing is left to tell but the launcher, so
+ * this prints why and ends the job. */
 void weft_comm_close(weft_comm *comm);
 
 /* Not collective. */
 int weft_comm_rank(const weft_comm *comm);
 int weft_comm_size(const weft_comm *comm);
 const char *weft_comm_name(const weft_comm *comm); /* "single", "mpi" or "shared" */
-/* The size of all that has been summed or gathered so far; 0 on one rank. Each rank sends and
- * receives about twice that, however many there are. */
+double weft_comm_timeout(const weft_comm *comm);   /* in seconds */
+/* Whether a wait has timed out. The ranks can then agree on nothing more. */
+bool weft_comm_is_broken(const weft_comm *comm);
+/* The size of all that this rank has summed, gathered or sent so far, in any group of the job that
+ * has more than one rank. Its traffic is at most about twice that, however many there are. */
 int64_t weft_comm_exchanged_bytes(const weft_comm *comm);
 /* Not collective: ends all ranks, whatever they are doing. */
 void weft_comm_abort(weft_comm *comm, int exit_status);

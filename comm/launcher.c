@@ -20,6 +20,12 @@ weft_status weft_launcher_detect(bool *launched) {
     return NULL;
 }
 
+int weft_launcher_rank(void) {
+    return (int)number_in(getenv("PMIX_RANK")  ? "PMIX_RANK"
+                          : getenv("PMI_RANK") ? "PMI_RANK"
+                                               : "SLURM_PROCID");
+}
+
 static bool on_one_host(void) {
     long ranks = number_in("OMPI_COMM_WORLD_SIZE");
     return ranks ? ranks == number_in("OMPI_COMM_WORLD_LOCAL_SIZE")

@@ -9,7 +9,7 @@ enum {
 };
 
 struct weft_queue {
-    weft_comm *comm;
+    atomic_bool awaited;
     pthread_t thread;
     pthread_mutex_t lock;   /* over all below */
     pthread_cond_t changed; /* one serves both threads, as they never wait at once */
@@ -31,7 +31,7 @@ static void *serve(void *object) {
         const weft_call *call = &queue->calls[queue->finished % CAPACITY];
         pthread_mutex_unlock(&queue->lock);
         if (!error)
-            error = call->run(queue->comm, call);
+            error = call->run(call);
         pthread_mutex_lock(&queue->lock);
         queue->error = error;
         queue->finished++;
@@ -53,11 +53,10 @@ static void stop(void *object) {
     weft_status_free(queue->error);
 }
 
-weft_status weft_queue_start(weft_arena *arena, weft_comm *comm, weft_queue **queue) {
+weft_status weft_queue_start(weft_arena *arena, weft_queue **queue) {
     weft_queue *made;
     WEFT_TRY_NEW(arena, made, 1);
-    *made = (weft_queue){
-        .comm = comm, .lock = PTHREAD_MUTEX_INITIALIZER, .changed = PTHREAD_COND_INITIALIZER};
+    *made = (weft_queue){.lock = PTHREAD_MUTEX_INITIALIZER, .changed = PTHREAD_COND_INITIALIZER};
     int code = pthread_create(&made->thread, NULL, serve, made);
     if (code)
         return weft_fail("cannot start the thread that talks to other ranks: %s", strerror(code));
@@ -65,10 +64,19 @@ weft_status weft_queue_start(weft_arena *arena, weft_comm *comm, weft_queue **qu
     return weft_arena_defer(arena, stop, made);
 }
 
+/* With the lock. */
+static void await(weft_queue *queue, uint64_t ticket) {
+    while (queue->finished < ticket) {
+        queue->awaited = true;
+        pthread_cond_wait(&queue->changed, &queue->lock);
+    }
+    queue->awaited = false;
+}
+
 uint64_t weft_queue_post(weft_queue *queue, weft_call call) {
     pthread_mutex_lock(&queue->lock);
-    while (queue->posted - queue->finished == CAPACITY)
-        pthread_cond_wait(&queue->changed, &queue->lock);
+    if (queue->posted >= CAPACITY)
+        await(queue, queue->posted - CAPACITY + 1);
     queue->calls[queue->posted % CAPACITY] = call;
     uint64_t ticket = ++queue->posted;
     pthread_mutex_unlock(&queue->lock);
@@ -78,9 +86,18 @@ uint64_t weft_queue_post(weft_queue *queue, weft_call call) {
 
 weft_status weft_queue_wait(weft_queue *queue, uint64_t ticket) {
     pthread_mutex_lock(&queue->lock);
-    while (queue->finished < ticket)
-        pthread_cond_wait(&queue->changed, &queue->lock);
+    await(queue, ticket);
     weft_status error = queue->error;
     pthread_mutex_unlock(&queue->lock);
     return error ? weft_fail("%s", weft_status_message(error)) : NULL;
+}
+
+void weft_queue_drain(weft_queue *queue) {
+    pthread_mutex_lock(&queue->lock);
+    await(queue, queue->posted);
+    pthread_mutex_unlock(&queue->lock);
+}
+
+const atomic_bool *weft_queue_awaited(const weft_queue *queue) {
+    return &queue->awaited;
 }

@@ -3,26 +3,33 @@
 #ifndef WEFT_COMM_QUEUE_H
 #define WEFT_COMM_QUEUE_H
 
+#include <stdatomic.h>
+
 #include "comm/bucket.h"
 #include "core/arena.h"
 
 typedef struct weft_call {
-    weft_status (*run)(weft_comm *comm, const struct weft_call *call);
-    /* Its arguments: whichever `run` needs. */
-    void *data;
-    const size_t *bytes;
+    weft_status (*run)(const struct weft_call *call);
+    weft_comm *comm;
     weft_bucket bucket;
 } weft_call;
 
 typedef struct weft_queue weft_queue;
 
 /* Releasing the arena finishes the posted calls and ends the thread. */
-WEFT_CHECKED weft_status weft_queue_start(weft_arena *arena, weft_comm *comm, weft_queue **queue);
+WEFT_CHECKED weft_status weft_queue_start(weft_arena *arena, weft_queue **queue);
 
 /* Returns the call's ticket, from 1. Allocates nothing: a full queue makes it wait for room. */
 uint64_t weft_queue_post(weft_queue *queue, weft_call call);
 
 /* After a call has failed, no other is made, and every wait gives that call's error. */
 WEFT_CHECKED weft_status weft_queue_wait(weft_queue *queue, uint64_t ticket);
+
+/* Waits for all that were posted, and leaves any error for the next wait. */
+void weft_queue_drain(weft_queue *queue);
+
+/* Set while the poster is waiting, so that a call can tell whether to hurry or to spare the core.
+ */
+const atomic_bool *weft_queue_awaited(const weft_queue *queue);
 
 #endif

@@ -1,6 +1,4 @@
 /* The transport of one process, for which every collective is already done. */
-#include <stdlib.h>
-
 #include "comm/transport.h"
 
 static weft_status broadcast(weft_comm *comm, void *data, size_t bytes) {
@@ -8,8 +6,14 @@ static weft_status broadcast(weft_comm *comm, void *data, size_t bytes) {
     return NULL;
 }
 
-static weft_status all_gather(weft_comm *comm, void *all, const size_t *bytes) {
-    (void)comm, (void)all, (void)bytes;
+static weft_status all_gather(weft_comm *comm, weft_bucket *parts) {
+    (void)comm, (void)parts;
+    return NULL;
+}
+
+static weft_status reduce_scatter(weft_comm *comm, weft_bucket *parts, weft_bucket own) {
+    (void)comm;
+    weft_bucket_pack(parts[0], weft_bucket_address(own));
     return NULL;
 }
 
@@ -18,16 +22,26 @@ static weft_status all_reduce_start(weft_comm *comm, weft_bucket bucket, uint64_
     return NULL;
 }
 
-static void abort_job(weft_comm *comm, int exit_status) {
-    (void)comm;
-    _Exit(exit_status);
+/* It has no peer, so there are no messages. */
+static weft_status transfer(weft_comm *comm, const weft_message *sends, int send_count,
+                            const weft_message *receives, int receive_count) {
+    (void)comm, (void)sends, (void)send_count, (void)receives, (void)receive_count;
+    return NULL;
+}
+
+static weft_status split(weft_comm *comm, int colour, weft_comm *group) {
+    (void)comm, (void)colour;
+    weft_single_open(group);
+    return NULL;
 }
 
 static const weft_transport_def single = {.name = "single",
                                           .broadcast = broadcast,
                                           .all_gather = all_gather,
+                                          .reduce_scatter = reduce_scatter,
                                           .all_reduce_start = all_reduce_start,
-                                          .abort = abort_job};
+                                          .transfer = transfer,
+                                          .split = split};
 
 void weft_single_open(weft_comm *comm) {
     comm->transport = &single;

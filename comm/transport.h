@@ -5,34 +5,40 @@
 #include "comm/bucket.h"
 #include "core/arena.h"
 
+/* `parts` has a bucket for each rank, and is used up. A transport that is done by the time that a
+ * start returns leaves the ticket at 0, and needs no `wait`. */
 typedef struct weft_transport_def {
     const char *name;
     weft_status (*broadcast)(weft_comm *comm, void *data, size_t bytes);
-    /* In place: this rank's bytes are already where they belong in `all`. */
-    weft_status (*all_gather)(weft_comm *comm, void *all, const size_t *bytes);
-    /* A transport that has the sum by the time it returns leaves the ticket at 0, and needs no
-     * `wait`. */
+    /* In place: this rank's part is already filled. */
+    weft_status (*all_gather)(weft_comm *comm, weft_bucket *parts);
+    weft_status (*reduce_scatter)(weft_comm *comm, weft_bucket *parts, weft_bucket own);
     weft_status (*all_reduce_start)(weft_comm *comm, weft_bucket bucket, uint64_t *ticket);
     weft_status (*wait)(weft_comm *comm, uint64_t ticket);
-    void (*abort)(weft_comm *comm, int exit_status);
+    weft_status (*transfer)(weft_comm *comm, const weft_message *sends, int send_count,
+                            const weft_message *receives, int receive_count);
+    /* Sets the group's transport, rank and size. */
+    weft_status (*split)(weft_comm *comm, int colour, weft_comm *group);
 } weft_transport_def;
 
 struct weft_comm {
-    weft_arena arena; /* releasing it closes the transports, newest first */
+    weft_comm *root;  /* the job's, of which all others are groups */
+    weft_arena arena; /* the root's holds all; releasing it closes the transports, newest first */
+    weft_comm_options options;
+    size_t exchanged_bytes;
+    struct weft_mpi_job *job; /* NULL without MPI */
+
     const weft_transport_def *transport;
     int rank, size;
-    size_t exchanged_bytes;
-    struct weft_mpi *mpi;
-    struct weft_shared *shared;
-    /* One for each rank, so that agreeing on a failure needs no memory. */
+    struct weft_mpi_group *mpi;
+    /* For each rank, so that no collective needs memory, not even agreeing on a failure. */
     uint64_t *numbers;
-    size_t *sizes;
+    weft_bucket *parts;
+    weft_message *sends, *receives;
 };
 
-/* Each sets the transport, and the first two the rank and size. */
+/* Each sets the transport, the rank and the size. */
 void weft_single_open(weft_comm *comm);
 WEFT_CHECKED weft_status weft_mpi_open(weft_comm *comm);
-/* On top of `mpi`, which it leaves in place where the ranks cannot all share memory. */
-WEFT_CHECKED weft_status weft_shared_open(weft_comm *comm);
 
 #endif

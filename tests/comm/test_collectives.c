@@ -140,6 +140,100 @@ static void agrees_on_the_lowest_failing_rank(void **state) {
     assert_int_equal(equal, j->size == 1);
 }
 
+/* Element i of rank r's terms is (i % 1009) * (r + 1). Rank 1's part is empty. */
+static void check_reduce_scatter(job *j, int64_t runs, int64_t unit) {
+    int64_t *bounds = allocate(j, j->size + 1, sizeof *bounds);
+    for (int rank = 0; rank < j->size; rank++)
+        bounds[rank + 1] = bounds[rank] + (rank == 1 ? 0 : 2 + rank);
+    int64_t stride = bounds[j->size] * unit, start = bounds[j->rank] * unit;
+    int64_t length = bounds[j->rank + 1] * unit - start;
+    float *terms = allocate(j, runs * stride, sizeof *terms);
+    float *own = allocate(j, runs * length, sizeof *own);
+    for (int64_t i = 0; i < runs * stride; i++)
+        terms[i] = (float)(i % 1009 * (j->rank + 1));
+    assert_ok(weft_comm_reduce_scatter(j->comm, terms, own, runs, bounds, unit, WEFT_F32));
+    int64_t wrong = 0, factor = j->size * (j->size + 1) / 2;
+    for (int64_t i = 0; i < runs * length; i++)
+        wrong += own[i] != (float)((i / length * stride + start + i % length) % 1009 * factor);
+    for (int64_t i = 0; i < runs * stride; i++)
+        wrong += terms[i] != (float)(i % 1009 * (j->rank + 1));
+    assert_int_equal(wrong, 0);
+    weft_arena_release(&j->arena);
+}
+
+static void scatters_sums_in_uneven_parts(void **state) {
+    static const int64_t cases[][2] = {{0, 3}, {3, 0}, {1, 1}, {5, 3}, {1, 300007}, {20011, 7}};
+    for (int i = 0; i < WEFT_COUNT_OF(cases); i++)
+        check_reduce_scatter(*state, cases[i][0], cases[i][1]);
+}
+
+static bool is_filled(const char *data, size_t bytes, int value) {
+    return bytes == 0 || (data[0] == value && !memcmp(data, data + 1, bytes - 1));
+}
+
+/* Sent in one call and received in three. The last is longer than any one message of MPI's. */
+static void transfers_messages_in_order(void **state) {
+    job *j = *state;
+    int next = (j->rank + 1) % j->size, previous = (j->rank + j->size - 1) % j->size;
+    assert_error(weft_comm_transfer(j->comm, &(weft_message){.peer = j->rank}, 1, NULL, 0),
+                 WEFT_FAILED, "has no peer");
+    static const size_t sizes[] = {5, 0, (16 << 20) + 3};
+    weft_message sends[3], receives[3];
+    for (int i = 0; i < 3; i++) {
+        sends[i] = (weft_message){next, allocate(j, 1, sizes[i]), sizes[i]};
+        receives[i] = (weft_message){previous, allocate(j, 1, sizes[i]), sizes[i]};
+        memset(sends[i].data, 10 * j->rank + i + 1, sizes[i]);
+    }
+    if (j->rank == 0 && j->size > 1)
+        assert_ok(weft_comm_transfer(j->comm, sends, 3, receives, 3));
+    for (int i = 0; i < 3 && j->rank; i++)
+        assert_ok(weft_comm_transfer(j->comm, NULL, 0, &receives[i], 1));
+    if (j->rank)
+        assert_ok(weft_comm_transfer(j->comm, sends, 3, NULL, 0));
+    for (int i = 0; i < 3 && j->size > 1; i++)
+        assert_true(is_filled(receives[i].data, sizes[i], 10 * previous + i + 1));
+    weft_arena_release(&j->arena);
+}
+
+static void exchanges_all_to_all(void **state) {
+    job *j = *state;
+    size_t *sent = allocate(j, j->size, sizeof *sent);
+    size_t *received = allocate(j, j->size, sizeof *received);
+    char *from = allocate(j, j->size, 200000), *to = allocate(j, j->size, 200000), *at = from;
+    for (int rank = 0; rank < j->size; at += sent[rank++]) {
+        sent[rank] = (size_t)((2 * j->rank + rank + 1) % 3) * 70001;
+        received[rank] = (size_t)((2 * rank + j->rank + 1) % 3) * 70001;
+        memset(at, 10 * j->rank + rank + 1, sent[rank]);
+    }
+    assert_ok(weft_comm_all_to_all(j->comm, from, sent, to, received));
+    for (int rank = 0; rank < j->size; to += received[rank++])
+        assert_true(is_filled(to, received[rank], 10 * rank + j->rank + 1));
+}
+
+/* A sum is in flight in one group while another transfers and sums. */
+static void works_in_crossing_groups(void **state) {
+    job *j = *state, column = {0};
+    weft_comm *row;
+    assert_ok(weft_comm_split(j->comm, j->rank / 2, &row));
+    assert_ok(weft_comm_split(j->comm, j->rank % 2, &column.comm));
+    column.rank = weft_comm_rank(column.comm);
+    column.size = weft_comm_size(column.comm);
+    assert_int_equal(column.rank, j->rank / 2);
+    assert_int_equal(column.size, (j->size + 1 - j->rank % 2) / 2);
+    if (column.size == 1)
+        assert_string_equal(weft_comm_name(column.comm), "single");
+    int64_t before = weft_comm_exchanged_bytes(j->comm), value = j->rank;
+    weft_span span = {&value, 1};
+    uint64_t ticket;
+    assert_ok(weft_comm_all_reduce_start(row, &span, 1, WEFT_I64, &ticket));
+    bool paired = weft_comm_size(row) == 2;
+    assert_int_equal(weft_comm_exchanged_bytes(j->comm) - before, paired ? sizeof value : 0);
+    transfers_messages_in_order(&(void *){&column});
+    check_sum(&column, WEFT_F32, (int64_t[]){100003}, 1);
+    assert_ok(weft_comm_wait(row, ticket));
+    assert_int_equal(value, paired ? j->rank + (j->rank ^ 1) : j->rank);
+}
+
 static job *current; /* cmocka passes a group's set-up nothing */
 
 static int set_up(void **state) {
@@ -155,6 +249,10 @@ int main(void) {
         cmocka_unit_test(rounds_alike_on_all_ranks),
         cmocka_unit_test(keeps_many_sums_in_flight_among_other_calls),
         cmocka_unit_test(gathers_uneven_shares),
+        cmocka_unit_test(scatters_sums_in_uneven_parts),
+        cmocka_unit_test(transfers_messages_in_order),
+        cmocka_unit_test(exchanges_all_to_all),
+        cmocka_unit_test(works_in_crossing_groups),
         cmocka_unit_test(agrees_on_the_lowest_failing_rank),
     };
     job jobs[] = {{.transport = "mpi"}, {.transport = "shared"}};

@@ -1,0 +1,31 @@
+/* Asking all ranks whether they are alive, and naming the one that a wait is stuck on. Every call
+ * needs the MPI lock. */
+#ifndef WEFT_COMM_HEARTBEAT_H
+#define WEFT_COMM_HEARTBEAT_H
+
+#include "comm/comm.h"
+#include "comm/runtime.h"
+#include "core/arena.h"
+
+typedef struct weft_heartbeats {
+    MPI_Comm ranks;
+    int rank, size;
+    double timeout;
+    double waited_at; /* when this rank last paused in a wait that had grown long */
+    int unanswered;
+    struct weft_peer *peers;
+    char (*hosts)[WEFT_HOST_BYTES];
+} weft_heartbeats;
+
+/* Collective, and blocks. The caller frees `ranks`. */
+WEFT_CHECKED weft_status weft_heartbeats_open(weft_arena *arena, double timeout,
+                                              weft_heartbeats *beats);
+
+/* Answers the questions that have come, and notes the answers. This also lets MPI send what it has
+ * held back. */
+void weft_heartbeats_attend(weft_heartbeats *beats);
+
+/* For a wait that has not got on for `waited` seconds: asks the others, or gives it up. */
+WEFT_CHECKED weft_status weft_heartbeats_judge(weft_heartbeats *beats, double waited);
+
+#endif

@@ -1,0 +1,14 @@
+/* What all the groups of a job over MPI share. */
+#ifndef WEFT_COMM_MPI_JOB_H
+#define WEFT_COMM_MPI_JOB_H
+
+#include "comm/queue.h"
+#include "comm/watch.h"
+
+typedef struct weft_mpi_job {
+    weft_watch *watch;
+    weft_queue *queue;
+    weft_waiter caller, background; /* of the calling thread, and of the queue's */
+} weft_mpi_job;
+
+#endif

@@ -1,0 +1,127 @@
+/* Rings for bandwidth, and recursive doubling for latency. */
+#include "comm/ring.h"
+
+#include <string.h>
+
+enum {
+    SHORT_BYTES = 16 << 10
+};
+
+/* The rank that is some steps before this one. */
+static int before(const weft_channel *channel, int steps) {
+    return (channel->rank + 2 * channel->size - steps) % channel->size;
+}
+
+static weft_status pass_on(weft_channel *channel, char *out, size_t out_bytes, char *in,
+                           size_t in_bytes) {
+    return weft_channel_transfer(channel, &(weft_message){before(channel, -1), out, out_bytes}, 1,
+                                 &(weft_message){before(channel, 1), in, in_bytes}, 1);
+}
+
+/* Where the bucket's bytes lie in a row: in place, or else packed into `staging`. */
+static char *in_a_row(weft_bucket bucket, char *staging) {
+    char *address = weft_bucket_address(bucket);
+    if (!address)
+        weft_bucket_pack(bucket, staging);
+    return address ? address : staging;
+}
+
+/* Sums the first staging buffer over the ranks. Those beyond a power of two hand their terms to a
+ * partner, and get the sum from it. Both ranks of a pair compute lower + higher. */
+static weft_status sum_by_doubling(weft_channel *channel, size_t bytes, weft_dtype dtype) {
+    int rank = channel->rank, paired = 1;
+    while (2 * paired <= channel->size)
+        paired *= 2;
+    char *sum = channel->staging[0], *term = channel->staging[1];
+    weft_message extra = {rank ^ paired, sum, bytes};
+    if (rank >= paired) {
+        WEFT_TRY(weft_channel_transfer(channel, &extra, 1, NULL, 0));
+        return weft_channel_transfer(channel, NULL, 0, &extra, 1);
+    }
+    for (int bit = paired; bit; bit /= 2) {
+        int peer = rank ^ bit;
+        if (peer >= channel->size)
+            continue;
+        WEFT_TRY(weft_channel_transfer(channel, &(weft_message){peer, sum, bytes}, bit < paired,
+                                       &(weft_message){peer, term, bytes}, 1));
+        weft_add_terms(dtype, rank < peer ? sum : term, rank < peer ? term : sum, bytes);
+        if (rank > peer)
+            memcpy(sum, term, bytes);
+    }
+    return weft_channel_transfer(channel, &extra, extra.peer < channel->size, NULL, 0);
+}
+
+/* As a sum of words in which all but one rank have zeros. */
+static weft_status gather_by_doubling(weft_channel *channel, const weft_bucket *parts,
+                                      size_t total) {
+    char *all = channel->staging[0], *at = all;
+    size_t padded = (total + sizeof(uint64_t) - 1) / sizeof(uint64_t) * sizeof(uint64_t);
+    memset(all, 0, padded);
+    for (int rank = 0; rank < channel->rank; rank++)
+        at += parts[rank].left;
+    weft_bucket_pack(parts[channel->rank], at);
+    WEFT_TRY(sum_by_doubling(channel, padded, WEFT_I64));
+    for (int rank = 0; rank < channel->size; all += parts[rank++].left)
+        weft_bucket_unpack(parts[rank], all);
+    return NULL;
+}
+
+/* Moves the front of every part once round the ring. */
+static weft_status gather_fronts(weft_channel *channel, weft_bucket *parts) {
+    weft_bucket front = weft_bucket_cut(&parts[channel->rank], WEFT_STAGING_BYTES);
+    char *out = in_a_row(front, channel->staging[0]);
+    for (int step = 1; step < channel->size; step++) {
+        size_t out_bytes = front.left;
+        front = weft_bucket_cut(&parts[before(channel, step)], WEFT_STAGING_BYTES);
+        char *address = weft_bucket_address(front);
+        char *in = address ? address : channel->staging[step % 2];
+        WEFT_TRY(pass_on(channel, out, out_bytes, in, front.left));
+        if (!address)
+            weft_bucket_unpack(front, in);
+        out = in;
+    }
+    return NULL;
+}
+
+weft_status weft_ring_gather(weft_channel *channel, weft_bucket *parts) {
+    size_t total = 0;
+    for (int rank = 0; rank < channel->size; rank++)
+        total += parts[rank].left;
+    if (total <= SHORT_BYTES)
+        return gather_by_doubling(channel, parts, total);
+    while (weft_longest_bucket(parts, channel->size))
+        WEFT_TRY(gather_fronts(channel, parts));
+    return NULL;
+}
+
+/* A part's sum starts at the rank after its owner, and gains a term at each rank on its way. */
+weft_status weft_ring_reduce_scatter(weft_channel *channel, weft_bucket *parts, weft_bucket own) {
+    while (weft_longest_bucket(parts, channel->size)) {
+        weft_bucket front = weft_bucket_cut(&parts[before(channel, 1)], WEFT_STAGING_BYTES);
+        char *out = in_a_row(front, channel->staging[0]);
+        for (int step = 1; step < channel->size; step++) {
+            size_t out_bytes = front.left;
+            front = weft_bucket_cut(&parts[before(channel, step + 1)], WEFT_STAGING_BYTES);
+            char *in = channel->staging[step % 2];
+            WEFT_TRY(pass_on(channel, out, out_bytes, in, front.left));
+            weft_bucket_add(front, in);
+            out = in;
+        }
+        weft_bucket_unpack(weft_bucket_cut(&own, front.left), out);
+    }
+    return NULL;
+}
+
+weft_status weft_ring_sum(weft_channel *channel, weft_bucket bucket) {
+    weft_bucket *parts = channel->parts;
+    if (bucket.left <= SHORT_BYTES) {
+        weft_bucket_pack(bucket, channel->staging[0]);
+        WEFT_TRY(sum_by_doubling(channel, bucket.left, bucket.dtype));
+        weft_bucket_unpack(bucket, channel->staging[0]);
+        return NULL;
+    }
+    weft_bucket_divide(bucket, channel->size, parts, channel->size);
+    WEFT_TRY(weft_ring_reduce_scatter(channel, parts, parts[channel->rank]));
+    weft_bucket_divide(bucket, channel->size, parts, channel->size);
+    return weft_ring_gather(channel, parts);
+}

@@ -1,0 +1,211 @@
+/* The watchdog thread, and the pauses of those who wait. */
+#include "comm/watch.h"
+
+#include <math.h>
+#include <pthread.h>
+#include <sched.h>
+#include <semaphore.h>
+#include <stdio.h>
+#include <stdlib.h>
+#include <string.h>
+#include <unistd.h>
+
+#include "comm/heartbeat.h"
+#include "comm/launcher.h"
+#include "core/clock.h"
+
+/* In seconds. A wait spins for a rank that is about to arrive, yields to one that needs this core,
+ * and sleeps for one that is far behind. */
+#define SPIN 5e-6
+#define YIELD 3e-3
+#define SHORTEST_SLEEP 5e-5
+#define LONGEST_SLEEP 2e-3
+#define BACKGROUND_SLEEP 3e-4 /* a socket's buffer lasts longer, even at 10 Gbit/s */
+#define TICK 0.05
+#define SHORTEST_GUARD 10 /* MPI's own start takes seconds on a loaded machine */
+
+struct weft_watch {
+    weft_heartbeats beats; /* under the MPI lock */
+    double timeout;
+    bool ends_mpi;
+    atomic_bool attending; /* the heartbeats are open */
+    _Atomic(weft_status) failure;
+    _Atomic(const char *) doing; /* in a call that blocks, or NULL */
+    atomic_int ticks;            /* spent in that call: a suspended job's do not count */
+    pthread_t thread;
+    sem_t closing;
+};
+
+/* ---- The watchdog ---- */
+
+static void print_last_words(weft_status status) {
+    char host[WEFT_HOST_BYTES] = "";
+    (void)gethostname(host, sizeof host - 1);
+    (void)fprintf(stderr, "weft: rank %d on %s: %s\n", weft_launcher_rank(), host,
+                  weft_status_message(status));
+}
+
+void weft_watch_insist(weft_status status) {
+    if (!status)
+        return;
+    print_last_words(status);
+    weft_mpi_abort(EXIT_FAILURE);
+}
+
+/* The launcher ends the other ranks when it sees this one fail. */
+static void end_process(const char *doing, double seconds) {
+    print_last_words(weft_fail("gave up after %g s of %s: another rank is stopped or cannot be "
+                               "reached; see --timeout",
+                               seconds, doing));
+    _Exit(EXIT_FAILURE);
+}
+
+static bool closes_within_a_tick(weft_watch *watch) {
+    double then = weft_now() + TICK;
+    struct timespec until = {(time_t)then, (long)((then - floor(then)) * 1e9)};
+    return sem_clockwait(&watch->closing, CLOCK_MONOTONIC, &until) == 0;
+}
+
+static void *keep_watch(void *object) {
+    weft_watch *watch = object;
+    double limit = fmax(watch->timeout, SHORTEST_GUARD);
+    while (!closes_within_a_tick(watch)) {
+        const char *doing = watch->doing;
+        if (doing && ++watch->ticks * TICK > limit)
+            end_process(doing, limit);
+        if (!weft_mpi_try_lock())
+            continue; /* whoever holds it attends, if it has to wait */
+        if (watch->attending)
+            weft_heartbeats_attend(&watch->beats);
+        weft_mpi_unlock();
+    }
+    return NULL;
+}
+
+static void stop_watchdog(void *object) {
+    weft_watch *watch = object;
+    sem_post(&watch->closing);
+    pthread_join(watch->thread, NULL);
+    sem_destroy(&watch->closing);
+    weft_status_free(watch->failure);
+}
+
+void weft_watch_guard(weft_watch *watch, const char *doing) {
+    watch->ticks = 0;
+    watch->doing = doing;
+    weft_mpi_lock();
+}
+
+void weft_watch_leave(weft_watch *watch) {
+    watch->doing = NULL;
+    weft_mpi_unlock();
+}
+
+weft_status weft_watch_enter(weft_watch *watch, MPI_Comm ranks) {
+    WEFT_TRY(weft_watch_check(watch));
+    weft_waiter waiter = {.watch = watch};
+    MPI_Request request;
+    weft_mpi_lock();
+    int done = 0, code = MPI_Ibarrier(ranks, &request);
+    while (!code && !(code = MPI_Test(&request, &done, MPI_STATUS_IGNORE)) && !done) {
+        weft_mpi_unlock();
+        WEFT_TRY(weft_waiter_pause(&waiter, false));
+        weft_mpi_lock();
+    }
+    weft_status status = weft_mpi_status(code, "meet the other ranks");
+    weft_mpi_unlock();
+    if (!status)
+        weft_watch_guard(watch, "arranging the ranks");
+    return status;
+}
+
+/* After a failure MPI is left as it is: ending it would wait for the rank that is gone. */
+static void end_mpi(void *object) {
+    weft_watch *watch = object;
+    if (watch->failure)
+        return;
+    weft_watch_guard(watch, "ending MPI");
+    if (watch->attending) {
+        /* No message may be left for a communicator that is gone. */
+        while (watch->beats.unanswered)
+            weft_heartbeats_attend(&watch->beats);
+        MPI_Request request;
+        int done = MPI_Ibarrier(watch->beats.ranks, &request) != MPI_SUCCESS;
+        while (!done && MPI_Test(&request, &done, MPI_STATUS_IGNORE) == MPI_SUCCESS)
+            weft_heartbeats_attend(&watch->beats);
+        MPI_Comm_free(&watch->beats.ranks);
+    }
+    watch->attending = false;
+    if (watch->ends_mpi)
+        weft_mpi_end();
+    weft_watch_leave(watch);
+}
+
+static weft_status join(weft_arena *arena, weft_watch *watch) {
+    WEFT_TRY(weft_mpi_start(&watch->ends_mpi));
+    WEFT_TRY(weft_heartbeats_open(arena, watch->timeout, &watch->beats));
+    watch->attending = true;
+    return weft_launcher_check_world(watch->beats.size);
+}
+
+weft_status weft_watch_start(weft_arena *arena, double timeout, weft_watch **watch) {
+    WEFT_TRY_NEW(arena, *watch, 1);
+    (*watch)->timeout = timeout;
+    sem_init(&(*watch)->closing, 0, 0);
+    int code = pthread_create(&(*watch)->thread, NULL, keep_watch, *watch);
+    if (code)
+        return weft_fail("cannot start the thread that watches other ranks: %s", strerror(code));
+    WEFT_TRY(weft_arena_defer(arena, stop_watchdog, *watch));
+    weft_watch_guard(*watch, "starting MPI");
+    weft_status status = join(arena, *watch);
+    weft_watch_leave(*watch);
+    return weft_first_error(status, weft_arena_defer(arena, end_mpi, *watch));
+}
+
+bool weft_watch_failed(const weft_watch *watch) {
+    return watch->failure != NULL;
+}
+
+weft_status weft_watch_check(const weft_watch *watch) {
+    return watch->failure ? weft_fail("%s", weft_status_message(watch->failure)) : NULL;
+}
+
+const char *weft_watch_host(const weft_watch *watch, int rank) {
+    return watch->beats.hosts[rank];
+}
+
+/* ---- Those who wait ---- */
+
+static void consult(weft_watch *watch, double waited) {
+    weft_mpi_lock();
+    weft_heartbeats_attend(&watch->beats);
+    if (!watch->failure)
+        watch->failure = weft_heartbeats_judge(&watch->beats, waited);
+    weft_mpi_unlock();
+}
+
+static void sleep_for(double seconds) {
+    nanosleep(&(struct timespec){.tv_nsec = (long)(seconds * 1e9)}, NULL);
+}
+
+weft_status weft_waiter_pause(weft_waiter *waiter, bool arrived) {
+    weft_watch *watch = waiter->watch;
+    if (waiter->since == 0)
+        waiter->since = waiter->latest = weft_now();
+    double waited = waiter->latest - waiter->since;
+    bool urgent = !waiter->awaited || *waiter->awaited;
+    if (waited > YIELD)
+        consult(watch, waited);
+    WEFT_TRY(weft_watch_check(watch));
+    if (!urgent && waited > SPIN)
+        sleep_for(BACKGROUND_SLEEP);
+    else if (waited > YIELD)
+        sleep_for(fmin(fmax(waited / 100, SHORTEST_SLEEP), LONGEST_SLEEP));
+    else if (waited > SPIN)
+        sched_yield();
+    double now = weft_now();
+    if (!arrived)
+        *(urgent ? &waiter->exposed : &waiter->hidden) += now - waiter->latest;
+    waiter->latest = now;
+    return NULL;
+}

@@ -1,0 +1,179 @@
+/* The window has two sets of slots, one slot for each rank. Chunks alternate between the sets, so a
+ * rank may fill its next slot while slower ones still read the last: it cannot get further ahead
+ * than that without passing a barrier. */
+#include "comm/window.h"
+
+enum {
+    LINE_BYTES = 128,       /* processors fetch cache lines in pairs */
+    SLOT_BYTES = 128 << 10, /* a chunk stays in the L2 cache from its copy to its sum */
+    TINY_BYTES = 32 << 10, /* over all ranks: below it a barrier costs more than adding all terms */
+    SPINS = 1000           /* before the clock is worth reading */
+};
+
+_Static_assert(ATOMIC_LLONG_LOCK_FREE == 2, "atomics must work between processes");
+
+typedef struct weft_slots {
+    _Alignas(LINE_BYTES) atomic_ullong arrivals; /* at all barriers so far */
+    _Alignas(LINE_BYTES) char bytes[];
+} weft_slots;
+
+static weft_status barrier(weft_window *window) {
+    atomic_ullong *arrivals = &window->slots->arrivals;
+    WEFT_TRY(weft_watch_check(window->waiter->watch));
+    window->due += (unsigned)window->size;
+    atomic_fetch_add_explicit(arrivals, 1, memory_order_release);
+    weft_waiter_reset(window->waiter);
+    for (int64_t tries = 0; atomic_load_explicit(arrivals, memory_order_acquire) < window->due;
+         tries++)
+        if (tries >= SPINS)
+            WEFT_TRY(weft_waiter_pause(window->waiter, false));
+    return NULL;
+}
+
+static char *slot_of(const weft_window *window, int rank) {
+    return window->slots->bytes + (size_t)(window->set * window->size + rank) * window->slot_bytes;
+}
+
+/* A slot has a slice for each rank. */
+static size_t slice_bytes(const weft_window *window) {
+    return window->slot_bytes / (size_t)window->size;
+}
+
+/* A slice's sum overwrites the first term that came from another rank. Those cache lines have just
+ * crossed between cores, and fresh ones would have to cross too. */
+static int holder_of_sum(int rank) {
+    return rank == 0 ? 1 : 0;
+}
+
+static char *sum_for(const weft_window *window, int rank) {
+    return slot_of(window, holder_of_sum(rank)) + (size_t)rank * slice_bytes(window);
+}
+
+/* Shows the others the fronts of their parts, and sums the front of its own into that of `own`.
+ * This rank's term comes straight from its bucket. */
+static weft_status sum_fronts(weft_window *window, weft_bucket *parts, weft_bucket *own) {
+    size_t slice = slice_bytes(window), at = (size_t)window->rank * slice;
+    for (int rank = 0; rank < window->size; rank++)
+        if (rank != window->rank)
+            weft_bucket_pack(weft_bucket_cut(&parts[rank], slice),
+                             slot_of(window, window->rank) + (size_t)rank * slice);
+    WEFT_TRY(barrier(window));
+    weft_bucket term = weft_bucket_cut(&parts[window->rank], slice);
+    char *sum = sum_for(window, window->rank);
+    for (int rank = 0; rank < window->size; rank++) {
+        if (rank == window->rank)
+            weft_bucket_add(term, sum);
+        else if (rank != holder_of_sum(window->rank))
+            weft_add_terms(term.dtype, sum, slot_of(window, rank) + at, term.left);
+    }
+    weft_bucket_unpack(weft_bucket_cut(own, slice), sum);
+    return NULL;
+}
+
+weft_status weft_window_reduce_scatter(weft_window *window, weft_bucket *parts, weft_bucket own) {
+    for (; weft_longest_bucket(parts, window->size); window->set ^= 1)
+        WEFT_TRY(sum_fronts(window, parts, &own));
+    return NULL;
+}
+
+weft_status weft_window_gather(weft_window *window, weft_bucket *parts) {
+    size_t most = window->slot_bytes;
+    for (; weft_longest_bucket(parts, window->size); window->set ^= 1) {
+        weft_bucket_pack(weft_bucket_cut(&parts[window->rank], most),
+                         slot_of(window, window->rank));
+        WEFT_TRY(barrier(window));
+        for (int rank = 0; rank < window->size; rank++)
+            if (rank != window->rank)
+                weft_bucket_unpack(weft_bucket_cut(&parts[rank], most), slot_of(window, rank));
+    }
+    return NULL;
+}
+
+/* One barrier: every rank shows its whole bucket, and adds up all of them. */
+static weft_status sum_tiny(weft_window *window, weft_bucket bucket) {
+    weft_bucket_pack(bucket, slot_of(window, window->rank));
+    WEFT_TRY(barrier(window));
+    weft_bucket_unpack(bucket, slot_of(window, 0));
+    for (size_t at = 0, size; bucket.left; at += size) {
+        char *piece;
+        size = weft_bucket_take(&bucket, bucket.left, &piece);
+        for (int rank = 1; rank < window->size; rank++)
+            weft_add_terms(bucket.dtype, piece, slot_of(window, rank) + at, size);
+    }
+    return NULL;
+}
+
+/* Two barriers: every rank shows the others their slices, sums its own, and fetches theirs. */
+static weft_status sum_chunk(weft_window *window, weft_bucket chunk) {
+    weft_bucket *parts = window->parts;
+    weft_bucket_divide(chunk, window->size, parts, window->size);
+    weft_bucket own = parts[window->rank];
+    WEFT_TRY(sum_fronts(window, parts, &own));
+    weft_bucket_divide(chunk, window->size, parts, window->size);
+    WEFT_TRY(barrier(window));
+    for (int rank = 0; rank < window->size; rank++)
+        if (rank != window->rank)
+            weft_bucket_unpack(parts[rank], sum_for(window, rank));
+    return NULL;
+}
+
+weft_status weft_window_sum(weft_window *window, weft_bucket bucket) {
+    for (; bucket.left; window->set ^= 1) {
+        weft_bucket chunk = weft_bucket_cut(&bucket, window->slot_bytes);
+        WEFT_TRY(chunk.left * (size_t)window->size <= TINY_BYTES ? sum_tiny(window, chunk)
+                                                                 : sum_chunk(window, chunk));
+    }
+    return NULL;
+}
+
+/* Rank 0 owns all the memory. */
+static void map_slots(weft_window *window) {
+    size_t ranks = (size_t)window->size, lines = SLOT_BYTES / LINE_BYTES / ranks;
+    window->slot_bytes = (lines ? lines : 1) * LINE_BYTES * ranks;
+    MPI_Aint bytes = (MPI_Aint)(LINE_BYTES + sizeof(weft_slots) + 2 * ranks * window->slot_bytes);
+    char *base;
+    int unit;
+    if (MPI_Win_allocate_shared(window->rank ? 0 : bytes, 1, MPI_INFO_NULL, window->ranks, &base,
+                                &window->handle) != MPI_SUCCESS ||
+        MPI_Win_shared_query(window->handle, 0, &bytes, &unit, &base) != MPI_SUCCESS)
+        return;
+    /* Mappings start on a page, so all ranks skip the same bytes. */
+    window->slots = (weft_slots *)(base + -(uintptr_t)base % LINE_BYTES);
+    if (window->rank == 0)
+        atomic_store(&window->slots->arrivals, 0);
+}
+
+static weft_status join(MPI_Comm parent, weft_window *window) {
+    WEFT_TRY(weft_mpi_status(
+        MPI_Comm_split_type(parent, MPI_COMM_TYPE_SHARED, 0, MPI_INFO_NULL, &window->ranks),
+        "find the ranks on this node"));
+    MPI_Comm_rank(window->ranks, &window->rank);
+    MPI_Comm_size(window->ranks, &window->size);
+    if (window->size > 1)
+        map_slots(window);
+    return NULL;
+}
+
+static void close_window(void *object) {
+    weft_window *window = object;
+    weft_watch *watch = window->waiter->watch;
+    if (weft_watch_failed(watch))
+        return;
+    weft_watch_guard(watch, "ending MPI");
+    if (window->slots)
+        MPI_Win_free(&window->handle);
+    MPI_Comm_free(&window->ranks);
+    weft_watch_leave(watch);
+}
+
+weft_status weft_window_open(weft_arena *arena, MPI_Comm parent, weft_waiter *waiter,
+                             weft_window **window) {
+    WEFT_TRY_NEW(arena, *window, 1);
+    (*window)->waiter = waiter;
+    WEFT_TRY(weft_watch_enter(waiter->watch, parent));
+    weft_status status = join(parent, *window);
+    weft_watch_leave(waiter->watch);
+    WEFT_TRY(status);
+    WEFT_TRY_NEW(arena, (*window)->parts, (*window)->size);
+    return weft_arena_defer(arena, close_window, *window);
+}

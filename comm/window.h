@@ -1,0 +1,32 @@
+/* Collectives among the ranks of one node, through a small window of shared memory, for one thread.
+ * The order of the terms depends only on the sizes, and all ranks get the same bits. */
+#ifndef WEFT_COMM_WINDOW_H
+#define WEFT_COMM_WINDOW_H
+
+#include "comm/bucket.h"
+#include "comm/watch.h"
+
+typedef struct weft_window {
+    MPI_Comm ranks;
+    int rank, size;
+    weft_waiter *waiter; /* the caller's to set */
+    weft_bucket *parts;  /* one for each rank, for the caller */
+    MPI_Win handle;
+    struct weft_slots *slots; /* NULL if this rank could not have them, or is alone */
+    size_t slot_bytes;
+    unsigned long long due; /* the arrivals that complete the latest barrier */
+    int set;                /* of slots, 0 or 1 */
+} weft_window;
+
+/* Collective over `parent`, whose ranks get one window on each node. They must meet again before
+ * they use it. */
+WEFT_CHECKED weft_status weft_window_open(weft_arena *arena, MPI_Comm parent, weft_waiter *waiter,
+                                          weft_window **window);
+
+/* As those of comm/ring.h. */
+WEFT_CHECKED weft_status weft_window_gather(weft_window *window, weft_bucket *parts);
+WEFT_CHECKED weft_status weft_window_reduce_scatter(weft_window *window, weft_bucket *parts,
+                                                    weft_bucket own);
+WEFT_CHECKED weft_status weft_window_sum(weft_window *window, weft_bucket bucket);
+
+#endif
