@@ -19,5 +19,6 @@ if(WEFT_WERROR)
 endif()
 if(WEFT_SANITIZE)
   add_compile_options(-fsanitize=address,undefined -fno-sanitize-recover=all -fno-omit-frame-pointer)
-  add_link_options(-fsanitize=address,undefined)
+  # With RPATH rather than RUNPATH, UBSan's runtime finds the same C++ library as oneDNN does.
+  add_link_options(-fsanitize=address,undefined LINKER:--disable-new-dtags)
 endif()
