@@ -22,7 +22,12 @@ weft_status weft_copy_options(void *defaults, const void *given) {
 weft_status weft_job_open(const weft_job_options *options, weft_job **job) {
     weft_job opened = {.options = WEFT_JOB_OPTIONS};
     WEFT_TRY(weft_copy_options(&opened.options, options));
-    WEFT_TRY(weft_comm_open(opened.options.transport != WEFT_TRANSPORT_MPI, &opened.comm));
+    double timeout = opened.options.timeout;
+    if (!(timeout >= 0))
+        return weft_refuse("the timeout is %g, but must be a number of seconds", timeout);
+    weft_comm_options wanted = {.allow_shared = opened.options.transport != WEFT_TRANSPORT_MPI,
+                                .timeout = timeout > 0 ? timeout : WEFT_DEFAULT_TIMEOUT};
+    WEFT_TRY(weft_comm_open_with(wanted, &opened.comm));
     *job = malloc(sizeof opened);
     WEFT_TRY_POINTER(*job);
     **job = opened;

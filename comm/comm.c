@@ -1,6 +1,7 @@
 /* Choosing a transport, and the collectives that are built from a transport's own. */
 #include "comm/comm.h"
 
+#include <math.h>
 #include <stdio.h>
 #include <stdlib.h>
 #include <string.h>
@@ -8,12 +9,21 @@
 #include "comm/launcher.h"
 #include "comm/mpi_job.h"
 #include "comm/transport.h"
+#include "core/clock.h"
 
 /* An error on its way to the other ranks. A longer message is cut. */
 typedef struct verdict {
     weft_code code;
     char message[16384];
 } verdict;
+
+static weft_status stop_clock(weft_comm *comm, weft_status status) {
+    if (comm->size > 1)
+        comm->root->seconds += weft_now() - comm->root->called_at;
+    return status;
+}
+
+#define TIMED(comm, call) ((comm)->root->called_at = weft_now(), stop_clock(comm, call))
 
 static weft_status allocate_lists(weft_comm *comm) {
     weft_arena *arena = &comm->root->arena;
@@ -94,6 +104,26 @@ int64_t weft_comm_exchanged_bytes(const weft_comm *comm) {
     return (int64_t)comm->root->exchanged_bytes;
 }
 
+double weft_comm_seconds(const weft_comm *comm) {
+    return comm->root->seconds;
+}
+
+weft_comm_times weft_comm_account(weft_comm *comm) {
+    const weft_mpi_job *job = comm->root->job;
+    if (!job)
+        return (weft_comm_times){0};
+    double unawaited = weft_queue_drain(job->queue);
+    double waiting = fmin(job->caller.exposed + job->background.exposed, comm->root->seconds);
+    return (weft_comm_times){.exchange = comm->root->seconds - waiting,
+                             .waiting = waiting,
+                             .hidden = unawaited - job->background.hidden};
+}
+
+void weft_comm_record(weft_comm *comm, weft_timeline *timeline) {
+    if (comm->root->job)
+        weft_queue_record(comm->root->job->queue, timeline);
+}
+
 static void count_bytes(weft_comm *comm, size_t bytes) {
     if (comm->size > 1)
         comm->root->exchanged_bytes += bytes;
@@ -106,7 +136,7 @@ void weft_comm_abort(weft_comm *comm, int exit_status) {
 }
 
 weft_status weft_comm_broadcast(weft_comm *comm, void *data, size_t bytes) {
-    return comm->transport->broadcast(comm, data, bytes);
+    return TIMED(comm, comm->transport->broadcast(comm, data, bytes));
 }
 
 weft_status weft_comm_all_gather(weft_comm *comm, const void *own, void *all, const size_t *bytes) {
@@ -117,7 +147,7 @@ weft_status weft_comm_all_gather(weft_comm *comm, const void *own, void *all, co
     count_bytes(comm, offset);
     if (bytes[comm->rank])
         memmove(comm->parts[comm->rank].at, own, bytes[comm->rank]);
-    return comm->transport->all_gather(comm, comm->parts);
+    return TIMED(comm, comm->transport->all_gather(comm, comm->parts));
 }
 
 static weft_status check_summable(weft_dtype dtype) {
@@ -138,8 +168,9 @@ weft_status weft_comm_reduce_scatter(weft_comm *comm, const void *terms, void *o
             weft_bucket_of_runs((char *)terms + (size_t)bounds[rank] * size, (size_t)runs,
                                 (size_t)(bounds[rank + 1] - bounds[rank]) * size, stride, dtype);
     count_bytes(comm, (size_t)runs * stride);
-    return comm->transport->reduce_scatter(comm, comm->parts,
-                                           weft_bucket_of_bytes(own, comm->parts[comm->rank].left));
+    return TIMED(comm,
+                 comm->transport->reduce_scatter(
+                     comm, comm->parts, weft_bucket_of_bytes(own, comm->parts[comm->rank].left)));
 }
 
 static weft_status check_peers(const weft_comm *comm, const weft_message *messages, int count) {
@@ -157,7 +188,7 @@ weft_status weft_comm_transfer(weft_comm *comm, const weft_message *sends, int s
     WEFT_TRY(check_peers(comm, receives, receive_count));
     for (int i = 0; i < send_count; i++)
         count_bytes(comm, sends[i].bytes);
-    return comm->transport->transfer(comm, sends, send_count, receives, receive_count);
+    return TIMED(comm, comm->transport->transfer(comm, sends, send_count, receives, receive_count));
 }
 
 /* Lists the pieces of `data`, from the next rank's round to this rank's own, which comes last. So
@@ -186,11 +217,17 @@ weft_status weft_comm_all_reduce_start(weft_comm *comm, const weft_span *spans, 
     *ticket = 0;
     weft_bucket bucket = weft_bucket_of(spans, count, dtype);
     count_bytes(comm, bucket.left);
-    return comm->transport->all_reduce_start(comm, bucket, ticket);
+    return TIMED(comm, comm->transport->all_reduce_start(comm, bucket, ticket));
+}
+
+weft_status weft_comm_all_gather_start(weft_comm *comm, weft_bucket *parts, uint64_t *ticket) {
+    for (int rank = 0; rank < comm->size; rank++)
+        count_bytes(comm, parts[rank].left);
+    return TIMED(comm, comm->transport->all_gather_start(comm, parts, ticket));
 }
 
 weft_status weft_comm_wait(weft_comm *comm, uint64_t ticket) {
-    return ticket ? comm->transport->wait(comm, ticket) : NULL;
+    return ticket ? TIMED(comm, comm->transport->wait(comm, ticket)) : NULL;
 }
 
 /* Leaves each rank's number in comm->numbers. */
@@ -198,7 +235,7 @@ static weft_status gather_numbers(weft_comm *comm, uint64_t number) {
     comm->numbers[comm->rank] = number;
     for (int rank = 0; rank < comm->size; rank++)
         comm->parts[rank] = weft_bucket_of_bytes(&comm->numbers[rank], sizeof number);
-    return comm->transport->all_gather(comm, comm->parts);
+    return TIMED(comm, comm->transport->all_gather(comm, comm->parts));
 }
 
 static void write_verdict(const weft_comm *comm, weft_status status, verdict *out) {

@@ -6,6 +6,7 @@
 #define WEFT_COMM_COMM_H
 
 #include "core/tensor.h"
+#include "core/timeline.h"
 
 typedef struct weft_comm weft_comm;
 
@@ -39,6 +40,23 @@ bool weft_comm_is_broken(const weft_comm *comm);
 /* The size of all that this rank has summed, gathered or sent so far, in any group of the job that
  * has more than one rank. Its traffic is at most about twice that, however many there are. */
 int64_t weft_comm_exchanged_bytes(const weft_comm *comm);
+
+/* Where this rank's time has gone so far, in seconds, over all groups of the job. */
+typedef struct weft_comm_times {
+    double exchange; /* in calls here, while data moved */
+    double waiting;  /* in calls here, until the other ranks came */
+    double hidden;   /* while data moved behind the caller's work */
+} weft_comm_times;
+
+/* Not collective. The first lets the sums in flight finish. The second is `exchange` + `waiting`,
+ * and costs nothing. */
+weft_comm_times weft_comm_account(weft_comm *comm);
+double weft_comm_seconds(const weft_comm *comm);
+
+/* Not collective. From now on notes in `timeline` what is done behind the caller's work; NULL ends
+ * that, after which the caller may read it. */
+void weft_comm_record(weft_comm *comm, weft_timeline *timeline);
+
 /* Not collective: ends all ranks, whatever they are doing. */
 void weft_comm_abort(weft_comm *comm, int exit_status);
 

@@ -4,7 +4,10 @@
  * union, and the rest is an ordinary sum, so every rank gets the same bits, and rows cost traffic
  * and memory once, however many ranks touched them. The union is found from the ranks' lists of
  * ids while those are together shorter than the table, and otherwise densely, by summing a flag for
- * each row. All ranks know all counts, so they decide alike. */
+ * each row. All ranks know all counts, so they decide alike.
+ *
+ * Over a network, the rows that only one rank has are gathered and not summed. That halves their
+ * traffic, and with tall tables they are most of the rows. */
 #ifndef WEFT_COMM_MERGE_H
 #define WEFT_COMM_MERGE_H
 

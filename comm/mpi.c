@@ -17,7 +17,7 @@ enum {
 };
 
 typedef struct weft_mpi_group {
-    weft_channel *all;
+    weft_channel *all, *behind; /* of all its ranks: for the caller, and for the queue */
     weft_window *node; /* NULL where no other rank of the group shares memory with this one */
     /* For the queue: the ranks that have the same place on their nodes. The first `lanes` places,
      * which every node has, each carry a part of a sum. */
@@ -84,8 +84,20 @@ static weft_status run_sum(const weft_call *call) {
 }
 
 static weft_status start_sum(weft_comm *comm, weft_bucket bucket, uint64_t *ticket) {
-    *ticket = weft_queue_post(comm->root->job->queue,
-                              (weft_call){.run = run_sum, .comm = comm, .bucket = bucket});
+    weft_call call = {run_sum, comm, "sum", bucket.left, .bucket = bucket};
+    *ticket = weft_queue_post(comm->root->job->queue, call);
+    return NULL;
+}
+
+static weft_status run_gather(const weft_call *call) {
+    return weft_ring_gather(call->comm->mpi->behind, call->parts);
+}
+
+static weft_status start_gather(weft_comm *comm, weft_bucket *parts, uint64_t *ticket) {
+    weft_call call = {run_gather, comm, "gather", .parts = parts};
+    for (int rank = 0; rank < comm->size; rank++)
+        call.bytes += parts[rank].left;
+    *ticket = weft_queue_post(comm->root->job->queue, call);
     return NULL;
 }
 
@@ -98,6 +110,7 @@ static const weft_transport_def across = {.name = "mpi",
                                           .all_gather = gather,
                                           .reduce_scatter = reduce_scatter,
                                           .all_reduce_start = start_sum,
+                                          .all_gather_start = start_gather,
                                           .wait = wait_for,
                                           .transfer = transfer,
                                           .split = split};
@@ -140,6 +153,7 @@ static weft_status open_group(MPI_Comm parent, int colour, weft_comm *comm) {
         return NULL;
     if (mpi->node)
         mpi->node->waiter = &job->background;
+    WEFT_TRY(weft_channel_open(arena, mpi->all->ranks, 0, &job->background, &mpi->behind));
     return weft_channel_open(arena, mpi->all->ranks, mpi->node ? mpi->node->rank : 0,
                              &job->background, &mpi->lane);
 }

@@ -4,6 +4,8 @@
 #include <pthread.h>
 #include <string.h>
 
+#include "core/clock.h"
+
 enum {
     CAPACITY = 256
 };
@@ -15,9 +17,19 @@ struct weft_queue {
     pthread_cond_t changed; /* one serves both threads, as they never wait at once */
     uint64_t posted, finished;
     bool closing;
+    double unawaited, accounted_at;
+    weft_timeline *timeline;
     weft_status error;
     weft_call calls[CAPACITY];
 };
+
+/* With the lock, before any change to whether there is a call, or whether it is awaited. */
+static double account(weft_queue *queue) {
+    double now = weft_now();
+    if (queue->finished < queue->posted && !queue->awaited)
+        queue->unawaited += now - queue->accounted_at;
+    return queue->accounted_at = now;
+}
 
 static void *serve(void *object) {
     weft_queue *queue = object;
@@ -30,9 +42,13 @@ static void *serve(void *object) {
         }
         const weft_call *call = &queue->calls[queue->finished % CAPACITY];
         pthread_mutex_unlock(&queue->lock);
+        double start = weft_now();
         if (!error)
             error = call->run(call);
         pthread_mutex_lock(&queue->lock);
+        weft_interval made = {start, account(queue), call->name, .bytes = (int64_t)call->bytes};
+        if (queue->timeline)
+            weft_timeline_add(queue->timeline, made);
         queue->error = error;
         queue->finished++;
         pthread_cond_broadcast(&queue->changed);
@@ -66,10 +82,11 @@ weft_status weft_queue_start(weft_arena *arena, weft_queue **queue) {
 
 /* With the lock. */
 static void await(weft_queue *queue, uint64_t ticket) {
-    while (queue->finished < ticket) {
-        queue->awaited = true;
+    account(queue);
+    queue->awaited = queue->finished < ticket;
+    while (queue->finished < ticket)
         pthread_cond_wait(&queue->changed, &queue->lock);
-    }
+    account(queue);
     queue->awaited = false;
 }
 
@@ -77,6 +94,7 @@ uint64_t weft_queue_post(weft_queue *queue, weft_call call) {
     pthread_mutex_lock(&queue->lock);
     if (queue->posted >= CAPACITY)
         await(queue, queue->posted - CAPACITY + 1);
+    account(queue);
     queue->calls[queue->posted % CAPACITY] = call;
     uint64_t ticket = ++queue->posted;
     pthread_mutex_unlock(&queue->lock);
@@ -92,9 +110,18 @@ weft_status weft_queue_wait(weft_queue *queue, uint64_t ticket) {
     return error ? weft_fail("%s", weft_status_message(error)) : NULL;
 }
 
-void weft_queue_drain(weft_queue *queue) {
+double weft_queue_drain(weft_queue *queue) {
     pthread_mutex_lock(&queue->lock);
     await(queue, queue->posted);
+    double unawaited = queue->unawaited;
+    pthread_mutex_unlock(&queue->lock);
+    return unawaited;
+}
+
+void weft_queue_record(weft_queue *queue, weft_timeline *timeline) {
+    pthread_mutex_lock(&queue->lock);
+    await(queue, queue->posted);
+    queue->timeline = timeline;
     pthread_mutex_unlock(&queue->lock);
 }
 

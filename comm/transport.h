@@ -14,6 +14,8 @@ typedef struct weft_transport_def {
     weft_status (*all_gather)(weft_comm *comm, weft_bucket *parts);
     weft_status (*reduce_scatter)(weft_comm *comm, weft_bucket *parts, weft_bucket own);
     weft_status (*all_reduce_start)(weft_comm *comm, weft_bucket bucket, uint64_t *ticket);
+    /* NULL where traffic is not worth saving. Waiting for a ticket finishes all before it. */
+    weft_status (*all_gather_start)(weft_comm *comm, weft_bucket *parts, uint64_t *ticket);
     weft_status (*wait)(weft_comm *comm, uint64_t ticket);
     weft_status (*transfer)(weft_comm *comm, const weft_message *sends, int send_count,
                             const weft_message *receives, int receive_count);
@@ -26,7 +28,8 @@ struct weft_comm {
     weft_arena arena; /* the root's holds all; releasing it closes the transports, newest first */
     weft_comm_options options;
     size_t exchanged_bytes;
-    struct weft_mpi_job *job; /* NULL without MPI */
+    double seconds, called_at; /* in the transports' calls, and when the latest began */
+    struct weft_mpi_job *job;  /* NULL without MPI */
 
     const weft_transport_def *transport;
     int rank, size;
@@ -36,6 +39,10 @@ struct weft_comm {
     weft_bucket *parts;
     weft_message *sends, *receives;
 };
+
+/* For comm/'s own use: as the transport's, but counted. `parts` is in use until the wait. */
+WEFT_CHECKED weft_status weft_comm_all_gather_start(weft_comm *comm, weft_bucket *parts,
+                                                    uint64_t *ticket);
 
 /* Each sets the transport, the rank and the size. */
 void weft_single_open(weft_comm *comm);

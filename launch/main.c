@@ -116,6 +116,7 @@ int main(int count, char **arguments) {
     weft_progress progress = weft_progress_new();
     weft_job_options options = WEFT_JOB_OPTIONS;
     options.transport = request.transport;
+    options.timeout = request.timeout;
     options.on_note = weft_progress_on_note;
     options.context = &progress;
     weft_job *job = NULL;

@@ -17,6 +17,7 @@ typedef struct weft_request {
     weft_command command;
     bool help, version, json;
     weft_transport transport;
+    double timeout;
     /* Training has nearly every option of the other commands, which take theirs from here. */
     weft_train_options options;
     const char *loss_output; /* the NAME of --loss output:NAME */

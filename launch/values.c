@@ -106,6 +106,14 @@ void weft_read_real(weft_request *request, const weft_flag *flag, const char *te
         expect(request, flag, text, "a finite number");
 }
 
+void weft_read_positive(weft_request *request, const weft_flag *flag, const char *text) {
+    double value = 0;
+    if (ends(scan_real(text, &value)) && value > 0)
+        *(double *)field_of(request, flag) = value;
+    else
+        expect(request, flag, text, "a number above 0");
+}
+
 void weft_read_whole(weft_request *request, const weft_flag *flag, const char *text) {
     *(int64_t *)field_of(request, flag) = whole_between(request, flag, text, 0, INT64_MAX);
 }

@@ -2,7 +2,9 @@
  *
  * Every options struct starts with its own size and grows only at its end, so a program keeps
  * working with a later library. Start from its WEFT_*_OPTIONS initializer. Strings are borrowed for
- * the length of the call. The library never prints and never exits, except in weft_job_abort. */
+ * the length of the call. The library never prints and never exits, except in weft_job_abort, and
+ * where the job's timeout passes inside a call of MPI's that cannot be left, or in weft_job_close.
+ */
 #ifndef WEFT_WEFT_H
 #define WEFT_WEFT_H
 
@@ -29,7 +31,8 @@ typedef struct weft_strings {
 typedef struct weft_job weft_job;
 
 typedef enum weft_transport {
-    WEFT_TRANSPORT_AUTO, /* shared memory where all ranks are on one node, else MPI's collectives */
+    WEFT_TRANSPORT_AUTO, /* shared memory where all ranks are on one node, else messages between
+                            nodes */
     WEFT_TRANSPORT_MPI,
 } weft_transport;
 
@@ -39,6 +42,9 @@ typedef struct weft_job_options {
     /* Remarks for the user, one line each. Called on rank 0 only; may be NULL. */
     void (*on_note)(void *context, const char *note);
     void *context;
+    /* Seconds for which another rank may be silent before this one fails; 0 for 600. A rank that is
+     * alive but busy may take ten times as long. */
+    double timeout;
 } weft_job_options;
 
 #define WEFT_JOB_OPTIONS ((weft_job_options){.size = sizeof(weft_job_options)})
