@@ -3,12 +3,9 @@
 #include <string.h>
 
 #include "api/folder.h"
-#include "api/session.h"
+#include "api/saving.h"
 #include "ops/onnx/warnings.h"
 #include "worker/loop.h"
-
-/* A protobuf message ends at 2 GiB, and readers copy it whole; larger weights go beside it. */
-#define INLINE_WEIGHT_BYTES ((size_t)256 << 20)
 
 typedef struct training {
     weft_session session;
@@ -142,48 +139,6 @@ static void announce(const training *t) {
     weft_session_advise(&t->session);
 }
 
-/* The loss is checked before each update, so only this sees what the last one did. */
-static bool has_diverged(const weft_onnx_initializer *initializer, const char *weights) {
-    double block[512];
-    size_t size = weft_dtype_size(initializer->dtype);
-    int64_t count = weft_shape_count(&initializer->shape);
-    for (int64_t first = 0; first < count; first += WEFT_COUNT_OF(block)) {
-        int64_t length =
-            count - first < WEFT_COUNT_OF(block) ? count - first : WEFT_COUNT_OF(block);
-        weft_convert(block, WEFT_F64, weights + (size_t)first * size, initializer->dtype, length);
-        for (int64_t i = 0; i < length; i++) {
-            size_t at = (size_t)(first + i) * size;
-            if (!isfinite(block[i]) &&
-                memcmp(weights + at, (const char *)initializer->data + at, size) != 0)
-                return true;
-        }
-    }
-    return false;
-}
-
-static weft_status fetch_weights(void *context, const weft_onnx_initializer *initializer,
-                                 void *out) {
-    bool found;
-    WEFT_TRY(weft_worker_read_variable(context, initializer->name, out, &found));
-    if (!found)
-        memcpy(out, initializer->data, weft_bytes_of(initializer->dtype, &initializer->shape));
-    if (has_diverged(initializer, out))
-        return weft_fail("\"%s\" has become NaN or infinite, so the model is not saved; try a "
-                         "lower --lr, --warmup or --clip-norm",
-                         initializer->original_name);
-    return NULL;
-}
-
-/* Collective, though only the coordinator writes: it has every weight. */
-static weft_status save_model(training *t, const char *path) {
-    weft_session *session = &t->session;
-    weft_status status = NULL;
-    if (weft_is_coordinator(session->job))
-        status = weft_onnx_save(session->file, path, INLINE_WEIGHT_BYTES, fetch_weights,
-                                session->worker);
-    return weft_job_agree(session->job, status);
-}
-
 static weft_status after_step(void *context, const weft_step_report *report) {
     training *t = context;
     if (!isfinite(report->loss))
@@ -209,7 +164,7 @@ static weft_status after_validation(void *context, const weft_validation_report 
     if (!t->options.keep_best || !(report->loss < t->best_loss))
         return NULL;
     t->best_loss = report->loss;
-    return save_model(t, t->folder.best_model);
+    return weft_session_save(&t->session, t->folder.best_model);
 }
 
 static int64_t total_steps(const weft_train_options *options, int64_t per_epoch) {
@@ -239,7 +194,7 @@ static weft_status train(training *t, const weft_train_options *given) {
         .context = t,
     };
     WEFT_TRY(weft_recode(weft_loop_run(&loop), WEFT_FAILED));
-    WEFT_TRY(weft_recode(save_model(t, t->folder.model), WEFT_FAILED));
+    WEFT_TRY(weft_recode(weft_session_save(&t->session, t->folder.model), WEFT_FAILED));
     /* An overwritten run's models stay until this one has its own. */
     bool stale = weft_is_coordinator(t->session.job) && isinf(t->best_loss);
     return weft_job_agree(t->session.job,

@@ -3,6 +3,7 @@
 
 #include <errno.h>
 #include <fcntl.h>
+#include <inttypes.h>
 #include <libgen.h>
 #include <stdio.h>
 #include <string.h>
@@ -34,13 +35,48 @@ static weft_status map_descriptor(weft_arena *arena, int descriptor, weft_bytes 
     return weft_arena_defer(arena, unmap, mapping);
 }
 
+static int open_to_read(const char *path) {
+    return open(path, O_RDONLY | O_CLOEXEC | O_NONBLOCK); /* a pipe must not block */
+}
+
 weft_status weft_file_map(weft_arena *arena, const char *path, weft_bytes *bytes) {
-    int descriptor = open(path, O_RDONLY | O_CLOEXEC | O_NONBLOCK); /* a pipe must not block */
+    int descriptor = open_to_read(path);
     if (descriptor < 0)
         return weft_refuse("%s: %s", path, strerror(errno));
     weft_status status = map_descriptor(arena, descriptor, bytes);
     close(descriptor);
     return weft_within(status, "%s", path);
+}
+
+void weft_file_forget(const void *mapped, size_t size) {
+    size_t into_page = (uintptr_t)mapped % (size_t)sysconf(_SC_PAGESIZE);
+    (void)madvise((char *)mapped - into_page, size + into_page, MADV_DONTNEED); /* only advice */
+}
+
+static void close_file(void *file) {
+    close(((weft_open_file *)file)->descriptor);
+}
+
+weft_status weft_file_open(weft_arena *arena, const char *path, weft_open_file **file) {
+    WEFT_TRY_NEW(arena, *file, 1);
+    **file = (weft_open_file){path, open_to_read(path)};
+    if ((*file)->descriptor < 0)
+        return weft_refuse("%s: %s", path, strerror(errno));
+    return weft_arena_defer(arena, close_file, *file);
+}
+
+weft_status weft_file_read(const weft_open_file *file, int64_t offset, void *data, size_t size) {
+    for (size_t done = 0; done < size;) {
+        ssize_t got =
+            pread(file->descriptor, (char *)data + done, size - done, offset + (int64_t)done);
+        if (got == 0)
+            return weft_refuse("%s: ends too soon for %zu bytes at offset %" PRId64, file->path,
+                               size, offset);
+        if (got < 0 && errno != EINTR)
+            return weft_refuse("%s: %s", file->path, strerror(errno));
+        done += got > 0 ? (size_t)got : 0;
+    }
+    return NULL;
 }
 
 bool weft_same_file(const char *a, const char *b) {

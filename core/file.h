@@ -1,4 +1,4 @@
-/* Mapping files to read them, and writing files that are whole or absent. */
+/* Reading files, mapped or in parts, and writing files that are whole or absent. */
 #ifndef WEFT_CORE_FILE_H
 #define WEFT_CORE_FILE_H
 
@@ -13,6 +13,20 @@ typedef struct weft_bytes {
 
 /* Maps a regular file read-only until the arena is released. A refusal names the path. */
 WEFT_CHECKED weft_status weft_file_map(weft_arena *arena, const char *path, weft_bytes *bytes);
+
+/* Lets the pages of these bytes of a mapped file stop being resident. They can be read again. */
+void weft_file_forget(const void *mapped, size_t size);
+
+/* A file that is read in parts, none of which stays resident. The arena closes it, and every
+ * refusal names the path, which is borrowed. */
+typedef struct weft_open_file {
+    const char *path;
+    int descriptor;
+} weft_open_file;
+
+WEFT_CHECKED weft_status weft_file_open(weft_arena *arena, const char *path, weft_open_file **file);
+WEFT_CHECKED weft_status weft_file_read(const weft_open_file *file, int64_t offset, void *data,
+                                        size_t size);
 
 /* Whether both paths exist and lead to one file. */
 bool weft_same_file(const char *a, const char *b);

@@ -14,13 +14,14 @@ weft_onnx_model *weft_onnx_file_model(weft_onnx_file *file);
 /* Refuses a path that is one of the files that the model was read from. Saving checks this too. */
 WEFT_CHECKED weft_status weft_onnx_check_destination(const weft_onnx_file *file, const char *path);
 
-/* Writes an initializer's present contents, row-major, to `out`, which has room for them. */
+/* Fills a chunk with an initializer's present contents. The chunks of one come in order. */
 typedef weft_status (*weft_onnx_fetch)(void *context, const weft_onnx_initializer *initializer,
-                                       void *out);
+                                       const weft_chunk *chunk);
 
 /* Saves the user's own graph in inference mode, with each parameter and statistic as `fetch` gives
  * it. Weights of more than `inline_limit` bytes in all go to a second file beside it. A model that
- * is at `path` already stays whole until this one is. May be called many times. */
+ * is at `path` already stays whole until this one is. Holds one chunk of the weights at a time,
+ * and may be called many times. */
 WEFT_CHECKED weft_status weft_onnx_save(weft_onnx_file *file, const char *path, size_t inline_limit,
                                         weft_onnx_fetch fetch, void *context);
 

@@ -1,7 +1,10 @@
 /* Saving the user's model with new weights.
  *
  * Each save's data file has a name of its own, NAME.GENERATION.data, and is whole before the model
- * that names it replaces the old one. So the model on disk always matches its data. */
+ * that names it replaces the old one. So the model on disk always matches its data.
+ *
+ * protobuf-c packs only what is in memory, so the fields that lead to the weights (the model's
+ * graph, its initializers, their raw data) are written here, each after the rest of its message. */
 #include <dirent.h>
 #include <errno.h>
 #include <libgen.h>
@@ -17,6 +20,12 @@
 #define MAX_INLINE_BYTES ((size_t)3 << 29)
 #define DATA_ALIGNMENT 64
 
+enum {
+    GRAPH_FIELD = 7,       /* of a model */
+    INITIALIZER_FIELD = 5, /* of a graph */
+    RAW_DATA_FIELD = 9,    /* of a tensor */
+};
+
 typedef struct saving {
     weft_arena arena;
     const weft_onnx_file *file;
@@ -29,6 +38,7 @@ typedef struct saving {
     weft_new_file *data; /* NULL if all tensors stay in the model */
     char *location;
     size_t data_size;
+    void *chunk;
 } saving;
 
 /* Points `pointer` at a copy of its `count` items, so that the message that was read stays. */
@@ -105,12 +115,34 @@ static weft_status add_entry(saving *s, Weft__Onnxpb__Tensor *tensor, char *key,
     return NULL;
 }
 
-static weft_status store_external(saving *s, Weft__Onnxpb__Tensor *tensor, const void *data,
-                                  size_t bytes) {
+static weft_status write_contents(saving *s, const weft_onnx_initializer *initializer,
+                                  weft_new_file *file) {
+    bool changes =
+        initializer->use == WEFT_ONNX_PARAMETER || initializer->use == WEFT_ONNX_STATISTIC;
+    for (int64_t first = 0; first < weft_shape_count(&initializer->shape);) {
+        weft_chunk chunk = weft_onnx_chunk(initializer, first);
+        if (changes) {
+            chunk.data = s->chunk;
+            WEFT_TRY(s->fetch(s->context, initializer, &chunk));
+        }
+        WEFT_TRY(weft_file_write(file, chunk.data, weft_chunk_bytes(&chunk)));
+        weft_onnx_forget(initializer, &chunk);
+        first += chunk.count;
+    }
+    return NULL;
+}
+
+static size_t bytes_of(const weft_onnx_initializer *initializer) {
+    return weft_bytes_of(initializer->dtype, &initializer->shape);
+}
+
+static weft_status store_external(saving *s, Weft__Onnxpb__Tensor *tensor,
+                                  const weft_onnx_initializer *contents) {
     static const char zeros[DATA_ALIGNMENT];
     size_t gap = -s->data_size % DATA_ALIGNMENT, offset = s->data_size + gap;
+    size_t bytes = bytes_of(contents);
     WEFT_TRY(weft_file_write(s->data, zeros, gap));
-    WEFT_TRY(weft_file_write(s->data, data, bytes));
+    WEFT_TRY(write_contents(s, contents, s->data));
     s->data_size = offset + bytes;
     tensor->data_location = WEFT_ONNX_EXTERNAL;
     WEFT_TRY_NEW(&s->arena, tensor->external_data, 3);
@@ -119,31 +151,26 @@ static weft_status store_external(saving *s, Weft__Onnxpb__Tensor *tensor, const
     return add_entry(s, tensor, "length", weft_arena_printf(&s->arena, "%zu", bytes));
 }
 
-/* Replaces the message with one that holds `data`, which it borrows unless it goes to the file. */
-static weft_status store(saving *s, Weft__Onnxpb__Tensor **message, const void *data,
-                         size_t bytes) {
+/* Replaces the message with one that has no elements, or names them in the data file. */
+static weft_status store(saving *s, Weft__Onnxpb__Tensor **message,
+                         const weft_onnx_initializer *contents) {
     TRY_UNSHARE(s, *message, 1);
     Weft__Onnxpb__Tensor *tensor = *message;
     tensor->n_float_data = tensor->n_double_data = tensor->n_external_data = 0;
     tensor->n_int32_data = tensor->n_int64_data = tensor->n_uint64_data = 0;
-    tensor->has_data_location = is_external(s, bytes);
-    tensor->has_raw_data = !is_external(s, bytes);
-    tensor->raw_data = (ProtobufCBinaryData){bytes, (uint8_t *)data};
-    return is_external(s, bytes) ? store_external(s, tensor, data, bytes) : NULL;
+    tensor->has_raw_data = false;
+    tensor->has_data_location = is_external(s, bytes_of(contents));
+    return tensor->has_data_location ? store_external(s, tensor, contents) : NULL;
 }
 
-static weft_status store_initializer(saving *s, Weft__Onnxpb__Tensor **message,
-                                     const weft_onnx_initializer *initializer) {
-    size_t bytes = weft_bytes_of(initializer->dtype, &initializer->shape);
-    if (initializer->use != WEFT_ONNX_PARAMETER && initializer->use != WEFT_ONNX_STATISTIC)
-        return store(s, message, initializer->data, bytes);
-    weft_arena passing = {0}; /* a large model is in memory one tensor at a time */
-    void *data = weft_arena_alloc(is_external(s, bytes) ? &passing : &s->arena, 1, bytes);
-    weft_status status = data ? s->fetch(s->context, initializer, data) : weft_out_of_memory();
-    if (!status)
-        status = store(s, message, data, bytes);
-    weft_arena_release(&passing);
-    return status;
+static weft_status store_attribute(saving *s, Weft__Onnxpb__Tensor **message,
+                                   const weft_onnx_attribute *attribute) {
+    weft_onnx_initializer contents = {
+        .dtype = attribute->dtype, .shape = attribute->shape, .data = attribute->data};
+    WEFT_TRY(store(s, message, &contents));
+    (*message)->has_raw_data = !(*message)->has_data_location;
+    (*message)->raw_data = (ProtobufCBinaryData){bytes_of(&contents), (uint8_t *)contents.data};
+    return NULL;
 }
 
 /* Stores the node's tensors, and takes it out of training mode. */
@@ -160,8 +187,7 @@ static weft_status store_node(saving *s, Weft__Onnxpb__Node *message, const weft
         if (batch_norm && !strcmp(attribute->name, "training_mode"))
             message->attributes[i]->integer = 0;
         if (attribute->kind == WEFT_ONNX_TENSOR)
-            WEFT_TRY(store(s, &message->attributes[i]->tensor, attribute->data,
-                           weft_bytes_of(attribute->dtype, &attribute->shape)));
+            WEFT_TRY(store_attribute(s, &message->attributes[i]->tensor, attribute));
     }
     return NULL;
 }
@@ -170,7 +196,7 @@ static weft_status store_graph(saving *s, Weft__Onnxpb__Graph *graph) {
     const weft_onnx_model *model = &s->file->model;
     TRY_UNSHARE(s, graph->initializers, graph->n_initializers);
     for (int i = 0; i < model->initializer_count; i++)
-        WEFT_TRY(store_initializer(s, &graph->initializers[i], &model->initializers[i]));
+        WEFT_TRY(store(s, &graph->initializers[i], &model->initializers[i]));
     TRY_UNSHARE(s, graph->nodes, graph->n_nodes);
     for (int i = 0; i < model->node_count; i++) {
         TRY_UNSHARE(s, graph->nodes[i], 1);
@@ -182,7 +208,7 @@ static weft_status store_graph(saving *s, Weft__Onnxpb__Graph *graph) {
 static bool needs_data_file(const weft_onnx_model *model, size_t inline_limit) {
     double bytes = 0;
     for (int i = 0; i < model->initializer_count; i++)
-        bytes += (double)weft_bytes_of(model->initializers[i].dtype, &model->initializers[i].shape);
+        bytes += (double)bytes_of(&model->initializers[i]);
     for (const weft_onnx_node *node = model->nodes; node < model->nodes + model->node_count; node++)
         for (int i = 0; i < node->attribute_count; i++)
             if (node->attributes[i].kind == WEFT_ONNX_TENSOR)
@@ -203,6 +229,73 @@ static void append(ProtobufCBuffer *base, size_t size, const uint8_t *data) {
         buffer->status = weft_file_write(buffer->file, data, size);
 }
 
+static weft_status write_message(weft_new_file *file, const ProtobufCMessage *message) {
+    file_buffer buffer = {.base.append = append, .file = file};
+    protobuf_c_message_pack_to_buffer(message, &buffer.base);
+    return buffer.status;
+}
+
+/* What comes before a field of bytes, or a message within another. */
+typedef struct field_start {
+    uint8_t bytes[11];
+    size_t size;
+} field_start;
+
+static field_start start_of(int field, size_t length) {
+    field_start start = {{(uint8_t)(field << 3 | PROTOBUF_C_WIRE_TYPE_LENGTH_PREFIXED)}, 1};
+    for (; length >= 0x80; length >>= 7)
+        start.bytes[start.size++] = (uint8_t)(length | 0x80);
+    start.bytes[start.size++] = (uint8_t)length;
+    return start;
+}
+
+static size_t field_size(int field, size_t length) {
+    return start_of(field, length).size + length;
+}
+
+static weft_status start_field(weft_new_file *file, int field, size_t length) {
+    field_start start = start_of(field, length);
+    return weft_file_write(file, start.bytes, start.size);
+}
+
+static size_t initializer_size(const Weft__Onnxpb__Tensor *message,
+                               const weft_onnx_initializer *contents) {
+    return protobuf_c_message_get_packed_size(&message->base) +
+           (message->has_data_location ? 0 : field_size(RAW_DATA_FIELD, bytes_of(contents)));
+}
+
+static weft_status write_initializer(saving *s, weft_new_file *file,
+                                     const Weft__Onnxpb__Tensor *message,
+                                     const weft_onnx_initializer *contents) {
+    WEFT_TRY(start_field(file, INITIALIZER_FIELD, initializer_size(message, contents)));
+    WEFT_TRY(write_message(file, &message->base));
+    if (message->has_data_location)
+        return NULL;
+    WEFT_TRY(start_field(file, RAW_DATA_FIELD, bytes_of(contents)));
+    return write_contents(s, contents, file);
+}
+
+static weft_status write_model(saving *s, weft_new_file *file, const char *path) {
+    const weft_onnx_model *model = &s->file->model;
+    Weft__Onnxpb__Model outer = *s->file->message;
+    Weft__Onnxpb__Graph graph = *outer.graph;
+    WEFT_TRY(store_graph(s, &graph));
+    outer.graph = NULL;
+    graph.n_initializers = 0;
+    size_t size = protobuf_c_message_get_packed_size(&graph.base);
+    for (int i = 0; i < model->initializer_count; i++)
+        size += field_size(INITIALIZER_FIELD,
+                           initializer_size(graph.initializers[i], &model->initializers[i]));
+    if (protobuf_c_message_get_packed_size(&outer.base) + field_size(GRAPH_FIELD, size) > INT32_MAX)
+        return weft_fail("cannot write %s: the graph exceeds ONNX's limit of 2 GiB", path);
+    WEFT_TRY(write_message(file, &outer.base));
+    WEFT_TRY(start_field(file, GRAPH_FIELD, size));
+    WEFT_TRY(write_message(file, &graph.base));
+    for (int i = 0; i < model->initializer_count; i++)
+        WEFT_TRY(write_initializer(s, file, graph.initializers[i], &model->initializers[i]));
+    return NULL;
+}
+
 static weft_status remove_file(const char *path) {
     if (unlink(path) && errno != ENOENT)
         return weft_fail("cannot remove %s: %s", path, strerror(errno));
@@ -220,19 +313,13 @@ static weft_status save(saving *s, const char *path, size_t inline_limit) {
     WEFT_TRY(find_old_data(s, path));
     if (needs_data_file(&s->file->model, inline_limit))
         WEFT_TRY(create_data_file(s));
-    Weft__Onnxpb__Model message = *s->file->message;
-    TRY_UNSHARE(s, message.graph, 1);
-    WEFT_TRY(store_graph(s, message.graph));
-    if (weft__onnxpb__model__get_packed_size(&message) > INT32_MAX)
-        return weft_fail("cannot write %s: the graph exceeds ONNX's limit of 2 GiB", path);
-
-    file_buffer buffer = {.base.append = append};
-    WEFT_TRY(weft_file_create(&s->arena, path, &buffer.file));
-    weft__onnxpb__model__pack_to_buffer(&message, &buffer.base);
-    WEFT_TRY(buffer.status);
+    weft_new_file *file;
+    WEFT_TRY_POINTER(s->chunk = weft_arena_alloc(&s->arena, 1, WEFT_CHUNK_BYTES));
+    WEFT_TRY(weft_file_create(&s->arena, path, &file));
+    WEFT_TRY(write_model(s, file, path));
     if (s->data_size)
         WEFT_TRY(weft_file_commit(s->data));
-    WEFT_TRY(weft_file_commit(buffer.file));
+    WEFT_TRY(weft_file_commit(file));
     return remove_old_data(s);
 }
 

@@ -1,61 +1,152 @@
-/* Where variables get their first contents, and how those get back to the coordinator. */
-#include <inttypes.h>
+/* Where variables get their first contents. A rank keeps only its shares, and one chunk. */
 #include <string.h>
 
+#include "core/chunk.h"
 #include "worker/internal.h"
 
-/* From row-major contents of any alignment, or from rank 0's if `broadcast`. */
-static weft_status fill(weft_worker *worker, weft_arena *scratch, const weft_held *held,
-                        const void *contents, bool broadcast) {
-    size_t bytes = weft_bytes_of(held->dtype, &held->shape);
-    void *view;
-    WEFT_TRY(weft_variable_view(worker, scratch, held, false, &view));
-    if (contents)
-        memcpy(view, contents, bytes);
-    if (broadcast)
-        WEFT_TRY(weft_comm_broadcast(worker->comm, view, bytes));
-    return weft_variable_store(worker, scratch, held, view);
+/* Shorter runs are read a chunk at a time, with the gaps between them. */
+#define LONG_RUN_BYTES ((size_t)16 << 10)
+
+static weft_status read_share(const weft_open_file *file, const weft_held *held, void *buffer,
+                              char *own) {
+    const weft_share *share = &held->share;
+    size_t size = weft_dtype_size(held->dtype);
+    int64_t count = weft_share_count(share), end = weft_share_index(share, count - 1) + 1;
+    bool direct = count == share->length || (size_t)share->length * size >= LONG_RUN_BYTES;
+    for (int64_t index = 0; index < count;) {
+        int64_t first = weft_share_index(share, index), start;
+        weft_chunk chunk =
+            direct ? (weft_chunk){first, share->length, size, own + (size_t)index * size}
+                   : weft_chunk_at(first, end, held->dtype, buffer);
+        WEFT_TRY(weft_file_read(file, held->source.offset + first * (int64_t)size, chunk.data,
+                                weft_chunk_bytes(&chunk)));
+        if (!direct)
+            weft_chunk_pick(&chunk, share, own);
+        index += weft_chunk_overlap(&chunk, share, &start);
+    }
+    return NULL;
 }
 
-static weft_status read_from_file(weft_worker *worker, weft_arena *scratch, const weft_held *held) {
-    const weft_source *source = &held->source;
-    size_t bytes = weft_bytes_of(held->dtype, &held->shape);
-    weft_bytes file;
-    WEFT_TRY(weft_file_map(scratch, source->path, &file));
-    if (bytes > file.size || (size_t)source->offset > file.size - bytes)
-        return weft_refuse("%s: has %zu bytes, too few for \"%s\" at offset %" PRId64, source->path,
-                           file.size, held->name, source->offset);
-    return fill(worker, scratch, held, file.data + source->offset, false);
+static weft_status read_from_file(weft_worker *worker, weft_arena *scratch, const weft_held *held,
+                                  void *buffer) {
+    weft_open_file *file;
+    void *own;
+    WEFT_TRY(weft_file_open(scratch, held->source.path, &file));
+    WEFT_TRY(weft_variable_view(worker, scratch, held, false, &own));
+    WEFT_TRY(read_share(file, held, buffer, own));
+    return weft_variable_store(worker, scratch, held, own);
 }
 
 weft_status weft_worker_read_weights(weft_worker *worker) {
-    for (int i = 0; i < worker->variable_count; i++) {
-        const weft_held *held = &worker->variables[i]->held;
-        if (held->source.kind != WEFT_FROM_FILE)
-            continue;
-        weft_arena scratch = {0};
-        weft_status status = read_from_file(worker, &scratch, held);
+    weft_arena arena = {0}, scratch = {0};
+    void *buffer = weft_arena_alloc(&arena, 1, WEFT_CHUNK_BYTES);
+    weft_status status = buffer ? NULL : weft_out_of_memory();
+    for (int i = 0; !status && i < worker->variable_count; i++) {
+        const weft_held *held = weft_worker_variable_at(worker, i);
+        if (held->source.kind == WEFT_FROM_FILE && weft_share_count(&held->share) > 0)
+            status =
+                weft_within(read_from_file(worker, &scratch, held, buffer), "\"%s\"", held->name);
         weft_arena_release(&scratch);
-        WEFT_TRY(status);
+    }
+    weft_arena_release(&arena);
+    return status;
+}
+
+/* A variable that a rank still lacks. Its name follows. */
+typedef struct wish {
+    size_t name_bytes; /* 0 if the rank lacks none */
+    int64_t count;
+    weft_dtype dtype;
+} wish;
+
+typedef struct reception {
+    weft_arena arena, scratch; /* the latter is for one variable */
+    weft_worker *worker;
+    const void *(*find)(void *context, const char *name);
+    void *context, *buffer;
+    weft_table received;
+    int next; /* no variable before it is lacking */
+    wish *wishes;
+    size_t *sizes;
+} reception;
+
+static const weft_held *first_lacking(reception *r) {
+    for (; r->next < r->worker->variable_count; r->next++) {
+        const weft_held *held = weft_worker_variable_at(r->worker, r->next);
+        if (held->source.kind == WEFT_FROM_COORDINATOR &&
+            !weft_table_find(&r->received, held->name))
+            return held;
     }
     return NULL;
+}
+
+/* Ranks hold different variables, so the lowest that lacks one names it. *name is NULL at the end.
+ */
+static weft_status choose_next(reception *r, wish *chosen, char **name) {
+    weft_comm *comm = r->worker->comm;
+    int ranks = weft_comm_size(comm), asking = 0;
+    const weft_held *held = first_lacking(r);
+    wish own = {0};
+    if (held)
+        own = (wish){strlen(held->name) + 1, weft_shape_count(&held->shape), held->dtype};
+    for (int rank = 0; rank < ranks; rank++)
+        r->sizes[rank] = sizeof own;
+    WEFT_TRY(weft_comm_all_gather(comm, &own, r->wishes, r->sizes));
+    *name = NULL;
+    while (!r->wishes[asking].name_bytes)
+        if (++asking == ranks)
+            return NULL;
+    *chosen = r->wishes[asking];
+    for (int rank = 0; rank < ranks; rank++)
+        r->sizes[rank] = rank == asking ? chosen->name_bytes : 0;
+    WEFT_TRY_NEW(&r->scratch, *name, (int64_t)chosen->name_bytes);
+    return weft_comm_all_gather(comm, held ? held->name : "", *name, r->sizes);
+}
+
+static weft_status receive(reception *r, const wish *chosen, const char *name) {
+    weft_worker *worker = r->worker;
+    const weft_held *held = weft_worker_find_variable(worker, name);
+    const char *whole = weft_comm_rank(worker->comm) == 0 ? r->find(r->context, name) : NULL;
+    void *own = NULL;
+    if (held)
+        WEFT_TRY(weft_variable_view(worker, &r->scratch, held, false, &own));
+    for (int64_t first = 0; first < chosen->count;) {
+        weft_chunk chunk = weft_chunk_at(first, chosen->count, chosen->dtype, r->buffer);
+        if (whole)
+            chunk.data = (char *)whole + (size_t)first * chunk.element_size;
+        WEFT_TRY(weft_comm_broadcast(worker->comm, chunk.data, weft_chunk_bytes(&chunk)));
+        if (held)
+            weft_chunk_pick(&chunk, &held->share, own);
+        first += chunk.count;
+    }
+    if (held)
+        WEFT_TRY(weft_variable_store(worker, &r->scratch, held, own));
+    return weft_table_name(&r->arena, &r->received, name, r);
+}
+
+static weft_status receive_all(reception *r) {
+    int ranks = weft_comm_size(r->worker->comm);
+    WEFT_TRY_NEW(&r->arena, r->wishes, ranks);
+    WEFT_TRY_NEW(&r->arena, r->sizes, ranks);
+    WEFT_TRY_POINTER(r->buffer = weft_arena_alloc(&r->arena, 1, WEFT_CHUNK_BYTES));
+    for (;; weft_arena_release(&r->scratch)) {
+        wish chosen;
+        char *name;
+        WEFT_TRY(choose_next(r, &chosen, &name));
+        if (!name)
+            return NULL;
+        WEFT_TRY(receive(r, &chosen, name));
+    }
 }
 
 weft_status weft_worker_receive_weights(weft_worker *worker,
                                         const void *(*find)(void *context, const char *name),
                                         void *context) {
-    for (int i = 0; i < worker->variable_count; i++) {
-        const weft_held *held = &worker->variables[i]->held;
-        if (held->source.kind != WEFT_FROM_COORDINATOR)
-            continue;
-        bool sends = weft_comm_rank(worker->comm) == 0;
-        weft_arena scratch = {0};
-        weft_status status =
-            fill(worker, &scratch, held, sends ? find(context, held->name) : NULL, true);
-        weft_arena_release(&scratch);
-        WEFT_TRY(status);
-    }
-    return NULL;
+    reception r = {.worker = worker, .find = find, .context = context};
+    weft_status status = receive_all(&r);
+    weft_arena_release(&r.scratch);
+    weft_arena_release(&r.arena);
+    return status;
 }
 
 weft_status weft_worker_read_variable(weft_worker *worker, const char *name, void *out,
@@ -68,7 +159,7 @@ weft_status weft_worker_read_variable(weft_worker *worker, const char *name, voi
     void *view;
     weft_status status = weft_variable_view(worker, &scratch, held, true, &view);
     if (!status)
-        memcpy(out, view, weft_bytes_of(held->dtype, &held->shape));
+        memcpy(out, view, (size_t)weft_share_count(&held->share) * weft_dtype_size(held->dtype));
     weft_arena_release(&scratch);
     return status;
 }

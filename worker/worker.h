@@ -75,7 +75,7 @@ WEFT_CHECKED weft_status weft_variable_store(weft_worker *worker, weft_arena *sc
 WEFT_CHECKED weft_status weft_worker_receive_weights(
     weft_worker *worker, const void *(*find)(void *context, const char *name), void *context);
 
-/* Copies a variable to `out`, row-major. *found is false, and `out` untouched, if no plan uses it.
+/* Copies this rank's share to `out`. *found is false, and `out` untouched, if no plan uses it.
  */
 WEFT_CHECKED weft_status weft_worker_read_variable(weft_worker *worker, const char *name, void *out,
                                                    bool *found);

@@ -3,6 +3,7 @@
 
 #include <string.h>
 
+#include "core/file.h"
 #include "core/table.h"
 
 /* By the file format's number. */
@@ -44,6 +45,21 @@ const char *weft_onnx_dtype(int64_t number, weft_dtype *dtype) {
         return "unknown";
     *dtype = element_types[number].dtype;
     return element_types[number].unsupported;
+}
+
+weft_chunk weft_onnx_chunk(const weft_onnx_initializer *initializer, int64_t first) {
+    size_t offset = (size_t)first * weft_dtype_size(initializer->dtype);
+    return weft_chunk_at(first, weft_shape_count(&initializer->shape), initializer->dtype,
+                         (char *)initializer->data + offset);
+}
+
+void weft_onnx_forget(const weft_onnx_initializer *initializer, const weft_chunk *chunk) {
+    /* Touching a page brings in its neighbours, so the chunk before has partly come back. */
+    size_t offset = (size_t)chunk->first * chunk->element_size;
+    size_t before = offset < WEFT_CHUNK_BYTES ? offset : WEFT_CHUNK_BYTES;
+    if (initializer->source.kind == WEFT_FROM_FILE)
+        weft_file_forget((const char *)initializer->data + offset - before,
+                         before + weft_chunk_bytes(chunk));
 }
 
 bool weft_onnx_equal(const weft_onnx_initializer *a, const weft_onnx_initializer *b) {

@@ -2,6 +2,7 @@
 #ifndef WEFT_OPS_ONNX_MODEL_H
 #define WEFT_OPS_ONNX_MODEL_H
 
+#include "core/chunk.h"
 #include "graph/graph.h"
 #include "weft/weft.h"
 
@@ -106,6 +107,11 @@ typedef struct weft_onnx_model {
 /* Translates the file format's number for an element type. Returns NULL, or else the name of a type
  * that weft lacks. */
 const char *weft_onnx_dtype(int64_t number, weft_dtype *dtype);
+
+/* An initializer's contents from element `first` on. Whoever reads all of them does so in such
+ * chunks and passes each to weft_onnx_forget, so that external data does not stay resident. */
+weft_chunk weft_onnx_chunk(const weft_onnx_initializer *initializer, int64_t first);
+void weft_onnx_forget(const weft_onnx_initializer *initializer, const weft_chunk *chunk);
 
 /* Whether two initializers have the same type, shape and bytes. */
 bool weft_onnx_equal(const weft_onnx_initializer *a, const weft_onnx_initializer *b);

@@ -127,20 +127,30 @@ static weft_status consult_record(weft_arena *arena, analysis *a,
     return NULL;
 }
 
-static bool is_mask(const weft_onnx_initializer *initializer) {
+static bool has_mask_value(const weft_chunk *chunk, weft_dtype dtype) {
     double block[512];
-    int64_t count = weft_shape_count(&initializer->shape);
-    size_t size = weft_dtype_size(initializer->dtype);
-    for (int64_t first = 0; first < count; first += WEFT_COUNT_OF(block)) {
-        int64_t length =
-            count - first < WEFT_COUNT_OF(block) ? count - first : WEFT_COUNT_OF(block);
-        weft_convert(block, WEFT_F64, (const char *)initializer->data + (size_t)first * size,
-                     initializer->dtype, length);
+    for (int64_t first = 0; first < chunk->count; first += WEFT_COUNT_OF(block)) {
+        int64_t left = chunk->count - first;
+        int64_t length = left < WEFT_COUNT_OF(block) ? left : WEFT_COUNT_OF(block);
+        weft_convert(block, WEFT_F64,
+                     (const char *)chunk->data + (size_t)first * chunk->element_size, dtype,
+                     length);
         for (int64_t i = 0; i < length; i++)
             if (!(fabs(block[i]) <= MASK_MAGNITUDE))
                 return true;
     }
     return false;
+}
+
+static bool is_mask(const weft_onnx_initializer *initializer) {
+    bool found = false;
+    for (int64_t first = 0; !found && first < weft_shape_count(&initializer->shape);) {
+        weft_chunk chunk = weft_onnx_chunk(initializer, first);
+        found = has_mask_value(&chunk, initializer->dtype);
+        weft_onnx_forget(initializer, &chunk);
+        first += chunk.count;
+    }
+    return found;
 }
 
 static bool can_train(const weft_onnx_initializer *initializer) {

@@ -294,10 +294,12 @@ static void deep_nesting_does_not_overflow_the_stack(void **state) {
 }
 
 /* Gives every element the byte at `context`, or fails if there is none. */
-static weft_status fill(void *context, const weft_onnx_initializer *initializer, void *out) {
+static weft_status fill(void *context, const weft_onnx_initializer *initializer,
+                        const weft_chunk *chunk) {
+    (void)initializer;
     if (!context)
         return weft_fail("no weights");
-    memset(out, *(char *)context, weft_bytes_of(initializer->dtype, &initializer->shape));
+    memset(chunk->data, *(char *)context, weft_chunk_bytes(chunk));
     return NULL;
 }
 
