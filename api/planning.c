@@ -2,9 +2,8 @@
 #include <inttypes.h>
 #include <string.h>
 
-#include "api/session.h"
+#include "api/alike.h"
 #include "coordinator/partition.h"
-#include "core/random.h"
 #include "devices/cpu/cpu.h"
 
 /* What the coordinator tells the workers beside a plan. */
@@ -58,22 +57,6 @@ static weft_status bind_plan(weft_session *session, weft_bytes bytes, weft_progr
     return alike ? NULL : weft_job_agree(job, bind_for_model(session, plan, true, program));
 }
 
-static weft_status check_data_is_alike(weft_job *job, const weft_feed *feed) {
-    uint64_t fingerprint = 0;
-    bool alike;
-    for (int i = 0; i < feed->program->input_count; i++) {
-        const weft_array *array = feed->columns[i].array;
-        if (feed->ragged[i])
-            fingerprint = weft_random_key(fingerprint, (uint64_t)feed->ragged[i]->samples);
-        for (int axis = 0; array && axis < array->shape.rank; axis++)
-            fingerprint = weft_random_key(fingerprint, (uint64_t)array->shape.dims[axis]);
-    }
-    WEFT_TRY(weft_comm_all_equal(job->comm, fingerprint, &alike));
-    return weft_job_agree(job, alike ? NULL
-                                     : weft_refuse("the data's shapes differ between ranks; "
-                                                   "all must see the same files"));
-}
-
 static weft_status plan_feed(weft_session *session, const weft_step_request *request,
                              const weft_sources *sources, int64_t rows, weft_feed *feed,
                              weft_step_facts *facts) {
@@ -100,13 +83,13 @@ static weft_status plan_feed(weft_session *session, const weft_step_request *req
     weft_program *program;
     WEFT_TRY(bind_plan(session, bytes, &program));
     feed->program = program;
-    WEFT_TRY(weft_job_agree(job, weft_sources_connect(sources, news->classes, news->output, feed)));
-    return check_data_is_alike(job, feed);
+    return weft_job_agree(job, weft_sources_connect(sources, news->classes, news->output, feed));
 }
 
 weft_status weft_session_plan(weft_session *session, weft_step_request request,
                               const weft_sources *sources, int64_t batch, weft_batches *batches,
                               weft_step_facts *facts) {
+    WEFT_TRY(weft_check_data_is_alike(session, sources));
     int64_t samples = batch ? sources->samples : 1;
     WEFT_TRY(weft_comm_broadcast(session->job->comm, &samples, sizeof samples));
     int64_t rows = batch < samples ? batch : samples;

@@ -6,6 +6,7 @@
 #include <unistd.h>
 
 #include "core/file.h"
+#include "core/fingerprint.h"
 #include "core/table.h"
 #include "data/format.h"
 
@@ -33,6 +34,10 @@ struct weft_dataset {
     weft_table by_name;
     entry **entries;
     int count;
+    weft_data_file *files;
+    const char **file_names; /* the NAME of NAME=FILE, or "" */
+    int file_count, fingerprinted;
+    weft_fingerprint fingerprint;
 };
 
 static weft_status add_origin(weft_dataset *dataset, const char *name, origin found) {
@@ -64,6 +69,8 @@ static weft_status add_file(weft_dataset *dataset, const char *name, const char 
     weft_bytes file;
     const weft_format *format;
     WEFT_TRY(weft_format_open(dataset->arena, path, &file, &format));
+    dataset->file_names[dataset->file_count] = name ? name : "";
+    dataset->files[dataset->file_count++].path = path;
     if (!format->list && !name)
         return weft_refuse("%s: holds one array and no name for it; give it as NAME=%s, where NAME "
                            "is an input of the model, or label",
@@ -107,6 +114,8 @@ weft_status weft_dataset_open(weft_arena *arena, const char *const *sources, int
                               weft_dataset **dataset) {
     WEFT_TRY_NEW(arena, *dataset, 1);
     (*dataset)->arena = arena;
+    WEFT_TRY_NEW(arena, (*dataset)->files, count);
+    WEFT_TRY_NEW(arena, (*dataset)->file_names, count);
     for (int i = 0; i < count; i++)
         WEFT_TRY(add_source(*dataset, sources[i]));
     return NULL;
@@ -164,6 +173,19 @@ static weft_status refuse_missing(const weft_dataset *dataset, const char *name)
 
 bool weft_dataset_has(const weft_dataset *dataset, const char *name) {
     return weft_table_find(&dataset->by_name, name) != NULL;
+}
+
+weft_status weft_dataset_files(weft_dataset *dataset, const weft_data_file **files, int *count) {
+    weft_fingerprint *so_far = &dataset->fingerprint;
+    for (; dataset->fingerprinted < dataset->file_count; dataset->fingerprinted++) {
+        weft_data_file *file = &dataset->files[dataset->fingerprinted];
+        const char *name = dataset->file_names[dataset->fingerprinted];
+        WEFT_TRY(weft_fingerprint_add(so_far, file->path));
+        file->fingerprint = so_far->number = weft_checksum(name, strlen(name), so_far->number);
+    }
+    *files = dataset->files;
+    *count = dataset->file_count;
+    return NULL;
 }
 
 bool weft_dataset_reads(const weft_dataset *dataset, const char *path) {

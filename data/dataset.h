@@ -23,6 +23,16 @@ WEFT_CHECKED weft_status weft_dataset_open(weft_arena *arena, const char *const 
 
 bool weft_dataset_has(const weft_dataset *dataset, const char *name);
 
+/* The fingerprint covers the file, the name that it was given under, and all sources before it. */
+typedef struct weft_data_file {
+    const char *path;
+    uint64_t fingerprint;
+} weft_data_file;
+
+/* One for each source, in order. Reads a bounded part of each file, and keeps none of it. */
+WEFT_CHECKED weft_status weft_dataset_files(weft_dataset *dataset, const weft_data_file **files,
+                                            int *count);
+
 /* Whether the file at `path` is one of its sources. */
 bool weft_dataset_reads(const weft_dataset *dataset, const char *path);
 
