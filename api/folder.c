@@ -68,8 +68,7 @@ weft_status weft_folder_claim(weft_arena *arena, weft_folder *folder) {
     return ftruncate(fileno(folder->metrics), 0) ? cannot_write(folder) : NULL;
 }
 
-/* Consumes the record. */
-static weft_status append(const weft_folder *folder, json_t *record) {
+weft_status weft_folder_log(const weft_folder *folder, json_t *record) {
     WEFT_TRY_POINTER(record);
     int failed = json_dumpf(record, folder->metrics, JSON_REAL_PRECISION(12));
     json_decref(record);
@@ -79,17 +78,18 @@ static weft_status append(const weft_folder *folder, json_t *record) {
 }
 
 weft_status weft_folder_log_step(const weft_folder *folder, const weft_step_report *report) {
-    return append(folder, json_pack("{sI sI sf sf sI sf sI}", "step", (json_int_t)report->step,
-                                    "epoch", (json_int_t)report->epoch, "loss", report->loss, "lr",
-                                    report->learning_rate, "samples", (json_int_t)report->samples,
-                                    "seconds", report->seconds, "exchanged_bytes",
-                                    (json_int_t)report->exchanged_bytes));
+    return weft_folder_log(
+        folder, json_pack("{sI sI sf sf sI sf sI}", "step", (json_int_t)report->step, "epoch",
+                          (json_int_t)report->epoch, "loss", report->loss, "lr",
+                          report->learning_rate, "samples", (json_int_t)report->samples, "seconds",
+                          report->seconds, "exchanged_bytes", (json_int_t)report->exchanged_bytes));
 }
 
 /* json_real gives NULL for NaN: a loss that is not finite is null, and no accuracy is left out. */
 weft_status weft_folder_log_validation(const weft_folder *folder,
                                        const weft_validation_report *report) {
-    return append(folder, json_pack("{sI sI so? so*}", "step", (json_int_t)report->step, "epoch",
-                                    (json_int_t)report->epoch, "val_loss", json_real(report->loss),
-                                    "val_accuracy", json_real(report->accuracy)));
+    return weft_folder_log(folder,
+                           json_pack("{sI sI so? so*}", "step", (json_int_t)report->step, "epoch",
+                                     (json_int_t)report->epoch, "val_loss", json_real(report->loss),
+                                     "val_accuracy", json_real(report->accuracy)));
 }

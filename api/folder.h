@@ -21,6 +21,9 @@ WEFT_CHECKED weft_status weft_folder_check(weft_arena *arena, const char *path, 
  * job is using, or has filled since it was checked. */
 WEFT_CHECKED weft_status weft_folder_claim(weft_arena *arena, weft_folder *folder);
 
+/* Consumes the record, which is NULL if memory ran out. */
+struct json_t;
+WEFT_CHECKED weft_status weft_folder_log(const weft_folder *folder, struct json_t *record);
 WEFT_CHECKED weft_status weft_folder_log_step(const weft_folder *folder,
                                               const weft_step_report *report);
 WEFT_CHECKED weft_status weft_folder_log_validation(const weft_folder *folder,

@@ -3,6 +3,7 @@
 #include <string.h>
 
 #include "api/session.h"
+#include "api/trace.h"
 #include "data/results.h"
 
 typedef struct inference {
@@ -10,6 +11,7 @@ typedef struct inference {
     weft_run_options options;
     weft_sources sources;
     weft_batches batches;
+    weft_timing timing;
     /* On the coordinator only. */
     const char **names;
     weft_tensor *results;
@@ -29,6 +31,7 @@ static weft_status open_data(inference *r) {
     WEFT_TRY(weft_sources_open(&r->session.arena, options->data, options->normalize, &r->sources));
     if (!weft_is_coordinator(r->session.job))
         return NULL;
+    WEFT_TRY(weft_trace_check(options->trace, NULL));
     if (r->sources.dataset && weft_dataset_reads(r->sources.dataset, options->out))
         return weft_refuse("--out %s is also given as --data, and would be lost; write elsewhere",
                            options->out);
@@ -105,10 +108,13 @@ static weft_status run(inference *r, const weft_run_options *given) {
     WEFT_TRY(weft_job_agree(job, coordinates ? make_room(r) : NULL));
     WEFT_TRY(weft_session_load(session));
     weft_session_advise(session);
+    WEFT_TRY(weft_timing_start(session, options->trace, &r->timing));
     WEFT_TRY(weft_recode(run_batches(r), WEFT_FAILED));
+    weft_timing_stop(&r->timing);
     int count = r->batches.full.program->output_count;
-    return weft_job_agree(
-        job, coordinates ? weft_results_write(options->out, r->names, r->results, count) : NULL);
+    WEFT_TRY(weft_job_agree(
+        job, coordinates ? weft_results_write(options->out, r->names, r->results, count) : NULL));
+    return weft_trace_write(&r->timing);
 }
 
 weft_status weft_run(weft_job *job, const weft_run_options *options) {

@@ -4,6 +4,7 @@
 
 #include "api/folder.h"
 #include "api/saving.h"
+#include "api/trace.h"
 #include "ops/onnx/warnings.h"
 #include "worker/loop.h"
 
@@ -14,6 +15,7 @@ typedef struct training {
     weft_sources sources[2]; /* by weft_purpose: training, validation */
     weft_batches batches[2];
     int set_count;
+    weft_timing timing;
     /* On the coordinator only. */
     int output;
     weft_step_facts facts;
@@ -63,6 +65,7 @@ static weft_status open_files(training *t) {
         WEFT_TRY(weft_onnx_check_destination(session->file, t->folder.model));
         if (options->keep_best)
             WEFT_TRY(weft_onnx_check_destination(session->file, t->folder.best_model));
+        WEFT_TRY(weft_trace_check(options->trace, options->out));
         WEFT_TRY(find_output(session->model, options->output, &t->output));
         WEFT_TRY(weft_onnx_list_warnings(&session->arena, session->model, options->batch_norm,
                                          &t->warnings));
@@ -193,8 +196,12 @@ static weft_status train(training *t, const weft_train_options *given) {
         .on_validation = after_validation,
         .context = t,
     };
+    WEFT_TRY(weft_timing_start(&t->session, options->trace, &t->timing));
     WEFT_TRY(weft_recode(weft_loop_run(&loop), WEFT_FAILED));
+    weft_timing_stop(&t->timing);
     WEFT_TRY(weft_recode(weft_session_save(&t->session, t->folder.model), WEFT_FAILED));
+    WEFT_TRY(weft_timing_summarize(&t->timing, &t->folder));
+    WEFT_TRY(weft_trace_write(&t->timing));
     /* An overwritten run's models stay until this one has its own. */
     bool stale = weft_is_coordinator(t->session.job) && isinf(t->best_loss);
     return weft_job_agree(t->session.job,

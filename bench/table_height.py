@@ -93,6 +93,7 @@ def train(folder: Path, height: int, exponent: float, steps: int) -> Result:
     subprocess.run(arguments, cwd=folder, check=True, stdout=subprocess.DEVNULL)
 
     records = [json.loads(line) for line in (folder / "run/metrics.jsonl").read_text().splitlines()]
+    records = [record for record in records if "loss" in record]
     seconds = np.diff([record["seconds"] for record in records[steps // 2 :]])
     batches = ids.reshape(steps, BATCH, TABLES).swapaxes(1, 2).reshape(-1, BATCH)
     distinct = sum(len(np.unique(batch)) for batch in batches) / steps

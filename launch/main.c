@@ -32,6 +32,7 @@ static weft_status run(weft_job *job, const weft_request *request) {
     options.kernels = given->kernels;
     options.threads = given->threads;
     options.precision = given->precision;
+    options.trace = given->trace;
     weft_status status = weft_run(job, &options);
     if (!status && weft_job_rank(job) == 0)
         weft_print_line(stdout, "wrote %s", options.out);
@@ -109,6 +110,12 @@ static weft_code take_part(weft_job *job, const weft_request *request, weft_prog
     return code;
 }
 
+/* Tasks that srun started without PMIx cannot agree on who speaks, but they all fail alike. */
+static bool is_later_lone_task(void) {
+    const char *task = getenv("SLURM_PROCID");
+    return task && strcmp(task, "0") != 0 && !getenv("PMIX_RANK") && !getenv("PMI_RANK");
+}
+
 int main(int count, char **arguments) {
     weft_request request;
     weft_request_parse(count, arguments, &request);
@@ -120,7 +127,7 @@ int main(int count, char **arguments) {
     options.on_note = weft_progress_on_note;
     options.context = &progress;
     weft_job *job = NULL;
-    weft_code code = conclude(weft_job_open(&options, &job), true);
+    weft_code code = conclude(weft_job_open(&options, &job), !is_later_lone_task());
     if (code == WEFT_OK) {
         code = take_part(job, &request, &progress);
         weft_job_close(job);

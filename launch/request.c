@@ -124,6 +124,8 @@ static const weft_flag flags[] = {
      "mpi leaves shared memory out (auto)"},
     {"timeout", "SECONDS", TRAIN | RUN, weft_read_positive, FIELD(timeout),
      "how long another rank may be silent (600)"},
+    {"trace", "FILE", TRAIN | RUN, weft_read_text, OPTION(trace),
+     "write a timeline of all ranks, for Perfetto"},
 
     {"json", NULL, INSPECT | DEVICES, weft_read_true, FIELD(json), "print JSON"},
     {"version", NULL, NONE, weft_read_true, FIELD(version), "print the version"},
@@ -137,7 +139,6 @@ static const weft_flag flags[] = {
     {"max-time", "DURATION", TRAIN, weft_read_unsupported, 0, NULL},
     {"micro-batches", "N", RUN, weft_read_unsupported, 0, NULL},
     {"memory-limit", "SIZE", TRAIN | RUN, weft_read_unsupported, 0, NULL},
-    {"trace", "FILE", TRAIN | RUN, weft_read_unsupported, 0, NULL},
     {"gpus", "N", TRAIN | RUN, weft_read_unsupported, 0, NULL},
 };
 

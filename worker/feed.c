@@ -74,10 +74,15 @@ weft_status weft_run_batch(const weft_batches *batches, const weft_order *order,
                            const weft_controls *controls, const weft_port **outputs) {
     bool full = weft_batch_samples(batches, index) == batches->batch;
     const weft_feed *feed = full ? &batches->full : &batches->last;
+    weft_profile *profile = feed->program->profile;
+    weft_profile_begin(profile);
     for (int i = 0; i < feed->program->input_count; i++)
         WEFT_TRY(feed->ragged[i] ? fill_ragged(batches, feed, i, order, index)
                                  : fill(&feed->program->inputs[i], &feed->columns[i], order,
                                         index * batches->batch, controls));
     *outputs = feed->program->outputs;
-    return weft_program_run(feed->program);
+    weft_profile_end(profile, WEFT_FEEDING);
+    WEFT_TRY(weft_program_run(feed->program));
+    weft_profile_end(profile, WEFT_RUNNING);
+    return NULL;
 }

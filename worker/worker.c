@@ -50,6 +50,11 @@ weft_status weft_worker_load(weft_worker *worker) {
     return NULL;
 }
 
+void weft_worker_profile(weft_worker *worker, weft_profile *profile) {
+    for (int i = 0; i < worker->program_count; i++)
+        worker->programs[i]->profile = profile;
+}
+
 weft_status weft_program_run(const weft_program *program) {
     const weft_listing *listing = program->listing;
     for (int i = 0; i < listing->instruction_count; i++) {
@@ -58,6 +63,10 @@ weft_status weft_program_run(const weft_program *program) {
         if (status)
             return weft_recode(weft_within(status, "%s", instruction->bound->node->origin),
                                WEFT_FAILED);
+        const weft_bound *bound = instruction->bound;
+        bool waits = instruction->call == bound->executor.kernel->wait;
+        weft_profile_node(program->profile, waits ? "wait" : bound->node->op->name,
+                          bound->node->origin);
     }
     return NULL;
 }

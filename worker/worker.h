@@ -10,6 +10,7 @@
 #include "comm/comm.h"
 #include "devices/device.h"
 #include "proto/plan.h"
+#include "worker/profile.h"
 
 typedef struct weft_worker weft_worker;
 
@@ -29,6 +30,7 @@ typedef struct weft_program {
      */
     uint64_t exchange_fingerprint;
     struct weft_listing *listing;
+    weft_profile *profile; /* or NULL */
 } weft_program;
 
 /* The arena owns the worker and all that it makes. `comm` may be NULL for a worker that is only to
@@ -79,6 +81,9 @@ WEFT_CHECKED weft_status weft_worker_receive_weights(
  */
 WEFT_CHECKED weft_status weft_worker_read_variable(weft_worker *worker, const char *name, void *out,
                                                    bool *found);
+
+/* Has all its programs account for their time there. Not collective. */
+void weft_worker_profile(weft_worker *worker, weft_profile *profile);
 
 /* Collective. A failure names the node. */
 WEFT_CHECKED weft_status weft_program_run(const weft_program *program);

@@ -181,6 +181,7 @@ typedef struct weft_train_options {
     void *context;
 
     weft_precision precision;
+    const char *trace; /* a file for a timeline of all ranks, for Perfetto; or NULL */
 } weft_train_options;
 
 #define WEFT_TRAIN_OPTIONS                                                                         \
@@ -211,6 +212,7 @@ typedef struct weft_run_options {
     weft_kernel_choice kernels;
     int threads;
     weft_precision precision;
+    const char *trace;
 } weft_run_options;
 
 #define WEFT_RUN_OPTIONS ((weft_run_options){.size = sizeof(weft_run_options)})
