@@ -97,7 +97,7 @@ void weft_progress_on_step(void *context, const weft_step_report *report) {
             (double)progress->samples / report->seconds, describe_duration(left).text,
             progress->terminal ? RESUME_WRAPPING : "");
     progress->shown_at = report->seconds;
-    progress->replaceable = progress->terminal;
+    progress->replaceable = progress->terminal && report->step < report->steps;
 }
 
 void weft_progress_on_validation(void *context, const weft_validation_report *report) {
