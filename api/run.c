@@ -5,6 +5,7 @@
 #include "api/session.h"
 #include "api/trace.h"
 #include "data/results.h"
+#include "ops/onnx/import.h"
 
 typedef struct inference {
     weft_session session;
@@ -28,6 +29,8 @@ static weft_status check_options(inference *r, const weft_run_options *given) {
 
 static weft_status open_data(inference *r) {
     const weft_run_options *options = &r->options;
+    if (r->session.model)
+        WEFT_TRY(weft_onnx_check_support(r->session.model));
     WEFT_TRY(weft_sources_open(&r->session.arena, options->data, options->normalize, &r->sources));
     if (!weft_is_coordinator(r->session.job))
         return NULL;

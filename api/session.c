@@ -1,8 +1,6 @@
 /* Opening and ending a session. */
 #include "api/session.h"
 
-#include "ops/onnx/import.h"
-
 enum {
     MAX_THREADS = WEFT_MAX_CORES
 };
@@ -51,7 +49,6 @@ static weft_status read_model(weft_session *session, const char *path, weft_stri
         return weft_refuse("no model was given");
     WEFT_TRY(weft_onnx_read(&session->arena, path, &session->file));
     weft_onnx_model *model = session->model = weft_onnx_file_model(session->file);
-    WEFT_TRY(weft_onnx_check_support(model));
     for (int i = 0; i < model->input_count; i++)
         if (weft_is_control_input(model->inputs[i].name) ||
             weft_spanned_array(model->inputs[i].name))

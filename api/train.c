@@ -5,6 +5,7 @@
 #include "api/folder.h"
 #include "api/saving.h"
 #include "api/trace.h"
+#include "ops/onnx/import.h"
 #include "ops/onnx/warnings.h"
 #include "worker/loop.h"
 
@@ -67,6 +68,8 @@ static weft_status open_files(training *t) {
             WEFT_TRY(weft_onnx_check_destination(session->file, t->folder.best_model));
         WEFT_TRY(weft_trace_check(options->trace, options->out));
         WEFT_TRY(find_output(session->model, options->output, &t->output));
+        WEFT_TRY(weft_onnx_ask_for(session->model, t->output));
+        WEFT_TRY(weft_onnx_check_support(session->model));
         WEFT_TRY(weft_onnx_list_warnings(&session->arena, session->model, options->batch_norm,
                                          &t->warnings));
     }

@@ -14,12 +14,15 @@ _Static_assert(__BYTE_ORDER__ == __ORDER_LITTLE_ENDIAN__, "ONNX tensors are used
 
 struct weft_onnx_file {
     weft_arena *arena;
-    /* The model's initializers, nodes and attributes are in the order of the message's. */
     Weft__Onnxpb__Model *message;
+    /* The nodes before flattening. They, their attributes and the model's functions and
+     * initializers are in the order of the message's. */
+    weft_onnx_subgraph written;
     weft_onnx_model model;
     weft_table data_files; /* by location */
     const char **paths;    /* of the model and its data files */
     int path_count;
+    double tensor_bytes; /* of all initializers and attributes */
 };
 
 /* The value under `key`, or NULL. */
@@ -32,14 +35,20 @@ WEFT_CHECKED weft_status weft_onnx_read_tensor(weft_onnx_file *file,
 
 void weft_onnx_free_message(void *message);
 
-/* `graph` is the subgraph that holds the node, or NULL. */
-WEFT_CHECKED weft_status weft_onnx_read_node(weft_onnx_file *file,
-                                             const Weft__Onnxpb__Node *message,
-                                             const weft_onnx_subgraph *graph, weft_onnx_node *node);
+/* The version of the default domain among them, or 0. */
+int64_t weft_onnx_default_opset(Weft__Onnxpb__Opset *const *opsets, size_t count);
 
-/* Leaves *graph alone past the nesting limit. Rewrites `bytes` to hold its initializers' data. */
-WEFT_CHECKED weft_status weft_onnx_read_subgraph(weft_onnx_file *file, ProtobufCBinaryData *bytes,
-                                                 const weft_onnx_subgraph *parent,
-                                                 const weft_onnx_subgraph **graph);
+/* The message of a subgraph, which the arena owns. */
+WEFT_CHECKED weft_status weft_onnx_unpack_graph(weft_arena *arena, ProtobufCBinaryData bytes,
+                                                Weft__Onnxpb__Graph **message);
+
+/* Reads a graph's nodes, and appends its initializers and its subgraphs' to the model's. */
+WEFT_CHECKED weft_status weft_onnx_read_graph(weft_onnx_file *file,
+                                              const Weft__Onnxpb__Graph *message,
+                                              weft_onnx_subgraph *graph);
+
+WEFT_CHECKED weft_status weft_onnx_read_function(weft_onnx_file *file,
+                                                 const Weft__Onnxpb__Function *message,
+                                                 weft_onnx_function *function);
 
 #endif

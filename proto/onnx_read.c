@@ -5,7 +5,6 @@
 #include "proto/onnx_internal.h"
 
 #define SIGNATURE_KEY "pkg.torch.export.ExportedProgram.graph_signature"
-#define TRACED_CALL_KEY "pkg.torch.onnx.fx_node"
 #define FOLDED_FROM_KEY "pkg.onnxscript.optimizer.folded_from"
 
 /* What is often mistaken for a model, by its first bytes. */
@@ -43,10 +42,6 @@ static weft_status unpack(weft_onnx_file *file, weft_bytes bytes) {
     return NULL;
 }
 
-static bool is_default_domain(const char *domain) {
-    return !*domain || !strcmp(domain, "ai.onnx");
-}
-
 static weft_status read_port_shape(const Weft__Onnxpb__Shape *message, weft_onnx_port *port) {
     if (message->n_dims > WEFT_MAX_RANK)
         return weft_refuse("has %zu axes, but the limit is %d", message->n_dims, WEFT_MAX_RANK);
@@ -80,92 +75,12 @@ static weft_status read_port(const Weft__Onnxpb__ValueInfo *message, weft_onnx_p
     return NULL;
 }
 
-static void set_numbers(weft_onnx_attribute *attribute, weft_dtype dtype, weft_shape shape,
-                        const void *data) {
-    static const int64_t none;
-    attribute->dtype = dtype;
-    attribute->shape = shape;
-    attribute->data = data ? data : &none;
-}
-
-static weft_status read_attribute(weft_onnx_file *file, Weft__Onnxpb__Attribute *message,
-                                  const weft_onnx_subgraph *graph, weft_onnx_attribute *attribute) {
-    weft_onnx_initializer tensor;
-    attribute->name = message->name;
-    switch (message->kind) {
-    case WEFT_ONNX_FLOAT:
-        set_numbers(attribute, WEFT_F32, (weft_shape){0}, &message->real);
-        break;
-    case WEFT_ONNX_INT:
-        set_numbers(attribute, WEFT_I64, (weft_shape){0}, &message->integer);
-        break;
-    case WEFT_ONNX_FLOATS:
-        set_numbers(attribute, WEFT_F32, WEFT_SHAPE((int64_t)message->n_reals), message->reals);
-        break;
-    case WEFT_ONNX_INTS:
-        set_numbers(attribute, WEFT_I64, WEFT_SHAPE((int64_t)message->n_integers),
-                    message->integers);
-        break;
-    case WEFT_ONNX_STRING:
-        attribute->string =
-            weft_arena_printf(file->arena, "%.*s", (int)message->text.len,
-                              message->text.len ? (const char *)message->text.data : "");
-        WEFT_TRY_POINTER(attribute->string);
-        break;
-    case WEFT_ONNX_TENSOR:
-        if (!message->tensor)
-            return weft_refuse("holds no tensor");
-        WEFT_TRY(weft_onnx_read_tensor(file, message->tensor, &tensor));
-        set_numbers(attribute, tensor.dtype, tensor.shape, tensor.data);
-        break;
-    default:
-        return message->has_graph
-                   ? weft_onnx_read_subgraph(file, &message->graph, graph, &attribute->graph)
-                   : NULL;
-    }
-    attribute->kind = (weft_onnx_attribute_kind)message->kind;
-    return NULL;
-}
-
-weft_status weft_onnx_read_node(weft_onnx_file *file, const Weft__Onnxpb__Node *message,
-                                const weft_onnx_subgraph *graph, weft_onnx_node *node) {
-    weft_onnx_attribute *attributes;
-    WEFT_TRY_NEW(file->arena, attributes, (int64_t)message->n_attributes);
-    *node = (weft_onnx_node){
-        .type = is_default_domain(message->domain)
-                    ? message->op_type
-                    : weft_arena_printf(file->arena, "%s.%s", message->domain, message->op_type),
-        .name = *message->name || !message->n_outputs ? message->name : message->outputs[0],
-        .inputs = (const char *const *)message->inputs,
-        .outputs = (const char *const *)message->outputs,
-        .attributes = attributes,
-        .input_count = (int)message->n_inputs,
-        .output_count = (int)message->n_outputs,
-        .attribute_count = (int)message->n_attributes,
-        .traced_call = weft_onnx_entry(message->metadata, message->n_metadata, TRACED_CALL_KEY),
-    };
-    WEFT_TRY_POINTER(node->type);
-    for (int i = 0; i < node->attribute_count; i++)
-        WEFT_TRY(weft_within(read_attribute(file, message->attributes[i], graph, &attributes[i]),
-                             "%s node %s: attribute \"%s\"", node->type, node->name,
-                             message->attributes[i]->name));
-    return NULL;
-}
-
-/* Enters each initializer in `by_name`. */
-static weft_status read_initializers(weft_onnx_file *file, weft_table *by_name) {
+/* Enters each of the graph's own initializers in `by_name`. */
+static weft_status index_initializers(weft_onnx_file *file, weft_table *by_name) {
     const Weft__Onnxpb__Graph *graph = file->message->graph;
-    weft_onnx_model *model = &file->model;
-    if (graph->n_sparse_initializers)
-        return weft_refuse("has sparse initializers, which are not supported; store them dense");
-    model->initializer_count = (int)graph->n_initializers;
-    WEFT_TRY_NEW(file->arena, model->initializers, model->initializer_count);
-    for (int i = 0; i < model->initializer_count; i++) {
-        const Weft__Onnxpb__Tensor *message = graph->initializers[i];
-        WEFT_TRY(weft_within(weft_onnx_read_tensor(file, message, &model->initializers[i]),
-                             "initializer \"%s\"", message->name));
-        WEFT_TRY(weft_table_name(file->arena, by_name, message->name, &model->initializers[i]));
-    }
+    weft_onnx_initializer *initializers = file->model.initializers;
+    for (int i = 0; i < file->written.initializer_count; i++)
+        WEFT_TRY(weft_table_name(file->arena, by_name, initializers[i].name, &initializers[i]));
     for (size_t i = 0; i < graph->n_values; i++) {
         const Weft__Onnxpb__ValueInfo *value = graph->values[i];
         weft_onnx_initializer *initializer = weft_table_find(by_name, value->name);
@@ -176,40 +91,52 @@ static weft_status read_initializers(weft_onnx_file *file, weft_table *by_name) 
     return NULL;
 }
 
-static weft_status read_graph(weft_onnx_file *file) {
+static weft_status read_ports(weft_onnx_file *file) {
     const Weft__Onnxpb__Graph *graph = file->message->graph;
     weft_onnx_model *model = &file->model;
     weft_table initializers = {0};
-    WEFT_TRY(read_initializers(file, &initializers));
+    WEFT_TRY(index_initializers(file, &initializers));
     WEFT_TRY_NEW(file->arena, model->inputs, (int64_t)graph->n_inputs);
     WEFT_TRY_NEW(file->arena, model->outputs, (int64_t)graph->n_outputs);
-    WEFT_TRY_NEW(file->arena, model->nodes, (int64_t)graph->n_nodes);
     for (size_t i = 0; i < graph->n_inputs; i++)
         if (!weft_table_find(&initializers, graph->inputs[i]->name))
             WEFT_TRY(read_port(graph->inputs[i], &model->inputs[model->input_count++]));
     for (size_t i = 0; i < graph->n_outputs; i++)
         WEFT_TRY(read_port(graph->outputs[i], &model->outputs[model->output_count++]));
-    for (size_t i = 0; i < graph->n_nodes; i++)
+    return NULL;
+}
+
+static weft_status read_nodes(weft_onnx_file *file) {
+    const Weft__Onnxpb__Model *message = file->message;
+    weft_onnx_model *model = &file->model;
+    WEFT_TRY(weft_onnx_read_graph(file, message->graph, &file->written));
+    model->nodes = file->written.nodes;
+    model->node_count = file->written.node_count;
+    model->function_count = (int)message->n_functions;
+    WEFT_TRY_NEW(file->arena, model->functions, model->function_count);
+    for (int i = 0; i < model->function_count; i++)
         WEFT_TRY(
-            weft_onnx_read_node(file, graph->nodes[i], NULL, &model->nodes[model->node_count++]));
-    model->signature = weft_onnx_entry(graph->metadata, graph->n_metadata, SIGNATURE_KEY);
+            weft_within(weft_onnx_read_function(file, message->functions[i], &model->functions[i]),
+                        "function %s", message->functions[i]->name));
+    model->inner_initializer_count = model->initializer_count - file->written.initializer_count;
     return NULL;
 }
 
 static weft_status read_model(weft_onnx_file *file, weft_bytes bytes) {
     WEFT_TRY(unpack(file, bytes));
     const Weft__Onnxpb__Model *message = file->message;
+    const Weft__Onnxpb__Graph *graph = message->graph;
     weft_onnx_model *model = &file->model;
     model->producer =
         weft_arena_printf(file->arena, "%s%s%s", message->producer_name,
                           *message->producer_version ? " " : "", message->producer_version);
     WEFT_TRY_POINTER(model->producer);
-    for (size_t i = 0; i < message->n_opsets; i++)
-        if (is_default_domain(message->opsets[i]->domain))
-            model->opset = message->opsets[i]->version;
-    WEFT_TRY(read_graph(file));
+    model->opset = weft_onnx_default_opset(message->opsets, message->n_opsets);
+    model->signature = weft_onnx_entry(graph->metadata, graph->n_metadata, SIGNATURE_KEY);
+    WEFT_TRY(read_nodes(file));
+    WEFT_TRY(read_ports(file));
+    WEFT_TRY(weft_onnx_flatten(file->arena, model));
     WEFT_TRY(weft_onnx_recognise_bags(file->arena, model));
-    WEFT_TRY(weft_onnx_check_names(model));
     return weft_onnx_analyse(file->arena, model);
 }
 

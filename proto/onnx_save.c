@@ -115,13 +115,15 @@ static weft_status add_entry(saving *s, Weft__Onnxpb__Tensor *tensor, char *key,
     return NULL;
 }
 
+static bool changes(const weft_onnx_initializer *initializer) {
+    return initializer->use == WEFT_ONNX_PARAMETER || initializer->use == WEFT_ONNX_STATISTIC;
+}
+
 static weft_status write_contents(saving *s, const weft_onnx_initializer *initializer,
                                   weft_new_file *file) {
-    bool changes =
-        initializer->use == WEFT_ONNX_PARAMETER || initializer->use == WEFT_ONNX_STATISTIC;
     for (int64_t first = 0; first < weft_shape_count(&initializer->shape);) {
         weft_chunk chunk = weft_onnx_chunk(initializer, first);
-        if (changes) {
+        if (changes(initializer)) {
             chunk.data = s->chunk;
             WEFT_TRY(s->fetch(s->context, initializer, &chunk));
         }
@@ -173,48 +175,105 @@ static weft_status store_attribute(saving *s, Weft__Onnxpb__Tensor **message,
     return NULL;
 }
 
-/* Stores the node's tensors, and takes it out of training mode. */
-static weft_status store_node(saving *s, Weft__Onnxpb__Node *message, const weft_onnx_node *node) {
-    bool batch_norm = !strcmp(node->type, "BatchNormalization");
-    if (batch_norm && message->n_outputs > 1)
-        message->n_outputs = 1;
-    if (!strcmp(node->type, "Dropout") && message->n_inputs > 2)
-        message->n_inputs = 2;
-    TRY_UNSHARE(s, message->attributes, message->n_attributes);
+static weft_status store_graph(saving *s, Weft__Onnxpb__Graph **message,
+                               const weft_onnx_subgraph *graph);
+
+/* A subgraph is packed whole, so its elements pass through memory unless they are external. */
+static weft_status hold_contents(saving *s, Weft__Onnxpb__Tensor *message,
+                                 const weft_onnx_initializer *initializer) {
+    if (message->has_data_location)
+        return NULL;
+    uint8_t *data = weft_arena_copy(&s->arena, initializer->data, 1, bytes_of(initializer));
+    WEFT_TRY_POINTER(data);
+    message->has_raw_data = true;
+    message->raw_data = (ProtobufCBinaryData){bytes_of(initializer), data};
+    for (int64_t first = 0;
+         changes(initializer) && first < weft_shape_count(&initializer->shape);) {
+        weft_chunk chunk = weft_onnx_chunk(initializer, first);
+        chunk.data = data + (size_t)first * chunk.element_size;
+        WEFT_TRY(s->fetch(s->context, initializer, &chunk));
+        first += chunk.count;
+    }
+    return NULL;
+}
+
+static weft_status store_subgraph(saving *s, ProtobufCBinaryData *bytes,
+                                  const weft_onnx_subgraph *graph) {
+    Weft__Onnxpb__Graph *message;
+    WEFT_TRY(weft_onnx_unpack_graph(&s->arena, *bytes, &message));
+    WEFT_TRY(store_graph(s, &message, graph));
+    for (int i = 0; i < graph->initializer_count; i++)
+        WEFT_TRY(hold_contents(s, message->initializers[i],
+                               &s->file->model.initializers[graph->first_initializer + i]));
+    bytes->len = weft__onnxpb__graph__get_packed_size(message);
+    WEFT_TRY_POINTER(bytes->data = weft_arena_alloc(&s->arena, 1, bytes->len));
+    weft__onnxpb__graph__pack(message, bytes->data);
+    return NULL;
+}
+
+static weft_status store_attributes(saving *s, Weft__Onnxpb__Attribute ***messages,
+                                    const weft_onnx_node *node) {
+    TRY_UNSHARE(s, *messages, node->attribute_count);
     for (int i = 0; i < node->attribute_count; i++) {
         const weft_onnx_attribute *attribute = &node->attributes[i];
-        TRY_UNSHARE(s, message->attributes[i], 1);
-        if (batch_norm && !strcmp(attribute->name, "training_mode"))
-            message->attributes[i]->integer = 0;
+        TRY_UNSHARE(s, (*messages)[i], 1);
+        Weft__Onnxpb__Attribute *message = (*messages)[i];
+        if (!strcmp(node->type, "BatchNormalization") &&
+            !strcmp(attribute->name, "training_mode")) {
+            message->reference = NULL;
+            message->has_integer = true;
+            message->integer = 0;
+        }
+        if (attribute->graph)
+            WEFT_TRY(store_subgraph(s, &message->graph, attribute->graph));
         if (attribute->kind == WEFT_ONNX_TENSOR)
-            WEFT_TRY(store_attribute(s, &message->attributes[i]->tensor, attribute));
+            WEFT_TRY(store_attribute(s, &message->tensor, attribute));
     }
     return NULL;
 }
 
-static weft_status store_graph(saving *s, Weft__Onnxpb__Graph *graph) {
+/* Stores the nodes' tensors, and takes them out of training mode. */
+static weft_status store_nodes(saving *s, Weft__Onnxpb__Node ***messages,
+                               const weft_onnx_subgraph *graph) {
+    TRY_UNSHARE(s, *messages, graph->node_count);
+    for (int i = 0; i < graph->node_count; i++) {
+        const weft_onnx_node *node = &graph->nodes[i];
+        TRY_UNSHARE(s, (*messages)[i], 1);
+        Weft__Onnxpb__Node *message = (*messages)[i];
+        if (!strcmp(node->type, "BatchNormalization") && message->n_outputs > 1)
+            message->n_outputs = 1;
+        if (!strcmp(node->type, "Dropout") && message->n_inputs > 2)
+            message->n_inputs = 2;
+        WEFT_TRY(store_attributes(s, &message->attributes, node));
+    }
+    return NULL;
+}
+
+static weft_status store_graph(saving *s, Weft__Onnxpb__Graph **message,
+                               const weft_onnx_subgraph *graph) {
+    TRY_UNSHARE(s, *message, 1);
+    TRY_UNSHARE(s, (*message)->initializers, graph->initializer_count);
+    for (int i = 0; i < graph->initializer_count; i++)
+        WEFT_TRY(store(s, &(*message)->initializers[i],
+                       &s->file->model.initializers[graph->first_initializer + i]));
+    return store_nodes(s, &(*message)->nodes, graph);
+}
+
+static weft_status store_model(saving *s, Weft__Onnxpb__Model *message) {
     const weft_onnx_model *model = &s->file->model;
-    TRY_UNSHARE(s, graph->initializers, graph->n_initializers);
-    for (int i = 0; i < model->initializer_count; i++)
-        WEFT_TRY(store(s, &graph->initializers[i], &model->initializers[i]));
-    TRY_UNSHARE(s, graph->nodes, graph->n_nodes);
-    for (int i = 0; i < model->node_count; i++) {
-        TRY_UNSHARE(s, graph->nodes[i], 1);
-        WEFT_TRY(store_node(s, graph->nodes[i], &model->nodes[i]));
+    TRY_UNSHARE(s, message->functions, model->function_count);
+    for (int i = 0; i < model->function_count; i++) {
+        const weft_onnx_function *function = &model->functions[i];
+        TRY_UNSHARE(s, message->functions[i], 1);
+        WEFT_TRY(store_attributes(s, &message->functions[i]->defaults, &function->declaration));
+        WEFT_TRY(store_nodes(s, &message->functions[i]->nodes, &function->body));
     }
-    return NULL;
+    return store_graph(s, &message->graph, &s->file->written);
 }
 
-static bool needs_data_file(const weft_onnx_model *model, size_t inline_limit) {
-    double bytes = 0;
-    for (int i = 0; i < model->initializer_count; i++)
-        bytes += (double)bytes_of(&model->initializers[i]);
-    for (const weft_onnx_node *node = model->nodes; node < model->nodes + model->node_count; node++)
-        for (int i = 0; i < node->attribute_count; i++)
-            if (node->attributes[i].kind == WEFT_ONNX_TENSOR)
-                bytes +=
-                    (double)weft_bytes_of(node->attributes[i].dtype, &node->attributes[i].shape);
-    return bytes > (double)(inline_limit < MAX_INLINE_BYTES ? inline_limit : MAX_INLINE_BYTES);
+static bool needs_data_file(const weft_onnx_file *file, size_t inline_limit) {
+    return file->tensor_bytes >
+           (double)(inline_limit < MAX_INLINE_BYTES ? inline_limit : MAX_INLINE_BYTES);
 }
 
 typedef struct file_buffer {
@@ -278,12 +337,13 @@ static weft_status write_initializer(saving *s, weft_new_file *file,
 static weft_status write_model(saving *s, weft_new_file *file, const char *path) {
     const weft_onnx_model *model = &s->file->model;
     Weft__Onnxpb__Model outer = *s->file->message;
+    WEFT_TRY(store_model(s, &outer));
     Weft__Onnxpb__Graph graph = *outer.graph;
-    WEFT_TRY(store_graph(s, &graph));
+    int own = s->file->written.initializer_count;
     outer.graph = NULL;
     graph.n_initializers = 0;
     size_t size = protobuf_c_message_get_packed_size(&graph.base);
-    for (int i = 0; i < model->initializer_count; i++)
+    for (int i = 0; i < own; i++)
         size += field_size(INITIALIZER_FIELD,
                            initializer_size(graph.initializers[i], &model->initializers[i]));
     if (protobuf_c_message_get_packed_size(&outer.base) + field_size(GRAPH_FIELD, size) > INT32_MAX)
@@ -291,7 +351,7 @@ static weft_status write_model(saving *s, weft_new_file *file, const char *path)
     WEFT_TRY(write_message(file, &outer.base));
     WEFT_TRY(start_field(file, GRAPH_FIELD, size));
     WEFT_TRY(write_message(file, &graph.base));
-    for (int i = 0; i < model->initializer_count; i++)
+    for (int i = 0; i < own; i++)
         WEFT_TRY(write_initializer(s, file, graph.initializers[i], &model->initializers[i]));
     return NULL;
 }
@@ -311,7 +371,7 @@ static weft_status remove_old_data(const saving *s) {
 static weft_status save(saving *s, const char *path, size_t inline_limit) {
     WEFT_TRY(weft_onnx_check_destination(s->file, path));
     WEFT_TRY(find_old_data(s, path));
-    if (needs_data_file(&s->file->model, inline_limit))
+    if (needs_data_file(s->file, inline_limit))
         WEFT_TRY(create_data_file(s));
     weft_new_file *file;
     WEFT_TRY_POINTER(s->chunk = weft_arena_alloc(&s->arena, 1, WEFT_CHUNK_BYTES));

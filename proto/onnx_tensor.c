@@ -157,6 +157,7 @@ weft_status weft_onnx_read_tensor(weft_onnx_file *file, const Weft__Onnxpb__Tens
         return weft_refuse("has the unsupported element type %s", unsupported);
     WEFT_TRY(weft_shape_from(message->dims, (int64_t)message->n_dims, &tensor->shape));
     size_t bytes = weft_bytes_of(tensor->dtype, &tensor->shape);
+    file->tensor_bytes += (double)bytes;
     if (!bytes)
         return NULL;
     if (message->data_location == WEFT_ONNX_EXTERNAL) {

@@ -121,23 +121,6 @@ static bool is_bag(const weft_table *definitions, const weft_onnx_node *node, we
     return true;
 }
 
-/* Goes backwards from the outputs. What only a subgraph reads does not count, since a node that
- * still has one is refused. */
-static weft_status mark_unused(weft_arena *scratch, weft_onnx_model *model) {
-    weft_table read = {0};
-    for (int i = 0; i < model->output_count; i++)
-        WEFT_TRY(weft_table_name(scratch, &read, model->outputs[i].name, model));
-    for (int n = model->node_count - 1; n >= 0; n--) {
-        weft_onnx_node *node = &model->nodes[n];
-        node->unused = true;
-        for (int i = 0; i < node->output_count; i++)
-            node->unused &= !*node->outputs[i] || !weft_table_find(&read, node->outputs[i]);
-        for (int i = 0; i < node->input_count && !node->unused; i++)
-            WEFT_TRY(weft_table_name(scratch, &read, node->inputs[i], model));
-    }
-    return NULL;
-}
-
 /* The offsets by which a bag cuts its ids and weights, if all of these are inputs of the model. */
 static weft_onnx_port *cutting_input(const weft_table *ports, const weft_onnx_bag *bag) {
     const char *weights = bag->inputs[WEFT_BAG_WEIGHTS];
@@ -178,7 +161,6 @@ static weft_status find_ragged_inputs(weft_arena *scratch, weft_onnx_model *mode
 
 static weft_status recognise(weft_arena *arena, weft_arena *scratch, weft_onnx_model *model) {
     weft_table definitions = {0};
-    bool found = false;
     for (weft_onnx_node *node = model->nodes; node < model->nodes + model->node_count; node++) {
         weft_onnx_bag bag = {0};
         if (strcmp(node->type, "Loop") != 0 && strcmp(node->type, "ConcatFromSequence") != 0)
@@ -192,10 +174,8 @@ static weft_status recognise(weft_arena *arena, weft_arena *scratch, weft_onnx_m
         node->inputs = node->bag->inputs;
         node->input_count = WEFT_BAG_INPUT_COUNT;
         node->attribute_count = 0;
-        found = true;
     }
-    if (found)
-        WEFT_TRY(mark_unused(scratch, model));
+    WEFT_TRY(weft_onnx_ask_for(model, WEFT_ONNX_ALL_OUTPUTS));
     return find_ragged_inputs(scratch, model);
 }
 

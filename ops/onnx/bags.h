@@ -31,7 +31,7 @@ typedef struct weft_onnx_bag {
 
 /* Turns the last node of each spelled-out bag into one of WEFT_ONNX_BAG_TYPE, in its place, marks
  * the nodes that are then `unused`, and sets the inputs' `ragged`. The model's maker calls this
- * once, before weft_onnx_check_names. */
+ * once, after weft_onnx_flatten. */
 WEFT_CHECKED weft_status weft_onnx_recognise_bags(weft_arena *arena, weft_onnx_model *model);
 
 #endif

@@ -2,7 +2,7 @@
 #include <inttypes.h>
 #include <string.h>
 
-#include "ops/onnx/scope.h"
+#include "ops/onnx/batch.h"
 #include "ops/recognize/recognize.h"
 
 static weft_status bind(weft_onnx_scope *scope, const char *name, weft_onnx_binding binding) {
@@ -26,9 +26,36 @@ static weft_value *lower_initializer(weft_builder *b, const weft_onnx_import *im
     return weft_constant(b, initializer->dtype, initializer->shape, initializer->data);
 }
 
-static weft_value *value_of(weft_builder *b, const weft_onnx_scope *scope, const char *name) {
+weft_onnx_binding *weft_onnx_binding_of(const weft_onnx_scope *scope, const char *name) {
+    weft_onnx_binding *binding = NULL;
+    for (; scope && !binding; scope = scope->outer)
+        binding = weft_table_find(&scope->bindings, name);
+    return binding;
+}
+
+/* The same value, whose gradient is zero unless `gate` is true. A branch that is not taken gets
+ * zeros for gradients, but turns them into NaN wherever its own slopes are not finite. */
+static weft_value *gated(weft_builder *b, const weft_onnx_scope *scope, weft_value *x) {
+    if (!scope->gate || !scope->import->training || x->role == WEFT_CONSTANT || x->length < 0)
+        return x;
+    if (x->kind != WEFT_LIST)
+        return weft_dtype_is_float(x->dtype) ? weft_select(b, scope->gate, x, weft_detach(b, x))
+                                             : x;
+    weft_value **items = weft_builder_alloc(b, x->length, sizeof(weft_value *));
+    for (int i = 0; items && i < x->length; i++)
+        items[i] = gated(b, scope, x->items[i].tensor);
+    return items ? weft_onnx_sequence(b, items, x->length) : &b->poison;
+}
+
+static weft_value *value_of(weft_builder *b, weft_onnx_scope *scope, const char *name) {
     weft_onnx_import *import = scope->import;
     weft_onnx_binding *binding = weft_table_find(&scope->bindings, name);
+    if (!binding) {
+        weft_value *value = gated(b, scope, value_of(b, scope->outer, name));
+        weft_onnx_binding borrowed = *weft_onnx_binding_of(scope->outer, name);
+        borrowed.value = value;
+        return !scope->gate || weft_record(b, bind(scope, name, borrowed)) ? value : &b->poison;
+    }
     if (binding->value)
         return binding->value;
     if (binding->initializer) {
@@ -40,26 +67,29 @@ static weft_value *value_of(weft_builder *b, const weft_onnx_scope *scope, const
                        name, binding->producer->type, binding->producer->name);
 }
 
-static weft_value *of_kind(weft_builder *b, const weft_onnx_scope *scope, const char *name,
+static weft_value *of_kind(weft_builder *b, weft_onnx_scope *scope, const char *name,
                            bool sequence) {
     weft_value *value = value_of(b, scope, name);
+    if (value->length == WEFT_ONNX_NOTHING)
+        return weft_reject(b, "\"%s\" is an empty optional", name);
     if ((value->kind == WEFT_LIST) == sequence)
         return value;
     return weft_reject(b, "\"%s\" is a %s, where a %s is expected", name,
                        sequence ? "tensor" : "sequence", sequence ? "sequence" : "tensor");
 }
 
-static void look_up_inputs(weft_builder *b, const weft_onnx_scope *scope,
-                           const weft_onnx_rule *rule, weft_onnx_call *call) {
+static void look_up_inputs(weft_builder *b, weft_onnx_scope *scope, const weft_onnx_rule *rule,
+                           weft_onnx_call *call) {
+    bool anything = rule->variant == WEFT_ONNX_ON_ANYTHING;
     for (int i = 0; i < call->input_count; i++) {
         const char *name = call->source->inputs[i];
-        const weft_onnx_binding *binding = weft_table_find(&scope->bindings, name);
+        const weft_onnx_binding *binding = weft_onnx_binding_of(scope, name);
         if (!binding) {
-            if (i < rule->min_inputs || rule->max_inputs == WEFT_VARIADIC)
+            if (!anything && (i < rule->min_inputs || rule->max_inputs == WEFT_VARIADIC))
                 weft_reject(b, "input %d is left out, but is not optional", i);
         } else {
             call->inputs[i] =
-                rule->variant == WEFT_ONNX_ON_EITHER
+                anything || rule->variant == WEFT_ONNX_ON_EITHER
                     ? value_of(b, scope, name)
                     : of_kind(b, scope, name, i == 0 && rule->variant == WEFT_ONNX_ON_SEQUENCE);
             call->initializers[i] = binding->initializer;
@@ -72,7 +102,10 @@ static weft_status check_counts(const weft_onnx_rule *rule, const weft_onnx_node
     if (few || node->input_count > rule->max_inputs)
         return weft_refuse("has %d inputs, but takes at %s %d", node->input_count,
                            few ? "least" : "most", few ? rule->min_inputs : rule->max_inputs);
-    return node->output_count && *node->outputs[0] ? NULL : weft_refuse("has no first output");
+    for (int i = 0; i < node->output_count; i++)
+        if (*node->outputs[i])
+            return NULL;
+    return weft_refuse("has no output");
 }
 
 static weft_status bind_outputs(weft_onnx_scope *scope, const weft_onnx_call *call) {
@@ -92,9 +125,13 @@ static weft_status bind_outputs(weft_onnx_scope *scope, const weft_onnx_call *ca
 }
 
 /* Returns errors without the node's name; those of the builder stay in it. */
-static weft_status lower_node(weft_builder *b, weft_onnx_scope *scope, const weft_onnx_node *node) {
-    int64_t opset = scope->import->model->opset;
+static weft_status lower_node(weft_builder *b, weft_onnx_scope *scope, const weft_onnx_node *node,
+                              int64_t stream) {
+    const weft_onnx_model *model = scope->import->model;
+    int64_t opset = weft_onnx_opset_of(model, node);
     const weft_onnx_rule *rule = weft_onnx_find_rule(node->type, opset);
+    if (!rule && scope->outer)
+        WEFT_TRY(weft_onnx_refuse_operators(scope->scratch, model));
     if (!rule)
         return weft_refuse("the operator is not supported in opset %" PRId64, opset);
     WEFT_TRY(check_counts(rule, node));
@@ -103,13 +140,17 @@ static weft_status lower_node(weft_builder *b, weft_onnx_scope *scope, const wef
                            .opset = opset,
                            .variant = rule->variant,
                            .input_count = node->input_count,
-                           .output_count = node->output_count};
+                           .output_count = node->output_count,
+                           .scope = scope};
+    call.stream = stream;
     int slots = rule->max_inputs == WEFT_VARIADIC ? node->input_count : rule->max_inputs;
     WEFT_TRY_NEW(scope->scratch, call.inputs, slots + 1);
     WEFT_TRY_NEW(scope->scratch, call.initializers, slots + 1);
     WEFT_TRY_NEW(scope->scratch, call.outputs, node->output_count);
     WEFT_TRY_NEW(scope->scratch, call.attributes_read, node->attribute_count);
     look_up_inputs(b, scope, rule, &call);
+    if (scope->refit && !weft_failed(b))
+        weft_onnx_refit_inputs(b, scope, &call);
     if (!weft_failed(b))
         call.outputs[0] = rule->lower(b, &call);
     if (call.outputs[0] && call.outputs[0] != call.inputs[0])
@@ -117,7 +158,71 @@ static weft_status lower_node(weft_builder *b, weft_onnx_scope *scope, const wef
     return weft_failed(b) ? NULL : bind_outputs(scope, &call);
 }
 
-static weft_status open_scope(weft_arena *arena, weft_onnx_scope *scope) {
+void weft_onnx_lower_node(weft_builder *b, weft_onnx_scope *scope, const weft_onnx_node *node) {
+    if (node->unused || weft_failed(b))
+        return;
+    const weft_onnx_model *model = scope->import->model;
+    int64_t stream =
+        scope->outer ? model->node_count + scope->counts->streams++ : node - model->nodes;
+    if (!strcmp(node->type, "Constant") && !node->input_count &&
+        node->output_count == 1) { /* once for all of a loop */
+        if (weft_onnx_binding_of(scope, node->outputs[0]))
+            return;
+        while (scope->outer)
+            scope = scope->outer;
+    }
+    const char *origin = weft_arena_printf(b->graph->arena, "%s node %s", node->type, node->name);
+    b->origin = origin ? origin : "";
+    weft_record(b, origin ? lower_node(b, scope, node, stream) : weft_out_of_memory());
+}
+
+bool weft_onnx_unroll(weft_builder *b, const weft_onnx_call *node, int64_t times, int64_t nodes) {
+    int64_t *unrolled = &node->scope->counts->unrolled;
+    if (times <= (WEFT_ONNX_MAX_UNROLLED - *unrolled) / nodes)
+        *unrolled += times * nodes;
+    else
+        weft_reject(b,
+                    "unrolled, the model's loops exceed the limit of %d nodes; use shorter "
+                    "sequences or fewer iterations",
+                    WEFT_ONNX_MAX_UNROLLED);
+    return !weft_failed(b);
+}
+
+static void refuse_mutations(weft_builder *b, int first_node) {
+    for (int i = first_node; i < b->graph->node_count && !weft_failed(b); i++)
+        if (b->graph->nodes[i]->op->mutates)
+            weft_reject(b,
+                        "the condition depends on the data, so %s cannot keep running statistics "
+                        "under it; use --batch-norm frozen",
+                        b->graph->nodes[i]->origin);
+}
+
+weft_value **weft_onnx_lower_subgraph(weft_builder *b, const weft_onnx_call *node,
+                                      const weft_onnx_subgraph *graph, weft_value *const *inputs,
+                                      weft_value *gate) {
+    weft_onnx_scope *outer = node->scope;
+    weft_onnx_scope scope = {outer->scratch, outer->import, outer->counts, outer, .gate = gate};
+    weft_value **outputs = weft_builder_alloc(b, graph->output_count, sizeof(weft_value *));
+    if (!outputs || !weft_onnx_unroll(b, node, 1, 1 + (int64_t)graph->node_count))
+        return NULL;
+    const char *origin = b->origin;
+    int first_node = b->graph->node_count;
+    for (int i = 0; i < graph->input_count; i++)
+        if (*graph->inputs[i])
+            weft_record(b, bind(&scope, graph->inputs[i],
+                                (weft_onnx_binding){.value = gated(b, &scope, inputs[i])}));
+    for (int i = 0; i < graph->node_count; i++)
+        weft_onnx_lower_node(b, &scope, &graph->nodes[i]);
+    b->origin = origin;
+    for (int i = 0; i < graph->output_count && !weft_failed(b); i++)
+        outputs[i] = value_of(b, &scope, graph->outputs[i]);
+    if (gate)
+        refuse_mutations(b, first_node);
+    return weft_failed(b) ? NULL : outputs;
+}
+
+weft_status weft_onnx_open_scope(weft_arena *arena, weft_onnx_scope *scope) {
+    WEFT_TRY_NEW(scope->scratch, scope->counts, 1);
     weft_onnx_import *import = scope->import;
     const weft_onnx_model *model = import->model;
     WEFT_TRY_NEW(arena, import->outputs, model->output_count);
@@ -133,64 +238,24 @@ static weft_status open_scope(weft_arena *arena, weft_onnx_scope *scope) {
 
 static void lower_graph(weft_builder *b, weft_onnx_scope *scope) {
     const weft_onnx_model *model = scope->import->model;
-    weft_record(b, open_scope(b->graph->arena, scope));
-    for (int i = 0; i < model->node_count && !weft_failed(b); i++) {
-        const weft_onnx_node *node = &model->nodes[i];
-        if (node->unused)
-            continue;
-        const char *origin =
-            weft_arena_printf(b->graph->arena, "%s node %s", node->type, node->name);
-        b->origin = origin ? origin : "";
-        weft_record(b, origin ? lower_node(b, scope, node) : weft_out_of_memory());
-        if (scope->exported)
-            weft_onnx_check_batch(b, scope, node);
-    }
+    for (int i = 0; i < model->node_count && !weft_failed(b); i++)
+        (scope->refit ? weft_onnx_refit_node : weft_onnx_lower_node)(b, scope, &model->nodes[i]);
     b->origin = "";
-    for (int i = 0; i < model->output_count && !weft_failed(b); i++)
-        scope->import->outputs[i] = of_kind(b, scope, model->outputs[i].name, false);
-}
-
-/* If an input has another batch size than the model fixes, imports the model at the fixed size too,
- * into a graph that is thrown away, for `scope` to compare with. */
-static weft_status import_as_exported(weft_onnx_scope *scope, weft_evaluator evaluate) {
-    const weft_onnx_model *model = scope->import->model;
-    struct {
-        weft_graph graph;
-        weft_builder builder;
-        weft_onnx_import import;
-        weft_onnx_scope scope;
-    } * exported;
-    weft_value **inputs;
-    WEFT_TRY_NEW(scope->scratch, exported, 1);
-    WEFT_TRY_NEW(scope->scratch, inputs, model->input_count);
-    exported->graph.arena = scope->scratch;
-    weft_builder_start(&exported->builder, &exported->graph, evaluate);
-    for (int i = 0; i < model->input_count; i++) {
-        const weft_onnx_port *port = &model->inputs[i];
-        weft_value *fed = inputs[i] = scope->import->inputs[i];
-        weft_shape shape = fed->shape;
-        if (!port->shape.rank || !shape.rank || port->shape.dims[0] <= 0 ||
-            port->shape.dims[0] == shape.dims[0])
+    for (int i = 0; i < model->output_count && !weft_failed(b); i++) {
+        if (model->outputs[i].unused)
             continue;
-        scope->exported = &exported->scope;
-        scope->batch = shape.dims[0];
-        scope->exported_batch = shape.dims[0] = port->shape.dims[0];
-        inputs[i] = weft_input(&exported->builder, port->name, fed->dtype, shape);
+        scope->import->outputs[i] = of_kind(b, scope, model->outputs[i].name, false);
+        if (scope->refit)
+            weft_onnx_check_refitted_output(b, scope, model->outputs[i].name);
     }
-    exported->import = *scope->import;
-    exported->import.inputs = inputs;
-    exported->import.batch_norm = WEFT_BATCH_NORM_FROZEN; /* which takes a single sample too */
-    exported->scope = (weft_onnx_scope){.scratch = scope->scratch, .import = &exported->import};
-    if (scope->exported)
-        lower_graph(&exported->builder, &exported->scope);
-    return weft_builder_finish(&exported->builder);
 }
 
 void weft_onnx_lower(weft_builder *b, weft_onnx_import *import) {
     const char *origin = b->origin;
     weft_arena scratch = {0};
     weft_onnx_scope scope = {.scratch = &scratch, .import = import};
-    if (!weft_failed(b) && weft_record(b, import_as_exported(&scope, b->evaluate)))
+    if (weft_record(b, weft_onnx_open_scope(b->graph->arena, &scope)) &&
+        weft_record(b, weft_onnx_start_refit(b, &scope)))
         lower_graph(b, &scope);
     weft_arena_release(&scratch);
     b->origin = origin;

@@ -17,6 +17,10 @@ typedef struct weft_onnx_operator {
 WEFT_CHECKED weft_status weft_onnx_list_operators(weft_arena *arena, const weft_onnx_model *model,
                                                   weft_onnx_operator **operators, int *count);
 
+/* Names all the unsupported operators, if there are any. */
+WEFT_CHECKED weft_status weft_onnx_refuse_operators(weft_arena *arena,
+                                                    const weft_onnx_model *model);
+
 /* Refuses a model with unsupported operators, naming them all, or with an unsupported opset or type
  * of input or output. The message starts with the model's path. */
 WEFT_CHECKED weft_status weft_onnx_check_support(const weft_onnx_model *model);
@@ -33,7 +37,7 @@ typedef struct weft_onnx_import {
     weft_value *random_key;          /* in training; see ops/random.h */
 
     /* Results, in arrays that the import allocates. */
-    weft_value **outputs;
+    weft_value **outputs; /* NULL for one that is unused */
     /* For each initializer its value, or NULL if no node reads it. One that may change or is large
      * is a variable of the same name, alike in every import; a small constant can be folded. */
     weft_value **initializers;

@@ -190,8 +190,7 @@ static weft_value *lower_dropout(weft_builder *b, weft_onnx_call *node) {
     if (!(ratio >= 0 && ratio < 1))
         return weft_reject(b, "the ratio is %g, but must be at least 0 and less than 1", ratio);
     if (on && ratio > 0) {
-        int64_t stream = node->source - import->model->nodes;
-        weft_value *draws = weft_random(b, import->random_key, stream, x->shape);
+        weft_value *draws = weft_random(b, import->random_key, node->stream, x->shape);
         kept = weft_binary(b, WEFT_LESS_EQUAL, weft_scalar_like(b, draws, ratio), draws);
         x = weft_select(b, kept, weft_scale(b, x, 1 / (1 - ratio)), weft_scalar_like(b, x, 0));
     }

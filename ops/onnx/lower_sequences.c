@@ -1,6 +1,7 @@
-/* Operators on sequences, which are lists (ops/list.h) without empty elements or offsets. Only
- * splitting and joining emit nodes. */
+/* Operators on sequences, which are lists (ops/list.h) without empty elements or offsets, and on
+ * optionals. Only splitting and joining emit nodes. */
 #include <inttypes.h>
+#include <string.h>
 
 #include "ops/list.h"
 #include "ops/onnx/rule.h"
@@ -16,7 +17,7 @@ static bool fits(weft_builder *b, int64_t length, int limit) {
     return !weft_failed(b);
 }
 
-static weft_value *sequence_of(weft_builder *b, weft_value *const *tensors, int count) {
+weft_value *weft_onnx_sequence(weft_builder *b, weft_value *const *tensors, int count) {
     weft_list_item *items = weft_builder_alloc(b, count, sizeof *items);
     if (!items || !fits(b, count, MAX_LENGTH))
         return &b->poison;
@@ -27,11 +28,11 @@ static weft_value *sequence_of(weft_builder *b, weft_value *const *tensors, int 
 
 static weft_value *lower_empty(weft_builder *b, weft_onnx_call *node) {
     weft_onnx_int(b, node, "dtype", 0); /* each tensor knows its own */
-    return sequence_of(b, NULL, 0);
+    return weft_onnx_sequence(b, NULL, 0);
 }
 
 static weft_value *lower_construct(weft_builder *b, weft_onnx_call *node) {
-    return sequence_of(b, node->inputs, node->input_count);
+    return weft_onnx_sequence(b, node->inputs, node->input_count);
 }
 
 static weft_value *lower_length(weft_builder *b, weft_onnx_call *node) {
@@ -101,25 +102,67 @@ static weft_value *lower_split(weft_builder *b, weft_onnx_call *node) {
     weft_onnx_cut(b, x, axis, listed ? sizes.items : NULL, chunk, pieces, (int)count);
     for (int i = 0; i < count && drop_axis && !weft_failed(b); i++)
         pieces[i] = weft_onnx_drop_axes(b, pieces[i], INT64_C(1) << axis);
-    return sequence_of(b, pieces, (int)count);
+    return weft_onnx_sequence(b, pieces, (int)count);
+}
+
+weft_value **weft_onnx_unstack(weft_builder *b, weft_value *x, int axis) {
+    int64_t count = x->shape.dims[axis];
+    weft_value **slices =
+        fits(b, count, MAX_LENGTH) ? weft_builder_alloc(b, count, sizeof(weft_value *)) : NULL;
+    for (int i = 0; slices && i < count; i++)
+        slices[i] = weft_onnx_drop_axes(b, weft_slice(b, x, axis, i, 1, 1), INT64_C(1) << axis);
+    return weft_failed(b) ? NULL : slices;
+}
+
+weft_value *weft_onnx_stack(weft_builder *b, weft_value *const *tensors, int count, int64_t axis) {
+    weft_value **parts = weft_builder_alloc(b, count, sizeof(weft_value *));
+    for (int i = 0; parts && i < count; i++) {
+        if (tensors[i]->kind == WEFT_LIST)
+            return weft_reject(b, "cannot stack sequences");
+        parts[i] = weft_onnx_add_axes(b, tensors[i], (weft_onnx_list){&axis, 1});
+    }
+    return parts ? weft_concat(b, parts, count, axis) : &b->poison;
 }
 
 static weft_value *lower_concat(weft_builder *b, weft_onnx_call *node) {
     const weft_value *sequence = node->inputs[0];
     int64_t axis = weft_onnx_required_int(b, node, "axis");
-    bool stacks = weft_onnx_flag(b, node, "new_axis", false);
     weft_value **parts = weft_builder_alloc(b, sequence->length, sizeof(weft_value *));
     if (!parts)
         return &b->poison;
-    for (int i = 0; i < sequence->length; i++) {
-        weft_value *tensor = sequence->items[i].tensor;
-        parts[i] = stacks ? weft_onnx_add_axes(b, tensor, (weft_onnx_list){&axis, 1}) : tensor;
-    }
-    return weft_concat(b, parts, sequence->length, axis);
+    for (int i = 0; i < sequence->length; i++)
+        parts[i] = sequence->items[i].tensor;
+    return weft_onnx_flag(b, node, "new_axis", false)
+               ? weft_onnx_stack(b, parts, sequence->length, axis)
+               : weft_concat(b, parts, sequence->length, axis);
+}
+
+static weft_value *lower_optional(weft_builder *b, weft_onnx_call *node) {
+    for (int i = 0; i < node->source->attribute_count; i++) /* a value knows its own type */
+        node->attributes_read[i] = !strcmp(node->source->attributes[i].name, "type");
+    weft_value *value = node->inputs[0] ? node->inputs[0] : weft_list(b, NULL, 0);
+    if (!node->inputs[0] && !weft_failed(b))
+        value->length = WEFT_ONNX_NOTHING;
+    return value;
+}
+
+static bool has_element(const weft_onnx_call *node) {
+    return node->inputs[0] && node->inputs[0]->length != WEFT_ONNX_NOTHING;
+}
+
+static weft_value *lower_has_element(weft_builder *b, weft_onnx_call *node) {
+    return weft_scalar(b, WEFT_BOOL, has_element(node));
+}
+
+static weft_value *lower_get_element(weft_builder *b, weft_onnx_call *node) {
+    return has_element(node) ? node->inputs[0] : weft_reject(b, "the optional is empty");
 }
 
 const weft_onnx_rule weft_onnx_sequence_rules[] = {
     {"ConcatFromSequence", 11, 1, 1, lower_concat, WEFT_ONNX_ON_SEQUENCE},
+    {"Optional", 15, 0, 1, lower_optional, WEFT_ONNX_ON_ANYTHING},
+    {"OptionalGetElement", 15, 1, 1, lower_get_element, WEFT_ONNX_ON_ANYTHING},
+    {"OptionalHasElement", 15, 0, 1, lower_has_element, WEFT_ONNX_ON_ANYTHING},
     {"SequenceAt", 11, 2, 2, lower_at, WEFT_ONNX_ON_SEQUENCE},
     {"SequenceConstruct", 11, 1, WEFT_VARIADIC, lower_construct, 0},
     {"SequenceEmpty", 11, 0, 0, lower_empty, 0},

@@ -1,4 +1,4 @@
-/* ONNX's element types, and the check that a model's names make a graph. */
+/* ONNX's element types, and walks over a model's nodes. */
 #include "ops/onnx/model.h"
 
 #include <string.h>
@@ -67,45 +67,59 @@ bool weft_onnx_equal(const weft_onnx_initializer *a, const weft_onnx_initializer
            !memcmp(a->data, b->data, weft_bytes_of(a->dtype, &a->shape));
 }
 
-static weft_status define(weft_arena *arena, weft_table *defined, const char *name) {
-    if (!*name)
-        return weft_refuse("an input or initializer has no name");
-    if (weft_table_find(defined, name))
-        return weft_refuse("\"%s\" is defined twice", name);
-    return weft_table_name(arena, defined, name, defined);
-}
-
-static weft_status check_node(weft_arena *arena, weft_table *defined, const weft_onnx_node *node) {
-    for (int i = 0; i < node->input_count; i++)
-        if (*node->inputs[i] && !weft_table_find(defined, node->inputs[i]))
-            return weft_refuse("reads \"%s\", which no input, initializer or earlier node defines",
-                               node->inputs[i]);
-    for (int i = 0; i < node->output_count; i++)
-        if (*node->outputs[i])
-            WEFT_TRY(define(arena, defined, node->outputs[i]));
+weft_status weft_onnx_visit(const weft_onnx_node *nodes, int count, weft_onnx_visitor *visit,
+                            void *context) {
+    for (int n = 0; n < count; n++) {
+        WEFT_TRY(visit(context, &nodes[n]));
+        for (int i = 0; i < nodes[n].attribute_count && !nodes[n].unused; i++) {
+            const weft_onnx_subgraph *graph = nodes[n].attributes[i].graph;
+            if (graph)
+                WEFT_TRY(weft_onnx_visit(graph->nodes, graph->node_count, visit, context));
+        }
+    }
     return NULL;
 }
 
-static weft_status check_names(weft_arena *arena, const weft_onnx_model *model) {
-    weft_table defined = {0};
-    for (int i = 0; i < model->input_count; i++)
-        WEFT_TRY(define(arena, &defined, model->inputs[i].name));
-    for (int i = 0; i < model->initializer_count; i++)
-        WEFT_TRY(define(arena, &defined, model->initializers[i].name));
-    for (int i = 0; i < model->node_count; i++) {
-        const weft_onnx_node *node = &model->nodes[i];
-        WEFT_TRY(
-            weft_within(check_node(arena, &defined, node), "%s node %s", node->type, node->name));
-    }
-    for (int i = 0; i < model->output_count; i++)
-        if (!weft_table_find(&defined, model->outputs[i].name))
-            return weft_refuse("nothing defines the output \"%s\"", model->outputs[i].name);
-    return model->output_count ? NULL : weft_refuse("the graph has no outputs");
+static weft_status note_reads(weft_arena *scratch, weft_table *read, const char *const *names,
+                              int count) {
+    for (int i = 0; i < count; i++)
+        if (*names[i])
+            WEFT_TRY(weft_table_name(scratch, read, names[i], read));
+    return NULL;
 }
 
-weft_status weft_onnx_check_names(const weft_onnx_model *model) {
+/* Goes backwards from the names that are read. */
+static weft_status mark_unused(weft_arena *scratch, weft_table *read, weft_onnx_node *nodes,
+                               int count) {
+    for (int n = count - 1; n >= 0; n--) {
+        weft_onnx_node *node = &nodes[n];
+        node->unused = true;
+        for (int i = 0; i < node->output_count; i++)
+            node->unused &= !weft_table_find(read, node->outputs[i]);
+        if (node->unused)
+            continue;
+        WEFT_TRY(note_reads(scratch, read, node->inputs, node->input_count));
+        for (int i = 0; i < node->attribute_count; i++) {
+            const weft_onnx_subgraph *graph = node->attributes[i].graph;
+            if (!graph)
+                continue;
+            WEFT_TRY(note_reads(scratch, read, graph->outputs, graph->output_count));
+            WEFT_TRY(mark_unused(scratch, read, graph->nodes, graph->node_count));
+        }
+    }
+    return NULL;
+}
+
+weft_status weft_onnx_ask_for(weft_onnx_model *model, int output) {
     weft_arena scratch = {0};
-    weft_status status = check_names(&scratch, model);
+    weft_table read = {0};
+    weft_status status = NULL;
+    for (int i = 0; i < model->output_count && !status; i++) {
+        model->outputs[i].unused = output != WEFT_ONNX_ALL_OUTPUTS && i != output;
+        status = note_reads(&scratch, &read, &model->outputs[i].name, !model->outputs[i].unused);
+    }
+    if (!status)
+        status = mark_unused(&scratch, &read, model->nodes, model->node_count);
     weft_arena_release(&scratch);
     return status;
 }

@@ -24,6 +24,7 @@ typedef struct weft_onnx_port {
     weft_shape shape;                      /* -1 on a dynamic axis */
     const char *axis_names[WEFT_MAX_RANK]; /* of dynamic axes; may be NULL */
     weft_onnx_ragged ragged;
+    bool unused; /* an output that is not asked for */
 } weft_onnx_port;
 
 typedef enum weft_onnx_use {
@@ -51,25 +52,29 @@ typedef struct weft_onnx_initializer {
 
 /* The numbers are the file format's. */
 typedef enum weft_onnx_attribute_kind {
-    WEFT_ONNX_OTHER = 0, /* a subgraph, say */
+    WEFT_ONNX_OTHER = 0,
     WEFT_ONNX_FLOAT = 1,
     WEFT_ONNX_INT = 2,
     WEFT_ONNX_STRING = 3,
     WEFT_ONNX_TENSOR = 4,
+    WEFT_ONNX_GRAPH = 5,
     WEFT_ONNX_FLOATS = 6,
     WEFT_ONNX_INTS = 7,
+    WEFT_ONNX_STRINGS = 8,
 } weft_onnx_attribute_kind;
 
 typedef struct weft_onnx_attribute {
     const char *name;
     weft_onnx_attribute_kind kind;
     const char *string;
-    const struct weft_onnx_subgraph *graph; /* NULL unless it is one, within the nesting limit */
+    const struct weft_onnx_subgraph *graph;
     /* The other kinds, as a tensor: a scalar or vector of float32 or int64, unless it is a TENSOR,
      * whose data may have any alignment. */
     weft_dtype dtype;
     weft_shape shape;
     const void *data;
+    const char **strings;  /* as many as `shape` says */
+    const char *reference; /* within a function: the call's attribute that it stands for, or NULL */
 } weft_onnx_attribute;
 
 typedef struct weft_onnx_node {
@@ -81,27 +86,37 @@ typedef struct weft_onnx_node {
     int input_count, output_count, attribute_count;
     const char *traced_call;         /* PyTorch's record of what it was exported from, or NULL */
     const struct weft_onnx_bag *bag; /* if it stands for a recognised EmbeddingBag */
-    bool unused;                     /* since then; it is neither lowered nor listed */
+    bool unused;                     /* no output needs it, so it is neither lowered nor listed */
+    const char *overload;            /* tells apart the functions of one type; may be NULL */
+    int64_t opset;                   /* of the function that it came from; otherwise 0 */
 } weft_onnx_node;
 
-/* A Loop's body or an If's branch. Its names have not been checked. */
+/* An If's branch, or the body of a loop or a function. */
 typedef struct weft_onnx_subgraph {
     const struct weft_onnx_subgraph *parent; /* NULL directly within the model's graph */
     const char **inputs, **outputs;
-    weft_onnx_initializer *initializers;
+    const char **initializers; /* its names for those of the model's from `first_initializer` on */
     weft_onnx_node *nodes;
-    int input_count, output_count, initializer_count, node_count;
+    int input_count, output_count, initializer_count, node_count, first_initializer;
 } weft_onnx_subgraph;
+
+/* An operator that the model defines itself. */
+typedef struct weft_onnx_function {
+    weft_onnx_node declaration; /* its type, overload and opset, and the attributes' defaults */
+    weft_onnx_subgraph body;
+} weft_onnx_function;
 
 typedef struct weft_onnx_model {
     const char *path;
-    const char *producer;             /* name and version; may be empty */
-    int64_t opset;                    /* of the default domain */
-    weft_onnx_port *inputs, *outputs; /* an input that has an initializer is not listed */
-    weft_onnx_initializer *initializers;
+    const char *producer;                /* name and version; may be empty */
+    int64_t opset;                       /* of the default domain */
+    weft_onnx_port *inputs, *outputs;    /* an input that has an initializer is not listed */
+    weft_onnx_initializer *initializers; /* the graph's own, and then those of subgraphs */
     weft_onnx_node *nodes;
     int input_count, output_count, initializer_count, node_count;
     const char *signature; /* PyTorch's record of the parameters, or NULL */
+    weft_onnx_function *functions;
+    int function_count, inner_initializer_count;
 } weft_onnx_model;
 
 /* Translates the file format's number for an element type. Returns NULL, or else the name of a type
@@ -116,11 +131,27 @@ void weft_onnx_forget(const weft_onnx_initializer *initializer, const weft_chunk
 /* Whether two initializers have the same type, shape and bytes. */
 bool weft_onnx_equal(const weft_onnx_initializer *a, const weft_onnx_initializer *b);
 
-/* Refuses a name that is defined twice, or read before it is defined. */
-WEFT_CHECKED weft_status weft_onnx_check_names(const weft_onnx_model *model);
+/* Gives the model new nodes, in `arena`, in which functions are written out at each call and no two
+ * values share a name, however deep in subgraphs. The graph's own values keep theirs. Refuses a
+ * name that is defined twice, or read before it is defined. The model's maker calls this first. */
+WEFT_CHECKED weft_status weft_onnx_flatten(weft_arena *arena, weft_onnx_model *model);
+
+/* Calls `visit` on each node in order, and then on those of its subgraphs unless it is unused. */
+typedef weft_status weft_onnx_visitor(void *context, const weft_onnx_node *node);
+WEFT_CHECKED weft_status weft_onnx_visit(const weft_onnx_node *nodes, int count,
+                                         weft_onnx_visitor *visit, void *context);
+
+#define WEFT_ONNX_ALL_OUTPUTS (-1)
+
+/* Marks the other outputs as unused, and the nodes that this one does not need. */
+WEFT_CHECKED weft_status weft_onnx_ask_for(weft_onnx_model *model, int output);
+
+static inline int64_t weft_onnx_opset_of(const weft_onnx_model *model, const weft_onnx_node *node) {
+    return node->opset ? node->opset : model->opset;
+}
 
 /* Gives each initializer its original name, in `arena`, and its default use. The model's maker
- * calls this once, after weft_onnx_check_names. */
+ * calls this once, after weft_onnx_flatten. */
 WEFT_CHECKED weft_status weft_onnx_analyse(weft_arena *arena, weft_onnx_model *model);
 
 /* Sets each initializer's use: the default, then `freeze`, then `train`. The globs match either of

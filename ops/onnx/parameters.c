@@ -61,7 +61,8 @@ static bool is_same_norm(const analysis *a, const weft_onnx_node *first,
     return same;
 }
 
-static weft_status follow_node(analysis *a, const weft_onnx_node *node) {
+static weft_status follow_node(void *context, const weft_onnx_node *node) {
+    analysis *a = context;
     const char *result = node->output_count ? node->outputs[0] : "";
     for (int i = 0; i < node->input_count; i++) {
         weft_onnx_initializer *initializer = weft_table_find(&a->sources, node->inputs[i]);
@@ -165,8 +166,7 @@ static weft_status analyse(weft_arena *arena, analysis *a) {
     for (int i = 0; i < model->initializer_count; i++)
         WEFT_TRY(weft_table_name(a->scratch, &a->sources, model->initializers[i].name,
                                  &model->initializers[i]));
-    for (int i = 0; i < model->node_count; i++)
-        WEFT_TRY(follow_node(a, &model->nodes[i]));
+    WEFT_TRY(weft_onnx_visit(model->nodes, model->node_count, follow_node, a));
     if (model->signature)
         WEFT_TRY(read_signature(a, model->signature));
 

@@ -49,10 +49,9 @@ static weft_onnx_term with_contents(weft_onnx_term term, weft_dtype dtype, weft_
     return term;
 }
 
-static weft_onnx_term initializer_term(const weft_onnx_subgraph *graph,
-                                       const weft_onnx_initializer *initializer) {
-    return with_contents((weft_onnx_term){.graph = graph, .name = initializer->name},
-                         initializer->dtype, initializer->shape, initializer->data);
+static weft_onnx_term initializer_term(const weft_onnx_initializer *initializer) {
+    return with_contents((weft_onnx_term){.name = initializer->name}, initializer->dtype,
+                         initializer->shape, initializer->data);
 }
 
 static weft_status define(weft_arena *arena, weft_table *definitions, weft_onnx_term term) {
@@ -66,7 +65,7 @@ weft_status weft_onnx_list_definitions(weft_arena *arena, const weft_onnx_model 
     for (int i = 0; i < model->input_count; i++)
         WEFT_TRY(define(arena, definitions, (weft_onnx_term){.name = model->inputs[i].name}));
     for (int i = 0; i < model->initializer_count; i++)
-        WEFT_TRY(define(arena, definitions, initializer_term(NULL, &model->initializers[i])));
+        WEFT_TRY(define(arena, definitions, initializer_term(&model->initializers[i])));
     for (const weft_onnx_node *node = model->nodes; node < model->nodes + model->node_count; node++)
         for (int i = 0; i < node->output_count; i++)
             WEFT_TRY(define(arena, definitions,
@@ -78,9 +77,6 @@ static weft_onnx_term find_in(const weft_onnx_subgraph *graph, const char *name)
     for (int i = 0; i < graph->input_count; i++)
         if (!strcmp(graph->inputs[i], name))
             return (weft_onnx_term){.graph = graph, .name = name};
-    for (int i = 0; i < graph->initializer_count; i++)
-        if (!strcmp(graph->initializers[i].name, name))
-            return initializer_term(graph, &graph->initializers[i]);
     for (const weft_onnx_node *node = graph->nodes; node < graph->nodes + graph->node_count; node++)
         for (int i = 0; i < node->output_count; i++)
             if (!strcmp(node->outputs[i], name))
@@ -92,7 +88,7 @@ static weft_onnx_term find(weft_onnx_match *m, const weft_onnx_subgraph *graph, 
     if (!*name || ++m->steps > MAX_STEPS)
         return (weft_onnx_term){0};
     for (; graph; graph = graph->parent) {
-        if (graph->input_count + graph->initializer_count + graph->node_count > MAX_SUBGRAPH_NAMES)
+        if (graph->input_count + graph->node_count > MAX_SUBGRAPH_NAMES)
             return (weft_onnx_term){0};
         weft_onnx_term term = find_in(graph, name);
         if (term.name)

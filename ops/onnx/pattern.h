@@ -37,7 +37,7 @@ typedef struct weft_onnx_match {
     int steps; /* an attempt gives up after many, so a cycle or a huge graph does not hold it */
 } weft_onnx_match;
 
-/* Lists the names of the model's own graph. */
+/* Lists the names of the model's own graph, and of all initializers. */
 WEFT_CHECKED weft_status weft_onnx_list_definitions(weft_arena *arena, const weft_onnx_model *model,
                                                     weft_table *definitions);
 

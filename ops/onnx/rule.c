@@ -9,7 +9,8 @@ const weft_onnx_rule *const weft_onnx_rules[] = {
     weft_onnx_activation_rules, weft_onnx_arithmetic_rules, weft_onnx_bag_rules,
     weft_onnx_constant_rules,   weft_onnx_indexing_rules,   weft_onnx_layer_rules,
     weft_onnx_piece_rules,      weft_onnx_reduction_rules,  weft_onnx_sequence_rules,
-    weft_onnx_shape_rules,      weft_onnx_window_rules,     NULL,
+    weft_onnx_shape_rules,      weft_onnx_window_rules,     weft_onnx_attention_rules,
+    weft_onnx_control_rules,    weft_onnx_recurrent_rules,  NULL,
 };
 
 const weft_onnx_rule *weft_onnx_find_rule(const char *op_type, int64_t opset) {
@@ -22,10 +23,15 @@ const weft_onnx_rule *weft_onnx_find_rule(const char *op_type, int64_t opset) {
 }
 
 static const char *const kind_names[] = {
-    [WEFT_ONNX_OTHER] = "of another kind",   [WEFT_ONNX_FLOAT] = "a float",
-    [WEFT_ONNX_INT] = "an integer",          [WEFT_ONNX_STRING] = "a string",
-    [WEFT_ONNX_TENSOR] = "a tensor",         [WEFT_ONNX_FLOATS] = "a list of floats",
+    [WEFT_ONNX_OTHER] = "of another kind",
+    [WEFT_ONNX_FLOAT] = "a float",
+    [WEFT_ONNX_INT] = "an integer",
+    [WEFT_ONNX_STRING] = "a string",
+    [WEFT_ONNX_TENSOR] = "a tensor",
+    [WEFT_ONNX_FLOATS] = "a list of floats",
     [WEFT_ONNX_INTS] = "a list of integers",
+    [WEFT_ONNX_GRAPH] = "a graph",
+    [WEFT_ONNX_STRINGS] = "a list of strings",
 };
 
 const weft_onnx_attribute *weft_onnx_attribute_of(weft_builder *b, weft_onnx_call *node,

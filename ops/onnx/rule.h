@@ -23,6 +23,8 @@ typedef struct weft_onnx_call {
     weft_value **outputs;
     int input_count, output_count;
     bool *attributes_read;
+    struct weft_onnx_scope *scope;
+    int64_t stream; /* of random numbers: its own, and another each time that a loop reaches it */
 } weft_onnx_call;
 
 typedef struct weft_onnx_rule {
@@ -39,12 +41,17 @@ typedef struct weft_onnx_rule {
  * No other input is ever one. */
 #define WEFT_ONNX_ON_SEQUENCE (-1)
 #define WEFT_ONNX_ON_EITHER (-2)
+/* But here every input may be a sequence or an empty optional, or be left out. */
+#define WEFT_ONNX_ON_ANYTHING (-3)
 
 /* The families. Each ends with an empty row. */
 extern const weft_onnx_rule weft_onnx_activation_rules[], weft_onnx_arithmetic_rules[],
     weft_onnx_bag_rules[], weft_onnx_constant_rules[], weft_onnx_indexing_rules[],
     weft_onnx_layer_rules[], weft_onnx_piece_rules[], weft_onnx_reduction_rules[],
     weft_onnx_sequence_rules[], weft_onnx_shape_rules[], weft_onnx_window_rules[];
+
+extern const weft_onnx_rule weft_onnx_attention_rules[], weft_onnx_control_rules[],
+    weft_onnx_recurrent_rules[];
 
 /* All of them, ending with NULL. */
 extern const weft_onnx_rule *const weft_onnx_rules[];
@@ -88,6 +95,32 @@ weft_onnx_list weft_onnx_moved_ints(weft_builder *b, weft_onnx_call *node, const
                                     int input, int since);
 double weft_onnx_moved_number(weft_builder *b, weft_onnx_call *node, const char *name, int input,
                               int since, double otherwise);
+
+/* ---- Loops, which are unrolled ---- */
+
+/* What one import may unroll: a subgraph counts one, and one for each node, each time it runs. */
+#define WEFT_ONNX_MAX_UNROLLED 131072
+
+/* Counts `times` x `nodes` against that limit, and rejects them if they exceed it. */
+bool weft_onnx_unroll(weft_builder *b, const weft_onnx_call *node, int64_t times, int64_t nodes);
+
+/* Lowers one run of a subgraph of the node, and returns its outputs; NULL on failure. If the run
+ * counts only where the data makes a bool scalar true, that is `gate`, and otherwise NULL. */
+weft_value **weft_onnx_lower_subgraph(weft_builder *b, const weft_onnx_call *node,
+                                      const weft_onnx_subgraph *graph, weft_value *const *inputs,
+                                      weft_value *gate);
+
+/* An optional that has a value is that value. An empty one is a list of this length. */
+#define WEFT_ONNX_NOTHING (-1)
+
+/* A sequence of these tensors. */
+weft_value *weft_onnx_sequence(weft_builder *b, weft_value *const *tensors, int count);
+
+/* The slices of x along an axis, each without it; NULL on failure. */
+weft_value **weft_onnx_unstack(weft_builder *b, weft_value *x, int axis);
+
+/* Joins tensors along a new axis. */
+weft_value *weft_onnx_stack(weft_builder *b, weft_value *const *tensors, int count, int64_t axis);
 
 /* ---- Shared by several families ---- */
 

@@ -11,18 +11,26 @@ typedef struct weft_onnx_binding {
     const weft_onnx_node *producer;
 } weft_onnx_binding;
 
+/* The model's graph, or one run of a subgraph. */
 typedef struct weft_onnx_scope {
     weft_arena *scratch;
     weft_onnx_import *import;
+    struct {
+        int64_t unrolled, streams;
+    } * counts; /* of the whole import */
+    struct weft_onnx_scope *outer;
+    weft_value *gate; /* see weft_onnx_lower_subgraph */
     weft_table bindings;
-    /* If the model fixes its batch size and is fed another: its import at the fixed size. */
-    const struct weft_onnx_scope *exported;
-    int64_t exported_batch, batch;
+    struct weft_onnx_refit *refit; /* of the model's graph, if it is fed another batch size */
 } weft_onnx_scope;
 
-/* Called after each node of a scope that has `exported`, whether or not the node failed. Refuses
- * the model if the node works only at the exported batch size. */
-void weft_onnx_check_batch(weft_builder *b, const weft_onnx_scope *scope,
-                           const weft_onnx_node *node);
+/* Binds the model's inputs and initializers, and allocates the import's results in `arena`. */
+WEFT_CHECKED weft_status weft_onnx_open_scope(weft_arena *arena, weft_onnx_scope *scope);
+
+/* NULL if neither the scope nor an outer one has the name. */
+weft_onnx_binding *weft_onnx_binding_of(const weft_onnx_scope *scope, const char *name);
+
+/* Lowers the node and binds its outputs, unless it is unused. */
+void weft_onnx_lower_node(weft_builder *b, weft_onnx_scope *scope, const weft_onnx_node *node);
 
 #endif

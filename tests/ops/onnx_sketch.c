@@ -113,7 +113,7 @@ void sketch_model(sketch *s, int64_t opset, const char *text) {
             give_up("%s is no statement", name);
         read_statement(s, name, statement + strlen("= "));
     }
-    assert_ok(weft_onnx_check_names(&s->model));
+    assert_ok(weft_onnx_flatten(&s->arena, &s->model));
     assert_ok(weft_onnx_analyse(&s->arena, &s->model));
 }
 

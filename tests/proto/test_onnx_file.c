@@ -289,8 +289,8 @@ static void deep_nesting_does_not_overflow_the_stack(void **state) {
         size += headers[i].size;
     }
     weft_bytes branch = FIELD(5, TEXT(1, "then_branch"), INT(20, 5), join(a, headers, HEADERS));
-    put("in.onnx", model_of(a, FIELD(1, TEXT(1, "x"), TEXT(2, "y"), TEXT(4, "If"), branch)));
-    assert_refused(lower(a, weft_onnx_file_model(load(a, "in.onnx"))), "operators: If (node y)");
+    weft_bytes model = model_of(a, FIELD(1, TEXT(1, "x"), TEXT(2, "y"), TEXT(4, "If"), branch));
+    assert_refused(try_reading(a, model), "nested more than 16 deep");
 }
 
 /* Gives every element the byte at `context`, or fails if there is none. */
