@@ -143,6 +143,25 @@ static bool follows_batch(const weft_onnx_scope *scope, const weft_onnx_node *no
     return true;
 }
 
+/* Constants within subgraphs are not refitted, so what those compute from `first` on must have
+ * followed the batch by itself. */
+static bool subgraphs_follow_batch(const weft_onnx_scope *scope, int first) {
+    const weft_onnx_refit *refit = scope->refit;
+    bool follows = scope->counts->result_count == refit->exported.counts->result_count;
+    for (int i = first; follows && i < scope->counts->result_count; i++) {
+        const weft_placement *split = mark_of(refit, refit->traced->counts->results[i]);
+        const weft_value *now = scope->counts->results[i];
+        const weft_value *then = refit->exported.counts->results[i];
+        if (!split || split->kind != WEFT_SPLIT)
+            continue;
+        weft_shape expected = then->shape;
+        expected.dims[split->axis] =
+            expected.dims[split->axis] / refit->exported_batch * refit->batch;
+        follows = weft_shape_equal(&expected, &now->shape);
+    }
+    return follows;
+}
+
 /* A node that joins samples with, say, a weight expanded to the exported size is not to blame. */
 static const weft_onnx_node *culprit(const weft_onnx_scope *scope, const weft_onnx_node *node) {
     for (int i = 0; i < node->input_count; i++) {
@@ -170,14 +189,16 @@ static void refuse(weft_builder *b, const weft_onnx_refit *refit, const weft_onn
 
 void weft_onnx_refit_node(weft_builder *b, weft_onnx_scope *scope, const weft_onnx_node *node) {
     weft_onnx_refit *refit = scope->refit;
+    int first_result = scope->counts->result_count;
     lower_and_trace(&refit->builder, &refit->exported, refit, node);
     b->origin = "";
     if (!weft_record(b, weft_builder_finish(&refit->builder)) || node->unused)
         return;
     lower_and_trace(b, scope, refit, node);
     /* BatchNorm has refusals of its own, which the import at the exported size does not meet. */
-    if (weft_failed(b) ? !weft_onnx_has_type(node, "BatchNormalization")
-                       : !follows_batch(scope, node))
+    if (weft_failed(b)
+            ? !weft_onnx_has_type(node, "BatchNormalization")
+            : !follows_batch(scope, node) || !subgraphs_follow_batch(scope, first_result))
         refuse(b, refit, culprit(scope, node));
     for (int i = 0; i < node->output_count && !weft_failed(b); i++)
         weft_record(b, mark_plain_axis(scope, node->outputs[i]));

@@ -114,6 +114,9 @@ static weft_status bind_outputs(weft_onnx_scope *scope, const weft_onnx_call *ca
         if (!call->attributes_read[i])
             return weft_refuse("attribute \"%s\" is repeated, or not supported in opset %" PRId64,
                                node->attributes[i].name, call->opset);
+    if (scope->outer)
+        WEFT_TRY_APPEND(scope->scratch, scope->counts->results, scope->counts->result_count,
+                        call->outputs[0]);
     for (int i = 0; i < node->output_count; i++) {
         weft_onnx_binding binding = {.value = call->outputs[i], .producer = node};
         if (binding.value && binding.value == call->inputs[0])

@@ -17,6 +17,8 @@ typedef struct weft_onnx_scope {
     weft_onnx_import *import;
     struct {
         int64_t unrolled, streams;
+        weft_value **results; /* the first output of each node that a subgraph has run */
+        int result_count;
     } * counts; /* of the whole import */
     struct weft_onnx_scope *outer;
     weft_value *gate; /* see weft_onnx_lower_subgraph */

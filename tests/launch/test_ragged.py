@@ -129,10 +129,10 @@ def nodes_within(graph):
 @pytest.mark.parametrize(
     ("export", "old", "new", "naming"),
     [
-        ("torchscript", "ReduceSum", "ReduceMin", "unsupported operators: Loop"),
-        ("torchscript", "Mul", "Add", "unsupported operators: Loop"),
-        ("default", "Not", "Identity", "Loop"),
-        ("unoptimized", "Less", "LessOrEqual", "Loop"),
+        ("torchscript", "ReduceSum", "ReduceMin", "depends on the data"),
+        ("torchscript", "Mul", "Add", "depends on the data"),
+        ("default", "Not", "Identity", "depends on the data"),
+        ("unoptimized", "Less", "LessOrEqual", "depends on the data"),
         ("torchscript", "ReduceMean", "ReduceMax", 'mode "max"'),
     ],
 )
@@ -140,7 +140,9 @@ def test_other_loops_are_refused(export, old, new, naming):
     network = bags(export)
     next(node for node in nodes_within(network.model.graph) if node.op_type == old).op_type = new
     save_inputs(network, DATA)
-    assert_refused("run model.onnx --data data.npz --out y.npz", [naming])
+    is_bag = new == "ReduceMax"
+    arguments = "run model.onnx --data data.npz --out y.npz"
+    assert_refused(arguments, [naming if is_bag else "straight to an EmbeddingBag"])
     assert naming in json.loads(weft("inspect model.onnx --json").stdout)["problem"]
 
 

@@ -56,14 +56,16 @@ static weft_onnx_attribute read_attribute(weft_arena *arena, const char *name, c
     int count = 0;
     if (*text == '[') {
         read_list(text, integers, &count);
-        attribute = (weft_onnx_attribute){name,     WEFT_ONNX_INTS,    NULL,    NULL,
-                                          WEFT_I64, WEFT_SHAPE(count), integers};
+        attribute = (weft_onnx_attribute){
+            name, WEFT_ONNX_INTS, NULL, NULL, WEFT_I64, WEFT_SHAPE(count), .data = integers};
     } else if (strchr(text, '.')) {
         *real = strtof(text, NULL);
-        attribute = (weft_onnx_attribute){name, WEFT_ONNX_FLOAT, NULL, NULL, WEFT_F32, {0}, real};
+        attribute =
+            (weft_onnx_attribute){name, WEFT_ONNX_FLOAT, NULL, NULL, WEFT_F32, {0}, .data = real};
     } else if (!isalpha((unsigned char)*text)) {
         *integers = strtoll(text, NULL, 10);
-        attribute = (weft_onnx_attribute){name, WEFT_ONNX_INT, NULL, NULL, WEFT_I64, {0}, integers};
+        attribute =
+            (weft_onnx_attribute){name, WEFT_ONNX_INT, NULL, NULL, WEFT_I64, {0}, .data = integers};
     }
     return attribute;
 }
