@@ -8,6 +8,9 @@
 #include "ops/onnx/import.h"
 #include "ops/onnx/warnings.h"
 
+/* For an open axis beside the batch: a likely length, and an image's side after five halvings. */
+#define GUESSED_SIZE 64
+
 /* JSON is Unicode; in a name or path that is not, the bytes past ASCII become question marks. */
 static json_t *text(weft_arena *arena, const char *string) {
     json_t *value = json_string(string);
@@ -104,28 +107,41 @@ static weft_status apply_shape(weft_onnx_model *model, const char *given) {
                        model->path);
 }
 
-/* Plans inference and binds its kernels, if the inputs' shapes are known but for the batch. */
-static weft_status try_to_plan(weft_arena *arena, const weft_onnx_model *model) {
+/* A `batch` of 0 keeps a fixed one. Sets *guessed if the data might have other sizes or values. */
+static weft_status make_up_inputs(weft_arena *arena, const weft_onnx_model *model, int64_t batch,
+                                  weft_tensor **inputs, bool *guessed) {
+    WEFT_TRY_NEW(arena, *inputs, model->input_count);
+    for (int i = 0; i < model->input_count; i++) {
+        const weft_onnx_port *port = &model->inputs[i];
+        weft_tensor *input = &(*inputs)[i];
+        *input = (weft_tensor){.dtype = port->dtype, .shape = port->shape};
+        int64_t *sizes = input->shape.dims;
+        bool has_batch = sizes[0] < 0;
+        bool one_more = port->ragged.offsets == port && port->ragged.last_offset;
+        sizes[0] = has_batch ? 2 + one_more : batch && port->shape.rank ? batch : sizes[0];
+        for (int axis = 1; axis < port->shape.rank; axis++) {
+            *guessed |= sizes[axis] < 0;
+            sizes[axis] = sizes[axis] < 0 ? GUESSED_SIZE : sizes[axis];
+        }
+        WEFT_TRY(weft_shape_check(&input->shape));
+        *guessed |= !port->has_shape ||
+                    (!has_batch && port->shape.rank < 2 && weft_may_decide_a_shape(input));
+    }
+    return NULL;
+}
+
+/* Plans a step and binds its kernels. Training is tried on the mean of the first output. */
+static weft_status try_to_plan(weft_arena *arena, const weft_onnx_model *model,
+                               weft_purpose purpose, int64_t batch, bool *guessed) {
     weft_tensor *inputs;
     WEFT_TRY(weft_onnx_check_support(model));
-    WEFT_TRY_NEW(arena, inputs, model->input_count);
-    for (int i = 0; i < model->input_count; i++) {
-        weft_shape *shape = &inputs[i].shape;
-        inputs[i] = (weft_tensor){.dtype = model->inputs[i].dtype, .shape = model->inputs[i].shape};
-        bool known = model->inputs[i].has_shape, has_batch = shape->dims[0] < 0;
-        const weft_onnx_ragged *use = &model->inputs[i].ragged;
-        bool one_more = use->offsets == &model->inputs[i] && use->last_offset;
-        shape->dims[0] = has_batch ? 2 + one_more : shape->dims[0];
-        for (int axis = 1; axis < shape->rank; axis++)
-            known = known && shape->dims[axis] >= 0;
-        if (!known)
-            return NULL;
-        WEFT_TRY(weft_shape_check(shape));
-        if (!has_batch && weft_may_decide_a_shape(&inputs[i]))
-            return NULL;
-    }
-    weft_step_request request = {
-        .model = model, .purpose = WEFT_INFERENCE, .inputs = inputs, .evaluate = weft_cpu_evaluate};
+    WEFT_TRY(make_up_inputs(arena, model, batch, &inputs, guessed));
+    weft_step_request request = {.model = model,
+                                 .purpose = purpose,
+                                 .inputs = inputs,
+                                 .evaluate = weft_cpu_evaluate,
+                                 .loss = WEFT_LOSS_OUTPUT,
+                                 .optimizer = &(weft_optimizer){.learning_rate = 1}};
     weft_graph step = {.arena = arena};
     weft_step_facts facts;
     weft_plan plan;
@@ -137,6 +153,41 @@ static weft_status try_to_plan(weft_arena *arena, const weft_onnx_model *model) 
     WEFT_TRY(weft_cpu_device_open(arena, 1, true, &device));
     WEFT_TRY(weft_worker_open(arena, &device, NULL, &worker));
     return weft_worker_bind(worker, &plan, false, &program);
+}
+
+/* Sets `key` to true or false, or to null if a guess may be to blame. */
+static void add_verdict(weft_arena *arena, json_t *document, const char *key, const char *why_key,
+                        const weft_onnx_model *model, weft_purpose purpose, int64_t batch) {
+    bool guessed = false;
+    weft_status problem = try_to_plan(arena, model, purpose, batch, &guessed);
+    json_object_set_new(document, key, problem && guessed ? json_null() : json_boolean(!problem));
+    json_object_set_new(document, why_key,
+                        problem ? text(arena, weft_status_message(problem)) : json_null());
+    weft_status_free(problem);
+}
+
+/* Another batch size than the model fixes, if it takes that; else 0, with a warning if it pins. */
+static int64_t try_another_batch(weft_arena *arena, const weft_onnx_model *model,
+                                 json_t *warnings) {
+    int64_t fixed =
+        model->input_count && model->inputs->shape.rank ? model->inputs->shape.dims[0] : 0;
+    if (fixed <= 0)
+        return 0;
+    bool guessed = false;
+    weft_status problem = try_to_plan(arena, model, WEFT_INFERENCE, fixed + 1, &guessed);
+    if (problem && strstr(weft_status_message(problem), "pins the batch size"))
+        json_array_append_new(warnings, text(arena, weft_status_message(problem)));
+    int64_t batch = problem ? 0 : fixed + 1;
+    weft_status_free(problem);
+    return batch;
+}
+
+static weft_status add_verdicts(weft_arena *arena, weft_onnx_model *model, json_t *document) {
+    add_verdict(arena, document, "runs", "problem", model, WEFT_INFERENCE, 0);
+    WEFT_TRY(weft_onnx_ask_for(model, 0));
+    int64_t batch = try_another_batch(arena, model, json_object_get(document, "warnings"));
+    add_verdict(arena, document, "trains", "training_problem", model, WEFT_TRAINING, batch);
+    return NULL;
 }
 
 static weft_status inspect(weft_arena *arena, const weft_inspect_options *options, char **json) {
@@ -154,19 +205,19 @@ static weft_status inspect(weft_arena *arena, const weft_inspect_options *option
     for (int i = 0; i < options->shapes.count; i++)
         WEFT_TRY(apply_shape(model, options->shapes.items[i]));
 
-    weft_status problem = try_to_plan(arena, model);
     json_int_t trained = 0;
     json_t *initializers = describe_initializers(arena, model, &trained);
     json_t *document = json_pack(
-        "{so so sI so so so sI so so sb so?}", "model", text(arena, model->path), "producer",
+        "{so so sI so so so sI so so}", "model", text(arena, model->path), "producer",
         text(arena, model->producer), "opset", (json_int_t)model->opset, "inputs",
         describe_ports(arena, model->inputs, model->input_count), "outputs",
         describe_ports(arena, model->outputs, model->output_count), "initializers", initializers,
         "parameters", trained, "operators", describe_operators(arena, operators, operator_count),
-        "warnings", describe_lines(arena, warnings), "runs", !problem, "problem",
-        problem ? text(arena, weft_status_message(problem)) : NULL);
-    weft_status_free(problem);
-    return dump(document, json);
+        "warnings", describe_lines(arena, warnings));
+    weft_status status = add_verdicts(arena, model, document);
+    if (status)
+        json_decref(document);
+    return status ? status : dump(document, json);
 }
 
 weft_status weft_inspect(const weft_inspect_options *options, char **json) {

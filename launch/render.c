@@ -79,6 +79,18 @@ static void print_table(const char *title, const json_t *rows, const char *name_
         print_row(json_array_get(rows, i), (int)width);
 }
 
+static void print_verdict(const char *verb, const json_t *verdict, const char *problem) {
+    if (json_is_true(verdict))
+        printf("weft can %s this model\n", verb);
+    else if (json_is_false(verdict))
+        weft_print_line(stdout, "weft cannot %s this model: %s", verb, problem);
+    else
+        weft_print_line(stdout,
+                        "whether weft can %s this model depends on the data (see --shape); on a "
+                        "guess it could not: %s",
+                        verb, problem);
+}
+
 void weft_render_model(const json_t *description) {
     const char *producer = text_of(description, "producer");
     weft_print_line(stdout, "%s: opset %lld%s%s", text_of(description, "model"),
@@ -92,10 +104,9 @@ void weft_render_model(const json_t *description) {
     for (size_t i = 0; i < json_array_size(warnings); i++)
         weft_print_line(stdout, "  %s", json_string_value(json_array_get(warnings, i)));
     printf("\nparameters that train: %lld\n", number_of(description, "parameters"));
-    if (json_is_true(json_object_get(description, "runs")))
-        puts("weft can run this model");
-    else
-        weft_print_line(stdout, "weft cannot run this model: %s", text_of(description, "problem"));
+    print_verdict("run", json_object_get(description, "runs"), text_of(description, "problem"));
+    print_verdict("train", json_object_get(description, "trains"),
+                  text_of(description, "training_problem"));
 }
 
 void weft_render_devices(const json_t *description) {

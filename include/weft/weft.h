@@ -231,7 +231,7 @@ typedef struct weft_inspect_options {
 
 #define WEFT_INSPECT_OPTIONS ((weft_inspect_options){.size = sizeof(weft_inspect_options)})
 
-/* A model's inputs, outputs, initializers and operators, and whether weft can run it. */
+/* A model's inputs, outputs, initializers and operators, and whether it runs and trains. */
 WEFT_API WEFT_CHECKED weft_status weft_inspect(const weft_inspect_options *options, char **json);
 
 /* The back ends that were built and the hardware that was found. */
