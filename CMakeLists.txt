@@ -10,6 +10,7 @@ option(WEFT_SANITIZE "Build with AddressSanitizer and UBSan" OFF)
 include(cmake/Compiler.cmake)
 include(cmake/Dependencies.cmake)
 include(cmake/Cuda.cmake)
+include(cmake/Nccl.cmake)
 include(cmake/Folders.cmake)
 
 # Each folder is one target, and may include only the folders that it USES, and those that they use.
@@ -21,7 +22,8 @@ weft_folder(data USES core LIBRARIES Found::zip PkgConfig::zlib PkgConfig::janss
 weft_folder(devices USES ops EXCLUDE /devices/cuda/ ${WEFT_UNBUILT_DEVICES}
             LIBRARIES PkgConfig::openblas Found::hwloc OpenMP::OpenMP_C ${WEFT_ONEDNN_LIBRARY}
                       ${CMAKE_DL_LIBS})
-weft_folder(comm USES core LIBRARIES MPI::MPI_C Threads::Threads m)
+weft_folder(comm USES core LIBRARIES MPI::MPI_C Threads::Threads m ${CMAKE_DL_LIBS}
+                                     ${WEFT_NCCL_TARGET})
 weft_folder(coordinator USES proto)
 weft_folder(worker USES proto data devices comm)
 weft_folder(api USES coordinator worker LIBRARIES PkgConfig::jansson)

@@ -124,7 +124,7 @@ void weft_comm_record(weft_comm *comm, weft_timeline *timeline) {
         weft_queue_record(comm->root->job->queue, timeline);
 }
 
-static void count_bytes(weft_comm *comm, size_t bytes) {
+void weft_comm_count_bytes(weft_comm *comm, size_t bytes) {
     if (comm->size > 1)
         comm->root->exchanged_bytes += bytes;
 }
@@ -144,7 +144,7 @@ weft_status weft_comm_all_gather(weft_comm *comm, const void *own, void *all, co
     for (int rank = 0; rank < comm->size; offset += bytes[rank++])
         comm->parts[rank] =
             weft_bucket_of_bytes(bytes[rank] ? (char *)all + offset : NULL, bytes[rank]);
-    count_bytes(comm, offset);
+    weft_comm_count_bytes(comm, offset);
     if (bytes[comm->rank])
         memmove(comm->parts[comm->rank].at, own, bytes[comm->rank]);
     return TIMED(comm, comm->transport->all_gather(comm, comm->parts));
@@ -167,7 +167,7 @@ weft_status weft_comm_reduce_scatter(weft_comm *comm, const void *terms, void *o
         comm->parts[rank] =
             weft_bucket_of_runs((char *)terms + (size_t)bounds[rank] * size, (size_t)runs,
                                 (size_t)(bounds[rank + 1] - bounds[rank]) * size, stride, dtype);
-    count_bytes(comm, (size_t)runs * stride);
+    weft_comm_count_bytes(comm, (size_t)runs * stride);
     return TIMED(comm,
                  comm->transport->reduce_scatter(
                      comm, comm->parts, weft_bucket_of_bytes(own, comm->parts[comm->rank].left)));
@@ -187,7 +187,7 @@ weft_status weft_comm_transfer(weft_comm *comm, const weft_message *sends, int s
     WEFT_TRY(check_peers(comm, sends, send_count));
     WEFT_TRY(check_peers(comm, receives, receive_count));
     for (int i = 0; i < send_count; i++)
-        count_bytes(comm, sends[i].bytes);
+        weft_comm_count_bytes(comm, sends[i].bytes);
     return TIMED(comm, comm->transport->transfer(comm, sends, send_count, receives, receive_count));
 }
 
@@ -216,13 +216,13 @@ weft_status weft_comm_all_reduce_start(weft_comm *comm, const weft_span *spans, 
     WEFT_TRY(check_summable(dtype));
     *ticket = 0;
     weft_bucket bucket = weft_bucket_of(spans, count, dtype);
-    count_bytes(comm, bucket.left);
+    weft_comm_count_bytes(comm, bucket.left);
     return TIMED(comm, comm->transport->all_reduce_start(comm, bucket, ticket));
 }
 
 weft_status weft_comm_all_gather_start(weft_comm *comm, weft_bucket *parts, uint64_t *ticket) {
     for (int rank = 0; rank < comm->size; rank++)
-        count_bytes(comm, parts[rank].left);
+        weft_comm_count_bytes(comm, parts[rank].left);
     return TIMED(comm, comm->transport->all_gather_start(comm, parts, ticket));
 }
 

@@ -40,6 +40,8 @@ bool weft_comm_is_broken(const weft_comm *comm);
 /* The size of all that this rank has summed, gathered or sent so far, in any group of the job that
  * has more than one rank. Its traffic is at most about twice that, however many there are. */
 int64_t weft_comm_exchanged_bytes(const weft_comm *comm);
+/* Adds to that what went another way. */
+void weft_comm_count_bytes(weft_comm *comm, size_t bytes);
 
 /* Where this rank's time has gone so far, in seconds, over all groups of the job. */
 typedef struct weft_comm_times {

@@ -36,7 +36,15 @@ static bool has_rows(const weft_executor *executor) {
     return found;
 }
 
-static bool choose(const weft_device *device, weft_executor *executor) {
+bool weft_device_has_kernel(const weft_device *device, const weft_op_def *op) {
+    for (int i = 0; i < device->backend_count; i++)
+        for (const weft_kernel_def *const *k = device->backends[i].backend->kernels; *k; k++)
+            if ((*k)->op == op)
+                return true;
+    return false;
+}
+
+bool weft_device_supports(const weft_device *device, weft_executor *executor) {
     bool on_rows = has_rows(executor);
     for (int i = 0; i < device->backend_count; i++) {
         executor->context = device->backends[i].context;
@@ -54,7 +62,7 @@ weft_status weft_device_attach(const weft_device *device, weft_executor *executo
                                weft_arena *arena) {
     executor->threads = device->threads;
     executor->stream = device->stream;
-    if (!choose(device, executor))
+    if (!weft_device_supports(device, executor))
         return weft_refuse("weft cannot compute %s in %s; export the model in float32",
                            executor->op->name, weft_dtype_name(executor->inputs[0].tensor.dtype));
     narrow_offer(executor);

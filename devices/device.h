@@ -4,7 +4,7 @@
 
 #include "devices/kernel.h"
 
-#define WEFT_MAX_BACKENDS 4
+#define WEFT_MAX_BACKENDS 6
 
 typedef struct weft_device {
     weft_device_id id;
@@ -33,6 +33,11 @@ WEFT_CHECKED weft_status weft_cpu_device_open(weft_arena *arena, int threads, bo
 /* Puts a back end before those that the device has. */
 WEFT_CHECKED weft_status weft_device_add_backend(weft_device *device, const weft_backend *backend,
                                                  void *context);
+
+bool weft_device_has_kernel(const weft_device *device, const weft_op_def *op);
+
+/* Whether weft_device_attach would find a kernel. */
+bool weft_device_supports(const weft_device *device, weft_executor *executor);
 
 /* Gives the executor the best kernel that supports it, and prepares it. The caller has filled in
  * all from `op` to `has_backward`. A refusal names the op and the dtype. */

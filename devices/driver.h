@@ -53,8 +53,8 @@ typedef struct weft_driver {
 
     /* A kernel that meets bad data, such as an id out of range, notes the fault and goes on without
      * touching memory that is not its own. This returns the first fault and forgets it, with the
-     * portable kernel's message after "ORIGIN: ", the executor's. It is called once a step, after
-     * an event behind those kernels was reached, and must not wait for any stream. */
+     * portable kernel's message after "ORIGIN: ", the executor's. It is called whenever the host
+     * has waited for the device's stream, and must not wait for any stream itself. */
     weft_status (*take_fault)(void *context);
 } weft_driver;
 

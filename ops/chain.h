@@ -15,7 +15,7 @@ enum {
 typedef enum weft_link_kind {
     WEFT_LINK_CONSTANT,   /* alpha, which may be infinite or NaN */
     WEFT_LINK_UNARY,      /* weft_unary_value(function, alpha, beta, a) */
-    WEFT_LINK_UNARY_GRAD, /* a times weft_unary_slope(function, alpha, beta, b), as unary_grad */
+    WEFT_LINK_UNARY_GRAD, /* weft_gate(weft_unary_slope(function, alpha, beta, b), a) */
     WEFT_LINK_BINARY,     /* weft_binary_value(function, a, b) */
     WEFT_LINK_SELECT,     /* a != 0 ? b : c */
 } weft_link_kind;

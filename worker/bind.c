@@ -316,6 +316,7 @@ weft_status weft_worker_bind(weft_worker *worker, const weft_plan *plan, bool pl
     if (plan->ranks != ranks)
         return weft_refuse("the plan is for %d ranks, but the job has %d", plan->ranks, ranks);
     WEFT_TRY(weft_graph_localize(&plan->graph, &(weft_position){{coordinate}}, &s.graph));
+    WEFT_TRY(weft_fuse(&worker->device, &s.graph));
     WEFT_TRY(weft_holdings_start(arena, &s.graph, &s.holdings));
     WEFT_TRY_NEW(arena, s.program, 1);
     WEFT_TRY_NEW(arena, s.listing, 1);

@@ -4,6 +4,8 @@
 #include <stddef.h>
 #include <string.h>
 
+#include "worker/streamed.h"
+
 static const struct control {
     const char *name;
     size_t offset; /* of 8 bytes */
@@ -39,12 +41,10 @@ int64_t weft_batch_samples(const weft_batches *batches, int64_t index) {
 }
 
 static weft_status fill(const weft_port *port, const weft_column *column, const weft_order *order,
-                        int64_t first, const weft_controls *controls) {
+                        int64_t first) {
     const weft_tensor *tensor = &port->tensor;
-    if (!column->array) {
-        memcpy(tensor->data, (const char *)controls + find_control(port->name)->offset, 8);
+    if (!column->array)
         return NULL;
-    }
     const weft_shape *stored = &column->array->shape;
     int64_t elements = weft_shape_count(&tensor->shape);
     if (elements == 0)
@@ -70,19 +70,76 @@ static weft_status fill_ragged(const weft_batches *batches, const weft_feed *fee
     return NULL;
 }
 
+typedef struct batch {
+    const weft_batches *batches;
+    const weft_order *order;
+    int64_t index;
+} batch;
+
+static const weft_feed *feed_of(const batch *b) {
+    bool full = weft_batch_samples(b->batches, b->index) == b->batches->batch;
+    return full ? &b->batches->full : &b->batches->last;
+}
+
+static weft_status fill_data(const batch *b) {
+    const weft_feed *feed = feed_of(b);
+    for (int i = 0; i < feed->program->input_count; i++)
+        WEFT_TRY(feed->ragged[i] ? fill_ragged(b->batches, feed, i, b->order, b->index)
+                                 : fill(&feed->program->inputs[i], &feed->columns[i], b->order,
+                                        b->index * b->batches->batch));
+    return NULL;
+}
+
+static void fill_controls(const weft_feed *feed, const weft_controls *controls) {
+    for (int i = 0; i < feed->program->input_count; i++) {
+        const weft_port *port = &feed->program->inputs[i];
+        const struct control *control = feed->columns[i].array ? NULL : find_control(port->name);
+        if (control)
+            memcpy(port->tensor.data, (const char *)controls + control->offset, 8);
+    }
+}
+
+static bool is_uploaded(const batch *b, const weft_streamed *streamed) {
+    const weft_order *order = &streamed->ahead.order;
+    return streamed->ahead.valid && streamed->ahead.index == b->index &&
+           order->shuffled == b->order->shuffled && order->key == b->order->key;
+}
+
+/* Bad data is left for the step that it belongs to, which will read it again and report it. */
+static weft_status upload_ahead(void *context) {
+    const batch *b = context;
+    weft_streamed *streamed = feed_of(b)->program->listing->streamed;
+    WEFT_TRY(weft_streams_wait(streamed->worker->streams, streamed->uploaded));
+    weft_status bad_data = fill_data(b);
+    if (bad_data) {
+        weft_status_free(bad_data);
+        return NULL;
+    }
+    WEFT_TRY(weft_streamed_upload(streamed));
+    streamed->ahead = (weft_uploaded_batch){true, *b->order, b->index};
+    return NULL;
+}
+
+static weft_status upload_now(const batch *b, weft_streamed *streamed) {
+    if (is_uploaded(b, streamed))
+        return NULL;
+    WEFT_TRY(weft_streams_wait(streamed->worker->streams, streamed->uploaded));
+    WEFT_TRY(fill_data(b));
+    return weft_streamed_upload(streamed);
+}
+
 weft_status weft_run_batch(const weft_batches *batches, const weft_order *order, int64_t index,
                            const weft_controls *controls, const weft_port **outputs) {
-    bool full = weft_batch_samples(batches, index) == batches->batch;
-    const weft_feed *feed = full ? &batches->full : &batches->last;
-    weft_profile *profile = feed->program->profile;
-    weft_profile_begin(profile);
-    for (int i = 0; i < feed->program->input_count; i++)
-        WEFT_TRY(feed->ragged[i] ? fill_ragged(batches, feed, i, order, index)
-                                 : fill(&feed->program->inputs[i], &feed->columns[i], order,
-                                        index * batches->batch, controls));
-    *outputs = feed->program->outputs;
-    weft_profile_end(profile, WEFT_FEEDING);
-    WEFT_TRY(weft_program_run(feed->program));
-    weft_profile_end(profile, WEFT_RUNNING);
+    batch b = {batches, order, index}, next = {batches, order, index + 1};
+    weft_callback meanwhile = {next.index < weft_batch_count(batches) ? upload_ahead : NULL, &next};
+    const weft_program *program = feed_of(&b)->program;
+    weft_streamed *streamed = program->listing->streamed;
+    *outputs = program->outputs;
+    fill_controls(feed_of(&b), controls);
+    weft_profile_begin(program->profile);
+    WEFT_TRY(streamed ? upload_now(&b, streamed) : fill_data(&b));
+    weft_profile_end(program->profile, WEFT_FEEDING);
+    WEFT_TRY(streamed ? weft_streamed_run(streamed, meanwhile) : weft_program_run(program));
+    weft_profile_end(program->profile, WEFT_RUNNING);
     return NULL;
 }

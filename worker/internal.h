@@ -4,6 +4,7 @@
 
 #include "core/table.h"
 #include "graph/offsets.h"
+#include "worker/streams.h"
 #include "worker/worker.h"
 
 /* A variable, in the layout that its first reader chose. */
@@ -42,12 +43,15 @@ typedef struct weft_listing {
     int instruction_count;
     weft_buffer **ports; /* the program's inputs', then its outputs' */
     size_t arena_bytes;
+    struct weft_streamed *streamed; /* once loaded on a device with streams */
 } weft_listing;
 
 struct weft_worker {
     weft_arena *arena;
     weft_device device;
     weft_comm *comm;
+    weft_streams *streams; /* NULL on the host */
+    struct weft_carrier *carrier;
     weft_table preparations; /* see attach.c */
     weft_table variables_by_name;
     weft_stored **variables;
@@ -58,6 +62,12 @@ struct weft_worker {
 
 /* The kernels of the collectives. Their context is the weft_comm. */
 extern const weft_backend weft_exchange_backend;
+
+/* The ranks that differ from this one on that axis only. */
+weft_comm *weft_worker_group(const weft_worker *worker, weft_mesh_axis axis);
+
+/* Joins elementwise nodes of a rank's graph into chains, if the device has a kernel for those. */
+WEFT_CHECKED weft_status weft_fuse(const weft_device *device, weft_graph *graph);
 
 /* As weft_device_attach, but prepares only once for executors that are alike. */
 WEFT_CHECKED weft_status weft_worker_attach(weft_worker *worker, weft_bound *bound,

@@ -78,8 +78,9 @@ static weft_operand row_major(const weft_stored *variable, void *data) {
     return operand;
 }
 
-weft_status weft_variable_view(weft_worker *worker, weft_arena *scratch, const weft_held *held,
-                               bool read, void **contents) {
+/* Row-major, in the device's memory. */
+static weft_status view_on_device(weft_worker *worker, weft_arena *scratch, const weft_held *held,
+                                  bool read, void **contents) {
     const weft_stored *variable = (const weft_stored *)held;
     *contents = variable->operand.tensor.data;
     if (!variable->operand.layout)
@@ -90,10 +91,28 @@ weft_status weft_variable_view(weft_worker *worker, weft_arena *scratch, const w
     return read ? copy_operand(worker, scratch, &variable->operand, &plain) : NULL;
 }
 
+weft_status weft_variable_view(weft_worker *worker, weft_arena *scratch, const weft_held *held,
+                               bool read, void **contents) {
+    size_t bytes = weft_tensor_bytes(&((const weft_stored *)held)->operand.tensor);
+    void *on_device;
+    if (!worker->streams)
+        return view_on_device(worker, scratch, held, read, contents);
+    WEFT_TRY_POINTER(*contents = weft_arena_alloc(scratch, 1, bytes));
+    if (!read)
+        return NULL;
+    WEFT_TRY(view_on_device(worker, scratch, held, true, &on_device));
+    return weft_streams_read(worker->streams, *contents, on_device, bytes);
+}
+
 weft_status weft_variable_store(weft_worker *worker, weft_arena *scratch, const weft_held *held,
                                 void *contents) {
     const weft_stored *variable = (const weft_stored *)held;
     weft_operand plain = row_major(variable, contents);
+    if (worker->streams) {
+        WEFT_TRY(view_on_device(worker, scratch, held, false, &plain.tensor.data));
+        WEFT_TRY(weft_streams_write(worker->streams, plain.tensor.data, contents,
+                                    weft_tensor_bytes(&plain.tensor)));
+    }
     return variable->operand.layout ? copy_operand(worker, scratch, &plain, &variable->operand)
                                     : NULL;
 }

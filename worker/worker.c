@@ -1,11 +1,17 @@
 /* Opening a worker, giving its programs their memory, and running them. */
-#include "worker/internal.h"
+#include "worker/streamed.h"
 
 weft_status weft_worker_open(weft_arena *arena, const weft_device *device, weft_comm *comm,
                              weft_worker **worker) {
     WEFT_TRY_NEW(arena, *worker, 1);
     **worker = (weft_worker){.arena = arena, .device = *device, .comm = comm};
+    if (device->driver)
+        WEFT_TRY(weft_streams_open(arena, device, &(*worker)->streams));
     return comm ? weft_device_add_backend(&(*worker)->device, &weft_exchange_backend, comm) : NULL;
+}
+
+weft_comm *weft_worker_group(const weft_worker *worker, weft_mesh_axis axis) {
+    return axis == WEFT_DATA_AXIS ? worker->comm : NULL;
 }
 
 static void *address_of(const weft_buffer *buffer, char *arena) {
@@ -45,9 +51,11 @@ weft_status weft_worker_load(weft_worker *worker) {
     WEFT_TRY(weft_worker_read_weights(worker));
     WEFT_TRY(weft_within(worker->device.allocate(worker->arena, bytes, &arena),
                          "activations (a smaller --batch needs fewer)"));
+    if (worker->streams)
+        WEFT_TRY(weft_upload_constants(worker));
     for (int i = 0; i < worker->program_count; i++)
         resolve_addresses(worker->programs[i], arena);
-    return NULL;
+    return worker->streams ? weft_stream_programs(worker) : NULL;
 }
 
 void weft_worker_profile(weft_worker *worker, weft_profile *profile) {
@@ -57,6 +65,10 @@ void weft_worker_profile(weft_worker *worker, weft_profile *profile) {
 
 weft_status weft_program_run(const weft_program *program) {
     const weft_listing *listing = program->listing;
+    if (listing->streamed) {
+        WEFT_TRY(weft_streamed_upload(listing->streamed));
+        return weft_streamed_run(listing->streamed, (weft_callback){0});
+    }
     for (int i = 0; i < listing->instruction_count; i++) {
         const weft_instruction *instruction = &listing->instructions[i];
         weft_status status = instruction->call(&instruction->bound->executor);

@@ -7,15 +7,15 @@
 #ifndef WEFT_WORKER_WORKER_H
 #define WEFT_WORKER_WORKER_H
 
-#include "comm/comm.h"
+#include "comm/nccl.h"
 #include "devices/device.h"
 #include "proto/plan.h"
 #include "worker/profile.h"
 
 typedef struct weft_worker weft_worker;
 
-/* An input or output of a program. The tensor is this rank's share, row-major; it has its memory
- * once the worker is loaded. */
+/* An input or output of a program. The tensor is this rank's share, row-major; it has its memory,
+ * which is the host's, once the worker is loaded. */
 typedef struct weft_port {
     const char *name;
     weft_tensor tensor;
@@ -38,6 +38,10 @@ typedef struct weft_program {
 WEFT_CHECKED weft_status weft_worker_open(weft_arena *arena, const weft_device *device,
                                           weft_comm *comm, weft_worker **worker);
 
+/* On a device with streams, before any bind: exchanges go through NCCL, or without a library
+ * through the host. All ranks choose alike. Not collective. */
+WEFT_CHECKED weft_status weft_worker_carry(weft_worker *worker, const weft_nccl_library *library);
+
 /* Chooses and prepares kernels and plans memory, but allocates no tensor. With `plain_exchanges`,
  * all that is summed over ranks is row-major. The plan must outlive the worker. Not collective. */
 WEFT_CHECKED weft_status weft_worker_bind(weft_worker *worker, const weft_plan *plan,
@@ -46,6 +50,9 @@ WEFT_CHECKED weft_status weft_worker_bind(weft_worker *worker, const weft_plan *
 /* Allocates the variables and the arena, and reads the variables that are in files. Call it once,
  * after the last bind. Not collective. */
 WEFT_CHECKED weft_status weft_worker_load(weft_worker *worker);
+
+/* Collective, after a load that succeeded everywhere: sets NCCL up, if it is used. */
+WEFT_CHECKED weft_status weft_worker_connect(weft_worker *worker);
 
 /* A variable of which this rank has a share, which may be all or nothing of it. The ranks of other
  * pipeline stages do not know of it. */

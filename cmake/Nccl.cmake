@@ -1,0 +1,21 @@
+# Finds NCCL's header. The library is loaded at run time, as libnccl.so.2.
+if(CUDAToolkit_FOUND)
+  find_path(WEFT_nccl_HEADERS nccl.h HINTS ${CUDAToolkit_INCLUDE_DIRS})
+endif()
+if(CUDAToolkit_FOUND AND WEFT_nccl_HEADERS)
+  set(WEFT_NCCL_SUMMARY "yes")
+  set(WEFT_NCCL_TARGET Found::nccl_headers)
+  add_library(Found::nccl_headers INTERFACE IMPORTED)
+  target_include_directories(Found::nccl_headers INTERFACE ${WEFT_nccl_HEADERS}
+                                                           ${CUDAToolkit_INCLUDE_DIRS})
+  target_compile_definitions(Found::nccl_headers INTERFACE WEFT_WITH_NCCL)
+  # Where the system's loader would not look, as in a Python package, libweft's own path must.
+  find_library(WEFT_nccl_LIBRARY libnccl.so.2 HINTS ${WEFT_nccl_HEADERS}/../lib)
+  if(WEFT_nccl_LIBRARY)
+    get_filename_component(WEFT_NCCL_FOLDER ${WEFT_nccl_LIBRARY} DIRECTORY)
+  endif()
+elseif(CUDAToolkit_FOUND)
+  set(WEFT_NCCL_SUMMARY "no, as nccl.h was not found; GPUs will exchange through the host")
+else()
+  set(WEFT_NCCL_SUMMARY "no, as CUDA was not found")
+endif()
