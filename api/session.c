@@ -1,6 +1,8 @@
 /* Opening and ending a session. */
 #include "api/session.h"
 
+#include <string.h>
+
 enum {
     MAX_THREADS = WEFT_MAX_CORES
 };
@@ -18,10 +20,9 @@ static weft_status check_options(const weft_machine_options *options, int ranks)
         return weft_refuse("--parallel data=%d needs %d rank%s, but the job has %d; start it with "
                            "mpirun -np %d",
                            data, data, data == 1 ? "" : "s", ranks, data);
-    if (options->device != WEFT_DEVICE_AUTO && options->device != WEFT_DEVICE_CPU)
-        return weft_refuse("--device cuda: this weft has no CUDA back end; use --device cpu");
-    if (options->precision != WEFT_PRECISION_F32)
-        return weft_refuse("--precision bf16 is not supported on the CPU; use f32, or a GPU");
+    if ((size_t)options->device > WEFT_DEVICE_CUDA ||
+        (size_t)options->precision > WEFT_PRECISION_BF16)
+        return weft_refuse("unknown device or precision");
     if (options->threads < 0 || options->threads > MAX_THREADS)
         return weft_refuse("--threads is %d, but must be from 1 to %d", options->threads,
                            MAX_THREADS);
@@ -40,6 +41,8 @@ static weft_status share_cores(weft_session *session) {
         sizes[r] = sizeof *all;
     WEFT_TRY(weft_comm_all_gather(comm, &session->cores, all, sizes));
     session->share = weft_cores_share(all, ranks, weft_comm_rank(comm));
+    for (int r = 0; r < weft_comm_rank(comm); r++)
+        session->local_rank += strcmp(all[r].host, session->cores.host) == 0;
     return NULL;
 }
 
@@ -60,21 +63,13 @@ static weft_status read_model(weft_session *session, const char *path, weft_stri
     return weft_onnx_choose_parameters(model, freeze, train);
 }
 
-static weft_status open_worker(weft_session *session, const weft_machine_options *options) {
-    int threads = options->threads ? options->threads : session->share.threads;
-    WEFT_TRY(weft_cpu_device_open(&session->arena, threads,
-                                  options->kernels == WEFT_KERNELS_PORTABLE, &session->device));
-    return weft_worker_open(&session->arena, &session->device, session->job->comm,
-                            &session->worker);
-}
-
 weft_status weft_session_open(weft_session *session, const char *model,
                               const weft_machine_options *options, weft_strings freeze,
                               weft_strings train) {
     weft_job *job = session->job;
     WEFT_TRY(weft_job_agree(job, check_options(options, weft_job_size(job))));
     WEFT_TRY(share_cores(session));
-    WEFT_TRY(weft_job_agree(job, open_worker(session, options)));
+    WEFT_TRY(weft_session_open_device(session, options));
     return weft_job_agree(job, weft_is_coordinator(job) ? read_model(session, model, freeze, train)
                                                         : NULL);
 }
@@ -87,12 +82,22 @@ static const void *find_weights(void *context, const char *name) {
 
 weft_status weft_session_load(weft_session *session) {
     WEFT_TRY(weft_job_agree(session->job, weft_worker_load(session->worker)));
+    WEFT_TRY(weft_job_agree(session->job,
+                            weft_within(weft_worker_connect(session->worker),
+                                        "joining the GPUs (--transport mpi does without NCCL)")));
     return weft_worker_receive_weights(session->worker, find_weights, session);
 }
 
 void weft_session_advise(const weft_session *session) {
     const weft_core_share *share = &session->share;
     int threads = session->device.threads;
+    if (session->gpus > share->ranks_on_host)
+        weft_job_note(session->job, "%d of the %d GPUs of %s are in use; %s", share->ranks_on_host,
+                      session->gpus, session->cores.host,
+                      weft_job_size(session->job) > 1 ? "start one rank for each"
+                                                      : "--gpus N uses more");
+    if (session->gpus)
+        return;
     if (share->ranks_on_host > share->used_on_host)
         weft_job_note(session->job, "%d ranks share %d cores on %s; fewer ranks would be faster",
                       share->ranks_on_host, share->used_on_host, session->cores.host);

@@ -25,6 +25,8 @@ typedef struct weft_session {
     weft_worker *worker;
     weft_cores cores;
     weft_core_share share;
+    int local_rank; /* among the ranks on this host */
+    int gpus;       /* that this rank sees, or 0 if the job runs on the CPU */
     /* On the coordinator only. */
     weft_onnx_file *file;
     weft_onnx_model *model;
@@ -37,6 +39,10 @@ typedef struct weft_session {
 WEFT_CHECKED weft_status weft_session_open(weft_session *session, const char *model,
                                            const weft_machine_options *options, weft_strings freeze,
                                            weft_strings train);
+
+/* The part of that which chooses the devices and opens the workers. */
+WEFT_CHECKED weft_status weft_session_open_device(weft_session *session,
+                                                  const weft_machine_options *options);
 
 /* Plans and binds the programs for the batches of matched sources; a `batch` of 0 feeds them whole.
  * `request` lacks what the session and the sources know. Only the coordinator reads it, and gets

@@ -10,14 +10,18 @@ set_target_properties(libweft PROPERTIES
   VERSION ${PROJECT_VERSION}
   SOVERSION ${PROJECT_VERSION_MAJOR}
   LIBRARY_OUTPUT_DIRECTORY ${PROJECT_BINARY_DIR}/lib
-  BUILD_RPATH $ORIGIN # where its modules are
-  INSTALL_RPATH $ORIGIN
+  BUILD_RPATH "$ORIGIN;${WEFT_NCCL_FOLDER}" # where its modules are
+  INSTALL_RPATH "$ORIGIN;${WEFT_NCCL_FOLDER}"
   INSTALL_RPATH_USE_LINK_PATH ON)
 
 file(GLOB launch_sources CONFIGURE_DEPENDS ${PROJECT_SOURCE_DIR}/launch/*.c)
-add_executable(weft ${launch_sources})
-target_include_directories(weft PRIVATE ${PROJECT_SOURCE_DIR})
-target_link_libraries(weft PRIVATE libweft PkgConfig::popt PkgConfig::jansson m)
+add_library(weft_launch OBJECT ${launch_sources})
+target_include_directories(weft_launch PRIVATE ${PROJECT_SOURCE_DIR})
+target_link_libraries(weft_launch PUBLIC libweft PkgConfig::popt PkgConfig::jansson m)
+set_source_files_properties(launch/ranks.c PROPERTIES COMPILE_DEFINITIONS
+                            WEFT_MPIRUN="$<IF:$<BOOL:${MPIEXEC_EXECUTABLE}>,${MPIEXEC_EXECUTABLE},mpirun>")
+add_executable(weft)
+target_link_libraries(weft PRIVATE weft_launch)
 set_target_properties(weft PROPERTIES
   RUNTIME_OUTPUT_DIRECTORY ${PROJECT_BINARY_DIR}/bin
   INSTALL_RPATH "$ORIGIN/../${CMAKE_INSTALL_LIBDIR}"

@@ -4,6 +4,7 @@
 #include <string.h>
 
 #include "launch/progress.h"
+#include "launch/ranks.h"
 #include "launch/render.h"
 #include "launch/request.h"
 #include "launch/text.h"
@@ -129,6 +130,7 @@ int main(int count, char **arguments) {
     weft_job *job = NULL;
     weft_code code = conclude(weft_job_open(&options, &job), !is_later_lone_task());
     if (code == WEFT_OK) {
+        weft_start_ranks(job, &request, count, arguments);
         code = take_part(job, &request, &progress);
         weft_job_close(job);
     }

@@ -114,6 +114,8 @@ static const weft_flag flags[] = {
      "the parts that a batch is cut into (chosen by weft)"},
     {"device", "auto|cpu|cuda", TRAIN | RUN, weft_read_choice, OPTION(device),
      "where to compute (auto)"},
+    {"gpus", "N", TRAIN | RUN, weft_read_small_count, FIELD(gpus),
+     "start one rank for each of N GPUs of this host"},
     {"precision", "f32|bf16", TRAIN | RUN, weft_read_choice, OPTION(precision),
      "bf16 multiplies on a GPU's tensor cores, with float32 weights (f32)"},
     {"kernels", "best|portable", TRAIN | RUN, weft_read_choice, OPTION(kernels),
@@ -121,7 +123,7 @@ static const weft_flag flags[] = {
     {"threads", "N", TRAIN | RUN, weft_read_small_count, OPTION(threads),
      "per rank (the cores that the rank has to itself)"},
     {"transport", "auto|mpi", TRAIN | RUN, weft_read_choice, FIELD(transport),
-     "mpi leaves shared memory out (auto)"},
+     "mpi leaves shared memory and NCCL out (auto)"},
     {"timeout", "SECONDS", TRAIN | RUN, weft_read_positive, FIELD(timeout),
      "how long another rank may be silent (600)"},
     {"trace", "FILE", TRAIN | RUN, weft_read_text, OPTION(trace),
@@ -139,7 +141,6 @@ static const weft_flag flags[] = {
     {"max-time", "DURATION", TRAIN, weft_read_unsupported, 0, NULL},
     {"micro-batches", "N", RUN, weft_read_unsupported, 0, NULL},
     {"memory-limit", "SIZE", TRAIN | RUN, weft_read_unsupported, 0, NULL},
-    {"gpus", "N", TRAIN | RUN, weft_read_unsupported, 0, NULL},
 };
 
 enum {

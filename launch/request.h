@@ -18,6 +18,7 @@ typedef struct weft_request {
     bool help, version, json;
     weft_transport transport;
     double timeout;
+    int gpus; /* 0 without --gpus */
     /* Training has nearly every option of the other commands, which take theirs from here. */
     weft_train_options options;
     const char *loss_output; /* the NAME of --loss output:NAME */

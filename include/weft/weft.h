@@ -72,6 +72,10 @@ typedef enum weft_device_choice {
     WEFT_DEVICE_CUDA,
 } weft_device_choice;
 
+/* How many GPUs this process sees: at least one, or else a refusal says why. Not collective. A rank
+ * takes the one that its place among the ranks of its host gives. */
+WEFT_API WEFT_CHECKED weft_status weft_count_gpus(int *count);
+
 /* With bf16, products and convolutions round their operands to bfloat16, and sum in float32.
  * Weights, gradients and all other arithmetic stay float32. It needs a GPU. */
 typedef enum weft_precision {

@@ -125,7 +125,6 @@ def test_bad_input(arguments, ranks):
         "--checkpoint-every 5",
         "--keep 2",
         "--max-time 1h",
-        "--gpus 2",
         "--memory-limit 1G",
         "--shard all",
     ],

@@ -1,0 +1,66 @@
+/* Starting one rank for each GPU of this host, through the mpirun that weft was built with. */
+#include "launch/ranks.h"
+
+#include <errno.h>
+#include <limits.h>
+#include <stdio.h>
+#include <stdlib.h>
+#include <string.h>
+#include <unistd.h>
+
+#include "launch/values.h"
+
+static void check_gpus(weft_request *request) {
+    int visible = 0;
+    weft_status none = weft_count_gpus(&visible);
+    if (none)
+        weft_request_refuse(request, "--gpus %d: %s", request->gpus, weft_status_message(none));
+    else if (visible < request->gpus)
+        weft_request_refuse(request,
+                            "--gpus %d, but this host shows %d (see CUDA_VISIBLE_DEVICES); for "
+                            "several hosts, or ranks that share a GPU, use mpirun",
+                            request->gpus, visible);
+    weft_status_free(none);
+}
+
+static void become_mpirun(weft_request *request, int count, char **arguments) {
+    char ranks[16], host[32], self[PATH_MAX];
+    (void)snprintf(ranks, sizeof ranks, "%d", request->gpus);
+    (void)snprintf(host, sizeof host, "localhost:%d", request->gpus);
+    /* The ranks get no rights that this process does not have, and containers run as root. */
+    char *start[] = {
+        WEFT_MPIRUN, "--allow-run-as-root", "--bind-to", "none", "--host", host, "-np", ranks,
+        self};
+    size_t words = sizeof start / sizeof *start;
+    char **line = calloc(words + (size_t)count, sizeof *line);
+    if (line && realpath("/proc/self/exe", self)) {
+        memcpy(line, start, sizeof start);
+        memcpy(line + words, arguments + 1, (size_t)(count - 1) * sizeof *line);
+        execvp(line[0], line);
+    }
+    weft_request_refuse(request, "--gpus cannot start %s: %s", WEFT_MPIRUN, strerror(errno));
+    free(line);
+}
+
+void weft_start_ranks(const weft_job *job, weft_request *request, int count, char **arguments) {
+    if (!request->gpus || request->help || request->problem[0])
+        return;
+    if (request->options.device == WEFT_DEVICE_CPU)
+        weft_request_refuse(request, "--gpus and --device cpu disagree; give one");
+    request->options.device = WEFT_DEVICE_CUDA;
+    if (weft_job_size(job) == request->gpus)
+        return;
+    if (weft_job_size(job) > 1 || getenv("PMIX_RANK"))
+        weft_request_refuse(request,
+                            "--gpus %d starts the ranks itself, but a launcher has started %d; "
+                            "leave out one of the two",
+                            request->gpus, weft_job_size(job));
+    for (int i = 1; i < count; i++)
+        if (strcmp(arguments[i], ":") == 0)
+            weft_request_refuse(request, "--gpus: mpirun would take \":\" for the start of another "
+                                         "program; write it as --FLAG=: or ./:");
+    if (!request->problem[0])
+        check_gpus(request);
+    if (!request->problem[0])
+        become_mpirun(request, count, arguments);
+}
