@@ -14,6 +14,7 @@ from onnx import numpy_helper
 
 ROOT = Path(__file__).resolve().parents[2]
 BUILD = Path(os.environ.get("WEFT_BUILD", ROOT / "build")).resolve()
+PROGRAM = BUILD / "bin/weft"
 SECONDS = 60
 
 
@@ -21,7 +22,7 @@ def command_line(arguments, ranks):
     """`timeout` asks mpirun to end its ranks; killing it from here would leave them behind."""
     limit = ["timeout", "--kill-after=5", str(SECONDS)]
     mpirun = [ROOT / "scripts/one-machine.sh", BUILD / "bin/mpirun", "-np", str(ranks)]
-    return [*limit, *(mpirun if ranks else []), BUILD / "bin/weft", *shlex.split(arguments)]
+    return [*limit, *(mpirun if ranks else []), PROGRAM, *shlex.split(arguments)]
 
 
 def weft(arguments, ranks=None, status=0):

@@ -1,0 +1,195 @@
+"""Training on a device with streams, as on GPUs: the test device, and a stand-in for NCCL."""
+
+import re
+import subprocess
+from pathlib import Path
+
+import numpy as np
+import pytest
+
+import command
+import networks
+import test_ragged
+import test_tables
+from command import BUILD, ROOT, assert_refused, message_of, save_inputs, train, weft
+from networks import classes, normal
+from reference import SGD_FLAGS, assert_close, assert_same_weights
+
+STAND_INS = BUILD / "tests/streams"
+needs_nccl = pytest.mark.skipif(
+    not (STAND_INS / "libnccl.so.2").exists(), reason="weft was built without NCCL"
+)
+
+DENSE = f"--loss cross-entropy {SGD_FLAGS} --momentum 0.9 --batch 5 --epochs 2"
+TABLE = "--loss mse --optimizer adagrad --lr 0.1 --eps 0.1 --batch 4 --epochs 2"
+
+
+@pytest.fixture(autouse=True)
+def on_test_device(monkeypatch):
+    monkeypatch.setattr(command, "PROGRAM", STAND_INS / "weft")
+    monkeypatch.setenv("CUDA_VISIBLE_DEVICES", "0,1,2,3")
+    monkeypatch.setenv("TEST_DEVICE_REPORT", "1")
+
+
+def reports(done):
+    """What each rank's device counted, by the device's number."""
+    lines = sorted(re.findall(r"device=.*", done.stderr))
+    return [{key: int(n) for key, n in re.findall(r"(\w+)=(\d+)", line)} for line in lines]
+
+
+def column(run, key):
+    return [report[key] for report in reports(run.done)]
+
+
+def train_as_on_cpu(network, data, flags, ranks=None, spread=""):
+    expected = train(network, data, f"{flags} --device cpu")
+    run = train(network, data, f"{flags} {spread}", ranks)
+    assert reports(run.done)
+    assert not reports(expected.done)
+    for key in "loss", "val_loss":
+        assert_close(run.column(key), expected.column(key), key)
+    assert_same_weights(run.weights, expected.weights)
+    return run
+
+
+def images(count=23):
+    return networks.convolutional(), {**classes(count), "x": normal(count, 2, 6, 6)}
+
+
+@pytest.mark.parametrize("order", ["lazy", "hasty"])
+def test_one_rank(order, monkeypatch):
+    """Validation comes between a batch's upload and its step."""
+    monkeypatch.setenv("TEST_DEVICE_ORDER", order)
+    run = train_as_on_cpu(*images(), f"{DENSE} --clip-norm 1 --val-data data.npz --val-every 3")
+    assert column(run, "chains")[0] > 0
+    assert column(run, "joined_updates")[0] > 0
+
+
+@pytest.mark.parametrize("ranks", [None, pytest.param(2, marks=needs_nccl)])
+def test_dense_step_is_one_replay_and_one_wait(ranks):
+    short, long = (train(*images(60), f"{DENSE} --steps {n}", ranks) for n in (3, 10))
+    more = {key: column(long, key)[0] - column(short, key)[0] for key in reports(long.done)[0]}
+    assert (more["replays"], more["host_waits"], more["nccl"]) == (7, 7, 0)
+    assert len(set(long.column("exchanged_bytes"))) == 1
+
+
+@needs_nccl
+@pytest.mark.parametrize("ranks", [2, 3, 4])
+def test_nccl(ranks):
+    run = train_as_on_cpu(
+        *images(), f"{DENSE} --val-data data.npz", ranks, f"--parallel data={ranks}"
+    )
+    assert column(run, "device") == list(range(ranks))
+    assert min(column(run, "nccl_captured")) > 0
+    assert "through the host" not in run.done.stderr
+
+
+def test_ranks_that_share_a_device(monkeypatch):
+    monkeypatch.setenv("CUDA_VISIBLE_DEVICES", "5,2")
+    run = train_as_on_cpu(*images(), DENSE, 3, "--parallel data=3")
+    assert column(run, "device") == [2, 5, 5]
+    assert column(run, "nccl") == [0, 0, 0]
+    assert re.search("through the host.*rank 2.*shares a GPU with rank 0", run.done.stderr)
+
+
+@pytest.mark.parametrize(
+    ("ranks", "transport"), [(None, "auto"), (2, "mpi"), pytest.param(3, "auto", marks=needs_nccl)]
+)
+def test_bags_of_ragged_ids(ranks, transport):
+    network = test_ragged.bags("default")
+    spread = f"--transport {transport} --parallel data={ranks or 1}"
+    run = train_as_on_cpu(network, test_ragged.DATA, TABLE, ranks, spread)
+    assert (min(column(run, "nccl")) > 0) == (ranks == 3)
+
+
+@needs_nccl
+def test_table_on_four_ranks():
+    """The rows are many enough to fill several sizes of the kernels that arrange them."""
+    ids = np.random.default_rng(0).integers(0, 900, (14, 50))
+    network = test_tables.lookup(900, ids=50)
+    train_as_on_cpu(network, test_tables.targets(ids), TABLE, 4, "--parallel data=4")
+
+
+def test_inference_in_batches():
+    save_inputs(networks.perceptron(), {"x": normal(23, 4)})
+    for device in "cpu", "cuda":
+        weft(f"run model.onnx --data data.npz --batch 4 --device {device} --out {device}.npz")
+    assert_same_weights(np.load("cuda.npz"), dict(np.load("cpu.npz")))
+
+
+@pytest.mark.parametrize(
+    ("ignored", "order", "ranks"),
+    [
+        ("01", "lazy", None),  # a step does not wait for its batch
+        ("10", "hasty", None),  # the next batch does not wait for the step to take this one
+        ("h1", "lazy", None),  # the host refills its buffer before the upload has read it
+        ("h0", "lazy", None),  # the host does not wait for the loss
+        pytest.param("20", "hasty", 2, marks=needs_nccl),  # NCCL does not wait for the gradients
+        pytest.param("02", "lazy", 2, marks=needs_nccl),  # the update does not wait for NCCL
+    ],
+)
+def test_the_device_notices_a_missing_wait(ignored, order, ranks, monkeypatch):
+    expected = train(*images(), f"{DENSE} --device cpu").column("loss")
+    monkeypatch.setenv("TEST_DEVICE_ORDER", order)
+    monkeypatch.setenv("TEST_DEVICE_IGNORES", ignored)
+    line = command.command_line(f"train model.onnx --data data.npz --out run {DENSE}", ranks)
+    done = subprocess.run(line, stdin=subprocess.DEVNULL, capture_output=True, text=True)
+    if done.returncode == 0:
+        found = command.Run(Path("run"), done).column("loss")
+        assert not np.allclose(found, expected, rtol=1e-3)
+    else:
+        assert re.search("test device: |weft: .*step ", done.stderr), done.stderr
+
+
+def test_fault_names_its_step_and_node():
+    """It is raised in a replay, after the host has moved on."""
+    save_inputs(test_tables.lookup(5, ids=1), test_tables.targets([[0]] * 15 + [[5]]))
+    done = weft(f"train model.onnx --data data.npz --out run {TABLE} --no-shuffle", status=1)
+    assert re.search("step 4: .*/embed/Gather.*id 5 .*height 5", message_of(done))
+
+
+@needs_nccl
+@pytest.mark.parametrize(
+    ("mishap", "said"), [("error 9", "NCCL: remote process exited"), ("stall 9", "--timeout")]
+)
+def test_nccl_failure_ends_the_job(mishap, said, monkeypatch):
+    monkeypatch.setenv("TEST_NCCL_MISHAP", mishap)
+    save_inputs(*images())
+    done = weft(f"train model.onnx --data data.npz --out run {DENSE} --timeout 3", 2, status=1)
+    assert re.search(rf"weft: rank \d on .*step \d.*{said}", done.stderr), done.stderr
+    assert "stand-in was aborted" in done.stderr
+
+
+def test_gpus_starts_the_ranks(monkeypatch):
+    shown = subprocess.check_output([ROOT / "scripts/one-machine.sh", "env"], text=True)
+    for name, value in re.findall(r"^(OMPI_MCA_(?:pml|btl|osc))=(.*)", shown, re.MULTILINE):
+        monkeypatch.setenv(name, value)
+    monkeypatch.setenv("CUDA_VISIBLE_DEVICES", "7,4,6")
+    run = train_as_on_cpu(*images(), DENSE, spread="--gpus 2")
+    assert column(run, "device") == [4, 7]
+    assert "2 of the 3 GPUs" in run.done.stderr
+
+
+@pytest.mark.parametrize(
+    ("flags", "ranks", "naming"),
+    [
+        ("--gpus 5", None, ["--gpus 5", "shows 4"]),
+        ("--gpus 2 --device cpu", None, ["--gpus", "--device cpu"]),
+        ("--gpus 2 --freeze :", None, ['":"']),
+        ("--gpus 3", 2, ["--gpus 3", "started 2"]),
+    ],
+)
+def test_gpus_is_refused(flags, ranks, naming):
+    save_inputs(*images())
+    assert_refused(f"train model.onnx --data data.npz --out run {DENSE} {flags}", naming, ranks)
+
+
+def test_rank_without_a_device_takes_the_job_to_the_cpu():
+    save_inputs(*images())
+    line = command.command_line(f"train model.onnx --data data.npz --out run {DENSE}", 1)
+    rank = line[line.index(command.PROGRAM) :]
+    line += [":", "-np", "1", "env", "CUDA_VISIBLE_DEVICES=", *rank]
+    done = subprocess.run(line, stdin=subprocess.DEVNULL, capture_output=True, text=True)
+    assert done.returncode == 0, done.stderr
+    assert re.search("using the CPU.*rank 1.*no test device", done.stderr)
+    assert not reports(done)

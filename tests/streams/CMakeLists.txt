@@ -1,0 +1,29 @@
+# The test device and NCCL's stand-in have the sonames of what they replace. A program that is linked
+# with them has those loaded already when weft asks for them.
+file(GLOB device_sources CONFIGURE_DEPENDS device/*.c)
+add_library(test_device SHARED ${device_sources})
+target_link_libraries(test_device PRIVATE weft_devices m)
+set_target_properties(test_device PROPERTIES OUTPUT_NAME weft-cuda)
+set(stand_ins test_device)
+
+if(WEFT_NCCL_TARGET)
+  add_library(test_nccl SHARED nccl.c)
+  target_link_libraries(test_nccl PRIVATE test_device weft_core ${WEFT_NCCL_TARGET} MPI::MPI_C)
+  set_target_properties(test_nccl PROPERTIES OUTPUT_NAME nccl SOVERSION 2)
+  list(PREPEND stand_ins test_nccl)
+endif()
+
+add_executable(weft_on_test_device)
+target_link_libraries(weft_on_test_device PRIVATE ${stand_ins} weft_launch)
+target_link_options(weft_on_test_device PRIVATE LINKER:--no-as-needed)
+set_target_properties(weft_on_test_device PROPERTIES OUTPUT_NAME weft)
+
+add_executable(test_streams_graphs test_graphs.c ../api/random_graph.c)
+target_link_libraries(test_streams_graphs PRIVATE ${stand_ins} weft_api ${WEFT_NCCL_TARGET}
+                                                  PkgConfig::cmocka m)
+target_link_options(test_streams_graphs PRIVATE LINKER:--no-as-needed)
+weft_test(streams_graphs 300 test_streams_graphs)
+foreach(ranks 2 3)
+  weft_test(streams_graphs_${ranks}_ranks 120
+            ${mpirun} -np ${ranks} $<TARGET_FILE:test_streams_graphs>)
+endforeach()
