@@ -129,6 +129,11 @@ void weft_comm_count_bytes(weft_comm *comm, size_t bytes) {
         comm->root->exchanged_bytes += bytes;
 }
 
+void weft_comm_guard(weft_comm *comm, const char *doing) {
+    if (comm->root->job)
+        weft_watch_time(comm->root->job->watch, doing);
+}
+
 void weft_comm_abort(weft_comm *comm, int exit_status) {
     if (comm->root->job)
         weft_mpi_abort(exit_status);

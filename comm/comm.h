@@ -59,6 +59,9 @@ double weft_comm_seconds(const weft_comm *comm);
  * that, after which the caller may read it. */
 void weft_comm_record(weft_comm *comm, weft_timeline *timeline);
 
+/* Before a library's call that may block on other ranks, and with NULL after it. If it outlasts the
+ * timeout, the process says what it was doing and ends. */
+void weft_comm_guard(weft_comm *comm, const char *doing);
 /* Not collective: ends all ranks, whatever they are doing. */
 void weft_comm_abort(weft_comm *comm, int exit_status);
 

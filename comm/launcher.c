@@ -35,6 +35,8 @@ static bool on_one_host(void) {
 weft_status weft_launcher_set_defaults(void) {
     /* weft's only window is in shared memory, and UCX's part in windows prints errors. */
     int failed = setenv("OMPI_MCA_osc", "^ucx", 0);
+    /* NCCL would register the buffers of captured calls, which has hung jobs across hosts. */
+    failed |= setenv("NCCL_GRAPH_REGISTER", "0", 0);
     /* Probing for networks takes up to a second, which one host can spare. */
     if (on_one_host())
         failed |= setenv("OMPI_MCA_btl", "^ofi,uct,openib,usnic,tcp", 0) |

@@ -13,7 +13,7 @@ WEFT_CHECKED weft_status weft_launcher_detect(bool *launched);
 /* The number that the launcher gave this process, for use before MPI has started. */
 int weft_launcher_rank(void);
 
-/* Before MPI starts: gives Open MPI the settings that the user has not. */
+/* Before MPI starts: gives Open MPI and NCCL the settings that the user has not. */
 WEFT_CHECKED weft_status weft_launcher_set_defaults(void);
 
 /* After: refuses a world of one where the launcher started more. */

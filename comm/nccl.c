@@ -10,6 +10,9 @@
 #include <string.h>
 #include <time.h>
 
+#include "comm/mpi_job.h"
+#include "comm/transport.h"
+
 // clang-format off
 #define FUNCTIONS(X)                                                                               \
     X(ncclGetUniqueId) X(ncclCommInitRank) X(ncclCommDestroy) X(ncclCommAbort)                     \
@@ -29,6 +32,7 @@ struct weft_nccl {
     weft_comm *comm;
     ncclComm_t handle;
     cudaStream_t stream;
+    weft_waiter waiter;
     bool aborted;
 };
 
@@ -42,8 +46,10 @@ static weft_status outcome(const weft_nccl *group, ncclResult_t result) {
 
 static void leave(void *object) {
     weft_nccl *group = object;
+    weft_comm_guard(group->comm, "ending NCCL");
     if (!group->aborted)
         (void)group->library->ncclCommDestroy(group->handle);
+    weft_comm_guard(group->comm, NULL);
 }
 
 static weft_status join(const weft_nccl_library *calls, weft_arena *arena, weft_comm *comm,
@@ -53,12 +59,14 @@ static weft_status join(const weft_nccl_library *calls, weft_arena *arena, weft_
     ncclUniqueId id = {{0}};
     int rank = weft_comm_rank(comm);
     WEFT_TRY_NEW(arena, made, 1);
-    *made = (weft_nccl){library, comm, .stream = stream};
+    *made = (weft_nccl){library, comm, .stream = stream, .waiter.watch = comm->root->job->watch};
     *group = made;
     WEFT_TRY(weft_comm_agree(comm, rank ? NULL : outcome(made, library->ncclGetUniqueId(&id))));
     WEFT_TRY(weft_comm_broadcast(comm, &id, sizeof id));
-    WEFT_TRY(
-        outcome(made, library->ncclCommInitRank(&made->handle, weft_comm_size(comm), id, rank)));
+    weft_comm_guard(comm, "starting NCCL");
+    ncclResult_t result = library->ncclCommInitRank(&made->handle, weft_comm_size(comm), id, rank);
+    weft_comm_guard(comm, NULL);
+    WEFT_TRY(outcome(made, result));
     return weft_arena_defer(arena, leave, made);
 }
 
@@ -76,9 +84,12 @@ static weft_status summed_type(weft_dtype dtype, ncclDataType_t *type) {
     return weft_fail("%s cannot be summed over ranks", weft_dtype_name(dtype));
 }
 
-/* A group of calls is ended even if one of them failed. */
+/* A group of calls is ended even if one of them failed. The first of its kind blocks there until
+ * the ranks have connected. */
 static weft_status end_calls(const weft_nccl *group, ncclResult_t result) {
+    weft_comm_guard(group->comm, "waiting in NCCL");
     ncclResult_t ending = group->library->ncclGroupEnd();
+    weft_comm_guard(group->comm, NULL);
     return outcome(group, result ? result : ending);
 }
 
@@ -114,10 +125,10 @@ static weft_status all_gather(weft_nccl *group, const void *own, void *whole, co
     if (bounds[ranks] * unit == 0)
         return NULL;
     weft_comm_count_bytes(group->comm, (size_t)(bounds[ranks] * unit));
-    if (is_even(bounds, ranks))
-        return outcome(group, library->ncclAllGather(own, whole, (size_t)(bounds[1] * unit),
-                                                     ncclUint8, group->handle, group->stream));
     WEFT_TRY(outcome(group, library->ncclGroupStart()));
+    if (is_even(bounds, ranks))
+        return end_calls(group, library->ncclAllGather(own, whole, (size_t)(bounds[1] * unit),
+                                                       ncclUint8, group->handle, group->stream));
     for (int root = 0; !result && root < ranks; root++) {
         char *part = (char *)whole + bounds[root] * unit;
         size_t bytes = (size_t)((bounds[root + 1] - bounds[root]) * unit);
@@ -139,11 +150,11 @@ static weft_status reduce_scatter(weft_nccl *group, const void *terms, void *own
     if (bounds[ranks] * unit == 0)
         return NULL;
     weft_comm_count_bytes(group->comm, (size_t)(bounds[ranks] * unit_bytes));
-    if (is_even(bounds, ranks))
-        return outcome(group,
-                       library->ncclReduceScatter(terms, own, (size_t)(bounds[1] * unit), type,
-                                                  ncclSum, group->handle, group->stream));
     WEFT_TRY(outcome(group, library->ncclGroupStart()));
+    if (is_even(bounds, ranks))
+        return end_calls(group,
+                         library->ncclReduceScatter(terms, own, (size_t)(bounds[1] * unit), type,
+                                                    ncclSum, group->handle, group->stream));
     for (int root = 0; !result && root < ranks; root++) {
         size_t count = (size_t)((bounds[root + 1] - bounds[root]) * unit);
         if (count)
@@ -200,19 +211,29 @@ static void abort_group(weft_nccl *group) {
         (void)pthread_detach(thread);
 }
 
-static weft_status check(weft_nccl *group, bool overdue) {
+static weft_status pending_error(const weft_nccl *group) {
     ncclResult_t pending = ncclSuccess;
     if (group->aborted)
         return weft_fail("NCCL has been stopped");
-    ncclResult_t result = group->library->ncclCommGetAsyncError(group->handle, &pending);
-    if (!result && pending != ncclInProgress)
-        result = pending;
-    if (!result && !overdue)
-        return NULL;
-    weft_status status = result ? outcome(group, result)
-                                : weft_fail("an exchange through NCCL did not end in time; if a "
-                                            "step does take that long, raise --timeout");
-    abort_group(group);
+    WEFT_TRY(outcome(group, group->library->ncclCommGetAsyncError(group->handle, &pending)));
+    return pending == ncclInProgress ? NULL : outcome(group, pending);
+}
+
+static weft_status pause_between_polls(weft_nccl *const *groups, int count, bool first_of_wait) {
+    weft_status status = NULL;
+    weft_waiter *waiter = NULL;
+    for (int i = 0; i < count && !status; i++)
+        if (groups[i]) {
+            status = pending_error(groups[i]);
+            waiter = &groups[i]->waiter;
+        }
+    if (waiter && first_of_wait)
+        weft_waiter_reset(waiter);
+    if (waiter && !status)
+        status = weft_waiter_pause(waiter, false);
+    for (int i = 0; status && i < count; i++)
+        if (groups[i] && !groups[i]->aborted)
+            abort_group(groups[i]);
     return status;
 }
 
@@ -232,8 +253,8 @@ weft_status weft_nccl_load(weft_arena *arena, const char *file, const weft_nccl_
             return weft_refuse("NCCL cannot be loaded (%s)", dlerror());
         memcpy((char *)made + functions[i].offset, &address, sizeof address);
     }
-    made->calls =
-        (weft_nccl_library){join, all_reduce, all_gather, reduce_scatter, transfer, check};
+    made->calls = (weft_nccl_library){join,           all_reduce, all_gather,
+                                      reduce_scatter, transfer,   pause_between_polls};
     *library = &made->calls;
     return NULL;
 }

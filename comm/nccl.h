@@ -31,9 +31,10 @@ typedef struct weft_nccl_library {
     weft_status (*transfer)(weft_nccl *group, const weft_message *sends, int send_count,
                             const weft_message *receives, int receive_count);
 
-    /* Not collective. NCCL tells of a lost peer only when asked, so call this while waiting for the
-     * stream. It fails on an error, or if `overdue`, and has then stopped the group for good. */
-    weft_status (*check)(weft_nccl *group, bool overdue);
+    /* Not collective. Call it between two polls of a stream that may depend on these groups, of
+     * which some may be NULL. It asks NCCL for errors, and keeps the deadline of comm/watch.h. A
+     * failure has stopped the groups for good. */
+    weft_status (*pause)(weft_nccl *const *groups, int count, bool first_of_wait);
 } weft_nccl_library;
 
 /* Not collective. `file` is as for dlopen. A refusal says why NCCL cannot be used. */

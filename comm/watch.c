@@ -90,9 +90,13 @@ static void stop_watchdog(void *object) {
     weft_status_free(watch->failure);
 }
 
-void weft_watch_guard(weft_watch *watch, const char *doing) {
+void weft_watch_time(weft_watch *watch, const char *doing) {
     watch->ticks = 0;
     watch->doing = doing;
+}
+
+void weft_watch_guard(weft_watch *watch, const char *doing) {
+    weft_watch_time(watch, doing);
     weft_mpi_lock();
 }
 

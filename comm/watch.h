@@ -37,6 +37,9 @@ void weft_watch_leave(weft_watch *watch);
 /* Not collective: as entering, for a caller that knows all ranks to be at hand. */
 void weft_watch_guard(weft_watch *watch, const char *doing);
 
+/* The deadline alone, without the lock, for a call that is not MPI's. NULL lifts it. */
+void weft_watch_time(weft_watch *watch, const char *doing);
+
 /* One thread's way of waiting, and its account. */
 typedef struct weft_waiter {
     weft_watch *watch;

@@ -210,15 +210,9 @@ weft_status weft_worker_carry(weft_worker *worker, const weft_nccl_library *libr
     return weft_device_add_backend(&worker->device, &nccl_backend, carrier);
 }
 
-/* Another group's error explains more than this one's being late. */
-static weft_status watch(void *context, double seconds_waited) {
+static weft_status pause_between_polls(void *context, bool first_of_wait) {
     const weft_carrier *carrier = context;
-    bool overdue = seconds_waited > weft_comm_timeout(carrier->worker->comm);
-    for (int pass = 0; pass <= overdue; pass++)
-        for (int axis = 0; axis < WEFT_MESH_AXES; axis++)
-            if (carrier->groups[axis])
-                WEFT_TRY(carrier->library->check(carrier->groups[axis], pass == 1));
-    return NULL;
+    return carrier->library->pause(carrier->groups, WEFT_MESH_AXES, first_of_wait);
 }
 
 static weft_status capture_whole_steps(weft_worker *worker) {
@@ -243,7 +237,7 @@ weft_status weft_worker_connect(weft_worker *worker) {
                 worker->comm, carrier->library->join(carrier->library, worker->arena, group,
                                                      carrier->stream, &carrier->groups[axis])));
     }
-    worker->streams->watch = watch;
-    worker->streams->watch_context = carrier;
+    worker->streams->pause = pause_between_polls;
+    worker->streams->pause_context = carrier;
     return capture_whole_steps(worker);
 }

@@ -85,10 +85,20 @@ static weft_status make_launch(weft_streams *streams, const weft_launch *launch)
     return weft_within(status, "%s", executor->origin);
 }
 
+/* Launching blocks when the stream is full, as it may be behind an exchange with a stopped rank. */
+static void guard(const weft_worker *worker, bool on) {
+    if (worker->streams->pause)
+        weft_comm_guard(worker->comm, on ? "waiting for room on the GPU's stream" : NULL);
+}
+
 static weft_status launch_each(const weft_streamed *s, const weft_stretch *stretch) {
-    for (int i = stretch->first; i < stretch->end; i++)
-        WEFT_TRY(make_launch(s->worker->streams, &s->launches[i]));
-    return NULL;
+    weft_status status = NULL;
+    for (int i = stretch->first; !status && i < stretch->end; i++) {
+        guard(s->worker, can_be_captured(&s->launches[i], true));
+        status = make_launch(s->worker->streams, &s->launches[i]);
+    }
+    guard(s->worker, false);
+    return status;
 }
 
 static int64_t exchanged_bytes(const weft_worker *worker) {
@@ -118,7 +128,10 @@ weft_status weft_make_launches(weft_streamed *s) {
             WEFT_TRY(capture(s, stretch));
         else if (stretch->exchanged_bytes)
             weft_comm_count_bytes(s->worker->comm, (size_t)stretch->exchanged_bytes);
-        WEFT_TRY(streams->driver->replay(streams->compute, stretch->recording));
+        guard(s->worker, true);
+        weft_status status = streams->driver->replay(streams->compute, stretch->recording);
+        guard(s->worker, false);
+        WEFT_TRY(status);
     }
     s->has_run = true;
     return NULL;

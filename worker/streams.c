@@ -36,15 +36,14 @@ weft_status weft_streams_copy(const weft_streams *streams, void *to, const void 
 
 weft_status weft_streams_wait(const weft_streams *streams, weft_event *event) {
     double start = weft_now();
-    for (;;) {
+    for (bool first = true;; first = false) {
         bool reached;
         WEFT_TRY(streams->driver->reached(event, &reached));
         if (reached)
             return NULL;
-        double waited = weft_now() - start;
-        if (streams->watch)
-            WEFT_TRY(streams->watch(streams->watch_context, waited));
-        if (waited < SPIN_SECONDS)
+        if (streams->pause)
+            WEFT_TRY(streams->pause(streams->pause_context, first));
+        else if (weft_now() - start < SPIN_SECONDS)
             sched_yield();
         else
             nanosleep(&(struct timespec){.tv_nsec = 50000}, NULL);

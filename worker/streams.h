@@ -17,9 +17,9 @@ typedef struct weft_streams {
     char *bounce; /* pinned */
     /* Called once, when the host would next wait for the compute stream. */
     weft_callback meanwhile;
-    /* Called throughout a wait, which an error ends. */
-    weft_status (*watch)(void *context, double seconds_waited);
-    void *watch_context;
+    /* With NCCL: called between the polls of a wait, which an error ends. */
+    weft_status (*pause)(void *context, bool first_of_wait);
+    void *pause_context;
 } weft_streams;
 
 WEFT_CHECKED weft_status weft_streams_open(weft_arena *arena, const weft_device *device,

@@ -150,12 +150,16 @@ def test_fault_names_its_step_and_node():
 
 @needs_nccl
 @pytest.mark.parametrize(
-    ("mishap", "said"), [("error 9", "NCCL: remote process exited"), ("stall 9", "--timeout")]
+    ("mishap", "said"),
+    [
+        ("error 9", "NCCL: remote process exited"),
+        ("stop 9", "rank 1 on .* silent"),
+    ],
 )
 def test_nccl_failure_ends_the_job(mishap, said, monkeypatch):
     monkeypatch.setenv("TEST_NCCL_MISHAP", mishap)
     save_inputs(*images())
-    done = weft(f"train model.onnx --data data.npz --out run {DENSE} --timeout 3", 2, status=1)
+    done = weft(f"train model.onnx --data data.npz --out run {DENSE} --timeout 2", 2, status=1)
     assert re.search(rf"weft: rank \d on .*step \d.*{said}", done.stderr), done.stderr
     assert "stand-in was aborted" in done.stderr
 

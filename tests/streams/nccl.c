@@ -3,8 +3,10 @@
  * captured. It is stricter than NCCL in one way: what two ranks send each other must be in one
  * group on both.
  *
- * TEST_NCCL_MISHAP="error N" or "stall N" has rank 1's launch N report an error, or never start. */
+ * TEST_NCCL_MISHAP="error N" or "stop N" has rank 1's launch N report an error, or stop the
+ * process. */
 #include <mpi.h>
+#include <signal.h>
 #include <stdatomic.h>
 #include <stdio.h>
 #include <stdlib.h>
@@ -210,7 +212,9 @@ static bool meets_mishap(ncclComm_t comm) {
     const char *mishap = getenv("TEST_NCCL_MISHAP");
     if (!mishap || comm->rank != 1 || strtol(strchr(mishap, ' '), NULL, 10) != comm->launches)
         return false;
-    comm->error = *mishap == 'e' ? ncclRemoteError : ncclSuccess;
+    if (*mishap == 's')
+        (void)raise(SIGSTOP);
+    comm->error = ncclRemoteError;
     return true;
 }
 
