@@ -1,27 +1,46 @@
 /* Claiming a run's folder, and its metrics.jsonl. */
 #include "api/folder.h"
 
+#include <dirent.h>
 #include <errno.h>
+#include <fnmatch.h>
 #include <jansson.h>
 #include <string.h>
 #include <sys/file.h>
 #include <sys/stat.h>
 #include <unistd.h>
 
+#include "api/shelf.h"
+#include "core/file.h"
+
+/* A job that was killed a moment ago keeps its lock until its memory is freed. */
+enum {
+    LOCK_ATTEMPTS = 40,
+    MICROSECONDS_BETWEEN_ATTEMPTS = 50000
+};
+
+static weft_status refuse_used(const weft_folder *folder, const char *path) {
+    return weft_refuse("%s already holds a run (%s); choose another --out, or pass --resume or "
+                       "--overwrite",
+                       folder->path, strrchr(path, '/') + 1);
+}
+
 /* Empty metrics are no run: they are this job's own, or those of one that never took a step. */
 static weft_status check_unused(const weft_folder *folder) {
     const char *files[] = {folder->metrics_path, folder->model, folder->best_model};
-    for (int i = 0; i < WEFT_COUNT_OF(files) && !folder->overwrite; i++) {
+    int64_t step;
+    if (folder->reuse)
+        return NULL;
+    for (int i = 0; i < WEFT_COUNT_OF(files); i++) {
         struct stat facts;
         if (stat(files[i], &facts) == 0 && (i > 0 || facts.st_size > 0))
-            return weft_refuse(
-                "%s already holds a run (%s); choose another --out, or pass --overwrite",
-                folder->path, strrchr(files[i], '/') + 1);
+            return refuse_used(folder, files[i]);
     }
-    return NULL;
+    WEFT_TRY(weft_recode(weft_shelf_newest(folder->shelf, INT64_MAX, &step), WEFT_REFUSED));
+    return step ? refuse_used(folder, folder->shelf) : NULL;
 }
 
-weft_status weft_folder_check(weft_arena *arena, const char *path, bool overwrite,
+weft_status weft_folder_check(weft_arena *arena, const char *path, bool reuse,
                               weft_folder *folder) {
     if (!path || !path[0])
         return weft_refuse("--out must name a folder for the run");
@@ -29,13 +48,15 @@ weft_status weft_folder_check(weft_arena *arena, const char *path, bool overwrit
                             .model = weft_arena_printf(arena, "%s/model.onnx", path),
                             .best_model = weft_arena_printf(arena, "%s/best.onnx", path),
                             .metrics_path = weft_arena_printf(arena, "%s/metrics.jsonl", path),
-                            .overwrite = overwrite};
-    WEFT_TRY_POINTER(folder->model && folder->best_model && folder->metrics_path);
+                            .shelf = weft_shelf_of(arena, path),
+                            .reuse = reuse};
+    WEFT_TRY_POINTER(folder->model && folder->best_model && folder->metrics_path && folder->shelf);
     return check_unused(folder);
 }
 
-static weft_status make_parents(weft_arena *arena, const char *file) {
-    char *path = weft_arena_string(arena, file);
+/* With its parents. */
+static weft_status make_folder(weft_arena *arena, const char *folder) {
+    char *path = weft_arena_printf(arena, "%s/", folder);
     WEFT_TRY_POINTER(path);
     for (char *slash = strchr(path + 1, '/'); slash; slash = strchr(slash + 1, '/')) {
         *slash = '\0';
@@ -54,18 +75,68 @@ static weft_status cannot_write(const weft_folder *folder) {
     return weft_fail("cannot write %s: %s", folder->metrics_path, strerror(errno));
 }
 
+/* The lock ends with its process, so a killed job leaves none. Some cluster file systems have no
+ * locks, which is no reason to refuse. */
+static weft_status lock(const weft_folder *folder) {
+    for (int attempt = 1; flock(fileno(folder->metrics), LOCK_EX | LOCK_NB) && errno == EWOULDBLOCK;
+         attempt++) {
+        if (!folder->reuse || attempt == LOCK_ATTEMPTS)
+            return weft_refuse("%s is in use by another job; choose another --out", folder->path);
+        usleep(MICROSECONDS_BETWEEN_ATTEMPTS);
+    }
+    return NULL;
+}
+
 weft_status weft_folder_claim(weft_arena *arena, weft_folder *folder) {
-    WEFT_TRY(make_parents(arena, folder->metrics_path));
-    folder->metrics = fopen(folder->metrics_path, "ae");
+    WEFT_TRY(make_folder(arena, folder->path));
+    folder->metrics = fopen(folder->metrics_path, "a+e");
     if (!folder->metrics)
         return weft_recode(cannot_write(folder), WEFT_REFUSED);
     WEFT_TRY(weft_arena_defer(arena, close_stream, folder->metrics));
-    /* The lock ends with its process, so a killed job leaves none. Some cluster file systems have
-     * no locks, which is no reason to refuse. */
-    if (flock(fileno(folder->metrics), LOCK_EX | LOCK_NB) && errno == EWOULDBLOCK)
-        return weft_refuse("%s is in use by another job; choose another --out", folder->path);
+    WEFT_TRY(lock(folder));
     WEFT_TRY(check_unused(folder));
-    return ftruncate(fileno(folder->metrics), 0) ? cannot_write(folder) : NULL;
+    WEFT_TRY(make_folder(arena, folder->shelf));
+    return weft_sync_path(folder->path) ? NULL : cannot_write(folder);
+}
+
+/* They only take room, so one that cannot be removed is no error. */
+static void remove_partial_models(const weft_folder *folder) {
+    DIR *listing = opendir(folder->path);
+    if (!listing)
+        return;
+    for (const struct dirent *entry; (entry = readdir(listing));)
+        if (!fnmatch("model.onnx.*.partial", entry->d_name, 0) ||
+            !fnmatch("best.onnx.*.partial", entry->d_name, 0))
+            (void)unlinkat(dirfd(listing), entry->d_name, 0);
+    closedir(listing);
+}
+
+weft_status weft_folder_rewind(const weft_folder *folder, int64_t step) {
+    char *line = NULL;
+    size_t room = 0;
+    off_t kept = 0;
+    remove_partial_models(folder);
+    if (fseeko(folder->metrics, 0, SEEK_SET))
+        return cannot_write(folder);
+    /* Records are in the order of their steps, and a kill can cut only the last one short. */
+    for (ssize_t length; step && (length = getline(&line, &room, folder->metrics)) > 0;
+         kept += length) {
+        json_t *record = json_loads(line, 0, NULL);
+        bool later = json_integer_value(json_object_get(record, "step")) > step;
+        bool whole = record && line[length - 1] == '\n';
+        json_decref(record);
+        if (later || !whole)
+            break;
+    }
+    free(line);
+    if (ferror(folder->metrics) || ftruncate(fileno(folder->metrics), kept) ||
+        fseeko(folder->metrics, 0, SEEK_END))
+        return cannot_write(folder);
+    return NULL;
+}
+
+weft_status weft_folder_sync(const weft_folder *folder) {
+    return fsync(fileno(folder->metrics)) && errno != EINVAL ? cannot_write(folder) : NULL;
 }
 
 weft_status weft_folder_log(const weft_folder *folder, json_t *record) {

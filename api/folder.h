@@ -8,18 +8,24 @@
 #include "weft/weft.h"
 
 typedef struct weft_folder {
-    const char *path, *model, *best_model, *metrics_path;
-    bool overwrite;
+    const char *path, *model, *best_model, *metrics_path, *shelf;
+    bool reuse;    /* it may hold a run, which is to be resumed or overwritten */
     FILE *metrics; /* locked while the run lasts */
 } weft_folder;
 
-/* Refuses a folder that holds a run, unless `overwrite`. Changes nothing. */
-WEFT_CHECKED weft_status weft_folder_check(weft_arena *arena, const char *path, bool overwrite,
+/* Refuses a folder that holds a run, unless `reuse`. Changes nothing. */
+WEFT_CHECKED weft_status weft_folder_check(weft_arena *arena, const char *path, bool reuse,
                                            weft_folder *folder);
 
-/* Makes the folder and starts its metrics, which the arena closes. Refuses a folder that another
- * job is using, or has filled since it was checked. */
+/* Makes the folder and its shelf, and opens its metrics, which the arena closes. Refuses a folder
+ * that another job is using, or has filled since it was checked. */
 WEFT_CHECKED weft_status weft_folder_claim(weft_arena *arena, weft_folder *folder);
+
+/* Drops the records of all steps after `step`, and the files that a killed job was writing. */
+WEFT_CHECKED weft_status weft_folder_rewind(const weft_folder *folder, int64_t step);
+
+/* Puts the records so far on disk. */
+WEFT_CHECKED weft_status weft_folder_sync(const weft_folder *folder);
 
 /* Consumes the record, which is NULL if memory ran out. */
 struct json_t;

@@ -3,6 +3,7 @@
 
 #include <string.h>
 
+#include "worker/checkpoint.h"
 #include "worker/collect.h"
 
 typedef struct saving {
@@ -38,9 +39,9 @@ static weft_status fetch(void *context, const weft_onnx_initializer *initializer
     if (!found)
         memcpy(chunk->data, original, weft_chunk_bytes(chunk));
     if (has_diverged(initializer->dtype, chunk, original))
-        return weft_fail("\"%s\" has become NaN or infinite, so the model is not saved; try a "
-                         "lower --lr, --warmup or --clip-norm",
-                         initializer->original_name);
+        return weft_fail(
+            "\"%s\" has become NaN or infinite, so the model is not saved; " WEFT_DIVERGENCE_ADVICE,
+            initializer->original_name);
     return NULL;
 }
 

@@ -2,9 +2,10 @@
 #include <inttypes.h>
 #include <string.h>
 
-#include "api/folder.h"
+#include "api/checkpoints.h"
 #include "api/saving.h"
 #include "api/trace.h"
+#include "core/clock.h"
 #include "ops/onnx/import.h"
 #include "ops/onnx/warnings.h"
 #include "worker/loop.h"
@@ -16,13 +17,14 @@ typedef struct training {
     weft_sources sources[2]; /* by weft_purpose: training, validation */
     weft_batches batches[2];
     int set_count;
+    weft_checkpoints checkpoints;
     weft_timing timing;
+    bool took_a_step;
     /* On the coordinator only. */
     int output;
     weft_step_facts facts;
     weft_strings warnings;
     weft_folder folder;
-    double best_loss;
 } training;
 
 static weft_status check_options(training *t, const weft_train_options *given) {
@@ -43,6 +45,13 @@ static weft_status check_options(training *t, const weft_train_options *given) {
     if (options->validation.count == 0 && (options->keep_best || options->validate_every))
         return weft_refuse("%s needs --val-data",
                            options->keep_best ? "--keep-best" : "--val-every");
+    if (options->resume && options->overwrite)
+        return weft_refuse("--resume and --overwrite contradict each other; give one");
+    if (options->keep < 1)
+        return weft_refuse("--keep is %d, but must be at least 1", options->keep);
+    if (options->checkpoint_steps < 0 || !(options->checkpoint_seconds >= 0) ||
+        !(options->max_seconds >= 0))
+        return weft_refuse("--checkpoint-every and --max-time cannot be negative");
     t->set_count = options->validation.count ? 2 : 1;
     return weft_optimizer_configure(options, &t->optimizer);
 }
@@ -62,7 +71,8 @@ static weft_status open_files(training *t) {
     weft_session *session = &t->session;
     bool coordinates = weft_is_coordinator(session->job);
     if (coordinates) {
-        WEFT_TRY(weft_folder_check(&session->arena, options->out, options->overwrite, &t->folder));
+        WEFT_TRY(weft_folder_check(&session->arena, options->out,
+                                   options->overwrite || options->resume, &t->folder));
         WEFT_TRY(weft_onnx_check_destination(session->file, t->folder.model));
         if (options->keep_best)
             WEFT_TRY(weft_onnx_check_destination(session->file, t->folder.best_model));
@@ -142,16 +152,23 @@ static void announce(const training *t) {
             job, "this optimizer moves every row of the tables at each step, though few are looked "
                  "up; --sparse-update lazy leaves the others alone, which changes the result, and "
                  "should be much faster");
+    if (t->checkpoints.saved_step)
+        weft_job_note(job, "resuming from the checkpoint of step %" PRId64,
+                      t->checkpoints.saved_step);
+    if (t->checkpoints.changed)
+        weft_job_note(job, "since that checkpoint: %s", t->checkpoints.changed);
     weft_session_advise(&t->session);
 }
 
 static weft_status after_step(void *context, const weft_step_report *report) {
     training *t = context;
     if (!isfinite(report->loss))
-        return weft_job_agree(t->session.job,
-                              weft_fail("the loss is %s at step %" PRId64
-                                        "; try a lower --lr, --warmup or --clip-norm",
-                                        isnan(report->loss) ? "NaN" : "infinite", report->step));
+        return weft_job_agree(
+            t->session.job, weft_fail("the loss is %s at step %" PRId64 "; " WEFT_DIVERGENCE_ADVICE,
+                                      isnan(report->loss) ? "NaN" : "infinite", report->step));
+    t->took_a_step = true;
+    t->checkpoints.state.step = report->step;
+    t->checkpoints.state.seconds = report->seconds;
     if (!weft_is_coordinator(t->session.job))
         return NULL;
     WEFT_TRY(weft_folder_log_step(&t->folder, report));
@@ -167,10 +184,15 @@ static weft_status after_validation(void *context, const weft_validation_report 
         if (t->options.on_validation)
             t->options.on_validation(t->options.context, report);
     }
-    if (!t->options.keep_best || !(report->loss < t->best_loss))
+    if (!t->options.keep_best || !(report->loss < t->checkpoints.state.best_loss))
         return NULL;
-    t->best_loss = report->loss;
+    t->checkpoints.state.best_loss = report->loss;
     return weft_session_save(&t->session, t->folder.best_model);
+}
+
+static weft_status between_steps(void *context, bool validated) {
+    training *t = context;
+    return weft_checkpoints_consider(&t->checkpoints, validated);
 }
 
 static int64_t total_steps(const weft_train_options *options, int64_t per_epoch) {
@@ -181,38 +203,77 @@ static int64_t total_steps(const weft_train_options *options, int64_t per_epoch)
     return options->steps && options->steps < steps ? options->steps : steps;
 }
 
-static weft_status train(training *t, const weft_train_options *given) {
-    WEFT_TRY(weft_job_agree(t->session.job, check_options(t, given)));
-    WEFT_TRY(prepare(t));
-    announce(t);
+static weft_status open_checkpoints(training *t, int64_t steps, double started_at) {
+    const weft_onnx_model *model = t->session.model;
+    weft_run_givens givens = {.options = &t->options,
+                              .optimizer = &t->optimizer,
+                              .training = t->sources[WEFT_TRAINING].dataset,
+                              .validation = t->sources[WEFT_VALIDATION].dataset,
+                              .output = model ? model->outputs[t->output].name : NULL,
+                              .steps = steps};
+    return weft_checkpoints_open(&t->session, &givens, &t->folder, started_at, &t->checkpoints);
+}
+
+static weft_status take_steps(training *t, int64_t steps) {
     const weft_train_options *options = &t->options;
     weft_loop loop = {
         .comm = t->session.job->comm,
         .training = &t->batches[WEFT_TRAINING],
         .validation = t->set_count > WEFT_VALIDATION ? &t->batches[WEFT_VALIDATION] : NULL,
         .optimizer = &t->optimizer,
-        .steps = total_steps(options, weft_batch_count(&t->batches[WEFT_TRAINING])),
+        .steps = steps,
+        .resumed_step = t->checkpoints.state.step,
+        .resumed_seconds = t->checkpoints.state.seconds,
         .validate_every = options->validate_every,
         .shuffle = options->shuffle,
         .seed = options->seed,
         .on_step = after_step,
         .on_validation = after_validation,
+        .between_steps = between_steps,
         .context = t,
     };
     WEFT_TRY(weft_timing_start(&t->session, options->trace, &t->timing));
-    WEFT_TRY(weft_recode(weft_loop_run(&loop), WEFT_FAILED));
+    weft_status status = weft_loop_run(&loop);
     weft_timing_stop(&t->timing);
-    WEFT_TRY(weft_recode(weft_session_save(&t->session, t->folder.model), WEFT_FAILED));
+    return status;
+}
+
+static weft_status report_timing(training *t) {
+    if (!t->took_a_step) /* a finished run was resumed */
+        return NULL;
     WEFT_TRY(weft_timing_summarize(&t->timing, &t->folder));
-    WEFT_TRY(weft_trace_write(&t->timing));
+    return weft_trace_write(&t->timing);
+}
+
+static weft_status finish(training *t) {
+    WEFT_TRY(weft_checkpoints_save(&t->checkpoints));
+    WEFT_TRY(weft_session_save(&t->session, t->folder.model));
+    WEFT_TRY(report_timing(t));
     /* An overwritten run's models stay until this one has its own. */
-    bool stale = weft_is_coordinator(t->session.job) && isinf(t->best_loss);
+    bool stale = weft_is_coordinator(t->session.job) && isinf(t->checkpoints.state.best_loss);
     return weft_job_agree(t->session.job,
                           stale ? weft_onnx_remove_saved(t->session.file, t->folder.best_model)
                                 : NULL);
 }
 
+static weft_status train(training *t, const weft_train_options *given) {
+    double started_at = weft_now();
+    WEFT_TRY(weft_job_agree(t->session.job, check_options(t, given)));
+    WEFT_TRY(prepare(t));
+    int64_t steps = total_steps(&t->options, weft_batch_count(&t->batches[WEFT_TRAINING]));
+    WEFT_TRY(open_checkpoints(t, steps, started_at));
+    announce(t);
+    weft_status status = take_steps(t, steps);
+    if (weft_status_code(status) == WEFT_STOPPED) {
+        weft_status failure = weft_recode(report_timing(t), WEFT_FAILED);
+        return failure ? weft_first_error(failure, status) : weft_job_agree(t->session.job, status);
+    }
+    if (!status)
+        status = finish(t);
+    return weft_checkpoints_reassure(&t->checkpoints, weft_recode(status, WEFT_FAILED));
+}
+
 weft_status weft_train(weft_job *job, const weft_train_options *options) {
-    training t = {.session.job = job, .options = WEFT_TRAIN_OPTIONS, .best_loss = INFINITY};
+    training t = {.session.job = job, .options = WEFT_TRAIN_OPTIONS};
     return weft_session_end(&t.session, train(&t, options));
 }

@@ -126,7 +126,7 @@ const char *weft_file_temporary_path(const weft_new_file *file) {
     return file->temporary;
 }
 
-static bool sync_path(const char *path) {
+bool weft_sync_path(const char *path) {
     int descriptor = open(path, O_RDONLY | O_CLOEXEC);
     if (descriptor < 0)
         return false;
@@ -137,8 +137,8 @@ static bool sync_path(const char *path) {
 weft_status weft_file_commit(weft_new_file *file) {
     int closed = fclose(file->stream);
     file->stream = NULL;
-    if (closed || !sync_path(file->temporary) || rename(file->temporary, file->path))
+    if (closed || !weft_sync_path(file->temporary) || rename(file->temporary, file->path))
         return cannot_write(file);
     file->committed = true;
-    return sync_path(file->folder) ? NULL : cannot_write(file);
+    return weft_sync_path(file->folder) ? NULL : cannot_write(file);
 }

@@ -31,6 +31,9 @@ WEFT_CHECKED weft_status weft_file_read(const weft_open_file *file, int64_t offs
 /* Whether both paths exist and lead to one file. */
 bool weft_same_file(const char *a, const char *b);
 
+/* Puts a file, or the names in a folder, on disk. Sets errno if it cannot. */
+bool weft_sync_path(const char *path);
+
 /* A file that is written under a temporary name beside its path. Releasing the arena removes it,
  * unless it was committed. Every error names the path. */
 typedef struct weft_new_file weft_new_file;

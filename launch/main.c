@@ -1,5 +1,6 @@
 /* The `weft` command: every rank parses and joins the job, and one of them speaks for it. */
 #include <errno.h>
+#include <inttypes.h>
 #include <stdlib.h>
 #include <string.h>
 
@@ -7,13 +8,17 @@
 #include "launch/ranks.h"
 #include "launch/render.h"
 #include "launch/request.h"
+#include "launch/signals.h"
 #include "launch/text.h"
 
 static weft_status train(weft_job *job, const weft_request *request, weft_progress *progress) {
     weft_train_options options = request->options;
     options.on_step = weft_progress_on_step;
     options.on_validation = weft_progress_on_validation;
+    options.should_stop = weft_signals_caught;
     options.context = progress;
+    if (options.max_seconds > 0) /* starting MPI has used some */
+        options.max_seconds = fmax(options.max_seconds - weft_progress_age(progress), 1e-9);
     weft_status status = weft_train(job, &options);
     if (!status && weft_job_rank(job) == 0)
         weft_progress_print_result(progress, options.out);
@@ -37,6 +42,20 @@ static weft_status run(weft_job *job, const weft_request *request) {
     weft_status status = weft_run(job, &options);
     if (!status && weft_job_rank(job) == 0)
         weft_print_line(stdout, "wrote %s", options.out);
+    return status;
+}
+
+static weft_status export_model(weft_job *job, const weft_request *request) {
+    if (weft_job_rank(job) > 0)
+        return NULL;
+    weft_export_options options = WEFT_EXPORT_OPTIONS;
+    options.model = request->options.model;
+    options.checkpoint = request->checkpoint;
+    options.out = request->options.out;
+    int64_t step;
+    weft_status status = weft_export(&options, &step);
+    if (!status)
+        weft_print_line(stdout, "wrote %s, with the weights of step %" PRId64, options.out, step);
     return status;
 }
 
@@ -76,6 +95,8 @@ static weft_status perform(weft_job *job, const weft_request *request, weft_prog
     }
     if (request->command == WEFT_COMMAND_TRAIN)
         return train(job, request, progress);
+    if (request->command == WEFT_COMMAND_EXPORT)
+        return export_model(job, request);
     return request->command == WEFT_COMMAND_RUN ? run(job, request) : describe(job, request);
 }
 
@@ -120,6 +141,8 @@ static bool is_later_lone_task(void) {
 int main(int count, char **arguments) {
     weft_request request;
     weft_request_parse(count, arguments, &request);
+    if (request.command == WEFT_COMMAND_TRAIN)
+        weft_signals_catch();
 
     weft_progress progress = weft_progress_new();
     weft_job_options options = WEFT_JOB_OPTIONS;

@@ -6,6 +6,7 @@
 #include <stdlib.h>
 #include <string.h>
 #include <sys/stat.h>
+#include <time.h>
 #include <unistd.h>
 
 #include "launch/text.h"
@@ -39,10 +40,17 @@ static bool forwarded_to_terminal(void) {
     return terminal;
 }
 
+double weft_progress_age(const weft_progress *progress) {
+    struct timespec now;
+    clock_gettime(CLOCK_MONOTONIC, &now);
+    return (double)now.tv_sec + (double)now.tv_nsec * 1e-9 - progress->began_at;
+}
+
 weft_progress weft_progress_new(void) {
     const char *kind = getenv("TERM");
     bool moves_cursor = kind && strcmp(kind, "dumb") != 0;
-    return (weft_progress){.terminal =
+    return (weft_progress){.began_at = weft_progress_age(&(weft_progress){0}),
+                           .terminal =
                                moves_cursor && (isatty(STDERR_FILENO) || forwarded_to_terminal())};
 }
 
@@ -84,17 +92,19 @@ void weft_progress_on_step(void *context, const weft_step_report *report) {
     progress->step = *report;
     progress->samples += report->samples;
     double pause = progress->terminal ? TERMINAL_SECONDS : LOG_SECONDS;
-    bool first_or_last = report->step == 1 || report->step == report->steps;
+    bool first_or_last = report->step == report->resumed_step + 1 || report->step == report->steps;
     if (!first_or_last && report->seconds < progress->shown_at + pause)
         return;
 
-    double left = report->seconds / (double)report->step * (double)(report->steps - report->step);
+    double seconds = report->seconds - report->resumed_seconds;
+    double left = seconds / (double)(report->step - report->resumed_step) *
+                  (double)(report->steps - report->step);
     fprintf(stderr,
             "%s%sstep %" PRId64 "/%" PRId64 "  epoch %" PRId64 "/%" PRId64
             "  loss %.4g  %.0f samples/s  %s left%s\n",
             progress->replaceable ? ERASE_LINE_ABOVE : "", progress->terminal ? STOP_WRAPPING : "",
             report->step, report->steps, report->epoch, report->epochs, report->loss,
-            (double)progress->samples / report->seconds, describe_duration(left).text,
+            (double)progress->samples / seconds, describe_duration(left).text,
             progress->terminal ? RESUME_WRAPPING : "");
     progress->shown_at = report->seconds;
     progress->replaceable = progress->terminal && report->step < report->steps;
@@ -110,8 +120,9 @@ void weft_progress_on_validation(void *context, const weft_validation_report *re
 
 void weft_progress_print_result(const weft_progress *progress, const char *folder) {
     const weft_step_report *last = &progress->step;
-    weft_print_line(stdout, "trained to step %" PRId64 " in %s: last loss %.4g", last->step,
-                    describe_duration(last->seconds).text, last->loss);
+    if (last->step) /* a resume may find none left to take */
+        weft_print_line(stdout, "trained to step %" PRId64 " in %s: last loss %.4g", last->step,
+                        describe_duration(last->seconds).text, last->loss);
     if (progress->validation.step)
         puts(describe_validation(&progress->validation).text);
     weft_print_line(stdout, "wrote model.onnx and metrics.jsonl to %s", folder);

@@ -17,7 +17,8 @@ enum {
     RUN = WEFT_COMMAND_RUN,
     INSPECT = WEFT_COMMAND_INSPECT,
     DEVICES = WEFT_COMMAND_DEVICES,
-    ALL = NONE | TRAIN | RUN | INSPECT | DEVICES,
+    EXPORT = WEFT_COMMAND_EXPORT,
+    ALL = NONE | EXPORT | TRAIN | RUN | INSPECT | DEVICES,
 };
 
 typedef struct command_def {
@@ -45,6 +46,12 @@ static const command_def commands[] = {
      .usage = "MODEL.onnx --out FILE",
      .summary = "Run a model, and write every output under its name",
      .required = {"out"}},
+    {.command = WEFT_COMMAND_EXPORT,
+     .name = "weft export",
+     .takes_model = true,
+     .usage = "MODEL.onnx --checkpoint DIR --out FILE",
+     .summary = "Save a model with the weights of one of its checkpoints",
+     .required = {"checkpoint", "out"}},
     {.command = WEFT_COMMAND_INSPECT,
      .name = "weft inspect",
      .takes_model = true,
@@ -66,6 +73,16 @@ static const weft_flag flags[] = {
     {"out", "DIR", TRAIN, weft_read_text, OPTION(out), "the run's folder"},
     {"out", "FILE", RUN, weft_read_text, OPTION(out), "an .npz or .safetensors file"},
     {"overwrite", NULL, TRAIN, weft_read_true, OPTION(overwrite), "replace a run that DIR holds"},
+    {"resume", NULL, TRAIN, weft_read_true, OPTION(resume),
+     "continue from DIR's newest whole checkpoint, if any"},
+    {"checkpoint-every", "N", TRAIN, weft_read_count, OPTION(checkpoint_steps),
+     "steps; also every 15 minutes, and at the end"},
+    {"keep", "K", TRAIN, weft_read_small_count, OPTION(keep), "the newest checkpoints (2)"},
+    {"max-time", "DURATION", TRAIN, weft_read_duration, OPTION(max_seconds),
+     "checkpoint and exit 75 within 90s, 1h30m or 1:30:00"},
+    {"checkpoint", "DIR", EXPORT, weft_read_text, FIELD(checkpoint),
+     "a checkpoint, or a run's folder for its newest"},
+    {"out", "FILE", EXPORT, weft_read_text, OPTION(out), "the .onnx file to write"},
 
     {"loss", "cross-entropy|bce|mse|output:NAME", TRAIN, weft_read_loss, OPTION(loss),
      "cross-entropy and bce take logits"},
@@ -135,10 +152,6 @@ static const weft_flag flags[] = {
 
     /* Known, so that a script written for a later version is told why it cannot run. */
     {"shard", "none", TRAIN | RUN, weft_read_only_value, 0, NULL},
-    {"resume", NULL, TRAIN, weft_read_unsupported, 0, NULL},
-    {"checkpoint-every", "N", TRAIN, weft_read_unsupported, 0, NULL},
-    {"keep", "K", TRAIN, weft_read_unsupported, 0, NULL},
-    {"max-time", "DURATION", TRAIN, weft_read_unsupported, 0, NULL},
     {"micro-batches", "N", RUN, weft_read_unsupported, 0, NULL},
     {"memory-limit", "SIZE", TRAIN | RUN, weft_read_unsupported, 0, NULL},
 };

@@ -11,6 +11,7 @@ typedef enum weft_command {
     WEFT_COMMAND_RUN = 4,
     WEFT_COMMAND_INSPECT = 8,
     WEFT_COMMAND_DEVICES = 16,
+    WEFT_COMMAND_EXPORT = 64,
 } weft_command;
 
 typedef struct weft_request {
@@ -22,6 +23,7 @@ typedef struct weft_request {
     /* Training has nearly every option of the other commands, which take theirs from here. */
     weft_train_options options;
     const char *loss_output; /* the NAME of --loss output:NAME */
+    const char *checkpoint;
     weft_strings shapes;
     weft_strings owned; /* the texts that the fields above point into */
     char problem[512];  /* the first thing wrong with the command line; empty if nothing is */

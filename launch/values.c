@@ -114,6 +114,44 @@ void weft_read_positive(weft_request *request, const weft_flag *flag, const char
         expect(request, flag, text, "a number above 0");
 }
 
+/* "90", "45s" or "1h30m". */
+static const char *scan_units(const char *text, double *seconds) {
+    static const char letters[] = "smhd";
+    static const double lengths[] = {1, 60, 3600, 86400};
+    if (ends(scan_real(text, seconds)))
+        return "";
+    for (*seconds = 0; *text; text++) {
+        double number = 0;
+        text = scan_real(text, &number);
+        if (!text || !*text || !strchr(letters, *text) || number < 0)
+            return NULL;
+        *seconds += number * lengths[strchr(letters, *text) - letters];
+    }
+    return text;
+}
+
+/* As Slurm prints a time: "MM:SS", "HH:MM:SS" or "D-HH:MM:SS". */
+static const char *scan_clock(const char *text, double *seconds) {
+    int64_t days = 0, number = 0, total = 0;
+    int fields = 0;
+    const char *rest = scan_whole(text, 0, INT_MAX, &days);
+    bool has_days = rest && *rest == '-';
+    for (text = has_days ? rest + 1 : text; (rest = scan_whole(text, 0, INT_MAX, &number));
+         text = rest + 1) {
+        total = total * 60 + number;
+        if (++fields == 3 || *rest != ':')
+            break;
+    }
+    *seconds = (double)(total + (has_days ? days * 86400 : 0));
+    return has_days && fields < 3 ? NULL : rest;
+}
+
+void weft_read_duration(weft_request *request, const weft_flag *flag, const char *text) {
+    double *seconds = field_of(request, flag);
+    if (!ends((strchr(text, ':') ? scan_clock : scan_units)(text, seconds)) || *seconds <= 0)
+        expect(request, flag, text, "a time above 0, such as 90s, 1h30m or 1:30:00");
+}
+
 void weft_read_whole(weft_request *request, const weft_flag *flag, const char *text) {
     *(int64_t *)field_of(request, flag) = whole_between(request, flag, text, 0, INT64_MAX);
 }

@@ -25,6 +25,7 @@ weft_reader weft_read_text;        /* const char * */
 weft_reader weft_read_list;        /* weft_strings, one item longer each time */
 weft_reader weft_read_real;        /* double, finite */
 weft_reader weft_read_positive;    /* double, finite and above 0 */
+weft_reader weft_read_duration;    /* double, seconds above 0 */
 weft_reader weft_read_whole;       /* int64_t or uint64_t, from 0 */
 weft_reader weft_read_count;       /* int64_t, from 1 */
 weft_reader weft_read_small_count; /* int, from 1 */

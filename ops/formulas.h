@@ -293,7 +293,8 @@ WEFT_FORMULA real TYPED(weft_flush)(real x) {
 }
 
 WEFT_FORMULA real TYPED(weft_step_gradient)(const TYPED(weft_step) * step, real p, real g) {
-    return step->gradient_scale * g + step->decay * p;
+    /* Without decay an infinite p, as in a mask, must not make the gradient NaN. */
+    return step->gradient_scale * g + step->decay * (step->decay != 0 ? p : 0);
 }
 
 /* Moves p along `direction`, scaled by the root of `squares`. A layout's padding, in which all is

@@ -11,6 +11,9 @@ WEFT_CHECKED weft_status weft_onnx_read(weft_arena *arena, const char *path, wef
 
 weft_onnx_model *weft_onnx_file_model(weft_onnx_file *file);
 
+/* The path of the model, and then those of its data files. */
+weft_strings weft_onnx_file_paths(const weft_onnx_file *file);
+
 /* Refuses a path that is one of the files that the model was read from. Saving checks this too. */
 WEFT_CHECKED weft_status weft_onnx_check_destination(const weft_onnx_file *file, const char *path);
 

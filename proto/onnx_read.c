@@ -159,3 +159,7 @@ weft_status weft_onnx_read(weft_arena *arena, const char *path, weft_onnx_file *
 weft_onnx_model *weft_onnx_file_model(weft_onnx_file *file) {
     return &file->model;
 }
+
+weft_strings weft_onnx_file_paths(const weft_onnx_file *file) {
+    return (weft_strings){file->paths, file->path_count};
+}

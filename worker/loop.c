@@ -2,15 +2,9 @@
 #include "worker/loop.h"
 
 #include <inttypes.h>
-#include <time.h>
 
+#include "core/clock.h"
 #include "core/random.h"
-
-static double now(void) {
-    struct timespec time;
-    clock_gettime(CLOCK_MONOTONIC, &time);
-    return (double)time.tv_sec + (double)time.tv_nsec * 1e-9;
-}
 
 static weft_status add_scalar(const weft_port *port, double *total) {
     const double *value;
@@ -54,17 +48,19 @@ static weft_status take_step(const weft_loop *loop, int64_t index, weft_step_rep
 
 weft_status weft_loop_run(const weft_loop *loop) {
     int64_t per_epoch = weft_batch_count(loop->training);
-    double start = now();
-    for (int64_t step = 1; step <= loop->steps; step++) {
+    double start = weft_now() - loop->resumed_seconds;
+    for (int64_t step = loop->resumed_step + 1; step <= loop->steps; step++) {
         weft_step_report report = {.step = step,
                                    .steps = loop->steps,
+                                   .resumed_step = loop->resumed_step,
+                                   .resumed_seconds = loop->resumed_seconds,
                                    .epoch = (step - 1) / per_epoch + 1,
                                    .epochs = (loop->steps - 1) / per_epoch + 1,
                                    .learning_rate =
                                        weft_learning_rate(loop->optimizer, step, loop->steps)};
         WEFT_TRY(
             weft_within(take_step(loop, (step - 1) % per_epoch, &report), "step %" PRId64, step));
-        report.seconds = now() - start;
+        report.seconds = weft_now() - start;
         WEFT_TRY(loop->on_step(loop->context, &report));
 
         bool due = step % per_epoch == 0 || step == loop->steps ||
@@ -75,6 +71,8 @@ weft_status weft_loop_run(const weft_loop *loop) {
                                  "validation after step %" PRId64, step));
             WEFT_TRY(loop->on_validation(loop->context, &result));
         }
+        if (step < loop->steps)
+            WEFT_TRY(loop->between_steps(loop->context, loop->validation && due));
     }
     return NULL;
 }

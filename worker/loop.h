@@ -11,12 +11,15 @@ typedef struct weft_loop {
     const weft_batches *validation; /* may be NULL */
     const weft_optimizer *optimizer;
     int64_t steps;
+    int64_t resumed_step; /* the steps that are already taken, and the time that they took */
+    double resumed_seconds;
     int64_t validate_every; /* steps, or 0; it also follows each epoch and the last step */
     bool shuffle;
     uint64_t seed;
     /* Called on every rank. An error ends the loop, and is returned as it is. */
     weft_status (*on_step)(void *context, const weft_step_report *report);
     weft_status (*on_validation)(void *context, const weft_validation_report *report);
+    weft_status (*between_steps)(void *context, bool validated);
     void *context;
 } weft_loop;
 

@@ -15,8 +15,9 @@ typedef struct weft_error *weft_status;
 /* The values are the exit statuses of the `weft` command. */
 typedef enum weft_code {
     WEFT_OK = 0,
-    WEFT_FAILED = 1,  /* something went wrong while running */
-    WEFT_REFUSED = 2, /* bad usage or input, found before any work was done */
+    WEFT_FAILED = 1,   /* something went wrong while running */
+    WEFT_REFUSED = 2,  /* bad usage or input, found before any work was done */
+    WEFT_STOPPED = 75, /* training stopped as asked, after a checkpoint, and can be resumed */
 } weft_code;
 
 WEFT_API weft_code weft_status_code(weft_status status);

@@ -135,6 +135,9 @@ typedef struct weft_step_report {
     double seconds; /* since the start of step 1 */
     int64_t
         exchanged_bytes; /* in this step: the size of all that was summed or gathered over ranks */
+    /* Where a resumed run took over; both 0 in a new one. */
+    int64_t resumed_step;
+    double resumed_seconds;
 } weft_step_report;
 
 typedef struct weft_validation_report {
@@ -186,6 +189,15 @@ typedef struct weft_train_options {
 
     weft_precision precision;
     const char *trace; /* a file for a timeline of all ranks, for Perfetto; or NULL */
+
+    bool resume;               /* continue from the newest whole checkpoint in `out`, if any */
+    int keep;                  /* checkpoints */
+    int64_t checkpoint_steps;  /* one follows every multiple; 0 for none */
+    double checkpoint_seconds; /* the longest time between two */
+    double max_seconds; /* of the call, within which it checkpoints and stops; 0 for no limit */
+    /* Called on every rank between steps, with `context`; may be NULL. Once it stays true on any,
+     * all checkpoint at one step and stop. */
+    bool (*should_stop)(void *context);
 } weft_train_options;
 
 #define WEFT_TRAIN_OPTIONS                                                                         \
@@ -198,10 +210,25 @@ typedef struct weft_train_options {
                           .beta2 = NAN,                                                            \
                           .epsilon = NAN,                                                          \
                           .batch = 32,                                                             \
+                          .keep = 2,                                                               \
+                          .checkpoint_seconds = 15 * 60,                                           \
                           .shuffle = true})
 
-/* Collective. Leaves model.onnx and metrics.jsonl in options->out. */
+/* Collective. Leaves model.onnx, metrics.jsonl and checkpoints/ in options->out. A run that stops
+ * early gives WEFT_STOPPED on all ranks, and saves no model.onnx. */
 WEFT_API WEFT_CHECKED weft_status weft_train(weft_job *job, const weft_train_options *options);
+
+typedef struct weft_export_options {
+    size_t size;
+    const char *model;      /* that the run started from */
+    const char *checkpoint; /* one checkpoint's folder, or a run's for its newest */
+    const char *out;        /* an .onnx file */
+} weft_export_options;
+
+#define WEFT_EXPORT_OPTIONS ((weft_export_options){.size = sizeof(weft_export_options)})
+
+/* Saves the model with a checkpoint's weights, and gives the checkpoint's step. Needs no job. */
+WEFT_API WEFT_CHECKED weft_status weft_export(const weft_export_options *options, int64_t *step);
 
 /* ---- Inference ---- */
 

@@ -19,6 +19,7 @@ static void the_second_job_is_refused_while_the_first_runs_and_after(void **stat
     weft_arena_release(&first_job);
     assert_refused(weft_folder_claim(&second_job, &second), "already holds a run");
     assert_int_equal(unlink(second.metrics_path), 0);
+    assert_int_equal(rmdir(second.shelf), 0);
     assert_int_equal(rmdir(path), 0);
     weft_arena_release(&second_job);
 }

@@ -71,6 +71,11 @@ BAD_USAGE = {
     f"{GOOD} --lr -1": ["-1"],
     f"{GOOD} --betas 0.9,1.5": ["1.5"],
     f"{GOOD} --clip-norm -2": ["-2"],
+    f"{GOOD} --max-time 0s": ["--max-time"],
+    f"{GOOD} --max-time 1h30": ["--max-time", '"1h30"'],
+    f"{GOOD} --max-time 1-30:00": ["--max-time"],
+    f"{GOOD} --resume --overwrite": ["--resume", "--overwrite"],
+    "export model.onnx --checkpoint absent --out y.onnx": ["no whole checkpoint in absent"],
     f"{GOOD} --keep-best": ["--val-data"],
     f"{GOOD} --normalize x=0,0": ["x=0,0"],
     f"{GOOD} --normalize z=0,1": ["z"],
@@ -121,10 +126,6 @@ def test_bad_input(arguments, ranks):
 @pytest.mark.parametrize(
     "flag",
     [
-        "--resume",
-        "--checkpoint-every 5",
-        "--keep 2",
-        "--max-time 1h",
         "--memory-limit 1G",
         "--shard all",
     ],

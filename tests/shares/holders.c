@@ -41,7 +41,8 @@ static weft_share share_of(const specimen *s, cut how, int rank, int ranks) {
                           : block(s, 0, 1, rank - 1, ranks - 1);
 }
 
-void hold(weft_worker *worker, weft_comm *comm, const specimen *s, cut how, weft_source source) {
+static void hold(weft_worker *worker, weft_comm *comm, const specimen *s, cut how,
+                 weft_source source) {
     int rank = weft_comm_rank(comm), ranks = weft_comm_size(comm);
     weft_held held = {.name = s->name,
                       .dtype = WEFT_I32,
@@ -71,7 +72,22 @@ weft_worker *new_holder(weft_arena *arena, weft_comm *comm, int turn, weft_sourc
     return worker;
 }
 
-void assert_holds(weft_worker *worker, uint32_t added) {
+static const void *find(void *arena, const char *name) {
+    const specimen *s = specimens;
+    while (strcmp(s->name, name) != 0)
+        s++;
+    return contents_of(arena, s);
+}
+
+weft_worker *loaded_holder(weft_arena *arena, weft_comm *comm, int turn) {
+    weft_worker *worker =
+        new_holder(arena, comm, turn, (weft_source){.kind = WEFT_FROM_COORDINATOR});
+    assert_ok(weft_worker_load(worker));
+    assert_ok(weft_worker_receive_weights(worker, find, arena));
+    return worker;
+}
+
+void assert_holds(weft_worker *worker) {
     for (const specimen *s = specimens; s < specimens + SPECIMENS; s++) {
         const weft_held *held = weft_worker_find_variable(worker, s->name);
         weft_arena scratch = {0};
@@ -82,7 +98,7 @@ void assert_holds(weft_worker *worker, uint32_t added) {
         const uint32_t *own = view;
         const weft_share *share = &held->share;
         for (int64_t run = 0; run < share->groups * share->runs; run++) {
-            uint32_t first = s->first_number + added + (uint32_t)weft_share_run_start(share, run);
+            uint32_t first = s->first_number + (uint32_t)weft_share_run_start(share, run);
             for (int64_t i = 0; i < share->length; i++)
                 if (*own++ != first + (uint32_t)i)
                     give_up("\"%s\" is wrong in run %ld, at %ld", s->name, run, i);
@@ -91,8 +107,8 @@ void assert_holds(weft_worker *worker, uint32_t added) {
     }
 }
 
-const char *shared_folder(weft_arena *arena, weft_comm *comm) {
-    char *path = weft_arena_string(arena, "shares-XXXXXX");
+const char *shared_folder(weft_arena *arena, weft_comm *comm, const char *parent) {
+    char *path = weft_arena_printf(arena, "%s/shares-XXXXXX", parent);
     if (weft_comm_rank(comm) == 0)
         assert_non_null(mkdtemp(path));
     assert_ok(weft_comm_broadcast(comm, path, strlen(path)));
@@ -104,8 +120,17 @@ static int remove_entry(const char *path, const struct stat *facts, int kind, st
     return remove(path);
 }
 
-void remove_shared_folder(weft_comm *comm, const char *folder) {
-    assert_ok(weft_comm_agree(comm, NULL));
-    if (weft_comm_rank(comm) == 0)
-        assert_int_equal(nftw(folder, remove_entry, 8, FTW_DEPTH | FTW_PHYS), 0);
+fixture open_fixture(void) {
+    fixture f = {0};
+    assert_ok(weft_comm_open(true, &f.comm));
+    f.folder = shared_folder(&f.arena, f.comm, ".");
+    return f;
+}
+
+void close_fixture(fixture *f) {
+    assert_ok(weft_comm_agree(f->comm, NULL));
+    if (weft_comm_rank(f->comm) == 0)
+        assert_int_equal(nftw(f->folder, remove_entry, 8, FTW_DEPTH | FTW_PHYS), 0);
+    weft_arena_release(&f->arena);
+    weft_comm_close(f->comm);
 }

@@ -34,14 +34,24 @@ uint32_t *contents_of(weft_arena *arena, const specimen *s);
  * follow each other from the source's offset. */
 weft_worker *new_holder(weft_arena *arena, weft_comm *comm, int turn, weft_source source);
 
-/* Adds one variable to a worker that is not yet loaded. */
-void hold(weft_worker *worker, weft_comm *comm, const specimen *s, cut how, weft_source source);
+/* Such a worker, with the specimens' numbers from the coordinator. */
+weft_worker *loaded_holder(weft_arena *arena, weft_comm *comm, int turn);
 
-/* The worker's shares have their specimens' numbers, and `added` more. */
-void assert_holds(weft_worker *worker, uint32_t added);
+/* The worker's shares have their specimens' numbers. */
+void assert_holds(weft_worker *worker);
 
-/* Collective: a new folder that all ranks see, and its removal. */
-const char *shared_folder(weft_arena *arena, weft_comm *comm);
-void remove_shared_folder(weft_comm *comm, const char *folder);
+/* The rest is collective. */
+
+/* A new folder that all ranks see. */
+const char *shared_folder(weft_arena *arena, weft_comm *comm, const char *parent);
+
+typedef struct fixture {
+    weft_arena arena;
+    weft_comm *comm;
+    const char *folder;
+} fixture;
+
+fixture open_fixture(void);
+void close_fixture(fixture *f);
 
 #endif

@@ -4,27 +4,6 @@
 #include "tests/shares/holders.h"
 #include "worker/collect.h"
 
-typedef struct fixture {
-    weft_arena arena;
-    weft_comm *comm;
-    const char *folder;
-} fixture;
-
-static const void *find(void *arena, const char *name) {
-    const specimen *s = specimens;
-    while (strcmp(s->name, name) != 0)
-        s++;
-    return contents_of(arena, s);
-}
-
-static weft_worker *loaded_holder(fixture *f, weft_arena *arena, int turn) {
-    weft_worker *worker =
-        new_holder(arena, f->comm, turn, (weft_source){.kind = WEFT_FROM_COORDINATOR});
-    assert_ok(weft_worker_load(worker));
-    assert_ok(weft_worker_receive_weights(worker, find, arena));
-    return worker;
-}
-
 static void each_rank_reads_its_slices_of_external_data(void **state) {
     fixture *f = *state;
     const char *path =
@@ -40,7 +19,7 @@ static void each_rank_reads_its_slices_of_external_data(void **state) {
         weft_arena arena = {0};
         weft_worker *worker = new_holder(&arena, f->comm, turn, source);
         assert_ok(weft_worker_load(worker));
-        assert_holds(worker, 0);
+        assert_holds(worker);
         weft_arena_release(&arena);
     }
     assert_int_equal(truncate(path, 1000), 0);
@@ -68,24 +47,20 @@ static void weights_go_out_from_the_coordinator_and_come_back(void **state) {
     fixture *f = *state;
     for (int turn = 0; turn < CUTS; turn++) {
         weft_arena arena = {0};
-        weft_worker *worker = loaded_holder(f, &arena, turn);
-        assert_holds(worker, 0);
+        weft_worker *worker = loaded_holder(&arena, f->comm, turn);
+        assert_holds(worker);
         assert_ok(weft_worker_collect(worker, compare_all, &arena));
         weft_arena_release(&arena);
     }
 }
 
 int main(void) {
-    fixture f = {0};
-    assert_ok(weft_comm_open(true, &f.comm));
-    f.folder = shared_folder(&f.arena, f.comm);
+    fixture f = open_fixture();
     const struct CMUnitTest tests[] = {
         cmocka_unit_test_prestate(each_rank_reads_its_slices_of_external_data, &f),
         cmocka_unit_test_prestate(weights_go_out_from_the_coordinator_and_come_back, &f),
     };
     int failures = cmocka_run_group_tests(tests, NULL, NULL);
-    remove_shared_folder(f.comm, f.folder);
-    weft_arena_release(&f.arena);
-    weft_comm_close(f.comm);
+    close_fixture(&f);
     return failures;
 }

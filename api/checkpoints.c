@@ -1,0 +1,144 @@
+/* The order in which a checkpoint comes to be: the metrics up to its step are synced, the ranks
+ * fill a partial folder, one rename makes it whole, and only then do older ones go. */
+#include "api/checkpoints.h"
+
+#include <errno.h>
+#include <inttypes.h>
+#include <string.h>
+#include <sys/stat.h>
+#include <unistd.h>
+
+#include "api/resume.h"
+#include "api/shelf.h"
+#include "core/clock.h"
+
+/* A guess at a slow disk, until a checkpoint has been timed. */
+#define BYTES_PER_SECOND 2e8
+/* Of --max-time, this is left for the job to end in. */
+#define ENDING_FRACTION 0.1
+#define LONGEST_ENDING_SECONDS 30
+
+static bool coordinates(const weft_checkpoints *c) {
+    return weft_is_coordinator(c->session->job);
+}
+
+static weft_status check_shelf_is_shared(const weft_checkpoints *c) {
+    if (access(c->shelf, W_OK | X_OK) == 0)
+        return NULL;
+    return weft_refuse("cannot write to %s: %s; every rank writes checkpoints, so --out must be on "
+                       "a file system that all share",
+                       c->shelf, strerror(errno));
+}
+
+/* Checkpoints go first: metrics without one are started again, but the reverse would leave a gap.
+ */
+static weft_status clear_what_came_later(const weft_checkpoints *c) {
+    if (!c->options->resume)
+        WEFT_TRY(weft_shelf_prune(c->shelf, 0));
+    for (int64_t step;;) {
+        WEFT_TRY(weft_shelf_newest(c->shelf, INT64_MAX, &step));
+        if (step <= c->saved_step)
+            break;
+        WEFT_TRY(weft_shelf_rename(c->shelf, step, WEFT_SHELF_WHOLE, WEFT_SHELF_DAMAGED));
+    }
+    WEFT_TRY(weft_shelf_prune(c->shelf, c->options->keep));
+    return weft_folder_rewind(c->folder, c->state.step);
+}
+
+static void set_pace(weft_checkpoints *c, double started_at) {
+    const weft_train_options *options = c->options;
+    double ending = fmin(ENDING_FRACTION * options->max_seconds, LONGEST_ENDING_SECONDS);
+    c->pace = (weft_pace){.comm = c->session->job->comm,
+                          .checkpoint_steps = options->checkpoint_steps,
+                          .checkpoint_seconds = options->checkpoint_seconds,
+                          .deadline = options->max_seconds > 0
+                                          ? started_at + options->max_seconds - ending
+                                          : INFINITY,
+                          .writing_seconds = (double)c->writer.bytes / BYTES_PER_SECOND};
+    weft_pace_start(&c->pace, c->state.step, weft_now());
+}
+
+weft_status weft_checkpoints_open(weft_session *session, const weft_run_givens *givens,
+                                  const weft_folder *folder, double started_at,
+                                  weft_checkpoints *c) {
+    weft_job *job = session->job;
+    *c = (weft_checkpoints){.session = session,
+                            .options = givens->options,
+                            .folder = folder,
+                            .shelf = weft_shelf_of(&session->arena, givens->options->out),
+                            .state.best_loss = INFINITY};
+    WEFT_TRY_POINTER(c->shelf);
+    WEFT_TRY(weft_job_agree(job, check_shelf_is_shared(c)));
+    WEFT_TRY(weft_job_agree(job, coordinates(c) ? weft_settings_list(session, givens, &c->state)
+                                                : NULL));
+    WEFT_TRY(weft_checkpoint_writer_open(&session->arena, session->worker, &c->writer));
+    if (c->options->resume)
+        WEFT_TRY(weft_resume(c, givens->steps));
+    WEFT_TRY(weft_job_agree(job, coordinates(c) ? clear_what_came_later(c) : NULL));
+    set_pace(c, started_at);
+    return NULL;
+}
+
+static weft_status begin(const weft_checkpoints *c, const char *partial) {
+    WEFT_TRY(weft_folder_sync(c->folder));
+    return mkdir(partial, 0777) ? weft_fail("cannot make %s: %s", partial, strerror(errno)) : NULL;
+}
+
+/* Consumes the status of the writing. */
+static weft_status finish(weft_checkpoints *c, weft_status written) {
+    if (!written)
+        written = weft_shelf_rename(c->shelf, c->state.step, WEFT_SHELF_PARTIAL, WEFT_SHELF_WHOLE);
+    if (!written)
+        c->saved_step = c->state.step;
+    return weft_first_error(written, weft_shelf_prune(c->shelf, c->options->keep));
+}
+
+static weft_status save(weft_checkpoints *c, const char *partial) {
+    weft_job *job = c->session->job;
+    WEFT_TRY_POINTER(partial);
+    WEFT_TRY(weft_job_agree(job, coordinates(c) ? begin(c, partial) : NULL));
+    weft_status written = weft_checkpoint_write(&c->writer, partial, &c->state);
+    WEFT_TRY(weft_job_agree(job, coordinates(c) ? finish(c, written) : written));
+    c->saved_step = c->state.step;
+    return NULL;
+}
+
+weft_status weft_checkpoints_save(weft_checkpoints *c) {
+    if (c->saved_step == c->state.step)
+        return NULL;
+    weft_arena arena = {0};
+    weft_status status =
+        save(c, weft_shelf_path(&arena, c->shelf, c->state.step, WEFT_SHELF_PARTIAL));
+    weft_arena_release(&arena);
+    return weft_within(status, "checkpoint of step %" PRId64, c->state.step);
+}
+
+weft_status weft_checkpoints_consider(weft_checkpoints *c, bool validated) {
+    const weft_train_options *options = c->options;
+    bool requested = options->should_stop && options->should_stop(options->context);
+    weft_decision decision;
+    WEFT_TRY(
+        weft_pace_decide(&c->pace, c->state.step, validated, requested, weft_now(), &decision));
+    if (decision == WEFT_CARRY_ON)
+        return NULL;
+    WEFT_TRY(weft_checkpoints_save(c));
+    weft_pace_checkpointed(&c->pace, weft_now());
+    if (decision == WEFT_CHECKPOINT)
+        return NULL;
+    return weft_job_agree(
+        c->session->job,
+        weft_error_new(WEFT_STOPPED,
+                       "stopped %s, with a checkpoint of step %" PRId64 "; continue with --resume",
+                       decision == WEFT_STOP_FOR_TIME ? "within --max-time" : "on request",
+                       c->state.step));
+}
+
+weft_status weft_checkpoints_reassure(const weft_checkpoints *c, weft_status status) {
+    if (!status || !c->saved_step)
+        return status;
+    weft_status longer = weft_error_new(
+        weft_status_code(status), "%s; the checkpoint of step %" PRId64 " is kept for --resume",
+        weft_status_message(status), c->saved_step);
+    weft_status_free(status);
+    return longer;
+}

@@ -1,0 +1,44 @@
+/* A training run's checkpoints: resuming from one, and writing the next. */
+#ifndef WEFT_API_CHECKPOINTS_H
+#define WEFT_API_CHECKPOINTS_H
+
+#include "api/folder.h"
+#include "api/settings.h"
+#include "worker/checkpoint.h"
+#include "worker/pace.h"
+
+typedef struct weft_checkpoints {
+    weft_session *session;
+    const weft_train_options *options;
+    const weft_folder *folder; /* on the coordinator */
+    const char *shelf;
+    weft_checkpoint_writer writer;
+    weft_pace pace;
+    /* Where the run stands, which the caller keeps up to date. Only the coordinator has settings.
+     */
+    weft_run_state state;
+    int64_t saved_step;  /* of the newest checkpoint, or 0 */
+    const char *changed; /* on the coordinator: the settings that the resume changed; may be NULL */
+} weft_checkpoints;
+
+/* All these are collective, and their errors have been agreed on unless a transport failed. */
+
+/* Once the weights are loaded and the folder is claimed. Restores the variables and the state if
+ * the options say so, and only if nothing is refused clears the folder of what came later. The
+ * time limit counts from `started_at`, a value of weft_now. */
+WEFT_CHECKED weft_status weft_checkpoints_open(weft_session *session, const weft_run_givens *givens,
+                                               const weft_folder *folder, double started_at,
+                                               weft_checkpoints *checkpoints);
+
+/* Writes one of the present state, unless there is one already. */
+WEFT_CHECKED weft_status weft_checkpoints_save(weft_checkpoints *checkpoints);
+
+/* After a step that is not the last: writes one if it is due. Gives WEFT_STOPPED if the run is to
+ * stop there. */
+WEFT_CHECKED weft_status weft_checkpoints_consider(weft_checkpoints *checkpoints, bool validated);
+
+/* Not collective. Adds to a failure's message what is left to resume from. */
+WEFT_CHECKED weft_status weft_checkpoints_reassure(const weft_checkpoints *checkpoints,
+                                                   weft_status status);
+
+#endif

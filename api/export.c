@@ -1,0 +1,66 @@
+/* weft_export: a checkpoint's weights, in the model that it was trained from. */
+#include "api/saving.h"
+#include "api/settings.h"
+#include "api/shelf.h"
+#include "worker/checkpoint.h"
+
+static weft_status read_checkpoint(weft_arena *arena, const char *path, weft_manifest *manifest) {
+    const char *shelf = weft_shelf_of(arena, path);
+    int64_t step;
+    WEFT_TRY_POINTER(shelf);
+    WEFT_TRY(weft_shelf_newest(shelf, INT64_MAX, &step));
+    const char *folder = step ? weft_shelf_path(arena, shelf, step, WEFT_SHELF_WHOLE) : path;
+    WEFT_TRY_POINTER(folder);
+    WEFT_TRY(weft_within(weft_manifest_read(arena, folder, manifest), "no whole checkpoint in %s",
+                         path));
+    return weft_manifest_check_version(manifest);
+}
+
+/* The checkpoint knows what trained, whatever --freeze and --train said. */
+static weft_status match(weft_arena *arena, weft_onnx_file *file, const weft_manifest *manifest) {
+    weft_onnx_model *model = weft_onnx_file_model(file);
+    weft_run_state own = {0};
+    weft_changes changes;
+    WEFT_TRY(weft_settings_list_model(arena, file, &own));
+    WEFT_TRY(weft_settings_compare(arena, &manifest->state, &own, &changes));
+    if (*changes.forbidden)
+        return weft_refuse("cannot export %s: %s; give the model that the run started from",
+                           manifest->folder, changes.forbidden);
+    for (int i = 0; i < model->initializer_count; i++) {
+        weft_onnx_initializer *one = &model->initializers[i];
+        const weft_piece *piece = weft_table_find(&manifest->tensors, one->name);
+        if (piece && (piece->dtype != one->dtype || !weft_shape_equal(&piece->shape, &one->shape)))
+            return weft_refuse("%s has \"%s\" in another type or shape than %s", manifest->folder,
+                               one->name, model->path);
+        one->use = piece ? WEFT_ONNX_PARAMETER : WEFT_ONNX_CONSTANT;
+    }
+    return NULL;
+}
+
+static weft_status fetch(void *context, const weft_onnx_initializer *initializer,
+                         const weft_chunk *chunk) {
+    const weft_manifest *manifest = context;
+    return weft_checkpoint_read_chunk(
+        manifest, weft_table_find(&manifest->tensors, initializer->name), chunk);
+}
+
+static weft_status convert(weft_arena *arena, const weft_export_options *given, int64_t *step) {
+    weft_export_options options = WEFT_EXPORT_OPTIONS;
+    weft_manifest manifest;
+    weft_onnx_file *file;
+    WEFT_TRY(weft_copy_options(&options, given));
+    if (!options.model || !options.checkpoint || !options.out)
+        return weft_refuse("an export needs a model, a checkpoint and a path to write to");
+    WEFT_TRY(read_checkpoint(arena, options.checkpoint, &manifest));
+    WEFT_TRY(weft_onnx_read(arena, options.model, &file));
+    WEFT_TRY(match(arena, file, &manifest));
+    *step = manifest.state.step;
+    return weft_onnx_save(file, options.out, WEFT_INLINE_WEIGHT_BYTES, fetch, &manifest);
+}
+
+weft_status weft_export(const weft_export_options *options, int64_t *step) {
+    weft_arena arena = {0};
+    weft_status status = convert(&arena, options, step);
+    weft_arena_release(&arena);
+    return status;
+}

@@ -1,0 +1,11 @@
+/* Choosing the checkpoint to resume from, and restoring it. */
+#ifndef WEFT_API_RESUME_H
+#define WEFT_API_RESUME_H
+
+#include "api/checkpoints.h"
+
+/* Collective, and agreed on. Takes the newest whole one, if there is any, for a run of `steps`.
+ * Changes no file. */
+WEFT_CHECKED weft_status weft_resume(weft_checkpoints *checkpoints, int64_t steps);
+
+#endif

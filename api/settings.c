@@ -1,0 +1,154 @@
+/* Listing settings as text, and comparing two lists. Checkpoints store the names and the texts. */
+#include "api/settings.h"
+
+#include <inttypes.h>
+#include <string.h>
+
+#include "core/fingerprint.h"
+
+#define VALIDATION "--val-data"
+
+/* These steer the steps to come, and leave the stored state its meaning. */
+static const char *const adjustable[] = {
+    "--lr",     "--weight-decay", "--eps",           "--schedule",
+    "--warmup", "--clip-norm",    "--sparse-update", "the schedule's length",
+    VALIDATION};
+
+typedef struct lister {
+    weft_arena *arena;
+    weft_run_state *state;
+} lister;
+
+static weft_status add(lister *l, weft_setting setting) {
+    WEFT_TRY_POINTER(setting.text);
+    WEFT_TRY_APPEND(l->arena, l->state->settings, l->state->setting_count, setting);
+    return NULL;
+}
+
+#define ADD(l, flag, ...)                                                                          \
+    add(l, (weft_setting){.name = (flag), .text = weft_arena_printf((l)->arena, __VA_ARGS__)})
+
+weft_status weft_settings_list_model(weft_arena *arena, const weft_onnx_file *file,
+                                     weft_run_state *state) {
+    weft_strings paths = weft_onnx_file_paths(file);
+    weft_fingerprint fingerprint = {0};
+    for (int i = 0; i < paths.count; i++)
+        WEFT_TRY(weft_fingerprint_add(&fingerprint, paths.items[i]));
+    return add(&(lister){arena, state},
+               (weft_setting){"the model", paths.items[0], true, fingerprint.number});
+}
+
+static weft_status add_data(lister *l, const char *flag, weft_dataset *dataset) {
+    const weft_data_file *files;
+    int count;
+    if (!dataset)
+        return NULL;
+    WEFT_TRY(weft_dataset_files(dataset, &files, &count));
+    const char *text = count > 1
+                           ? weft_arena_printf(l->arena, "%s and %d more", files->path, count - 1)
+                           : files->path;
+    return add(l, (weft_setting){flag, text, true, files[count - 1].fingerprint});
+}
+
+/* In any order, since they are summed. */
+static weft_status add_normalization(lister *l, weft_strings given) {
+    weft_setting setting = {"--normalize", given.count ? "" : "none", true, 0};
+    for (int i = 0; i < given.count; i++) {
+        setting.fingerprint += weft_checksum(given.items[i], strlen(given.items[i]), 0);
+        WEFT_TRY_POINTER(setting.text = weft_arena_printf(l->arena, "%s%s%s", setting.text,
+                                                          i ? " " : "", given.items[i]));
+    }
+    return add(l, setting);
+}
+
+/* By their effect, so that the globs may be written in another way. */
+static weft_status add_overrides(lister *l, const weft_onnx_model *model) {
+    uint64_t fingerprint = 0;
+    int count = 0;
+    for (int i = 0; i < model->initializer_count; i++) {
+        const weft_onnx_initializer *one = &model->initializers[i];
+        if (one->use != one->default_use) {
+            fingerprint = weft_checksum(one->name, strlen(one->name), fingerprint);
+            count++;
+        }
+    }
+    const char *text = weft_arena_printf(l->arena, "%d overridden", count);
+    return add(l, (weft_setting){"--freeze or --train", text, true, fingerprint});
+}
+
+static weft_status add_optimizer(lister *l, const weft_optimizer *optimizer, int64_t steps) {
+    static const char *const kinds[] = {"sgd", "adam", "adamw", "adagrad"};
+    static const char *const schedules[] = {"constant", "linear", "cosine"};
+    const weft_update_attributes *update = &optimizer->update;
+    WEFT_TRY(ADD(l, "--optimizer", "%s", kinds[update->optimizer]));
+    if (update->optimizer == WEFT_OPTIMIZER_SGD)
+        WEFT_TRY(ADD(l, "--momentum", "%.15g", update->momentum));
+    if (update->optimizer == WEFT_OPTIMIZER_ADAM || update->optimizer == WEFT_OPTIMIZER_ADAMW)
+        WEFT_TRY(ADD(l, "--betas", "%.15g,%.15g", update->beta1, update->beta2));
+    WEFT_TRY(ADD(l, "--lr", "%.15g", optimizer->learning_rate));
+    WEFT_TRY(ADD(l, "--weight-decay", "%.15g", update->weight_decay));
+    WEFT_TRY(ADD(l, "--eps", "%.15g", update->epsilon));
+    WEFT_TRY(ADD(l, "--sparse-update", "%s", update->lazy ? "lazy" : "exact"));
+    WEFT_TRY(ADD(l, "--clip-norm", "%.15g", optimizer->clip_norm));
+    WEFT_TRY(ADD(l, "--warmup", "%" PRId64, optimizer->warmup));
+    WEFT_TRY(ADD(l, "--schedule", "%s", schedules[optimizer->schedule]));
+    if (optimizer->schedule == WEFT_SCHEDULE_CONSTANT)
+        return NULL;
+    return ADD(l, "the schedule's length", "%" PRId64 " steps", steps);
+}
+
+weft_status weft_settings_list(weft_session *session, const weft_run_givens *givens,
+                               weft_run_state *state) {
+    static const char *const losses[] = {"cross-entropy", "bce", "mse", "output"};
+    static const char *const modes[] = {"exported", "train", "frozen"};
+    const weft_train_options *options = givens->options;
+    lister *l = &(lister){&session->arena, state};
+    WEFT_TRY(weft_settings_list_model(l->arena, session->file, state));
+    WEFT_TRY(add_data(l, "--data", givens->training));
+    WEFT_TRY(add_data(l, VALIDATION, givens->validation));
+    WEFT_TRY(add_normalization(l, options->normalize));
+    WEFT_TRY(ADD(l, "--batch", "%" PRId64, options->batch));
+    WEFT_TRY(ADD(l, "--seed", "%" PRIu64, options->seed));
+    WEFT_TRY(ADD(l, "--no-shuffle", "%s", options->shuffle ? "left out" : "given"));
+    WEFT_TRY(ADD(l, "--loss", "%s", losses[options->loss]));
+    WEFT_TRY(ADD(l, "--output", "%s", givens->output));
+    WEFT_TRY(ADD(l, "--batch-norm", "%s", modes[options->batch_norm]));
+    WEFT_TRY(add_overrides(l, session->model));
+    return add_optimizer(l, givens->optimizer, givens->steps);
+}
+
+static bool may_change(const char *name, const weft_run_state *before) {
+    if (!strcmp(name, VALIDATION)) /* a best loss means nothing on other data */
+        return isinf(before->best_loss);
+    for (int i = 0; i < WEFT_COUNT_OF(adjustable); i++)
+        if (!strcmp(name, adjustable[i]))
+            return true;
+    return false;
+}
+
+static weft_status describe(weft_arena *arena, const weft_setting *was, const weft_setting *is,
+                            const char **list) {
+    const char *separator = **list ? "; " : "";
+    *list = strcmp(was->text, is->text) != 0
+                ? weft_arena_printf(arena, "%s%s%s was %s, and is now %s", *list, separator,
+                                    is->name, was->text, is->text)
+                : weft_arena_printf(arena, "%s%s%s (%s) has changed", *list, separator, is->name,
+                                    is->text);
+    return *list ? NULL : weft_out_of_memory();
+}
+
+weft_status weft_settings_compare(weft_arena *arena, const weft_run_state *before,
+                                  const weft_run_state *now, weft_changes *changes) {
+    *changes = (weft_changes){"", ""};
+    for (int i = 0; i < now->setting_count; i++)
+        for (int k = 0; k < before->setting_count; k++) {
+            const weft_setting *is = &now->settings[i], *was = &before->settings[k];
+            bool same = is->has_fingerprint ? is->fingerprint == was->fingerprint
+                                            : !strcmp(is->text, was->text);
+            if (!same && !strcmp(is->name, was->name))
+                WEFT_TRY(describe(arena, was, is,
+                                  may_change(is->name, before) ? &changes->allowed
+                                                               : &changes->forbidden));
+        }
+    return NULL;
+}

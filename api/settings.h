@@ -1,0 +1,34 @@
+/* What a run was given, as its checkpoints record it, and what a resume may change of that. */
+#ifndef WEFT_API_SETTINGS_H
+#define WEFT_API_SETTINGS_H
+
+#include "api/session.h"
+#include "proto/checkpoint.h"
+
+/* On the coordinator, once the run is planned. */
+typedef struct weft_run_givens {
+    const weft_train_options *options;
+    const weft_optimizer *optimizer;
+    weft_dataset *training, *validation; /* the latter may be NULL */
+    const char *output;
+    int64_t steps;
+} weft_run_givens;
+
+WEFT_CHECKED weft_status weft_settings_list(weft_session *session, const weft_run_givens *givens,
+                                            weft_run_state *state);
+
+/* Lists just the model, for a use that needs no more. */
+WEFT_CHECKED weft_status weft_settings_list_model(weft_arena *arena, const weft_onnx_file *file,
+                                                  weft_run_state *state);
+
+/* Each is a list in words, or empty. */
+typedef struct weft_changes {
+    const char *forbidden; /* that would make it another run */
+    const char *allowed;
+} weft_changes;
+
+/* A setting that only one of the two has is no change. */
+WEFT_CHECKED weft_status weft_settings_compare(weft_arena *arena, const weft_run_state *before,
+                                               const weft_run_state *now, weft_changes *changes);
+
+#endif

@@ -1,0 +1,13 @@
+/* The signals that ask training to checkpoint and stop. */
+#ifndef WEFT_LAUNCH_SIGNALS_H
+#define WEFT_LAUNCH_SIGNALS_H
+
+#include <stdbool.h>
+
+/* Call it before the job opens: a signal may come while MPI starts. */
+void weft_signals_catch(void);
+
+/* The library's callback: whether one has come. */
+bool weft_signals_caught(void *context);
+
+#endif

@@ -1,0 +1,62 @@
+/* A checkpoint's manifest, and its form on disk. checkpoint.proto explains the fields. */
+#ifndef WEFT_PROTO_CHECKPOINT_H
+#define WEFT_PROTO_CHECKPOINT_H
+
+#include "core/file.h"
+#include "core/share.h"
+#include "core/table.h"
+#include "core/tensor.h"
+
+#define WEFT_CHECKPOINT_VERSION 1
+#define WEFT_PIECE_BYTES ((size_t)4 << 20)
+#define WEFT_PART_PATH "%s/part-%d" /* from the checkpoint's folder and a piece's part */
+
+typedef struct weft_setting {
+    const char *name, *text;
+    bool has_fingerprint;
+    uint64_t fingerprint;
+} weft_setting;
+
+/* All that a checkpoint has beside its tensors. */
+typedef struct weft_run_state {
+    int64_t step;
+    double seconds, best_loss;
+    weft_setting *settings;
+    int setting_count;
+} weft_run_state;
+
+typedef struct weft_piece {
+    const char *tensor;
+    weft_dtype dtype;
+    weft_shape shape;
+    weft_share share;
+    int64_t first, count;
+    int part;
+    int64_t offset;
+    uint64_t checksum;
+    const struct weft_piece *next; /* in a manifest that was read: of the same tensor, or NULL */
+} weft_piece;
+
+typedef struct weft_manifest {
+    const char *folder;
+    uint32_t version; /* if it is not WEFT_CHECKPOINT_VERSION, nothing below has been read */
+    weft_run_state state;
+    weft_table tensors; /* from a name to its first piece */
+} weft_manifest;
+
+/* The encodings of several ranks' pieces may be joined end to end. */
+WEFT_CHECKED weft_status weft_pieces_encode(weft_arena *arena, const weft_piece *pieces, int count,
+                                            weft_bytes *bytes);
+
+/* Writes and syncs the manifest in a checkpoint's folder. */
+WEFT_CHECKED weft_status weft_manifest_write(weft_arena *arena, const char *folder,
+                                             const weft_run_state *state, weft_bytes pieces);
+
+/* A refusal means that it is missing or damaged. The arena owns the result. */
+WEFT_CHECKED weft_status weft_manifest_read(weft_arena *arena, const char *folder,
+                                            weft_manifest *manifest);
+
+/* Refuses one that another version of weft wrote, and this one cannot read. */
+WEFT_CHECKED weft_status weft_manifest_check_version(const weft_manifest *manifest);
+
+#endif
