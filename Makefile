@@ -2,7 +2,7 @@
 export BUILD ?= build
 MAKEFLAGS += --no-print-directory
 
-.PHONY: all test demo clean
+.PHONY: all test test-pretrained demo clean
 .NOTPARALLEL:
 
 all:
@@ -10,6 +10,10 @@ all:
 
 test:
 	@scripts/build.sh test
+
+# Needs the network, 10 GB of disk and some minutes.
+test-pretrained: all
+	@tests/pretrained/run.sh
 
 demo: all
 	@. "$(BUILD)/env.sh" && examples/fashion_mnist/train.sh
