@@ -11,7 +11,7 @@ all:
 test:
 	@scripts/build.sh test
 
-# Needs the network, 10 GB of disk and some minutes.
+# Needs the network, 5 GB of disk and some minutes.
 test-pretrained: all
 	@tests/pretrained/run.sh
 

@@ -4,9 +4,12 @@ Needs PyTorch, onnx and onnxscript.
 """
 
 import argparse
+import copy
 from pathlib import Path
 
+import onnx
 import torch
+from onnx import numpy_helper
 from torch import nn
 
 
@@ -14,19 +17,38 @@ def export(model: nn.Module, example: torch.Tensor, path: Path) -> None:
     """The model takes one tensor, `x`. `example` is a batch of at least two samples."""
     path.parent.mkdir(parents=True, exist_ok=True)
     if any(isinstance(layer, nn.modules.batchnorm._BatchNorm) for layer in model.modules()):
-        # Only the TorchScript exporter writes a BatchNorm that trains.
-        options = {
-            "dynamo": False,
-            "training": torch.onnx.TrainingMode.TRAINING,
-            "do_constant_folding": False,
-            "dynamic_axes": {"x": {0: "batch"}, "logits": {0: "batch"}},
-        }
-    else:
-        options = {"optimize": False, "dynamic_shapes": ({0: "batch"},)}
-    model.train()
+        export_with_batch_norm(model, example, path)
+        return
     torch.onnx.export(
-        model, (example,), path, input_names=["x"], output_names=["logits"], **options
+        model.train(),
+        (example,),
+        path,
+        input_names=["x"],
+        output_names=["logits"],
+        dynamic_shapes=({0: "batch"},),
+        optimize=False,
     )
+
+
+def export_with_batch_norm(model: nn.Module, example: torch.Tensor, path: Path) -> None:
+    """Only the TorchScript exporter writes a BatchNorm that trains."""
+    torch.onnx.export(
+        copy.deepcopy(model).train(),
+        (example,),
+        path,
+        input_names=["x"],
+        output_names=["logits"],
+        dynamic_axes={"x": {0: "batch"}, "logits": {0: "batch"}},
+        dynamo=False,
+        training=torch.onnx.TrainingMode.TRAINING,
+        do_constant_folding=False,
+    )
+    # Tracing ran the copy on the example, which moved its running statistics.
+    exported, buffers = onnx.load(path), dict(model.named_buffers())
+    for tensor in exported.graph.initializer:
+        if tensor.name in buffers:
+            tensor.CopyFrom(numpy_helper.from_array(buffers[tensor.name].numpy(), tensor.name))
+    onnx.save(exported, path)
 
 
 def classifier() -> nn.Module:

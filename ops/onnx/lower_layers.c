@@ -38,6 +38,8 @@ static weft_value *lower_softmax(weft_builder *b, weft_onnx_call *node) {
 static weft_value *lower_flat_softmax(weft_builder *b, weft_onnx_call *node) {
     weft_value *x = node->inputs[0];
     int axis = weft_axis(b, x, weft_onnx_int(b, node, "axis", 1));
+    if (axis == x->shape.rank - 1) /* which attention is recognised by */
+        return weft_softmax(b, x, axis, node->variant);
     weft_value *rows = weft_reshape(b, x, weft_shape_flat_2d(&x->shape, axis));
     return weft_reshape(b, weft_softmax(b, rows, 1, node->variant), x->shape);
 }

@@ -97,6 +97,10 @@ static bool repeats(const weft_value *x, int axis, int *steps) {
                        steps);
     if (node->op == &weft_op_slice)
         return repeats(from, axis, steps);
+    if (node->op == &weft_op_matmul) /* rows repeat as the first factor's do */
+        return axis == x->shape.rank - 2 &&
+               !((const weft_matmul_attributes *)node->attributes)->transpose_a &&
+               repeats(from, axis, steps);
     if (node->op == &weft_op_gather) {
         const weft_value *ids = node->inputs[1];
         int64_t own = axis - ((const weft_axis_attributes *)node->attributes)->axis;
@@ -110,6 +114,29 @@ static bool repeats(const weft_value *x, int axis, int *steps) {
     for (int i = 0; all && i < node->input_count; i++)
         all = node->inputs[i]->shape.rank == x->shape.rank && repeats(node->inputs[i], axis, steps);
     return all;
+}
+
+static bool input_repeats(const weft_onnx_call *node, int input, int axis) {
+    const weft_onnx_initializer *stored = node->initializers[input];
+    int steps = 0;
+    return stored && stored->use == WEFT_ONNX_CONSTANT
+               ? data_repeats(stored->data, node->inputs[input], axis)
+               : repeats(node->inputs[input], axis, &steps);
+}
+
+/* The sizes may follow the batch, while what they expand was repeated for each exported sample. */
+static void refit_expanded(weft_builder *b, const weft_onnx_scope *scope, weft_onnx_call *node) {
+    weft_shape sizes = weft_onnx_known_shape(b, node, 1), shape = node->inputs[0]->shape;
+    for (int i = 1; i <= shape.rank && i <= sizes.rank; i++) {
+        int axis = shape.rank - i;
+        if (sizes.dims[sizes.rank - i] != shape.dims[axis] && shape.dims[axis] > 1 &&
+            shape.dims[axis] / scope->refit->exported_batch * scope->refit->batch ==
+                sizes.dims[sizes.rank - i] &&
+            input_repeats(node, 0, axis)) {
+            node->inputs[0] = weft_slice(b, node->inputs[0], axis, 0, 1, 1);
+            return;
+        }
+    }
 }
 
 /* The operators whose inputs line up from the last axis. */
@@ -152,13 +179,10 @@ static void refit_repeats(weft_builder *b, const weft_onnx_scope *scope, weft_on
         return;
     for (int i = joins->first_input; i < node->input_count; i++) {
         weft_value *x = node->inputs[i];
-        const weft_onnx_initializer *stored = node->initializers[i];
-        int axis = x ? along + x->shape.rank - now->rank : -1, steps = 0;
+        int axis = x ? along + x->shape.rank - now->rank : -1;
         if (axis < 0 || x->shape.dims[axis] != exported || (joins->broadcasts && exported == 1) ||
-            weft_onnx_batch_axis(scope, node->source->inputs[i]) >= 0)
-            continue;
-        bool fixed = stored && stored->use == WEFT_ONNX_CONSTANT;
-        if (fixed ? !data_repeats(stored->data, x, axis) : !repeats(x, axis, &steps))
+            weft_onnx_batch_axis(scope, node->source->inputs[i]) >= 0 ||
+            !input_repeats(node, i, axis))
             continue;
         weft_shape shape = x->shape;
         shape.dims[axis] = joins->broadcasts ? 1 : now->dims[along];
@@ -171,6 +195,8 @@ void weft_onnx_refit_inputs(weft_builder *b, const weft_onnx_scope *scope, weft_
     const junction *joins = junction_of(source);
     if (weft_onnx_has_type(source, "Reshape") && !weft_onnx_is_dynamic(scope, source->inputs[1]))
         refit_reshape(b, scope, node);
+    if (weft_onnx_has_type(source, "Expand") && weft_onnx_is_dynamic(scope, source->inputs[1]))
+        refit_expanded(b, scope, node);
     if (weft_onnx_has_type(source, "Expand") || weft_onnx_has_type(source, "Resize"))
         refit_sizes(b, scope, node, weft_onnx_has_type(source, "Expand") ? 1 : 3);
     for (int i = 0; joins && i < node->input_count; i++) {

@@ -83,13 +83,19 @@ static weft_status check_ports(const char *side, const weft_onnx_port *ports, in
     return NULL;
 }
 
-static weft_status check_support(weft_arena *arena, const weft_onnx_model *model) {
-    /* A model with no opset for the default domain is better told which operators it has. */
-    if (model->opset &&
-        (model->opset < WEFT_ONNX_OLDEST_OPSET || model->opset > WEFT_ONNX_NEWEST_OPSET))
+/* A model with no opset for the default domain is better told which operators it has. */
+static weft_status check_opset(int64_t opset) {
+    if (opset && (opset < WEFT_ONNX_OLDEST_OPSET || opset > WEFT_ONNX_NEWEST_OPSET))
         return weft_refuse("uses opset %" PRId64 ", but weft knows opsets %d to %d; export it "
                            "with one of those, or convert it with onnx.version_converter",
-                           model->opset, WEFT_ONNX_OLDEST_OPSET, WEFT_ONNX_NEWEST_OPSET);
+                           opset, WEFT_ONNX_OLDEST_OPSET, WEFT_ONNX_NEWEST_OPSET);
+    return NULL;
+}
+
+static weft_status check_support(weft_arena *arena, const weft_onnx_model *model) {
+    WEFT_TRY(check_opset(model->opset));
+    for (int i = 0; i < model->node_count; i++)
+        WEFT_TRY(check_opset(model->nodes[i].opset));
     if (lacks_a_sure_operator(model))
         WEFT_TRY(weft_onnx_refuse_operators(arena, model));
     WEFT_TRY(check_ports("input", model->inputs, model->input_count));

@@ -19,6 +19,7 @@ typedef struct survey {
     weft_table constants;               /* from a name to its Constant node's attribute */
     bool optimized, traced;             /* by the default exporter, and by TorchScript */
     const char *remedy;
+    const char *norm, *dropout; /* the first nodes that are in eval mode */
     const char **lines;
     int count;
 } survey;
@@ -164,7 +165,7 @@ static int count_folded_norms(const survey *s) {
 }
 
 static bool norm_is_in_eval_mode(const survey *s, const weft_onnx_node *node) {
-    if (s->model->opset < 14)
+    if (weft_onnx_opset_of(s->model, node) < 14)
         return node->output_count == 1;
     for (int i = 0; i < node->attribute_count; i++) {
         const weft_onnx_attribute *attribute = &node->attributes[i];
@@ -186,21 +187,25 @@ static bool dropout_is_off(const survey *s, const weft_onnx_node *node) {
         return is_false(stored->dtype, &stored->shape, stored->data);
     if (value)
         return is_false(value->dtype, &value->shape, value->data);
-    return !*mode && s->model->opset >= 12;
+    return !*mode && weft_onnx_opset_of(s->model, node) >= 12;
 }
 
-static const char *first_node(const survey *s, const char *type,
-                              bool (*test)(const survey *, const weft_onnx_node *)) {
-    for (int i = 0; i < s->model->node_count; i++)
-        if (is(&s->model->nodes[i], type) && test(s, &s->model->nodes[i]))
-            return s->model->nodes[i].name;
+static weft_status note_mode(void *context, const weft_onnx_node *node) {
+    survey *s = context;
+    if (is(node, "Constant") && node->output_count && node->attribute_count)
+        return weft_table_name(s->arena, &s->constants, node->outputs[0], (void *)node->attributes);
+    if (!s->norm && !node->unused && is(node, "BatchNormalization") &&
+        norm_is_in_eval_mode(s, node))
+        s->norm = node->name;
+    if (!s->dropout && !node->unused && is(node, "Dropout") && dropout_is_off(s, node))
+        s->dropout = node->name;
     return NULL;
 }
 
 static weft_status warn_of_eval_mode(survey *s) {
     int folded = count_folded_norms(s);
-    const char *norm = first_node(s, "BatchNormalization", norm_is_in_eval_mode);
-    const char *dropout = first_node(s, "Dropout", dropout_is_off);
+    WEFT_TRY(weft_onnx_visit(s->model->nodes, s->model->node_count, note_mode, s));
+    const char *norm = s->norm, *dropout = s->dropout;
     if (folded > 0 && s->batch_norm != WEFT_BATCH_NORM_FROZEN)
         WEFT_TRY(WARN(s,
                       "the exporter folded %d BatchNorm%s into the layer before, which now trains "
@@ -226,14 +231,10 @@ static weft_status index_model(survey *s) {
         WEFT_TRY(weft_table_name(s->arena, &s->initializers, entry->name, entry));
         WEFT_TRY(weft_table_name(s->arena, &s->originals, entry->original_name, entry));
     }
-    for (int i = 0; i < model->node_count; i++) {
-        const weft_onnx_node *node = &model->nodes[i];
-        if (is(node, "Constant") && node->output_count && node->attribute_count)
-            WEFT_TRY(weft_table_name(s->arena, &s->constants, node->outputs[0],
-                                     (void *)node->attributes));
-    }
-    /* The optimizer turns every Constant node into an initializer. */
-    s->optimized = model->signature && s->constants.count == 0;
+    /* The optimizer turns each of the graph's own Constant nodes into an initializer. */
+    s->optimized = model->signature != NULL;
+    for (int i = 0; i < model->node_count; i++)
+        s->optimized &= !is(&model->nodes[i], "Constant");
     s->traced = !model->signature && starts_with(model->producer, "pytorch");
     s->remedy = s->traced ? FOR_TRAINING : UNOPTIMIZED;
     return NULL;

@@ -1,11 +1,12 @@
 """What exports are like: fixed and open sizes, outputs beside the loss's, and weights to keep."""
 
 import json
+from pathlib import Path
 
 import numpy as np
 import pytest
 
-from command import assert_refused, save_inputs, weft
+from command import assert_refused, save_inputs, train, weft
 from networks import normal
 from written import assert_runs, assert_trains, ints, network, softmax
 
@@ -51,6 +52,17 @@ def test_a_fixed_batch_size_is_freed(exported, batch, ranks):
     assert_trains(attention_with_a_class_token(exported), normal(batch + 1, 2, 4), batch, ranks)
 
 
+def test_a_first_state_of_state_for_each_exported_sample_is_freed():
+    """TorchScript expands it to the batch, and the default exporter multiplies it as it is."""
+    body = """state = Constant<value = float[2, 3] {1, 2, 3, 1, 2, 3}>()
+        shape = Shape(x)  wide = Expand(state, shape)  product = MatMul(state, w)
+        y = Sum(x, wide, product)"""
+    row = np.float32([1, 2, 3])
+    signature = "(float[2, 3] x) => (float[2, 3] y)"
+    net = network(signature, body, {"w": normal(3, 3)}, lambda w, x: x + row + row @ w["w"])
+    assert_trains(net, normal(4, 3))
+
+
 # At size 1 the samples could lie on either side of the 2 rows. weft puts them inside, and the
 # softmax would then span them.
 GUESSED = f"""{ints("steps", 2, 1, 3)} {ints("rows", 2, 3)} {ints("back", 1, 2, 3)}
@@ -75,6 +87,7 @@ def test_a_node_that_pins_the_batch_size_is_named(exported, body, pin):
     signature = f"(float[{exported}, 2, 3] x) => (float[{exported}, 2, 3] y)"
     save_inputs(network(signature, body, {"each": normal(8, 2, 3)}), {"x": normal(16, 2, 3)})
     assert_refused("run model.onnx --data data.npz --out y.npz", [f"{pin} pins the batch size"])
+    assert f"{pin} pins the batch size" in weft("inspect model.onnx").stdout
 
 
 def test_open_axes_take_their_sizes_from_the_data():
@@ -83,6 +96,36 @@ def test_open_axes_take_their_sizes_from_the_data():
     net = network(signature, body, {"w": normal(2, 3)}, lambda w, x: (x @ w["w"]).max(1))
     assert_trains(net, normal(4, 5, 2))
     assert_runs(net, normal(4, 7, 2), "--batch 3")
+
+
+def test_frozen_layers_get_no_gradients_and_no_updates():
+    """Of three layers only the last trains: three products forward, and one backward."""
+    body = "a = MatMul(x, u)  b = Tanh(a)  c = MatMul(b, v)  d = Tanh(c)  y = MatMul(d, w)"
+    weights = {name: normal(2, 2, seed=seed) for seed, name in enumerate("uvw")}
+    net = network("(float[N, 2] x) => (float[N, 2] y)", body, weights)
+    flags = "--loss output:y --optimizer adamw --freeze [uv] --trace trace.json"
+    run = train(net, {"x": normal(4, 2)}, flags)
+    names = [event["name"] for event in json.loads(Path("trace.json").read_text())["traceEvents"]]
+    assert [names.count(name) for name in ("matmul", "unary_grad", "update")] == [4, 0, 1]
+    assert [(run.weights[name] == weights[name]).all() for name in "uvw"] == [True, True, False]
+
+
+def test_attention_is_recognised_in_old_opsets():
+    """Before opset 13 a Softmax flattens its input."""
+    body = """k = Transpose<perm = [0, 2, 1]>(x)  s = MatMul(x, k)  p = Softmax<axis = 2>(s)
+        y = MatMul(p, x)"""
+    signature = "(float[N, 3, 2] x) => (float[N, 3, 2] y)"
+    net = network(signature, body, {}, lambda w, x: softmax(x @ x.swapaxes(1, 2)) @ x, opset=11)
+    assert_runs(net, normal(2, 3, 2), "--trace trace.json")
+    assert '"name":"attention"' in Path("trace.json").read_text()
+
+
+def test_a_dropout_that_is_off_within_a_subgraph_draws_a_warning():
+    body = """yes = Constant<value = bool {1}>()  y = If(yes) <
+        else_branch = b() => (float[N, 2] x) { }, then_branch = a() => (float[N, 2] kept) {
+            no = Constant<value = bool {0}>()  kept = Dropout(x, "", no) }>"""
+    save_inputs(network("(float[N, 2] x) => (float[N, 2] y)", body, {}), {})
+    assert "Dropout is in eval mode, first at node kept" in weft("inspect model.onnx").stdout
 
 
 def test_outputs_that_the_loss_does_not_need_may_be_unsupported():

@@ -21,7 +21,8 @@ ROOT = Path(__file__).resolve().parents[2]
 BUILD = Path(os.environ.get("WEFT_BUILD", ROOT / "build")).resolve()
 STEPS, TOLERANCE, SECONDS = 5, 1e-3, 1800
 LAYOUTS = ["one", "data=2", "pipeline=2"]
-# A step that still runs one of these has a layer that was not recognised.
+# A step that still runs one of these has a layer that was not recognised. A sum of gradients
+# may bear any node's name.
 SPELLED_OUT = ("Softmax ", "Erf ", "Tanh ", "Sqrt ", "Pow ", "ReduceMean ")
 
 
@@ -35,6 +36,7 @@ class Case:
 
 
 CASES = {
+    "classifier": Case("from_pytorch.py", "pytorch", 6, 0, 1e-3),
     "minilm": Case("Xenova/all-MiniLM-L6-v2", "published", 3, 6),
     "distilgpt2": Case("distilbert/distilgpt2", "causal-lm", 4, 6),
     "t5-small": Case("google-t5/t5-small", "seq2seq-lm", 4, 18),
@@ -61,6 +63,8 @@ def prepare(case, folder):
     batch = references().make_batch(case)
     np.savez(folder / "data.npz", **batch)
     if "label" in batch:
+        if changed := references().changed_by_export(case, folder / "model.onnx"):
+            raise Mismatch(f"the export of {case.name} has changed {changed}")
         np.save(folder / "losses.npy", references().pytorch_losses(case, batch, STEPS))
     np.savez(folder / "expected.npz", **references().runtime_outputs(folder / "model.onnx", batch))
 
@@ -78,12 +82,12 @@ def check_trace(case, path, passes):
     """`passes` counts the forward passes through each layer."""
     events = [e for e in json.loads(path.read_text())["traceEvents"] if e["ph"] == "X"]
     counts = Counter(event["name"] for event in events)
-    nodes = {event["args"].get("node", "") for event in events}
+    nodes = {event["args"].get("node", "") for event in events if event["name"] != "sum"}
     if left := sorted(node for node in nodes if node.startswith(SPELLED_OUT)):
         raise Mismatch(f"{len(left)} nodes were not recognised, such as {left[0]}")
     if counts["attention"] != case.attention_layers * passes:
         raise Mismatch(f"attention ran {counts['attention']} times in {passes} passes")
-    if gathers := [name for name in counts if "all_gather" in name or "all_to_all" in name]:
+    if gathers := [name for name in counts if "all_gather" in name or "reduce_scatter" in name]:
         raise Mismatch(f"ranks exchange activations: {gathers}")
 
 

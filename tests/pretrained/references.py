@@ -4,6 +4,9 @@ Importing this takes seconds, so check.py does so only for what it has not kept.
 """
 
 import shutil
+import subprocess
+import sys
+from pathlib import Path
 
 import from_pytorch
 import from_transformers
@@ -12,31 +15,43 @@ import onnx
 import onnxruntime
 import timm
 import torch
+import transformers
 from huggingface_hub import hf_hub_download
 from load_back import load_back
 
 IMAGE_SIDE = 64  # for a model that takes any
 
+onnxruntime.set_default_logger_severity(3)
+transformers.logging.disable_progress_bar()
+
 
 def load(case):
     """Dropout is off, since PyTorch's masks are not weft's. BatchNorm trains."""
+    if case.task == "pytorch":
+        return from_pytorch.classifier()
     if case.task == "timm":
         return timm.create_model(case.name.removeprefix("timm/"), pretrained=True).train()
     return from_transformers.load(case.name, case.task).eval()
 
 
 def export(case, path):
+    """By the example scripts, as a user would."""
     if case.task == "published":
         shutil.copyfile(hf_hub_download(case.name, "onnx/model.onnx"), path)
-    elif case.task == "timm":
-        from_pytorch.export(load(case), torch.zeros(2, 3, IMAGE_SIDE, IMAGE_SIDE), path)
-    else:
-        from_transformers.export(load(case), case.task, path)
+        return
+    script, *arguments = {
+        "pytorch": ["from_pytorch.py", path],
+        "timm": ["from_timm.py", case.name.removeprefix("timm/"), path, f"--size={IMAGE_SIDE}"],
+    }.get(case.task, ["from_transformers.py", case.name, case.task, path, "--eval"])
+    script = Path(from_pytorch.__file__).with_name(script)
+    subprocess.run([sys.executable, script, *arguments], check=True, stdout=subprocess.DEVNULL)
 
 
 def make_batch(case):
     """Its sizes are not the export's. Texts have several lengths, and padding has no label."""
     random = np.random.default_rng(0)
+    if case.task == "pytorch":
+        return {"x": random.random((case.batch, 20), np.float32), "label": np.arange(case.batch)}
     if case.task in ("timm", "image-classification"):
         name, side = ("x", IMAGE_SIDE) if case.task == "timm" else ("pixel_values", 224)
         images = random.normal(size=(case.batch, 3, side, side)).astype(np.float32)
@@ -69,7 +84,8 @@ def runtime_outputs(path, batch):
 
 
 def loss_of(model, batch):
-    result = model(**{name: torch.tensor(array) for name, array in inputs_of(batch).items()})
+    inputs = {name: torch.tensor(array) for name, array in inputs_of(batch).items()}
+    result = model(inputs["x"]) if "x" in inputs else model(**inputs)
     logits = getattr(result, "logits", result)
     labels = torch.tensor(batch["label"]).flatten()
     return torch.nn.functional.cross_entropy(logits.flatten(0, -2), labels)
@@ -87,6 +103,12 @@ def pytorch_losses(case, batch, steps):
         losses.append(loss.item())
     with torch.no_grad():
         return [*losses, loss_of(model, batch).item()]
+
+
+def changed_by_export(case, path):
+    model, original = load(case), load(case).state_dict()
+    load_back(model, path)
+    return [name for name, x in model.state_dict().items() if not torch.equal(x, original[name])]
 
 
 def loss_after_loading_back(case, path, batch):
