@@ -114,7 +114,7 @@ static weft_status stream_inputs(weft_streamed *s, weft_program *program, weft_c
 static weft_status stream_program(weft_worker *worker, weft_program *program) {
     const weft_driver *driver = worker->device.driver;
     weft_streamed *s;
-    weft_carver pinned;
+    weft_carver pinned = {0};
     WEFT_TRY_NEW(worker->arena, s, 1);
     s->worker = worker;
     program->listing->streamed = s;

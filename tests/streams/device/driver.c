@@ -265,7 +265,8 @@ static weft_status await(weft_stream *stream, weft_event *event) {
     if (event->stream && event->capture != machine.capture)
         test_device_complain("a wait crosses the edge of a capture");
     stream->capturing = machine.capture != NULL;
-    if (event->capture && stream == machine.streams && event->position > event->stream->joined)
+    if (event->stream && event->capture && stream == machine.streams &&
+        event->position > event->stream->joined)
         event->stream->joined = event->position;
     if (!is_ignored((char)('0' + (stream - machine.streams)), event))
         append((entry){.stream = stream, .awaited = event->stream, .position = event->position});
