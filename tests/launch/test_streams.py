@@ -197,3 +197,12 @@ def test_rank_without_a_device_takes_the_job_to_the_cpu():
     assert done.returncode == 0, done.stderr
     assert re.search("using the CPU.*rank 1.*no test device", done.stderr)
     assert not reports(done)
+
+
+def test_checkpoint_of_the_cpu_resumes_on_the_device():
+    """Momentum goes to the device and back, and the first batch is one from the middle."""
+    expected = train(*images(), f"{DENSE} --device cpu")
+    start = f"train model.onnx --data data.npz --out run {DENSE} --resume"
+    for flags in "--steps 2 --device cpu", "--steps 7 --device cuda", "--device cpu":
+        done = weft(f"{start} {flags}")
+    assert_same_weights(command.Run(Path("run"), done).weights, expected.weights)
