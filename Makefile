@@ -2,7 +2,7 @@
 export BUILD ?= build
 MAKEFLAGS += --no-print-directory
 
-.PHONY: all test test-pretrained demo clean
+.PHONY: all test test-cluster test-pretrained demo clean
 .NOTPARALLEL:
 
 all:
@@ -14,6 +14,9 @@ test:
 # Needs the network, 5 GB of disk and some minutes.
 test-pretrained: all
 	@tests/pretrained/run.sh
+
+test-cluster:
+	@scripts/build.sh test-cluster
 
 demo: all
 	@. "$(BUILD)/env.sh" && examples/fashion_mnist/train.sh

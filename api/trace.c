@@ -6,6 +6,7 @@
 #include <jansson.h>
 #include <stdlib.h>
 #include <string.h>
+#include <sys/stat.h>
 #include <unistd.h>
 
 #include "core/file.h"
@@ -27,14 +28,15 @@ typedef struct events {
 
 static weft_status check_replaceable(const char *path) {
     char start[sizeof OPENING] = "";
-    FILE *file = fopen(path, "rbe");
-    if (!file)
+    struct stat facts;
+    if (lstat(path, &facts) || (S_ISREG(facts.st_mode) && facts.st_size == 0))
         return NULL;
-    size_t length = fread(start, 1, sizeof start - 1, file);
-    bool other = ferror(file) || (length && strcmp(start, OPENING) != 0);
-    (void)fclose(file);
-    return other ? weft_refuse("--trace %s exists and is not a trace; write elsewhere", path)
-                 : NULL;
+    FILE *file = S_ISREG(facts.st_mode) ? fopen(path, "rbe") : NULL;
+    bool trace = file && fgets(start, sizeof start, file) && !strcmp(start, OPENING);
+    if (file)
+        (void)fclose(file);
+    return trace ? NULL
+                 : weft_refuse("--trace %s exists and is not a trace; write elsewhere", path);
 }
 
 static bool lies_in(const char *path, const char *folder) {

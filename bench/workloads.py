@@ -20,10 +20,11 @@ import tempfile
 import time
 import warnings
 from collections.abc import Callable, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, field, replace
 from functools import partial
 from itertools import pairwise
 from pathlib import Path
+from typing import Any
 
 import numpy as np
 import torch
@@ -291,6 +292,7 @@ def workload(name: str, preset: str = "cpu") -> Workload:
 class Timing:
     seconds: float  # a step, after the warm-up
     losses: list[float]
+    summary: dict[str, Any] = field(default_factory=dict)  # weft's record of where the time went
 
     @staticmethod
     def of(ends: list[float], losses: list[float]) -> "Timing":
@@ -310,9 +312,10 @@ def time_weft(job: Workload, folder: Path, *flags: str, launcher: Sequence[str] 
         done = subprocess.run([*command, "--out", str(out), *flags], capture_output=True, text=True)
         if done.returncode:
             raise RuntimeError(f"weft exited with {done.returncode}: {done.stderr.strip()}")
-        records = map(json.loads, (out / "metrics.jsonl").read_text().splitlines())
+        records = list(map(json.loads, (out / "metrics.jsonl").read_text().splitlines()))
         steps = [record for record in records if "loss" in record]
-    return Timing.of([step["seconds"] for step in steps], [step["loss"] for step in steps])
+    timing = Timing.of([step["seconds"] for step in steps], [step["loss"] for step in steps])
+    return replace(timing, summary=records[-1])
 
 
 def time_pytorch(

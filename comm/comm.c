@@ -135,6 +135,8 @@ void weft_comm_guard(weft_comm *comm, const char *doing) {
 }
 
 void weft_comm_abort(weft_comm *comm, int exit_status) {
+    if (weft_comm_is_broken(comm))
+        weft_launcher_hurry();
     if (comm->root->job)
         weft_mpi_abort(exit_status);
     _Exit(exit_status);

@@ -16,12 +16,13 @@ typedef enum tag {
 
 enum {
     BEATS = 8,        /* in one timeout */
-    GRACE_SECONDS = 2 /* for a lower rank to give the report and end the job */
+    GRACE_SECONDS = 4 /* for a lower rank to give the report and end the job */
 };
 
 typedef struct weft_peer {
     double asked_at, answered_at;
-    tag last; /* QUESTION while an answer is due */
+    bool due; /* an answer is */
+    tag last; /* answer */
 } weft_peer;
 
 weft_status weft_heartbeats_open(weft_arena *arena, double timeout, weft_heartbeats *beats) {
@@ -60,6 +61,7 @@ void weft_heartbeats_attend(weft_heartbeats *beats) {
         } else {
             beats->peers[peer].last = (tag)message.MPI_TAG;
             beats->peers[peer].answered_at = now;
+            beats->peers[peer].due = false;
             beats->unanswered--;
         }
     }
@@ -68,10 +70,10 @@ void weft_heartbeats_attend(weft_heartbeats *beats) {
 static void ask(weft_heartbeats *beats, double now) {
     for (int rank = 0; rank < beats->size; rank++) {
         weft_peer *peer = &beats->peers[rank];
-        if (rank == beats->rank || peer->last == QUESTION ||
-            now - peer->answered_at < beats->timeout / BEATS)
+        if (rank == beats->rank || peer->due || now - peer->answered_at < beats->timeout / BEATS)
             continue;
-        *peer = (weft_peer){.asked_at = now, .last = QUESTION, .answered_at = peer->answered_at};
+        peer->asked_at = now;
+        peer->due = true;
         beats->unanswered++;
         send(beats, rank, QUESTION);
     }
@@ -88,7 +90,7 @@ static int first_that_said(const weft_heartbeats *beats, tag what) {
 static weft_status name_silent(const weft_heartbeats *beats, double asked_before) {
     int first = -1, others = 0;
     for (int rank = 0; rank < beats->size; rank++) {
-        if (beats->peers[rank].last != QUESTION || beats->peers[rank].asked_at > asked_before)
+        if (!beats->peers[rank].due || beats->peers[rank].asked_at > asked_before)
             continue;
         others += first >= 0;
         first = first < 0 ? rank : first;

@@ -1,7 +1,18 @@
-/* Reading the launcher's environment, and adding to it. */
+/* Reading the launcher's environment, adding to it, and seeing that the launcher ends. */
 #include "comm/launcher.h"
 
+#include <fcntl.h>
+#include <poll.h>
+#include <signal.h>
+#include <stdio.h>
 #include <stdlib.h>
+#include <string.h>
+#include <unistd.h>
+
+enum {
+    TICK_MILLISECONDS = 100,
+    SIGNALS = 3
+};
 
 /* 0 if it is not set. */
 static long number_in(const char *variable) {
@@ -54,4 +65,57 @@ weft_status weft_launcher_check_world(int size) {
             "of the MPI that weft was built with",
             ranks);
     return NULL;
+}
+
+typedef struct mpirun {
+    const char *name;
+    int grace_ticks; /* longer than it takes to end a job whose hosts it can reach */
+    int signal;
+} mpirun;
+
+/* Not their daemons, which may serve other jobs too. Open MPI 5's stops waiting at the third
+ * SIGTERM; version 4's, which has the other names, crashes at the second. */
+static const mpirun mpiruns[] = {{"prterun", 15, SIGTERM},
+                                 {"orterun", 40, SIGKILL},
+                                 {"mpirun", 40, SIGKILL},
+                                 {"mpiexec", 40, SIGKILL}};
+
+static const mpirun *find_mpirun(int process) {
+    char name[32] = "";
+    int file = openat(process, "comm", O_RDONLY | O_CLOEXEC);
+    bool named = read(file, name, sizeof name - 1) > 0;
+    close(file);
+    for (int i = 0; named && i < WEFT_COUNT_OF(mpiruns); i++)
+        if (!strncmp(name, mpiruns[i].name, strlen(mpiruns[i].name)))
+            return &mpiruns[i];
+    return NULL;
+}
+
+/* In a child of a process with threads, so by system calls alone. It leaves the process group that
+ * mpirun kills, and closes the pipes that mpirun waits on. The folder in /proc empties when that
+ * process ends, even if another takes its number. */
+static void outlive_and_signal(const mpirun *kind, pid_t parent, int process) {
+    setsid();
+    for (int file = 0; file < process; file++)
+        close(file);
+    for (int tick = 0; tick < kind->grace_ticks + SIGNALS && !faccessat(process, "comm", F_OK, 0);
+         tick++) {
+        if (tick >= kind->grace_ticks)
+            kill(parent, kind->signal);
+        poll(NULL, 0, TICK_MILLISECONDS);
+    }
+    _exit(0);
+}
+
+void weft_launcher_hurry(void) {
+    pid_t parent = getppid();
+    char path[32];
+    (void)snprintf(path, sizeof path, "/proc/%d", (int)parent);
+    int process = open(path, O_RDONLY | O_DIRECTORY | O_CLOEXEC);
+    if (process < 0)
+        return;
+    const mpirun *kind = getenv("OMPI_COMM_WORLD_SIZE") ? find_mpirun(process) : NULL;
+    if (kind && fork() == 0)
+        outlive_and_signal(kind, parent, process);
+    close(process);
 }

@@ -1,4 +1,4 @@
-/* What the environment tells of the launcher that started this process. */
+/* The launcher that started this process. */
 #ifndef WEFT_COMM_LAUNCHER_H
 #define WEFT_COMM_LAUNCHER_H
 
@@ -18,5 +18,10 @@ WEFT_CHECKED weft_status weft_launcher_set_defaults(void);
 
 /* After: refuses a world of one where the launcher started more. */
 WEFT_CHECKED weft_status weft_launcher_check_world(int size);
+
+/* Before a job is aborted for a silent rank. Open MPI's mpirun then waits for its daemon on that
+ * rank's host, and if the host is cut off, does so until TCP gives up a quarter of an hour later.
+ * So where mpirun is this rank's parent, this leaves a process behind that hurries it. */
+void weft_launcher_hurry(void);
 
 #endif

@@ -20,7 +20,8 @@
 #define YIELD 3e-3
 #define SHORTEST_SLEEP 5e-5
 #define LONGEST_SLEEP 2e-3
-#define BACKGROUND_SLEEP 3e-4 /* a socket's buffer lasts longer, even at 10 Gbit/s */
+#define LONGEST_NAP 5e-4
+#define NAP_FACTOR 1.25
 #define TICK 0.05
 #define SHORTEST_GUARD 10 /* MPI's own start takes seconds on a loaded machine */
 
@@ -38,25 +39,26 @@ struct weft_watch {
 
 /* ---- The watchdog ---- */
 
-static void print_last_words(weft_status status) {
+static void give_up(weft_status status) {
     char host[WEFT_HOST_BYTES] = "";
     (void)gethostname(host, sizeof host - 1);
     (void)fprintf(stderr, "weft: rank %d on %s: %s\n", weft_launcher_rank(), host,
                   weft_status_message(status));
+    weft_launcher_hurry();
 }
 
 void weft_watch_insist(weft_status status) {
     if (!status)
         return;
-    print_last_words(status);
+    give_up(status);
     weft_mpi_abort(EXIT_FAILURE);
 }
 
 /* The launcher ends the other ranks when it sees this one fail. */
 static void end_process(const char *doing, double seconds) {
-    print_last_words(weft_fail("gave up after %g s of %s: another rank is stopped or cannot be "
-                               "reached; see --timeout",
-                               seconds, doing));
+    give_up(weft_fail("gave up after %g s of %s: another rank is stopped or cannot be "
+                      "reached; see --timeout",
+                      seconds, doing));
     _Exit(EXIT_FAILURE);
 }
 
@@ -192,6 +194,14 @@ static void sleep_for(double seconds) {
     nanosleep(&(struct timespec){.tv_nsec = (long)(seconds * 1e9)}, NULL);
 }
 
+/* Behind the computation, every poll takes from its core and every nap may idle the link. The naps
+ * settle at about half the time from one segment to the next, whatever the network's speed. */
+static void take_nap(weft_waiter *waiter) {
+    double nap = waiter->naps++ ? waiter->nap * NAP_FACTOR : waiter->nap / NAP_FACTOR;
+    waiter->nap = fmin(fmax(nap, SHORTEST_SLEEP), LONGEST_NAP);
+    sleep_for(waiter->nap);
+}
+
 weft_status weft_waiter_pause(weft_waiter *waiter, bool arrived) {
     weft_watch *watch = waiter->watch;
     if (waiter->since == 0)
@@ -202,7 +212,7 @@ weft_status weft_waiter_pause(weft_waiter *waiter, bool arrived) {
         consult(watch, waited);
     WEFT_TRY(weft_watch_check(watch));
     if (!urgent && waited > SPIN)
-        sleep_for(BACKGROUND_SLEEP);
+        take_nap(waiter);
     else if (waited > YIELD)
         sleep_for(fmin(fmax(waited / 100, SHORTEST_SLEEP), LONGEST_SLEEP));
     else if (waited > SPIN)

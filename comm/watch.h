@@ -46,6 +46,8 @@ typedef struct weft_waiter {
     /* For a thread that works behind the computation: set while the computation waits for it. */
     const atomic_bool *awaited;
     double since;  /* when the wait began or last got on; 0 before its first pause */
+    int naps;      /* since then */
+    double nap;    /* seconds between polls behind the computation */
     double latest; /* when its last pause ended */
     /* Seconds until other ranks came, while the computation stood still and while it did not. */
     double exposed, hidden;
@@ -57,6 +59,7 @@ WEFT_CHECKED weft_status weft_waiter_pause(weft_waiter *waiter, bool arrived);
 /* Call when a wait begins, and whenever it gets on. */
 static inline void weft_waiter_reset(weft_waiter *waiter) {
     waiter->since = 0;
+    waiter->naps = 0;
 }
 
 #endif

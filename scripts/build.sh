@@ -1,6 +1,6 @@
 #!/usr/bin/env bash
-# What `make` and `make test` do: find or install the dependencies, configure, build, and test.
-# Usage: scripts/build.sh [test]. docs/building.md lists the variables that it reads.
+# What `make` and its tests do: find or install the dependencies, configure, build, and test.
+# Usage: scripts/build.sh [test|test-cluster]. docs/building.md lists the variables that it reads.
 set -euo pipefail
 cd "$(dirname "$0")/.."
 source scripts/packages.sh
@@ -95,12 +95,26 @@ install_python() {
         apt_install python3-numpy python3-onnx python3-pytest
 }
 
+# Slurm's PMIx plugin opens the library by the name that only its -dev package has.
+test_cluster() {
+    local needed=(slurmctld slurmd slurm-client munge libpmix-dev iproute2) root=()
+    dpkg --status "${needed[@]}" &>/dev/null || apt_install "${needed[@]}"
+    cmake --build "$build" --parallel "$jobs" --target weft test_comm_collectives test_comm_limits
+    ((EUID == 0)) || root=(sudo)
+    "${root[@]}" env WEFT_BUILD="$build" PYTHONDONTWRITEBYTECODE=1 \
+        scripts/two-hosts.sh tests/cluster/slurm.sh "$(find_python)" -m pytest -v tests/cluster
+}
+
 mkdir -p "$build"
 choose_mpi
 choose_packages
-if [[ ${1:-} == test ]]; then
+if [[ ${1:-} == test* ]]; then
     find_python >/dev/null || install_python
     configure "-DWEFT_PYTHON=$(find_python)"
+fi
+if [[ ${1:-} == test-cluster ]]; then
+    test_cluster
+elif [[ ${1:-} == test ]]; then
     cmake --build "$build" --parallel "$jobs"
     ctest --test-dir "$build" --output-on-failure --no-tests=error
 else

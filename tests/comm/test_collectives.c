@@ -23,7 +23,10 @@ static void names_its_transport(void **state) {
     job *j = *state;
     const char *launched = getenv("OMPI_COMM_WORLD_SIZE");
     assert_int_equal(j->size, launched ? strtol(launched, NULL, 10) : 1);
-    assert_string_equal(weft_comm_name(j->comm), j->size == 1 ? "single" : j->transport);
+    const char *local = getenv("OMPI_COMM_WORLD_LOCAL_SIZE");
+    bool spread = launched && local && strcmp(launched, local) != 0;
+    const char *several = spread ? "mpi" : j->transport;
+    assert_string_equal(weft_comm_name(j->comm), j->size == 1 ? "single" : several);
 }
 
 /* Element i of the bucket is (i % 1009 - 500) * (rank + 1), which every dtype sums exactly. */

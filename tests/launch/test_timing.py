@@ -62,6 +62,7 @@ def test_trace_of_a_long_run_is_cut_short():
     ("flag", "naming"),
     [
         ("--trace data.npz", "is not a trace"),
+        ("--trace .", "is not a trace"),
         ("--trace absent/t.json", "absent/t.json"),
         ("--timeout 0", "above 0"),
     ],
