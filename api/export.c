@@ -1,4 +1,6 @@
 /* weft_export: a checkpoint's weights, in the model that it was trained from. */
+#include <string.h>
+
 #include "api/saving.h"
 #include "api/settings.h"
 #include "api/shelf.h"
@@ -40,8 +42,11 @@ static weft_status match(weft_arena *arena, weft_onnx_file *file, const weft_man
 static weft_status fetch(void *context, const weft_onnx_initializer *initializer,
                          const weft_chunk *chunk) {
     const weft_manifest *manifest = context;
-    return weft_checkpoint_read_chunk(
-        manifest, weft_table_find(&manifest->tensors, initializer->name), chunk);
+    const weft_piece *pieces = weft_table_find(&manifest->tensors, initializer->name);
+    if (pieces)
+        return weft_checkpoint_read_chunk(manifest, pieces, chunk);
+    memcpy(chunk->data, weft_onnx_chunk(initializer, chunk->first).data, weft_chunk_bytes(chunk));
+    return NULL;
 }
 
 static weft_status convert(weft_arena *arena, const weft_export_options *given, int64_t *step) {

@@ -36,9 +36,13 @@ static weft_status fetch(void *context, const weft_onnx_initializer *initializer
     const void *original = weft_onnx_chunk(initializer, chunk->first).data;
     bool found;
     WEFT_TRY(weft_collect(s->collector, initializer->name, chunk, &found));
-    if (!found)
+    if (!found) {
+        WEFT_TRY(weft_onnx_check_intact(s->file, initializer));
         memcpy(chunk->data, original, weft_chunk_bytes(chunk));
-    if (has_diverged(initializer->dtype, chunk, original))
+    }
+    bool changes =
+        initializer->use == WEFT_ONNX_PARAMETER || initializer->use == WEFT_ONNX_STATISTIC;
+    if (changes && has_diverged(initializer->dtype, chunk, original))
         return weft_fail(
             "\"%s\" has become NaN or infinite, so the model is not saved; " WEFT_DIVERGENCE_ADVICE,
             initializer->original_name);

@@ -74,10 +74,9 @@ weft_status weft_session_open(weft_session *session, const char *model,
                                                         : NULL);
 }
 
-static const void *find_weights(void *context, const char *name) {
+static const weft_onnx_initializer *find_weights(void *context, const char *name) {
     const weft_session *session = context;
-    const weft_onnx_initializer *initializer = weft_table_find(&session->initializers, name);
-    return initializer->data;
+    return weft_table_find(&session->initializers, name);
 }
 
 weft_status weft_session_load(weft_session *session) {

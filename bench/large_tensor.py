@@ -27,7 +27,7 @@ print(f"rank {os.environ['OMPI_COMM_WORLD_RANK']}: {peak / 1024:.0f} MiB at most
 sys.exit(status)"""
 
 
-def write_inputs(folder: Path, kind: str, rows: int, used: list[int]) -> None:
+def write_inputs(folder: Path, kind: str, rows: int, used: list[int], inline: bool) -> None:
     """Sample i reads row used[i]. The last element of each row is its number, the others 0."""
     with (folder / "w.data").open("wb") as file:
         for first in range(0, rows, 1024):
@@ -46,6 +46,8 @@ def write_inputs(folder: Path, kind: str, rows: int, used: list[int]) -> None:
     y = helper.make_tensor_value_info("y", TensorProto.FLOAT, ["batch", WIDTH])
     graph = helper.make_graph([node], "large", [x], [y], [weight])
     model = helper.make_model(graph, opset_imports=[helper.make_opsetid("", 17)])
+    if inline:
+        onnx.load_external_data_for_model(model, str(folder))
     (folder / "model.onnx").write_bytes(model.SerializeToString())
 
 
@@ -78,6 +80,7 @@ def main() -> None:
     parser.add_argument("--build", type=Path, default=ROOT / "build")
     parser.add_argument("--gib", type=float, required=True)
     parser.add_argument("--ranks", type=int, default=2)
+    parser.add_argument("--inline", action="store_true", help="store it inside the model file")
     parser.add_argument("flags", nargs="*", help="more for weft, after --")
     options = parser.parse_intermixed_args()
     rows = int(options.gib * 2**30 / 4 / WIDTH)
@@ -88,7 +91,7 @@ def main() -> None:
     line += ["--data", "data.npz", "--loss", "output:y", "--out", "out", "--resume", "--keep", "1"]
     line += ["--optimizer", "sgd", "--lr", str(len(used) * WIDTH), *options.flags]
     with tempfile.TemporaryDirectory() as folder:
-        write_inputs(Path(folder), options.kind, rows, used)
+        write_inputs(Path(folder), options.kind, rows, used, options.inline)
         for step in range(1, STEPS + 1):
             subprocess.run([*line, "--steps", str(step)], cwd=folder, check=True)
         check(Path(folder), rows, used)

@@ -14,10 +14,16 @@ weft_onnx_model *weft_onnx_file_model(weft_onnx_file *file);
 /* The path of the model, and then those of its data files. */
 weft_strings weft_onnx_file_paths(const weft_onnx_file *file);
 
+/* Fails if the initializer's data is mapped from a file that has since been written to. */
+WEFT_CHECKED weft_status weft_onnx_check_intact(const weft_onnx_file *file,
+                                                const weft_onnx_initializer *initializer);
+
 /* Refuses a path that is one of the files that the model was read from. Saving checks this too. */
 WEFT_CHECKED weft_status weft_onnx_check_destination(const weft_onnx_file *file, const char *path);
 
-/* Fills a chunk with an initializer's present contents. The chunks of one come in order. */
+/* Fills a chunk with an initializer's present contents. The chunks of one come in order. It is
+ * asked for large constants too, since their file may have been written over while the model
+ * trained. */
 typedef weft_status (*weft_onnx_fetch)(void *context, const weft_onnx_initializer *initializer,
                                        const weft_chunk *chunk);
 

@@ -12,6 +12,15 @@ _Static_assert(__BYTE_ORDER__ == __ORDER_LITTLE_ENDIAN__, "ONNX tensors are used
 /* Tensor.data_location */
 #define WEFT_ONNX_EXTERNAL 1
 
+enum {
+    WEFT_ONNX_GRAPH_FIELD = 7,       /* of a model */
+    WEFT_ONNX_INITIALIZER_FIELD = 5, /* of a graph */
+    WEFT_ONNX_RAW_DATA_FIELD = 9,    /* of a tensor */
+};
+
+/* An initializer with this much raw data is left where it lies in the model file. */
+#define WEFT_ONNX_MAPPED_BYTES ((size_t)256 << 10)
+
 struct weft_onnx_file {
     weft_arena *arena;
     Weft__Onnxpb__Model *message;
@@ -19,11 +28,19 @@ struct weft_onnx_file {
      * initializers are in the order of the message's. */
     weft_onnx_subgraph written;
     weft_onnx_model model;
+    weft_table mapped;     /* from the address of such a one's message to its weft_bytes */
     weft_table data_files; /* by location */
+    weft_table stamps;     /* from each of the paths to its `struct stat` when it was mapped */
     const char **paths;    /* of the model and its data files */
     int path_count;
     double tensor_bytes; /* of all initializers and attributes */
 };
+
+/* Maps one of the model's files, and adds it to the paths. */
+WEFT_CHECKED weft_status weft_onnx_map(weft_onnx_file *file, const char *path, weft_bytes *bytes);
+
+/* Sets the file's message from its bytes, which are mapped for as long as it lives. */
+WEFT_CHECKED weft_status weft_onnx_unpack_model(weft_onnx_file *file, weft_bytes bytes);
 
 /* The value under `key`, or NULL. */
 const char *weft_onnx_entry(Weft__Onnxpb__Entry *const *entries, size_t count, const char *key);

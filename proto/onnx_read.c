@@ -34,12 +34,7 @@ static weft_status unpack(weft_onnx_file *file, weft_bytes bytes) {
         return weft_refuse("has %zu bytes, but an ONNX file ends at 2 GiB; save the model with "
                            "external data",
                            bytes.size);
-    file->message = weft__onnxpb__model__unpack(NULL, bytes.size, bytes.data);
-    if (file->message)
-        WEFT_TRY(weft_arena_defer(file->arena, weft_onnx_free_message, file->message));
-    if (!file->message || !file->message->graph || !file->message->n_opsets)
-        return weft_refuse("is not an ONNX model, or is truncated or damaged");
-    return NULL;
+    return weft_onnx_unpack_model(file, bytes);
 }
 
 static weft_status read_port_shape(const Weft__Onnxpb__Shape *message, weft_onnx_port *port) {
@@ -145,15 +140,10 @@ weft_status weft_onnx_read(weft_arena *arena, const char *path, weft_onnx_file *
     WEFT_TRY_NEW(arena, made, 1);
     made->arena = arena;
     WEFT_TRY_POINTER(made->model.path = weft_arena_string(arena, path));
-    WEFT_TRY_APPEND(arena, made->paths, made->path_count, made->model.path);
-    weft_arena mapping = {0}; /* unpacking copies all that it needs */
     weft_bytes bytes;
-    weft_status status = weft_file_map(&mapping, path, &bytes);
-    if (!status)
-        status = weft_within(read_model(made, bytes), "%s", path);
-    weft_arena_release(&mapping);
     *file = made;
-    return status;
+    WEFT_TRY(weft_onnx_map(made, made->model.path, &bytes));
+    return weft_within(read_model(made, bytes), "%s", path);
 }
 
 weft_onnx_model *weft_onnx_file_model(weft_onnx_file *file) {

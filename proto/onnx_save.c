@@ -20,12 +20,6 @@
 #define MAX_INLINE_BYTES ((size_t)3 << 29)
 #define DATA_ALIGNMENT 64
 
-enum {
-    GRAPH_FIELD = 7,       /* of a model */
-    INITIALIZER_FIELD = 5, /* of a graph */
-    RAW_DATA_FIELD = 9,    /* of a tensor */
-};
-
 typedef struct saving {
     weft_arena arena;
     const weft_onnx_file *file;
@@ -115,6 +109,10 @@ static weft_status add_entry(saving *s, Weft__Onnxpb__Tensor *tensor, char *key,
     return NULL;
 }
 
+static size_t bytes_of(const weft_onnx_initializer *initializer) {
+    return weft_bytes_of(initializer->dtype, &initializer->shape);
+}
+
 static bool changes(const weft_onnx_initializer *initializer) {
     return initializer->use == WEFT_ONNX_PARAMETER || initializer->use == WEFT_ONNX_STATISTIC;
 }
@@ -123,19 +121,18 @@ static weft_status write_contents(saving *s, const weft_onnx_initializer *initia
                                   weft_new_file *file) {
     for (int64_t first = 0; first < weft_shape_count(&initializer->shape);) {
         weft_chunk chunk = weft_onnx_chunk(initializer, first);
-        if (changes(initializer)) {
+        if (changes(initializer) ||
+            (initializer->mapped && bytes_of(initializer) >= WEFT_ONNX_MAPPED_BYTES)) {
             chunk.data = s->chunk;
             WEFT_TRY(s->fetch(s->context, initializer, &chunk));
+        } else {
+            WEFT_TRY(weft_onnx_check_intact(s->file, initializer));
         }
         WEFT_TRY(weft_file_write(file, chunk.data, weft_chunk_bytes(&chunk)));
         weft_onnx_forget(initializer, &chunk);
         first += chunk.count;
     }
     return NULL;
-}
-
-static size_t bytes_of(const weft_onnx_initializer *initializer) {
-    return weft_bytes_of(initializer->dtype, &initializer->shape);
 }
 
 static weft_status store_external(saving *s, Weft__Onnxpb__Tensor *tensor,
@@ -320,17 +317,18 @@ static weft_status start_field(weft_new_file *file, int field, size_t length) {
 static size_t initializer_size(const Weft__Onnxpb__Tensor *message,
                                const weft_onnx_initializer *contents) {
     return protobuf_c_message_get_packed_size(&message->base) +
-           (message->has_data_location ? 0 : field_size(RAW_DATA_FIELD, bytes_of(contents)));
+           (message->has_data_location ? 0
+                                       : field_size(WEFT_ONNX_RAW_DATA_FIELD, bytes_of(contents)));
 }
 
 static weft_status write_initializer(saving *s, weft_new_file *file,
                                      const Weft__Onnxpb__Tensor *message,
                                      const weft_onnx_initializer *contents) {
-    WEFT_TRY(start_field(file, INITIALIZER_FIELD, initializer_size(message, contents)));
+    WEFT_TRY(start_field(file, WEFT_ONNX_INITIALIZER_FIELD, initializer_size(message, contents)));
     WEFT_TRY(write_message(file, &message->base));
     if (message->has_data_location)
         return NULL;
-    WEFT_TRY(start_field(file, RAW_DATA_FIELD, bytes_of(contents)));
+    WEFT_TRY(start_field(file, WEFT_ONNX_RAW_DATA_FIELD, bytes_of(contents)));
     return write_contents(s, contents, file);
 }
 
@@ -344,12 +342,13 @@ static weft_status write_model(saving *s, weft_new_file *file, const char *path)
     graph.n_initializers = 0;
     size_t size = protobuf_c_message_get_packed_size(&graph.base);
     for (int i = 0; i < own; i++)
-        size += field_size(INITIALIZER_FIELD,
+        size += field_size(WEFT_ONNX_INITIALIZER_FIELD,
                            initializer_size(graph.initializers[i], &model->initializers[i]));
-    if (protobuf_c_message_get_packed_size(&outer.base) + field_size(GRAPH_FIELD, size) > INT32_MAX)
+    if (protobuf_c_message_get_packed_size(&outer.base) + field_size(WEFT_ONNX_GRAPH_FIELD, size) >
+        INT32_MAX)
         return weft_fail("cannot write %s: the graph exceeds ONNX's limit of 2 GiB", path);
     WEFT_TRY(write_message(file, &outer.base));
-    WEFT_TRY(start_field(file, GRAPH_FIELD, size));
+    WEFT_TRY(start_field(file, WEFT_ONNX_GRAPH_FIELD, size));
     WEFT_TRY(write_message(file, &graph.base));
     for (int i = 0; i < own; i++)
         WEFT_TRY(write_initializer(s, file, graph.initializers[i], &model->initializers[i]));

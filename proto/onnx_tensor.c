@@ -5,6 +5,7 @@
 #include <limits.h>
 #include <stdlib.h>
 #include <string.h>
+#include <sys/stat.h>
 
 #include "proto/onnx_internal.h"
 
@@ -18,6 +19,33 @@ const char *weft_onnx_entry(Weft__Onnxpb__Entry *const *entries, size_t count, c
         if (!strcmp(entries[i]->key, key))
             return entries[i]->value;
     return NULL;
+}
+
+weft_status weft_onnx_map(weft_onnx_file *file, const char *path, weft_bytes *bytes) {
+    struct stat *stamp;
+    WEFT_TRY_NEW(file->arena, stamp, 1);
+    WEFT_TRY(weft_file_map(file->arena, path, bytes));
+    if (stat(path, stamp))
+        return weft_refuse("%s: %s", path, strerror(errno));
+    WEFT_TRY_APPEND(file->arena, file->paths, file->path_count, path);
+    return weft_table_name(file->arena, &file->stamps, path, stamp);
+}
+
+/* A file that has been removed or replaced lives on in its mapping. */
+weft_status weft_onnx_check_intact(const weft_onnx_file *file,
+                                   const weft_onnx_initializer *initializer) {
+    bool external = initializer->source.kind == WEFT_FROM_FILE;
+    const char *path = external ? initializer->source.path : file->model.path;
+    const struct stat *then = weft_table_find(&file->stamps, path);
+    struct stat now;
+    if (!initializer->mapped || stat(path, &now) || now.st_dev != then->st_dev ||
+        now.st_ino != then->st_ino ||
+        (now.st_size == then->st_size && now.st_mtim.tv_sec == then->st_mtim.tv_sec &&
+         now.st_mtim.tv_nsec == then->st_mtim.tv_nsec))
+        return NULL;
+    return weft_fail("%s has been written to since it was read, and \"%s\" must be saved from it; "
+                     "put it back as it was",
+                     path, initializer->name);
 }
 
 static bool is_inside(const char *path, const char *folder) {
@@ -56,8 +84,7 @@ static weft_status open_data_file(weft_onnx_file *file, const char *location, da
         return NULL;
     WEFT_TRY_NEW(file->arena, *data, 1);
     WEFT_TRY(locate(file, location, (*data)->path));
-    WEFT_TRY(weft_file_map(file->arena, (*data)->path, &(*data)->bytes));
-    WEFT_TRY_APPEND(file->arena, file->paths, file->path_count, (*data)->path);
+    WEFT_TRY(weft_onnx_map(file, (*data)->path, &(*data)->bytes));
     return weft_table_name(file->arena, &file->data_files, location, *data);
 }
 
@@ -98,6 +125,7 @@ static weft_status read_external(weft_onnx_file *file, const Weft__Onnxpb__Tenso
                            "truncated, or belongs to another model",
                            bytes, offset, data->path, data->bytes.size);
     tensor->data = data->bytes.data + offset;
+    tensor->mapped = true;
     tensor->source = (weft_source){WEFT_FROM_FILE, data->path, (int64_t)offset};
     return NULL;
 }
@@ -160,8 +188,14 @@ weft_status weft_onnx_read_tensor(weft_onnx_file *file, const Weft__Onnxpb__Tens
     file->tensor_bytes += (double)bytes;
     if (!bytes)
         return NULL;
+    const void *key = message;
+    const weft_bytes *mapped = weft_table_get(&file->mapped, &key, sizeof key);
     if (message->data_location == WEFT_ONNX_EXTERNAL) {
         WEFT_TRY(read_external(file, message, tensor));
+    } else if (mapped) {
+        WEFT_TRY(check_size(tensor, mapped->size, bytes, "bytes"));
+        tensor->data = mapped->data;
+        tensor->mapped = true;
     } else if (message->raw_data.len) {
         WEFT_TRY(check_size(tensor, message->raw_data.len, bytes, "bytes"));
         tensor->data = message->raw_data.data;

@@ -1,7 +1,7 @@
 /* Where variables get their first contents. A rank keeps only its shares, and one chunk. */
 #include <string.h>
 
-#include "core/chunk.h"
+#include "ops/onnx/model.h"
 #include "worker/internal.h"
 
 /* Shorter runs are read a chunk at a time, with the gaps between them. */
@@ -62,7 +62,7 @@ typedef struct wish {
 typedef struct reception {
     weft_arena arena, scratch; /* the latter is for one variable */
     weft_worker *worker;
-    const void *(*find)(void *context, const char *name);
+    weft_weight_finder *find;
     void *context, *buffer;
     weft_table received;
     int next; /* no variable before it is lacking */
@@ -106,17 +106,19 @@ static weft_status choose_next(reception *r, wish *chosen, char **name) {
 static weft_status receive(reception *r, const wish *chosen, const char *name) {
     weft_worker *worker = r->worker;
     const weft_held *held = weft_worker_find_variable(worker, name);
-    const char *whole = weft_comm_rank(worker->comm) == 0 ? r->find(r->context, name) : NULL;
+    const weft_onnx_initializer *whole =
+        weft_comm_rank(worker->comm) == 0 ? r->find(r->context, name) : NULL;
     void *own = NULL;
     if (held)
         WEFT_TRY(weft_variable_view(worker, &r->scratch, held, false, &own));
     for (int64_t first = 0; first < chosen->count;) {
-        weft_chunk chunk = weft_chunk_at(first, chosen->count, chosen->dtype, r->buffer);
-        if (whole)
-            chunk.data = (char *)whole + (size_t)first * chunk.element_size;
+        weft_chunk chunk = whole ? weft_onnx_chunk(whole, first)
+                                 : weft_chunk_at(first, chosen->count, chosen->dtype, r->buffer);
         WEFT_TRY(weft_comm_broadcast(worker->comm, chunk.data, weft_chunk_bytes(&chunk)));
         if (held)
             weft_chunk_pick(&chunk, &held->share, own);
+        if (whole)
+            weft_onnx_forget(whole, &chunk);
         first += chunk.count;
     }
     if (held)
@@ -139,8 +141,7 @@ static weft_status receive_all(reception *r) {
     }
 }
 
-weft_status weft_worker_receive_weights(weft_worker *worker,
-                                        const void *(*find)(void *context, const char *name),
+weft_status weft_worker_receive_weights(weft_worker *worker, weft_weight_finder *find,
                                         void *context) {
     reception r = {.worker = worker, .find = find, .context = context};
     weft_status status = receive_all(&r);

@@ -80,9 +80,10 @@ WEFT_CHECKED weft_status weft_variable_store(weft_worker *worker, weft_arena *sc
                                              const weft_held *held, void *contents);
 
 /* Collective, after a load that succeeded everywhere: fills the variables that come from the
- * coordinator. Only rank 0 needs `find`, which gives a variable's row-major contents. */
-WEFT_CHECKED weft_status weft_worker_receive_weights(
-    weft_worker *worker, const void *(*find)(void *context, const char *name), void *context);
+ * coordinator. Only rank 0 needs `find`, which gives a variable's initializer. */
+typedef const struct weft_onnx_initializer *weft_weight_finder(void *context, const char *name);
+WEFT_CHECKED weft_status weft_worker_receive_weights(weft_worker *worker, weft_weight_finder *find,
+                                                     void *context);
 
 /* Copies this rank's share to `out`. *found is false, and `out` untouched, if no plan uses it.
  */

@@ -57,7 +57,7 @@ void weft_onnx_forget(const weft_onnx_initializer *initializer, const weft_chunk
     /* Touching a page brings in its neighbours, so the chunk before has partly come back. */
     size_t offset = (size_t)chunk->first * chunk->element_size;
     size_t before = offset < WEFT_CHUNK_BYTES ? offset : WEFT_CHUNK_BYTES;
-    if (initializer->source.kind == WEFT_FROM_FILE)
+    if (initializer->mapped)
         weft_file_forget((const char *)initializer->data + offset - before,
                          before + weft_chunk_bytes(chunk));
 }

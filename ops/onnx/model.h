@@ -39,7 +39,8 @@ typedef struct weft_onnx_initializer {
     const char *original_name; /* in the exporting framework; `name` where that is unknown */
     weft_dtype dtype;
     weft_shape shape;
-    const void *data;   /* row-major, of any alignment; mapped where it is external */
+    const void *data;   /* row-major, of any alignment */
+    bool mapped;        /* `data` lies in a file: it is external, or large */
     weft_source source; /* WEFT_FROM_COORDINATOR or WEFT_FROM_FILE */
     weft_onnx_use use;
     const char *folded_from; /* the exporter's list of what it computed this from, or NULL */
@@ -124,7 +125,7 @@ typedef struct weft_onnx_model {
 const char *weft_onnx_dtype(int64_t number, weft_dtype *dtype);
 
 /* An initializer's contents from element `first` on. Whoever reads all of them does so in such
- * chunks and passes each to weft_onnx_forget, so that external data does not stay resident. */
+ * chunks and passes each to weft_onnx_forget, so that mapped data does not stay resident. */
 weft_chunk weft_onnx_chunk(const weft_onnx_initializer *initializer, int64_t first);
 void weft_onnx_forget(const weft_onnx_initializer *initializer, const weft_chunk *chunk);
 

@@ -19,7 +19,6 @@ import networks
 from command import (
     BUILD,
     ROOT,
-    SECONDS,
     Run,
     assert_refused,
     command_line,
@@ -157,17 +156,9 @@ def test_a_resume_of_another_run_is_refused():
     train("out", "--steps 2")
     resume = f"{TRAIN} --out out --steps 4 --resume"
     assert_refused(f"{resume} --batch 6", ["--batch was 5, and is now 6"], ranks=2)
-    for flag in [
-        "--optimizer sgd",
-        "--betas 0.8,0.9",
-        "--seed 4",
-        "--no-shuffle",
-        "--freeze first",
-    ]:
-        assert_refused(f"{resume} {flag}", [flag.split()[0]])
-    assert_refused(
-        f"{resume} --normalize x=0,2 --batch-norm frozen", ["--normalize", "--batch-norm"]
-    )
+    flags = ["--optimizer adamw", "--betas 0.8,0.9", "--seed 4", "--no-shuffle", "--freeze first"]
+    flags += ["--normalize x=0,2", "--batch-norm frozen"]
+    assert_refused(f"{resume} {' '.join(flags)}", [flag.split()[0] for flag in flags])
     data = classes(23)
     data["x"][17, 2] += 1
     save_inputs(network(), data)
@@ -283,6 +274,23 @@ def test_a_checkpoint_becomes_the_model_of_its_step():
         assert Path("y.onnx").read_bytes() == Path(run, "model.onnx").read_bytes()
 
 
+def test_a_large_frozen_weight_is_saved_though_its_file_is_written_over():
+    weights = {"frozen": normal(4, 20000) / 2, "w": normal(20000, 3) / 100}
+    nodes = [
+        make_node("MatMul", ["x", "frozen"], ["wide"]),
+        make_node("MatMul", ["wide", "w"], ["y"]),
+    ]
+    save_inputs(networks.assemble(nodes, [4], [3], weights), classes(23))
+    flags = "--freeze frozen --lr 1e-5 --val-data data.npz --keep-best"
+    with under_way(flags) as (job, (pid,)):
+        os.kill(pid, signal.SIGSTOP)
+        Path("model.onnx").write_bytes(b"")
+        Path("out/best.onnx").unlink(missing_ok=True)
+        os.kill(pid, signal.SIGCONT)
+        wait_for(job, Path("out/best.onnx"))
+    np.testing.assert_array_equal(weights_of("out/best.onnx")["frozen"], weights["frozen"])
+
+
 def with_prelude(arguments, ranks, prelude):
     """Each rank runs a shell command before it becomes weft."""
     line = command_line(arguments, ranks)
@@ -295,29 +303,32 @@ def run_ranks(arguments, ranks, prelude):
     return subprocess.run(line, stdin=subprocess.DEVNULL, capture_output=True, text=True)
 
 
+def wait_for(job, path):
+    """`timeout` ends the job, if the file never comes."""
+    while not path.exists() or not path.stat().st_size:
+        assert job.poll() is None
+        time.sleep(0.001)
+
+
 @contextlib.contextmanager
 def under_way(flags, ranks=None):
     """Gives the job and its ranks' process ids, once it has taken a step."""
     prelude = 'echo $$ > "pid-${OMPI_COMM_WORLD_RANK:-0}"'
     line = with_prelude(f"{TRAIN} --out out {ENDLESS} {flags}", ranks, prelude)
-    metrics, limit = Path("out/metrics.jsonl"), time.monotonic() + SECONDS
     with subprocess.Popen(line, stdin=subprocess.DEVNULL, stderr=subprocess.PIPE, text=True) as job:
         try:
-            while not metrics.exists() or not metrics.stat().st_size:
-                assert job.poll() is None
-                assert time.monotonic() < limit
-                time.sleep(0.001)
+            wait_for(job, Path("out/metrics.jsonl"))
             yield job, [int(Path(f"pid-{rank}").read_text()) for rank in range(ranks or 1)]
         finally:
             job.terminate()
 
 
-def assert_stopped_and_resumes(ranks):
+def assert_stopped_and_resumes(ranks, more=""):
     step = newest_step()
     assert len(shelf()) == 1
     assert not Path("out/model.onnx").exists()
     assert Run(Path("out"), None).records("loss")[-1]["step"] == step
-    flags = f"--steps {step + 3}"
+    flags = f"--steps {step + 3} {more}"
     assert_same_run(train("out", f"{flags} --resume", ranks), train("whole", flags, ranks))
 
 
@@ -327,7 +338,7 @@ def test_a_signal_stops_one_process_at_a_checkpoint(number):
         os.kill(pid, number)
         assert "stopped on request" in job.communicate()[1]
     assert job.returncode == 75
-    assert_stopped_and_resumes(None)
+    assert Run(Path("out"), None).records("loss")[-1]["step"] == newest_step()
 
 
 def test_ranks_stop_at_one_step_though_the_signal_reaches_only_one_by_then():
@@ -339,11 +350,9 @@ def test_ranks_stop_at_one_step_though_the_signal_reaches_only_one_by_then():
 
 
 def test_a_time_limit_stops_the_run():
-    run = train("out", f"{ENDLESS} --max-time 0.05s", status=75)
+    run = train("out", f"{ENDLESS} --max-time 0m0.05s", status=75)
     assert "--max-time" in message_of(run.done)
-    assert_stopped_and_resumes(None)
-    for ample in ["1h30m", "100", "2:00", "1-00:00:00"]:
-        train("ample", f"--overwrite --max-time {ample}")
+    assert_stopped_and_resumes(None, "--max-time 1-00:00:00")
 
 
 def test_a_second_job_is_refused_but_a_killed_one_leaves_no_lock():

@@ -88,7 +88,11 @@ def test_saved_model_is_the_users_graph_in_inference_mode():
     norm = graph.node[1]
     assert norm.output == ["norm"]
     assert not any(a.i for a in norm.attribute if a.name == "training_mode")
-    assert {path.name for path in run.folder.glob("[!.]*")} == {"model.onnx", "metrics.jsonl"}
+    assert {path.name for path in run.folder.glob("[!.]*")} == {
+        "model.onnx",
+        "metrics.jsonl",
+        "checkpoints",
+    }
 
 
 @pytest.mark.parametrize("ranks", [None, 2])

@@ -197,6 +197,29 @@ static void tensors_read_alike_in_every_form(void **state) {
     assert_string_equal(model->inputs->axis_names[0], "batch");
 }
 
+static void large_weights_stay_in_the_model_file(void **state) {
+    weft_arena *a = *state;
+    const size_t size = 1 << 20;
+    uint8_t *numbers = weft_arena_alloc(a, 1, size + 1);
+    for (size_t i = 0; i <= size; i++)
+        numbers[i] = (uint8_t)(i % 251);
+    weft_bytes large = FIELD(9, BYTES(numbers, size)), small = FIELD(9, BYTES("ab", 2));
+    weft_bytes first = JOIN(vector(a, "small", INT8, 2, JOIN(large, small)),
+                            vector(a, "w", INT8, (int64_t)size, JOIN(large, TEXT(12, "a note"))));
+    /* A field may come twice: the later number counts, and graphs are merged. */
+    weft_bytes second = vector(a, "other", INT8, (int64_t)size, FIELD(9, BYTES(numbers + 1, size)));
+    put("in.onnx", JOIN(adder(a, first), FIELD(7, second)));
+    const weft_onnx_initializer *tensors = weft_onnx_file_model(load(a, "in.onnx"))->initializers;
+    assert_true(!tensors[0].mapped && tensors[1].mapped && tensors[2].mapped);
+    assert_memory_equal(tensors[0].data, "ab", 2);
+    assert_memory_equal(tensors[1].data, numbers, size);
+    assert_memory_equal(tensors[2].data, numbers + 1, size);
+
+    weft_bytes whole = adder(a, first);
+    assert_refused(try_reading(a, BYTES(whole.data, whole.size - size / 2)), "truncated");
+    assert_refused(try_reading(a, adder(a, vector(a, "w", INT8, 5, large))), "holds 1048576 bytes");
+}
+
 static void bad_files_are_refused(void **state) {
     weft_arena *a = *state;
     weft_bytes w = vector(a, "w", INT8, 1, INT(5, 0));
@@ -353,16 +376,29 @@ static void saving_spares_the_files_that_were_read(void **state) {
     assert_int_equal(access("out.onnx.1.data", R_OK), 0);
 }
 
+static void a_data_file_that_was_written_over_is_not_saved_from(void **state) {
+    weft_arena *a = *state;
+    weft_onnx_file *file = load_trainee(a);
+    weft_strings frozen = {(const char *[]){"b"}, 1};
+    assert_ok(weft_onnx_choose_parameters(weft_onnx_file_model(file), frozen, (weft_strings){0}));
+    const float others[WIDTH + 1] = {8};
+    put("in.data", BYTES(others, sizeof others));
+    assert_error(weft_onnx_save(file, "out.onnx", 0, fill, "a"), WEFT_FAILED,
+                 "has been written to");
+}
+
 #define TEST(name) cmocka_unit_test_setup_teardown(name, set_up, tear_down)
 
 int main(void) {
     const struct CMUnitTest tests[] = {
         TEST(tensors_read_alike_in_every_form),
+        TEST(large_weights_stay_in_the_model_file),
         TEST(bad_files_are_refused),
         TEST(data_files_must_be_whole_and_beside_the_model),
         TEST(damage_is_refused_or_harmless),
         TEST(deep_nesting_does_not_overflow_the_stack),
         TEST(saving_replaces_the_model_and_its_data),
+        TEST(a_data_file_that_was_written_over_is_not_saved_from),
         TEST(saving_spares_the_files_that_were_read),
     };
     return cmocka_run_group_tests(tests, NULL, NULL);

@@ -4,6 +4,7 @@
 #include <ftw.h>
 #include <stdio.h>
 
+#include "ops/onnx/model.h"
 #include "worker/internal.h"
 
 /* The first is a little over one chunk, and the second has runs that are read one by one. */
@@ -72,11 +73,13 @@ weft_worker *new_holder(weft_arena *arena, weft_comm *comm, int turn, weft_sourc
     return worker;
 }
 
-static const void *find(void *arena, const char *name) {
+static const weft_onnx_initializer *find(void *arena, const char *name) {
     const specimen *s = specimens;
     while (strcmp(s->name, name) != 0)
         s++;
-    return contents_of(arena, s);
+    weft_onnx_initializer found = {
+        .dtype = WEFT_I32, .shape = WEFT_SHAPE(count_of(s)), .data = contents_of(arena, s)};
+    return weft_arena_copy(arena, &found, 1, sizeof found);
 }
 
 weft_worker *loaded_holder(weft_arena *arena, weft_comm *comm, int turn) {

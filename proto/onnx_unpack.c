@@ -1,0 +1,124 @@
+/* Unpacking a model without its large weights, which stay in the mapped file. protobuf-c copies all
+ * that it is given, so it is given the model with those fields left out. */
+#include <string.h>
+
+#include "proto/onnx_internal.h"
+
+/* The fields that lead from a model to its weights. */
+static const uint64_t route[] = {WEFT_ONNX_GRAPH_FIELD, WEFT_ONNX_INITIALIZER_FIELD,
+                                 WEFT_ONNX_RAW_DATA_FIELD};
+
+typedef struct stripper {
+    weft_arena *arena;
+    uint8_t *end;         /* of what has been copied */
+    weft_bytes *left_out; /* for each initializer */
+    int count;
+} stripper;
+
+static bool skip(weft_bytes *rest, uint64_t size) {
+    if (size > rest->size)
+        return false;
+    *rest = (weft_bytes){rest->data + size, rest->size - size};
+    return true;
+}
+
+static bool read_varint(weft_bytes *rest, uint64_t *number) {
+    *number = 0;
+    for (size_t i = 0; i < rest->size && i < 10; i++) {
+        *number |= (uint64_t)(rest->data[i] & 0x7f) << (7 * i);
+        if (rest->data[i] < 0x80)
+            return skip(rest, i + 1);
+    }
+    return false;
+}
+
+typedef struct field {
+    uint64_t number;
+    size_t length_bytes; /* that its length takes; 0 if it has none */
+    weft_bytes contents;
+} field;
+
+static bool read_field(weft_bytes *rest, field *found) {
+    uint64_t tag, value;
+    if (!read_varint(rest, &tag))
+        return false;
+    const uint8_t *after_tag = rest->data;
+    *found = (field){.number = tag >> 3};
+    switch (tag & 7) {
+    case PROTOBUF_C_WIRE_TYPE_VARINT:
+        return read_varint(rest, &value);
+    case PROTOBUF_C_WIRE_TYPE_64BIT:
+        return skip(rest, 8);
+    case PROTOBUF_C_WIRE_TYPE_32BIT:
+        return skip(rest, 4);
+    case PROTOBUF_C_WIRE_TYPE_LENGTH_PREFIXED:
+        if (!read_varint(rest, &value))
+            return false;
+        found->length_bytes = (size_t)(rest->data - after_tag);
+        found->contents = (weft_bytes){rest->data, value};
+        return skip(rest, value);
+    default:
+        return false;
+    }
+}
+
+static void copy(stripper *s, const uint8_t *from, const uint8_t *to) {
+    s->end = mempcpy(s->end, from, (size_t)(to - from));
+}
+
+/* The new length is no greater, and is padded to the bytes of the old. */
+static void rewrite_length(uint8_t *at, size_t bytes, size_t length) {
+    for (size_t i = 0; i < bytes; i++, length >>= 7)
+        at[i] = (uint8_t)((length & 0x7f) | (i + 1 < bytes ? 0x80 : 0));
+}
+
+/* What is malformed is copied as it is, for protobuf-c to refuse. */
+static weft_status strip(stripper *s, weft_bytes rest, int depth) {
+    const uint8_t *start = rest.data, *end = rest.data + rest.size;
+    for (field found; read_field(&rest, &found); start = rest.data) {
+        if (found.number != route[depth] || !found.length_bytes) {
+            copy(s, start, rest.data);
+        } else if (depth + 1 == WEFT_COUNT_OF(route)) {
+            bool large = found.contents.size >= WEFT_ONNX_MAPPED_BYTES;
+            s->left_out[s->count - 1] = large ? found.contents : (weft_bytes){0};
+            copy(s, start, large ? start : rest.data);
+        } else {
+            if (route[depth] == WEFT_ONNX_INITIALIZER_FIELD)
+                WEFT_TRY_APPEND(s->arena, s->left_out, s->count, (weft_bytes){0});
+            copy(s, start, found.contents.data);
+            uint8_t *contents = s->end;
+            WEFT_TRY(strip(s, found.contents, depth + 1));
+            rewrite_length(contents - found.length_bytes, found.length_bytes,
+                           (size_t)(s->end - contents));
+        }
+    }
+    copy(s, start, end);
+    return NULL;
+}
+
+static weft_status unpack(weft_onnx_file *file, weft_arena *scratch, weft_bytes bytes) {
+    uint8_t *stripped = weft_arena_alloc(scratch, 1, bytes.size); /* resident only where written */
+    WEFT_TRY_POINTER(stripped);
+    stripper s = {.arena = file->arena, .end = stripped};
+    WEFT_TRY(strip(&s, bytes, 0));
+    weft_file_forget(bytes.data, bytes.size);
+    file->message = weft__onnxpb__model__unpack(NULL, (size_t)(s.end - stripped), stripped);
+    if (file->message)
+        WEFT_TRY(weft_arena_defer(file->arena, weft_onnx_free_message, file->message));
+    const Weft__Onnxpb__Graph *graph = file->message ? file->message->graph : NULL;
+    if (!graph || !file->message->n_opsets || graph->n_initializers != (size_t)s.count)
+        return weft_refuse("is not an ONNX model, or is truncated or damaged");
+    for (int i = 0; i < s.count; i++) {
+        const void *key = graph->initializers[i];
+        if (s.left_out[i].size)
+            WEFT_TRY(weft_table_put(file->arena, &file->mapped, &key, sizeof key, &s.left_out[i]));
+    }
+    return NULL;
+}
+
+weft_status weft_onnx_unpack_model(weft_onnx_file *file, weft_bytes bytes) {
+    weft_arena scratch = {0};
+    weft_status status = unpack(file, &scratch, bytes);
+    weft_arena_release(&scratch);
+    return status;
+}
