@@ -187,6 +187,25 @@ static void refuse(weft_builder *b, const weft_onnx_refit *refit, const weft_onn
     weft_record(b, refusal);
 }
 
+/* A GatherND that was recognised as a reshape at the exported size is refitted as one. */
+static const weft_onnx_node *as_recognised(weft_builder *b, const weft_onnx_scope *exported,
+                                           const weft_onnx_node *node) {
+    if (!weft_onnx_has_type(node, "GatherND"))
+        return node;
+    weft_value *x = weft_onnx_value_in(exported, node->inputs[0]);
+    const weft_value *y = weft_onnx_value_in(exported, node->outputs[0]);
+    const weft_node *producer = y ? y->producer : NULL;
+    if (!producer || producer->op != &weft_op_reshape || producer->inputs[0] != x)
+        return node;
+    weft_onnx_node *reshape = weft_builder_alloc(b, 1, sizeof *reshape);
+    if (!reshape)
+        return node;
+    *reshape = *node;
+    reshape->type = "Reshape";
+    reshape->attribute_count = 0;
+    return reshape;
+}
+
 void weft_onnx_refit_node(weft_builder *b, weft_onnx_scope *scope, const weft_onnx_node *node) {
     weft_onnx_refit *refit = scope->refit;
     int first_result = scope->counts->result_count;
@@ -194,6 +213,8 @@ void weft_onnx_refit_node(weft_builder *b, weft_onnx_scope *scope, const weft_on
     b->origin = "";
     if (!weft_record(b, weft_builder_finish(&refit->builder)) || node->unused)
         return;
+    if (node->input_count > 1 && !weft_onnx_is_dynamic(scope, node->inputs[1]))
+        node = as_recognised(b, &refit->exported, node);
     lower_and_trace(b, scope, refit, node);
     /* BatchNorm has refusals of its own, which the import at the exported size does not meet. */
     if (weft_failed(b)

@@ -18,10 +18,10 @@ static int likeliest_axis(const weft_shape *shape, int64_t before, int old_axis,
         int64_t ahead = weft_shape_span(shape, 0, axis);
         if (before % ahead || ahead * shape->dims[axis] % before)
             continue;
-        int score = shape->dims[axis] == 1     ? 4 + (axis == old_axis)
-                    : target.items[axis] == -1 ? 3
-                    : ahead != before          ? 1
-                                               : 2 * (axis < shape->rank - 1);
+        int score = shape->dims[axis] == 1                            ? 4 + (axis == old_axis)
+                    : axis < target.count && target.items[axis] == -1 ? 3
+                    : ahead != before                                 ? 1
+                                      : 2 * (axis < shape->rank - 1);
         best = score > best_score ? axis : best;
         best_score = score > best_score ? score : best_score;
     }
@@ -40,8 +40,10 @@ static void refit_reshape(weft_builder *b, const weft_onnx_scope *scope, weft_on
     int axis = known ? known->axis : -1;
     if (refit->exported_batch == 1) {
         const weft_shape *from = &as_exported(scope, source->inputs[0])->shape;
+        weft_onnx_list target = node->inputs[1]->shape.rank == 1 ? weft_onnx_known_ints(b, node, 1)
+                                                                 : (weft_onnx_list){0};
         axis = likeliest_axis(&shape, weft_shape_span(from, 0, samples->axis) * samples->outer,
-                              samples->axis, weft_onnx_known_ints(b, node, 1));
+                              samples->axis, target);
         bool stays_first =
             axis == 0 && samples->axis == 0 && from->dims[0] == 1 && shape.dims[0] == 1;
         if (!stays_first && !refit->guess)

@@ -14,6 +14,9 @@ typedef weft_value *weft_pattern(weft_builder *b, weft_value *y);
 weft_pattern weft_recognize_attention, weft_recognize_bias, weft_recognize_gelu,
     weft_recognize_norm, weft_recognize_norm_weight;
 
+/* This one takes any type. */
+weft_pattern weft_recognize_lookup;
+
 /* The node of `op` whose first output y is. */
 const weft_node *weft_match(const weft_value *y, const weft_op_def *op);
 

@@ -9,7 +9,10 @@ static weft_pattern *const patterns[] = {
 };
 
 weft_value *weft_recognize(weft_builder *b, weft_value *y) {
-    if (weft_failed(b) || (y->dtype != WEFT_F32 && y->dtype != WEFT_F64))
+    weft_value *reshaped = weft_failed(b) ? y : weft_recognize_lookup(b, y);
+    if (reshaped)
+        return reshaped;
+    if (y->dtype != WEFT_F32 && y->dtype != WEFT_F64)
         return y;
     for (int i = 0; i < WEFT_COUNT_OF(patterns); i++) {
         weft_value *fused = patterns[i](b, y);

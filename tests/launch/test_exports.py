@@ -120,6 +120,23 @@ def test_attention_is_recognised_in_old_opsets():
     assert '"name":"attention"' in Path("trace.json").read_text()
 
 
+@pytest.mark.parametrize(
+    ("exported", "length", "reverse"),
+    [(3, 3000, False), (3, 3000, True), (1, 5, False), (2, 5, False)],
+)
+def test_a_lookup_of_each_samples_own_row_is_a_reshape(exported, length, reverse):
+    """transformers' mask[arange(batch), arange(length)]. The long one is too large to fold."""
+    rows = np.arange(exported).reshape(-1, 1, 1, 1)[:: -1 if reverse else 1]
+    body = f"""{ints("shape", exported, 1, length, 1)}
+        i = Expand(rows, shape)  j = Expand(columns, shape)  ids = Concat<axis = 3>(i, j)
+        y = GatherND(x, ids)"""
+    weights = {"rows": rows, "columns": np.arange(length).reshape(-1, 1)}
+    signature = f"(float[{exported}, {length}] x) => (float[{exported}, 1, {length}] y)"
+    net = network(signature, body, weights, lambda w, x: x[:: -1 if reverse else 1, None])
+    assert_runs(net, normal(3, length), "--trace trace.json")
+    assert ('"name":"gather"' in Path("trace.json").read_text()) == reverse
+
+
 def test_a_dropout_that_is_off_within_a_subgraph_draws_a_warning():
     body = """yes = Constant<value = bool {1}>()  y = If(yes) <
         else_branch = b() => (float[N, 2] x) { }, then_branch = a() => (float[N, 2] kept) {

@@ -44,7 +44,9 @@ def export(case, path):
         "timm": ["from_timm.py", case.name.removeprefix("timm/"), path, f"--size={IMAGE_SIDE}"],
     }.get(case.task, ["from_transformers.py", case.name, case.task, path, "--eval"])
     script = Path(from_pytorch.__file__).with_name(script)
-    subprocess.run([sys.executable, "-Wignore", script, *arguments], check=True, stdout=subprocess.DEVNULL)
+    subprocess.run(
+        [sys.executable, "-Wignore", script, *arguments], check=True, stdout=subprocess.DEVNULL
+    )
 
 
 def make_batch(case):
