@@ -43,7 +43,8 @@ def example(model: Any, task: str) -> dict[str, tuple[torch.Tensor, dict[int, st
 def export(model: Any, task: str, path: Path) -> None:
     inputs = example(model, task)
     # The exporter cannot return a Cache object, and training needs none.
-    settings = {"use_cache": False} if hasattr(model.config, "use_cache") else {}
+    model.config.use_cache = False
+    settings = {"use_cache": False} if task == "seq2seq-lm" else {}
     torch.onnx.export(
         model,
         (),
