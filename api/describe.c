@@ -1,7 +1,7 @@
 /* Descriptions of models and devices, as JSON. */
-#include <jansson.h>
 #include <string.h>
 
+#include "api/json.h"
 #include "api/session.h"
 #include "coordinator/partition.h"
 #include "devices/cpu/cpu.h"
@@ -11,30 +11,12 @@
 /* For an open axis beside the batch: a likely length, and an image's side after five halvings. */
 #define GUESSED_SIZE 64
 
-/* JSON is Unicode; in a name or path that is not, the bytes past ASCII become question marks. */
-static json_t *text(weft_arena *arena, const char *string) {
-    json_t *value = json_string(string);
-    char *copy = value || !string ? NULL : weft_arena_string(arena, string);
-    for (char *c = copy; c && *c; c++)
-        if (*c & 0x80)
-            *c = '?';
-    return copy ? json_string(copy) : value;
-}
-
-/* Consumes the document. */
-static weft_status dump(json_t *document, char **json) {
-    *json = json_dumps(document, JSON_INDENT(2));
-    json_decref(document);
-    WEFT_TRY_POINTER(*json);
-    return NULL;
-}
-
 static json_t *describe_shape(weft_arena *arena, const weft_shape *shape,
                               const char *const *names) {
     json_t *sizes = json_array();
     for (int i = 0; i < shape->rank; i++)
         json_array_append_new(sizes, shape->dims[i] >= 0 ? json_integer(shape->dims[i])
-                                     : names && names[i] ? text(arena, names[i])
+                                     : names && names[i] ? weft_json_text(arena, names[i])
                                                          : json_null());
     return sizes;
 }
@@ -46,8 +28,9 @@ static json_t *describe_ports(weft_arena *arena, const weft_onnx_port *ports, in
             port->unsupported_type ? port->unsupported_type : weft_dtype_name(port->dtype);
         json_t *shape =
             port->has_shape ? describe_shape(arena, &port->shape, port->axis_names) : NULL;
-        json_array_append_new(list, json_pack("{so ss so?}", "name", text(arena, port->name),
-                                              "dtype", dtype, "shape", shape));
+        json_array_append_new(list,
+                              json_pack("{so ss so?}", "name", weft_json_text(arena, port->name),
+                                        "dtype", dtype, "shape", shape));
     }
     return list;
 }
@@ -63,12 +46,12 @@ static json_t *describe_initializers(weft_arena *arena, const weft_onnx_model *m
         const weft_onnx_initializer *entry = &model->initializers[i];
         json_int_t elements = weft_shape_count(&entry->shape);
         *trained += entry->use == WEFT_ONNX_PARAMETER ? elements : 0;
-        json_array_append_new(list,
-                              json_pack("{so so ss so sI ss}", "name", text(arena, entry->name),
-                                        "original_name", text(arena, entry->original_name), "dtype",
-                                        weft_dtype_name(entry->dtype), "shape",
-                                        describe_shape(arena, &entry->shape, NULL), "elements",
-                                        elements, "use", uses[entry->use]));
+        json_array_append_new(list, json_pack("{so so ss so sI ss}", "name",
+                                              weft_json_text(arena, entry->name), "original_name",
+                                              weft_json_text(arena, entry->original_name), "dtype",
+                                              weft_dtype_name(entry->dtype), "shape",
+                                              describe_shape(arena, &entry->shape, NULL),
+                                              "elements", elements, "use", uses[entry->use]));
     }
     return list;
 }
@@ -77,17 +60,17 @@ static json_t *describe_operators(weft_arena *arena, const weft_onnx_operator *o
                                   int count) {
     json_t *list = json_array();
     for (const weft_onnx_operator *entry = operators; entry < operators + count; entry++)
-        json_array_append_new(list,
-                              json_pack("{so si so sb}", "type", text(arena, entry->type), "count",
-                                        entry->count, "first_node", text(arena, entry->first_node),
-                                        "supported", entry->supported));
+        json_array_append_new(
+            list, json_pack("{so si so sb}", "type", weft_json_text(arena, entry->type), "count",
+                            entry->count, "first_node", weft_json_text(arena, entry->first_node),
+                            "supported", entry->supported));
     return list;
 }
 
 static json_t *describe_lines(weft_arena *arena, weft_strings lines) {
     json_t *list = json_array();
     for (int i = 0; i < lines.count; i++)
-        json_array_append_new(list, text(arena, lines.items[i]));
+        json_array_append_new(list, weft_json_text(arena, lines.items[i]));
     return list;
 }
 
@@ -162,7 +145,8 @@ static void add_verdict(weft_arena *arena, json_t *document, const char *key, co
     weft_status problem = try_to_plan(arena, model, purpose, batch, &guessed);
     json_object_set_new(document, key, problem && guessed ? json_null() : json_boolean(!problem));
     json_object_set_new(document, why_key,
-                        problem ? text(arena, weft_status_message(problem)) : json_null());
+                        problem ? weft_json_text(arena, weft_status_message(problem))
+                                : json_null());
     weft_status_free(problem);
 }
 
@@ -176,7 +160,7 @@ static int64_t try_another_batch(weft_arena *arena, const weft_onnx_model *model
     bool guessed = false;
     weft_status problem = try_to_plan(arena, model, WEFT_INFERENCE, fixed + 1, &guessed);
     if (problem && strstr(weft_status_message(problem), "pins the batch size"))
-        json_array_append_new(warnings, text(arena, weft_status_message(problem)));
+        json_array_append_new(warnings, weft_json_text(arena, weft_status_message(problem)));
     int64_t batch = problem ? 0 : fixed + 1;
     weft_status_free(problem);
     return batch;
@@ -208,8 +192,8 @@ static weft_status inspect(weft_arena *arena, const weft_inspect_options *option
     json_int_t trained = 0;
     json_t *initializers = describe_initializers(arena, model, &trained);
     json_t *document = json_pack(
-        "{so so sI so so so sI so so}", "model", text(arena, model->path), "producer",
-        text(arena, model->producer), "opset", (json_int_t)model->opset, "inputs",
+        "{so so sI so so so sI so so}", "model", weft_json_text(arena, model->path), "producer",
+        weft_json_text(arena, model->producer), "opset", (json_int_t)model->opset, "inputs",
         describe_ports(arena, model->inputs, model->input_count), "outputs",
         describe_ports(arena, model->outputs, model->output_count), "initializers", initializers,
         "parameters", trained, "operators", describe_operators(arena, operators, operator_count),
@@ -217,7 +201,7 @@ static weft_status inspect(weft_arena *arena, const weft_inspect_options *option
     weft_status status = add_verdicts(arena, model, document);
     if (status)
         json_decref(document);
-    return status ? status : dump(document, json);
+    return status ? status : weft_json_dump(document, json);
 }
 
 weft_status weft_inspect(const weft_inspect_options *options, char **json) {
@@ -240,9 +224,10 @@ static weft_status list_devices(weft_arena *arena, char **json) {
         json_array_append_new(backends, json_pack("{ss ss}", "name", backend->name, "description",
                                                   backend->describe(arena)));
     }
-    return dump(json_pack("{so s{so si}}", "backends", backends, "cpu", "model",
-                          text(arena, cores.model), "cores", weft_cores_share(&cores, 1, 0).bound),
-                json);
+    return weft_json_dump(json_pack("{so s{so si}}", "backends", backends, "cpu", "model",
+                                    weft_json_text(arena, cores.model), "cores",
+                                    weft_cores_share(&cores, 1, 0).bound),
+                          json);
 }
 
 weft_status weft_list_devices(char **json) {

@@ -3,8 +3,6 @@
 #include <string.h>
 
 #include "api/alike.h"
-#include "coordinator/partition.h"
-#include "devices/cpu/cpu.h"
 
 /* What the coordinator tells the workers beside a plan. */
 typedef struct announcement {
@@ -13,30 +11,17 @@ typedef struct announcement {
     char output[128]; /* the start of the name of the output that has the classes */
 } announcement;
 
-/* `rows` of 0 stands for the arrays whole. */
 static weft_status compile(weft_session *session, weft_step_request request,
                            const weft_sources *sources, int64_t rows, weft_bytes *bytes,
                            weft_step_facts *facts) {
-    const weft_onnx_model *model = session->model;
-    weft_tensor *inputs =
-        weft_arena_copy(&session->arena, sources->inputs, model->input_count, sizeof *inputs);
-    WEFT_TRY_POINTER(inputs);
-    for (int i = 0; i < model->input_count; i++)
-        if (sources->batched[i])
-            inputs[i].shape.dims[0] = rows;
-    WEFT_TRY(weft_sources_shape_ragged(sources, model, rows, inputs, &request.ragged));
-    request.model = model;
-    request.inputs = inputs;
-    request.evaluate = weft_cpu_evaluate;
-    request.label_shape = sources->label_shape;
-    request.label_shape.dims[0] = rows;
-
-    weft_graph step = {.arena = &session->arena};
+    weft_arena scratch = {0};
     weft_plan plan;
-    WEFT_TRY(weft_build_step(&request, &step, facts));
-    WEFT_TRY(
-        weft_partition(&step, rows ? rows : sources->samples, weft_job_size(session->job), &plan));
-    return weft_plan_encode(&session->arena, &plan, bytes);
+    request.model = session->model;
+    weft_status status =
+        weft_compile(&session->compiler, &scratch, request, sources, rows, &plan, facts);
+    status = status ? status : weft_plan_encode(&session->arena, &plan, bytes);
+    weft_arena_release(&scratch);
+    return status;
 }
 
 static weft_status bind_for_model(weft_session *session, const weft_plan *plan,
@@ -51,9 +36,12 @@ static weft_status bind_plan(weft_session *session, weft_bytes bytes, weft_progr
     bool alike;
     WEFT_TRY_NEW(&session->arena, plan, 1);
     WEFT_TRY(weft_job_agree(job, weft_plan_decode(&session->arena, bytes, plan)));
+    if (!session->has_mesh)
+        WEFT_TRY(weft_worker_join(session->worker, &plan->mesh));
+    session->has_mesh = true;
     WEFT_TRY(weft_job_agree(job, bind_for_model(session, plan, false, program)));
     /* Uneven shares or unlike processors can make a library choose different layouts. */
-    WEFT_TRY(weft_comm_all_equal(job->comm, (*program)->exchange_fingerprint, &alike));
+    WEFT_TRY(weft_worker_compare_layouts(session->worker, *program, &alike));
     return alike ? NULL : weft_job_agree(job, bind_for_model(session, plan, true, program));
 }
 

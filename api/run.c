@@ -100,8 +100,9 @@ static weft_status run(inference *r, const weft_run_options *given) {
     const weft_run_options *options = &r->options;
     bool coordinates = weft_is_coordinator(job);
     WEFT_TRY(weft_job_agree(job, check_options(r, given)));
-    weft_machine_options machine = {options->parallel, options->device, options->kernels,
-                                    options->threads, options->precision};
+    weft_machine_options machine = {options->parallel, options->device,       options->kernels,
+                                    options->threads,  options->precision,    0,
+                                    options->shard,    options->memory_limit, options->plan};
     WEFT_TRY(
         weft_session_open(session, options->model, &machine, (weft_strings){0}, (weft_strings){0}));
     WEFT_TRY(weft_job_agree(job, open_data(r)));

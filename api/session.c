@@ -2,24 +2,13 @@
 #include "api/session.h"
 
 #include <string.h>
+#include <unistd.h>
 
 enum {
     MAX_THREADS = WEFT_MAX_CORES
 };
 
-static weft_status check_options(const weft_machine_options *options, int ranks) {
-    const weft_parallel *mesh = &options->parallel;
-    if (mesh->data < 0 || mesh->pipeline < 0 || mesh->tensor < 0)
-        return weft_refuse("--parallel takes positive sizes");
-    if (mesh->pipeline > 1 || mesh->tensor > 1)
-        return weft_refuse("--parallel: pipeline and tensor splits are not supported in this "
-                           "version; use data=%d",
-                           ranks);
-    int data = mesh->data ? mesh->data : mesh->pipeline || mesh->tensor ? 1 : ranks;
-    if (data != ranks)
-        return weft_refuse("--parallel data=%d needs %d rank%s, but the job has %d; start it with "
-                           "mpirun -np %d",
-                           data, data, data == 1 ? "" : "s", ranks, data);
+static weft_status check_options(const weft_machine_options *options) {
     if ((size_t)options->device > WEFT_DEVICE_CUDA ||
         (size_t)options->precision > WEFT_PRECISION_BF16)
         return weft_refuse("unknown device or precision");
@@ -46,8 +35,8 @@ static weft_status share_cores(weft_session *session) {
     return NULL;
 }
 
-static weft_status read_model(weft_session *session, const char *path, weft_strings freeze,
-                              weft_strings train) {
+weft_status weft_session_read_model(weft_session *session, const char *path, weft_strings freeze,
+                                    weft_strings train) {
     if (!path)
         return weft_refuse("no model was given");
     WEFT_TRY(weft_onnx_read(&session->arena, path, &session->file));
@@ -63,15 +52,31 @@ static weft_status read_model(weft_session *session, const char *path, weft_stri
     return weft_onnx_choose_parameters(model, freeze, train);
 }
 
+static weft_status start_coordinator(weft_session *session, const char *model,
+                                     const weft_machine_options *options, weft_strings freeze,
+                                     weft_strings train) {
+    int per_node = session->share.ranks_on_host;
+    bool gpu = session->device.driver != NULL;
+    double memory = (double)sysconf(_SC_PHYS_PAGES) * (double)sysconf(_SC_PAGESIZE);
+    weft_wishes wishes = {weft_job_size(session->job),   options->parallel,
+                          options->micro_batches,        options->shard,
+                          (double)options->memory_limit, gpu ? 0 : memory / per_node};
+    WEFT_TRY(weft_compiler_start(&session->arena, wishes, options->plan, &session->compiler));
+    session->compiler.machine =
+        gpu ? weft_gpu_machine(per_node) : weft_cpu_machine(session->device.threads, per_node);
+    return weft_session_read_model(session, model, freeze, train);
+}
+
 weft_status weft_session_open(weft_session *session, const char *model,
                               const weft_machine_options *options, weft_strings freeze,
                               weft_strings train) {
     weft_job *job = session->job;
-    WEFT_TRY(weft_job_agree(job, check_options(options, weft_job_size(job))));
+    WEFT_TRY(weft_job_agree(job, check_options(options)));
     WEFT_TRY(share_cores(session));
     WEFT_TRY(weft_session_open_device(session, options));
-    return weft_job_agree(job, weft_is_coordinator(job) ? read_model(session, model, freeze, train)
-                                                        : NULL);
+    return weft_job_agree(job, weft_is_coordinator(job)
+                                   ? start_coordinator(session, model, options, freeze, train)
+                                   : NULL);
 }
 
 static const weft_onnx_initializer *find_weights(void *context, const char *name) {
@@ -90,6 +95,11 @@ weft_status weft_session_load(weft_session *session) {
 void weft_session_advise(const weft_session *session) {
     const weft_core_share *share = &session->share;
     int threads = session->device.threads;
+    const weft_candidate *chosen = session->compiler.ranking.candidates;
+    const weft_strategy *strategy = chosen ? &chosen->strategy : NULL;
+    if (strategy && (strategy->mesh.sizes[WEFT_DATA_AXIS] < weft_job_size(session->job) ||
+                     strategy->micro_batches > 1 || strategy->shard != WEFT_SHARD_NONE))
+        weft_job_note(session->job, "layout: %s", weft_describe_strategy(strategy).text);
     if (session->gpus > share->ranks_on_host)
         weft_job_note(session->job, "%d of the %d GPUs of %s are in use; %s", share->ranks_on_host,
                       session->gpus, session->cores.host,

@@ -2,9 +2,9 @@
 #ifndef WEFT_API_SESSION_H
 #define WEFT_API_SESSION_H
 
+#include "api/compiler.h"
 #include "api/job.h"
-#include "api/sources.h"
-#include "coordinator/step.h"
+
 #include "core/table.h"
 #include "devices/cpu/cores.h"
 #include "proto/onnx_file.h"
@@ -15,6 +15,10 @@ typedef struct weft_machine_options {
     weft_kernel_choice kernels;
     int threads;
     weft_precision precision;
+    int micro_batches;
+    weft_shard shard;
+    int64_t memory_limit;
+    const char *plan;
 } weft_machine_options;
 
 /* Starts as {.job = ...}, and ends with weft_session_end. */
@@ -27,7 +31,9 @@ typedef struct weft_session {
     weft_core_share share;
     int local_rank; /* among the ranks on this host */
     int gpus;       /* that this rank sees, or 0 if the job runs on the CPU */
+    bool has_mesh;  /* which the first plan gives */
     /* On the coordinator only. */
+    weft_compiler compiler;
     weft_onnx_file *file;
     weft_onnx_model *model;
     weft_table initializers;
@@ -54,7 +60,12 @@ WEFT_CHECKED weft_status weft_session_plan(weft_session *session, weft_step_requ
 /* After the last plan: gives the workers their memory and weights. */
 WEFT_CHECKED weft_status weft_session_load(weft_session *session);
 
-/* Not collective. Tells the user what to change if ranks and cores do not match. */
+/* Not collective: the coordinator's part of weft_session_open. */
+WEFT_CHECKED weft_status weft_session_read_model(weft_session *session, const char *path,
+                                                 weft_strings freeze, weft_strings train);
+
+/* Not collective. Tells the user the layout, unless it is plain, and what to change if ranks and
+ * cores do not match. */
 void weft_session_advise(const weft_session *session);
 
 /* Not collective. Frees everything and returns `status`, with rank and host if it is this rank's

@@ -39,9 +39,7 @@ static weft_status check_options(training *t, const weft_train_options *given) {
         return weft_refuse("--batch is %" PRId64 ", but must be at least 1", options->batch);
     if (options->epochs < 0 || options->steps < 0 || options->validate_every < 0)
         return weft_refuse("--epochs, --steps and --val-every cannot be negative");
-    if (options->micro_batches < 0 || options->micro_batches > 1)
-        return weft_refuse("--micro-batches %d is not supported in this version, only 1",
-                           options->micro_batches);
+
     if (options->validation.count == 0 && (options->keep_best || options->validate_every))
         return weft_refuse("%s needs --val-data",
                            options->keep_best ? "--keep-best" : "--val-every");
@@ -56,16 +54,6 @@ static weft_status check_options(training *t, const weft_train_options *given) {
     return weft_optimizer_configure(options, &t->optimizer);
 }
 
-static weft_status find_output(const weft_onnx_model *model, const char *name, int *index) {
-    if (model->output_count == 0)
-        return weft_refuse("%s has no outputs", model->path);
-    for (*index = 0; *index < model->output_count; ++*index)
-        if (!name || !strcmp(name, model->outputs[*index].name))
-            return NULL;
-    return weft_refuse("%s has no output \"%s\"; its first is \"%s\", and `weft inspect` lists all",
-                       model->path, name, model->outputs[0].name);
-}
-
 static weft_status open_files(training *t) {
     const weft_train_options *options = &t->options;
     weft_session *session = &t->session;
@@ -77,7 +65,7 @@ static weft_status open_files(training *t) {
         if (options->keep_best)
             WEFT_TRY(weft_onnx_check_destination(session->file, t->folder.best_model));
         WEFT_TRY(weft_trace_check(options->trace, options->out));
-        WEFT_TRY(find_output(session->model, options->output, &t->output));
+        WEFT_TRY(weft_find_output(session->model, options->output, &t->output));
         WEFT_TRY(weft_onnx_ask_for(session->model, t->output));
         WEFT_TRY(weft_onnx_check_support(session->model));
         WEFT_TRY(weft_onnx_list_warnings(&session->arena, session->model, options->batch_norm,
@@ -102,7 +90,8 @@ static weft_status check_values_and_claim(training *t) {
     for (int set = 0; set < t->set_count; set++) {
         const weft_feed *feed = &t->batches[set].full;
         for (int i = 0; i < feed->program->input_count; i++)
-            if (feed->columns[i].array)
+            if (feed->columns[i].array &&
+                (i == 0 || feed->columns[i].array != feed->columns[i - 1].array))
                 WEFT_TRY(weft_column_check(&feed->columns[i]));
     }
     return weft_folder_claim(&t->session.arena, &t->folder);
@@ -112,8 +101,10 @@ static weft_status prepare(training *t) {
     const weft_train_options *options = &t->options;
     weft_session *session = &t->session;
     weft_job *job = session->job;
-    weft_machine_options machine = {options->parallel, options->device, options->kernels,
-                                    options->threads, options->precision};
+    weft_machine_options machine = {
+        options->parallel, options->device,       options->kernels,
+        options->threads,  options->precision,    options->micro_batches,
+        options->shard,    options->memory_limit, options->plan};
     WEFT_TRY(weft_session_open(session, options->model, &machine, options->freeze, options->train));
     WEFT_TRY(weft_job_agree(job, open_files(t)));
     for (int set = 0; set < t->set_count; set++) {

@@ -13,21 +13,30 @@ typedef struct bucket {
     weft_value *inputs[MAX_MEMBERS], *outputs[MAX_MEMBERS];
     int count;
     size_t bytes;
+
+    bool late;           /* the update alone reads it, so no layer waits for it */
     int ready, needed;   /* positions: of the last producer, and of the first reader */
     struct bucket *next; /* of those that are ready at the same node */
 } bucket;
 
 typedef struct bucketing {
     weft_graph *graph;
+    weft_mesh_axis axis;
     size_t limit;
     weft_arena scratch;
     int *first_reader; /* by value */
     weft_value **sums; /* by partial value: its sum */
     bucket **buckets;
     int bucket_count;
-    /* What the update alone reads is kept apart, so that no layer waits for a large bucket. */
-    bucket *open[2][WEFT_ROWS + 1][WEFT_DTYPE_COUNT];
+    bucket **open; /* the newest of each kind */
+    int open_count;
 } bucketing;
+
+/* One whose term comes from another stage stays where it is. */
+static bool is_sum(const bucketing *s, const weft_node *node) {
+    return node->op == &weft_op_all_reduce && weft_conversion_axis(node) == (int)s->axis &&
+           node->inputs[0]->producer->stage == node->stage;
+}
 
 static weft_status survey(bucketing *s) {
     const weft_graph *graph = s->graph;
@@ -39,22 +48,39 @@ static weft_status survey(bucketing *s) {
         const weft_node *node = graph->nodes[n];
         for (int i = 0; i < node->input_count; i++)
             s->first_reader[node->inputs[i]->id] = n;
-        if (node->op == &weft_op_all_reduce)
+        if (is_sum(s, node) && !s->sums[node->inputs[0]->id])
             s->sums[node->inputs[0]->id] = node->outputs[0];
     }
     return NULL;
 }
 
+/* The sums of a bucket must run equally often in a step, and in one task of the schedule. */
+static bool is_alike(const bucket *open, const weft_value *term, bool late) {
+    const weft_value *first = open->inputs[0];
+    weft_section section = term->producer->section, had = first->producer->section;
+    return open->late == late && first->kind == term->kind && first->dtype == term->dtype &&
+           first->varies == term->varies && first->producer->stage == term->producer->stage &&
+           (section == had || (late && had == WEFT_FORWARD && section == WEFT_BACKWARD));
+}
+
 /* Called in the order in which the terms become ready. */
 static weft_status assign(bucketing *s, weft_value *term, weft_value *sum) {
-    int ready = term->producer->id, needed = s->first_reader[sum->id];
+    int ready = term->producer->id, needed = s->first_reader[sum->id], kind = 0;
     bool late = needed == s->graph->node_count || s->graph->nodes[needed]->section == WEFT_UPDATE;
-    bucket **open = &s->open[late][term->kind][term->dtype], *into = *open;
-    if (!into || ready >= into->needed || into->bytes >= s->limit || into->count == MAX_MEMBERS) {
+    while (kind < s->open_count && !is_alike(s->open[kind], term, late))
+        kind++;
+    if (kind == s->open_count)
+        WEFT_TRY_APPEND(&s->scratch, s->open, s->open_count, NULL);
+    bucket *into = s->open[kind];
+    /* On the tensor axis a sum that does not vary may still be redone for each micro-batch. */
+    bool alone = s->axis == WEFT_TENSOR_AXIS && term->producer->section != WEFT_UPDATE;
+    if (!into || alone || ready >= into->needed || into->bytes >= s->limit ||
+        into->count == MAX_MEMBERS) {
         WEFT_TRY_NEW(&s->scratch, into, 1);
         WEFT_TRY_APPEND(&s->scratch, s->buckets, s->bucket_count, into);
+        into->late = late;
         into->needed = needed;
-        *open = into;
+        s->open[kind] = into;
     }
     into->inputs[into->count] = term;
     into->outputs[into->count++] = sum;
@@ -65,17 +91,18 @@ static weft_status assign(bucketing *s, weft_value *term, weft_value *sum) {
     return NULL;
 }
 
-static weft_status add_bucket(weft_graph *graph, bucket *full, const weft_node *after) {
+static weft_status add_bucket(const bucketing *s, bucket *full, const weft_node *after) {
     weft_node *node;
     weft_node like = {.op = &weft_op_all_reduce,
-                      .attributes = &(weft_exchange_attributes){0},
+                      .attributes = &(weft_exchange_attributes){.mesh_axis = s->axis},
                       .inputs = full->inputs,
                       .outputs = full->outputs,
                       .input_count = full->count,
                       .output_count = full->count,
                       .section = after->section,
+                      .stage = after->stage,
                       .origin = after->origin};
-    return weft_graph_add_node(graph, &like, &node);
+    return weft_graph_add_node(s->graph, &like, &node);
 }
 
 static weft_status rebuild(bucketing *s) {
@@ -91,12 +118,12 @@ static weft_status rebuild(bucketing *s) {
     graph->nodes = NULL;
     graph->node_count = 0;
     for (int n = 0; n < count; n++) {
-        if (nodes[n]->op == &weft_op_all_reduce)
+        if (is_sum(s, nodes[n]) && s->sums[nodes[n]->inputs[0]->id] == nodes[n]->outputs[0])
             continue;
         nodes[n]->id = graph->node_count;
         WEFT_TRY_APPEND(graph->arena, graph->nodes, graph->node_count, nodes[n]);
         for (bucket *full = ready_at[n]; full; full = full->next)
-            WEFT_TRY(add_bucket(graph, full, nodes[n]));
+            WEFT_TRY(add_bucket(s, full, nodes[n]));
     }
     return NULL;
 }
@@ -112,8 +139,8 @@ static weft_status fill_buckets(bucketing *s) {
     return rebuild(s);
 }
 
-weft_status weft_fill_buckets(weft_graph *graph, size_t bucket_bytes) {
-    bucketing s = {.graph = graph, .limit = bucket_bytes};
+weft_status weft_fill_buckets(weft_graph *graph, weft_mesh_axis axis, size_t bucket_bytes) {
+    bucketing s = {.graph = graph, .axis = axis, .limit = bucket_bytes};
     weft_status status = fill_buckets(&s);
     weft_arena_release(&s.scratch);
     return status;

@@ -2,26 +2,49 @@
 #ifndef WEFT_COORDINATOR_PARTITION_H
 #define WEFT_COORDINATOR_PARTITION_H
 
+#include "coordinator/strategy.h"
 #include "proto/plan.h"
 
-/* Data parallelism: splits the inputs whose first axis has `samples` entries and that are not
- * packed, marks them so in `step`, and lets the rest follow. The plan is in the step's arena. */
-WEFT_CHECKED weft_status weft_partition(weft_graph *step, int64_t samples, int ranks,
+/* The batch is the first axis of the inputs that have `samples` entries there and are not packed.
+ * The plan is in `arena`, and borrows from `step`, which is left as it is. Refuses micro-batches
+ * where the samples of a batch depend on each other, other than through batch statistics. */
+WEFT_CHECKED weft_status weft_partition_as(weft_arena *arena, const weft_graph *step,
+                                           int64_t samples, const weft_strategy *strategy,
+                                           weft_homes *homes, weft_plan *plan);
+
+/* Plain data parallelism, in the step's arena. */
+WEFT_CHECKED weft_status weft_partition(const weft_graph *step, int64_t samples, int ranks,
                                         weft_plan *plan);
 
-/* The passes behind it. */
+/* ---- The passes behind it, in order ---- */
 
-/* Makes `placed` compute what `global` does, on an axis of ranks, given the placements that the
- * global graph's inputs and variables have. Its outputs are replicated. It is pruned, and each
- * all_reduce in it has one input. */
-WEFT_CHECKED weft_status weft_place_graph(const weft_graph *global, weft_graph *placed);
+/* Gives each node its stage. A variable is read in one stage only, its home: that sends it to any
+ * other in the prelude. */
+WEFT_CHECKED weft_status weft_cut_stages(weft_graph *graph, int stages, const weft_homes *homes);
+
+/* Each sets, on its axis of the mesh, the placements of the variables that have no home yet. */
+WEFT_CHECKED weft_status weft_split_weights(weft_graph *graph, int ranks, const weft_homes *homes);
+WEFT_CHECKED weft_status weft_shard_variables(weft_graph *graph, const weft_strategy *strategy,
+                                              const weft_homes *homes);
+
+/* Makes `placed` compute what `global` does, along one axis of the mesh, given the placements that
+ * the global graph's inputs and variables have there. Its outputs are replicated. It is pruned, and
+ * each all_reduce in it has one input. */
+WEFT_CHECKED weft_status weft_place_graph(const weft_graph *global, const weft_strategy *strategy,
+                                          weft_mesh_axis axis, weft_graph *placed);
+
+/* Moves into the prelude the totals that each micro-batch needs, such as the loss's divisor. */
+WEFT_CHECKED weft_status weft_order_micro_batches(weft_plan *plan);
 
 /* Sums are started when this much is ready: enough to hide a transport's latency, yet little enough
  * that the first bucket travels while the backward pass goes on. */
 #define WEFT_BUCKET_BYTES ((size_t)4 << 20)
 
-/* Merges the all_reduce nodes of a placed graph into buckets, and starts each as early as can be.
- */
-WEFT_CHECKED weft_status weft_fill_buckets(weft_graph *graph, size_t bucket_bytes);
+/* Merges the all_reduce nodes of one axis into buckets, and starts each as early as can be. */
+WEFT_CHECKED weft_status weft_fill_buckets(weft_graph *graph, weft_mesh_axis axis,
+                                           size_t bucket_bytes);
+
+/* One forward, one backward: stage s of P has at most P - s micro-batches in flight. */
+WEFT_CHECKED weft_status weft_make_schedule(weft_plan *plan);
 
 #endif

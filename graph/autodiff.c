@@ -83,8 +83,9 @@ static weft_status differentiate(differentiation *d, weft_value *result, weft_va
     mark_active(d, b->graph);
     WEFT_TRY(add_term(d, result, seed));
     for (int n = b->graph->node_count - 1; n >= 0 && !weft_failed(b); n--) {
-        const weft_node *node = b->graph->nodes[n];
+        weft_node *node = b->graph->nodes[n];
         b->origin = node->origin;
+        b->site = node->site = n;
         WEFT_TRY(apply_rule(d, node));
         /* Sum as early as can be: it frees the terms, and lets a gradient's exchange start. */
         for (int i = 0; i < node->input_count; i++)

@@ -4,7 +4,8 @@
 #include <inttypes.h>
 
 void weft_builder_start(weft_builder *b, weft_graph *graph, weft_evaluator evaluate) {
-    *b = (weft_builder){.graph = graph, .evaluate = evaluate, .origin = ""};
+    *b =
+        (weft_builder){.graph = graph, .evaluate = evaluate, .section = WEFT_FORWARD, .origin = ""};
     for (int i = 0; i < WEFT_MAX_OUTPUTS; i++)
         b->poison_outputs[i] = &b->poison;
     b->poison_node = (weft_node){.outputs = b->poison_outputs, .origin = ""};
@@ -89,7 +90,7 @@ void weft_mark_output(weft_builder *b, const char *name, weft_value *value) {
 static bool can_fold(const weft_builder *b, const weft_node *node) {
     bool can = b->evaluate && node->output_count > 0 && !node->op->exchanges;
     for (int i = 0; i < node->input_count; i++)
-        can = can && node->inputs[i]->role == WEFT_CONSTANT;
+        can = can && node->inputs[i]->role == WEFT_CONSTANT && !node->inputs[i]->counts_samples;
     for (int i = 0; i < node->output_count; i++)
         can = can && node->outputs[i]->kind == WEFT_DENSE &&
               weft_shape_count(&node->outputs[i]->shape) <= WEFT_MAX_FOLDED_ELEMENTS;
@@ -143,6 +144,7 @@ weft_node *weft_emit(weft_builder *b, const weft_op_def *op, const void *attribu
                       .inputs = (weft_value **)inputs,
                       .input_count = input_count,
                       .section = b->section,
+                      .site = b->site,
                       .origin = b->origin};
     bool added = !weft_failed(b) && weft_record(b, add_node(b, &like, shape, &node));
     return added ? node : &b->poison_node;

@@ -17,6 +17,7 @@ struct weft_builder {
     weft_evaluator evaluate; /* NULL: nothing is folded */
     /* Stamped on each new node; set them freely. `origin` also prefixes errors, unless empty. */
     weft_section section;
+    int site;
     const char *origin;
 
     weft_status error;

@@ -1,6 +1,8 @@
 /* Adding to a graph, and simple questions about one. */
 #include "graph/graph.h"
 
+#include "core/rows.h"
+
 weft_status weft_graph_add_value(weft_graph *graph, const weft_value *like, weft_value **value) {
     weft_value *made = weft_arena_copy(graph->arena, like, 1, sizeof *like);
     WEFT_TRY_POINTER(made);
@@ -29,6 +31,27 @@ weft_status weft_graph_add_node(weft_graph *graph, const weft_node *like, weft_n
 
 weft_status weft_graph_add_output(weft_graph *graph, const char *name, weft_value *value) {
     WEFT_TRY_APPEND(graph->arena, graph->outputs, graph->output_count, (weft_output){name, value});
+    return NULL;
+}
+
+weft_status weft_graph_copy(const weft_graph *from, weft_graph *to) {
+    weft_value *value;
+    weft_node *node;
+    for (int i = 0; i < from->value_count; i++)
+        WEFT_TRY(weft_graph_add_value(to, from->values[i], &value));
+    for (int n = 0; n < from->node_count; n++) {
+        weft_node like = *from->nodes[n];
+        like.forward = like.forward ? to->nodes[like.forward->id] : NULL;
+        WEFT_TRY_NEW(to->arena, like.outputs, like.output_count);
+        for (int i = 0; i < like.output_count; i++)
+            like.outputs[i] = to->values[from->nodes[n]->outputs[i]->id];
+        WEFT_TRY(weft_graph_add_node(to, &like, &node));
+        for (int i = 0; i < like.input_count; i++)
+            node->inputs[i] = to->values[like.inputs[i]->id];
+    }
+    for (int i = 0; i < from->output_count; i++)
+        WEFT_TRY(weft_graph_add_output(to, from->outputs[i].name,
+                                       to->values[from->outputs[i].value->id]));
     return NULL;
 }
 
@@ -66,6 +89,29 @@ double weft_node_cost(const weft_node *node) {
         largest = count > largest ? count : largest;
     }
     return (double)largest;
+}
+
+size_t weft_value_bytes(const weft_value *value) {
+    return value->kind == WEFT_ROWS ? weft_rows_bytes(value->dtype, &value->shape, value->capacity)
+                                    : weft_bytes_of(value->dtype, &value->shape);
+}
+
+weft_status weft_graph_find_dependents(weft_arena *arena, const weft_graph *graph, weft_role role,
+                                       bool **depends) {
+    bool *found;
+    WEFT_TRY_NEW(arena, found, graph->value_count);
+    for (int i = 0; i < graph->value_count; i++)
+        found[i] = graph->values[i]->role == role;
+    for (int n = 0; n < graph->node_count; n++) {
+        const weft_node *node = graph->nodes[n];
+        bool any = false;
+        for (int i = 0; i < node->input_count; i++)
+            any = any || found[node->inputs[i]->id];
+        for (int i = 0; i < node->output_count; i++)
+            found[node->outputs[i]->id] = any;
+    }
+    *depends = found;
+    return NULL;
 }
 
 weft_status weft_graph_count_reads(weft_arena *arena, const weft_graph *graph, int **reads) {

@@ -45,6 +45,9 @@ typedef struct weft_value {
     int length;                         /* likewise */
     weft_role role;
     bool packed; /* an input that holds ragged samples, so that its axis 0 does not count them */
+    bool counts_samples; /* a float64 scalar constant that is in proportion to the batch's size */
+    bool varies;         /* in a plan: each micro-batch has its own */
+    int micro_batch;     /* in an unrolled graph: whose it is */
     weft_node *producer;
     const void *data;
     weft_source source;
@@ -52,11 +55,15 @@ typedef struct weft_value {
 } weft_value;
 
 typedef enum weft_section {
+    WEFT_PRELUDE, /* what all micro-batches need first; only plans have it */
     WEFT_FORWARD,
     WEFT_BACKWARD,
     WEFT_UPDATE,
     WEFT_SECTION_COUNT
 } weft_section;
+
+/* The stage of a node that depends on no variable: each stage that needs it computes it. */
+#define WEFT_ANY_STAGE (-1)
 
 /* The most outputs of an op, unless it has one per input. */
 #define WEFT_MAX_OUTPUTS 3
@@ -74,6 +81,7 @@ typedef struct weft_op_def {
     bool detaches;    /* no gradient passes through it, and that is no error */
     bool takes_rows;  /* its shape rule deals with inputs that are selected rows */
     bool exchanges;   /* a collective: every rank runs it, even with nothing to contribute */
+    bool sends;       /* it is needed even if none of its outputs is */
 
     /* Checks inputs and attributes, and sets each output's dtype and shape, and kind and capacity
      * if it is not dense. An op whose result's shape is a parameter, like reshape, finds it in its
@@ -99,7 +107,9 @@ struct weft_node {
     weft_value **inputs, **outputs;
     int input_count, output_count;
     weft_section section;
-    const char *origin;       /* for messages: the model's node that it came from; never NULL */
+    int stage;          /* of the pipeline */
+    int site;           /* shared by a forward node and the backward nodes that differentiate it */
+    const char *origin; /* for messages: the model's node that it came from; never NULL */
     const weft_node *forward; /* of a backward op: the node whose state it may share, or NULL */
 };
 
@@ -129,6 +139,10 @@ WEFT_CHECKED weft_status weft_graph_add_node(weft_graph *graph, const weft_node 
 WEFT_CHECKED weft_status weft_graph_add_output(weft_graph *graph, const char *name,
                                                weft_value *value);
 
+/* Fills an empty graph with a copy of `from` that has the same ids, and borrows its names and data.
+ */
+WEFT_CHECKED weft_status weft_graph_copy(const weft_graph *from, weft_graph *to);
+
 /* An operand by its number: inputs first, then outputs. */
 weft_value *weft_node_operand(const weft_node *node, int operand);
 
@@ -137,6 +151,13 @@ bool weft_op_mutates(const weft_op_def *op, int input);
 WEFT_CHECKED weft_status weft_node_infer(weft_node *node);
 
 double weft_node_cost(const weft_node *node);
+
+/* The memory that a value takes, row-major. */
+size_t weft_value_bytes(const weft_value *value);
+
+/* For each value's id, whether it is, or is computed from, a value of that role. */
+WEFT_CHECKED weft_status weft_graph_find_dependents(weft_arena *arena, const weft_graph *graph,
+                                                    weft_role role, bool **depends);
 
 /* For each value's id, how many node inputs and graph outputs name it. */
 WEFT_CHECKED weft_status weft_graph_count_reads(weft_arena *arena, const weft_graph *graph,

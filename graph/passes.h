@@ -11,6 +11,9 @@ WEFT_CHECKED weft_status weft_graph_verify(const weft_graph *graph);
 /* Drops what neither an output nor a mutation needs, puts the sections in order, and renumbers. */
 WEFT_CHECKED weft_status weft_graph_prune(weft_graph *graph);
 
+/* The same, but leaves the order of the nodes as it is. */
+WEFT_CHECKED weft_status weft_graph_sweep(weft_graph *graph);
+
 /* Adds up two or more gradients of one shape. */
 typedef weft_value *(*weft_sum_builder)(weft_builder *b, weft_value *const *terms, int count);
 
@@ -20,9 +23,16 @@ void weft_differentiate(weft_builder *b, weft_value *result, weft_value *seed,
                         weft_value *const *wanted, int count, weft_sum_builder sum,
                         weft_value **gradients);
 
-/* Makes `local`, in its own arena, the graph that the rank at `position` computes: the same ids
- * and placements, with its shares' shapes. It borrows names and constants from `placed`. */
+/* Where the rank at `position`, one of `data_ranks` on the data axis, stands for this value. */
+weft_position weft_position_for(const weft_value *value, const weft_position *position,
+                                int data_ranks);
+
+/* That rank's share of a placed value. Its own selected rows may need less room than this says. */
+weft_value weft_local_value(const weft_value *value, const weft_position *position, int data_ranks);
+
+/* Makes `local` the graph that the rank computes: a copy of `placed` with its shares' shapes. */
 WEFT_CHECKED weft_status weft_graph_localize(const weft_graph *placed,
-                                             const weft_position *position, weft_graph *local);
+                                             const weft_position *position, int data_ranks,
+                                             weft_graph *local);
 
 #endif

@@ -129,8 +129,7 @@ static bool place_operand(weft_placing *placing, int operand, int entry) {
     }
     *placement = placing->given;
     placement->axis = entry;
-    return placement->kind == WEFT_SPLIT && value->kind == WEFT_DENSE &&
-           weft_placement_fits(placement, &value->shape);
+    return placement->kind == WEFT_SPLIT && weft_placement_fits(placement, &value->shape);
 }
 
 static void conclude(weft_placing *placing, bool possible) {

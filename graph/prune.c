@@ -6,7 +6,7 @@ static void mark_live(const weft_graph *graph, bool *live_values, bool *live_nod
         live_values[graph->outputs[i].value->id] = true;
     for (int n = graph->node_count - 1; n >= 0; n--) {
         const weft_node *node = graph->nodes[n];
-        live_nodes[n] = node->op->mutates != 0;
+        live_nodes[n] = node->op->mutates != 0 || node->op->sends;
         for (int i = 0; i < node->output_count; i++)
             live_nodes[n] = live_nodes[n] || live_values[node->outputs[i]->id];
         for (int i = 0; live_nodes[n] && i < node->input_count + node->output_count; i++)
@@ -14,7 +14,7 @@ static void mark_live(const weft_graph *graph, bool *live_values, bool *live_nod
     }
 }
 
-static weft_status prune(weft_arena *scratch, weft_graph *graph) {
+static weft_status sweep(weft_arena *scratch, weft_graph *graph, bool sort) {
     bool *live_values, *live_nodes;
     WEFT_TRY_NEW(scratch, live_values, graph->value_count);
     WEFT_TRY_NEW(scratch, live_nodes, graph->node_count);
@@ -27,9 +27,9 @@ static weft_status prune(weft_arena *scratch, weft_graph *graph) {
         if (nodes[n]->forward && !live_nodes[nodes[n]->forward->id])
             nodes[n]->forward = NULL;
     graph->node_count = graph->value_count = 0;
-    for (weft_section section = 0; section < WEFT_SECTION_COUNT; section++) {
+    for (weft_section section = 0; section < (sort ? WEFT_SECTION_COUNT : 1); section++) {
         for (int n = 0; n < node_count; n++) {
-            if (live_nodes[n] && nodes[n]->section == section) {
+            if (live_nodes[n] && (!sort || nodes[n]->section == section)) {
                 nodes[n]->id = graph->node_count;
                 graph->nodes[graph->node_count++] = nodes[n];
             }
@@ -46,7 +46,14 @@ static weft_status prune(weft_arena *scratch, weft_graph *graph) {
 
 weft_status weft_graph_prune(weft_graph *graph) {
     weft_arena scratch = {0};
-    weft_status status = prune(&scratch, graph);
+    weft_status status = sweep(&scratch, graph, true);
+    weft_arena_release(&scratch);
+    return status;
+}
+
+weft_status weft_graph_sweep(weft_graph *graph) {
+    weft_arena scratch = {0};
+    weft_status status = sweep(&scratch, graph, false);
     weft_arena_release(&scratch);
     return status;
 }

@@ -38,6 +38,9 @@ static weft_status run(weft_job *job, const weft_request *request) {
     options.kernels = given->kernels;
     options.threads = given->threads;
     options.precision = given->precision;
+    options.shard = given->shard;
+    options.memory_limit = given->memory_limit;
+    options.plan = given->plan;
     options.trace = given->trace;
     weft_status status = weft_run(job, &options);
     if (!status && weft_job_rank(job) == 0)
@@ -68,15 +71,24 @@ static weft_status inspect(const weft_request *request, char **json) {
     return weft_inspect(&options, json);
 }
 
+static weft_status explain(const weft_request *request, char **json) {
+    weft_explain_options options = request->explain;
+    options.job = &request->options;
+    return weft_explain(&options, json);
+}
+
 /* Every rank asks, so that all exit alike. */
 static weft_status describe(weft_job *job, const weft_request *request) {
-    bool model = request->command == WEFT_COMMAND_INSPECT;
+    bool model = request->command == WEFT_COMMAND_INSPECT,
+         plan = request->command == WEFT_COMMAND_PLAN;
     char *json = NULL;
-    weft_status status = model ? inspect(request, &json) : weft_list_devices(&json);
+    weft_status status = plan    ? explain(request, &json)
+                         : model ? inspect(request, &json)
+                                 : weft_list_devices(&json);
     if (!status && weft_job_rank(job) == 0) {
         json_t *parsed = request->json ? NULL : json_loads(json, 0, NULL);
         if (parsed)
-            (model ? weft_render_model : weft_render_devices)(parsed);
+            (plan ? weft_render_plan : model ? weft_render_model : weft_render_devices)(parsed);
         else
             puts(json);
         json_decref(parsed);

@@ -109,6 +109,51 @@ void weft_render_model(const json_t *description) {
                   text_of(description, "training_problem"));
 }
 
+static double mebibytes_of(const json_t *object, const char *key) {
+    return (double)number_of(object, key) / (1 << 20);
+}
+
+static double milliseconds_of(const json_t *object, const char *key) {
+    return 1000 * json_number_value(json_object_get(object, key));
+}
+
+static void print_layout(const json_t *row, int name_width) {
+    (void)name_width;
+    printf("  %10.2f ms  %8.0f MiB  %s%s\n", milliseconds_of(row, "seconds"),
+           mebibytes_of(row, "memory_bytes"), text_of(row, "flags"),
+           json_is_true(json_object_get(row, "fits")) ? "" : "  (does not fit)");
+}
+
+static void print_stage(const json_t *row, int name_width) {
+    (void)name_width;
+    printf("  ranks %lld to %lld: %.0f MiB (variables %.1f, activations %.1f); computes %.2f ms; "
+           "exchanges %.2f MiB in %.2f ms\n",
+           number_of(row, "first_rank"), number_of(row, "last_rank"),
+           mebibytes_of(row, "memory_bytes"), mebibytes_of(row, "variable_bytes"),
+           mebibytes_of(row, "activation_bytes"), milliseconds_of(row, "compute_seconds"),
+           mebibytes_of(row, "exchanged_bytes"), milliseconds_of(row, "exchange_seconds"));
+}
+
+static void print_replicated(const json_t *row, int name_width) {
+    weft_print_line(stdout, "  %-*s  %s over the %s axis%s", name_width, text_of(row, "node"),
+                    text_of(row, "shape"), text_of(row, "axis"),
+                    json_is_true(json_object_get(row, "backward")) ? ", in the backward pass" : "");
+}
+
+void weft_render_plan(const json_t *description) {
+    weft_print_line(stdout, "%s: ranks %lld, on a node %lld, batch %lld",
+                    text_of(description, "model"), number_of(description, "ranks"),
+                    number_of(description, "ranks_per_node"), number_of(description, "batch"));
+    puts("\nchosen, with the predicted time of a step and memory of a rank:");
+    print_layout(json_object_get(description, "chosen"), 0);
+    print_table("runners-up", json_object_get(description, "runners_up"), "flags", print_layout);
+    print_table("each rank, by stage", json_object_get(description, "stages"), "", print_stage);
+    print_table("values that had to be replicated, by their reader",
+                json_object_get(description, "replicated"), "node", print_replicated);
+    printf("\nall %lld exchanges of the ranks match; the plan has %lld bytes\n",
+           number_of(description, "verified_exchanges"), number_of(description, "plan_bytes"));
+}
+
 void weft_render_devices(const json_t *description) {
     const json_t *cpu = json_object_get(description, "cpu");
     const char *model = text_of(cpu, "model");

@@ -7,6 +7,7 @@
 typedef void weft_renderer(const json_t *description);
 
 weft_renderer weft_render_model;   /* of weft_inspect */
+weft_renderer weft_render_plan;    /* of weft_explain */
 weft_renderer weft_render_devices; /* of weft_list_devices */
 
 #endif

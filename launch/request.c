@@ -15,10 +15,11 @@ enum {
     NONE = WEFT_COMMAND_NONE,
     TRAIN = WEFT_COMMAND_TRAIN,
     RUN = WEFT_COMMAND_RUN,
+    PLAN = WEFT_COMMAND_PLAN,
     INSPECT = WEFT_COMMAND_INSPECT,
     DEVICES = WEFT_COMMAND_DEVICES,
     EXPORT = WEFT_COMMAND_EXPORT,
-    ALL = NONE | EXPORT | TRAIN | RUN | INSPECT | DEVICES,
+    ALL = NONE | EXPORT | TRAIN | RUN | PLAN | INSPECT | DEVICES,
 };
 
 typedef struct command_def {
@@ -52,6 +53,11 @@ static const command_def commands[] = {
      .usage = "MODEL.onnx --checkpoint DIR --out FILE",
      .summary = "Save a model with the weights of one of its checkpoints",
      .required = {"checkpoint", "out"}},
+    {.command = WEFT_COMMAND_PLAN,
+     .name = "weft plan",
+     .takes_model = true,
+     .usage = "MODEL.onnx --data FILE [--loss LOSS] --ranks N",
+     .summary = "Say how training would be spread over ranks, or without --loss inference"},
     {.command = WEFT_COMMAND_INSPECT,
      .name = "weft inspect",
      .takes_model = true,
@@ -64,11 +70,11 @@ static const command_def commands[] = {
 };
 
 static const weft_flag flags[] = {
-    {"data", "[NAME=]FILE", TRAIN | RUN, weft_read_list, OPTION(data),
+    {"data", "[NAME=]FILE", TRAIN | PLAN | RUN, weft_read_list, OPTION(data),
      "arrays, named as the inputs and `label`; repeats"},
     {"val-data", "[NAME=]FILE", TRAIN, weft_read_list, OPTION(validation),
      "arrays to validate on after each epoch; repeats"},
-    {"normalize", "NAME=MEAN,STD", TRAIN | RUN, weft_read_list, OPTION(normalize),
+    {"normalize", "NAME=MEAN,STD", TRAIN | PLAN | RUN, weft_read_list, OPTION(normalize),
      "feed (x - MEAN) / STD; repeats"},
     {"out", "DIR", TRAIN, weft_read_text, OPTION(out), "the run's folder"},
     {"out", "FILE", RUN, weft_read_text, OPTION(out), "an .npz or .safetensors file"},
@@ -84,27 +90,29 @@ static const weft_flag flags[] = {
      "a checkpoint, or a run's folder for its newest"},
     {"out", "FILE", EXPORT, weft_read_text, OPTION(out), "the .onnx file to write"},
 
-    {"loss", "cross-entropy|bce|mse|output:NAME", TRAIN, weft_read_loss, OPTION(loss),
+    {"loss", "cross-entropy|bce|mse|output:NAME", TRAIN | PLAN, weft_read_loss, OPTION(loss),
      "cross-entropy and bce take logits"},
-    {"output", "NAME", TRAIN, weft_read_text, OPTION(output),
+    {"output", "NAME", TRAIN | PLAN, weft_read_text, OPTION(output),
      "the output that the loss is on (the first)"},
-    {"optimizer", "sgd|adam|adamw|adagrad", TRAIN, weft_read_choice, OPTION(optimizer),
+    {"optimizer", "sgd|adam|adamw|adagrad", TRAIN | PLAN, weft_read_choice, OPTION(optimizer),
      "as in PyTorch, with its defaults (adam)"},
-    {"lr", "X", TRAIN, weft_read_real, OPTION(learning_rate), "the learning rate"},
-    {"momentum", "X", TRAIN, weft_read_real, OPTION(momentum), "of sgd"},
-    {"weight-decay", "X", TRAIN, weft_read_real, OPTION(weight_decay),
+    {"lr", "X", TRAIN | PLAN, weft_read_real, OPTION(learning_rate), "the learning rate"},
+    {"momentum", "X", TRAIN | PLAN, weft_read_real, OPTION(momentum), "of sgd"},
+    {"weight-decay", "X", TRAIN | PLAN, weft_read_real, OPTION(weight_decay),
      "decoupled in adamw, an L2 term in the others"},
-    {"betas", "B1,B2", TRAIN, weft_read_betas, 0, "of adam and adamw"},
-    {"eps", "X", TRAIN, weft_read_real, OPTION(epsilon), "of adam, adamw and adagrad"},
-    {"sparse-update", "exact|lazy", TRAIN, weft_read_choice, OPTION(sparse_update),
+    {"betas", "B1,B2", TRAIN | PLAN, weft_read_betas, 0, "of adam and adamw"},
+    {"eps", "X", TRAIN | PLAN, weft_read_real, OPTION(epsilon), "of adam, adamw and adagrad"},
+    {"sparse-update", "exact|lazy", TRAIN | PLAN, weft_read_choice, OPTION(sparse_update),
      "lazy leaves a table's untouched rows alone (exact)"},
-    {"schedule", "constant|linear|cosine", TRAIN, weft_read_choice, OPTION(schedule),
+    {"schedule", "constant|linear|cosine", TRAIN | PLAN, weft_read_choice, OPTION(schedule),
      "how the rate falls over the run (constant)"},
-    {"warmup", "N", TRAIN, weft_read_whole, OPTION(warmup), "steps over which the rate rises (0)"},
-    {"clip-norm", "X", TRAIN, weft_read_real, OPTION(clip_norm),
+    {"warmup", "N", TRAIN | PLAN, weft_read_whole, OPTION(warmup),
+     "steps over which the rate rises (0)"},
+    {"clip-norm", "X", TRAIN | PLAN, weft_read_real, OPTION(clip_norm),
      "the largest norm of all gradients together (none)"},
 
-    {"batch", "N", TRAIN, weft_read_count, OPTION(batch), "samples a step, over all ranks (32)"},
+    {"batch", "N", TRAIN | PLAN, weft_read_count, OPTION(batch),
+     "samples a step, over all ranks (32)"},
     {"batch", "N", RUN, weft_read_count, OPTION(batch), "samples at a time, over all ranks (all)"},
     {"epochs", "N", TRAIN, weft_read_count, OPTION(epochs),
      "passes over the data (1, unless --steps is given)"},
@@ -118,26 +126,38 @@ static const weft_flag flags[] = {
 
     {"shape", "NAME=SIZES", INSPECT, weft_read_list, FIELD(shapes),
      "an input's sizes, such as image=8,3,224,224; repeats"},
-    {"freeze", "GLOB", TRAIN | INSPECT, weft_read_list, OPTION(freeze),
+    {"freeze", "GLOB", TRAIN | PLAN | INSPECT, weft_read_list, OPTION(freeze),
      "initializers that do not train; repeats"},
-    {"train", "GLOB", TRAIN | INSPECT, weft_read_list, OPTION(train),
+    {"train", "GLOB", TRAIN | PLAN | INSPECT, weft_read_list, OPTION(train),
      "initializers that train, even if frozen; repeats"},
-    {"batch-norm", "exported|train|frozen", TRAIN, weft_read_choice, OPTION(batch_norm),
+    {"batch-norm", "exported|train|frozen", TRAIN | PLAN, weft_read_choice, OPTION(batch_norm),
      "the mode of BatchNormalization (exported)"},
 
-    {"parallel", "auto|data=D,pipeline=P,tensor=T", TRAIN | RUN, weft_read_parallel,
+    {"parallel", "auto|data=D,pipeline=P,tensor=T", TRAIN | PLAN | RUN, weft_read_parallel,
      OPTION(parallel), "the mesh of ranks (auto)"},
-    {"micro-batches", "N", TRAIN, weft_read_small_count, OPTION(micro_batches),
+    {"micro-batches", "N", TRAIN | PLAN, weft_read_small_count, OPTION(micro_batches),
      "the parts that a batch is cut into (chosen by weft)"},
-    {"device", "auto|cpu|cuda", TRAIN | RUN, weft_read_choice, OPTION(device),
+    {"shard", "auto|none|optimizer|all", TRAIN | RUN | PLAN, weft_read_choice, OPTION(shard),
+     "what the data axis splits instead of copying (auto)"},
+    {"memory-limit", "SIZE", TRAIN | RUN | PLAN, weft_read_size, OPTION(memory_limit),
+     "of a rank, such as 16G: no layout may need more"},
+    {"plan", "FILE", TRAIN | RUN | PLAN, weft_read_text, OPTION(plan),
+     "take the layout of a saved plan"},
+    {"ranks", "N", PLAN, weft_read_small_count, FIELD(explain.ranks),
+     "of the job (as --parallel has, or 1)"},
+    {"ranks-per-node", "N", PLAN, weft_read_small_count, FIELD(explain.ranks_per_node),
+     "(64, or 8 with --device cuda)"},
+    {"dot", "FILE", PLAN, weft_read_text, FIELD(explain.dot), "draw the partition, for Graphviz"},
+    {"save", "FILE", PLAN, weft_read_text, FIELD(explain.save), "save the plan"},
+    {"device", "auto|cpu|cuda", TRAIN | PLAN | RUN, weft_read_choice, OPTION(device),
      "where to compute (auto)"},
     {"gpus", "N", TRAIN | RUN, weft_read_small_count, FIELD(gpus),
      "start one rank for each of N GPUs of this host"},
-    {"precision", "f32|bf16", TRAIN | RUN, weft_read_choice, OPTION(precision),
+    {"precision", "f32|bf16", TRAIN | PLAN | RUN, weft_read_choice, OPTION(precision),
      "bf16 multiplies on a GPU's tensor cores, with float32 weights (f32)"},
     {"kernels", "best|portable", TRAIN | RUN, weft_read_choice, OPTION(kernels),
      "portable leaves oneDNN out (best)"},
-    {"threads", "N", TRAIN | RUN, weft_read_small_count, OPTION(threads),
+    {"threads", "N", TRAIN | PLAN | RUN, weft_read_small_count, OPTION(threads),
      "per rank (the cores that the rank has to itself)"},
     {"transport", "auto|mpi", TRAIN | RUN, weft_read_choice, FIELD(transport),
      "mpi leaves shared memory and NCCL out (auto)"},
@@ -146,14 +166,10 @@ static const weft_flag flags[] = {
     {"trace", "FILE", TRAIN | RUN, weft_read_text, OPTION(trace),
      "write a timeline of all ranks, for Perfetto"},
 
-    {"json", NULL, INSPECT | DEVICES, weft_read_true, FIELD(json), "print JSON"},
+    {"json", NULL, PLAN | INSPECT | DEVICES, weft_read_true, FIELD(json), "print JSON"},
     {"version", NULL, NONE, weft_read_true, FIELD(version), "print the version"},
     {"help", NULL, ALL, weft_read_true, FIELD(help), "print this help"},
 
-    /* Known, so that a script written for a later version is told why it cannot run. */
-    {"shard", "none", TRAIN | RUN, weft_read_only_value, 0, NULL},
-    {"micro-batches", "N", RUN, weft_read_unsupported, 0, NULL},
-    {"memory-limit", "SIZE", TRAIN | RUN, weft_read_unsupported, 0, NULL},
 };
 
 enum {
@@ -165,15 +181,15 @@ static const command_def *find_command(weft_request *request, const char *word) 
     for (int i = 1; i < COMMAND_COUNT; i++)
         if (strcmp(commands[i].name + strlen("weft "), word) == 0)
             return &commands[i];
-    if (strcmp(word, "plan") == 0)
-        weft_request_refuse(request, "`weft plan` is not supported in this version");
-    else
-        weft_request_refuse(request, "no command \"%.200s\"; see `weft --help`", word);
+
+    weft_request_refuse(request, "no command \"%.200s\"; see `weft --help`", word);
     return &commands[0];
 }
 
 /* The entry of flags[i] has the value i + 1, as popt gives 0 for a word that is not a flag. */
 static void fill_popt_table(weft_command command, struct poptOption *table) {
+    /* So that any line that trains can be planned as it stands. */
+    command |= command == WEFT_COMMAND_PLAN ? WEFT_COMMAND_TRAIN : 0;
     for (int i = 0; i < FLAG_COUNT; i++)
         if (flags[i].commands & command)
             *table++ = (struct poptOption){
@@ -235,13 +251,18 @@ static void settle_loss_output(weft_request *request) {
     request->options.output = by_loss;
 }
 
+static bool was_given(const bool *given, const char *name) {
+    for (int i = 0; i < FLAG_COUNT; i++)
+        if (given[i] && !strcmp(flags[i].name, name))
+            return true;
+    return false;
+}
+
 void weft_request_parse(int count, char **arguments, weft_request *request) {
-    *request = (weft_request){.options = WEFT_TRAIN_OPTIONS};
+    *request = (weft_request){.options = WEFT_TRAIN_OPTIONS, .explain = WEFT_EXPLAIN_OPTIONS};
     int named = count > 1 && arguments[1][0] != '-';
     const command_def *command = named ? find_command(request, arguments[1]) : &commands[0];
     request->command = command->command;
-    if (request->command == WEFT_COMMAND_RUN)
-        request->options.batch = WEFT_RUN_OPTIONS.batch;
 
     struct poptOption table[FLAG_COUNT + 1] = {0};
     fill_popt_table(request->command, table);
@@ -251,6 +272,10 @@ void weft_request_parse(int count, char **arguments, weft_request *request) {
     read_arguments(request, command, parser, given);
     poptFreeContext(parser);
 
+    request->explain.inference = request->command == WEFT_COMMAND_PLAN && !was_given(given, "loss");
+    if ((request->command == WEFT_COMMAND_RUN || request->explain.inference) &&
+        !was_given(given, "batch"))
+        request->options.batch = WEFT_RUN_OPTIONS.batch;
     settle_loss_output(request);
     if (!request->help && !request->version)
         check_complete(request, command, given);

@@ -12,6 +12,7 @@ typedef enum weft_command {
     WEFT_COMMAND_INSPECT = 8,
     WEFT_COMMAND_DEVICES = 16,
     WEFT_COMMAND_EXPORT = 64,
+    WEFT_COMMAND_PLAN = 128,
 } weft_command;
 
 typedef struct weft_request {
@@ -25,6 +26,7 @@ typedef struct weft_request {
     const char *loss_output; /* the NAME of --loss output:NAME */
     const char *checkpoint;
     weft_strings shapes;
+    weft_explain_options explain;
     weft_strings owned; /* the texts that the fields above point into */
     char problem[512];  /* the first thing wrong with the command line; empty if nothing is */
 } weft_request;

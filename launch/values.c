@@ -219,14 +219,19 @@ void weft_read_parallel(weft_request *request, const weft_flag *flag, const char
         expect(request, flag, text, "auto, or any of data=D,pipeline=P,tensor=T with sizes from 1");
 }
 
-void weft_read_unsupported(weft_request *request, const weft_flag *flag, const char *text) {
-    (void)text;
-    weft_request_refuse(request, "--%s is not supported in this version", flag->name);
-}
-
-void weft_read_only_value(weft_request *request, const weft_flag *flag, const char *text) {
-    if (strcmp(text, flag->value) != 0)
-        weft_request_refuse(request,
-                            "--%s %.200s is not supported in this version, which has only --%s %s",
-                            flag->name, text, flag->name, flag->value);
+/* As in Slurm, G and GB stand for GiB. */
+void weft_read_size(weft_request *request, const weft_flag *flag, const char *text) {
+    static const char units[] = "KMGT";
+    char *rest;
+    double bytes = strtod(text, &rest);
+    const char *unit = *rest ? strchr(units, toupper((unsigned char)*rest)) : NULL;
+    if (unit) {
+        bytes = ldexp(bytes, 10 * (int)(unit - units + 1));
+        rest += rest[1] == 'i' ? 2 : 1;
+    }
+    rest += toupper((unsigned char)*rest) == 'B';
+    if (*rest || !(bytes >= 1 && bytes < 0x1p62))
+        expect(request, flag, text, "a size such as 512M or 1.5G");
+    else
+        *(int64_t *)field_of(request, flag) = (int64_t)bytes;
 }

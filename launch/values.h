@@ -30,12 +30,10 @@ weft_reader weft_read_whole;       /* int64_t or uint64_t, from 0 */
 weft_reader weft_read_count;       /* int64_t, from 1 */
 weft_reader weft_read_small_count; /* int, from 1 */
 weft_reader weft_read_choice;      /* an enum, whose order is that of the flag's "a|b|c" */
+weft_reader weft_read_size;        /* int64_t bytes, from such as 512M or 1.5GiB */
 weft_reader weft_read_loss;
 weft_reader weft_read_betas;
 weft_reader weft_read_parallel;
-/* For what this version lacks: refuses the flag, or all its values but the one that it shows. */
-weft_reader weft_read_unsupported;
-weft_reader weft_read_only_value;
 
 /* Keeps the first problem only. */
 __attribute__((format(printf, 2, 3))) void weft_request_refuse(weft_request *request,

@@ -58,16 +58,18 @@ const weft_op_def weft_op_moments_grad = {
 weft_statistics weft_batch_statistics(weft_builder *b, weft_value *x) {
     weft_value *moments = weft_apply(b, &weft_op_moments, NULL, NULL, WEFT_VALUES(x));
     if (weft_failed(b))
-        return (weft_statistics){moments, moments, 0};
+        return (weft_statistics){moments, moments, 0, moments};
     weft_shape channels = WEFT_SHAPE(x->shape.dims[1]);
     int64_t count = x->shape.dims[0] * weft_shape_span(&x->shape, 2, x->shape.rank);
-    moments = weft_div(b, moments, weft_scalar_like(b, moments, (double)count));
+    weft_value *counted = weft_scalar_like(b, moments, (double)count);
+    counted->counts_samples = x->role != WEFT_CONSTANT;
+    moments = weft_div(b, moments, counted);
     weft_value *mean = weft_reshape(b, weft_slice(b, moments, 0, 0, 1, 1), channels);
     weft_value *square = weft_reshape(b, weft_slice(b, moments, 0, 1, 1, 1), channels);
     weft_value *variance = weft_sub(b, square, weft_mul(b, mean, mean));
     variance = weft_unary(b, WEFT_RELU, variance); /* a constant channel's may round below zero */
     mean = weft_cast(b, mean, x->dtype);
-    return (weft_statistics){mean, weft_cast(b, variance, x->dtype), count};
+    return (weft_statistics){mean, weft_cast(b, variance, x->dtype), count, counted};
 }
 
 /* Forward and backward: `tensors` inputs of x's shape, then vectors; likewise the outputs. */

@@ -74,14 +74,38 @@ static void conv_transpose_gradient(weft_builder *b, const weft_node *node, weft
     dx[0] = weft_conv(b, dy[0], node->inputs[1], NULL, node->attributes);
 }
 
+static int64_t groups_of(const weft_node *node) {
+    return ((const weft_conv_attributes *)node->attributes)->groups;
+}
+
+/* One group splits by filter or by channel. With a group for each channel, those go together. */
 static void place_conv(const weft_node *node, weft_placing *placing) {
-    (void)node;
+    int read = node->op == &weft_op_conv,
+        written = !read; /* the weights' axes for x's and y's channels */
     weft_place_option(placing, WEFT_AXES(0, WEFT_WHOLE, WEFT_WHOLE), WEFT_AXES(0));
+    if (groups_of(node) == 1) {
+        weft_place_option(placing, WEFT_AXES(WEFT_WHOLE, written, 0), WEFT_AXES(1));
+        weft_place_option(placing, WEFT_AXES(1, read, WEFT_TERM), WEFT_AXES(WEFT_TERM));
+    } else if (groups_of(node) == node->inputs[0]->shape.dims[1]) {
+        weft_place_option(placing, WEFT_AXES(1, 0, 0), WEFT_AXES(1));
+    }
 }
 
 static void place_grad_weights(const weft_node *node, weft_placing *placing) {
-    (void)node;
     weft_place_option(placing, WEFT_AXES(0, 0), WEFT_AXES(WEFT_TERM, WEFT_TERM));
+    if (groups_of(node) == 1) {
+        weft_place_option(placing, WEFT_AXES(WEFT_WHOLE, 1), WEFT_AXES(0, 0));
+        weft_place_option(placing, WEFT_AXES(1, WEFT_WHOLE), WEFT_AXES(1, WEFT_WHOLE));
+    } else if (groups_of(node) == node->inputs[0]->shape.dims[1]) {
+        weft_place_option(placing, WEFT_AXES(1, 1), WEFT_AXES(0, 0));
+    }
+}
+
+static void localize_conv(const weft_node *node, const weft_position *position, void *attributes) {
+    const weft_value *x = node->inputs[0];
+    int64_t channels = weft_local_shape(&x->shape, x->placements, position).dims[1];
+    if (groups_of(node) > 1 && channels != x->shape.dims[1])
+        ((weft_conv_attributes *)attributes)->groups = channels ? channels : 1;
 }
 
 /* All three multiply and add each element of y with one filter. */
@@ -112,6 +136,7 @@ const weft_op_def weft_op_conv = {
     .gradient = conv_gradient,
     .place = place_conv,
     .cost = conv_cost,
+    .localize = localize_conv,
 };
 
 const weft_op_def weft_op_conv_grad_input = {
@@ -124,6 +149,7 @@ const weft_op_def weft_op_conv_grad_input = {
     .gradient = conv_transpose_gradient,
     .place = place_conv,
     .cost = grad_input_cost,
+    .localize = localize_conv,
 };
 
 const weft_op_def weft_op_conv_grad_weights = {
@@ -135,6 +161,7 @@ const weft_op_def weft_op_conv_grad_weights = {
     .infer = infer_grad_weights,
     .place = place_grad_weights,
     .cost = grad_weights_cost,
+    .localize = localize_conv,
 };
 
 weft_value *weft_conv(weft_builder *b, weft_value *x, weft_value *w, weft_value *bias,

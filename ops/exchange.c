@@ -25,12 +25,6 @@ static weft_status infer_exchange(weft_node *node) {
     return infer_identity(node);
 }
 
-/* On the mesh's other axis a conversion leaves the placement as it is. */
-static void place_conversion(const weft_node *node, weft_placing *placing) {
-    (void)node;
-    weft_place_alike(placing, placing->given.kind == WEFT_SPLIT ? placing->given.axis : WEFT_TERM);
-}
-
 const weft_op_def weft_op_all_reduce = {
     .name = "all_reduce",
     .attributes_size = sizeof(weft_exchange_attributes),
@@ -40,19 +34,27 @@ const weft_op_def weft_op_all_reduce = {
     .takes_rows = true,
     .exchanges = true,
     .infer = infer_exchange,
-    .place = place_conversion,
     .cost = weft_costs_nothing,
 };
+
+static const weft_value *split_operand(const weft_node *node) {
+    bool cuts = node->op == &weft_op_reduce_scatter || node->op == &weft_op_take_share;
+    return cuts ? node->outputs[0] : node->inputs[0];
+}
 
 static void localize_exchange(const weft_node *node, const weft_position *position,
                               void *attributes) {
     weft_exchange_attributes *a = attributes;
     weft_mesh_axis axis = mesh_axis_of(node);
-    const weft_value *x = node->op == &weft_op_reduce_scatter ? node->outputs[0] : node->inputs[0];
+    const weft_value *x = split_operand(node);
     weft_split_factors(&x->shape, x->placements, axis, position, &a->runs, &a->unit);
     a->bounds = x->placements[axis].bounds;
+    a->silent = node->inputs[0]->placements[axis].kind == WEFT_REPLICATED &&
+                position->on[axis] % x->placements[axis].parts != 0;
     if (node->op == &weft_op_fetch_rows)
         a->runs = weft_shape_count(weft_input_shape(node, 1));
+    if (x->kind == WEFT_ROWS)
+        a->runs = x->capacity;
 }
 
 const weft_op_def weft_op_all_gather = {
@@ -63,7 +65,6 @@ const weft_op_def weft_op_all_gather = {
     .outputs = 1,
     .exchanges = true,
     .infer = infer_exchange,
-    .place = place_conversion,
     .cost = weft_costs_nothing,
     .localize = localize_exchange,
 };
@@ -101,12 +102,22 @@ const weft_op_def weft_op_fetch_rows = {
     .localize = localize_exchange,
 };
 
+const weft_op_def weft_op_accumulate = {
+    .name = "accumulate",
+    .min_inputs = 1,
+    .max_inputs = 1,
+    .outputs = 1,
+    .takes_rows = true,
+    .infer = infer_identity,
+};
+
 const weft_op_def weft_op_transfer = {
     .name = "transfer",
     .attributes_size = sizeof(weft_transfer_attributes),
     .max_inputs = WEFT_VARIADIC,
     .takes_rows = true,
     .exchanges = true,
+    .sends = true,
     .cost = weft_costs_nothing,
 };
 
@@ -139,7 +150,24 @@ const weft_op_def weft_op_take_share = {
     .max_inputs = 1,
     .outputs = 1,
     .infer = infer_take_share,
-    .place = place_conversion,
     .cost = weft_costs_nothing,
     .localize = localize_take_share,
 };
+
+int weft_conversion_axis(const weft_node *node) {
+    if (node->op == &weft_op_transfer)
+        return WEFT_PIPELINE_AXIS;
+    if (node->op == &weft_op_take_share)
+        return (int)((const weft_take_share_attributes *)node->attributes)->mesh_axis;
+    return node->op->exchanges ? (int)mesh_axis_of(node) : -1;
+}
+
+weft_status weft_check_conversion(const weft_node *node, const weft_mesh *mesh) {
+    int axis = weft_conversion_axis(node);
+    if (axis < 0 || node->op == &weft_op_all_reduce)
+        return NULL;
+    const weft_placement *split = &split_operand(node)->placements[axis];
+    if (split->kind != WEFT_SPLIT || (node->op->exchanges && split->parts != mesh->sizes[axis]))
+        return weft_refuse("%s is not split over the ranks of its group", node->op->name);
+    return NULL;
+}

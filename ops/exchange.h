@@ -12,6 +12,7 @@ typedef struct weft_exchange_attributes {
      * [bounds[c], bounds[c + 1]) of the middle. */
     int64_t runs, unit;
     const int64_t *bounds;
+    int64_t silent; /* the input is replicated, and another member contributes it */
 } weft_exchange_attributes;
 
 /* (partial sums of one dtype, all dense or all selected rows...) -> each replicated. It starts
@@ -21,13 +22,17 @@ extern const weft_op_def weft_op_all_reduce;
 /* (split) -> replicated */
 extern const weft_op_def weft_op_all_gather;
 
-/* (partial sum) -> split. Selected rows go to the ranks that have those rows of the table, and
- * their ids then count from the start of that share. */
+/* (partial sum) -> split. Selected rows, which may also be replicated, go to the ranks that have
+ * those rows of the table, and their ids then count from the start of that share; `runs` is the
+ * whole batch's capacity. */
 extern const weft_op_def weft_op_reduce_scatter;
 
 /* (table split by row, int64 ids that are this rank's own) -> as gather on axis 0. Ids and rows
- * travel all-to-all. `runs` is the most ids that the group has together. */
+ * travel all-to-all. `runs` is the number of ids in the whole batch. */
 extern const weft_op_def weft_op_fetch_rows;
+
+/* (a value of each micro-batch) -> their sum. Unrolling turns it into sums, so no kernel has it. */
+extern const weft_op_def weft_op_accumulate;
 
 /* The number of the operand's peer in the pipeline's group, for each input and then each output. */
 typedef struct weft_transfer_attributes {
@@ -45,5 +50,11 @@ typedef struct weft_take_share_attributes {
 
 /* (replicated) -> split, with no traffic. */
 extern const weft_op_def weft_op_take_share;
+
+/* The axis of the mesh along which a node exchanges or takes a share, or -1 for any other node. */
+int weft_conversion_axis(const weft_node *node);
+
+/* If the node joins or cuts shares, checks that they are split over the ranks of its axis. */
+WEFT_CHECKED weft_status weft_check_conversion(const weft_node *node, const weft_mesh *mesh);
 
 #endif

@@ -101,7 +101,7 @@ static void place_gather(const weft_node *node, weft_placing *placing) {
             list_option(node, placing, i, WEFT_WHOLE, i < axis ? i : i + id_rank - 1);
 }
 
-/* Every rank has all the ids, and reads those of its own spans. */
+/* Every rank has all the ids, and reads those of its own spans, or its own columns. */
 static void place_bag(const weft_node *node, weft_placing *placing) {
     if (node->op == &weft_op_bag)
         weft_place_option(placing, WEFT_AXES(WEFT_WHOLE, WEFT_WHOLE, 0, WEFT_WHOLE), WEFT_AXES(0));
@@ -109,6 +109,8 @@ static void place_bag(const weft_node *node, weft_placing *placing) {
         weft_place_option(placing, WEFT_AXES(0, WEFT_WHOLE, 0, WEFT_WHOLE), WEFT_AXES(WEFT_TERM));
     else
         place_gather(node, placing);
+    for (int i = 1; node->input_count > 2 && i < node->outputs[0]->shape.rank; i++)
+        weft_place_option(placing, WEFT_AXES(i, WEFT_WHOLE, WEFT_WHOLE, WEFT_WHOLE), WEFT_AXES(i));
 }
 
 static double bag_cost(const weft_node *node) {

@@ -32,6 +32,7 @@ extern const weft_op_def weft_op_rms_norm, weft_op_rms_norm_grad;
 typedef struct weft_statistics {
     weft_value *mean, *variance; /* [C], in x's dtype; the variance is biased */
     int64_t count;               /* of the elements in a channel */
+    weft_value *counted; /* the same as a float64 scalar, which follows a micro-batch's size */
 } weft_statistics;
 
 weft_statistics weft_batch_statistics(weft_builder *b, weft_value *x);

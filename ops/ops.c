@@ -59,6 +59,7 @@ const weft_op_def *const weft_ops[] = {
     &weft_op_all_gather,
     &weft_op_reduce_scatter,
     &weft_op_fetch_rows,
+    &weft_op_accumulate,
     &weft_op_take_share,
     NULL,
 };

@@ -73,13 +73,15 @@ double weft_learning_rate(const weft_optimizer *optimizer, int64_t step, int64_t
 /* min(1, limit / (norm + 1e-6)), as torch.nn.utils.clip_grad_norm_ */
 static weft_value *clipping_factor(weft_builder *b, double limit, weft_value *const *gradients,
                                    int count) {
-    weft_value *squares = weft_scalar(b, WEFT_F64, 0);
-    for (int i = 0; i < count; i++) {
+    weft_value **terms = weft_builder_alloc(b, count, sizeof(weft_value *));
+    int found = 0;
+    for (int i = 0; terms && i < count; i++) {
         if (!gradients[i])
             continue;
         weft_value *term = weft_reduce_all(b, WEFT_REDUCE_SQUARES, gradients[i]);
-        squares = weft_add(b, squares, weft_cast(b, term, WEFT_F64));
+        terms[found++] = weft_cast(b, term, WEFT_F64);
     }
+    weft_value *squares = found ? weft_sum(b, terms, found) : weft_scalar(b, WEFT_F64, 0);
     weft_value *norm = weft_unary(b, WEFT_SQRT, squares);
     norm = weft_add(b, norm, weft_scalar_like(b, norm, 1e-6));
     weft_value *factor = weft_div(b, weft_scalar_like(b, norm, limit), norm);

@@ -38,6 +38,11 @@ static weft_status infer_update(weft_node *node) {
     return NULL;
 }
 
+static void place_update(const weft_node *node, weft_placing *placing) {
+    for (int i = 0; i < node->inputs[0]->shape.rank; i++)
+        weft_place_option(placing, WEFT_AXES(i, i, WEFT_WHOLE, WEFT_WHOLE, WEFT_WHOLE, i, i), NULL);
+}
+
 const weft_op_def weft_op_update = {
     .name = "update",
     .attributes_size = sizeof(weft_update_attributes),
@@ -46,6 +51,7 @@ const weft_op_def weft_op_update = {
     .mutates = 1U << WEFT_UPDATE_PARAMETER | 3U << WEFT_UPDATE_STATE,
     .takes_rows = true,
     .infer = infer_update,
+    .place = place_update,
 };
 
 static weft_status infer_running_average(weft_node *node) {
@@ -60,6 +66,7 @@ const weft_op_def weft_op_running_average = {
     .max_inputs = 2,
     .mutates = 1U,
     .infer = infer_running_average,
+    .place = place_update,
 };
 
 void weft_running_average(weft_builder *b, weft_value *variable, weft_value *x, double keep) {

@@ -4,6 +4,7 @@
 
 #include "core/file.h"
 #include "graph/graph.h"
+#include "weft/weft.h"
 
 #define WEFT_PLAN_VERSION 1
 
@@ -26,18 +27,37 @@ enum {
     WEFT_VALIDATION_CORRECT, /* absent where the loss has no accuracy */
 };
 
-/* Run one section for one micro-batch. */
+/* A stage runs its forward or its backward section for one micro-batch. What the tasks of one tick
+ * have made for other stages is then transferred, all at once. */
 typedef struct weft_task {
+    int tick, stage;
     weft_section section;
     int micro_batch;
 } weft_task;
 
+#define WEFT_MAX_RANKS (1 << 20)
+#define WEFT_MAX_MICRO_BATCHES 4096
+
+/* Each stage runs its prelude, then its tasks, then its update section. */
 typedef struct weft_plan {
     weft_graph graph; /* global and placed */
-    int ranks;        /* on the mesh's data axis */
-    weft_task *schedule;
+    weft_mesh mesh;
+    int micro_batches;
+    weft_shard shard;             /* that it was made with */
+    const int64_t *first_samples; /* of each micro-batch, and then the batch's size */
+    int output_stage;             /* that gets the graph's outputs; WEFT_ANY_STAGE for all */
+    weft_task *schedule;          /* by tick */
     int task_count;
 } weft_plan;
+
+/* Fills an empty graph with all that the ranks of one stage do in a step, in order and with global
+ * shapes: a node for each micro-batch that needs one, and the transfers. It has every input of the
+ * plan, in the plan's order, and those that the stage does not read have no rows. */
+WEFT_CHECKED weft_status weft_plan_unroll(const weft_plan *plan, int stage, weft_graph *graph);
+
+/* For each node's id, whether it runs for every micro-batch rather than once in a step. */
+WEFT_CHECKED weft_status weft_plan_find_repeated(weft_arena *arena, const weft_graph *graph,
+                                                 bool **repeats);
 
 WEFT_CHECKED weft_status weft_plan_encode(weft_arena *arena, const weft_plan *plan,
                                           weft_bytes *bytes);

@@ -1,5 +1,4 @@
 /* From protobuf to a plan, trusting nothing. */
-#include <string.h>
 
 #include "graph/passes.h"
 #include "ops/ops.h"
@@ -10,27 +9,32 @@ static void free_message(void *message) {
     weft__pb__plan__plan__free_unpacked(message, NULL);
 }
 
-static weft_status check_boundaries(const Weft__Pb__Plan__Boundaries *message, int ranks) {
-    bool sound = message->n_bounds == (size_t)ranks + 1 && message->bounds[0] == 0;
-    for (int i = 0; sound && i < ranks; i++)
-        sound = message->bounds[i] <= message->bounds[i + 1];
-    return sound ? NULL : weft_refuse("a split's boundaries do not fit %d ranks", ranks);
+static weft_status check_boundaries(const Weft__Pb__Plan__Boundaries *message) {
+    bool sound = message->n_bounds > 1 && message->bounds[0] == 0;
+    for (size_t i = 1; sound && i < message->n_bounds; i++)
+        sound =
+            message->bounds[i - 1] <= message->bounds[i] && message->bounds[i] <= WEFT_MAX_ELEMENTS;
+    return sound ? NULL : weft_refuse("some boundaries do not rise from 0");
 }
 
 static weft_status decode_placement(const Weft__Pb__Plan__Plan *plan,
-                                    const Weft__Pb__Plan__Value *value, weft_placement *placement) {
-    const Weft__Pb__Plan__Placement *message =
-        value->n_placements == 1 ? value->placements[0] : NULL;
-    if (!message || message->kind > WEFT_PARTIAL)
+                                    const Weft__Pb__Plan__Value *value, weft_mesh_axis axis,
+                                    weft_placement *placement) {
+    if (value->n_placements != WEFT_PLACED_AXES || value->placements[axis]->kind > WEFT_PARTIAL)
         return weft_refuse("a value has no valid placement");
+    const Weft__Pb__Plan__Placement *message = value->placements[axis];
     *placement = (weft_placement){.kind = message->kind};
     if (message->kind != WEFT_SPLIT)
         return NULL;
     if (message->axis >= WEFT_MAX_RANK || message->boundaries >= plan->n_boundaries)
         return weft_refuse("a value has no valid split");
-    *placement = (weft_placement){
-        WEFT_SPLIT,     (int)message->axis, (int)plan->mesh[0]->size,
-        message->outer, message->inner,     plan->boundaries[message->boundaries]->bounds};
+    const Weft__Pb__Plan__Boundaries *cut = plan->boundaries[message->boundaries];
+    size_t parts = cut->n_bounds - 1, ranks = plan->mesh[axis];
+    if (parts != ranks &&
+        (axis != WEFT_DATA_AXIS || parts != ranks * (plan->micro_batches->n_bounds - 1)))
+        return weft_refuse("a split's boundaries do not fit %zu ranks", ranks);
+    *placement = (weft_placement){WEFT_SPLIT,     (int)message->axis, (int)parts,
+                                  message->outer, message->inner,     cut->bounds};
     return NULL;
 }
 
@@ -41,7 +45,13 @@ static weft_status decode_value(const Weft__Pb__Plan__Plan *plan,
     weft_value like = {.name = message->name, .dtype = message->dtype, .role = message->role},
                *made;
     WEFT_TRY(weft_shape_from(message->shape, (int64_t)message->n_shape, &like.shape));
-    WEFT_TRY(decode_placement(plan, message, like.placements));
+    for (weft_mesh_axis axis = 0; axis < WEFT_PLACED_AXES; axis++)
+        WEFT_TRY(decode_placement(plan, message, axis, &like.placements[axis]));
+    like.varies = message->varies;
+    like.counts_samples = message->counts_samples;
+    if (like.counts_samples &&
+        (like.role != WEFT_CONSTANT || like.dtype != WEFT_F64 || like.shape.rank))
+        return weft_refuse("a count of samples is no float64 scalar");
     like.kind = message->has_capacity ? WEFT_ROWS : WEFT_DENSE;
     like.capacity = message->capacity;
     if (like.role == WEFT_CONSTANT) {
@@ -78,6 +88,7 @@ static weft_status decode_node(const Weft__Pb__Plan__Node *message, weft_section
                       .input_count = (int)message->n_inputs,
                       .output_count = (int)message->n_outputs,
                       .section = section,
+                      .stage = message->stage,
                       .origin = message->origin};
     if (!like.op || message->n_attributes * sizeof(uint64_t) != like.op->attributes_size)
         return weft_refuse("op \"%s\" or its attributes are unknown", message->op);
@@ -107,6 +118,51 @@ static weft_status decode_graph(const Weft__Pb__Plan__Plan *message, weft_graph 
     return weft_recode(weft_graph_verify(graph), WEFT_REFUSED);
 }
 
+static weft_status decode_mesh(const Weft__Pb__Plan__Plan *message, weft_plan *plan) {
+    uint64_t ranks = message->n_mesh == WEFT_MESH_AXES;
+    for (size_t i = 0; i < message->n_mesh && ranks && ranks <= WEFT_MAX_RANKS; i++) {
+        ranks *= message->mesh[i];
+        plan->mesh.sizes[i] = (int)message->mesh[i];
+    }
+    if (ranks < 1 || ranks > WEFT_MAX_RANKS ||
+        message->micro_batches->n_bounds > WEFT_MAX_MICRO_BATCHES + 1)
+        return weft_refuse("it has no valid mesh, or too many micro-batches");
+    WEFT_TRY(check_boundaries(message->micro_batches));
+    for (size_t i = 0; i < message->n_boundaries; i++)
+        WEFT_TRY(check_boundaries(message->boundaries[i]));
+    plan->micro_batches = (int)message->micro_batches->n_bounds - 1;
+    plan->first_samples = message->micro_batches->bounds;
+    plan->output_stage = message->output_stage;
+    plan->shard = message->shard;
+    return NULL;
+}
+
+static weft_status decode_schedule(const Weft__Pb__Plan__Plan *message, weft_plan *plan) {
+    for (size_t i = 0; i < message->n_schedule; i++) {
+        const Weft__Pb__Plan__Task *task = message->schedule[i];
+        if ((task->section != WEFT_FORWARD && task->section != WEFT_BACKWARD) ||
+            task->micro_batch >= (uint32_t)plan->micro_batches ||
+            task->stage >= message->mesh[WEFT_PIPELINE_AXIS] || task->tick > INT32_MAX ||
+            (i && task->tick < message->schedule[i - 1]->tick))
+            return weft_refuse("task %zu of its schedule is not valid", i);
+        WEFT_TRY_APPEND(
+            plan->graph.arena, plan->schedule, plan->task_count,
+            (weft_task){(int)task->tick, (int)task->stage, task->section, (int)task->micro_batch});
+    }
+    return NULL;
+}
+
+/* Localizing relies on these. */
+static weft_status check_nodes(const weft_plan *plan) {
+    for (int n = 0; n < plan->graph.node_count; n++) {
+        const weft_node *node = plan->graph.nodes[n];
+        if (node->stage < WEFT_ANY_STAGE || node->stage >= plan->mesh.sizes[WEFT_PIPELINE_AXIS])
+            return weft_refuse("node %d has no valid stage", n);
+        WEFT_TRY(weft_check_conversion(node, &plan->mesh));
+    }
+    return NULL;
+}
+
 static weft_status decode(weft_arena *arena, weft_bytes bytes, weft_plan *plan) {
     Weft__Pb__Plan__Plan *message = weft__pb__plan__plan__unpack(NULL, bytes.size, bytes.data);
     if (!message)
@@ -115,23 +171,11 @@ static weft_status decode(weft_arena *arena, weft_bytes bytes, weft_plan *plan) 
     if (message->version != WEFT_PLAN_VERSION)
         return weft_refuse("it has version %u, but this weft reads version %d", message->version,
                            WEFT_PLAN_VERSION);
-    if (message->n_mesh != 1 || strcmp(message->mesh[0]->name, "data") != 0 ||
-        message->mesh[0]->size < 1 || message->mesh[0]->size > INT32_MAX)
-        return weft_refuse("its mesh is not one axis named \""
-                           "data"
-                           "\"");
-
-    *plan = (weft_plan){.graph.arena = arena, .ranks = (int)message->mesh[0]->size};
-    for (size_t i = 0; i < message->n_boundaries; i++)
-        WEFT_TRY(check_boundaries(message->boundaries[i], plan->ranks));
-    for (size_t i = 0; i < message->n_schedule; i++) {
-        const Weft__Pb__Plan__Task *task = message->schedule[i];
-        if (task->section >= WEFT_SECTION_COUNT || task->micro_batch > INT32_MAX)
-            return weft_refuse("its schedule names no section");
-        WEFT_TRY_APPEND(arena, plan->schedule, plan->task_count,
-                        (weft_task){task->section, (int)task->micro_batch});
-    }
-    return decode_graph(message, &plan->graph);
+    *plan = (weft_plan){.graph.arena = arena};
+    WEFT_TRY(decode_mesh(message, plan));
+    WEFT_TRY(decode_schedule(message, plan));
+    WEFT_TRY(decode_graph(message, &plan->graph));
+    return check_nodes(plan);
 }
 
 weft_status weft_plan_decode(weft_arena *arena, weft_bytes bytes, weft_plan *plan) {

@@ -75,7 +75,11 @@ static weft_status encode_value(encoder *e, const weft_value *value) {
         message->source->path = (char *)value->source.path;
         message->source->offset = value->source.offset;
     }
-    return encode_placement(e, value->placements, message);
+    message->has_varies = message->varies = value->varies;
+    message->has_counts_samples = message->counts_samples = value->counts_samples;
+    for (int i = 0; i < WEFT_PLACED_AXES; i++)
+        WEFT_TRY(encode_placement(e, &value->placements[i], message));
+    return NULL;
 }
 
 static weft_status encode_node(encoder *e, const weft_node *node) {
@@ -85,6 +89,7 @@ static weft_status encode_node(encoder *e, const weft_node *node) {
     message->attributes = (uint64_t *)node->attributes;
     message->n_attributes = node->op->attributes_size / sizeof(uint64_t);
     message->origin = (char *)node->origin;
+    message->stage = node->stage;
     message->has_forward = node->forward != NULL;
     message->forward = node->forward ? (uint32_t)node->forward->id : 0;
     WEFT_TRY_NEW(e->scratch, message->inputs, node->input_count + node->output_count);
@@ -115,14 +120,20 @@ static weft_status encode_graph(encoder *e, const weft_graph *graph) {
 }
 
 static weft_status encode(encoder *e, weft_arena *arena, const weft_plan *plan, weft_bytes *bytes) {
-    Weft__Pb__Plan__MeshAxis *axis;
+
     e->message.version = WEFT_PLAN_VERSION;
-    TRY_REPEAT(e, &e->message, mesh, axis, mesh_axis);
-    axis->name = "data";
-    axis->size = (uint32_t)plan->ranks;
+    e->message.mesh = (uint32_t *)plan->mesh.sizes;
+    e->message.n_mesh = WEFT_MESH_AXES;
+    e->message.output_stage = plan->output_stage;
+    e->message.shard = plan->shard;
+    TRY_MESSAGE(e, e->message.micro_batches, boundaries);
+    e->message.micro_batches->bounds = (int64_t *)plan->first_samples;
+    e->message.micro_batches->n_bounds = (size_t)plan->micro_batches + 1;
     for (int i = 0; i < plan->task_count; i++) {
         Weft__Pb__Plan__Task *task;
         TRY_REPEAT(e, &e->message, schedule, task, task);
+        task->tick = (uint32_t)plan->schedule[i].tick;
+        task->stage = (uint32_t)plan->schedule[i].stage;
         task->section = plan->schedule[i].section;
         task->micro_batch = (uint32_t)plan->schedule[i].micro_batch;
     }

@@ -43,6 +43,7 @@ weft_test_folder(coordinator weft_coordinator weft_devices)
 weft_test_folder(worker weft_worker weft_coordinator)
 weft_test_folder(shares weft_worker RANKS 3 4)
 weft_test_folder(api weft_api RANKS 2 3 4)
+weft_test(api_random_layouts_6_ranks 120 ${mpirun} -np 6 $<TARGET_FILE:test_api_random_layouts>)
 add_subdirectory(streams)
 
 file(GLOB scripts CONFIGURE_DEPENDS RELATIVE ${CMAKE_CURRENT_SOURCE_DIR} test_*.py launch/test_*.py)

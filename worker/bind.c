@@ -1,15 +1,18 @@
 /* Binding a plan: one pass over this rank's nodes that attaches executors, converts layouts where
  * two kernels disagree, and decides which outputs are skipped, written in place or added to. */
+#include <string.h>
+
 #include "core/random.h"
 #include "graph/passes.h"
 #include "ops/elementwise.h"
+#include "ops/exchange.h"
 #include "ops/movement.h"
 #include "worker/holdings.h"
 
 typedef struct binder {
     weft_worker *worker;
     weft_arena *arena;
-    weft_graph graph; /* local */
+    weft_graph whole, graph; /* unrolled: with global shapes, and with this rank's */
     weft_holdings holdings;
     weft_program *program;
     weft_listing *listing;
@@ -140,7 +143,7 @@ static void make_offer(const binder *s, const weft_node *node, const weft_value 
         const weft_holding *holding = holding_of(s, node->outputs[i]);
         weft_operand *output = &executor->outputs[i];
         *output = operand_for(s, node->outputs[i], NULL);
-        output->request = holding->pending_reads ? WEFT_WRITE : WEFT_SKIP;
+        output->request = holding->pending_reads || node->op->exchanges ? WEFT_WRITE : WEFT_SKIP;
         output->only_for_backward = i >= node->output_count - node->op->saved &&
                                     holding->backward_reads == holding->pending_reads;
     }
@@ -196,9 +199,10 @@ static weft_status bind_executor(binder *s, const weft_node *node) {
             return weft_fail("a kernel would change a copy of \"%s\"", node->inputs[i]->name);
         if (weft_op_mutates(node->op, i))
             bound->buffers[i]->variable->held.changes = true;
-        if (node->op->exchanges)
-            s->program->exchange_fingerprint =
-                weft_random_key(s->program->exchange_fingerprint, layout ? layout->fingerprint : 0);
+        if (node->op->exchanges) {
+            uint64_t *fingerprint = &s->program->exchange_fingerprints[weft_conversion_axis(node)];
+            *fingerprint = weft_random_key(*fingerprint, layout ? layout->fingerprint : 0);
+        }
     }
     for (int i = 0; i < node->output_count; i++)
         WEFT_TRY(bind_output(s, bound, i, node->outputs[i], accumulator));
@@ -249,12 +253,15 @@ static weft_status bind_node(binder *s, const weft_node *whole) {
     return NULL;
 }
 
-static weft_status add_port(binder *s, const char *name, const weft_value *value, int coordinate,
+static weft_status add_port(binder *s, const char *name, const weft_value *value,
                             weft_buffer *buffer, bool is_input) {
     weft_program *program = s->program;
     const weft_placement *placement = &value->placements[WEFT_DATA_AXIS];
-    weft_port port = {name, operand_for(s, value, NULL).tensor,
-                      placement->kind == WEFT_SPLIT ? placement->bounds[coordinate] : 0};
+    weft_position at =
+        weft_position_for(value, &s->worker->position, s->worker->mesh.sizes[WEFT_DATA_AXIS]);
+    weft_port port = {
+        name, operand_for(s, value, NULL).tensor,
+        placement->kind == WEFT_SPLIT ? weft_split_start(placement, at.on[WEFT_DATA_AXIS]) : 0};
     int count = program->input_count + program->output_count;
     WEFT_TRY_APPEND(s->arena, s->listing->ports, count, buffer);
     if (is_input)
@@ -264,58 +271,54 @@ static weft_status add_port(binder *s, const char *name, const weft_value *value
     return NULL;
 }
 
-static weft_status bind_given_value(binder *s, const weft_value *value, int coordinate) {
+static weft_held describe_share(const binder *s, const weft_value *whole) {
+    const weft_position *position = &s->worker->position;
+    weft_held held = {whole->name,   whole->dtype,
+                      whole->shape,  weft_share_of(&whole->shape, whole->placements, position),
+                      whole->source, .primary = true};
+    for (int axis = 0; axis < WEFT_PLACED_AXES; axis++)
+        held.primary =
+            held.primary && (whole->placements[axis].kind == WEFT_SPLIT || position->on[axis] == 0);
+    return held;
+}
+
+static weft_status bind_given_value(binder *s, const weft_value *value) {
     weft_buffer *buffer;
     if (value->role == WEFT_INPUT) {
         WEFT_TRY(new_buffer(s, weft_bytes_of(value->dtype, &value->shape), NULL, &buffer));
-        WEFT_TRY(add_port(s, value->name, value, coordinate, buffer, true));
+        WEFT_TRY(add_port(s, value->name, value, buffer, true));
     } else {
         WEFT_TRY_NEW(s->arena, buffer, 1);
         buffer->constant = value->data;
     }
     if (value->role == WEFT_VARIABLE) {
-        weft_held held = {value->name,   value->dtype,
-                          value->shape,  weft_whole_share(weft_shape_count(&value->shape)),
-                          value->source, .primary = coordinate == 0};
+        weft_held held = describe_share(s, s->whole.values[value->id]);
         WEFT_TRY(weft_worker_variable(s->worker, &held, &value->shape, &buffer->variable));
         buffer->layout = buffer->variable->operand.layout;
     }
     return weft_hold(&s->holdings, value, buffer);
 }
 
-static weft_status bind_graph_output(binder *s, const weft_output *output, int coordinate) {
+static weft_status bind_graph_output(binder *s, const weft_output *output) {
     static const weft_node ending = {.origin = "the outputs"};
     weft_buffer *buffer;
     WEFT_TRY(wait_for(s, output->value));
     WEFT_TRY(obtain(s, &ending, output->value, NULL, &buffer));
     keep_until(buffer, INT32_MAX);
-    return add_port(s, output->name, output->value, coordinate, buffer, false);
-}
-
-static weft_status bind_schedule(binder *s, const weft_plan *plan) {
-    int next = 0;
-    for (int t = 0; t < plan->task_count && plan->schedule[t].micro_batch == 0; t++) {
-        for (; next < s->graph.node_count; next++) {
-            const weft_node *node = s->graph.nodes[next];
-            if (node->section != plan->schedule[t].section)
-                break;
-            WEFT_TRY(weft_within(bind_node(s, node), "%s", node->origin));
-        }
-    }
-    if (next < s->graph.node_count)
-        return weft_refuse("the plan must run each section once, in order, for one micro-batch");
-    return NULL;
+    return add_port(s, output->name, output->value, buffer, false);
 }
 
 weft_status weft_worker_bind(weft_worker *worker, const weft_plan *plan, bool plain_exchanges,
                              weft_program **program) {
     weft_arena *arena = worker->arena;
-    binder s = {worker, arena, .graph.arena = arena, .plain_exchanges = plain_exchanges};
-    int coordinate = worker->comm ? weft_comm_rank(worker->comm) : 0;
-    int ranks = worker->comm ? weft_comm_size(worker->comm) : 1;
-    if (plan->ranks != ranks)
-        return weft_refuse("the plan is for %d ranks, but the job has %d", plan->ranks, ranks);
-    WEFT_TRY(weft_graph_localize(&plan->graph, &(weft_position){{coordinate}}, &s.graph));
+    binder s = {worker, arena, .whole.arena = arena, .graph.arena = arena,
+                .plain_exchanges = plain_exchanges};
+    if (memcmp(&plan->mesh, &worker->mesh, sizeof plan->mesh) != 0)
+        return weft_refuse("the plan is for another mesh than that of the job's %d ranks",
+                           weft_mesh_ranks(&worker->mesh));
+    WEFT_TRY(weft_plan_unroll(plan, worker->position.on[WEFT_PIPELINE_AXIS], &s.whole));
+    WEFT_TRY(weft_graph_localize(&s.whole, &worker->position, plan->mesh.sizes[WEFT_DATA_AXIS],
+                                 &s.graph));
     WEFT_TRY(weft_fuse(&worker->device, &s.graph));
     WEFT_TRY(weft_holdings_start(arena, &s.graph, &s.holdings));
     WEFT_TRY_NEW(arena, s.program, 1);
@@ -328,10 +331,11 @@ weft_status weft_worker_bind(weft_worker *worker, const weft_plan *plan, bool pl
 
     for (int i = 0; i < s.graph.value_count; i++)
         if (s.graph.values[i]->role != WEFT_COMPUTED)
-            WEFT_TRY(bind_given_value(&s, s.graph.values[i], coordinate));
-    WEFT_TRY(bind_schedule(&s, plan));
+            WEFT_TRY(bind_given_value(&s, s.graph.values[i]));
+    for (int n = 0; n < s.graph.node_count; n++)
+        WEFT_TRY(weft_within(bind_node(&s, s.graph.nodes[n]), "%s", s.graph.nodes[n]->origin));
     for (int i = 0; i < s.graph.output_count; i++)
-        WEFT_TRY(bind_graph_output(&s, &s.graph.outputs[i], coordinate));
+        WEFT_TRY(bind_graph_output(&s, &s.graph.outputs[i]));
     WEFT_TRY(weft_plan_offsets(arena, s.holdings.lifetimes, s.holdings.lifetime_count,
                                &s.listing->arena_bytes));
     s.program->listing = s.listing;

@@ -10,7 +10,7 @@ static weft_mesh_axis axis_of(const weft_executor *executor) {
 }
 
 weft_comm *weft_host_group(const weft_executor *executor) {
-    return weft_worker_group(((const weft_carrier *)executor->context)->worker, axis_of(executor));
+    return ((const weft_carrier *)executor->context)->worker->groups[axis_of(executor)];
 }
 
 weft_nccl *weft_device_group(const weft_executor *executor) {
@@ -231,7 +231,7 @@ weft_status weft_worker_connect(weft_worker *worker) {
     if (!carrier || !carrier->library)
         return NULL;
     for (weft_mesh_axis axis = 0; axis < WEFT_MESH_AXES; axis++) {
-        weft_comm *group = weft_worker_group(worker, axis);
+        weft_comm *group = worker->groups[axis];
         if (group && weft_comm_size(group) > 1)
             WEFT_TRY(weft_comm_agree(
                 worker->comm, carrier->library->join(carrier->library, worker->arena, group,

@@ -2,6 +2,7 @@
 #ifndef WEFT_WORKER_INTERNAL_H
 #define WEFT_WORKER_INTERNAL_H
 
+#include "comm/tables.h"
 #include "core/table.h"
 #include "graph/offsets.h"
 #include "worker/streams.h"
@@ -50,7 +51,10 @@ struct weft_worker {
     weft_arena *arena;
     weft_device device;
     weft_comm *comm;
-    weft_streams *streams; /* NULL on the host */
+    weft_mesh mesh;
+    weft_position position;
+    weft_comm *groups[WEFT_MESH_AXES]; /* the ranks that differ from this one on that axis only */
+    weft_streams *streams;             /* NULL on the host */
     struct weft_carrier *carrier;
     weft_table preparations; /* see attach.c */
     weft_table variables_by_name;
@@ -60,14 +64,14 @@ struct weft_worker {
     int program_count;
 };
 
-/* The kernels of the collectives. Their context is the weft_comm. */
+/* The kernels of the collectives. Their context is the worker's groups. */
 extern const weft_backend weft_exchange_backend;
-
-/* The ranks that differ from this one on that axis only. */
-weft_comm *weft_worker_group(const weft_worker *worker, weft_mesh_axis axis);
 
 /* Joins elementwise nodes of a rank's graph into chains, if the device has a kernel for those. */
 WEFT_CHECKED weft_status weft_fuse(const weft_device *device, weft_graph *graph);
+
+/* Of a fetch_rows, or of a reduce_scatter of selected rows. */
+weft_table_exchange weft_table_exchange_of(const weft_executor *executor, weft_comm *group);
 
 /* As weft_device_attach, but prepares only once for executors that are alike. */
 WEFT_CHECKED weft_status weft_worker_attach(weft_worker *worker, weft_bound *bound,

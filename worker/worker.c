@@ -4,14 +4,16 @@
 weft_status weft_worker_open(weft_arena *arena, const weft_device *device, weft_comm *comm,
                              weft_worker **worker) {
     WEFT_TRY_NEW(arena, *worker, 1);
-    **worker = (weft_worker){.arena = arena, .device = *device, .comm = comm};
+    **worker = (weft_worker){.arena = arena, .device = *device, .comm = comm, .mesh = {{1, 1, 1}}};
+    if (comm)
+        (*worker)->mesh.sizes[WEFT_DATA_AXIS] = weft_comm_size(comm);
+    (*worker)->position.on[WEFT_DATA_AXIS] = comm ? weft_comm_rank(comm) : 0;
+    (*worker)->groups[WEFT_DATA_AXIS] = comm;
     if (device->driver)
         WEFT_TRY(weft_streams_open(arena, device, &(*worker)->streams));
-    return comm ? weft_device_add_backend(&(*worker)->device, &weft_exchange_backend, comm) : NULL;
-}
-
-weft_comm *weft_worker_group(const weft_worker *worker, weft_mesh_axis axis) {
-    return axis == WEFT_DATA_AXIS ? worker->comm : NULL;
+    return comm ? weft_device_add_backend(&(*worker)->device, &weft_exchange_backend,
+                                          (*worker)->groups)
+                : NULL;
 }
 
 static void *address_of(const weft_buffer *buffer, char *arena) {

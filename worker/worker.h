@@ -26,9 +26,7 @@ typedef struct weft_port {
 typedef struct weft_program {
     weft_port *inputs, *outputs;
     int input_count, output_count;
-    /* Of the layouts in which it sums tensors. Ranks may run it together only if these are equal.
-     */
-    uint64_t exchange_fingerprint;
+    uint64_t exchange_fingerprints[WEFT_MESH_AXES]; /* of the layouts in which it exchanges */
     struct weft_listing *listing;
     weft_profile *profile; /* or NULL */
 } weft_program;
@@ -41,6 +39,13 @@ WEFT_CHECKED weft_status weft_worker_open(weft_arena *arena, const weft_device *
 /* On a device with streams, before any bind: exchanges go through NCCL, or without a library
  * through the host. All ranks choose alike. Not collective. */
 WEFT_CHECKED weft_status weft_worker_carry(weft_worker *worker, const weft_nccl_library *library);
+
+/* Collective, before the first bind. Without it, all ranks are on the data axis. */
+WEFT_CHECKED weft_status weft_worker_join(weft_worker *worker, const weft_mesh *mesh);
+
+/* Collective. Ranks may run a program together only if its layouts agree within each group. */
+WEFT_CHECKED weft_status weft_worker_compare_layouts(const weft_worker *worker,
+                                                     const weft_program *program, bool *alike);
 
 /* Chooses and prepares kernels and plans memory, but allocates no tensor. With `plain_exchanges`,
  * all that is summed over ranks is row-major. The plan must outlive the worker. Not collective. */

@@ -93,6 +93,14 @@ typedef struct weft_parallel {
     int data, pipeline, tensor;
 } weft_parallel;
 
+/* What the data axis splits instead of copying. */
+typedef enum weft_shard {
+    WEFT_SHARD_AUTO, /* none, unless weft chooses the mesh too */
+    WEFT_SHARD_NONE,
+    WEFT_SHARD_OPTIMIZER, /* the update and its state, gradients and tables */
+    WEFT_SHARD_ALL,       /* weights too, which are gathered just before each use */
+} weft_shard;
+
 /* ---- Training ---- */
 
 typedef enum weft_loss_kind {
@@ -198,6 +206,10 @@ typedef struct weft_train_options {
     /* Called on every rank between steps, with `context`; may be NULL. Once it stays true on any,
      * all checkpoint at one step and stop. */
     bool (*should_stop)(void *context);
+
+    weft_shard shard;
+    int64_t memory_limit; /* bytes a rank; 0 for none */
+    const char *plan;     /* a saved plan whose layout to take, or NULL */
 } weft_train_options;
 
 #define WEFT_TRAIN_OPTIONS                                                                         \
@@ -244,6 +256,9 @@ typedef struct weft_run_options {
     int threads;
     weft_precision precision;
     const char *trace;
+    weft_shard shard;
+    int64_t memory_limit;
+    const char *plan;
 } weft_run_options;
 
 #define WEFT_RUN_OPTIONS ((weft_run_options){.size = sizeof(weft_run_options)})
@@ -264,6 +279,21 @@ typedef struct weft_inspect_options {
 
 /* A model's inputs, outputs, initializers and operators, and whether it runs and trains. */
 WEFT_API WEFT_CHECKED weft_status weft_inspect(const weft_inspect_options *options, char **json);
+
+typedef struct weft_explain_options {
+    size_t size;
+    const weft_train_options *job; /* what would be run; it needs no `out` */
+    bool inference;                /* plan for weft_run instead */
+    int ranks;                     /* 0 for as many as job->parallel has */
+    int ranks_per_node;            /* 0 for 64 on CPUs, and 8 on GPUs */
+    const char *dot, *save;        /* files for a drawing and for the plan; each may be NULL */
+} weft_explain_options;
+
+#define WEFT_EXPLAIN_OPTIONS ((weft_explain_options){.size = sizeof(weft_explain_options)})
+
+/* The layout that a job would get, its runners-up, and its predicted time and memory. It needs no
+ * MPI, and proves that all of the plan's exchanges match. */
+WEFT_API WEFT_CHECKED weft_status weft_explain(const weft_explain_options *options, char **json);
 
 /* The back ends that were built and the hardware that was found. */
 WEFT_API WEFT_CHECKED weft_status weft_list_devices(char **json);

@@ -7,6 +7,10 @@
 /* One float64 input, "x", of `samples` rows. The outputs are a loss and its gradients. */
 void build_random_graph(weft_builder *b, uint64_t seed, int64_t samples);
 
+/* The same as a training step with momentum and clipping, whose one output is the loss. If it is
+ * `separable`, no op combines samples. */
+void build_random_step(weft_builder *b, uint64_t seed, int64_t samples, bool separable);
+
 /* From -1 to 1. */
 double random_number(uint64_t seed, int64_t index);
 

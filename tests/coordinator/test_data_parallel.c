@@ -61,7 +61,8 @@ static void each_rank_computes_its_share(void **state) {
             test_step step = plan_step(arena, model, samples, layouts[i].ranks);
             for (int rank = 0; rank < ranks; rank++) {
                 weft_graph local = {.arena = arena};
-                assert_ok(weft_graph_localize(&step.plan.graph, &(weft_position){{rank}}, &local));
+                assert_ok(
+                    weft_graph_localize(&step.plan.graph, &(weft_position){{rank}}, 1, &local));
                 int64_t own = samples / ranks + (rank < samples % ranks);
                 double share = arithmetic(&local) / arithmetic(step.graph);
                 if (fabs(share - (double)own / (double)samples) > 0.01)
@@ -106,7 +107,7 @@ static void tables_share_one_exchange_with_room_for_the_batch(void **state) {
     weft_arena *arena = ((weft_builder *)*state)->graph->arena;
     test_step step = plan_step(arena, RECOMMENDER, 5, 3);
     weft_graph local = {.arena = arena};
-    assert_ok(weft_graph_localize(&step.plan.graph, &(weft_position){{2}}, &local));
+    assert_ok(weft_graph_localize(&step.plan.graph, &(weft_position){{2}}, 1, &local));
     int merges = 0;
     for (int n = 0; n < local.node_count; n++) {
         const weft_node *node = local.nodes[n];

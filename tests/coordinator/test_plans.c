@@ -23,8 +23,8 @@ static void a_plan_comes_back_as_it_was(void **state) {
     for (test_model model = 0; model < TEST_MODEL_COUNT; model++) {
         weft_plan sent = plan_step(arena, model, 5, 3).plan, got;
         assert_ok(weft_plan_decode(arena, encoded(arena, &sent), &got));
-        assert_int_equal(got.ranks, 3);
-        assert_int_equal(got.task_count, WEFT_SECTION_COUNT);
+        assert_int_equal(got.mesh.sizes[WEFT_DATA_AXIS], 3);
+        assert_int_equal(got.task_count, sent.task_count);
         assert_int_equal(got.graph.node_count, sent.graph.node_count);
         for (int n = 0; n < sent.graph.node_count; n++) {
             const weft_node *a = sent.graph.nodes[n], *b = got.graph.nodes[n];

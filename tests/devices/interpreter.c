@@ -58,7 +58,7 @@ weft_operand as_rows(machine *m, const weft_operand *table, int64_t capacity) {
 
 double *to_doubles(machine *m, const weft_operand *x) {
     double *numbers = machine_alloc(m, count_of(x), sizeof *numbers);
-    if (x->kind == WEFT_ROWS) {
+    if (x->kind == WEFT_ROWS && count_of(x)) { /* no kernel runs for what has no elements */
         weft_rows rows = weft_operand_rows(x);
         assert_true(*rows.count >= 0 && *rows.count <= rows.capacity);
         for (int64_t k = 0; k < *rows.count; k++) {

@@ -75,7 +75,7 @@ static void a_fused_projection_is_split_in_its_heads(void **state) {
 
     weft_graph local = {.arena = b->graph->arena};
     fused->placements[0] = heads;
-    assert_ok(weft_graph_localize(b->graph, &(weft_position){{1}}, &local));
+    assert_ok(weft_graph_localize(b->graph, &(weft_position){{1}}, 1, &local));
     const weft_slice_attributes *slice = local.nodes[keys->producer->id]->attributes;
     assert_int_equal(slice->start, 8);
 }

@@ -123,35 +123,8 @@ def test_bad_input(arguments, ranks):
     assert_refused(arguments, BAD_INPUT[arguments], ranks)
 
 
-@pytest.mark.parametrize(
-    "flag",
-    [
-        "--memory-limit 1G",
-        "--shard all",
-    ],
-)
-def test_flag_of_a_later_version(flag):
-    assert_refused(f"{GOOD} {flag}", [flag.split()[0], "not supported in this version"])
-
-
 def test_bf16_on_the_cpu():
     assert_refused(f"{GOOD} --device cpu --precision bf16", ["bf16", "CPU"])
-
-
-def test_command_of_a_later_version():
-    assert_refused("plan model.onnx --ranks 4", ["plan", "not supported in this version"])
-
-
-@pytest.mark.parametrize(
-    ("flag", "word"),
-    [
-        ("--parallel pipeline=2", "pipeline"),
-        ("--parallel tensor=2", "tensor"),
-        ("--micro-batches 2", "micro-batches"),
-    ],
-)
-def test_layout_of_a_later_version(flag, word):
-    assert_refused(f"{GOOD} {flag}", [word], ranks=2)
 
 
 @pytest.mark.parametrize("ranks", [None, 3])

@@ -1,0 +1,97 @@
+/* Building a step, choosing its strategy, and partitioning it. */
+#include "api/compiler.h"
+
+#include <string.h>
+
+#include "coordinator/partition.h"
+#include "devices/cpu/cpu.h"
+#include "graph/passes.h"
+
+static weft_status follow_saved(weft_arena *scratch, const char *path, weft_wishes *wishes) {
+    const weft_parallel *given = &wishes->parallel;
+    weft_bytes bytes;
+    weft_plan plan;
+    if (given->data || given->pipeline || given->tensor || wishes->micro_batches || wishes->shard)
+        return weft_refuse(
+            "--plan gives the layout, so leave out --parallel, --micro-batches and --shard");
+    WEFT_TRY(weft_file_map(scratch, path, &bytes));
+    WEFT_TRY(weft_within(weft_plan_decode(scratch, bytes, &plan), "%s", path));
+    const int *sizes = plan.mesh.sizes;
+    wishes->parallel =
+        (weft_parallel){sizes[WEFT_DATA_AXIS], sizes[WEFT_PIPELINE_AXIS], sizes[WEFT_TENSOR_AXIS]};
+    wishes->micro_batches = plan.micro_batches;
+    wishes->shard = plan.shard;
+    return NULL;
+}
+
+weft_status weft_compiler_start(weft_arena *arena, weft_wishes wishes, const char *saved,
+                                weft_compiler *compiler) {
+    weft_arena scratch = {0};
+    weft_status status = saved ? follow_saved(&scratch, saved, &wishes) : NULL;
+    weft_arena_release(&scratch);
+    WEFT_TRY(status);
+    const weft_parallel *mesh = &wishes.parallel;
+    double product = fmax(mesh->data, 1) * fmax(mesh->pipeline, 1) * fmax(mesh->tensor, 1);
+    wishes.ranks = wishes.ranks ? wishes.ranks : (int)fmin(product, INT32_MAX);
+    *compiler = (weft_compiler){.wishes = wishes, .homes.arena = arena};
+    return weft_check_wishes(&wishes);
+}
+
+weft_status weft_find_output(const weft_onnx_model *model, const char *name, int *index) {
+    if (model->output_count == 0)
+        return weft_refuse("%s has no outputs", model->path);
+    for (*index = 0; *index < model->output_count; ++*index)
+        if (!name || !strcmp(name, model->outputs[*index].name))
+            return NULL;
+    return weft_refuse("%s has no output \"%s\"; its first is \"%s\", and `weft inspect` lists all",
+                       model->path, name, model->outputs[0].name);
+}
+
+static weft_status build_step(weft_step_request request, const weft_sources *sources, int64_t rows,
+                              weft_graph *step, weft_step_facts *facts) {
+    const weft_onnx_model *model = request.model;
+    weft_tensor *inputs =
+        weft_arena_copy(step->arena, sources->inputs, model->input_count, sizeof *inputs);
+    WEFT_TRY_POINTER(inputs);
+    for (int i = 0; i < model->input_count; i++)
+        if (sources->batched[i])
+            inputs[i].shape.dims[0] = rows;
+    WEFT_TRY(weft_sources_shape_ragged(sources, model, rows, inputs, &request.ragged));
+    request.inputs = inputs;
+    request.evaluate = weft_cpu_evaluate;
+    request.label_shape = sources->label_shape;
+    request.label_shape.dims[0] = rows;
+    return weft_build_step(&request, step, facts);
+}
+
+/* Micro-batches that weft chose change no result, so a plan that cannot have them does without. */
+static weft_status partition(weft_compiler *compiler, weft_arena *arena, const weft_graph *step,
+                             int64_t samples, bool is_obeyed, weft_plan *plan) {
+    weft_strategy strategy = compiler->ranking.candidates[0].strategy;
+    weft_status status = weft_partition_as(arena, step, samples, &strategy, &compiler->homes, plan);
+    if (!status || is_obeyed || strategy.micro_batches == 1)
+        return status;
+    weft_status_free(status);
+    strategy.micro_batches = 1;
+    return weft_partition_as(arena, step, samples, &strategy, &compiler->homes, plan);
+}
+
+weft_status weft_compile(weft_compiler *compiler, weft_arena *arena, weft_step_request request,
+                         const weft_sources *sources, int64_t rows, weft_plan *plan,
+                         weft_step_facts *facts) {
+    weft_graph step = {.arena = compiler->homes.arena};
+    int64_t samples = rows ? rows : sources->samples;
+    WEFT_TRY(build_step(request, sources, rows, &step, facts));
+    if (request.purpose == WEFT_INFERENCE)
+        compiler->wishes.micro_batches = 1; /* its outputs are joined, not summed */
+    weft_status status = compiler->ranking.count
+                             ? NULL
+                             : weft_search(step.arena, &step, samples, &compiler->wishes,
+                                           &compiler->machine, &compiler->ranking);
+    bool is_obeyed = request.purpose == WEFT_TRAINING && compiler->wishes.micro_batches;
+    status = status ? status : partition(compiler, arena, &step, samples, is_obeyed, plan);
+    WEFT_TRY(weft_within(status, "%s", request.model->path));
+    if (request.purpose == WEFT_INFERENCE)
+        plan->output_stage = 0; /* the coordinator's */
+    return weft_graph_verify(&plan->graph);
+}

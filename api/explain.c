@@ -1,0 +1,186 @@
+/* weft_explain: what a job would do, without starting one. */
+#include "api/json.h"
+#include "api/session.h"
+#include "coordinator/dot.h"
+#include "coordinator/rehearse.h"
+#include "ops/exchange.h"
+#include "ops/onnx/import.h"
+
+enum {
+    MAX_RUNNERS_UP = 8,
+    CPU_RANKS_PER_NODE = 64,
+    GPU_RANKS_PER_NODE = 8
+};
+
+typedef struct explanation {
+    weft_explain_options options;
+    weft_train_options job;
+    weft_session session; /* of no job: only its model and its compiler are used */
+    weft_plan plan;
+    weft_estimate estimate;
+    weft_bytes encoded;
+    int64_t exchanges;
+} explanation;
+
+static json_t *describe_candidate(const weft_candidate *candidate) {
+    static const char *const shards[] = {"none", "none", "optimizer", "all"};
+    const weft_strategy *strategy = &candidate->strategy;
+    const int *sizes = strategy->mesh.sizes;
+    return json_pack("{ss si si si si ss sf sI sb}", "flags", weft_describe_strategy(strategy).text,
+                     "data", sizes[WEFT_DATA_AXIS], "pipeline", sizes[WEFT_PIPELINE_AXIS], "tensor",
+                     sizes[WEFT_TENSOR_AXIS], "micro_batches", strategy->micro_batches, "shard",
+                     shards[strategy->shard], "seconds", candidate->seconds, "memory_bytes",
+                     (json_int_t)candidate->memory_bytes, "fits", candidate->fits);
+}
+
+static json_t *describe_runners_up(const weft_ranking *ranking) {
+    json_t *list = json_array();
+    for (int i = 1; i < ranking->count && i <= MAX_RUNNERS_UP; i++)
+        json_array_append_new(list, describe_candidate(&ranking->candidates[i]));
+    return list;
+}
+
+static json_t *describe_stages(const explanation *e) {
+    json_t *list = json_array();
+    int ranks = weft_mesh_stride(&e->plan.mesh, WEFT_PIPELINE_AXIS);
+    for (int s = 0; s < e->plan.mesh.sizes[WEFT_PIPELINE_AXIS]; s++) {
+        const weft_stage_estimate *stage = &e->estimate.stages[s];
+        json_array_append_new(
+            list, json_pack("{si si sI sI sI sI sf sf sf}", "first_rank", s * ranks, "last_rank",
+                            (s + 1) * ranks - 1, "memory_bytes", (json_int_t)stage->memory_bytes,
+                            "variable_bytes", (json_int_t)stage->variable_bytes, "activation_bytes",
+                            (json_int_t)stage->activation_bytes, "exchanged_bytes",
+                            (json_int_t)stage->exchanged_bytes, "operations", stage->operations,
+                            "compute_seconds", stage->compute_seconds, "exchange_seconds",
+                            stage->exchange_seconds));
+    }
+    return list;
+}
+
+/* Sharded weights are gathered by design. Anything else is a place where the splitting ends. */
+static json_t *describe_replicated(weft_arena *arena, const weft_graph *graph) {
+    json_t *list = json_array();
+    for (int n = 0; n < graph->node_count; n++) {
+        const weft_node *node = graph->nodes[n];
+        int axis = weft_conversion_axis(node);
+        if (node->op != &weft_op_all_gather ||
+            (axis == WEFT_DATA_AXIS && node->inputs[0]->role == WEFT_VARIABLE))
+            continue;
+        json_array_append_new(list, json_pack("{so sb ss ss sI}", "node",
+                                              weft_json_text(arena, node->origin), "backward",
+                                              node->section == WEFT_BACKWARD, "axis",
+                                              axis == WEFT_DATA_AXIS ? "data" : "tensor", "shape",
+                                              WEFT_SHAPE_TEXT(&node->inputs[0]->shape), "bytes",
+                                              (json_int_t)weft_value_bytes(node->inputs[0])));
+    }
+    return list;
+}
+
+static json_t *count_exchanges(const weft_graph *graph) {
+    json_t *counts = json_object();
+    for (int n = 0; n < graph->node_count; n++) {
+        const char *name = graph->nodes[n]->op->name;
+        if (graph->nodes[n]->op->exchanges)
+            json_object_set_new(
+                counts, name, json_integer(json_integer_value(json_object_get(counts, name)) + 1));
+    }
+    return counts;
+}
+
+static weft_status choose_machine(explanation *e) {
+    weft_compiler *compiler = &e->session.compiler;
+    int ranks = compiler->wishes.ranks, per_node = e->options.ranks_per_node;
+    bool gpu = e->job.device == WEFT_DEVICE_CUDA;
+    if (per_node < 0 || e->job.threads < 0)
+        return weft_refuse("--ranks-per-node and --threads must be positive");
+    per_node = per_node ? per_node : gpu ? GPU_RANKS_PER_NODE : CPU_RANKS_PER_NODE;
+    per_node = per_node < ranks ? per_node : ranks;
+    WEFT_TRY(weft_cores_find(&e->session.cores));
+    int threads = weft_cores_share(&e->session.cores, 1, 0).bound / per_node;
+    threads = e->job.threads ? e->job.threads : threads + !threads;
+    compiler->machine = gpu ? weft_gpu_machine(per_node) : weft_cpu_machine(threads, per_node);
+    return NULL;
+}
+
+static weft_status make_plan(explanation *e) {
+    const weft_train_options *job = &e->job;
+    weft_session *session = &e->session;
+    weft_optimizer optimizer;
+    weft_sources sources;
+    weft_step_facts facts;
+    bool trains = !e->options.inference;
+    weft_step_request request = {session->model, trains ? WEFT_TRAINING : WEFT_INFERENCE,
+                                 .loss = job->loss, .optimizer = &optimizer,
+                                 .batch_norm = job->batch_norm};
+    if (job->batch < trains || (size_t)job->loss > WEFT_LOSS_OUTPUT)
+        return weft_refuse("--batch must be at least 1, and the loss a known one");
+    WEFT_TRY(weft_optimizer_configure(job, &optimizer));
+    WEFT_TRY(weft_find_output(session->model, job->output, &request.output));
+    if (trains)
+        WEFT_TRY(weft_onnx_ask_for(session->model, request.output));
+    WEFT_TRY(weft_onnx_check_support(session->model));
+    WEFT_TRY(weft_sources_open(&session->arena, job->data, job->normalize, &sources));
+    WEFT_TRY(weft_sources_match(&sources, session->model,
+                                !job->batch ? WEFT_FEED_WHOLE
+                                : trains && job->loss != WEFT_LOSS_OUTPUT
+                                    ? WEFT_FEED_LABELLED_BATCHES
+                                    : WEFT_FEED_BATCHES));
+    /* A few samples are enough to plan for a batch of any size. */
+    return weft_compile(&session->compiler, &session->arena, request, &sources, job->batch,
+                        &e->plan, &facts);
+}
+
+static weft_status write_file(explanation *e, const char *path, weft_bytes bytes) {
+    weft_new_file *file;
+    if (weft_same_file(path, e->job.model))
+        return weft_refuse("%s is the model, and would be lost; write elsewhere", path);
+    WEFT_TRY(weft_file_create(&e->session.arena, path, &file));
+    WEFT_TRY(weft_file_write(file, bytes.data, bytes.size));
+    return weft_file_commit(file);
+}
+
+static weft_status explain(explanation *e, const weft_explain_options *given, char **json) {
+    weft_session *session = &e->session;
+    weft_arena *arena = &session->arena;
+    const weft_train_options *job = &e->job;
+    WEFT_TRY(weft_copy_options(&e->options, given));
+    if (!e->options.job)
+        return weft_refuse("no job was given to explain");
+    WEFT_TRY(weft_copy_options(&e->job, e->options.job));
+    weft_wishes wishes = {e->options.ranks, job->parallel, job->micro_batches, job->shard,
+                          .memory_limit = (double)job->memory_limit};
+    WEFT_TRY(weft_compiler_start(arena, wishes, job->plan, &session->compiler));
+    WEFT_TRY(choose_machine(e));
+    WEFT_TRY(weft_session_read_model(session, job->model, job->freeze, job->train));
+    WEFT_TRY(make_plan(e));
+    WEFT_TRY(weft_estimate_plan(arena, &e->plan, &session->compiler.machine, &e->estimate));
+    WEFT_TRY(weft_rehearse_plan(&e->plan, &e->exchanges));
+    WEFT_TRY(weft_plan_encode(arena, &e->plan, &e->encoded));
+    if (e->options.dot) {
+        weft_bytes drawing;
+        WEFT_TRY(weft_draw_plan(arena, &e->plan, &e->estimate, &drawing));
+        WEFT_TRY(write_file(e, e->options.dot, drawing));
+    }
+    if (e->options.save)
+        WEFT_TRY(write_file(e, e->options.save, e->encoded));
+
+    const weft_ranking *ranking = &session->compiler.ranking;
+    return weft_json_dump(
+        json_pack("{so si si sI so so so so so sI sI}", "model", weft_json_text(arena, job->model),
+                  "ranks", weft_mesh_ranks(&e->plan.mesh), "ranks_per_node",
+                  session->compiler.machine.ranks_per_node, "batch",
+                  (json_int_t)e->plan.first_samples[e->plan.micro_batches], "chosen",
+                  describe_candidate(ranking->candidates), "runners_up",
+                  describe_runners_up(ranking), "stages", describe_stages(e), "collectives",
+                  count_exchanges(&e->plan.graph), "replicated",
+                  describe_replicated(arena, &e->plan.graph), "verified_exchanges",
+                  (json_int_t)e->exchanges, "plan_bytes", (json_int_t)e->encoded.size),
+        json);
+}
+
+weft_status weft_explain(const weft_explain_options *options, char **json) {
+    explanation e = {.options = WEFT_EXPLAIN_OPTIONS, .job = WEFT_TRAIN_OPTIONS};
+    weft_status status = explain(&e, options, json);
+    weft_arena_release(&e.session.arena);
+    return status;
+}
