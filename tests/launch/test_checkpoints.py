@@ -94,9 +94,11 @@ def go_back_to(step, source="whole"):
         metrics.write('{"step": 13, "ep')
 
 
-@pytest.mark.parametrize("ranks", [None, 3])
-def test_the_same_bits_twice_and_after_a_resume(ranks):
-    flags = "--steps 12 --schedule cosine --warmup 2 --val-data data.npz"
+@pytest.mark.parametrize(
+    ("ranks", "layout"), [(None, ""), (4, "--parallel data=2,pipeline=2 --shard all")]
+)
+def test_the_same_bits_twice_and_after_a_resume(ranks, layout):
+    flags = f"--steps 12 --schedule cosine --warmup 2 --val-data data.npz {layout}"
     whole = train("whole", f"{flags} --checkpoint-every 7", ranks)
     assert shelf("whole") == ["step-00000007", "step-00000012"]
     assert_same_run(train("again", f"{flags} --resume", ranks), whole)
@@ -109,7 +111,13 @@ def test_the_same_bits_twice_and_after_a_resume(ranks):
 
 def test_each_stretch_of_a_run_on_another_layout():
     save_inputs(network(batch_norm=False), classes(23))
-    layouts = [(3, ""), (None, "--kernels portable"), (2, ""), (None, "")]
+    layouts = [
+        (3, "--parallel data=3 --shard all"),
+        (2, "--parallel pipeline=2 --micro-batches 2"),
+        (4, "--parallel data=2,tensor=2 --shard optimizer"),
+        (None, "--kernels portable"),
+        (2, "--parallel tensor=2"),
+    ]
     for stretch, (ranks, flags) in enumerate(layouts, 1):
         run = train("out", f"--resume --steps {3 * stretch} {flags}", ranks)
     assert_close_run(run, train("whole", f"--steps {3 * len(layouts)}"))
