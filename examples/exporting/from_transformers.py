@@ -19,10 +19,9 @@ TASKS = {
 
 
 def load(name: str, task: str) -> Any:
-    # PyTorch 2.10 cannot export its fused attention with a position bias that trains, as T5's does.
-    attention = "eager" if task == "seq2seq-lm" else None
+    """PyTorch exports its fused attention without dropout, and fails on T5's. weft fuses anew."""
     return getattr(transformers, TASKS[task]).from_pretrained(
-        name, dtype=torch.float32, attn_implementation=attention
+        name, dtype=torch.float32, attn_implementation="eager"
     )
 
 

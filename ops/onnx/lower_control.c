@@ -202,7 +202,7 @@ static void run_scan(weft_builder *b, const weft_onnx_call *node, const scan *s,
                      weft_value **values, weft_value **outputs) {
     weft_value ***slices = weft_builder_alloc(b, s->scanned, sizeof(weft_value **));
     int64_t length = 0;
-    for (int i = 0; slices && i < s->scanned && !weft_failed(b); i++) {
+    for (int i = 0; slices && i < s->scanned; i++) {
         weft_value *x = values[s->states + i];
         int axis = weft_axis(b, x, entry(s->input_axes, i));
         if (i > 0 && x->shape.dims[axis] != length)
@@ -210,6 +210,8 @@ static void run_scan(weft_builder *b, const weft_onnx_call *node, const scan *s,
                         x->shape.dims[axis]);
         length = x->shape.dims[axis];
         slices[i] = weft_onnx_unroll(b, node, length, 1) ? weft_onnx_unstack(b, x, axis) : NULL;
+        if (!slices[i])
+            return;
     }
     history past = {0};
     for (int64_t run = 0; slices && run < length && !weft_failed(b); run++) {

@@ -91,9 +91,9 @@ static bool repeats(const weft_value *x, int axis, int *steps) {
     const weft_node *node = x->producer;
     if (x->shape.dims[axis] == 1 || x->data)
         return !x->data || data_repeats(x->data, x, axis);
-    if (!node || ++*steps > MAX_STEPS)
+    if (!node || !node->input_count || ++*steps > MAX_STEPS)
         return false;
-    const weft_value *from = node->input_count ? node->inputs[0] : NULL;
+    const weft_value *from = node->inputs[0];
     if (node->op == &weft_op_transpose)
         return repeats(from, (int)((const weft_transpose_attributes *)node->attributes)->axes[axis],
                        steps);

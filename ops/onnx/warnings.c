@@ -219,7 +219,7 @@ static weft_status warn_of_eval_mode(survey *s) {
     if (dropout)
         WEFT_TRY(WARN(s,
                       "Dropout is in eval mode, first at node %s, so it drops nothing; export the "
-                      "model in training mode",
+                      "model in training mode, and without scaled_dot_product_attention",
                       dropout));
     return NULL;
 }

@@ -9,7 +9,9 @@ static weft_pattern *const patterns[] = {
 };
 
 weft_value *weft_recognize(weft_builder *b, weft_value *y) {
-    weft_value *reshaped = weft_failed(b) ? y : weft_recognize_lookup(b, y);
+    if (weft_failed(b))
+        return y;
+    weft_value *reshaped = weft_recognize_lookup(b, y);
     if (reshaped)
         return reshaped;
     if (y->dtype != WEFT_F32 && y->dtype != WEFT_F64)
