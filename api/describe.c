@@ -108,7 +108,7 @@ static weft_status make_up_inputs(weft_arena *arena, const weft_onnx_model *mode
         }
         WEFT_TRY(weft_shape_check(&input->shape));
         *guessed |= !port->has_shape ||
-                    (!has_batch && port->shape.rank < 2 && weft_may_decide_a_shape(input));
+                    (!has_batch && port->shape.rank < 2 && weft_may_decide_a_shape(port, input));
     }
     return NULL;
 }

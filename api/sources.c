@@ -54,8 +54,9 @@ static weft_status find_column(const weft_sources *sources, const char *name, we
     return weft_dataset_find(sources->dataset, name, &column->array);
 }
 
-bool weft_may_decide_a_shape(const weft_tensor *input) {
-    return !weft_dtype_is_float(input->dtype) && weft_shape_count(&input->shape) <= 64;
+bool weft_may_decide_a_shape(const weft_onnx_port *port, const weft_tensor *input) {
+    return (port->is_setting || !weft_dtype_is_float(input->dtype)) &&
+           weft_shape_count(&input->shape) <= 64;
 }
 
 /* Whole arrays need not be samples at all, so their first axis is only freed where it must be. */
@@ -82,7 +83,7 @@ static weft_status match_input(weft_sources *sources, const weft_onnx_port *port
     sources->batched[index] = feeding != WEFT_FEED_WHOLE && !scalar;
     input->dtype = port->dtype;
     WEFT_TRY(fit(column.array, port, sources->batched[index], &input->shape));
-    if (sources->batched[index] || !weft_may_decide_a_shape(input))
+    if (sources->batched[index] || !weft_may_decide_a_shape(port, input))
         return NULL;
     WEFT_TRY_POINTER(input->data = weft_arena_alloc(sources->arena, 1, weft_tensor_bytes(input)));
     return weft_column_read(&column, &(weft_order){0}, 0, stored->rank ? stored->dims[0] : 1,

@@ -64,6 +64,6 @@ WEFT_CHECKED weft_status weft_sources_shape_ragged(const weft_sources *sources,
                                                    weft_tensor *inputs, const char ***ragged);
 
 /* An input that would be given its data. */
-bool weft_may_decide_a_shape(const weft_tensor *input);
+bool weft_may_decide_a_shape(const weft_onnx_port *port, const weft_tensor *input);
 
 #endif

@@ -87,6 +87,7 @@ static weft_status add_training(weft_builder *b, const weft_step_request *reques
     weft_value *step = weft_input(b, WEFT_STEP_INPUT, WEFT_I64, (weft_shape){0});
     weft_build_updates(b, request->optimizer, rate, step, parameters, gradients, count);
     WEFT_TRY(weft_builder_finish(b));
+    WEFT_TRY(weft_check_severed(b->graph, mean, parameters, count, gradients));
     return take_stock(b->graph->arena, import, gradients, facts);
 }
 

@@ -95,7 +95,7 @@ typedef struct weft_cast_attributes {
 
 /* (x) -> y, as weft_convert */
 extern const weft_op_def weft_op_cast;
-/* (x) -> y with the same bytes, whose dtype has the same size. Neither is bool. */
+/* (x) -> y with the same bytes, whose dtype has the same size and is not bool. */
 extern const weft_op_def weft_op_bit_cast;
 
 /* (terms...) -> their sum. Terms have the result's shape, or have no elements and are skipped. They

@@ -90,6 +90,8 @@ weft_loss weft_build_loss(weft_builder *b, weft_loss_kind kind, weft_value *outp
     if (!weft_dtype_is_float(output->dtype))
         output = weft_reject(b, "the output is %s, but a loss needs floating-point numbers",
                              weft_dtype_name(output->dtype));
+    if (weft_dtype_size(output->dtype) == 2)
+        output = weft_cast(b, output, WEFT_F32);
     if (kind == WEFT_LOSS_CROSS_ENTROPY)
         return cross_entropy(b, output, label_shape);
     weft_loss loss = {.count = weft_scalar(b, WEFT_F64, (double)weft_shape_count(&output->shape))};

@@ -121,7 +121,7 @@ weft_value *weft_cast(weft_builder *b, weft_value *x, weft_dtype dtype) {
 static weft_status infer_bit_cast(weft_node *node) {
     WEFT_TRY(infer_cast(node));
     weft_dtype from = node->inputs[0]->dtype, to = node->outputs[0]->dtype;
-    if (weft_dtype_size(from) != weft_dtype_size(to) || from == WEFT_BOOL || to == WEFT_BOOL)
+    if (weft_dtype_size(from) != weft_dtype_size(to) || to == WEFT_BOOL)
         return weft_refuse("cannot read the bits of %s as %s", weft_dtype_name(from),
                            weft_dtype_name(to));
     return NULL;

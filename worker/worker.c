@@ -73,14 +73,12 @@ weft_status weft_program_run(const weft_program *program) {
     }
     for (int i = 0; i < listing->instruction_count; i++) {
         const weft_instruction *instruction = &listing->instructions[i];
-        weft_status status = instruction->call(&instruction->bound->executor);
+        weft_executor *executor = &instruction->bound->executor;
+        weft_status status = instruction->call(executor);
         if (status)
-            return weft_recode(weft_within(status, "%s", instruction->bound->node->origin),
-                               WEFT_FAILED);
-        const weft_bound *bound = instruction->bound;
-        bool waits = instruction->call == bound->executor.kernel->wait;
-        weft_profile_node(program->profile, waits ? "wait" : bound->node->op->name,
-                          bound->node->origin);
+            return weft_recode(weft_within(status, "%s", executor->origin), WEFT_FAILED);
+        bool waits = instruction->call == executor->kernel->wait;
+        weft_profile_node(program->profile, waits ? "wait" : executor->op->name, executor->origin);
     }
     return NULL;
 }

@@ -3,6 +3,7 @@
 #include <string.h>
 
 #include "ops/onnx/batch.h"
+#include "ops/onnx/precision.h"
 #include "ops/recognize/recognize.h"
 
 static weft_status bind(weft_onnx_scope *scope, const char *name, weft_onnx_binding binding) {
@@ -154,10 +155,12 @@ static weft_status lower_node(weft_builder *b, weft_onnx_scope *scope, const wef
     look_up_inputs(b, scope, rule, &call);
     if (scope->refit && !weft_failed(b))
         weft_onnx_refit_inputs(b, scope, &call);
+    weft_dtype precision = weft_onnx_widen_inputs(b, &call);
     if (!weft_failed(b))
         call.outputs[0] = rule->lower(b, &call);
     if (call.outputs[0] && call.outputs[0] != call.inputs[0])
         call.outputs[0] = weft_recognize(b, call.outputs[0]);
+    weft_onnx_narrow_outputs(b, &call, precision);
     return weft_failed(b) ? NULL : bind_outputs(scope, &call);
 }
 

@@ -1,7 +1,7 @@
 /* Functions of one tensor, element by element. */
 #include <math.h>
 
-#include "ops/onnx/rule.h"
+#include "ops/onnx/formulas.h"
 
 static weft_value *lower_unary(weft_builder *b, weft_onnx_call *node) {
     return weft_unary(b, (weft_unary_function)node->variant, node->inputs[0]);
@@ -96,8 +96,9 @@ static weft_value *lower_clip(weft_builder *b, weft_onnx_call *node) {
         double beta = weft_onnx_moved_number(b, node, "max", 2, 11, INFINITY);
         return weft_unary_with(b, WEFT_CLIP, x, alpha, beta);
     }
-    x = low ? weft_binary(b, WEFT_MAX, x, low) : x;
-    return high ? weft_binary(b, WEFT_MIN, x, high) : x;
+    /* Not by max and min, which would halve the gradient at a bound. */
+    x = low ? weft_select(b, weft_binary(b, WEFT_LESS, x, low), low, x) : x;
+    return high ? weft_select(b, weft_binary(b, WEFT_LESS, high, x), high, x) : x;
 }
 
 /* IsNaN(x) = not x == x */
@@ -110,20 +111,36 @@ static weft_value *lower_is_inf(weft_builder *b, weft_onnx_call *node) {
     /* Nothing equals NaN. */
     double high = weft_onnx_flag(b, node, "detect_positive", true) ? INFINITY : NAN;
     double low = weft_onnx_flag(b, node, "detect_negative", true) ? -INFINITY : NAN;
-    if (!weft_dtype_is_float(x->dtype))
-        return weft_reject(b, "takes floating point, not %s", weft_dtype_name(x->dtype));
-    weft_value *is_high = weft_binary(b, WEFT_EQUAL, x, weft_scalar_like(b, x, high));
-    weft_value *is_low = weft_binary(b, WEFT_EQUAL, x, weft_scalar_like(b, x, low));
-    return weft_binary(b, WEFT_MAX, is_high, is_low);
+    weft_onnx_expect_float(b, x);
+    weft_value *is_high = weft_onnx_equals(b, x, high);
+    return weft_binary(b, WEFT_MAX, is_high, weft_onnx_equals(b, x, low));
+}
+
+/* Shrink(x) = |x| > lambda ? x - bias sign(x) : 0 */
+static weft_value *lower_shrink(weft_builder *b, weft_onnx_call *node) {
+    weft_dtype dtype = node->inputs[0]->dtype;
+    weft_value *x = weft_cast(b, node->inputs[0], weft_dtype_is_float(dtype) ? dtype : WEFT_F64);
+    weft_value *bias =
+        weft_scale(b, weft_unary(b, WEFT_SIGN, x), weft_onnx_float(b, node, "bias", 0));
+    weft_value *large =
+        exceeds(b, weft_unary(b, WEFT_ABS, x), weft_onnx_float(b, node, "lambd", 0.5));
+    return weft_cast(b, weft_select(b, large, weft_sub(b, x, bias), weft_scalar_like(b, x, 0)),
+                     dtype);
 }
 
 const weft_onnx_rule weft_onnx_activation_rules[] = {
     {"Abs", 6, 1, 1, lower_unary, WEFT_ABS},
+    {"Acos", 7, 1, 1, lower_unary, WEFT_ACOS},
+    {"Acosh", 9, 1, 1, lower_unary, WEFT_ACOSH},
+    {"Asin", 7, 1, 1, lower_unary, WEFT_ASIN},
+    {"Asinh", 9, 1, 1, lower_unary, WEFT_ASINH},
     {"Atan", 7, 1, 1, lower_unary, WEFT_ATAN},
+    {"Atanh", 9, 1, 1, lower_unary, WEFT_ATANH},
     {"Ceil", 6, 1, 1, lower_unary, WEFT_CEIL},
     {"Celu", 12, 1, 1, lower_celu, 0},
     {"Clip", 6, 1, 3, lower_clip, 0},
     {"Cos", 7, 1, 1, lower_unary, WEFT_COS},
+    {"Cosh", 9, 1, 1, lower_unary, WEFT_COSH},
     {"Elu", 6, 1, 1, lower_with_alpha, WEFT_ELU},
     {"Erf", 9, 1, 1, lower_unary, WEFT_ERF},
     {"Exp", 6, 1, 1, lower_unary, WEFT_EXP},
@@ -142,9 +159,11 @@ const weft_onnx_rule weft_onnx_activation_rules[] = {
     {"Relu", 6, 1, 1, lower_relu, 0},
     {"Round", 11, 1, 1, lower_unary, WEFT_ROUND},
     {"Selu", 6, 1, 1, lower_selu, 0},
+    {"Shrink", 9, 1, 1, lower_shrink, 0},
     {"Sigmoid", 6, 1, 1, lower_unary, WEFT_SIGMOID},
     {"Sign", 9, 1, 1, lower_unary, WEFT_SIGN},
     {"Sin", 7, 1, 1, lower_unary, WEFT_SIN},
+    {"Sinh", 9, 1, 1, lower_unary, WEFT_SINH},
     {"Softplus", 1, 1, 1, lower_unary, WEFT_SOFTPLUS},
     {"Softsign", 1, 1, 1, lower_softsign, 0},
     {"Sqrt", 6, 1, 1, lower_unary, WEFT_SQRT},

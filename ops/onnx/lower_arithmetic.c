@@ -1,5 +1,6 @@
 /* Arithmetic, comparisons, logic and casts. */
-#include "ops/onnx/rule.h"
+#include "ops/onnx/formulas.h"
+#include "ops/onnx/precision.h"
 
 /* Folds a binary function over all inputs, from the left. */
 static weft_value *lower_binary(weft_builder *b, weft_onnx_call *node) {
@@ -66,6 +67,35 @@ static weft_value *lower_xor(weft_builder *b, weft_onnx_call *node) {
     return weft_not(b, lower_logic(b, node));
 }
 
+/* x + y counts the bits that both have twice: Or takes them away once, and Xor twice. */
+static weft_value *lower_bitwise(weft_builder *b, weft_onnx_call *node) {
+    weft_value *x = node->inputs[0], *y = node->inputs[1];
+    weft_value *both = weft_binary(b, WEFT_BIT_AND, x, y);
+    return weft_sub(b, weft_add(b, x, y), weft_scale(b, both, (double)node->variant));
+}
+
+/* BitwiseNot(x) = -x - 1 */
+static weft_value *lower_bitwise_not(weft_builder *b, weft_onnx_call *node) {
+    weft_value *x = node->inputs[0];
+    if (weft_dtype_is_float(x->dtype))
+        return weft_reject(b, "takes integers, not %s", weft_dtype_name(x->dtype));
+    return weft_sub(b, weft_unary(b, WEFT_NEG, x), weft_scalar_like(b, x, 1));
+}
+
+/* Times or over 2^n, which wraps to 0 once every bit is shifted out. */
+static weft_value *lower_bit_shift(weft_builder *b, weft_onnx_call *node) {
+    weft_value *x = node->inputs[0];
+    if (weft_dtype_is_signed(x->dtype))
+        return weft_reject(b, "takes unsigned integers, not %s", weft_dtype_name(x->dtype));
+    if (!weft_onnx_attribute_of(b, node, "direction", WEFT_ONNX_STRING))
+        return weft_reject(b, "attribute \"direction\" is missing");
+    weft_value *power = weft_binary(b, WEFT_POW, weft_scalar_like(b, x, 2), node->inputs[1]);
+    if (weft_onnx_choice(b, node, "direction", WEFT_ONNX_CHOICES("RIGHT", "LEFT")))
+        return weft_mul(b, x, power);
+    weft_value *quotient = weft_div(b, x, weft_onnx_nonzero(b, power));
+    return weft_select(b, weft_onnx_equals(b, power, 0), power, quotient);
+}
+
 static weft_value *lower_where(weft_builder *b, weft_onnx_call *node) {
     return weft_select(b, node->inputs[0], node->inputs[1], node->inputs[2]);
 }
@@ -74,7 +104,7 @@ static weft_value *cast_to(weft_builder *b, weft_onnx_call *node, weft_dtype dty
     /* These two concern only 8-bit floats. */
     weft_onnx_flag(b, node, "saturate", true);
     weft_onnx_attribute_of(b, node, "round_mode", WEFT_ONNX_STRING);
-    return weft_cast(b, node->inputs[0], dtype);
+    return weft_onnx_cast(b, node->inputs[0], dtype);
 }
 
 static weft_value *lower_cast(weft_builder *b, weft_onnx_call *node) {
@@ -88,9 +118,20 @@ static weft_value *lower_cast_like(weft_builder *b, weft_onnx_call *node) {
     return cast_to(b, node, node->inputs[1]->dtype);
 }
 
+static weft_value *lower_bit_cast(weft_builder *b, weft_onnx_call *node) {
+    weft_onnx_required_int(b, node, "to");
+    return weft_bit_cast(b, node->inputs[0], weft_onnx_type_of(b, node, "to", WEFT_F32));
+}
+
 const weft_onnx_rule weft_onnx_arithmetic_rules[] = {
     {"Add", 7, 2, 2, lower_sum, WEFT_ADD},
     {"And", 7, 2, 2, lower_logic, WEFT_MIN},
+    {"BitCast", 26, 1, 1, lower_bit_cast, 0},
+    {"BitShift", 11, 2, 2, lower_bit_shift, 0},
+    {"BitwiseAnd", 18, 2, 2, lower_binary, WEFT_BIT_AND},
+    {"BitwiseNot", 18, 1, 1, lower_bitwise_not, 0},
+    {"BitwiseOr", 18, 2, 2, lower_bitwise, 1},
+    {"BitwiseXor", 18, 2, 2, lower_bitwise, 2},
     {"Cast", 6, 1, 1, lower_cast, 0},
     {"CastLike", 15, 2, 2, lower_cast_like, 0},
     {"Div", 7, 2, 2, lower_binary, WEFT_DIV},

@@ -1,12 +1,7 @@
 /* Operators whose results are known at import, because shapes are. */
-#include <inttypes.h>
 #include <math.h>
-#include <stdlib.h>
 
-#include "ops/onnx/rule.h"
-
-/* A range is stored in the plan. */
-#define MAX_RANGE (INT64_C(1) << 24)
+#include "ops/onnx/formulas.h"
 
 static weft_value *constant_of(weft_builder *b, const weft_onnx_attribute *attribute) {
     return weft_constant(b, attribute->dtype, attribute->shape, attribute->data);
@@ -54,21 +49,6 @@ static weft_value *lower_size(weft_builder *b, weft_onnx_call *node) {
     return weft_scalar(b, WEFT_I64, (double)weft_shape_count(&node->inputs[0]->shape));
 }
 
-weft_value *weft_onnx_count_up(weft_builder *b, int64_t count) {
-    if (count > MAX_RANGE)
-        return weft_reject(b, "counts beyond the limit of %" PRId64 " numbers", MAX_RANGE);
-    int64_t *numbers = malloc((size_t)(count + 1) * sizeof *numbers);
-    if (!numbers) {
-        weft_record(b, weft_out_of_memory());
-        return &b->poison;
-    }
-    for (int64_t i = 0; i < count; i++)
-        numbers[i] = i;
-    weft_value *range = weft_constant(b, WEFT_I64, WEFT_SHAPE(count), numbers);
-    free(numbers);
-    return range;
-}
-
 /* Range(start, limit, delta)[i] = start + i delta */
 static weft_value *lower_range(weft_builder *b, weft_onnx_call *node) {
     weft_value *start = node->inputs[0], *delta = node->inputs[2];
@@ -79,13 +59,24 @@ static weft_value *lower_range(weft_builder *b, weft_onnx_call *node) {
     /* Past 2^53 a double does not hold an integer exactly. */
     if (!isfinite(count) || fmax(fabs(first), fabs(limit)) >= 0x1p53)
         return weft_reject(b, "cannot count from %g to %g in steps of %g", first, limit, step);
-    weft_value *i = weft_onnx_count_up(b, (int64_t)fmin(fmax(count, 0), 2 * MAX_RANGE));
+    weft_value *i = weft_onnx_count_up(b, (int64_t)fmin(fmax(count, 0), WEFT_MAX_ELEMENTS));
     return weft_add(b, weft_mul(b, weft_cast(b, i, start->dtype), delta), start);
+}
+
+/* EyeLike(x)[i, j] = j - i == k */
+static weft_value *lower_eye_like(weft_builder *b, weft_onnx_call *node) {
+    const weft_value *x = node->inputs[0];
+    weft_onnx_expect_rank(b, x, 2, 2, "a matrix");
+    weft_value *rows = weft_onnx_indices(b, &x->shape, 0);
+    weft_value *diagonals = weft_sub(b, weft_onnx_indices(b, &x->shape, 1), rows);
+    weft_value *eye = weft_onnx_equals(b, diagonals, (double)weft_onnx_int(b, node, "k", 0));
+    return weft_cast(b, eye, weft_onnx_type_of(b, node, "dtype", x->dtype));
 }
 
 const weft_onnx_rule weft_onnx_constant_rules[] = {
     {"Constant", 1, 0, 0, lower_constant, 0},
     {"ConstantOfShape", 9, 1, 1, lower_constant_of_shape, 0},
+    {"EyeLike", 9, 1, 1, lower_eye_like, 0},
     {"Range", 11, 3, 3, lower_range, 0},
     {"Shape", 1, 1, 1, lower_shape, 0},
     {"Size", 1, 1, 1, lower_size, 0},

@@ -5,7 +5,7 @@
 #include <stdlib.h>
 #include <string.h>
 
-#include "ops/onnx/rule.h"
+#include "ops/onnx/formulas.h"
 
 static int64_t clamp(int64_t x, int64_t low, int64_t high) {
     return x > high ? high : x < low ? low : x;
@@ -140,6 +140,43 @@ static weft_value *pad_axis(weft_builder *b, weft_value *x, int axis, int64_t be
     return before || after ? weft_pad(b, x, axis, before, after) : x;
 }
 
+/* In the order of the attribute's choices. */
+enum {
+    CONSTANT,
+    EDGE,
+    REFLECT,
+    WRAP
+};
+
+typedef struct extension {
+    int mode;
+    int64_t size, before;
+} extension;
+
+/* The element that place i of the padded axis repeats. */
+static double repeated_place(const void *context, int64_t i) {
+    const extension *e = context;
+    if (e->mode == EDGE || e->size == 1)
+        return (double)clamp(i - e->before, 0, e->size - 1);
+    int64_t period = e->mode == WRAP ? e->size : 2 * e->size - 2;
+    int64_t place = ((i - e->before) % period + period) % period;
+    return (double)(place < e->size ? place : period - place);
+}
+
+/* Pads with x's own elements. What a negative amount crops is not among them. */
+static weft_value *extend_axis(weft_builder *b, weft_value *x, int axis, int64_t before,
+                               int64_t after, int mode) {
+    x = pad_axis(b, x, axis, clamp(before, INT64_MIN, 0), clamp(after, INT64_MIN, 0), NULL);
+    extension e = {mode, x->shape.dims[axis], clamp(before, 0, INT32_MAX)};
+    int64_t added = e.before + clamp(after, 0, INT32_MAX);
+    if (!added)
+        return x;
+    if (e.size == 0)
+        return weft_reject(b, "axis %d has no element to repeat", axis);
+    weft_shape line = WEFT_SHAPE(e.size + added);
+    return weft_gather(b, x, weft_onnx_tabulate(b, WEFT_I64, line, repeated_place, &e), axis);
+}
+
 static weft_value *pad_value(weft_builder *b, weft_onnx_call *node) {
     weft_value *x = node->inputs[0], *fill = node->inputs[2];
     if (!fill || fill->role == WEFT_CONSTANT) {
@@ -153,16 +190,36 @@ static weft_value *pad_value(weft_builder *b, weft_onnx_call *node) {
 
 static weft_value *lower_pad(weft_builder *b, weft_onnx_call *node) {
     weft_value *x = node->inputs[0], *fill = pad_value(b, node);
-    weft_onnx_choice(b, node, "mode", WEFT_ONNX_CHOICES("constant"));
+    int mode =
+        weft_onnx_choice(b, node, "mode", WEFT_ONNX_CHOICES("constant", "edge", "reflect", "wrap"));
     weft_onnx_list pads = weft_onnx_moved_ints(b, node, "pads", 1, 11);
     weft_onnx_list axes = weft_onnx_known_ints(b, node, 3);
     int count = axes.items ? axes.count : x->shape.rank;
     weft_onnx_axes(b, axes, x->shape.rank);
     if (weft_failed(b) || !weft_onnx_expect_count(b, "pads", pads, 2 * count))
         return &b->poison;
-    for (int i = 0; i < count; i++)
-        x = pad_axis(b, x, weft_axis(b, x, axes.items ? axes.items[i] : i), pads.items[i],
-                     pads.items[count + i], fill);
+    for (int i = 0; i < count; i++) {
+        int axis = weft_axis(b, x, axes.items ? axes.items[i] : i);
+        int64_t before = pads.items[i], after = pads.items[count + i];
+        x = mode == CONSTANT ? pad_axis(b, x, axis, before, after, fill)
+                             : extend_axis(b, x, axis, before, after, mode);
+    }
+    return x;
+}
+
+/* An odd element is cropped from the end, or added to it. */
+static weft_value *lower_center_crop_pad(weft_builder *b, weft_onnx_call *node) {
+    weft_value *x = node->inputs[0];
+    weft_shape sizes = weft_onnx_known_shape(b, node, 1);
+    weft_onnx_list axes = weft_onnx_ints(b, node, "axes");
+    weft_onnx_axes(b, axes, x->shape.rank);
+    weft_onnx_expect_count(b, "shape", (weft_onnx_list){sizes.dims, sizes.rank},
+                           axes.items ? axes.count : x->shape.rank);
+    for (int i = 0; i < sizes.rank && !weft_failed(b); i++) {
+        int axis = weft_axis(b, x, axes.items ? axes.items[i] : i);
+        int64_t change = sizes.dims[i] - x->shape.dims[axis];
+        x = pad_axis(b, x, axis, change / 2, change - change / 2, NULL);
+    }
     return x;
 }
 
@@ -181,6 +238,7 @@ static weft_value *lower_trilu(weft_builder *b, weft_onnx_call *node) {
 }
 
 const weft_onnx_rule weft_onnx_piece_rules[] = {
+    {"CenterCropPad", 18, 2, 2, lower_center_crop_pad, 0},
     {"Concat", 4, 1, WEFT_VARIADIC, lower_concat, 0},
     {"Gather", 1, 2, 2, lower_gather, 0},
     {"Pad", 2, 1, 4, lower_pad, 0},

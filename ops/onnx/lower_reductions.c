@@ -1,7 +1,7 @@
-/* Reductions. */
+/* Reductions, running ones too, and the search for extremes. */
 #include <math.h>
 
-#include "ops/onnx/rule.h"
+#include "ops/onnx/formulas.h"
 
 /* Each formula keeps the reduced axes, with size one. */
 
@@ -25,12 +25,8 @@ static weft_value *l1_of(weft_builder *b, weft_value *x, int64_t axes) {
     return sum_of(b, weft_unary(b, WEFT_ABS, x), axes);
 }
 
-/* The root is kept away from 0, so that the gradient there is 0, as in PyTorch, and not NaN. */
 static weft_value *l2_of(weft_builder *b, weft_value *x, int64_t axes) {
-    weft_value *squares = squares_of(b, x, axes), *zero = weft_scalar_like(b, x, 0);
-    weft_value *is_zero = weft_binary(b, WEFT_EQUAL, squares, zero);
-    weft_value *positive = weft_select(b, is_zero, weft_scalar_like(b, x, 1), squares);
-    return weft_select(b, is_zero, zero, weft_unary(b, WEFT_SQRT, positive));
+    return weft_onnx_root(b, squares_of(b, x, axes), 2);
 }
 
 static weft_value *log_sum_of(weft_builder *b, weft_value *x, int64_t axes) {
@@ -68,7 +64,7 @@ enum {
     MIN,
     PRODUCT,
     L1,
-    L2,
+    L2, /* from here on, integers are reduced as float64 */
     LOG_SUM,
     LOG_SUM_EXP
 };
@@ -89,7 +85,9 @@ static weft_value *lower_reduce(weft_builder *b, weft_onnx_call *node) {
     weft_onnx_list list = weft_onnx_moved_ints(b, node, "axes", 1, node->variant == SUM ? 13 : 18);
     bool all = !weft_onnx_flag(b, node, "noop_with_empty_axes", false) && !list.count;
     int64_t axes = all ? (INT64_C(1) << x->shape.rank) - 1 : weft_onnx_axes(b, list, x->shape.rank);
-    return keep_or_drop(b, node, formulas[node->variant](b, x, axes), axes);
+    bool widen = node->variant >= L2 && !weft_dtype_is_float(x->dtype);
+    weft_value *y = formulas[node->variant](b, widen ? weft_cast(b, x, WEFT_F64) : x, axes);
+    return keep_or_drop(b, node, weft_cast(b, y, x->dtype), axes);
 }
 
 static weft_value *lower_arg_reduce(weft_builder *b, weft_onnx_call *node) {
@@ -100,9 +98,61 @@ static weft_value *lower_arg_reduce(weft_builder *b, weft_onnx_call *node) {
     return keep_or_drop(b, node, places, INT64_C(1) << axis);
 }
 
+/* One at the first maximum. Before opset 13 it spans all axes from `axis` on. */
+static weft_value *lower_hardmax(weft_builder *b, weft_onnx_call *node) {
+    weft_value *x = node->inputs[0], *lines = x;
+    int axis = weft_axis(b, x, weft_onnx_int(b, node, "axis", node->opset < 13 ? 1 : -1));
+    if (node->opset < 13) {
+        lines = weft_reshape(b, x, weft_shape_flat_2d(&x->shape, axis));
+        axis = 1;
+    }
+    weft_value *peak = weft_arg_reduce(b, WEFT_REDUCE_MAX, lines, axis, false);
+    weft_value *hot = weft_binary(b, WEFT_EQUAL, peak, weft_onnx_indices(b, &lines->shape, axis));
+    return weft_reshape(b, weft_cast(b, hot, x->dtype), x->shape);
+}
+
+static weft_value *lower_top_k(weft_builder *b, weft_onnx_call *node) {
+    weft_value *x = node->inputs[0];
+    int64_t axis = weft_onnx_int(b, node, "axis", -1);
+    int64_t k =
+        node->inputs[1] ? weft_onnx_known_int(b, node, 1, 0) : weft_onnx_required_int(b, node, "k");
+    weft_onnx_flag(b, node, "sorted", true); /* they always are */
+    weft_value *places = weft_arg_sort(b, x, axis, k, weft_onnx_flag(b, node, "largest", true));
+    if (node->output_count > 1)
+        node->outputs[1] = places;
+    return weft_gather_elements(b, x, places, axis);
+}
+
+/* Moves x along an axis, towards its end unless `reverse`, and fills the gap with `fill`. */
+static weft_value *shifted(weft_builder *b, weft_value *x, int axis, int64_t distance, bool reverse,
+                           double fill) {
+    weft_value *rest =
+        weft_slice(b, x, axis, reverse ? distance : 0, x->shape.dims[axis] - distance, 1);
+    return weft_onnx_pad(b, rest, axis, reverse ? 0 : distance, reverse ? distance : 0,
+                         weft_scalar_like(b, x, fill));
+}
+
+/* Products double their reach in each round, so that a zero needs no care in the gradient. */
+static weft_value *lower_running(weft_builder *b, weft_onnx_call *node) {
+    weft_value *x = node->inputs[0];
+    int axis = weft_axis(b, x, weft_onnx_known_int(b, node, 1, 0));
+    int64_t size = x->shape.dims[axis];
+    bool reverse = weft_onnx_flag(b, node, "reverse", false);
+    if (weft_onnx_flag(b, node, "exclusive", false) && size > 0)
+        x = shifted(b, x, axis, 1, reverse, node->variant == PRODUCT);
+    if (node->variant == SUM)
+        return weft_prefix_sum(b, x, axis, reverse);
+    for (int64_t reach = 1; reach < size; reach *= 2)
+        x = weft_mul(b, x, shifted(b, x, axis, reach, reverse, 1));
+    return x;
+}
+
 const weft_onnx_rule weft_onnx_reduction_rules[] = {
     {"ArgMax", 1, 1, 1, lower_arg_reduce, WEFT_REDUCE_MAX},
     {"ArgMin", 1, 1, 1, lower_arg_reduce, WEFT_REDUCE_MIN},
+    {"CumProd", 26, 2, 2, lower_running, PRODUCT},
+    {"CumSum", 11, 2, 2, lower_running, SUM},
+    {"Hardmax", 1, 1, 1, lower_hardmax, 0},
     {"ReduceL1", 1, 1, 2, lower_reduce, L1},
     {"ReduceL2", 1, 1, 2, lower_reduce, L2},
     {"ReduceLogSum", 1, 1, 2, lower_reduce, LOG_SUM},
@@ -113,5 +163,7 @@ const weft_onnx_rule weft_onnx_reduction_rules[] = {
     {"ReduceProd", 1, 1, 2, lower_reduce, PRODUCT},
     {"ReduceSum", 1, 1, 2, lower_reduce, SUM},
     {"ReduceSumSquare", 1, 1, 2, lower_reduce, SQUARES},
+    {"TopK", 1, 1, 1, lower_top_k, 0},
+    {"TopK", 10, 2, 2, lower_top_k, 0},
     {0},
 };

@@ -1,7 +1,7 @@
 /* Operators that give a tensor's elements another shape or order, or repeat them. */
 #include <inttypes.h>
 
-#include "ops/onnx/rule.h"
+#include "ops/onnx/formulas.h"
 
 static weft_value *lower_identity(weft_builder *b, weft_onnx_call *node) {
     (void)b;
@@ -118,11 +118,52 @@ static weft_value *lower_tile(weft_builder *b, weft_onnx_call *node) {
     return x;
 }
 
+/* The side of a block, or 0 if it is rejected. */
+static int64_t block_of(weft_builder *b, weft_onnx_call *node) {
+    int64_t block = weft_onnx_required_int(b, node, "blocksize");
+    if (block < 1 || block > INT16_MAX)
+        weft_reject(b, "attribute \"blocksize\" is %" PRId64 ", outside 1 to %d", block, INT16_MAX);
+    return weft_onnx_expect_rank(b, node->inputs[0], 4, 4, "[N, C, H, W]") ? block : 0;
+}
+
+/* Each pixel becomes a block. Its place in the block is the outer factor of the channels in mode
+ * DCR, and the inner one in CRD. */
+static weft_value *lower_depth_to_space(weft_builder *b, weft_onnx_call *node) {
+    weft_value *x = node->inputs[0];
+    int64_t k = block_of(b, node);
+    if (!k)
+        return &b->poison;
+    int64_t n = x->shape.dims[0], c = x->shape.dims[1] / (k * k);
+    int64_t h = x->shape.dims[2], w = x->shape.dims[3];
+    if (weft_onnx_choice(b, node, "mode", WEFT_ONNX_CHOICES("DCR", "CRD")))
+        x = weft_transpose(b, weft_reshape(b, x, WEFT_SHAPE(n, c, k, k, h, w)),
+                           (const int64_t[]){0, 1, 4, 2, 5, 3});
+    else
+        x = weft_transpose(b, weft_reshape(b, x, WEFT_SHAPE(n, k, k, c, h, w)),
+                           (const int64_t[]){0, 3, 4, 1, 5, 2});
+    return weft_reshape(b, x, WEFT_SHAPE(n, c, h * k, w * k));
+}
+
+/* The inverse of mode DCR. */
+static weft_value *lower_space_to_depth(weft_builder *b, weft_onnx_call *node) {
+    weft_value *x = node->inputs[0];
+    int64_t k = block_of(b, node);
+    if (!k)
+        return &b->poison;
+    int64_t n = x->shape.dims[0], c = x->shape.dims[1];
+    int64_t h = x->shape.dims[2] / k, w = x->shape.dims[3] / k;
+    x = weft_transpose(b, weft_reshape(b, x, WEFT_SHAPE(n, c, h, k, w, k)),
+                       (const int64_t[]){0, 3, 5, 1, 2, 4});
+    return weft_failed(b) ? x : weft_reshape(b, x, WEFT_SHAPE(n, k * k * c, h, w));
+}
+
 const weft_onnx_rule weft_onnx_shape_rules[] = {
+    {"DepthToSpace", 1, 1, 1, lower_depth_to_space, 0},
     {"Expand", 8, 2, 2, lower_expand, 0},
     {"Flatten", 1, 1, 1, lower_flatten, 0},
     {"Identity", 1, 1, 1, lower_identity, WEFT_ONNX_ON_EITHER},
     {"Reshape", 5, 2, 2, lower_reshape, 0},
+    {"SpaceToDepth", 1, 1, 1, lower_space_to_depth, 0},
     {"Squeeze", 1, 1, 2, lower_squeeze, 0},
     {"Tile", 6, 2, 2, lower_tile, 0},
     {"Transpose", 1, 1, 1, lower_transpose, 0},

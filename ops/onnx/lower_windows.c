@@ -1,7 +1,7 @@
-/* Convolution and pooling. */
+/* Convolution and pooling, and their inverses. */
 #include <inttypes.h>
 
-#include "ops/onnx/rule.h"
+#include "ops/onnx/windows.h"
 
 /* Far above any real window, and low enough that the arithmetic here cannot overflow. */
 #define MAX_WINDOW_NUMBER (INT64_C(1) << 30)
@@ -97,9 +97,45 @@ static padding read_padded_window(weft_builder *b, weft_onnx_call *node, const w
     return mode;
 }
 
+weft_window weft_onnx_window(weft_builder *b, weft_onnx_call *node, const weft_value *weights) {
+    weft_window window;
+    read_padded_window(b, node, weights, &window);
+    return window;
+}
+
+/* The places in a window on `spatial` axes, as a shape. */
+static weft_shape places_of(const weft_window *window, int spatial) {
+    return (weft_shape){spatial, {window->size[0], window->size[1], window->size[2]}};
+}
+
+/* Coordinate i of row-major positions in `shape`. */
+static weft_value *unravel(weft_builder *b, weft_value *positions, const weft_shape *shape, int i) {
+    double stride = (double)weft_shape_span(shape, i + 1, shape->rank);
+    weft_value *steps = weft_div(b, positions, weft_scalar_like(b, positions, stride));
+    return weft_binary(b, WEFT_MOD, steps, weft_scalar_like(b, steps, (double)shape->dims[i]));
+}
+
+/* The coordinate on spatial axis i of `places` in the windows with the coordinates `windows`. */
+static weft_value *coordinates_of(weft_builder *b, const weft_window *window, int spatial, int i,
+                                  weft_value *places, weft_value *windows) {
+    weft_shape shape = places_of(window, spatial);
+    weft_value *starts = weft_scale(b, windows, (double)window->stride[i]);
+    starts = weft_onnx_plus(b, starts, -(double)window->pad_before[i]);
+    return weft_add(b, starts,
+                    weft_scale(b, unravel(b, places, &shape, i), (double)window->dilation[i]));
+}
+
+weft_value *weft_onnx_window_coordinates(weft_builder *b, const weft_window *window,
+                                         const weft_shape *y, int i) {
+    weft_shape places = places_of(window, y->rank - 2);
+    weft_shape table = WEFT_SHAPE(weft_shape_count(&places), weft_shape_span(y, 2, y->rank));
+    weft_value *windows = unravel(b, weft_onnx_indices(b, &table, 1), y, 2 + i);
+    return coordinates_of(b, window, y->rank - 2, i, weft_onnx_indices(b, &table, 0), windows);
+}
+
 static weft_value *lower_conv(weft_builder *b, weft_onnx_call *node) {
-    weft_conv_attributes conv = {.groups = weft_onnx_int(b, node, "group", 1)};
-    read_padded_window(b, node, node->inputs[1], &conv.window);
+    weft_conv_attributes conv = {weft_onnx_window(b, node, node->inputs[1]),
+                                 weft_onnx_int(b, node, "group", 1)};
     return weft_conv(b, node->inputs[0], node->inputs[1], node->inputs[2], &conv);
 }
 
@@ -139,10 +175,67 @@ static weft_pool_attributes read_pool(weft_builder *b, weft_onnx_call *node) {
     return pool;
 }
 
+/* int64 [N, C, 1...]: where each image starts among all the elements of `shape`. */
+static weft_value *image_starts(weft_builder *b, const weft_shape *shape) {
+    weft_value *images = weft_scale(b, weft_onnx_indices(b, shape, 0), (double)shape->dims[1]);
+    images = weft_add(b, images, weft_onnx_indices(b, shape, 1));
+    return weft_scale(b, images, (double)weft_shape_span(shape, 2, shape->rank));
+}
+
+/* From the maxima's places in their windows to their positions among all of x's elements. */
+static weft_value *positions_of(weft_builder *b, const weft_window *window, const weft_shape *x,
+                                weft_value *places, bool column_major) {
+    weft_value *positions = image_starts(b, x);
+    places = weft_cast(b, places, WEFT_I64);
+    for (int axis = 2; axis < x->rank; axis++) {
+        int64_t stride =
+            column_major ? weft_shape_span(x, 2, axis) : weft_shape_span(x, axis + 1, x->rank);
+        weft_value *own = coordinates_of(b, window, x->rank - 2, axis - 2, places,
+                                         weft_onnx_indices(b, &places->shape, axis));
+        positions = weft_add(b, positions, weft_scale(b, own, (double)stride));
+    }
+    return positions;
+}
+
 static weft_value *lower_max_pool(weft_builder *b, weft_onnx_call *node) {
+    weft_value *x = node->inputs[0];
     weft_pool_attributes pool = read_pool(b, node);
-    weft_onnx_flag(b, node, "storage_order", false); /* concerns only the optional indices */
-    return weft_max_pool(b, node->inputs[0], &pool);
+    bool column_major = weft_onnx_flag(b, node, "storage_order", false);
+    weft_value *floats = weft_dtype_size(x->dtype) == 1 ? weft_cast(b, x, WEFT_F32) : x;
+    const weft_node *pooled = weft_emit(b, &weft_op_max_pool, &pool, NULL, WEFT_VALUES(floats));
+    if (node->output_count > 1 && !weft_failed(b))
+        node->outputs[1] =
+            positions_of(b, &pool.window, &x->shape, pooled->outputs[1], column_major);
+    return weft_cast(b, pooled->outputs[0], x->dtype);
+}
+
+/* Puts each maximum back at its position, among zeros. A position in another image is an error. */
+static weft_value *lower_max_unpool(weft_builder *b, weft_onnx_call *node) {
+    weft_value *x = node->inputs[0], *positions = node->inputs[1];
+    weft_window window = weft_onnx_window(b, node, NULL);
+    weft_shape shape = x->shape;
+    for (int i = 0; i < shape.rank - 2 && !weft_failed(b); i++)
+        shape.dims[2 + i] = x->shape.dims[2 + i] > MAX_WINDOW_NUMBER
+                                ? -1
+                                : coverage(&window, i, x->shape.dims[2 + i]) -
+                                      window.pad_before[i] - window.pad_after[i];
+    weft_shape asked = node->inputs[2] ? weft_onnx_known_shape(b, node, 2) : shape;
+    if (!weft_shape_equal(&asked, &shape))
+        return weft_reject(b,
+                           "\"output_shape\" is %s and not %s, and runtimes disagree on which of "
+                           "the two the indices count in; pad the result instead",
+                           WEFT_SHAPE_TEXT(&asked), WEFT_SHAPE_TEXT(&shape));
+    if (!weft_record(b, weft_shape_check(&shape)) ||
+        !weft_onnx_expect_shape(b, "I", positions, x->shape))
+        return &b->poison;
+    weft_shape lines = weft_shape_flat_3d(&x->shape, 1, 2),
+               images = weft_shape_flat_3d(&shape, 1, 2);
+    weft_value *ids = weft_reshape(b, weft_sub(b, positions, image_starts(b, &shape)), lines);
+    weft_value *early = weft_binary(b, WEFT_LESS, ids, weft_scalar_like(b, ids, 0));
+    ids = weft_select(b, early, weft_onnx_plus(b, ids, -(double)images.dims[2]), ids);
+    weft_value *zeros = weft_broadcast(b, weft_scalar_like(b, x, 0), images);
+    return weft_reshape(
+        b, weft_scatter_elements(b, WEFT_REPLACE, zeros, ids, weft_reshape(b, x, lines), 2), shape);
 }
 
 static weft_value *lower_average_pool(weft_builder *b, weft_onnx_call *node) {
@@ -151,22 +244,96 @@ static weft_value *lower_average_pool(weft_builder *b, weft_onnx_call *node) {
     return weft_average_pool(b, node->inputs[0], &pool);
 }
 
+/* The root of a sum, which is a mean times the window's size if the overhang counts as padding. */
+static weft_value *lp_pool(weft_builder *b, weft_onnx_call *node, weft_pool_attributes pool) {
+    weft_value *x = node->inputs[0];
+    weft_window *window = &pool.window;
+    int64_t p = weft_onnx_int(b, node, "p", 2);
+    weft_shape y;
+    if (weft_failed(b) ||
+        !weft_record(b, weft_window_output(window, pool.ceil_mode, &x->shape, &y)))
+        return &b->poison;
+    double places = 1;
+    for (int i = 0; i < y.rank - 2; i++) {
+        int64_t after =
+            coverage(window, i, y.dims[2 + i]) - window->pad_before[i] - x->shape.dims[2 + i];
+        window->pad_after[i] = after > 0 ? after : 0;
+        places *= (double)window->size[i];
+    }
+    pool = (weft_pool_attributes){*window, .count_padding = true};
+    weft_value *means = weft_average_pool(b, weft_onnx_magnitude_power(b, x, p), &pool);
+    return weft_onnx_root(b, weft_scale(b, means, places), p);
+}
+
+static weft_value *lower_lp_pool(weft_builder *b, weft_onnx_call *node) {
+    return lp_pool(b, node, read_pool(b, node));
+}
+
+enum {
+    AVERAGE,
+    LP,
+    MAX
+};
+
 /* A pool and not a reduction, so that the convolutions' memory layout can stay. */
 static weft_value *lower_global_pool(weft_builder *b, weft_onnx_call *node) {
     weft_value *x = node->inputs[0];
     weft_pool_attributes pool = {.window = unit_window()};
     for (int i = spatial_rank(b, x) - 1; i >= 0; i--)
         pool.window.size[i] = x->shape.dims[2 + i];
-    return node->variant == WEFT_REDUCE_MAX ? weft_max_pool(b, x, &pool)
-                                            : weft_average_pool(b, x, &pool);
+    if (node->variant == LP)
+        return lp_pool(b, node, pool);
+    return node->variant == MAX ? weft_max_pool(b, x, &pool) : weft_average_pool(b, x, &pool);
+}
+
+/* Adds up the windows in [N, C x places, windows]. That is the transpose of a convolution in which
+ * each filter picks one place of one channel. */
+static weft_value *lower_col_to_image(weft_builder *b, weft_onnx_call *node) {
+    weft_value *x = node->inputs[0];
+    weft_shape sizes = weft_onnx_known_shape(b, node, 1), block = weft_onnx_known_shape(b, node, 2);
+    int64_t places = weft_shape_count(&block), pads[2 * WEFT_MAX_SPATIAL] = {0};
+    if (!weft_onnx_expect_rank(b, x, 3, 3, "[N, C x places, windows]") ||
+        sizes.rank != block.rank || block.rank > WEFT_MAX_SPATIAL || places == 0 ||
+        x->shape.dims[1] % places)
+        return weft_reject(b, "%s does not hold blocks %s of an image %s on 1 to 3 axes",
+                           WEFT_SHAPE_TEXT(&x->shape), WEFT_SHAPE_TEXT(&block),
+                           WEFT_SHAPE_TEXT(&sizes));
+    weft_conv_attributes conv = {unit_window(), 1};
+    read_numbers(b, node, "strides", block.rank, 1, conv.window.stride);
+    read_numbers(b, node, "dilations", block.rank, 1, conv.window.dilation);
+    read_numbers(b, node, "pads", 2 * block.rank, 0, pads);
+    int64_t channels = x->shape.dims[1] / places;
+    weft_shape images = {2 + block.rank, {x->shape.dims[0] * channels, 1}}, windows,
+               filters = {images.rank, {places, 1}};
+    for (int i = 0; i < block.rank; i++) {
+        images.dims[2 + i] = sizes.dims[i];
+        filters.dims[2 + i] = conv.window.size[i] = block.dims[i];
+        conv.window.pad_before[i] = pads[i];
+        conv.window.pad_after[i] = pads[block.rank + i];
+    }
+    if (!weft_record(b, weft_window_output(&conv.window, false, &images, &windows)))
+        return &b->poison;
+    windows.dims[1] = places;
+    weft_value *each = weft_onnx_count_up(b, places);
+    weft_value *picks =
+        weft_cast(b, weft_binary(b, WEFT_EQUAL, weft_onnx_add_axis(b, each, 1), each), x->dtype);
+    picks = weft_reshape(b, picks, filters);
+    weft_value *y = weft_conv_transpose(b, weft_reshape(b, x, windows), picks, images, &conv);
+    images.dims[0] = x->shape.dims[0];
+    images.dims[1] = channels;
+    return weft_reshape(b, y, images);
 }
 
 const weft_onnx_rule weft_onnx_window_rules[] = {
     {"AveragePool", 7, 1, 1, lower_average_pool, 0},
+    {"Col2Im", 18, 3, 3, lower_col_to_image, 0},
     {"Conv", 1, 2, 3, lower_conv, 0},
     {"ConvTranspose", 1, 2, 3, lower_conv_transpose, 0},
-    {"GlobalAveragePool", 1, 1, 1, lower_global_pool, WEFT_REDUCE_SUM},
-    {"GlobalMaxPool", 1, 1, 1, lower_global_pool, WEFT_REDUCE_MAX},
+    {"GlobalAveragePool", 1, 1, 1, lower_global_pool, AVERAGE},
+    {"GlobalLpPool", 2, 1, 1, lower_global_pool, LP},
+    {"GlobalMaxPool", 1, 1, 1, lower_global_pool, MAX},
+    {"LpPool", 2, 1, 1, lower_lp_pool, 0},
     {"MaxPool", 1, 1, 1, lower_max_pool, 0},
+    {"MaxUnpool", 9, 2, 3, lower_max_unpool, 0},
     {0},
 };

@@ -24,7 +24,8 @@ typedef struct weft_onnx_port {
     weft_shape shape;                      /* -1 on a dynamic axis */
     const char *axis_names[WEFT_MAX_RANK]; /* of dynamic axes; may be NULL */
     weft_onnx_ragged ragged;
-    bool unused; /* an output that is not asked for */
+    bool unused;     /* an output that is not asked for */
+    bool is_setting; /* an input whose floats set an operator up, such as the scales of a Resize */
 } weft_onnx_port;
 
 typedef enum weft_onnx_use {

@@ -16,6 +16,7 @@ typedef struct analysis {
     weft_table products; /* the results of MatMul nodes */
     weft_table recorded; /* the parameters that the signature names */
     weft_table folded;   /* from such a name to the last initializer folded from it */
+    weft_table settings; /* the names that operators read as settings */
     bool *in_layer;      /* for each initializer: whether it is a layer's weight or bias */
     const weft_onnx_node **first_norm; /* for each: the first node that keeps a statistic in it */
 } analysis;
@@ -36,6 +37,26 @@ static const char *const layers[] = {"Conv",
                                      "LayerNormalization",
                                      "RMSNormalization",
                                      NULL};
+
+/* From this input on, these read floats that set them up. Those never train by default. */
+static const struct {
+    const char *type;
+    int first;
+} settings[] = {
+    {"MelWeightMatrix", 0}, {"NegativeLogLikelihoodLoss", 2}, {"OneHot", 1},   {"Range", 0},
+    {"Resize", 1},          {"SoftmaxCrossEntropyLoss", 2},   {"Upsample", 1},
+};
+
+static weft_status note_settings(analysis *a, const weft_onnx_node *node) {
+    for (int k = 0; k < WEFT_COUNT_OF(settings); k++)
+        for (int i = settings[k].first;
+             i < node->input_count && !strcmp(node->type, settings[k].type); i++) {
+            const weft_onnx_initializer *source = weft_table_find(&a->sources, node->inputs[i]);
+            WEFT_TRY(weft_table_name(a->scratch, &a->settings,
+                                     source ? source->name : node->inputs[i], a));
+        }
+    return NULL;
+}
 
 static bool is_one_of(const weft_onnx_node *node, const char *const *types) {
     while (*types && strcmp(*types, node->type) != 0)
@@ -83,7 +104,7 @@ static weft_status follow_node(void *context, const weft_onnx_node *node) {
     }
     if (!strcmp(node->type, "MatMul"))
         return weft_table_name(a->scratch, &a->products, result, a);
-    return NULL;
+    return note_settings(a, node);
 }
 
 /* Finds the next 'name' in Python's syntax, and moves the cursor past it. */
@@ -169,6 +190,8 @@ static weft_status analyse(weft_arena *arena, analysis *a) {
     WEFT_TRY(weft_onnx_visit(model->nodes, model->node_count, follow_node, a));
     if (model->signature)
         WEFT_TRY(read_signature(a, model->signature));
+    for (int i = 0; i < model->input_count; i++)
+        model->inputs[i].is_setting = weft_table_find(&a->settings, model->inputs[i].name);
 
     for (int i = 0; i < model->initializer_count; i++) {
         weft_onnx_initializer *initializer = &model->initializers[i];
@@ -177,7 +200,8 @@ static weft_status analyse(weft_arena *arena, analysis *a) {
         if (trains && model->signature)
             WEFT_TRY(consult_record(arena, a, initializer, &trains));
         else if (trains && !a->in_layer[i]) /* which spares reading most of a large model */
-            trains = weft_shape_count(&initializer->shape) > 1 && !is_mask(initializer);
+            trains = weft_shape_count(&initializer->shape) > 1 && !is_mask(initializer) &&
+                     !weft_table_find(&a->settings, initializer->name);
         weft_onnx_use otherwise =
             initializer->statistic_reads ? WEFT_ONNX_STATISTIC : WEFT_ONNX_CONSTANT;
         initializer->use = initializer->default_use = trains ? WEFT_ONNX_PARAMETER : otherwise;

@@ -5,18 +5,35 @@
 #include <stdio.h>
 #include <string.h>
 
-const weft_onnx_rule *const weft_onnx_rules[] = {
-    weft_onnx_activation_rules, weft_onnx_arithmetic_rules, weft_onnx_bag_rules,
-    weft_onnx_constant_rules,   weft_onnx_indexing_rules,   weft_onnx_layer_rules,
-    weft_onnx_piece_rules,      weft_onnx_reduction_rules,  weft_onnx_sequence_rules,
-    weft_onnx_shape_rules,      weft_onnx_window_rules,     weft_onnx_attention_rules,
-    weft_onnx_control_rules,    weft_onnx_recurrent_rules,  NULL,
+const weft_onnx_family weft_onnx_families[] = {
+    {"activations", weft_onnx_activation_rules},
+    {"arithmetic and logic", weft_onnx_arithmetic_rules},
+    {"attention", weft_onnx_attention_rules},
+    {"bags", weft_onnx_bag_rules},
+    {"constants", weft_onnx_constant_rules},
+    {"control flow", weft_onnx_control_rules},
+    {"einsum", weft_onnx_einsum_rules},
+    {"indexing", weft_onnx_indexing_rules},
+    {"layers", weft_onnx_layer_rules},
+    {"losses", weft_onnx_loss_rules},
+    {"normalization", weft_onnx_norm_rules},
+    {"pieces", weft_onnx_piece_rules},
+    {"random", weft_onnx_random_rules},
+    {"recurrent", weft_onnx_recurrent_rules},
+    {"reductions", weft_onnx_reduction_rules},
+    {"resizing", weft_onnx_resize_rules},
+    {"sampling", weft_onnx_sampling_rules},
+    {"sequences", weft_onnx_sequence_rules},
+    {"shapes", weft_onnx_shape_rules},
+    {"signals", weft_onnx_signal_rules},
+    {"windows", weft_onnx_window_rules},
+    {0},
 };
 
 const weft_onnx_rule *weft_onnx_find_rule(const char *op_type, int64_t opset) {
     const weft_onnx_rule *found = NULL;
-    for (const weft_onnx_rule *const *family = weft_onnx_rules; *family && !found; family++)
-        for (const weft_onnx_rule *rule = *family; rule->op_type; rule++)
+    for (const weft_onnx_family *family = weft_onnx_families; family->name && !found; family++)
+        for (const weft_onnx_rule *rule = family->rules; rule->op_type; rule++)
             if (rule->since_opset <= opset && !strcmp(rule->op_type, op_type))
                 found = rule;
     return found;
@@ -96,7 +113,7 @@ int weft_onnx_choice(weft_builder *b, weft_onnx_call *node, const char *name,
     return 0;
 }
 
-static const weft_value *known(weft_builder *b, const weft_onnx_call *node, int input) {
+const weft_value *weft_onnx_known(weft_builder *b, const weft_onnx_call *node, int input) {
     const weft_value *value = node->inputs[input];
     if (!value || value->role == WEFT_CONSTANT)
         return value;
@@ -108,7 +125,7 @@ static const weft_value *known(weft_builder *b, const weft_onnx_call *node, int 
 }
 
 weft_onnx_list weft_onnx_known_ints(weft_builder *b, const weft_onnx_call *node, int input) {
-    const weft_value *value = known(b, node, input);
+    const weft_value *value = weft_onnx_known(b, node, input);
     if (!value)
         return (weft_onnx_list){0};
     int64_t count = weft_shape_count(&value->shape);
@@ -134,7 +151,7 @@ weft_shape weft_onnx_known_shape(weft_builder *b, const weft_onnx_call *node, in
 
 double weft_onnx_known_number(weft_builder *b, const weft_onnx_call *node, int input,
                               double otherwise) {
-    const weft_value *value = known(b, node, input);
+    const weft_value *value = weft_onnx_known(b, node, input);
     double number = otherwise;
     if (value && weft_shape_count(&value->shape) == 1)
         weft_convert(&number, WEFT_F64, value->data, value->dtype, 1);

@@ -46,15 +46,21 @@ typedef struct weft_onnx_rule {
 
 /* The families. Each ends with an empty row. */
 extern const weft_onnx_rule weft_onnx_activation_rules[], weft_onnx_arithmetic_rules[],
-    weft_onnx_bag_rules[], weft_onnx_constant_rules[], weft_onnx_indexing_rules[],
-    weft_onnx_layer_rules[], weft_onnx_piece_rules[], weft_onnx_reduction_rules[],
-    weft_onnx_sequence_rules[], weft_onnx_shape_rules[], weft_onnx_window_rules[];
+    weft_onnx_attention_rules[], weft_onnx_bag_rules[], weft_onnx_constant_rules[],
+    weft_onnx_control_rules[], weft_onnx_einsum_rules[], weft_onnx_indexing_rules[],
+    weft_onnx_layer_rules[], weft_onnx_loss_rules[], weft_onnx_norm_rules[],
+    weft_onnx_piece_rules[], weft_onnx_random_rules[], weft_onnx_recurrent_rules[],
+    weft_onnx_reduction_rules[], weft_onnx_resize_rules[], weft_onnx_sampling_rules[],
+    weft_onnx_sequence_rules[], weft_onnx_shape_rules[], weft_onnx_signal_rules[],
+    weft_onnx_window_rules[];
 
-extern const weft_onnx_rule weft_onnx_attention_rules[], weft_onnx_control_rules[],
-    weft_onnx_recurrent_rules[];
+typedef struct weft_onnx_family {
+    const char *name; /* as the manual's table has it */
+    const weft_onnx_rule *rules;
+} weft_onnx_family;
 
-/* All of them, ending with NULL. */
-extern const weft_onnx_rule *const weft_onnx_rules[];
+/* Ends with an empty one. */
+extern const weft_onnx_family weft_onnx_families[];
 
 /* NULL if there is none. */
 const weft_onnx_rule *weft_onnx_find_rule(const char *op_type, int64_t opset);
@@ -85,6 +91,7 @@ int weft_onnx_choice(weft_builder *b, weft_onnx_call *node, const char *name,
 
 /* ---- Inputs that must be known at import. One that is not is rejected, and counts as absent. */
 
+const weft_value *weft_onnx_known(weft_builder *b, const weft_onnx_call *node, int input);
 weft_onnx_list weft_onnx_known_ints(weft_builder *b, const weft_onnx_call *node, int input);
 weft_shape weft_onnx_known_shape(weft_builder *b, const weft_onnx_call *node, int input);
 double weft_onnx_known_number(weft_builder *b, const weft_onnx_call *node, int input,

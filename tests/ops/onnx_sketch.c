@@ -27,7 +27,8 @@ static char *read_list(char *text, int64_t *items, int *count) {
 
 static char *read_type(char *text, weft_dtype *dtype, weft_shape *shape) {
     static const char *const names[WEFT_DTYPE_COUNT] = {
-        [WEFT_F32] = "f32[", [WEFT_I32] = "i32[", [WEFT_I64] = "i64[", [WEFT_BOOL] = "bool["};
+        [WEFT_F32] = "f32[", [WEFT_F64] = "f64[", [WEFT_F16] = "f16[", [WEFT_BF16] = "bf16[",
+        [WEFT_U8] = "u8[",   [WEFT_I32] = "i32[", [WEFT_I64] = "i64[", [WEFT_BOOL] = "bool["};
     for (int i = 0; i < WEFT_DTYPE_COUNT; i++)
         if (names[i] && !strncmp(text, names[i], strlen(names[i]))) {
             *dtype = (weft_dtype)i;
@@ -49,12 +50,23 @@ weft_onnx_initializer sketch_tensor(weft_arena *arena, const char *text) {
     return tensor;
 }
 
-static weft_onnx_attribute read_attribute(weft_arena *arena, const char *name, char *text) {
+static weft_onnx_attribute read_attribute(sketch *s, const char *name, char *text) {
+    weft_arena *arena = &s->arena;
     weft_onnx_attribute attribute = {.name = name, .kind = WEFT_ONNX_STRING, .string = text};
     int64_t *integers = NEW(arena, int64_t);
     float *real = NEW(arena, float);
     int count = 0;
-    if (*text == '[') {
+    if (*text == '\'') {
+        attribute.string = text + 1;
+    } else if (*text == '@') {
+        attribute = (weft_onnx_attribute){name, WEFT_ONNX_GRAPH,
+                                          .graph = &s->subgraphs[strtol(text + 1, NULL, 10)]};
+    } else if (*text == '[' && strchr(text, '.')) {
+        while (*text != ']')
+            real[count++] = strtof(text + 1, &text);
+        attribute = (weft_onnx_attribute){name,     WEFT_ONNX_FLOATS,  NULL,        NULL,
+                                          WEFT_F32, WEFT_SHAPE(count), .data = real};
+    } else if (*text == '[') {
         read_list(text, integers, &count);
         attribute = (weft_onnx_attribute){
             name, WEFT_ONNX_INTS, NULL, NULL, WEFT_I64, WEFT_SHAPE(count), .data = integers};
@@ -70,7 +82,8 @@ static weft_onnx_attribute read_attribute(weft_arena *arena, const char *name, c
     return attribute;
 }
 
-static weft_onnx_node read_node(weft_arena *arena, char *names, char *text) {
+static weft_onnx_node read_node(sketch *s, char *names, char *text) {
+    weft_arena *arena = &s->arena;
     const char **inputs = NEW(arena, const char *), **outputs = NEW(arena, const char *);
     weft_onnx_attribute *attributes = NEW(arena, weft_onnx_attribute);
     weft_onnx_node node = {strsep(&text, " "), names, inputs, outputs, .attributes = attributes};
@@ -79,7 +92,7 @@ static weft_onnx_node read_node(weft_arena *arena, char *names, char *text) {
     while (text) {
         char *value = strsep(&text, " "), *word = strsep(&value, "=");
         if (value)
-            attributes[node.attribute_count++] = read_attribute(arena, word, value);
+            attributes[node.attribute_count++] = read_attribute(s, word, value);
         else
             inputs[node.input_count++] = strcmp(word, "_") ? word : "";
     }
@@ -92,11 +105,22 @@ static void read_statement(sketch *s, char *name, char *text) {
         weft_onnx_port *port = &model->inputs[model->input_count++];
         *port = (weft_onnx_port){.name = name, .has_shape = true};
         read_type(text + 6, &port->dtype, &port->shape);
+    } else if (!strncmp(text, "graph", 5)) {
+        weft_onnx_node ports = read_node(s, name, text);
+        weft_onnx_subgraph *graph = &s->subgraphs[s->subgraph_count++];
+        *graph = (weft_onnx_subgraph){.inputs = (const char **)ports.inputs,
+                                      .outputs = (const char **)ports.outputs,
+                                      .nodes = model->nodes,
+                                      .input_count = ports.input_count,
+                                      .output_count = ports.output_count,
+                                      .node_count = model->node_count};
+        model->nodes = NEW(&s->arena, weft_onnx_node);
+        model->node_count = 0;
     } else if (text[strcspn(text, "[ ")] == '[') {
         model->initializers[model->initializer_count] = sketch_tensor(&s->arena, text);
         model->initializers[model->initializer_count++].name = name;
     } else {
-        weft_onnx_node node = model->nodes[model->node_count++] = read_node(&s->arena, name, text);
+        weft_onnx_node node = model->nodes[model->node_count++] = read_node(s, name, text);
         model->outputs->name = node.outputs[node.output_count - 1];
     }
 }
@@ -106,6 +130,7 @@ void sketch_model(sketch *s, int64_t opset, const char *text) {
     s->model.inputs = NEW(&s->arena, weft_onnx_port);
     s->model.outputs = NEW(&s->arena, weft_onnx_port);
     s->model.initializers = NEW(&s->arena, weft_onnx_initializer);
+    s->subgraphs = NEW(&s->arena, weft_onnx_subgraph);
     s->model.nodes = NEW(&s->arena, weft_onnx_node);
     for (char *rest = checked(weft_arena_string(&s->arena, text)); rest;) {
         char *statement = strsep(&rest, ";");

@@ -3,7 +3,10 @@
  *     x = input f32[-1,4];                      an input; -1 is a dynamic axis
  *     w = f32[2,2] 1 2 3 4;                     an initializer; missing numbers are 0
  *     y,z = Op x _ w n=1 f=0.5 l=[1,2] s=WORD   a node; "_" is an input that is left out
+ *     a,b = graph i j;                          the nodes so far become a subgraph from i, j to a,
+ * b
  *
+ * Subgraphs are the attributes @0, @1 and so on. A string that is no word starts with "'".
  * The last name defined is the model's output. */
 #ifndef WEFT_TESTS_OPS_ONNX_SKETCH_H
 #define WEFT_TESTS_OPS_ONNX_SKETCH_H
@@ -13,6 +16,8 @@
 typedef struct sketch {
     weft_arena arena;
     weft_onnx_model model;
+    weft_onnx_subgraph *subgraphs;
+    int subgraph_count;
     weft_graph graph;
     weft_onnx_import import;
 } sketch;

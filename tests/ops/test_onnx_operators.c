@@ -19,6 +19,9 @@ typedef struct example {
 #define PAIR V "w = f32[3] 4 5 6; s = SequenceConstruct v w; "
 #define LINE "x = f32[1,1,5] 1 2 3 4 5; "
 
+#define FIXED "k = i32[2,3]; m = Cast k to=1; " /* does not train, so what reads it is folded */
+#define SQUARE "x = f32[1,1,2,2] 1 2 3 4; "
+
 static const example values[] = {
     {13, V "y = Abs v", "f32[3] 2 0 3"},
     {13, V "y = Relu v", "f32[3] 0 0 3"},
@@ -149,6 +152,121 @@ static const example values[] = {
      "f32[1,1,3] 0.5 2.5 4.5"},
     {13, LINE "y = GlobalAveragePool x", "f32[1,1,1] 3"},
     {13, LINE "y = GlobalMaxPool x", "f32[1,1,1] 5"},
+    {13, "x = f32[1,1,2] 3 -4; y = GlobalLpPool x", "f32[1,1,1] 5"},
+    {18, LINE "y = LpPool x p=1 kernel_shape=[2] strides=[2] ceil_mode=1", "f32[1,1,3] 3 7 5"},
+    {13, "x = f32[1,2,3] 1 3 2 6 5 4; y,i = MaxPool x kernel_shape=[2] pads=[1,0]",
+     "i64[1,2,3] 0 1 1 3 3 4"},
+    {13, "x = f32[1,1,2,2] 1 9 3 4; y,i = MaxPool x kernel_shape=[2,2] storage_order=1",
+     "i64[1,1,1,1] 2"},
+    {13, "x = u8[1,1,2] 200 7; y = MaxPool x kernel_shape=[2]", "u8[1,1,1] 200"},
+    {11, "x = f32[1,2,1] 7 8; i = i64[1,2,1] 1 2; y = MaxUnpool x i kernel_shape=[2]",
+     "f32[1,2,2] 0 7 8 0"},
+    {18, "x = f32[1,2,2] 1 2 3 4; s = i64[1] 3; k = i64[1] 2; y = Col2Im x s k",
+     "f32[1,1,3] 1 5 4"},
+
+    {13, V "y = Shrink v lambd=1.5 bias=0.5", "f32[3] -1.5 0 2.5"},
+    {18, "a = i32[2] 12 -1; b = i32[] 10; y = BitwiseAnd a b", "i32[2] 8 10"},
+    {18, "a = u8[2] 12 255; b = u8[] 10; y = BitwiseOr a b", "u8[2] 14 255"},
+    {18, "a = u8[2] 12 255; b = u8[] 138; y = BitwiseXor a b", "u8[2] 134 117"},
+    {18, "a = u8[2] 0 5; y = BitwiseNot a", "u8[2] 255 250"},
+    {11, "a = u8[] 200; n = u8[3] 0 3 8; y = BitShift a n direction=RIGHT", "u8[3] 200 25 0"},
+    {11, "a = u8[] 200; n = u8[2] 1 9; y = BitShift a n direction=LEFT", "u8[2] 144 0"},
+    {26, "a = f32[] 1; y = BitCast a to=6", "i32[] 1065353216"},
+    {13, M "y = EyeLike m k=1 dtype=7", "i64[2,3] 0 1 0 0 0 1"},
+    {13, "a = i64[2,2] 1 2 3 4; v = i64[2] 10 1; y = MatMul a v", "i64[2] 12 34"},
+    {13, "a = i64[2,2] 1 2 3 4; v = i64[2] 10 1; y = MatMul v a", "i64[2] 13 24"},
+    {13, "a = i32[2] 3 4; y = ReduceL2 a", "i32[1] 5"},
+    {13, "x = f16[2] 60000 60000; y = ReduceMean x", "f16[1] 60000"},
+    {13, "x = bf16[2] 256 1; y = ReduceSum x", "bf16[1] 256"},
+    {13, "x = f32[] 2049; h = Cast x to=10; y = Cast h to=1", "f32[] 2048"},
+    {17, "x = f16[1,2] 1 5; s = f16[2] 1 1; y,m = LayerNormalization x s", "f32[1,1] 3"},
+
+    {13, M "i = i64[2,1] 2 0; y = GatherND m i batch_dims=1", "f32[2] 3 4"},
+    {10, M "i = i64[1,2] 1 0; u = f32[1,2] 8 9; y = Scatter m i u", "f32[2,3] 1 9 3 8 5 6"},
+    {18, M "i = i64[1,2] -1 2; u = f32[1,2] 8 9; y = ScatterElements m i u axis=1 reduction=add",
+     "f32[2,3] 1 2 20 4 5 6"},
+    {18, V "i = i64[2] 2 2; u = f32[2] 8 7; y = ScatterElements v i u", "f32[3] -2 0 7"},
+    {18, M "i = i64[2,2] 1 -1 1 2; u = f32[2] 2 3; y = ScatterND m i u reduction=mul",
+     "f32[2,3] 1 2 3 4 5 36"},
+    {18, M "i = i64[1,1] 1; u = f32[1,3] 0 9 0; y = ScatterND m i u reduction=max",
+     "f32[2,3] 1 2 3 4 9 6"},
+    {24, M "u = f32[2,2] 7 8 9 0; s = i64[2] 0 2; y = TensorScatter m u s axis=1 mode=circular",
+     "f32[2,3] 7 8 3 0 5 9"},
+    {13, M "n = i64[2] 3 2; y = ReverseSequence m n batch_axis=0 time_axis=1",
+     "f32[2,3] 3 2 1 5 4 6"},
+    {11, "i = i64[3] 0 -1 5; d = i64[] 2; v = f32[2] 3 7; y = OneHot i d v",
+     "f32[3,2] 7 3 3 7 3 3"},
+    {11, "x = f32[5] 2 nan 7 2 1; k = i64[1] 4; y,i = TopK x k", "i64[4] 1 2 0 3"},
+    {11, "x = i32[6] 5 1 4 1 9 2; k = i64[1] 4; y,i = TopK x k largest=0", "i64[4] 1 3 5 2"},
+    {9, M "y = TopK m k=2", "f32[2,2] 3 2 6 5"},
+    {14, M "a = i64[] 1; y = CumSum m a exclusive=1 reverse=1", "f32[2,3] 5 3 0 11 6 0"},
+    {26, LINE "a = i64[] -1; y = CumProd x a", "f32[1,1,5] 1 2 6 24 120"},
+    {13, SQUARE "y = Hardmax x", "f32[1,1,2,2] 0 1 0 1"},
+    {11, SQUARE "y = Hardmax x", "f32[1,1,2,2] 0 0 0 1"},
+
+    {13, V "p = i64[2] 4 1; y = Pad v p mode=reflect", "f32[8] -2 0 3 0 -2 0 3 0"},
+    {13, V "p = i64[2] -1 2; y = Pad v p mode=edge", "f32[4] 0 3 3 3"},
+    {19, V "p = i64[2] 1 1; y = Pad v p mode=wrap", "f32[5] 3 -2 0 3 -2"},
+    {18, M "s = i64[2] 3 2; y = CenterCropPad m s", "f32[3,2] 1 2 4 5 0 0"},
+    {13, "x = f32[1,8,1,1] 0 1 2 3 4 5 6 7; y = DepthToSpace x blocksize=2",
+     "f32[1,2,2,2] 0 2 4 6 1 3 5 7"},
+    {13, "x = f32[1,2,2,2] 0 2 4 6 1 3 5 7; y = SpaceToDepth x blocksize=2",
+     "f32[1,8,1,1] 0 1 2 3 4 5 6 7"},
+
+    {13, M "y = Einsum m m equation=ij,kj->ki", "f32[2,2] 14 32 32 77"},
+    {13, M "y = Einsum m equation=ji", "f32[3,2] 1 4 2 5 3 6"},
+    {13, SQUARE "y = Einsum x equation='...ii", "f32[1,1] 5"},
+    {13, M V "o = f32[1] 2; y = Einsum m v o equation=ij,j,i->i", "f32[2] 14 20"},
+    {13, "a = i32[2] 1 2; y = Einsum a a equation=i,j", "i32[2,2] 1 2 2 4"},
+    {13, "x = f32[3,3] 0 2 1 1 0 3 4 5 0; y = Det x", "f32[] 29"},
+    {13, "x = f32[2,2] 0 1 0 2; y = Det x", "f32[] 0"},
+    {18, "x = f32[1,2,1] 1 3; s = f32[1] 2; y = GroupNormalization x s s num_groups=1 epsilon=0.0",
+     "f32[1,2,1] 0 4"},
+    {13, "x = f32[2,2] 3 -1; y = LpNormalization x p=1", "f32[2,2] 0.75 -0.25 0 0"},
+    {13, M "y = MeanVarianceNormalization m axes=[0]", "f32[2,3] -1 -1 -1 1 1 1"},
+    {13, "x = f32[1,2,1] 1 2; y = LRN x size=2 alpha=2.0 beta=1.0", "f32[1,2,1] 0.1666667 0.4"},
+    {13, M "l = i64[2] 2 0; w = f32[3] 1 1 3; y = NegativeLogLikelihoodLoss m l w", "f32[] -3.25"},
+    {13, "x = f32[2,2]; l = i64[2] 1 7; y = SoftmaxCrossEntropyLoss x l ignore_index=7",
+     "f32[] 0.693147"},
+    {13, "x = f32[1,2]; l = i64[1] -100; y = SoftmaxCrossEntropyLoss x l ignore_index=-100",
+     "f32[] 0"},
+
+    {9, "x = f32[2] 0 4; s = f32[1] 2; y = Upsample x s mode=linear", "f32[4] 0 2 4 4"},
+    {13, "x = f32[2] 0 4; s = f32[1] 2; y = Resize x _ s mode=linear", "f32[4] 0 1 3 4"},
+    {13,
+     V "s = i64[1] 5; y = Resize v _ _ s mode=linear coordinate_transformation_mode=align_corners",
+     "f32[5] -2 -1 0 1.5 3"},
+    {13, "x = f32[4] 0 16 0 0; s = i64[1] 1; y = Resize x _ _ s mode=cubic", "f32[1] 9.5"},
+    {18, "x = f32[4] 8 0 0 0; s = i64[1] 2; y = Resize x _ _ s mode=linear antialias=1",
+     "f32[2] 4 0"},
+    {18, LINE "s = i64[1] 2; y = Resize x _ _ s axes=[2]", "f32[1,1,2] 2 4"},
+    {13,
+     V "r = f32[2] 0.5 1.5; s = i64[1] 3; y = Resize v r _ s extrapolation_value=9.0 "
+       "coordinate_transformation_mode=tf_crop_and_resize",
+     "f32[3] 0 3 9"},
+    {16, SQUARE "g = f32[1,1,3,2] 0 0 0.5 -0.5 1 0.5; y = GridSample x g", "f32[1,1,1,3] 2.5 2 2"},
+    {20, LINE "g = f32[1,2,1] 1.5 -3; y = GridSample x g padding_mode=reflection align_corners=1",
+     "f32[1,1,2] 4 5"},
+    {20, "t = f32[1,2,3] 1 0 1 0 2 0; s = i64[4] 1 1 2 1; y = AffineGrid t s",
+     "f32[1,2,1,2] 1 -1 1 1"},
+    {19, SQUARE "w = f32[1,1,1,2] 1 10; o = f32[1,4,2,1] 0.5; y = DeformConv x w o",
+     "f32[1,1,2,1] 22 43"},
+    {16,
+     SQUARE "r = f32[1,4] 0 0 2 2; i = i64[1]; y = RoiAlign x r i sampling_ratio=1 output_width=2",
+     "f32[1,1,1,2] 2 3"},
+
+    {20, "x = f32[1,4,1] 1 2 3 4; y = DFT x onesided=1", "f32[1,3,2] 10 0 -2 2 -2 0"},
+    {17, "x = f32[1,3,2] 10 0 -2 2 -2 0; y = DFT x onesided=1 inverse=1", "f32[1,4,1] 1 2 3 4"},
+    {17, "x = f32[1,3,1] 1 2 4; s = i64[] 1; w = f32[2] 1 2; y = STFT x s w",
+     "f32[1,2,2,2] 5 0 -3 0 10 0 -6 0"},
+    {17, "n = i64[] 4; y = HannWindow n", "f32[4] 0 0.5 1 0.5"},
+    {17, "n = i64[] 3; y = BlackmanWindow n periodic=0", "f32[3] 0 1 0"},
+    {17,
+     "n = i64[] 1; d = i64[] 4; r = i64[] 100; l = f32[]; h = f32[] 90; y = MelWeightMatrix n d r "
+     "l h",
+     "f32[3,1] 0 1 0"},
+    {15, "p = f32[2] 0 1; y = Bernoulli p dtype=7", "i64[2] 0 1"},
+    {13, "x = f32[1,3] -inf 0 -inf; y = Multinomial x sample_size=2", "i32[1,2] 1 1"},
 };
 
 static const example refusals[] = {
@@ -164,10 +282,26 @@ static const example refusals[] = {
     {13, M "y = ReduceMax m axes=[1,-1]", "axis 1 is named twice"},
     {13, V "y = Gelu v", "not supported in opset 13"},
     {13, V "y = Cast v to=8", "unsupported type string"},
-    {13, M "i = i64[1,1] 3; y = GatherElements m i axis=1", "id 3 is out of range"},
+    {13, FIXED "i = i64[1,1] 3; y = GatherElements m i axis=1", "id 3 is out of range"},
     {13, M "i = i64[1] 0; y = GatherElements m i", "as many axes as the data"},
     {13, M "i = i64[3] 0 0 0; y = GatherND m i", "cannot index data of shape [2, 3]"},
-    {13, M "i = i64[2,1] 0 0; y = GatherND m i batch_dims=1", "implements only 0"},
+    {13, M "i = i64[3,1]; y = GatherND m i batch_dims=1", "cannot index data"},
+    {13, M "i = i64[1,2] 0 3; u = f32[1]; y = ScatterND m i u", "id 3 is out of range"},
+    {13, M "i = i64[1,1]; y = ScatterND m i m",
+     "\"updates\" has shape [2, 3], but must have [1, 3]"},
+    {13, M "k = i64[1] 4; y = TopK m k", "cannot choose 4 elements"},
+    {13, M "y = Einsum m m equation=ij,jk", "does not fit the inputs' shapes"},
+    {13, M "y = Einsum m equation=ij->ii", "is malformed"},
+    {13, M "y = Einsum m equation=ij->k", "is malformed"},
+    {13, M "y = Det m", "takes square matrices"},
+    {13, FIXED "l = i64[2] 0 -1; y = NegativeLogLikelihoodLoss m l", "out of range"},
+    {13, FIXED "l = i64[2] 0 -100; y = SoftmaxCrossEntropyLoss m l", "label"},
+    {13, LINE "y = Resize x", "either \"scales\" or \"sizes\""},
+    {13, LINE "s = f32[3] 1 1 1e7; y = Resize x _ s", "beyond the limit"},
+    {13, LINE "s = input f32[3]; y = Resize x _ s", "the value of \"s\" must be known"},
+    {16, SQUARE "r = f32[1,4]; i = i64[1]; y = RoiAlign x r i", "export with one"},
+    {11, LINE "i = i64[1,1,5]; s = i64[3] 1 1 7; y = MaxUnpool x i s kernel_shape=[2]",
+     "runtimes disagree"},
     {13, V "y = Not v", "takes bool"},
     {13, V "s = input i64[1]; y = Reshape v s", "the value of \"s\" must be known"},
     {13, M "s = i64[2] 4 -1; y = Reshape m s", "cannot reshape [2, 3] to [4, ?]"},
@@ -188,10 +322,11 @@ static const example refusals[] = {
     {13, V "y = SequenceLength v", "\"v\" is a tensor, where a sequence is expected"},
     {13, "x = f32[65537]; y = SplitToSequence x", "65537 tensors, but the limit is 65536"},
     {13, "x = f32[4097]; s = SplitToSequence x; y = SequenceErase s", "the limit is 4096"},
-    {13, V "p = i64[2] 1 1; y = Pad v p mode=reflect", "implements only: constant"},
+    {13, V "p = i64[2] 1 1; y = Pad v p mode=mirror", "implements only: constant, edge"},
     {13, "a = i64[]; b = i64[] 1e12; c = i64[] 1; y = Range a b c", "beyond the limit"},
     {13, "a = i64[]; y = Range a a a", "cannot count"},
-    {13, LINE "y,i = MaxPool x kernel_shape=[2]", "\"i\" is an optional output of MaxPool"},
+    {15, LINE "s = f32[1]; y,i = BatchNormalization x s s s s",
+     "\"i\" is an optional output of Batch"},
     {13, LINE "y = MaxPool x kernel_shape=[2] strides=[0]", "\"strides\" holds 0"},
     {13, LINE "y = Conv x x kernel_shape=[3]", "do not fit"},
 };
@@ -232,12 +367,40 @@ static void operators_compute_their_formulas(void **state) {
     }
 }
 
+/* The mean of thousands of draws and of their squares, within four standard errors. */
+static void random_tensors_have_their_moments(void **state) {
+    (void)state;
+    static const struct {
+        const char *node;
+        double mean, square;
+    } laws[] = {
+        {"r = RandomNormal shape=[4096] mean=1.0 scale=0.5", 1, 1.25},
+        {"r = RandomUniform shape=[4096] low=-1.0 high=2.0", 0.5, 1},
+        {"p = f32[4096]; r = RandomNormalLike p", 0, 1},
+        {"p = f32[1,2] 0 1.0986; i = Multinomial p sample_size=2048; r = Cast i to=1", 0.75, 0.75},
+    };
+    for (int i = 0; i < 2 * WEFT_COUNT_OF(laws); i++) {
+        char model[200];
+        sketch s;
+        (void)snprintf(model, sizeof model, "%s; q = Mul r r; y = ReduceMean %s", laws[i / 2].node,
+                       i % 2 ? "q" : "r");
+        sketch_example(&s, &(example){13, model, NULL});
+        assert_ok(sketch_lower(&s, 1));
+        assert_float_equal(element(s.import.outputs[0]->data, WEFT_F32, 0),
+                           (i % 2 ? laws[i / 2].square : laws[i / 2].mean), 0.09);
+        weft_arena_release(&s.arena);
+    }
+}
+
 static void bad_nodes_are_refused(void **state) {
     (void)state;
     for (const example *e = refusals; e < refusals + WEFT_COUNT_OF(refusals); e++) {
         sketch s;
         sketch_model(&s, e->opset, e->model);
-        assert_refused(sketch_lower(&s, 1), e->expected);
+        weft_status status = sketch_lower(&s, 1);
+        if (!status)
+            give_up("%s: is not refused", e->model);
+        assert_refused(status, e->expected);
         weft_arena_release(&s.arena);
     }
 }
@@ -320,7 +483,24 @@ static void unsupported_operators_and_opsets_are_named(void **state) {
     weft_arena_release(&s.arena);
 }
 
-/* The operators are the words in backquotes in the table under "Operators". */
+/* The manual's table. An operator that is newer than the oldest opset has its first beside it. */
+static const char *operator_table(weft_arena *arena) {
+    const char *table = "| family | operators |\n|---|---|\n";
+    for (const weft_onnx_family *family = weft_onnx_families; family->name; family++) {
+        table = weft_arena_printf(arena, "%s| %s |", table, family->name);
+        for (const weft_onnx_rule *rule = family->rules; rule->op_type; rule++) {
+            if (rule > family->rules && !strcmp(rule[-1].op_type, rule->op_type))
+                continue;
+            table = weft_arena_printf(arena, "%s%s `%s`", table, rule > family->rules ? "," : "",
+                                      rule->op_type);
+            if (rule->since_opset > WEFT_ONNX_OLDEST_OPSET)
+                table = weft_arena_printf(arena, "%s (%d)", table, rule->since_opset);
+        }
+        table = weft_arena_printf(arena, "%s |\n", table);
+    }
+    return weft_arena_printf(arena, "%s\n", table);
+}
+
 static void the_documentation_lists_the_operators(void **state) {
     (void)state;
     weft_arena arena = {0};
@@ -328,19 +508,10 @@ static void the_documentation_lists_the_operators(void **state) {
     int folder = (int)(strlen(__FILE__) - strlen("tests/ops/test_onnx_operators.c"));
     assert_ok(weft_file_map(&arena, weft_arena_printf(&arena, "%.*sdocs/onnx.md", folder, __FILE__),
                             &page));
-    char *table = strstr(weft_arena_printf(&arena, "%.*s", (int)page.size, page.data), "| family");
-    char *end = table ? strstr(table, "\n\n") : NULL;
-    if (!end)
-        give_up("docs/onnx.md has no table of operators");
-    *end = 0;
-    for (const weft_onnx_rule *const *family = weft_onnx_rules; *family; family++)
-        for (const weft_onnx_rule *rule = *family; rule->op_type; rule++)
-            if (!strstr(table, weft_arena_printf(&arena, "`%s`", rule->op_type)))
-                give_up("docs/onnx.md lacks %s", rule->op_type);
-    for (strsep(&table, "`"); table; strsep(&table, "`")) {
-        const char *type = strsep(&table, "`");
-        if (!weft_onnx_find_rule(type, WEFT_ONNX_NEWEST_OPSET))
-            give_up("docs/onnx.md lists %s, which has no rule", type);
+    const char *table = operator_table(&arena);
+    if (!strstr(weft_arena_printf(&arena, "%.*s", (int)page.size, page.data), table)) {
+        (void)fputs(table, stdout);
+        give_up("the table of operators in docs/onnx.md is stale; replace it with the one above");
     }
     weft_arena_release(&arena);
 }
@@ -348,6 +519,7 @@ static void the_documentation_lists_the_operators(void **state) {
 int main(void) {
     const struct CMUnitTest tests[] = {
         cmocka_unit_test(operators_compute_their_formulas),
+        cmocka_unit_test(random_tensors_have_their_moments),
         cmocka_unit_test(bad_nodes_are_refused),
         cmocka_unit_test(extreme_operands_and_attributes_do_no_harm),
         cmocka_unit_test(unsupported_operators_and_opsets_are_named),
