@@ -46,6 +46,14 @@ static weft_status take_step(const weft_loop *loop, int64_t index, weft_step_rep
     return add_scalar(&outputs[WEFT_TRAINING_LOSS], &report->loss);
 }
 
+/* A wait that ran out does not know where it stood, as the other errors here do. */
+static weft_status go_between(const weft_loop *loop, int64_t step, bool validated) {
+    weft_status status = loop->between_steps(loop->context, validated);
+    return weft_comm_is_broken(loop->comm)
+               ? weft_within(status, "step %" PRId64 ": after its last node", step)
+               : status;
+}
+
 weft_status weft_loop_run(const weft_loop *loop) {
     int64_t per_epoch = weft_batch_count(loop->training);
     double start = weft_now() - loop->resumed_seconds;
@@ -72,7 +80,7 @@ weft_status weft_loop_run(const weft_loop *loop) {
             WEFT_TRY(loop->on_validation(loop->context, &result));
         }
         if (step < loop->steps)
-            WEFT_TRY(loop->between_steps(loop->context, loop->validation && due));
+            WEFT_TRY(go_between(loop, step, loop->validation && due));
     }
     return NULL;
 }
