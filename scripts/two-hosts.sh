@@ -7,9 +7,11 @@
 # TCP, and `on-second COMMAND...` on its PATH. Each host calls its end of the link "wire".
 set -euo pipefail
 
-if (($$ != 1)); then
-    exec unshare --net --uts --pid --mount-proc --kill-child "$0" "$@"
+if [[ $$ != 1 || ${1:-} != --inside ]]; then
+    exec unshare --net --uts --pid --mount-proc --kill-child "$0" --inside "$@"
 fi
+shift
+trap 'exit 130' INT TERM
 
 mount -t tmpfs none /dev/shm
 mount -t tmpfs none /run

@@ -14,9 +14,9 @@ from reference import assert_close
 FLAGS = f"{TRAIN} --optimizer sgd --lr 0.01 --steps 5000"
 
 
-def submit(script, options=""):
+def submit(script, options="", flags=FLAGS):
     save_inputs(networks.perceptron(), classes(64))
-    command = f"sbatch --parsable --output log {options} {ROOT}/launch/{script} {FLAGS} --out run"
+    command = f"sbatch --parsable --output log {options} {ROOT}/launch/{script} {flags} --out run"
     return call(command).stdout.strip()
 
 
@@ -63,13 +63,14 @@ def test_job_is_signalled_requeues_resumes_and_finishes():
 
 
 def test_gpu_script_asks_for_gpus_and_a_refusal_is_not_requeued():
-    """The nodes only claim to have GPUs, so all four tasks get as far as looking for one."""
-    job = submit("slurm-gpu.sh", "--gpus-per-node=2 --ntasks-per-node=2 --cpus-per-task=1")
+    """The nodes only claim to have GPUs. Where there are real ones, the data is what is refused."""
+    options = "--gpus-per-node=2 --ntasks-per-node=2 --cpus-per-task=1"
+    job = submit("slurm-gpu.sh", options, f"{FLAGS} --val-data absent.npz")
     facts = settled(job)
     log = Path("log").read_text()
     assert (facts["JobState"], facts["ExitCode"], facts["NumTasks"]) == ("FAILED", "2:0", "4"), log
     assert log.count("weft: ") == 1
-    assert "cuda" in log.lower()
+    assert "--device cuda" in log or "absent.npz" in log
 
 
 def test_srun_without_pmix_is_refused_once():
