@@ -30,6 +30,9 @@ weft_folder(api USES coordinator worker LIBRARIES PkgConfig::jansson)
 set_property(TARGET weft_api APPEND PROPERTY COMPILE_DEFINITIONS WEFT_VERSION="${PROJECT_VERSION}")
 
 include(cmake/Products.cmake)
+if(WEFT_WITH_CUDA)
+  add_subdirectory(devices/cuda)
+endif()
 
 if(WEFT_TESTS)
   enable_testing()

@@ -5,6 +5,7 @@
 #include "api/session.h"
 #include "coordinator/partition.h"
 #include "devices/cpu/cpu.h"
+#include "devices/gpu.h"
 #include "ops/onnx/import.h"
 #include "ops/onnx/warnings.h"
 
@@ -213,6 +214,20 @@ weft_status weft_inspect(const weft_inspect_options *options, char **json) {
     return status;
 }
 
+static weft_status list_gpus(weft_arena *arena, json_t *gpus) {
+    int count;
+    WEFT_TRY(weft_gpu_count(&count));
+    for (int i = 0; i < count; i++) {
+        weft_gpu gpu;
+        WEFT_TRY(weft_gpu_describe(i, &gpu));
+        json_array_append_new(gpus,
+                              json_pack("{so sI ss}", "name", weft_json_text(arena, gpu.name),
+                                        "memory", (json_int_t)gpu.memory, "capability",
+                                        weft_arena_printf(arena, "%d.%d", gpu.major, gpu.minor)));
+    }
+    return NULL;
+}
+
 static weft_status list_devices(weft_arena *arena, char **json) {
     weft_cores cores;
     weft_device device;
@@ -224,9 +239,18 @@ static weft_status list_devices(weft_arena *arena, char **json) {
         json_array_append_new(backends, json_pack("{ss ss}", "name", backend->name, "description",
                                                   backend->describe(arena)));
     }
-    return weft_json_dump(json_pack("{so s{so si}}", "backends", backends, "cpu", "model",
+    const char *libraries = weft_gpu_libraries(arena);
+    if (libraries)
+        json_array_append_new(backends,
+                              json_pack("{ss ss}", "name", "cuda", "description", libraries));
+    json_t *gpus = json_array();
+    weft_status problem = list_gpus(arena, gpus);
+    json_t *reason = problem ? weft_json_text(arena, weft_status_message(problem)) : NULL;
+    weft_status_free(problem);
+    return weft_json_dump(json_pack("{so s{so si} so so?}", "backends", backends, "cpu", "model",
                                     weft_json_text(arena, cores.model), "cores",
-                                    weft_cores_share(&cores, 1, 0).bound),
+                                    weft_cores_share(&cores, 1, 0).bound, "gpus", gpus,
+                                    "gpu_problem", reason),
                           json);
 }
 

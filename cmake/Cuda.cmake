@@ -6,7 +6,7 @@ if(WEFT_CUDA)
 endif()
 if(CUDAToolkit_FOUND)
   find_path(WEFT_cudnn_HEADERS cudnn_graph.h HINTS ${CUDAToolkit_INCLUDE_DIRS})
-  find_library(WEFT_cudnn_LIBRARY NAMES cudnn libcudnn.so.9 HINTS ${CUDAToolkit_LIBRARY_DIR})
+  find_library(WEFT_cudnn_LIBRARY NAMES cudnn libcudnn.so.9 HINTS ${WEFT_cudnn_HEADERS}/../lib)
 endif()
 
 if(NOT WEFT_CUDA)

@@ -27,6 +27,10 @@ set_target_properties(weft PROPERTIES
   INSTALL_RPATH "$ORIGIN/../${CMAKE_INSTALL_LIBDIR}"
   INSTALL_RPATH_USE_LINK_PATH ON)
 
+# What `make` builds: the command, and the modules that it may load.
+add_custom_target(products)
+add_dependencies(products weft)
+
 install(TARGETS weft libweft)
 install(DIRECTORY include/weft TYPE INCLUDE)
 

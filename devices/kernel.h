@@ -52,7 +52,8 @@ typedef struct weft_executor {
     bool has_backward;                   /* some executor names this one as its forward */
     int threads;
     /* The device's own stream, or NULL on the host. With one, operands and scratch are the device's
-     * memory, and `run` only appends to it: the same work each time, so that it can be captured. */
+     * memory, aligned to 64 bytes, and `run` only appends to it: the same work each time, so that
+     * it can be captured. */
     weft_stream *stream;
     const char *origin; /* for `run` only: what a fault names. It outlives the executor */
 

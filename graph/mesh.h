@@ -37,8 +37,8 @@ static inline int weft_mesh_stride(const weft_mesh *mesh, weft_mesh_axis axis) {
 
 static inline weft_position weft_mesh_position(const weft_mesh *mesh, int rank) {
     weft_position position;
-    for (weft_mesh_axis axis = 0; axis < WEFT_MESH_AXES; axis++)
-        position.on[axis] = rank / weft_mesh_stride(mesh, axis) % mesh->sizes[axis];
+    for (int axis = 0; axis < WEFT_MESH_AXES; axis++)
+        position.on[axis] = rank / weft_mesh_stride(mesh, (weft_mesh_axis)axis) % mesh->sizes[axis];
     return position;
 }
 

@@ -159,5 +159,14 @@ void weft_render_devices(const json_t *description) {
     const char *model = text_of(cpu, "model");
     weft_print_line(stdout, "cpu: %s", *model ? model : "unknown model");
     printf("cores: %lld\n", number_of(cpu, "cores"));
+    const json_t *gpus = json_object_get(description, "gpus");
+    for (size_t i = 0; i < json_array_size(gpus); i++) {
+        const json_t *gpu = json_array_get(gpus, i);
+        weft_print_line(stdout, "gpu %zu: %s, %.1f GiB, compute capability %s", i,
+                        text_of(gpu, "name"), (double)number_of(gpu, "memory") / (1 << 30),
+                        text_of(gpu, "capability"));
+    }
+    if (json_is_string(json_object_get(description, "gpu_problem")))
+        weft_print_line(stdout, "no gpu: %s", text_of(description, "gpu_problem"));
     print_table("back ends", json_object_get(description, "backends"), "name", print_backend);
 }

@@ -156,7 +156,7 @@ static const weft_flag flags[] = {
     {"precision", "f32|bf16", TRAIN | PLAN | RUN, weft_read_choice, OPTION(precision),
      "bf16 multiplies on a GPU's tensor cores, with float32 weights (f32)"},
     {"kernels", "best|portable", TRAIN | RUN, weft_read_choice, OPTION(kernels),
-     "portable leaves oneDNN out (best)"},
+     "portable leaves oneDNN, cuBLAS and cuDNN out (best)"},
     {"threads", "N", TRAIN | PLAN | RUN, weft_read_small_count, OPTION(threads),
      "per rank (the cores that the rank has to itself)"},
     {"transport", "auto|mpi", TRAIN | RUN, weft_read_choice, FIELD(transport),

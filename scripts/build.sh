@@ -119,6 +119,6 @@ elif [[ ${1:-} == test ]]; then
     ctest --test-dir "$build" --output-on-failure --no-tests=error
 else
     configure
-    cmake --build "$build" --parallel "$jobs" --target weft
+    cmake --build "$build" --parallel "$jobs" --target products
     say "built; to put weft and its mpirun on PATH: . $build/env.sh"
 fi

@@ -24,7 +24,14 @@ USES = {
     "include": [],
 }
 # Libraries that one folder hides from the others.
-CONFINED = {"mpi": "comm/", "dnnl": "devices/onednn/", "oneapi": "devices/onednn/"}
+CONFINED = {
+    "mpi": "comm/",
+    "cudnn": "devices/cuda/",
+    "cublasLt": "devices/cuda/",
+    "nvrtc": "devices/cuda/",
+    "dnnl": "devices/onednn/",
+    "oneapi": "devices/onednn/",
+}
 INCLUDE = re.compile(r'^\s*#\s*include\s*[<"]([^>"]+)[>"]', re.MULTILINE)
 
 

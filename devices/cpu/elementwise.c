@@ -148,8 +148,7 @@ static void binary_integers(const void *job, int64_t first, int64_t end) {
 static weft_status check_divisors(const weft_tensor *divisors) {
     for (int64_t i = 0, count = weft_shape_count(&divisors->shape); i < count; i++)
         if (!weft_load_integer(divisors, i))
-            return weft_refuse("integer division by zero: element %lld of the divisor is 0",
-                               (long long)i);
+            return weft_refuse(WEFT_BAD_DIVISOR_MESSAGE, (long long)i);
     return NULL;
 }
 

@@ -45,6 +45,13 @@ void weft_cpu_clear(const weft_operand *output);
  * otherwise to row-major. Returns its shape in memory: [N, C / B, spatial, B]. */
 weft_shape weft_cpu_channel_view(weft_operand *x, const weft_layout *wanted);
 
+/* What kernels on any device say of bad data. */
+#define WEFT_BAD_ID_MESSAGE "id %lld is out of range for a table of height %lld"
+#define WEFT_BAD_BAG_MESSAGE "a bag's offsets, %lld to %lld, do not rise within the %lld ids"
+#define WEFT_BAD_DIVISOR_MESSAGE "integer division by zero: element %lld of the divisor is 0"
+#define WEFT_BAD_LABEL_MESSAGE                                                                     \
+    "a label is %lld, but the classes are 0 to %lld; use %d for a row that should be ignored"
+
 /* Refuses an id that is not from -height to height - 1. */
 WEFT_CHECKED weft_status weft_cpu_check_ids(const int64_t *ids, int64_t count, int64_t height);
 

@@ -28,8 +28,8 @@ static weft_status check_bags(const weft_executor *executor, int64_t height) {
     for (int64_t bag = 0; bag < weft_in_shape(executor, 2)->dims[0]; bag++) {
         int64_t first = spans[2 * bag], end = spans[2 * bag + 1];
         if (first < 0 || first > end || end > length || (left -= end - first) < 0)
-            return weft_refuse("a bag's offsets, %lld to %lld, do not rise within the %lld ids",
-                               (long long)first, (long long)end, (long long)length);
+            return weft_refuse(WEFT_BAD_BAG_MESSAGE, (long long)first, (long long)end,
+                               (long long)length);
         WEFT_TRY(weft_cpu_check_ids(ids + first, end - first, height));
     }
     return NULL;

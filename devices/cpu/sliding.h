@@ -32,8 +32,7 @@ static inline weft_sliding weft_sliding_of(const weft_window *window, const weft
     return sliding;
 }
 
-static inline int64_t weft_tap_position(const weft_sliding_axis *axis, int64_t output,
-                                        int64_t tap) {
+WEFT_INLINE int64_t weft_tap_position(const weft_sliding_axis *axis, int64_t output, int64_t tap) {
     return output * axis->stride + tap * axis->dilation - axis->before;
 }
 
@@ -42,8 +41,8 @@ typedef struct weft_range {
 } weft_range;
 
 /* Those i of [0, count) for which start + i step lies in [0, limit). */
-static inline weft_range weft_range_inside(int64_t start, int64_t step, int64_t count,
-                                           int64_t limit) {
+WEFT_INLINE weft_range weft_range_inside(int64_t start, int64_t step, int64_t count,
+                                         int64_t limit) {
     int64_t first = start >= 0 ? 0 : weft_least(weft_divide_up(-start, step), count);
     int64_t end = start + (count - 1) * step < limit ? count : weft_divide_up(limit - start, step);
     return (weft_range){first, weft_greatest(first, end)};

@@ -45,9 +45,8 @@ static weft_status run_labelled_rows(weft_executor *executor, int logits, weft_t
     const int64_t *labels = weft_in(executor, logits + 1);
     for (int64_t row = 0; row < dims[0]; row++)
         if (labels[row] != WEFT_IGNORED_LABEL && (labels[row] < 0 || labels[row] >= dims[1]))
-            return weft_refuse("a label is %lld, but the classes are 0 to %lld; use %d for a row "
-                               "that should be ignored",
-                               (long long)labels[row], (long long)dims[1] - 1, WEFT_IGNORED_LABEL);
+            return weft_refuse(WEFT_BAD_LABEL_MESSAGE, (long long)labels[row],
+                               (long long)dims[1] - 1, WEFT_IGNORED_LABEL);
     weft_cpu_parallel(executor, task, executor, dims[0], dims[1] * EXP_COST);
     return NULL;
 }

@@ -3,12 +3,31 @@
 
 #include <math.h>
 
-machine *open_machine(int threads, bool portable) {
+#include "tests/devices/copies.h"
+
+static machine *new_machine(void) {
     machine *m = calloc(1, sizeof *m);
     if (!m)
         give_up("out of memory");
+    m->tolerance = tolerance_of(WEFT_F32);
+    return m;
+}
+
+machine *open_machine(int threads, bool portable) {
+    machine *m = new_machine();
     assert_ok(weft_cpu_device_open(&m->arena, threads, portable, &m->device));
     return m;
+}
+
+machine *open_gpu_machine(weft_gpu_options options) {
+    machine *m = new_machine();
+    assert_ok(weft_gpu_device_open(&m->arena, &options, &m->device));
+    return m;
+}
+
+machine *open_chosen_machine(int threads, bool portable) {
+    return getenv("TEST_ON_GPU") ? open_gpu_machine((weft_gpu_options){.portable = true})
+                                 : open_machine(threads, portable);
 }
 
 void close_machine(machine *m) {
@@ -82,6 +101,8 @@ static weft_status call_kernel(machine *m, weft_executor *executor) {
         has_work = has_work || count_of(output) > 0;
     }
     executor->scratch = dirty_memory(m, executor->scratch_bytes);
+    if (has_work && m->device.driver)
+        return run_on_copies(&m->device, &executor, 1);
     return has_work ? executor->kernel->run(executor) : NULL;
 }
 

@@ -3,7 +3,7 @@
 #ifndef WEFT_TESTS_DEVICES_INTERPRETER_H
 #define WEFT_TESTS_DEVICES_INTERPRETER_H
 
-#include "devices/device.h"
+#include "devices/gpu.h"
 #include "ops/ops.h"
 #include "tests/support/check.h"
 
@@ -22,9 +22,14 @@
 typedef struct machine {
     weft_arena arena;
     weft_device device;
+    double tolerance; /* of its arithmetic in float32 */
 } machine;
 
 machine *open_machine(int threads, bool portable);
+/* Operands stay on the host: each kernel runs on copies of them. */
+machine *open_gpu_machine(weft_gpu_options options);
+/* A GPU with weft's own kernels if TEST_ON_GPU is set, and otherwise as open_machine. */
+machine *open_chosen_machine(int threads, bool portable);
 void close_machine(machine *m);
 
 /* Zeroed. */

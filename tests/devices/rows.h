@@ -49,5 +49,7 @@ trial *start_trial(machine *m, const row *r, weft_dtype real);
 /* Runs `check` as one test for each row that `applies` (NULL: all), with the row as its state.
  * Returns the number that failed. */
 int check_rows(const char *group, CMUnitTestFunction check, bool (*applies)(const row *r));
+int check_table(const row *table, int length, const char *group, CMUnitTestFunction check,
+                bool (*applies)(const row *r));
 
 #endif

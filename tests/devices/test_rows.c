@@ -2,7 +2,7 @@
 #include "tests/devices/interpreter.h"
 
 static int setup(void **state) {
-    *state = open_machine(3, false);
+    *state = open_chosen_machine(3, false);
     return 0;
 }
 
@@ -75,12 +75,16 @@ static void offsets_that_fall_or_overlap_are_refused(void **state) {
 /* In place too, over input `overwritten`, unless that is negative. */
 static void check_sum(machine *m, const weft_operand *terms, int count, weft_kind kind,
                       int overwritten, const double *expected, int length) {
+    /* A GPU's threads have no order in which rows could be merged in place. */
+    overwritten = m->device.driver && kind == WEFT_ROWS ? -1 : overwritten;
     for (int in_place = 0; in_place <= (overwritten >= 0); in_place++) {
         weft_executor *executor =
             executor_for(m, node_for(m, &weft_op_sum, NULL, NULL, terms, count), terms);
         assert_ok(weft_device_attach(&m->device, executor, &m->arena));
         assert_int_equal(executor->outputs[0].kind, kind);
-        assert_int_equal(executor->outputs[0].overwrites, overwritten < 0 ? 0 : 1U << overwritten);
+        uint32_t allowed = overwritten < 0 ? 0 : 1U << overwritten;
+        uint32_t offered = executor->outputs[0].overwrites;
+        assert_int_equal(m->device.driver && allowed ? offered & allowed : offered, allowed);
         executor->outputs[0].request = in_place ? WEFT_IN_PLACE : WEFT_WRITE;
         assert_ok(try_executor(m, executor, terms, overwritten));
         assert_numbers(m, "sum", executor->outputs, expected, length);

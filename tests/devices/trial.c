@@ -75,9 +75,14 @@ trial *start_trial(machine *m, const row *r, weft_dtype real) {
 }
 
 int check_rows(const char *group, CMUnitTestFunction check, bool (*applies)(const row *r)) {
-    struct CMUnitTest *tests = calloc((size_t)row_count, sizeof *tests);
+    return check_table(rows, row_count, group, check, applies);
+}
+
+int check_table(const row *table, int length, const char *group, CMUnitTestFunction check,
+                bool (*applies)(const row *r)) {
+    struct CMUnitTest *tests = calloc((size_t)length, sizeof *tests);
     size_t count = 0;
-    for (const row *r = rows; tests && r < rows + row_count; r++)
+    for (const row *r = table; tests && r < table + length; r++)
         if (!applies || applies(r))
             tests[count++] = (struct CMUnitTest){
                 .name = r->name, .test_func = check, .initial_state = (void *)r};

@@ -81,7 +81,8 @@ def test_devices(ranks):
     found, text = json.loads(weft("devices --json", ranks).stdout), weft("devices", ranks).stdout
     assert found["cpu"]["cores"] >= 1
     assert text.count(f"cores: {found['cpu']['cores']}\n") == 1
-    assert len(found["backends"]) == 1 + any("libdnnl" in path.name for path in loaded_libraries())
+    on_cpu = [backend for backend in found["backends"] if backend["name"] != "cuda"]
+    assert len(on_cpu) == 1 + any("libdnnl" in path.name for path in loaded_libraries())
     assert all(backend["description"] in text for backend in found["backends"])
 
 

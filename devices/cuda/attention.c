@@ -1,0 +1,225 @@
+/* Attention and its gradients: products around one kernel that turns scores into probabilities, for
+ * as many heads at a time as bounded scratch holds. cuDNN's fused operation takes no float32, no
+ * additive mask, and no dropout that is alike on any number of ranks. */
+#include "devices/cuda/product.h"
+
+/* The matrices that each head has. The first five are the inputs. */
+enum {
+    Q,
+    K,
+    V,
+    MASK,
+    DY,
+    PRODUCTS,
+    GRADIENTS,
+    PROBABILITIES,
+    SCORE_GRADIENTS,
+    OUTPUT, /* and the next two */
+    MATRICES = OUTPUT + 3,
+};
+
+enum {
+    SCORES_SHARE = 256, /* of the GPU's memory, for one matrix of scores of all heads in a round */
+};
+
+/* y = a b, where each may be read transposed. */
+typedef struct formula {
+    int y, a, b;
+    bool transpose_a, transpose_b;
+} formula;
+
+/* The products before the kernel on scores, and those after it. */
+typedef struct recipe {
+    int before, count;
+    formula formulas[5];
+} recipe;
+
+#define SCORES                                                                                     \
+    { PRODUCTS, Q, K, false, true }
+#define BOTH_SCORES                                                                                \
+    SCORES, {                                                                                      \
+        GRADIENTS, DY, V, false, true                                                              \
+    }
+
+static const recipe forward = {1, 2, {SCORES, {OUTPUT, PROBABILITIES, V, false, false}}};
+static const recipe to_scores = {2, 2, {BOTH_SCORES}};
+static const recipe backward = {2,
+                                5,
+                                {BOTH_SCORES,
+                                 {OUTPUT, SCORE_GRADIENTS, K, false, false},
+                                 {OUTPUT + 1, SCORE_GRADIENTS, Q, true, false},
+                                 {OUTPUT + 2, PROBABILITIES, DY, true, false}}};
+
+typedef struct attention_plan {
+    const recipe *recipe;
+    int64_t heads_at_once;
+    weft_scores scores;
+    weft_product products[5];
+} attention_plan;
+
+static bool is_operand(int matrix) {
+    return matrix < PRODUCTS || matrix >= OUTPUT;
+}
+
+/* [heads, rows, columns] */
+static weft_shape shape_of(const weft_executor *executor, int matrix) {
+    if (is_operand(matrix))
+        return weft_shape_flat_kd(matrix < OUTPUT ? weft_in_shape(executor, matrix)
+                                                  : weft_out_shape(executor, matrix - OUTPUT),
+                                  3);
+    weft_shape scores = shape_of(executor, Q);
+    scores.dims[2] = shape_of(executor, K).dims[1];
+    return scores;
+}
+
+static bool is_needed(const weft_executor *executor, const formula *f) {
+    return f->y < OUTPUT || weft_is_wanted(executor, f->y - OUTPUT);
+}
+
+static weft_status prepare_formula(const weft_executor *executor, weft_arena *arena,
+                                   const formula *f, int64_t heads, weft_product *product) {
+    weft_shape y = shape_of(executor, f->y), a = shape_of(executor, f->a);
+    weft_shape b = shape_of(executor, f->b);
+    weft_walk stack = {
+        .count = heads,
+        .sizes = {heads},
+        .strides = {{y.dims[1] * y.dims[2], a.dims[1] * a.dims[2], b.dims[1] * b.dims[2]}}};
+    product->matrices = (weft_matrices){.stack = stack,
+                                        .m = y.dims[1],
+                                        .n = y.dims[2],
+                                        .k = a.dims[f->transpose_a ? 1 : 2],
+                                        .transpose_a = f->transpose_a,
+                                        .transpose_b = f->transpose_b};
+    return weft_cuda_prepare_product(executor, arena, false, product);
+}
+
+static weft_scores describe_scores(const weft_executor *executor, const recipe *steps) {
+    const weft_attention_attributes *attributes = executor->attributes;
+    const weft_shape *q = weft_in_shape(executor, Q), *mask = weft_in_shape(executor, MASK);
+    weft_shape scores = shape_of(executor, PRODUCTS);
+    return (weft_scores){
+        .attributes = *attributes,
+        .heads = weft_walk_broadcasting((const weft_shape *[]){q, mask}, 2, q->rank - 2),
+        .queries = scores.dims[1],
+        .keys = scores.dims[2],
+        .mask_row_stride = weft_stride(mask, q->rank - 2),
+        .mask_step = weft_stride(mask, q->rank - 1),
+        .gradient_scale = steps == &backward ? attributes->scale : 1,
+        .rounded = weft_cuda_rounds(executor) && steps != &to_scores};
+}
+
+static int factor_count(const recipe *steps) {
+    return steps == &forward ? MASK : DY + 1;
+}
+
+static weft_status prepare_recipe(weft_executor *executor, weft_arena *arena, const recipe *steps) {
+    attention_plan *plan;
+    WEFT_TRY_NEW(arena, plan, 1);
+    executor->state = plan;
+    plan->recipe = steps;
+    plan->scores = describe_scores(executor, steps);
+    executor->inputs[MASK].layout = NULL;
+    for (int i = 0; i < factor_count(steps); i++)
+        WEFT_TRY(i == MASK ? NULL : weft_cuda_ask_for_factor(executor, i));
+    int64_t heads = plan->scores.heads.count;
+    int64_t bytes = plan->scores.queries * plan->scores.keys *
+                    (int64_t)weft_dtype_size(weft_in_dtype(executor, Q));
+    int64_t room = (int64_t)weft_cuda_of(executor)->gpu.memory / SCORES_SHARE;
+    int64_t rounds = weft_divide_up(heads, weft_greatest(1, room / bytes));
+    plan->heads_at_once = weft_divide_up(heads, weft_greatest(1, rounds));
+    for (int i = 0; i < steps->count; i++)
+        if (is_needed(executor, &steps->formulas[i]))
+            WEFT_TRY(prepare_formula(executor, arena, &steps->formulas[i], plan->heads_at_once,
+                                     &plan->products[i]));
+    return weft_cuda_rehearse(executor, arena);
+}
+
+/* Where each matrix of the first head is. Those of scores are scratch, which all rounds share. */
+static weft_status find_memory(weft_executor *executor, const void **memory) {
+    const attention_plan *plan = executor->state;
+    weft_scratch scratch = {.executor = executor};
+    int64_t count = plan->heads_at_once * plan->scores.queries * plan->scores.keys;
+    size_t size = weft_dtype_size(weft_in_dtype(executor, Q));
+    for (int i = 0; i < factor_count(plan->recipe); i++)
+        WEFT_TRY(i == MASK ? NULL : weft_cuda_factor(&scratch, i, &memory[i]));
+    for (int i = 0; i < plan->recipe->before; i++) {
+        memory[PRODUCTS + i] = weft_cuda_take(&scratch, count, size);
+        memory[PROBABILITIES + i] = plan->scores.rounded
+                                        ? weft_cuda_take(&scratch, count, sizeof(uint16_t))
+                                        : memory[PRODUCTS + i];
+    }
+    for (int i = 0; i < executor->output_count; i++)
+        memory[OUTPUT + i] = weft_out(executor, i);
+    return NULL;
+}
+
+static void *matrix_at(const weft_executor *executor, const void *const *memory, int matrix,
+                       int64_t head) {
+    weft_shape shape = shape_of(executor, matrix);
+    bool rounded = matrix < OUTPUT && weft_cuda_rounds(executor);
+    int64_t size = (int64_t)weft_dtype_size(rounded ? WEFT_BF16 : weft_in_dtype(executor, Q));
+    return weft_cuda_offset(memory[matrix],
+                            is_operand(matrix) ? head * shape.dims[1] * shape.dims[2] * size : 0);
+}
+
+static weft_status multiply(const weft_executor *executor, const void *const *memory, int64_t head,
+                            int first, int end) {
+    const attention_plan *plan = executor->state;
+    for (int i = first; i < end; i++) {
+        const formula *f = &plan->recipe->formulas[i];
+        if (is_needed(executor, f))
+            WEFT_TRY(weft_cuda_multiply(executor, &plan->products[i],
+                                        matrix_at(executor, memory, f->a, head),
+                                        matrix_at(executor, memory, f->b, head), NULL,
+                                        matrix_at(executor, memory, f->y, head)));
+    }
+    return NULL;
+}
+
+/* The last round goes back over a few heads, so that it is as large as the others. */
+static weft_status run_attention(weft_executor *executor) {
+    const attention_plan *plan = executor->state;
+    const recipe *steps = plan->recipe;
+    const void *memory[MATRICES] = {0};
+    WEFT_TRY(find_memory(executor, memory));
+    weft_scores scores = plan->scores;
+    bool drops = executor->input_count > executor->op->min_inputs;
+    scores.key = drops ? weft_in(executor, executor->input_count - 1) : NULL;
+    scores.mask = weft_in(executor, MASK);
+    scores.products = (void *)memory[PRODUCTS];
+    scores.gradients = (void *)memory[GRADIENTS];
+    scores.probabilities = steps == &to_scores ? NULL : (void *)memory[PROBABILITIES];
+    for (int64_t done = 0; done < scores.heads.count; done += plan->heads_at_once) {
+        int64_t head = scores.first_head =
+            weft_least(done, scores.heads.count - plan->heads_at_once);
+        scores.score_gradients =
+            matrix_at(executor, memory, steps == &to_scores ? OUTPUT : SCORE_GRADIENTS, head);
+        WEFT_TRY(multiply(executor, memory, head, 0, steps->before));
+        WEFT_TRY(weft_launch_weigh_keys(executor, weft_in_dtype(executor, Q), &scores,
+                                        plan->heads_at_once * scores.queries,
+                                        weft_cuda_lanes(scores.keys)));
+        WEFT_TRY(multiply(executor, memory, head, steps->before, steps->count));
+    }
+    return NULL;
+}
+
+static weft_status prepare_forward(weft_executor *executor, weft_arena *arena) {
+    return prepare_recipe(executor, arena, &forward);
+}
+
+static weft_status prepare_backward(weft_executor *executor, weft_arena *arena) {
+    return prepare_recipe(executor, arena, &backward);
+}
+
+static weft_status prepare_to_scores(weft_executor *executor, weft_arena *arena) {
+    return prepare_recipe(executor, arena, &to_scores);
+}
+
+#define ATTENTION .takes_layouts = true, .supports = weft_cuda_computes, .run = run_attention
+
+const weft_named_kernel weft_cuda_attention[] = {
+    {"attention", {ATTENTION, .prepare = prepare_forward}},
+    {"attention_grad", {ATTENTION, .prepare = prepare_backward}},
+    {"attention_grad_scores", {ATTENTION, .prepare = prepare_to_scores}},
+    {0},
+};

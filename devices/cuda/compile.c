@@ -1,0 +1,93 @@
+/* Compiling source with NVRTC, and loading the result. */
+#include <nvrtc.h>
+#include <stdio.h>
+
+#include "devices/cuda/chain.h"
+#include "devices/cuda/driver.h"
+
+/* The headers that a chain includes, as text. CMakeLists.txt here lists them too. */
+// clang-format off
+#define EMBEDDED(X)                                                                                \
+    X(chain, "devices/cuda/kernels/chain.h") X(formulas, "ops/formulas.h")                         \
+    X(elementwise, "ops/elementwise.h") X(update, "ops/update.h")                                  \
+    X(public, "weft/weft.h") X(status, "weft/status.h")
+// clang-format on
+
+#define EMBED(name, path)                                                                          \
+    __asm__(".pushsection .rodata\nweft_text_of_" #name ": .incbin \"" path "\"\n"                 \
+            ".byte 0\n.popsection");                                                               \
+    extern const char weft_text_of_##name[] __attribute__((visibility("hidden")));
+EMBEDDED(EMBED)
+
+#define NAME(name, path) path,
+#define TEXT(name, path) weft_text_of_##name,
+
+/* Those that they include in turn are empty: kernels/chain.h declares the little that is used. */
+static const char *const header_names[] = {
+    EMBEDDED(NAME) "graph/builder.h", "float.h", "math.h", "stdbool.h", "stddef.h", "stdint.h"};
+static const char *const header_texts[WEFT_COUNT_OF(header_names)] = {
+    EMBEDDED(TEXT) "", "", "", "", "", ""};
+
+weft_status weft_driver_check(CUresult result, const char *call) {
+    const char *reason = NULL;
+    if (result)
+        (void)cuGetErrorString(result, &reason);
+    return result ? weft_fail("%s failed: %s", call, reason ? reason : "an unknown error") : NULL;
+}
+
+static weft_status check(nvrtcResult result) {
+    return result ? weft_fail("NVRTC failed: %s", nvrtcGetErrorString(result)) : NULL;
+}
+
+static void destroy_program(void *object) {
+    nvrtcProgram program = object;
+    (void)nvrtcDestroyProgram(&program);
+}
+
+static void unload(void *module) {
+    (void)cuModuleUnload(module);
+}
+
+static weft_status report(weft_arena *scratch, nvrtcProgram program, nvrtcResult result) {
+    size_t size;
+    char *log;
+    WEFT_TRY(check(nvrtcGetProgramLogSize(program, &size)));
+    WEFT_TRY_NEW(scratch, log, (int64_t)size + 1);
+    WEFT_TRY(check(nvrtcGetProgramLog(program, log)));
+    return weft_fail("NVRTC failed: %s: %.800s; --kernels portable does without it",
+                     nvrtcGetErrorString(result), log);
+}
+
+static weft_status build(weft_cuda *cuda, weft_arena *scratch, const char *source,
+                         CUfunction *kernel) {
+    char target[32], *image;
+    (void)snprintf(target, sizeof target, "-arch=sm_%d%d", cuda->gpu.major, cuda->gpu.minor);
+    const char *options[] = {target, "-std=c++17", "-default-device"};
+    nvrtcProgram program;
+    WEFT_TRY(check(nvrtcCreateProgram(&program, source, "chain.cu", WEFT_COUNT_OF(header_names),
+                                      header_texts, header_names)));
+    WEFT_TRY(weft_arena_defer(scratch, destroy_program, program));
+    nvrtcResult result = nvrtcCompileProgram(program, WEFT_COUNT_OF(options), options);
+    if (result)
+        return report(scratch, program, result);
+    size_t size;
+    CUmodule module;
+    WEFT_TRY(check(nvrtcGetCUBINSize(program, &size)));
+    WEFT_TRY_NEW(scratch, image, (int64_t)size);
+    WEFT_TRY(check(nvrtcGetCUBIN(program, image)));
+    WEFT_TRY(weft_driver_check(cuModuleLoadData(&module, image), "cuModuleLoadData"));
+    WEFT_TRY(weft_cuda_defer(cuda->arena, unload, module));
+    return weft_driver_check(cuModuleGetFunction(kernel, module, WEFT_CHAIN_ENTRY),
+                             "cuModuleGetFunction");
+}
+
+weft_status weft_cuda_compile(weft_cuda *cuda, const char *source, CUfunction *kernel) {
+    *kernel = weft_table_find(&cuda->compiled, source);
+    if (*kernel)
+        return NULL;
+    weft_arena scratch = {0};
+    weft_status status = build(cuda, &scratch, source, kernel);
+    weft_arena_release(&scratch);
+    WEFT_TRY(status);
+    return weft_table_name(cuda->arena, &cuda->compiled, source, *kernel);
+}

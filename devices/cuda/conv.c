@@ -1,0 +1,148 @@
+/* Convolution and its gradients: by cuDNN, and otherwise by weft's own, slow, kernels. */
+#include "devices/cuda/dnn_conv.h"
+#include "devices/cuda/reduce.h"
+
+enum {
+    X = WEFT_CONV_X,
+    W = WEFT_CONV_W,
+    Y = WEFT_CONV_Y,
+};
+
+/* The inputs are the other two roles, in this order. */
+static weft_operand *operand_of(const weft_executor *executor, weft_conv_role result, int role) {
+    static const int first_input[] = {[X] = Y, [W] = X, [Y] = X};
+    return role == (int)result ? executor->outputs : &executor->inputs[role != first_input[result]];
+}
+
+/* cuDNN pads both ends of an axis alike. Where that gives too few outputs, x is extended with
+ * zeros. Where it gives too many, y is, and they are dropped. */
+static void even_out_padding(const weft_window *window, weft_shape *shapes) {
+    for (int i = 0; i < shapes[X].rank - 2; i++) {
+        int64_t *input = &shapes[X].dims[2 + i], *output = &shapes[Y].dims[2 + i];
+        int64_t reach = (window->size[i] - 1) * window->dilation[i] + 1;
+        int64_t margin = 2 * window->pad_before[i] - reach;
+        *input = weft_greatest(*input, (*output - 1) * window->stride[i] - margin);
+        *output = (*input + margin) / window->stride[i] + 1;
+    }
+}
+
+static weft_status try_dnn(const weft_executor *executor, weft_arena *arena, weft_dnn_conv *plan) {
+    const weft_conv_attributes *attributes = executor->attributes;
+    weft_dnn_conv tried = *plan;
+    tried.form.channels_last = tried.form.rounded = weft_cuda_rounds(executor);
+    even_out_padding(&attributes->window, tried.shapes);
+    for (int role = 0; role < WEFT_CONV_ROLES; role++)
+        if (!weft_dnn_takes(executor, &plan->shapes[role]) ||
+            !weft_dnn_takes(executor, &tried.shapes[role]))
+            return NULL;
+    WEFT_TRY(weft_dnn_conv_prepare(weft_cuda_of(executor), arena, attributes, &tried));
+    *plan = tried.found ? tried : *plan;
+    return NULL;
+}
+
+static bool sums_bias(const weft_executor *executor) {
+    return executor->output_count > 1 && weft_is_wanted(executor, 1);
+}
+
+/* Filters and their gradients stay row-major, and a bias's gradient sums dy unrounded. */
+static weft_status prepare_conv(weft_executor *executor, weft_arena *arena, weft_conv_role result) {
+    weft_dnn_conv *plan;
+    WEFT_TRY_NEW(arena, plan, 1);
+    executor->state = plan;
+    plan->result = result;
+    for (int role = 0; role < WEFT_CONV_ROLES; role++)
+        plan->shapes[role] = operand_of(executor, result, role)->tensor.shape;
+    if (weft_is_wanted(executor, 0))
+        WEFT_TRY(try_dnn(executor, arena, plan));
+    for (int role = 0; role < WEFT_CONV_ROLES; role++) {
+        weft_form form = role == W ? (weft_form){0} : plan->form;
+        form.rounded = form.rounded && role != (int)result && !(role == Y && sums_bias(executor));
+        WEFT_TRY(weft_cuda_ask(executor, operand_of(executor, result, role), form));
+    }
+    return weft_cuda_rehearse(executor, arena);
+}
+
+static weft_status convolve_plainly(const weft_executor *executor, void *const *tensors,
+                                    bool adds) {
+    const weft_conv_attributes *attributes = executor->attributes;
+    const weft_dnn_conv *plan = executor->state;
+    const weft_shape *shapes = plan->shapes;
+    weft_convolution conv = {.sliding =
+                                 weft_sliding_of(&attributes->window, &shapes[X], &shapes[Y]),
+                             .samples = shapes[X].dims[0],
+                             .groups = attributes->groups,
+                             .channels = shapes[W].dims[1],
+                             .filters = shapes[W].dims[0] / attributes->groups,
+                             .x = tensors[X],
+                             .w = tensors[W],
+                             .y = tensors[Y],
+                             .result = tensors[plan->result],
+                             .adds = adds};
+    weft_dtype dtype = weft_in_dtype(executor, 0);
+    int64_t items = weft_count_of(executor->outputs);
+    if (plan->result == WEFT_CONV_W)
+        return weft_launch_correlate(executor, dtype, &conv, items,
+                                     weft_cuda_lanes(conv.samples * conv.sliding.outputs));
+    return (plan->result == WEFT_CONV_Y ? weft_launch_convolve : weft_launch_convolve_back)(
+        executor, dtype, &conv, items, WEFT_ALONE);
+}
+
+static weft_status convolve(weft_scratch *scratch) {
+    const weft_executor *executor = scratch->executor;
+    const weft_dnn_conv *plan = executor->state;
+    const weft_cuda *cuda = weft_cuda_of(executor);
+    const weft_operand *output = executor->outputs;
+    weft_staged staged[WEFT_CONV_ROLES], *result = &staged[plan->result];
+    void *tensors[WEFT_CONV_ROLES];
+    for (int role = 0; role < WEFT_CONV_ROLES; role++) {
+        const weft_operand *operand = operand_of(executor, plan->result, role);
+        if (operand == output)
+            weft_cuda_stage(scratch, operand, &plan->shapes[role], plan->form, &staged[role]);
+        else
+            WEFT_TRY(weft_cuda_stage_input(scratch, operand, &plan->shapes[role], plan->form,
+                                           &staged[role]));
+        tensors[role] = staged[role].operand.tensor.data;
+    }
+    bool adds = result->operand.request == WEFT_ADD_TO, biased = executor->input_count > 2;
+    void *workspace = weft_cuda_take(scratch, 1, plan->workspace_bytes);
+    if (!plan->found)
+        WEFT_TRY(convolve_plainly(executor, tensors, adds));
+    else if (!cuda->rehearsing)
+        WEFT_TRY(weft_dnn_conv_run(cuda, plan, tensors, adds, workspace));
+    if (!result->copied && !biased)
+        return NULL;
+    return weft_cuda_convert(executor, output, result->copied ? &result->operand : output,
+                             biased ? weft_in(executor, 2) : NULL);
+}
+
+static weft_status run_conv(weft_executor *executor) {
+    weft_scratch scratch = {.executor = executor};
+    if (weft_is_wanted(executor, 0))
+        WEFT_TRY(convolve(&scratch));
+    if (!sums_bias(executor))
+        return NULL;
+    weft_fold fold = weft_cuda_fold_of(&executor->inputs[1], ~2, WEFT_REDUCE_SUM);
+    fold.results[0] = executor->outputs[1].tensor;
+    return weft_cuda_fold(&scratch, &fold);
+}
+
+static weft_status prepare_forward(weft_executor *executor, weft_arena *arena) {
+    return prepare_conv(executor, arena, WEFT_CONV_Y);
+}
+
+static weft_status prepare_grad_input(weft_executor *executor, weft_arena *arena) {
+    return prepare_conv(executor, arena, WEFT_CONV_X);
+}
+
+static weft_status prepare_grad_weights(weft_executor *executor, weft_arena *arena) {
+    return prepare_conv(executor, arena, WEFT_CONV_W);
+}
+
+#define CONV .takes_layouts = true, .adds = true, .supports = weft_cuda_computes, .run = run_conv
+
+const weft_named_kernel weft_cuda_convolutions[] = {
+    {"conv", {CONV, .prepare = prepare_forward}},
+    {"conv_grad_input", {CONV, .prepare = prepare_grad_input}},
+    {"conv_grad_weights", {CONV, .prepare = prepare_grad_weights}},
+    {0},
+};

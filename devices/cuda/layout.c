@@ -1,0 +1,180 @@
+/* Layouts, walks through them, and conversions. */
+#include "devices/cuda/layout.h"
+
+enum {
+    TO,
+    FROM,
+    WIDEST_UNIT = 16,
+};
+
+weft_form weft_form_of(const weft_operand *operand) {
+    return operand->layout ? ((const weft_cuda_layout *)operand->layout)->form : (weft_form){0};
+}
+
+bool weft_cuda_rounds(const weft_executor *executor) {
+    return weft_cuda_of(executor)->rounds && weft_in_dtype(executor, 0) == WEFT_F32;
+}
+
+/* Its fingerprint is 0 if it is row-major after all. */
+static weft_cuda_layout describe(const weft_tensor *x, weft_form form) {
+    const weft_shape *shape = &x->shape;
+    form.channels_last = form.channels_last && shape->rank > 2 && shape->dims[1] > 1 &&
+                         weft_shape_span(shape, 2, shape->rank) > 1;
+    size_t bytes = weft_bytes_of(form.rounded ? WEFT_BF16 : x->dtype, shape);
+    int64_t block = form.channels_last && !form.rounded ? shape->dims[1] : 0;
+    return (weft_cuda_layout){{bytes, 2U * form.rounded + form.channels_last, block}, form};
+}
+
+weft_status weft_cuda_ask(const weft_executor *executor, weft_operand *operand, weft_form form) {
+    if (operand->is_variable || operand->request == WEFT_ADD_TO)
+        return NULL;
+    weft_cuda *cuda = weft_cuda_of(executor);
+    weft_cuda_layout wanted = describe(&operand->tensor, form);
+    uint64_t key[] = {wanted.common.bytes, wanted.common.fingerprint,
+                      (uint64_t)wanted.common.channel_block};
+    operand->layout = weft_table_get(&cuda->layouts, key, sizeof key);
+    if (operand->layout || !wanted.common.fingerprint || !wanted.common.bytes)
+        return NULL;
+    weft_cuda_layout *made = weft_arena_copy(cuda->arena, &wanted, 1, sizeof wanted);
+    WEFT_TRY_POINTER(made);
+    operand->layout = &made->common;
+    return weft_table_put(cuda->arena, &cuda->layouts, key, sizeof key, made);
+}
+
+weft_status weft_cuda_follow_input(weft_executor *executor, int input) {
+    weft_form form = weft_form_of(&executor->inputs[input]);
+    for (int i = 0; i < executor->input_count; i++)
+        form.channels_last = form.channels_last && !(executor->inputs[i].is_variable &&
+                                                     weft_in_shape(executor, i)->rank > 2);
+    for (int i = 0; i < executor->input_count; i++)
+        WEFT_TRY(weft_cuda_ask(executor, &executor->inputs[i], form));
+    for (weft_operand *y = executor->outputs; y < executor->outputs + executor->output_count; y++) {
+        if (y->request == WEFT_ADD_TO && weft_form_of(y).channels_last != form.channels_last)
+            y->request = WEFT_WRITE;
+        WEFT_TRY(weft_cuda_ask(executor, y, form));
+    }
+    return NULL;
+}
+
+int weft_cuda_axis_at(const weft_operand *operand, int position) {
+    if (!weft_form_of(operand).channels_last || position == 0)
+        return position;
+    return position == operand->tensor.shape.rank - 1 ? 1 : position + 1;
+}
+
+int64_t weft_cuda_stride(const weft_operand *operand, int axis) {
+    const weft_shape *shape = &operand->tensor.shape;
+    int64_t stride = weft_stride(shape, axis);
+    if (!weft_form_of(operand).channels_last || axis == 0)
+        return stride;
+    return axis == 1 ? 1 : stride * shape->dims[1];
+}
+
+weft_walk weft_cuda_walk(const weft_operand *const *operands, int count) {
+    const weft_shape *shape = &operands[0]->tensor.shape;
+    weft_walk walk = WEFT_NEW_WALK;
+    for (int position = 0; position < shape->rank; position++) {
+        int axis = weft_cuda_axis_at(operands[0], position);
+        int64_t strides[WEFT_WALK_OPERANDS] = {0};
+        for (int i = 0; i < count; i++)
+            strides[i] = weft_cuda_stride(operands[i], axis);
+        weft_walk_add_axis(&walk, shape->dims[axis], strides);
+    }
+    return walk;
+}
+
+static bool is_like(const weft_operand *a, const weft_operand *b) {
+    return a->tensor.dtype == b->tensor.dtype &&
+           weft_shape_equal(&a->tensor.shape, &b->tensor.shape);
+}
+
+void weft_cuda_lay_out_map(weft_executor *executor) {
+    for (weft_operand *y = executor->outputs; y < executor->outputs + executor->output_count; y++) {
+        for (int i = 0; i < executor->input_count && !y->layout; i++)
+            y->layout = is_like(&executor->inputs[i], y) ? executor->inputs[i].layout : NULL;
+        for (int i = 0; i < executor->input_count && i < 32; i++)
+            if (is_like(&executor->inputs[i], y) && executor->inputs[i].layout == y->layout)
+                y->overwrites |= UINT32_C(1) << i;
+    }
+}
+
+int64_t weft_cuda_unit(uintptr_t together) {
+    together |= WIDEST_UNIT;
+    return (int64_t)(together & (0 - together));
+}
+
+/* How many neighbouring elements of `size` bytes can be moved as one, of at most `most`. */
+static int64_t run_width(const weft_move *move, int64_t size, int64_t most) {
+    const weft_walk *walk = &move->walk;
+    if (walk->strides[walk->last][TO] != 1 || walk->strides[walk->last][FROM] != 1)
+        return 1;
+    int64_t together = walk->sizes[walk->last] | most;
+    for (int axis = 0; axis < walk->last; axis++)
+        together |= walk->strides[axis][TO] | walk->strides[axis][FROM];
+    together |= weft_cuda_unit((uintptr_t)move->to | (uintptr_t)move->from) / size;
+    return together & -together;
+}
+
+static weft_status convert(const weft_executor *executor, weft_dtype dtype, weft_move *move) {
+    move->width = run_width(move, sizeof(float), WEFT_PACK) == WEFT_PACK ? WEFT_PACK : 1;
+    return weft_launch_convert_floats(executor, dtype, move, move->walk.count / move->width,
+                                      WEFT_ALONE);
+}
+
+weft_status weft_cuda_move(const weft_executor *executor, weft_dtype dtype, weft_walk walk,
+                           void *to, const void *from, bool adds) {
+    weft_move move = {.walk = walk, .to = to, .from = from, .adds = adds};
+    if (adds)
+        return convert(executor, dtype, &move);
+    int64_t size = (int64_t)weft_dtype_size(dtype);
+    int64_t width = run_width(&move, size, WIDEST_UNIT / size);
+    for (int axis = 0; axis < walk.last; axis++) {
+        move.walk.strides[axis][TO] /= width;
+        move.walk.strides[axis][FROM] /= width;
+    }
+    move.walk.sizes[walk.last] /= width;
+    move.size = size * width;
+    return weft_launch_move_units(executor, &move, walk.count / width, WEFT_ALONE);
+}
+
+weft_status weft_cuda_convert(const weft_executor *executor, const weft_operand *to,
+                              const weft_operand *from, const void *bias) {
+    weft_move move = {.walk = WEFT_NEW_WALK,
+                      .to = to->tensor.data,
+                      .from = from->tensor.data,
+                      .bias = bias,
+                      .to_rounded = weft_form_of(to).rounded,
+                      .from_rounded = weft_form_of(from).rounded,
+                      .adds = to->request == WEFT_ADD_TO && to != from};
+    for (int position = 0; position < to->tensor.shape.rank; position++) {
+        int axis = weft_cuda_axis_at(to, position);
+        weft_walk_add_axis(&move.walk,
+                           weft_least(to->tensor.shape.dims[axis], from->tensor.shape.dims[axis]),
+                           WEFT_STRIDES(weft_cuda_stride(to, axis), weft_cuda_stride(from, axis),
+                                        bias && axis == 1));
+    }
+    return convert(executor, to->tensor.dtype, &move);
+}
+
+void weft_cuda_stage(weft_scratch *scratch, const weft_operand *operand, const weft_shape *shape,
+                     weft_form form, weft_staged *staged) {
+    weft_tensor tensor = {.dtype = operand->tensor.dtype, .shape = *shape};
+    staged->layout = describe(&tensor, form);
+    uint64_t has = operand->layout ? operand->layout->fingerprint : 0;
+    staged->copied = has != staged->layout.common.fingerprint ||
+                     !weft_shape_equal(shape, &operand->tensor.shape);
+    if (staged->copied)
+        tensor.data = weft_cuda_take(scratch, 1, staged->layout.common.bytes);
+    staged->operand =
+        staged->copied ? (weft_operand){tensor, .layout = &staged->layout.common} : *operand;
+}
+
+weft_status weft_cuda_stage_input(weft_scratch *scratch, const weft_operand *input,
+                                  const weft_shape *shape, weft_form form, weft_staged *staged) {
+    weft_cuda_stage(scratch, input, shape, form, staged);
+    if (!weft_shape_equal(shape, &input->tensor.shape))
+        WEFT_TRY(weft_cuda_clear(scratch->executor, staged->operand.tensor.data,
+                                 staged->layout.common.bytes));
+    return staged->copied ? weft_cuda_convert(scratch->executor, &staged->operand, input, NULL)
+                          : NULL;
+}

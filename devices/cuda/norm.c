@@ -1,0 +1,162 @@
+/* Batch, layer and RMS normalization. cuDNN applies a batch's statistics. It cannot give or take
+ * their sums, which ranks must exchange, so the rest is weft's own. */
+#include "devices/cuda/dnn.h"
+#include "devices/cuda/reduce.h"
+
+enum {
+    /* More samples than a grid has rows make some of cuDNN's kernels fail at launch. */
+    MOST_DNN_SAMPLES = 65535,
+    ALL_BUT_CHANNELS = ~2,
+};
+
+typedef struct norm_descriptors {
+    cudnnTensorDescriptor_t tensor, vector;
+} norm_descriptors;
+
+static double epsilon_of(const weft_executor *executor) {
+    return ((const weft_norm_attributes *)executor->attributes)->epsilon;
+}
+
+/* Writes output 0. */
+static weft_status map_channels(const weft_executor *executor, weft_channel_map map) {
+    const weft_operand *y = executor->outputs;
+    weft_shape shape = weft_shape_flat_3d(&y->tensor.shape, 1, 2);
+    map.channels = shape.dims[1];
+    map.inner = weft_form_of(y).channels_last ? 1 : shape.dims[2];
+    map.width = (map.inner == 1 ? map.channels : map.inner) % WEFT_PACK ? 1 : WEFT_PACK;
+    map.y = y->tensor.data;
+    map.adds = y->request == WEFT_ADD_TO;
+    return weft_launch_map_channels(executor, y->tensor.dtype, &map, weft_count_of(y) / map.width,
+                                    WEFT_ALONE);
+}
+
+static weft_status prepare_batch_norm(weft_executor *executor, weft_arena *arena) {
+    weft_shape shape = weft_shape_flat_3d(weft_in_shape(executor, 0), 1, 2);
+    WEFT_TRY(weft_cuda_follow_input(executor, 0));
+    if (!weft_dnn_takes(executor, &shape) || shape.dims[0] > MOST_DNN_SAMPLES ||
+        shape.dims[2] == 1 || !(epsilon_of(executor) >= CUDNN_BN_MIN_EPSILON))
+        return NULL;
+    norm_descriptors *dnn;
+    WEFT_TRY_NEW(arena, dnn, 1);
+    executor->state = dnn;
+    WEFT_TRY(weft_dnn_tensor(arena, &shape, weft_form_of(executor->inputs), &dnn->tensor));
+    return weft_dnn_tensor(arena, &WEFT_SHAPE(1, shape.dims[1], 1), (weft_form){0}, &dnn->vector);
+}
+
+static weft_status run_batch_norm(weft_executor *executor) {
+    const norm_descriptors *dnn = executor->state;
+    weft_channel_map map = {.x = weft_in(executor, 0),
+                            .scale = weft_in(executor, 1),
+                            .bias = weft_in(executor, 2),
+                            .mean = weft_in(executor, 3),
+                            .variance = weft_in(executor, 4),
+                            .epsilon = epsilon_of(executor)};
+    cudnnStatus_t result = CUDNN_STATUS_NOT_SUPPORTED;
+    if (dnn)
+        result = cudnnBatchNormalizationForwardInference(
+            weft_cuda_of(executor)->dnn, CUDNN_BATCHNORM_SPATIAL, WEFT_ONE, WEFT_ZERO, dnn->tensor,
+            map.x, dnn->tensor, weft_out(executor, 0), dnn->vector, map.scale, map.bias, map.mean,
+            map.variance, map.epsilon);
+    return weft_dnn_declined(result)
+               ? map_channels(executor, map)
+               : weft_cudnn_check(result, "cudnnBatchNormalizationForwardInference");
+}
+
+/* Both norms' gradients have the inputs dy, x, scale, mean and variance, and the outputs dx, dscale
+ * and dbias. */
+static weft_status sum_over_samples(weft_executor *executor, int64_t axes, int function) {
+    if (!weft_is_wanted(executor, 1) && !weft_is_wanted(executor, 2))
+        return NULL;
+    weft_fold fold = weft_cuda_fold_of(&executor->inputs[1], axes, function);
+    fold.dy = weft_in(executor, 0);
+    fold.mean = weft_in(executor, 3);
+    fold.variance = weft_in(executor, 4);
+    fold.epsilon = epsilon_of(executor);
+    fold.results[0] = executor->outputs[2].tensor;
+    fold.results[1] = executor->outputs[1].tensor;
+    return weft_cuda_fold(&(weft_scratch){.executor = executor}, &fold);
+}
+
+/* Input 1 is x. */
+static weft_status prepare_channel_grad(weft_executor *executor, weft_arena *arena) {
+    WEFT_TRY(weft_cuda_follow_input(executor, 1));
+    return weft_cuda_rehearse(executor, arena);
+}
+
+static weft_status run_batch_norm_grad(weft_executor *executor) {
+    WEFT_TRY(sum_over_samples(executor, ALL_BUT_CHANNELS, WEFT_FOLD_BY_CHANNEL));
+    if (!weft_is_wanted(executor, 0))
+        return NULL;
+    return map_channels(executor, (weft_channel_map){.x = weft_in(executor, 0),
+                                                     .scale = weft_in(executor, 2),
+                                                     .variance = weft_in(executor, 4),
+                                                     .epsilon = epsilon_of(executor)});
+}
+
+static weft_status run_moments_grad(weft_executor *executor) {
+    return map_channels(
+        executor, (weft_channel_map){.x = weft_in(executor, 1), .moments = weft_in(executor, 0)});
+}
+
+static weft_status normalize_rows(weft_executor *executor, bool centers) {
+    const int64_t *dims = weft_in_shape(executor, 0)->dims;
+    weft_row_norm norm = {.width = dims[1],
+                          .x = weft_in(executor, 0),
+                          .scale = weft_in(executor, 1),
+                          .bias = weft_in(executor, 2),
+                          .y = weft_out(executor, 0),
+                          .mean = weft_out(executor, 1),
+                          .variance = weft_out(executor, 2),
+                          .epsilon = epsilon_of(executor),
+                          .centers = centers};
+    return weft_launch_normalize_rows(executor, weft_in_dtype(executor, 0), &norm, dims[0],
+                                      weft_cuda_lanes(dims[1]));
+}
+
+static weft_status normalize_rows_grad(weft_executor *executor, bool centers) {
+    const int64_t *dims = weft_in_shape(executor, 0)->dims;
+    weft_row_norm norm = {.width = dims[1],
+                          .dy = weft_in(executor, 0),
+                          .x = weft_in(executor, 1),
+                          .scale = weft_in(executor, 2),
+                          .mean = weft_in(executor, 3),
+                          .variance = weft_in(executor, 4),
+                          .y = weft_out(executor, 0),
+                          .epsilon = epsilon_of(executor),
+                          .centers = centers};
+    WEFT_TRY(sum_over_samples(executor, 1, WEFT_FOLD_BY_ROW));
+    return weft_launch_normalize_rows_grad(executor, weft_in_dtype(executor, 0), &norm,
+                                           weft_is_wanted(executor, 0) ? dims[0] : 0,
+                                           weft_cuda_lanes(dims[1]));
+}
+
+static weft_status run_layer_norm(weft_executor *executor) {
+    return normalize_rows(executor, true);
+}
+
+static weft_status run_rms_norm(weft_executor *executor) {
+    return normalize_rows(executor, false);
+}
+
+static weft_status run_layer_norm_grad(weft_executor *executor) {
+    return normalize_rows_grad(executor, true);
+}
+
+static weft_status run_rms_norm_grad(weft_executor *executor) {
+    return normalize_rows_grad(executor, false);
+}
+
+#define BY_CHANNEL .takes_layouts = true, .supports = weft_cuda_computes
+#define BY_ROW .supports = weft_cuda_computes
+
+const weft_named_kernel weft_cuda_norms[] = {
+    {"batch_norm", {BY_CHANNEL, .prepare = prepare_batch_norm, .run = run_batch_norm}},
+    {"batch_norm_grad", {BY_CHANNEL, .prepare = prepare_channel_grad, .run = run_batch_norm_grad}},
+    {"moments_grad",
+     {BY_CHANNEL, .adds = true, .prepare = prepare_channel_grad, .run = run_moments_grad}},
+    {"layer_norm", {BY_ROW, .run = run_layer_norm}},
+    {"rms_norm", {BY_ROW, .run = run_rms_norm}},
+    {"layer_norm_grad", {BY_ROW, .prepare = weft_cuda_rehearse, .run = run_layer_norm_grad}},
+    {"rms_norm_grad", {BY_ROW, .prepare = weft_cuda_rehearse, .run = run_rms_norm_grad}},
+    {0},
+};

@@ -1,0 +1,18 @@
+# The CUDA back end without a GPU: its host code and its kernels' bodies, on the stand-in.
+# `make test-gpu` runs the same programs on the real module.
+file(GLOB stand_in_sources CONFIGURE_DEPENDS stand_in/*.c)
+add_library(cuda_stand_in MODULE ${stand_in_sources})
+target_link_libraries(cuda_stand_in PRIVATE weft_cuda_host weft_devices CUDA::cublasLt CUDA::nvrtc
+                                            ${WEFT_cudnn_LIBRARY} ${CMAKE_DL_LIBS})
+target_compile_options(cuda_stand_in PRIVATE -O1) # it runs for less time than -O3 would take
+target_link_options(cuda_stand_in PRIVATE LINKER:--no-undefined LINKER:--wrap=nvrtcCreateProgram)
+target_compile_definitions(cuda_stand_in PRIVATE
+  HOST_COMPILER="${CMAKE_C_COMPILER} -std=c11 -w -shared -fPIC -I'${PROJECT_SOURCE_DIR}' -I'${PROJECT_SOURCE_DIR}/include' -x c - -lm -o ")
+
+add_executable(test_cuda_kernels test_kernels.c rows.c)
+target_link_libraries(test_cuda_kernels PRIVATE helpers_devices ${CMAKE_DL_LIBS})
+
+list(APPEND environment WEFT_CUDA_MODULE=$<TARGET_FILE:cuda_stand_in> TEST_ON_GPU=1)
+weft_test(cuda_kernels 300 test_cuda_kernels)
+weft_test(cuda_edges 300 test_devices_cpu)
+weft_test(cuda_rows 300 test_devices_rows)
