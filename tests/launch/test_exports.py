@@ -160,7 +160,7 @@ def test_outputs_that_the_loss_does_not_need_may_be_unsupported():
     ("body", "flags", "problem"),
     [
         ("y = MatMul(x, w)", "--freeze w", "nothing to train"),
-        ("h = MatMul(x, w)  i = ArgMax<axis = 1>(h)  y = Cast<to = 1>(i)", "", "nothing to train"),
+        ("h = MatMul(x, w)  i = ArgMax<axis = 1>(h)  y = Cast<to = 1>(i)", "", "ArgMax node i"),
     ],
 )
 def test_inspect_says_why_a_model_that_runs_does_not_train(body, flags, problem):
