@@ -2,7 +2,7 @@
 export BUILD ?= build
 MAKEFLAGS += --no-print-directory
 
-.PHONY: all test test-cluster test-pretrained demo clean
+.PHONY: all test test-cluster test-gpu test-pretrained bundle demo clean
 .NOTPARALLEL:
 
 all:
@@ -17,6 +17,9 @@ test-pretrained: all
 
 test-cluster:
 	@scripts/build.sh test-cluster
+
+test-gpu bundle:
+	@scripts/build.sh $@
 
 demo: all
 	@. "$(BUILD)/env.sh" && examples/fashion_mnist/train.sh

@@ -105,6 +105,12 @@ test_cluster() {
         scripts/two-hosts.sh tests/cluster/slurm.sh "$(find_python)" -m pytest -v tests/cluster
 }
 
+build_for_gpu() {
+    [[ -d $build/tests/cuda ]] || { say "this build has no CUDA back end; see the summary above" && exit 2; }
+    cmake --build "$build" --parallel "$jobs" --target products test_cuda_kernels test_devices_cpu \
+        test_devices_rows
+}
+
 mkdir -p "$build"
 choose_mpi
 choose_packages
@@ -114,6 +120,14 @@ if [[ ${1:-} == test* ]]; then
 fi
 if [[ ${1:-} == test-cluster ]]; then
     test_cluster
+elif [[ ${1:-} == test-gpu ]]; then
+    build_for_gpu
+    tests/cuda/on-gpu.sh "$build" "$(find_python)"
+elif [[ ${1:-} == bundle ]]; then
+    [[ $origin == conda && -z ${MPICC:-} ]] || { say "a bundle needs PACKAGES=conda MPICC=" && exit 2; }
+    configure
+    build_for_gpu
+    python3 scripts/bundle/pack.py "$build" "$packages"
 elif [[ ${1:-} == test ]]; then
     cmake --build "$build" --parallel "$jobs"
     ctest --test-dir "$build" --output-on-failure --no-tests=error

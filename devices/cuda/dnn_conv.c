@@ -3,7 +3,10 @@
 
 enum {
     MOST_CANDIDATES = 16, /* every algorithm, with and without tensor cores */
-    WORKSPACE_SHARE = 32, /* of the GPU's memory */
+    /* The shares of the GPU's memory that a workspace may take: as a rule, and if no algorithm
+     * does with that. */
+    USUAL_SHARE = 32,
+    LARGEST_SHARE = 4,
 };
 
 static void destroy_filter(void *descriptor) {
@@ -95,10 +98,10 @@ weft_status weft_dnn_conv_prepare(const weft_cuda *cuda, weft_arena *arena,
     cudnnStatus_t result = list_candidates(cuda->dnn, conv, &list);
     if (!weft_dnn_declined(result))
         WEFT_TRY(weft_cudnn_check(result, "cuDNN's choice of a convolution"));
-    for (int i = 0; i < list.count && !conv->found; i++) {
-        conv->algorithm = list.algorithms[i];
-        conv->found = !measure_workspace(cuda->dnn, conv) &&
-                      conv->workspace_bytes <= cuda->gpu.memory / WORKSPACE_SHARE;
+    for (int i = 0; i < 2 * list.count && !conv->found; i++) {
+        size_t limit = cuda->gpu.memory / (i < list.count ? USUAL_SHARE : LARGEST_SHARE);
+        conv->algorithm = list.algorithms[i % list.count];
+        conv->found = !measure_workspace(cuda->dnn, conv) && conv->workspace_bytes <= limit;
     }
     return NULL;
 }

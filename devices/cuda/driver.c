@@ -19,7 +19,6 @@ static void free_memory(void *memory) {
 
 static weft_status out_of_memory(size_t bytes) {
     size_t left, total;
-    (void)cudaGetLastError(); /* or a library would take it for an error of its own */
     WEFT_TRY(WEFT_CUDART(cudaMemGetInfo(&left, &total)));
     return weft_fail("out of GPU memory: %zu bytes (%.2f GiB) are needed, and %.2f of %.2f GiB are "
                      "free; " WEFT_MEMORY_ADVICE,

@@ -110,7 +110,7 @@ static weft_status find_algorithm(const weft_cuda *cuda, cublasLtMatmulPreferenc
     int count = 0;
     cublasStatus_t result = cublasLtMatmulAlgoGetHeuristic(cuda->blas, p->operation, p->b, p->a,
                                                            p->y, p->y, limits, 1, &best, &count);
-    if (result != CUBLAS_STATUS_NOT_SUPPORTED)
+    if (result != CUBLAS_STATUS_NOT_SUPPORTED && !with_bias) /* which is tried again without */
         WEFT_TRY(weft_cublas_check(result, "cublasLtMatmulAlgoGetHeuristic"));
     p->found = !result && count > 0 && !best.state;
     p->has_epilogue = p->found && with_bias;

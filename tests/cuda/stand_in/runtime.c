@@ -90,10 +90,6 @@ const char *cudaGetErrorString(cudaError_t error) {
     return error == cudaErrorMemoryAllocation ? "out of memory" : "an error of the stand-in";
 }
 
-cudaError_t cudaGetLastError(void) {
-    return cudaSuccess;
-}
-
 cudaError_t cudaGetDeviceCount(int *count) {
     *count = 1;
     return cudaSuccess;
