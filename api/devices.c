@@ -49,6 +49,9 @@ static weft_status open_worker(weft_session *session, const weft_machine_options
         weft_gpu_options gpu = {session->local_rank % session->gpus, portable, options->precision};
         WEFT_TRY(weft_within(weft_gpu_device_open(&session->arena, &gpu, &session->device),
                              "GPU %d (--device cpu does without it)", gpu.index));
+        weft_gpu facts;
+        WEFT_TRY(weft_gpu_describe(gpu.index, &facts));
+        session->gpu_memory = (double)facts.memory;
     } else if (options->precision != WEFT_PRECISION_F32) {
         return weft_refuse("--precision bf16 is not supported on the CPU; use f32, or a GPU");
     } else {
@@ -59,8 +62,8 @@ static weft_status open_worker(weft_session *session, const weft_machine_options
                             &session->worker);
 }
 
-/* NCCL refuses two ranks on one GPU. */
-static weft_status find_sharing(weft_session *session, weft_status *problem) {
+/* Divides the GPU's memory among the ranks on it, of which *first is the lowest. */
+static weft_status find_sharing(weft_session *session, int *first) {
     weft_comm *comm = session->job->comm;
     const size_t size = sizeof session->device.identity;
     int ranks = weft_comm_size(comm);
@@ -71,29 +74,34 @@ static weft_status find_sharing(weft_session *session, weft_status *problem) {
     for (int r = 0; r < ranks; r++)
         sizes[r] = size;
     WEFT_TRY(weft_comm_all_gather(comm, session->device.identity, all, sizes));
-    for (int r = 0; r < weft_comm_rank(comm) && !*problem; r++)
-        if (memcmp(all + (size_t)r * size, session->device.identity, size) == 0)
-            *problem = weft_refuse("it shares a GPU with rank %d", r);
+    int sharing = 0;
+    for (int r = ranks - 1; r >= 0; r--)
+        if (memcmp(all + (size_t)r * size, session->device.identity, size) == 0) {
+            *first = r;
+            sharing++;
+        }
+    session->gpu_memory /= sharing;
     return NULL;
 }
 
+/* NCCL refuses two ranks on one GPU. */
 static weft_status choose_carrier(weft_session *session) {
     weft_job *job = session->job;
     const weft_nccl_library *nccl = NULL;
-    weft_status problem = NULL;
     bool usable = false;
-    if (job->options.transport != WEFT_TRANSPORT_MPI) {
-        WEFT_TRY(find_sharing(session, &problem));
-        if (!problem)
-            problem = weft_nccl_load(&session->arena, WEFT_NCCL_FILE, &nccl);
-        WEFT_TRY(
-            agree_or_note(job, problem, "exchanges go through the host, which is slower", &usable));
-    }
+    int first = 0;
+    WEFT_TRY(find_sharing(session, &first));
+    if (weft_job_size(job) > 1 && job->options.transport != WEFT_TRANSPORT_MPI)
+        WEFT_TRY(agree_or_note(job,
+                               first < weft_job_rank(job)
+                                   ? weft_refuse("it shares a GPU with rank %d", first)
+                                   : weft_nccl_load(&session->arena, WEFT_NCCL_FILE, &nccl),
+                               "exchanges go through the host, which is slower", &usable));
     return weft_job_agree(job, weft_worker_carry(session->worker, usable ? nccl : NULL));
 }
 
 weft_status weft_session_open_device(weft_session *session, const weft_machine_options *options) {
     WEFT_TRY(count_gpus(session, options->device));
     WEFT_TRY(weft_job_agree(session->job, open_worker(session, options)));
-    return session->gpus && weft_job_size(session->job) > 1 ? choose_carrier(session) : NULL;
+    return session->gpus ? choose_carrier(session) : NULL;
 }

@@ -58,9 +58,10 @@ static weft_status start_coordinator(weft_session *session, const char *model,
     int per_node = session->share.ranks_on_host;
     bool gpu = session->device.driver != NULL;
     double memory = (double)sysconf(_SC_PHYS_PAGES) * (double)sysconf(_SC_PAGESIZE);
-    weft_wishes wishes = {weft_job_size(session->job),   options->parallel,
-                          options->micro_batches,        options->shard,
-                          (double)options->memory_limit, gpu ? 0 : memory / per_node};
+    weft_wishes wishes = {
+        weft_job_size(session->job),   options->parallel,
+        options->micro_batches,        options->shard,
+        (double)options->memory_limit, gpu ? session->gpu_memory : memory / per_node};
     WEFT_TRY(weft_compiler_start(&session->arena, wishes, options->plan, &session->compiler));
     session->compiler.machine =
         gpu ? weft_gpu_machine(per_node) : weft_cpu_machine(session->device.threads, per_node);

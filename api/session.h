@@ -29,9 +29,10 @@ typedef struct weft_session {
     weft_worker *worker;
     weft_cores cores;
     weft_core_share share;
-    int local_rank; /* among the ranks on this host */
-    int gpus;       /* that this rank sees, or 0 if the job runs on the CPU */
-    bool has_mesh;  /* which the first plan gives */
+    int local_rank;    /* among the ranks on this host */
+    int gpus;          /* that this rank sees, or 0 if the job runs on the CPU */
+    bool has_mesh;     /* which the first plan gives */
+    double gpu_memory; /* this rank's share, in bytes */
     /* On the coordinator only. */
     weft_compiler compiler;
     weft_onnx_file *file;

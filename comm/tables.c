@@ -73,8 +73,16 @@ static weft_status send_ids(const weft_table_exchange *e, workspace *w, const in
     return NULL;
 }
 
-weft_status weft_tables_fetch(const weft_table_exchange *e, const void *share, const int64_t *ids,
-                              void *rows, void *scratch) {
+weft_status weft_tables_announce(const weft_table_exchange *e, const int64_t *ids, int64_t count,
+                                 void *scratch, weft_table_routes *routes) {
+    workspace w = lay_out(e, scratch);
+    WEFT_TRY(send_ids(e, &w, ids, count));
+    *routes = (weft_table_routes){w.sent, w.received, w.asked, w.asked_count, NULL};
+    return NULL;
+}
+
+weft_status weft_tables_ask(const weft_table_exchange *e, const int64_t *ids, void *scratch,
+                            weft_table_routes *routes) {
     workspace w = lay_out(e, scratch);
     int64_t height = e->bounds[weft_comm_size(e->comm)], count = e->most_own, distinct = 0;
     for (int64_t i = 0; i < count; i++) {
@@ -87,13 +95,23 @@ weft_status weft_tables_fetch(const weft_table_exchange *e, const void *share, c
     for (int64_t i = 0; i < count; i++)
         if (i == 0 || sorted[i].id != sorted[i - 1].id)
             w.distinct[distinct++] = sorted[i].id;
-    WEFT_TRY(send_ids(e, &w, w.distinct, distinct));
-    for (int64_t i = 0; i < w.asked_count; i++)
+    WEFT_TRY(weft_tables_announce(e, w.distinct, distinct, scratch, routes));
+    routes->sorted = sorted;
+    return NULL;
+}
+
+weft_status weft_tables_fetch(const weft_table_exchange *e, const void *share, const int64_t *ids,
+                              void *rows, void *scratch) {
+    workspace w = lay_out(e, scratch);
+    weft_table_routes routes;
+    WEFT_TRY(weft_tables_ask(e, ids, scratch, &routes));
+    const weft_tagged_id *sorted = routes.sorted;
+    for (int64_t i = 0; i < routes.asked_count; i++)
         memcpy(w.incoming + (size_t)i * e->row_bytes,
                (const char *)share + (size_t)w.asked[i] * e->row_bytes, e->row_bytes);
     WEFT_TRY(move_items(e, &w, true, e->row_bytes, w.incoming, w.fetched));
     const char *row = w.fetched;
-    for (int64_t i = 0; i < count; i++) {
+    for (int64_t i = 0; i < e->most_own; i++) {
         row += i && sorted[i].id != sorted[i - 1].id ? e->row_bytes : 0;
         memcpy((char *)rows + (size_t)sorted[i].tag * e->row_bytes, row, e->row_bytes);
     }

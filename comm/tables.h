@@ -28,4 +28,21 @@ WEFT_CHECKED weft_status weft_tables_route(const weft_table_exchange *exchange,
                                            const weft_rows *own, const weft_rows *sum,
                                            void *scratch);
 
+/* The first halves of those two, for a caller that moves the rows itself. It may give a `row_bytes`
+ * of 0. What they find lies in the scratch. */
+typedef struct weft_table_routes {
+    const size_t *sent, *received; /* [ranks]: counts of ids */
+    const int64_t *asked;          /* what was received, counting from the share's start */
+    int64_t asked_count;
+    const weft_tagged_id *sorted; /* of a fetch: the ids, tagged with their places */
+} weft_table_routes;
+
+WEFT_CHECKED weft_status weft_tables_ask(const weft_table_exchange *e, const int64_t *ids,
+                                         void *scratch, weft_table_routes *routes);
+
+/* `ids` ascend. */
+WEFT_CHECKED weft_status weft_tables_announce(const weft_table_exchange *e, const int64_t *ids,
+                                              int64_t count, void *scratch,
+                                              weft_table_routes *routes);
+
 #endif

@@ -13,7 +13,15 @@ weft_comm *weft_host_group(const weft_executor *executor) {
     return ((const weft_carrier *)executor->context)->worker->groups[axis_of(executor)];
 }
 
-weft_nccl *weft_device_group(const weft_executor *executor) {
+static bool is_alone(const weft_executor *executor) {
+    return weft_comm_size(weft_host_group(executor)) == 1;
+}
+
+static bool has_peers(const weft_executor *executor) {
+    return !is_alone(executor);
+}
+
+static weft_nccl *device_group(const weft_executor *executor) {
     return ((const weft_carrier *)executor->context)->groups[axis_of(executor)];
 }
 
@@ -42,6 +50,8 @@ static weft_status end(weft_executor *executor) {
 
 weft_status weft_carrier_wait(weft_executor *executor) {
     const weft_carrier *carrier = executor->context;
+    if (is_alone(executor))
+        return NULL;
     return streams_of(executor)->driver->await(executor->stream,
                                                carrier->ended[executor->completion]);
 }
@@ -52,8 +62,10 @@ static weft_status end_and_wait(weft_executor *executor) {
 }
 
 weft_status weft_carrier_sum(weft_executor *executor, const weft_span *spans) {
+    if (is_alone(executor))
+        return NULL;
     WEFT_TRY(begin(executor));
-    WEFT_TRY(nccl(executor)->all_reduce(weft_device_group(executor), spans, executor->output_count,
+    WEFT_TRY(nccl(executor)->all_reduce(device_group(executor), spans, executor->output_count,
                                         executor->outputs[0].tensor.dtype));
     return end(executor);
 }
@@ -61,7 +73,7 @@ weft_status weft_carrier_sum(weft_executor *executor, const weft_span *spans) {
 weft_status weft_carrier_transfer(weft_executor *executor, const weft_message *sends,
                                   int send_count, const weft_message *receives, int receive_count) {
     WEFT_TRY(begin(executor));
-    WEFT_TRY(nccl(executor)->transfer(weft_device_group(executor), sends, send_count, receives,
+    WEFT_TRY(nccl(executor)->transfer(device_group(executor), sends, send_count, receives,
                                       receive_count));
     return end_and_wait(executor);
 }
@@ -97,6 +109,15 @@ static const weft_kernel_def all_reduce = {
     .prepare = prepare_all_reduce,
     .run = start_all_reduce,
     .wait = weft_carrier_wait,
+};
+
+/* As for a micro-batch's statistics on one rank. It needs neither NCCL nor the host. */
+static const weft_kernel_def all_reduce_alone = {
+    .op = &weft_op_all_reduce,
+    .takes_layouts = true,
+    .supports = is_alone,
+    .prepare = prepare_all_reduce,
+    .run = start_all_reduce,
 };
 
 static const weft_operand *whole_of(const weft_executor *executor) {
@@ -138,27 +159,31 @@ static weft_status run_all_gather(weft_executor *executor) {
     const weft_exchange_attributes *a = executor->attributes;
     const weft_tensor *own = &executor->inputs[0].tensor;
     WEFT_TRY(begin(executor));
-    WEFT_TRY(nccl(executor)->all_gather(weft_device_group(executor), own->data, shares_of(executor),
+    WEFT_TRY(nccl(executor)->all_gather(device_group(executor), own->data, shares_of(executor),
                                         a->bounds, a->runs * a->unit, own->dtype));
     WEFT_TRY(end_and_wait(executor));
     return rearrange(executor);
 }
 
-static const weft_kernel_def all_gather = {
-    .op = &weft_op_all_gather, .prepare = prepare_shares, .run = run_all_gather};
+static const weft_kernel_def all_gather = {.op = &weft_op_all_gather,
+                                           .supports = has_peers,
+                                           .prepare = prepare_shares,
+                                           .run = run_all_gather};
 
 static weft_status run_reduce_scatter(weft_executor *executor) {
     const weft_exchange_attributes *a = executor->attributes;
     const weft_tensor *own = &executor->outputs[0].tensor;
     WEFT_TRY(rearrange(executor));
     WEFT_TRY(begin(executor));
-    WEFT_TRY(nccl(executor)->reduce_scatter(weft_device_group(executor), shares_of(executor),
-                                            own->data, a->bounds, a->runs * a->unit, own->dtype));
+    WEFT_TRY(nccl(executor)->reduce_scatter(device_group(executor), shares_of(executor), own->data,
+                                            a->bounds, a->runs * a->unit, own->dtype));
     return end_and_wait(executor);
 }
 
-static const weft_kernel_def reduce_scatter = {
-    .op = &weft_op_reduce_scatter, .prepare = prepare_shares, .run = run_reduce_scatter};
+static const weft_kernel_def reduce_scatter = {.op = &weft_op_reduce_scatter,
+                                               .supports = has_peers,
+                                               .prepare = prepare_shares,
+                                               .run = run_reduce_scatter};
 
 static weft_status prepare_transfer(weft_executor *executor, weft_arena *arena) {
     int count = executor->input_count + executor->output_count;
@@ -190,8 +215,9 @@ static const weft_kernel_def *const kernels[] = {
 
 static const weft_backend nccl_backend = {.name = "nccl", .kernels = kernels};
 
-/* The host's kernel would need the whole table. */
-static const weft_kernel_def *const kernels_without_nccl[] = {&weft_carried_fetch, NULL};
+/* The host's fetch would need the whole table. */
+static const weft_kernel_def *const kernels_without_nccl[] = {&all_reduce_alone,
+                                                              &weft_carried_fetch, NULL};
 
 static const weft_backend pinned_backend = {.name = "pinned", .kernels = kernels_without_nccl};
 

@@ -22,9 +22,8 @@ typedef struct weft_carrier {
     uint64_t started;
 } weft_carrier;
 
-/* The executor's group, on the host and on the device. */
+/* The executor's group, as the host knows it. */
 weft_comm *weft_host_group(const weft_executor *executor);
-weft_nccl *weft_device_group(const weft_executor *executor);
 
 /* Starts summing one span for each output, beside the compute stream. */
 WEFT_CHECKED weft_status weft_carrier_sum(weft_executor *executor, const weft_span *spans);

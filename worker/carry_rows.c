@@ -1,6 +1,5 @@
 /* Exchanging a table's rows between devices. The ids decide who sends how much, so they go through
  * the host. The rows are arranged on the device, by its own gather and scatter_rows kernels. */
-#include <inttypes.h>
 #include <string.h>
 
 #include "comm/merge.h"
@@ -211,219 +210,164 @@ const weft_kernel_def weft_carried_merge = {
 /* ---- Tables that are split by row: ids go to the ranks that own them ---- */
 
 typedef struct route {
-    int ranks, rank;
-    int64_t room;            /* for the ids that this rank is sent */
-    int64_t *asking, *asked; /* by rank: how many ids it is sent, and sends */
+    weft_table_exchange ids; /* with rows of no bytes */
+    void *host_scratch;
+    weft_table_routes found;
+    size_t row_bytes;
     size_t *sent, *received; /* by rank, in bytes */
     weft_message *sends, *receives;
     void *outgoing, *incoming; /* pinned rows, without NCCL */
+    size_t asked_at;           /* in scratch: a row for each id that this rank is sent */
+    ladder asked;              /* for those ids */
 } route;
 
-static weft_status prepare_route(const weft_executor *executor, weft_arena *arena, int64_t room,
-                                 route *r) {
-    const weft_comm *comm = weft_host_group(executor);
-    *r = (route){weft_comm_size(comm), weft_comm_rank(comm), .room = room};
-    WEFT_TRY_NEW(arena, r->asking, r->ranks);
-    WEFT_TRY_NEW(arena, r->asked, r->ranks);
-    WEFT_TRY_NEW(arena, r->sent, r->ranks);
-    WEFT_TRY_NEW(arena, r->received, r->ranks);
-    WEFT_TRY_NEW(arena, r->sends, r->ranks);
-    WEFT_TRY_NEW(arena, r->receives, r->ranks);
-    return NULL;
-}
-
-static void measure(route *r, const int64_t *sent, const int64_t *received, size_t each) {
-    for (int peer = 0; peer < r->ranks; peer++) {
-        r->sent[peer] = (size_t)(sent ? sent[peer] : 1) * each;
-        r->received[peer] = (size_t)(received ? received[peer] : 1) * each;
-    }
-}
-
-/* Sends each of the ascending `ids` to its owner. Those that arrive count from this rank's share.
- */
-static weft_status send_ids(const weft_executor *executor, route *r, const int64_t *ids,
-                            int64_t count, int64_t *arrived, int64_t *total) {
-    const int64_t *bounds = ((const weft_exchange_attributes *)executor->attributes)->bounds;
-    weft_comm *comm = weft_host_group(executor);
-    memset(r->asking, 0, (size_t)r->ranks * sizeof *r->asking);
-    for (int64_t k = 0, owner = 0; k < count; k++) {
-        while (ids[k] >= bounds[owner + 1])
-            owner++;
-        r->asking[owner]++;
-    }
-    measure(r, NULL, NULL, sizeof *r->asking);
-    WEFT_TRY(weft_comm_all_to_all(comm, r->asking, r->sent, r->asked, r->received));
-    *total = 0;
-    for (int peer = 0; peer < r->ranks; peer++)
-        *total += r->asked[peer];
-    if (*total > r->room)
-        return weft_fail("the ranks have %" PRId64 " ids for a table's share, but there is room "
-                         "for %" PRId64,
-                         *total, r->room);
-    measure(r, r->asking, r->asked, sizeof *ids);
-    WEFT_TRY(weft_comm_all_to_all(comm, ids, r->sent, arrived, r->received));
-    for (int64_t k = 0; k < *total; k++)
-        arrived[k] -= bounds[r->rank];
-    return NULL;
+/* `share` is this rank's of the table, or of its gradient. */
+static weft_status prepare_route(weft_executor *executor, weft_arena *arena, const weft_op_def *op,
+                                 const weft_operand *share, route *r) {
+    r->ids = weft_table_exchange_of(executor, weft_host_group(executor));
+    r->row_bytes = r->ids.row_bytes;
+    r->ids.row_bytes = 0;
+    int ranks = weft_comm_size(r->ids.comm);
+    WEFT_TRY_POINTER(r->host_scratch =
+                         weft_arena_alloc(arena, 1, weft_tables_scratch_bytes(&r->ids)));
+    WEFT_TRY_NEW(arena, r->sent, ranks);
+    WEFT_TRY_NEW(arena, r->received, ranks);
+    WEFT_TRY_NEW(arena, r->sends, ranks);
+    WEFT_TRY_NEW(arena, r->receives, ranks);
+    r->asked_at = reserve(executor, (size_t)r->ids.most_received * r->row_bytes);
+    return prepare_ladder(executor, arena, op, share, share->tensor.shape.dims[0],
+                          r->ids.most_received, &r->asked);
 }
 
 static weft_status move_through_host(const weft_executor *executor, route *r, const char *from,
                                      char *to) {
     weft_streams *streams = worker_of(executor)->streams;
     size_t sent = 0, received = 0;
-    for (int peer = 0; peer < r->ranks; peer++) {
+    for (int peer = 0; peer < weft_comm_size(r->ids.comm); peer++) {
         sent += r->sent[peer];
         received += r->received[peer];
     }
     WEFT_TRY(weft_streams_copy(streams, r->outgoing, from, sent));
     WEFT_TRY(weft_streams_drain(streams));
-    WEFT_TRY(weft_comm_all_to_all(weft_host_group(executor), r->outgoing, r->sent, r->incoming,
-                                  r->received));
+    WEFT_TRY(weft_comm_all_to_all(r->ids.comm, r->outgoing, r->sent, r->incoming, r->received));
     return weft_streams_copy(streams, to, r->incoming, received);
 }
 
-/* All-to-all on the device, of what `measure` last found. */
-static weft_status move_rows(weft_executor *executor, route *r, char *from, char *to) {
-    if (!weft_device_group(executor))
+/* A row for each id, all-to-all on the device: the way that the ids went, or back. */
+static weft_status move_rows(weft_executor *executor, route *r, bool back, char *from, char *to) {
+    int ranks = weft_comm_size(r->ids.comm), count = 0;
+    for (int peer = 0; peer < ranks; peer++) {
+        r->sent[peer] = (back ? r->found.received : r->found.sent)[peer] * r->row_bytes;
+        r->received[peer] = (back ? r->found.sent : r->found.received)[peer] * r->row_bytes;
+    }
+    if (r->outgoing)
         return move_through_host(executor, r, from, to);
-    int count = 0;
-    for (int peer = 0; peer < r->ranks; from += r->sent[peer], to += r->received[peer++]) {
-        if (peer == r->rank) {
+    for (int peer = 0; peer < ranks; from += r->sent[peer], to += r->received[peer++]) {
+        if (peer == weft_comm_rank(r->ids.comm)) {
             WEFT_TRY(weft_streams_copy(worker_of(executor)->streams, to, from, r->sent[peer]));
             continue;
         }
         r->sends[count] = (weft_message){peer, from, r->sent[peer]};
         r->receives[count++] = (weft_message){peer, to, r->received[peer]};
     }
-    return weft_carrier_transfer(executor, r->sends, count, r->receives, count);
+    return count ? weft_carrier_transfer(executor, r->sends, count, r->receives, count) : NULL;
+}
+
+static weft_status climb_asked(const weft_executor *executor, route *r, void *from, void *to) {
+    memcpy(r->asked.ids, r->found.asked, (size_t)r->found.asked_count * sizeof *r->asked.ids);
+    return climb(executor, &r->asked, r->found.asked_count, from, to);
 }
 
 typedef struct fetch_state {
     route route;
-    int64_t count, *ids; /* this rank's own; pinned */
-    weft_tagged_id *tagged;
-    ladder answer, arrange;
-    size_t answers_at, fetched_at;
+    int64_t *ids; /* this rank's own; pinned */
+    size_t fetched_at;
+    ladder arrange;
 } fetch_state;
 
 static weft_status prepare_fetch(weft_executor *executor, weft_arena *arena) {
     const weft_worker *worker = worker_of(executor);
-    const weft_operand *table = executor->inputs;
-    int64_t room = ((const weft_exchange_attributes *)executor->attributes)->runs;
     fetch_state *s;
     WEFT_TRY_NEW(arena, s, 1);
     executor->state = s;
-    s->count = weft_shape_count(&executor->inputs[1].tensor.shape);
-    size_t answers = bytes_of_rows(table, room), fetched = bytes_of_rows(table, s->count);
-    s->answers_at = reserve(executor, answers);
+    route *r = &s->route;
+    WEFT_TRY(prepare_route(executor, arena, &weft_op_gather, executor->inputs, r));
+    int64_t count = r->ids.most_own;
+    size_t answers = (size_t)r->ids.most_received * r->row_bytes;
+    size_t fetched = (size_t)count * r->row_bytes;
     s->fetched_at = reserve(executor, fetched);
-    WEFT_TRY(allocate_ids(executor, arena, s->count, &s->ids));
-    WEFT_TRY_NEW(arena, s->tagged, 2 * s->count);
-    WEFT_TRY(prepare_route(executor, arena, room, &s->route));
+    WEFT_TRY(allocate_ids(executor, arena, count, &s->ids));
     if (!worker->carrier->library) {
-        WEFT_TRY(worker->device.driver->allocate_pinned(arena, answers, &s->route.outgoing));
-        WEFT_TRY(worker->device.driver->allocate_pinned(arena, fetched, &s->route.incoming));
+        WEFT_TRY(worker->device.driver->allocate_pinned(arena, answers, &r->outgoing));
+        WEFT_TRY(worker->device.driver->allocate_pinned(arena, fetched, &r->incoming));
     }
-    WEFT_TRY(prepare_ladder(executor, arena, &weft_op_gather, table, table->tensor.shape.dims[0],
-                            room, &s->answer));
-    return prepare_ladder(executor, arena, &weft_op_gather, table, s->count, s->count, &s->arrange);
-}
-
-/* Leaves the distinct ids, ascending, and notes where among them each of the batch's is. */
-static int64_t keep_distinct(fetch_state *s, int64_t height) {
-    int64_t distinct = 0;
-    for (int64_t k = 0; k < s->count; k++)
-        s->tagged[k] = (weft_tagged_id){s->ids[k] < 0 ? s->ids[k] + height : s->ids[k], k};
-    const weft_tagged_id *sorted = weft_sort_ids(s->tagged, s->tagged + s->count, s->count, height);
-    for (int64_t k = 0; k < s->count; k++) {
-        if (k == 0 || sorted[k].id != sorted[k - 1].id)
-            s->ids[distinct++] = sorted[k].id;
-        s->arrange.ids[sorted[k].tag] = distinct - 1;
-    }
-    return distinct;
+    return prepare_ladder(executor, arena, &weft_op_gather, executor->inputs, count, count,
+                          &s->arrange);
 }
 
 static weft_status run_fetch(weft_executor *executor) {
     weft_streams *streams = worker_of(executor)->streams;
     fetch_state *s = executor->state;
     route *r = &s->route;
-    int64_t height = ((const weft_exchange_attributes *)executor->attributes)->bounds[r->ranks];
-    char *answers = scratch_at(executor, s->answers_at);
+    int64_t count = r->ids.most_own;
+    char *answers = scratch_at(executor, r->asked_at);
     char *fetched = scratch_at(executor, s->fetched_at);
-    int64_t asked;
     WEFT_TRY(weft_streams_copy(streams, s->ids, executor->inputs[1].tensor.data,
-                               (size_t)s->count * sizeof *s->ids));
+                               (size_t)count * sizeof *s->ids));
     WEFT_TRY(weft_streams_drain(streams));
-    for (int64_t k = 0; k < s->count; k++)
-        if (s->ids[k] < -height || s->ids[k] >= height)
-            return weft_refuse("id %" PRId64 " is out of range for a table of height %" PRId64,
-                               s->ids[k], height);
-    WEFT_TRY(send_ids(executor, r, s->ids, keep_distinct(s, height), s->answer.ids, &asked));
-    WEFT_TRY(climb(executor, &s->answer, asked, executor->inputs[0].tensor.data, answers));
-    measure(r, r->asked, r->asking, bytes_of_rows(executor->inputs, 1));
-    WEFT_TRY(move_rows(executor, r, answers, fetched));
-    return climb(executor, &s->arrange, s->count, fetched, executor->outputs[0].tensor.data);
+    WEFT_TRY(weft_tables_ask(&r->ids, s->ids, r->host_scratch, &r->found));
+    WEFT_TRY(climb_asked(executor, r, executor->inputs[0].tensor.data, answers));
+    WEFT_TRY(move_rows(executor, r, true, answers, fetched));
+    const weft_tagged_id *sorted = r->found.sorted;
+    for (int64_t k = 0, distinct = 0; k < count; k++) {
+        distinct += k && sorted[k].id != sorted[k - 1].id;
+        s->arrange.ids[sorted[k].tag] = distinct;
+    }
+    return climb(executor, &s->arrange, count, fetched, executor->outputs[0].tensor.data);
 }
 
 const weft_kernel_def weft_carried_fetch = {
     .op = &weft_op_fetch_rows, .needs_host = true, .prepare = prepare_fetch, .run = run_fetch};
 
-typedef struct deliver_state {
+typedef struct delivery_state {
     route route;
     weft_rows own; /* a head */
-    ladder add;
-    size_t arrived_at;
-} deliver_state;
+} delivery_state;
 
-/* Each rank may send every row of the share. A capacity that is no height is the batch's ids, and
- * the ranks together have no more rows than that. */
-static int64_t most_delivered(const weft_executor *executor) {
-    const weft_operand *sum = executor->outputs;
-    int64_t share = sum->tensor.shape.dims[0], height = executor->inputs[0].tensor.shape.dims[0];
-    int64_t most = share * weft_comm_size(weft_host_group(executor));
-    bool counts_ids = sum->capacity != share && sum->capacity != height;
-    return counts_ids && sum->capacity < most ? sum->capacity : most;
-}
-
-static weft_status prepare_deliver(weft_executor *executor, weft_arena *arena) {
-    const weft_operand *sum = executor->outputs;
-    int64_t room = most_delivered(executor);
-    deliver_state *s;
+static weft_status prepare_delivery(weft_executor *executor, weft_arena *arena) {
+    delivery_state *s;
     WEFT_TRY_NEW(arena, s, 1);
     executor->state = s;
-    s->arrived_at = reserve(executor, bytes_of_rows(sum, room));
     WEFT_TRY(allocate_head(executor, arena, executor->inputs, &s->own));
-    WEFT_TRY(prepare_route(executor, arena, room, &s->route));
-    return prepare_ladder(executor, arena, &weft_op_scatter_rows, sum, sum->tensor.shape.dims[0],
-                          room, &s->add);
+    return prepare_route(executor, arena, &weft_op_scatter_rows, executor->outputs, &s->route);
 }
 
-static weft_status run_deliver(weft_executor *executor) {
+static weft_status run_delivery(weft_executor *executor) {
     weft_streams *streams = worker_of(executor)->streams;
-    deliver_state *s = executor->state;
-    char *arrived = scratch_at(executor, s->arrived_at);
-    size_t row = bytes_of_rows(executor->outputs, 1);
-    int64_t count;
+    delivery_state *s = executor->state;
+    route *r = &s->route;
+    bool silent = ((const weft_exchange_attributes *)executor->attributes)->silent;
+    char *arrived = scratch_at(executor, r->asked_at), *sum = executor->outputs[0].tensor.data;
     WEFT_TRY(weft_streams_copy(streams, s->own.count, executor->inputs[0].tensor.data,
                                head_bytes(s->own.capacity)));
     WEFT_TRY(weft_streams_drain(streams));
-    WEFT_TRY(send_ids(executor, &s->route, s->own.ids, *s->own.count, s->add.ids, &count));
-    measure(&s->route, s->route.asking, s->route.asked, row);
-    WEFT_TRY(move_rows(executor, &s->route, weft_operand_rows(executor->inputs).values, arrived));
-    if (count == 0 || row == 0)
-        return streams->driver->clear(streams->compute, executor->outputs[0].tensor.data,
-                                      head_bytes(0));
+    WEFT_TRY(weft_tables_announce(&r->ids, s->own.ids, silent ? 0 : *s->own.count, r->host_scratch,
+                                  &r->found));
+    WEFT_TRY(move_rows(executor, r, false, weft_operand_rows(executor->inputs).values, arrived));
+    size_t used = (size_t)r->found.asked_count * r->row_bytes;
+    if (!used)
+        return streams->driver->clear(streams->compute, sum, head_bytes(0));
     /* The ids that fill the rung add zeros. */
-    size_t filling = (size_t)(rung_for(&s->add, count)->ids - count) * row;
+    size_t filling = (size_t)rung_for(&r->asked, r->found.asked_count)->ids * r->row_bytes - used;
     if (filling)
-        WEFT_TRY(streams->driver->clear(streams->compute, arrived + (size_t)count * row, filling));
-    return climb(executor, &s->add, count, arrived, executor->outputs[0].tensor.data);
+        WEFT_TRY(streams->driver->clear(streams->compute, arrived + used, filling));
+    return climb_asked(executor, r, arrived, sum);
 }
 
 const weft_kernel_def weft_carried_delivery = {
     .op = &weft_op_reduce_scatter,
     .on_rows = true,
     .needs_host = true,
-    .prepare = prepare_deliver,
-    .run = run_deliver,
+    .prepare = prepare_delivery,
+    .run = run_delivery,
 };

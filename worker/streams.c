@@ -9,7 +9,7 @@
 #include "graph/offsets.h"
 
 enum {
-    BOUNCE_BYTES = 4 << 20
+    BOUNCE_BYTES = 1 << 20
 };
 
 /* A wait that has lasted this long no longer notices a nap. */

@@ -8,12 +8,12 @@
 #include "core/random.h"
 #include "ops/exchange.h"
 #include "tests/api/random_graph.h"
+#include "tests/api/workers.h"
 #include "tests/support/building.h"
-#include "worker/worker.h"
 
 enum {
     GRAPHS = 60,
-    STEPS = 2
+    STEPS = 3 /* a device with streams launches, captures and replays */
 };
 
 typedef struct trained {
@@ -35,17 +35,16 @@ static weft_strategy random_strategy(uint64_t seed, int ranks) {
 static trained train(weft_arena *arena, weft_comm *comm, const weft_plan *plan, uint64_t seed) {
     weft_plan *received = weft_arena_alloc(arena, 1, sizeof *received);
     weft_bytes bytes;
-    weft_device device;
     weft_program *program;
     trained result;
     assert_ok(weft_plan_encode(arena, plan, &bytes));
     assert_ok(weft_plan_decode(arena, bytes, received));
-    assert_ok(weft_cpu_device_open(arena, 1, true, &device));
-    assert_ok(weft_worker_open(arena, &device, comm, &result.worker));
+    result.worker = open_test_worker(arena, comm, seed);
     if (comm)
         assert_ok(weft_worker_join(result.worker, &plan->mesh));
     assert_ok(weft_worker_bind(result.worker, received, false, &program));
     assert_ok(weft_worker_load(result.worker));
+    assert_ok(weft_worker_connect(result.worker));
     for (int step = 0; step < STEPS; step++) {
         for (const weft_port *x = program->inputs; x < program->inputs + program->input_count; x++)
             for (int64_t i = 0; i < weft_shape_count(&x->tensor.shape); i++)

@@ -67,18 +67,21 @@ def test_one_rank(order, monkeypatch):
 
 @pytest.mark.parametrize("ranks", [None, pytest.param(2, marks=needs_nccl)])
 def test_dense_step_is_one_replay_and_one_wait(ranks):
-    short, long = (train(*images(60), f"{DENSE} --steps {n}", ranks) for n in (3, 10))
+    flags = f"{DENSE} --parallel data={ranks or 1} --micro-batches 2"
+    short, long = (train(*images(60), f"{flags} --steps {n}", ranks) for n in (3, 10))
     more = {key: column(long, key)[0] - column(short, key)[0] for key in reports(long.done)[0]}
     assert (more["replays"], more["host_waits"], more["nccl"]) == (7, 7, 0)
     assert len(set(long.column("exchanged_bytes"))) == 1
 
 
 @needs_nccl
-@pytest.mark.parametrize("ranks", [2, 3, 4])
-def test_nccl(ranks):
-    run = train_as_on_cpu(
-        *images(), f"{DENSE} --val-data data.npz", ranks, f"--parallel data={ranks}"
-    )
+@pytest.mark.parametrize(
+    ("ranks", "layout"),
+    [(2, "data=2"), (3, "data=3 --shard all"), (4, "pipeline=2,tensor=2")],
+)
+def test_nccl(ranks, layout):
+    flags = f"{DENSE} --val-data data.npz --micro-batches {2 if 'pipeline' in layout else 1}"
+    run = train_as_on_cpu(*images(), flags, ranks, f"--parallel {layout}")
     assert column(run, "device") == list(range(ranks))
     assert min(column(run, "nccl_captured")) > 0
     assert "through the host" not in run.done.stderr
@@ -103,11 +106,17 @@ def test_bags_of_ragged_ids(ranks, transport):
 
 
 @needs_nccl
-def test_table_on_four_ranks():
+@pytest.mark.parametrize("spread", ["--shard none", "--shard all", "--shard all --transport mpi"])
+def test_table_on_three_ranks(spread):
     """The rows are many enough to fill several sizes of the kernels that arrange them."""
-    ids = np.random.default_rng(0).integers(0, 900, (14, 50))
-    network = test_tables.lookup(900, ids=50)
-    train_as_on_cpu(network, test_tables.targets(ids), TABLE, 4, "--parallel data=4")
+    ids = np.random.default_rng(0).zipf(1.2, (14, 100)) % 1800 - 900
+    network = test_tables.lookup(900, ids=100)
+    train_as_on_cpu(network, test_tables.targets(ids), TABLE, 3, f"--parallel data=3 {spread}")
+
+
+def test_weight_larger_than_the_buffer_that_it_goes_through():
+    data = {"x": normal(4, 600), "label": normal(4, 500)}
+    train_as_on_cpu(networks.linear(normal(600, 500) / 25), data, TABLE)
 
 
 def test_inference_in_batches():
@@ -132,7 +141,8 @@ def test_the_device_notices_a_missing_wait(ignored, order, ranks, monkeypatch):
     expected = train(*images(), f"{DENSE} --device cpu").column("loss")
     monkeypatch.setenv("TEST_DEVICE_ORDER", order)
     monkeypatch.setenv("TEST_DEVICE_IGNORES", ignored)
-    line = command.command_line(f"train model.onnx --data data.npz --out run {DENSE}", ranks)
+    flags = f"{DENSE} --parallel data={ranks or 1}"
+    line = command.command_line(f"train model.onnx --data data.npz --out run {flags}", ranks)
     done = subprocess.run(line, stdin=subprocess.DEVNULL, capture_output=True, text=True)
     if done.returncode == 0:
         found = command.Run(Path("run"), done).column("loss")
@@ -159,7 +169,11 @@ def test_fault_names_its_step_and_node():
 def test_nccl_failure_ends_the_job(mishap, said, monkeypatch):
     monkeypatch.setenv("TEST_NCCL_MISHAP", mishap)
     save_inputs(*images())
-    done = weft(f"train model.onnx --data data.npz --out run {DENSE} --timeout 2", 2, status=1)
+    done = weft(
+        f"train model.onnx --data data.npz --out run {DENSE} --parallel data=2 --timeout 2",
+        2,
+        status=1,
+    )
     assert re.search(rf"weft: rank \d on .*step \d.*{said}", done.stderr), done.stderr
     assert "stand-in was aborted" in done.stderr
 
@@ -169,7 +183,7 @@ def test_gpus_starts_the_ranks(monkeypatch):
     for name, value in re.findall(r"^(OMPI_MCA_(?:pml|btl|osc))=(.*)", shown, re.MULTILINE):
         monkeypatch.setenv(name, value)
     monkeypatch.setenv("CUDA_VISIBLE_DEVICES", "7,4,6")
-    run = train_as_on_cpu(*images(), DENSE, spread="--gpus 2")
+    run = train_as_on_cpu(*images(), DENSE, spread="--gpus 2 --parallel data=2")
     assert column(run, "device") == [4, 7]
     assert "2 of the 3 GPUs" in run.done.stderr
 

@@ -18,12 +18,20 @@ target_link_libraries(weft_on_test_device PRIVATE ${stand_ins} weft_launch)
 target_link_options(weft_on_test_device PRIVATE LINKER:--no-as-needed)
 set_target_properties(weft_on_test_device PROPERTIES OUTPUT_NAME weft)
 
-add_executable(test_streams_graphs test_graphs.c ../api/random_graph.c)
-target_link_libraries(test_streams_graphs PRIVATE ${stand_ins} weft_api ${WEFT_NCCL_TARGET}
-                                                  PkgConfig::cmocka m)
-target_link_options(test_streams_graphs PRIVATE LINKER:--no-as-needed)
-weft_test(streams_graphs 300 test_streams_graphs)
-foreach(ranks 2 3)
-  weft_test(streams_graphs_${ranks}_ranks 120
-            ${mpirun} -np ${ranks} $<TARGET_FILE:test_streams_graphs>)
-endforeach()
+add_library(test_streams OBJECT workers.c ../api/random_graph.c)
+target_link_libraries(test_streams PUBLIC ${stand_ins} weft_api ${WEFT_NCCL_TARGET} PkgConfig::cmocka m)
+target_link_options(test_streams PUBLIC LINKER:--no-as-needed)
+
+# streams_test(NAME source ranks...): it runs alone, and under mpirun.
+function(streams_test name source)
+  add_executable(test_streams_${name} ${source})
+  target_link_libraries(test_streams_${name} PRIVATE test_streams)
+  weft_test(streams_${name} 300 test_streams_${name})
+  foreach(ranks ${ARGN})
+    weft_test(streams_${name}_${ranks}_ranks 120
+              ${mpirun} -np ${ranks} $<TARGET_FILE:test_streams_${name}>)
+  endforeach()
+endfunction()
+
+streams_test(graphs test_graphs.c 3)
+streams_test(layouts ../api/test_random_layouts.c 3 4)

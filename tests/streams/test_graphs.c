@@ -4,12 +4,11 @@
 
 #include "coordinator/partition.h"
 #include "core/random.h"
-#include "devices/gpu.h"
 #include "ops/ops.h"
 #include "tests/api/random_graph.h"
+#include "tests/api/workers.h"
 #include "tests/streams/device/device.h"
 #include "tests/support/building.h"
-#include "worker/worker.h"
 
 enum {
     STEPS = 4,
@@ -20,7 +19,6 @@ enum {
 typedef struct trial {
     weft_comm *comm;
     void (*build)(weft_builder *b, uint64_t seed, int64_t samples);
-    bool nccl;
     test_counts counts; /* over all its graphs */
 } trial;
 
@@ -33,18 +31,8 @@ static const weft_program *start(weft_arena *arena, const trial *t, weft_comm *c
     t->build(b, seed, samples);
     assert_ok(weft_partition(b->graph, samples, comm ? weft_comm_size(comm) : 1, plan));
 
-    const weft_nccl_library *nccl = NULL;
-    weft_device device;
-    weft_worker *worker;
+    weft_worker *worker = open_test_worker(arena, comm, seed);
     weft_program *program;
-    setenv("TEST_DEVICE_ORDER", seed % 2 ? "hasty" : "lazy", 1);
-    assert_ok(comm ? weft_gpu_device_open(arena, &(weft_gpu_options){0}, &device)
-                   : weft_cpu_device_open(arena, 1, true, &device));
-    assert_ok(weft_worker_open(arena, &device, comm, &worker));
-    if (comm && t->nccl)
-        assert_ok(weft_nccl_load(arena, WEFT_NCCL_FILE, &nccl));
-    if (comm)
-        assert_ok(weft_worker_carry(worker, nccl));
     assert_ok(weft_worker_bind(worker, plan, false, &program));
     assert_ok(weft_worker_load(worker));
     assert_ok(weft_worker_connect(worker));
@@ -98,24 +86,17 @@ static void run_trial(trial *t) {
     }
 }
 
-static void exchanges_through_the_host(void **state) {
-    trial t = {*state, build_random_graph, .nccl = false};
+/* Steps that merge selected rows need the host, and so their exchanges are not captured. */
+static void random_graphs(void **state) {
+    trial t = {*state, .build = build_random_graph};
     run_trial(&t);
     assert_true(t.counts.replays >= GRAPHS);
-    assert_int_equal(t.counts.nccl_launches, 0);
-}
-
-/* Steps that merge selected rows need the host, and so their exchanges are not captured. */
-static void exchanges_through_nccl(void **state) {
-    trial t = {*state, build_random_graph, .nccl = true};
-#ifndef WEFT_WITH_NCCL
-    skip();
+#ifdef WEFT_WITH_NCCL
+    if (weft_comm_size(t.comm) > 1) {
+        assert_true(t.counts.nccl_captured > GRAPHS);
+        assert_true(t.counts.nccl_launches > 2 * t.counts.nccl_captured);
+    }
 #endif
-    if (weft_comm_size(t.comm) == 1)
-        skip();
-    run_trial(&t);
-    assert_true(t.counts.nccl_captured > GRAPHS);
-    assert_true(t.counts.nccl_launches > 2 * t.counts.nccl_captured);
 }
 
 /* Rounding cannot tip its comparisons and casts: they are of the input, or of what is exact. */
@@ -163,7 +144,7 @@ static void build_elementwise_graph(weft_builder *b, uint64_t seed, int64_t samp
 }
 
 static void fused_chains(void **state) {
-    trial t = {*state, build_elementwise_graph, .nccl = false};
+    trial t = {*state, .build = build_elementwise_graph};
     run_trial(&t);
     assert_true(t.counts.chains > GRAPHS);
 }
@@ -171,8 +152,7 @@ static void fused_chains(void **state) {
 int main(void) {
     weft_comm *comm;
     assert_ok(weft_comm_open(true, &comm));
-    const struct CMUnitTest tests[] = {cmocka_unit_test_prestate(exchanges_through_the_host, comm),
-                                       cmocka_unit_test_prestate(exchanges_through_nccl, comm),
+    const struct CMUnitTest tests[] = {cmocka_unit_test_prestate(random_graphs, comm),
                                        cmocka_unit_test_prestate(fused_chains, comm)};
     int failures = cmocka_run_group_tests(tests, NULL, NULL);
     if (failures)

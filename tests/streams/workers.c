@@ -1,0 +1,25 @@
+/* Workers on the test device, whose order and transport the seed chooses. */
+#include "tests/api/workers.h"
+
+#include "core/random.h"
+#include "devices/gpu.h"
+#include "tests/support/check.h"
+
+weft_worker *open_test_worker(weft_arena *arena, weft_comm *comm, uint64_t seed) {
+    uint64_t choice = weft_random_bits(seed, 200);
+    const weft_nccl_library *nccl = NULL;
+    weft_device device;
+    weft_worker *worker;
+    setenv("TEST_DEVICE_ORDER", choice % 2 ? "hasty" : "lazy", 1);
+    assert_ok(comm ? weft_gpu_device_open(arena, &(weft_gpu_options){0}, &device)
+                   : weft_cpu_device_open(arena, 1, true, &device));
+    assert_ok(weft_worker_open(arena, &device, comm, &worker));
+    if (!comm)
+        return worker;
+#ifdef WEFT_WITH_NCCL
+    if (choice % 3)
+        assert_ok(weft_nccl_load(arena, WEFT_NCCL_FILE, &nccl));
+#endif
+    assert_ok(weft_worker_carry(worker, nccl));
+    return worker;
+}
