@@ -63,7 +63,8 @@ weft_status weft_plan_stretches(weft_streamed *s, bool with_exchanges) {
         while (end < s->launch_count &&
                can_be_captured(&s->launches[end], with_exchanges) == captured)
             end++;
-        bool replayed = captured && (with_exchanges || end - first >= LEAST_REPLAYED);
+        bool replayed =
+            captured && (end - first == s->launch_count || end - first >= LEAST_REPLAYED);
         WEFT_TRY_APPEND(s->worker->arena, s->stretches, s->stretch_count,
                         (weft_stretch){first, end, .replayed = replayed});
     }

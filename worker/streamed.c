@@ -3,6 +3,7 @@
 
 #include <string.h>
 
+#include "worker/carrier.h"
 #include "worker/feed.h"
 
 typedef struct constants {
@@ -133,11 +134,12 @@ static weft_status stream_program(weft_worker *worker, weft_program *program) {
 }
 
 weft_status weft_stream_programs(weft_worker *worker) {
+    bool nccl = worker->carrier && worker->carrier->library;
     for (int i = 0; i < worker->program_count; i++)
         WEFT_TRY(stream_program(worker, worker->programs[i]));
     WEFT_TRY(weft_stage_exchanges(worker));
     for (int i = 0; i < worker->program_count; i++)
-        WEFT_TRY(weft_plan_stretches(worker->programs[i]->listing->streamed, false));
+        WEFT_TRY(weft_plan_stretches(worker->programs[i]->listing->streamed, !nccl));
     return NULL;
 }
 

@@ -65,7 +65,7 @@ WEFT_CHECKED weft_status weft_add_launches(weft_streamed *streamed, const weft_l
 bool weft_launches_need_host(const weft_streamed *streamed);
 
 /* Divides the launches into stretches. NCCL wants a call captured by all who make it or by none,
- * so exchanges are left out unless no rank's program needs the host. */
+ * so with it exchanges are left out unless no rank's program needs the host. */
 WEFT_CHECKED weft_status weft_plan_stretches(weft_streamed *streamed, bool with_exchanges);
 
 /* The first time one by one, since libraries finish setting up then. The second time captures. */

@@ -63,9 +63,13 @@ typedef struct launch {
     const void *from[MAX_CALLS];
     void *to[MAX_CALLS];
     int count;
-    bool posted;
+    enum {
+        QUEUED,
+        MEETING,
+        MOVING
+    } phase;
     description told[MAX_RANKS], heard[MAX_RANKS];
-    MPI_Request requests[2 * MAX_RANKS];
+    MPI_Request requests[MAX_CALLS]; /* of its phase */
 } launch;
 
 static MPI_Comm world = MPI_COMM_NULL;
@@ -181,7 +185,7 @@ static MPI_Datatype mpi_type(int type) {
     return types[type];
 }
 
-static void perform(const launch *l, int index, MPI_Request *request) {
+static void start_call(const launch *l, int index, MPI_Request *request) {
     const terms *call = &l->own.calls[index];
     MPI_Comm ranks = l->comm->ranks;
     MPI_Datatype type = mpi_type(call->type);
@@ -189,19 +193,18 @@ static void perform(const launch *l, int index, MPI_Request *request) {
     void *to = l->to[index];
     const void *from = l->from[index] == to ? MPI_IN_PLACE : l->from[index];
     MPI_Type_size(type, &size);
-    *request = MPI_REQUEST_NULL;
     if (call->kind == BROADCAST && call->peer == l->comm->rank)
         memmove(to, l->from[index], (size_t)count * (size_t)size);
     if (call->kind == ALL_REDUCE)
-        MPI_Allreduce(from, to, count, type, MPI_SUM, ranks);
+        MPI_Iallreduce(from, to, count, type, MPI_SUM, ranks, request);
     else if (call->kind == ALL_GATHER)
-        MPI_Allgather(from, count, type, to, count, type, ranks);
+        MPI_Iallgather(from, count, type, to, count, type, ranks, request);
     else if (call->kind == BROADCAST)
-        MPI_Bcast(to, count, type, call->peer, ranks);
+        MPI_Ibcast(to, count, type, call->peer, ranks, request);
     else if (call->kind == REDUCE_SCATTER)
-        MPI_Reduce_scatter_block(from, to, count, type, MPI_SUM, ranks);
+        MPI_Ireduce_scatter_block(from, to, count, type, MPI_SUM, ranks, request);
     else if (call->kind == REDUCE)
-        MPI_Reduce(from, to, count, type, MPI_SUM, call->peer, ranks);
+        MPI_Ireduce(from, to, count, type, MPI_SUM, call->peer, ranks, request);
     else if (call->kind == SEND)
         MPI_Isend(from, count, type, call->peer, DATA_TAG, ranks, request);
     else
@@ -218,23 +221,30 @@ static bool meets_mishap(ncclComm_t comm) {
     return true;
 }
 
-/* It does not block until all who take part have come. */
+static bool are_done(launch *l, int requests) {
+    int done;
+    MPI_Testall(requests, l->requests, &done, MPI_STATUSES_IGNORE);
+    return done;
+}
+
+/* It never blocks: a peer's host may be in another collective, waiting for this one's. */
 static bool progress(void *job) {
     launch *l = job;
-    MPI_Request messages[MAX_CALLS];
-    int arrived;
     if (l->comm->aborted || meets_mishap(l->comm))
         return l->comm->aborted;
-    if (!l->posted)
+    if (l->phase == QUEUED) {
         post_descriptions(l);
-    MPI_Testall(2 * l->comm->size, l->requests, &arrived, MPI_STATUSES_IGNORE);
-    l->posted = !arrived;
-    if (!arrived)
+        l->phase = MEETING;
+    }
+    if (l->phase == MEETING && are_done(l, 2 * l->comm->size)) {
+        compare_descriptions(l);
+        for (int i = 0; i < l->count; i++)
+            start_call(l, i, &l->requests[i]);
+        l->phase = MOVING;
+    }
+    if (l->phase != MOVING || !are_done(l, l->count))
         return false;
-    compare_descriptions(l);
-    for (int i = 0; i < l->count; i++)
-        perform(l, i, &messages[i]);
-    MPI_Waitall(l->count, messages, MPI_STATUSES_IGNORE);
+    l->phase = QUEUED; /* for a replay */
     l->comm->launches++;
     return true;
 }
