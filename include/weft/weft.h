@@ -154,6 +154,7 @@ typedef struct weft_validation_report {
     double accuracy; /* from 0 to 1; NAN where the loss has none */
 } weft_validation_report;
 
+// NOLINTNEXTLINE(clang-analyzer-optin.performance.Padding): it grows only at its end
 typedef struct weft_train_options {
     size_t size;
     const char *model;
