@@ -145,8 +145,8 @@ def convolutional():
 
 def unsupported():
     nodes = [
-        make_node("Det", ["x"], ["determinant"], name="/head/Det"),
-        make_node("Mystery", ["determinant"], ["y"], name="/head/Mystery", domain="example"),
+        make_node("NonZero", ["x"], ["places"], name="/head/NonZero"),
+        make_node("Mystery", ["places"], ["y"], name="/head/Mystery", domain="example"),
     ]
     network = assemble(nodes, [2, 2], [], {})
     network.model.opset_import.append(helper.make_opsetid("example", 1))

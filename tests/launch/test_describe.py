@@ -56,9 +56,9 @@ def test_inspect_text():
 def test_inspect_names_unsupported_operators_and_succeeds():
     found = json.loads(inspect(networks.unsupported(), "--json"))
     nodes = [o["first_node"] for o in found["operators"] if not o["supported"]]
-    assert (sorted(nodes), found["runs"]) == (["/head/Det", "/head/Mystery"], False)
+    assert (sorted(nodes), found["runs"]) == (["/head/Mystery", "/head/NonZero"], False)
     text = inspect(networks.unsupported())
-    assert "UNSUPPORTED, first at node /head/Det" in text
+    assert "UNSUPPORTED, first at node /head/NonZero" in text
     assert f"weft cannot run this model: {found['problem']}" in text
 
 

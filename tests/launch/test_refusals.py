@@ -92,7 +92,7 @@ BAD_INPUT = {
     f"{GOOD} --out data.npz": ["data.npz"],
     "train absent.onnx --data data.npz --loss mse --out out": ["absent.onnx"],
     "train cut.onnx --data data.npz --loss mse --out out": ["cut.onnx"],
-    "train unsupported.onnx --data square.npz --loss mse --out out": ["Det", "Mystery"],
+    "train unsupported.onnx --data square.npz --loss mse --out out": ["NonZero", "Mystery"],
     f"{TRAIN} --data absent.npz": ["absent.npz"],
     f"{TRAIN} --data cut.npz": ["cut.npz"],
     f"{TRAIN} --data empty.npz": ["empty.npz"],
@@ -107,7 +107,7 @@ BAD_INPUT = {
     f"{GOOD} --loss mse": ["label", "3"],
     "run model.onnx --out y.npz": ['"x"'],
     "run model.onnx --data wide.npz --out y.npz": ["wide.npz", "7", "4"],
-    "run unsupported.onnx --data square.npz --out y.npz": ["Det", "/head/Det"],
+    "run unsupported.onnx --data square.npz --out y.npz": ["NonZero", "/head/NonZero"],
     "inspect text.onnx": ["text.onnx"],
 }
 
