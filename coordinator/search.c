@@ -13,6 +13,9 @@
 #define LEAST_GAIN 0.04
 #define LEAST_SECONDS_GAINED 5e-4
 
+/* It exchanges in every layer, so a wider one does not pay. */
+#define WIDEST_TENSOR_AXIS 16
+
 #define MEBIBYTE 1048576.0
 
 typedef struct searcher {
@@ -158,19 +161,15 @@ static weft_status try_meshes(searcher *s) {
     int ranks = s->wishes.ranks, layers = 0;
     s->may_cut_batch = s->samples > 1;
     for (int i = 0; i < s->step->value_count; i++) {
-        layers += s->step->values[i]->role == WEFT_VARIABLE &&
-                  s->step->values[i]->source.kind != WEFT_FROM_ZEROS;
+        layers += s->step->values[i]->role == WEFT_VARIABLE;
         s->may_cut_batch = s->may_cut_batch && !s->step->values[i]->counts_samples;
     }
     for (int n = 0; n < s->step->node_count; n++)
         s->trains = s->trains || s->step->nodes[n]->op == &weft_op_update;
     if (is_given(&s->wishes.parallel))
         return try_mesh(s, mesh_of(&s->wishes.parallel));
-    /* The tensor axis exchanges in every layer, so it stays within a node where nodes have several
-     * ranks. */
-    int widest = s->machine->ranks_per_node > 8 ? s->machine->ranks_per_node : 8;
     for (int stages = 1; stages <= ranks && (stages == 1 || stages <= layers); stages++)
-        for (int tensor = 1; ranks % stages == 0 && tensor <= widest; tensor++)
+        for (int tensor = 1; ranks % stages == 0 && tensor <= WIDEST_TENSOR_AXIS; tensor++)
             if (ranks / stages % tensor == 0)
                 WEFT_TRY(try_mesh(s, (weft_mesh){{ranks / stages / tensor, tensor, stages}}));
     return NULL;

@@ -9,7 +9,7 @@
 #include "tests/support/building.h"
 
 enum {
-    MAX_PARAMETERS = 32,
+    MAX_PARAMETERS = 160,
     TOKENS = 16,
     WIDTH = 64,
     HEADS = 4
@@ -93,19 +93,36 @@ static weft_value *recommender(network *n, int64_t samples) {
     return linear(n, weft_reshape(b, pairs, WEFT_SHAPE(samples, 9)), 200);
 }
 
+static weft_value *normalized(network *n, weft_value *x) {
+    weft_value *scale = weight(n, WEFT_SHAPE(WIDTH));
+    return weft_layer_norm(n->b, x, scale, weight(n, WEFT_SHAPE(WIDTH)), -1, 1e-5);
+}
+
+static weft_value *decoder_block(network *n, weft_value *x) {
+    weft_builder *b = n->b;
+    weft_shape by_head = WEFT_SHAPE(x->shape.dims[0], TOKENS, HEADS, WIDTH / HEADS);
+    weft_value *fused = linear(n, normalized(n, x), 3 * WIDTH), *heads[3];
+    for (int i = 0; i < 3; i++)
+        heads[i] = weft_move_axis(
+            b, weft_reshape(b, weft_slice(b, fused, 2, i * WIDTH, WIDTH, 1), by_head), 2, 1);
+    weft_value *mixed = weft_attention(b, heads[0], heads[1], heads[2], weft_scalar_like(b, x, 0),
+                                       NULL, (weft_attention_attributes){.scale = 0.25, .gain = 1});
+    x = weft_add(b, x, linear(n, weft_reshape(b, weft_move_axis(b, mixed, 1, 2), x->shape), WIDTH));
+    weft_value *hidden = weft_unary(b, WEFT_TANH, linear(n, normalized(n, x), 4 * WIDTH));
+    return weft_add(b, x, linear(n, hidden, WIDTH));
+}
+
 static weft_value *(*const models[TEST_MODEL_COUNT])(network *n, int64_t samples) = {
     perceptron, residual, transformer, recommender};
 
-test_step plan_step(weft_arena *arena, test_model model, int64_t samples, int ranks) {
-    network n = {.b = new_builder(arena, weft_cpu_evaluate)};
-    weft_builder *b = n.b;
-    weft_value *logits = models[model](&n, samples);
+static void add_training(network *n, weft_value *logits) {
+    weft_builder *b = n->b;
     weft_shape labels = logits->shape;
     labels.rank--;
     weft_loss loss = weft_build_loss(b, WEFT_LOSS_CROSS_ENTROPY, logits, &labels);
     weft_value *mean = weft_loss_mean(b, &loss), *gradients[MAX_PARAMETERS];
     weft_mark_output(b, "loss", mean);
-    weft_differentiate(b, mean, weft_scalar_like(b, mean, 1), n.parameters, n.count, weft_sum,
+    weft_differentiate(b, mean, weft_scalar_like(b, mean, 1), n->parameters, n->count, weft_sum,
                        gradients);
 
     weft_train_options options = WEFT_TRAIN_OPTIONS;
@@ -114,12 +131,29 @@ test_step plan_step(weft_arena *arena, test_model model, int64_t samples, int ra
     assert_ok(weft_optimizer_configure(&options, &optimizer));
     weft_value *rate = weft_input(b, WEFT_LEARNING_RATE_INPUT, WEFT_F64, (weft_shape){0});
     weft_value *number = weft_input(b, WEFT_STEP_INPUT, WEFT_I64, (weft_shape){0});
-    weft_build_updates(b, &optimizer, rate, number, n.parameters, gradients, n.count);
+    weft_build_updates(b, &optimizer, rate, number, n->parameters, gradients, n->count);
     finish_graph(b);
+}
 
-    test_step step = {.graph = b->graph, .parameters = n.count};
+test_step plan_step(weft_arena *arena, test_model model, int64_t samples, int ranks) {
+    network n = {.b = new_builder(arena, weft_cpu_evaluate)};
+    add_training(&n, models[model](&n, samples));
+    test_step step = {.graph = n.b->graph, .parameters = n.count};
     for (int i = 0; i < n.count; i++)
         step.parameter_bytes += weft_bytes_of(WEFT_F32, &n.parameters[i]->shape);
-    assert_ok(weft_partition(b->graph, samples, ranks, &step.plan));
+    assert_ok(weft_partition(step.graph, samples, ranks, &step.plan));
     return step;
+}
+
+weft_graph *decoder_step(weft_arena *arena, int blocks, int64_t samples) {
+    network n = {.b = new_builder(arena, weft_cpu_evaluate)};
+    weft_builder *b = n.b;
+    weft_value *table = weight(&n, WEFT_SHAPE(100, WIDTH));
+    weft_value *x =
+        weft_gather(b, table, weft_input(b, "x", WEFT_I64, WEFT_SHAPE(samples, TOKENS)), 0);
+    x = weft_add(b, x, weight(&n, WEFT_SHAPE(TOKENS, WIDTH)));
+    for (int i = 0; i < blocks; i++)
+        x = decoder_block(&n, x);
+    add_training(&n, weft_matmul(b, normalized(&n, x), weft_move_axis(b, table, 0, 1), NULL));
+    return b->graph;
 }

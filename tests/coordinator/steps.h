@@ -22,4 +22,7 @@ typedef struct test_step {
 /* With Adam and clipping. */
 test_step plan_step(weft_arena *arena, test_model model, int64_t samples, int ranks);
 
+/* A GPT with 4 heads, a fused projection and a tied output layer, trained likewise. */
+weft_graph *decoder_step(weft_arena *arena, int blocks, int64_t samples);
+
 #endif

@@ -70,6 +70,13 @@ static weft_operand held_by(machine *m, const weft_operand *x, const weft_placem
         return term_of(m, x, rank);
     if (placement->kind == WEFT_REPLICATED)
         return *x;
+    if (x->kind == WEFT_ROWS) { /* take_share cuts dense values only */
+        weft_shape shape = weft_local_shape(&x->tensor.shape, (weft_placement[2]){*placement},
+                                            &(weft_position){{rank}});
+        weft_operand dense =
+            from_doubles(m, x->tensor.dtype, shape, share_by_definition(m, x, placement, rank));
+        return as_rows(m, &dense, x->capacity < shape.dims[0] ? x->capacity : shape.dims[0]);
+    }
     weft_value value = {.dtype = x->tensor.dtype, .shape = x->tensor.shape}, *operand = &value;
     weft_node cut = {.op = &weft_op_take_share,
                      .attributes = &(weft_take_share_attributes){.mesh_axis = WEFT_DATA_AXIS},

@@ -64,6 +64,13 @@ def test_training_and_validation(export, ranks):
     assert onnx.load(run.folder / "model.onnx").graph.node == network.model.graph.node
 
 
+def test_bags_of_sharded_tables_in_micro_batches():
+    network = bags("default")
+    flags = f"{FLAGS} --no-shuffle --parallel data=2,tensor=2 --shard all --micro-batches 2"
+    expected = reference.train(network, NUMBERED, reference.batches(range(9), 4) * 2, "mse")
+    assert_trained_as(train(network, DATA, flags, 4), expected)
+
+
 def test_shuffling_keeps_a_sample_together():
     network = bags("default")
     run = train(network, DATA, f"--loss mse {SGD_FLAGS} --batch 9 --epochs 3", ranks=3)

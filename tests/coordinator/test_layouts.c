@@ -1,0 +1,236 @@
+/* Counts what tensor splits, pipelines and shards exchange, compute and hold. Replicating would
+ * still give the right numbers, and shows only here. */
+#include <math.h>
+
+#include "coordinator/partition.h"
+#include "coordinator/rehearse.h"
+#include "coordinator/search.h"
+#include "ops/ops.h"
+#include "tests/coordinator/steps.h"
+#include "tests/support/building.h"
+
+#define STRATEGY(data, tensor, pipeline, ...)                                                      \
+    ((weft_strategy){{{data, tensor, pipeline}}, __VA_ARGS__})
+
+static weft_arena *arena_of(void **state) {
+    return ((weft_builder *)*state)->graph->arena;
+}
+
+static weft_plan plan_of(const weft_graph *step, int64_t samples, weft_strategy strategy) {
+    weft_plan plan;
+    assert_ok(weft_partition_as(step->arena, step, samples, &strategy,
+                                &(weft_homes){.arena = step->arena}, &plan));
+    assert_ok(weft_graph_verify(&plan.graph));
+    return plan;
+}
+
+static weft_graph graph_of_rank(const weft_plan *plan, int rank) {
+    weft_graph whole = {.arena = plan->graph.arena}, local = whole;
+    weft_position position = weft_mesh_position(&plan->mesh, rank);
+    assert_ok(weft_plan_unroll(plan, position.on[WEFT_PIPELINE_AXIS], &whole));
+    assert_ok(weft_graph_localize(&whole, &position, plan->mesh.sizes[WEFT_DATA_AXIS], &local));
+    return local;
+}
+
+static double arithmetic(const weft_graph *graph) {
+    double total = 0;
+    for (int n = 0; n < graph->node_count; n++)
+        total += weft_node_cost(graph->nodes[n]);
+    return total;
+}
+
+static double variable_bytes(const weft_graph *graph) {
+    double total = 0;
+    for (int i = 0; i < graph->value_count; i++)
+        total += graph->values[i]->role == WEFT_VARIABLE
+                     ? (double)weft_value_bytes(graph->values[i])
+                     : 0;
+    return total;
+}
+
+static int count_in(const weft_graph *graph, weft_section section, const weft_op_def *op) {
+    int count = 0;
+    for (int n = 0; n < graph->node_count; n++)
+        count += graph->nodes[n]->op == op && graph->nodes[n]->section == section;
+    return count;
+}
+
+static void assert_shares(const weft_graph *step, const weft_plan *plan,
+                          double (*measure)(const weft_graph *), double most) {
+    for (int rank = 0; rank < weft_mesh_ranks(&plan->mesh); rank++) {
+        weft_graph local = graph_of_rank(plan, rank);
+        if (measure(&local) > most * measure(step))
+            give_up("rank %d has a share of %.3f", rank, measure(&local) / measure(step));
+    }
+}
+
+/* Beside the blocks', the embedding is gathered, the logits are summed, and their gradient's
+ * product with the table is gathered. */
+static void a_block_sums_twice_forward_and_twice_backward(void **state) {
+    for (int blocks = 1; blocks <= 4; blocks += 3) {
+        for (int ranks = 2; ranks <= 3; ranks++) {
+            weft_plan plan = plan_of(decoder_step(arena_of(state), blocks, 4), 4,
+                                     STRATEGY(1, ranks, 1, 1, WEFT_SHARD_NONE));
+            assert_int_equal(count_in(&plan.graph, WEFT_FORWARD, &weft_op_all_reduce),
+                             2 * blocks + 1);
+            assert_int_equal(count_in(&plan.graph, WEFT_BACKWARD, &weft_op_all_reduce), 2 * blocks);
+            assert_int_equal(count_nodes(&plan.graph, &weft_op_all_gather), 2);
+        }
+    }
+}
+
+static void each_axis_divides_arithmetic_and_variables(void **state) {
+    const weft_graph *step = decoder_step(arena_of(state), 8, 8);
+    const struct {
+        weft_strategy strategy;
+        double arithmetic, variables;
+    } cases[] = {
+        {STRATEGY(1, 2, 1, 1, WEFT_SHARD_NONE), 0.51, 0.51},
+        {STRATEGY(1, 1, 4, 4, WEFT_SHARD_NONE), 0.29, 0.29},
+        {STRATEGY(4, 1, 1, 1, WEFT_SHARD_OPTIMIZER), 0.26, 0.27},
+        {STRATEGY(4, 1, 1, 2, WEFT_SHARD_ALL), 0.26, 0.27},
+        {STRATEGY(2, 2, 2, 2, WEFT_SHARD_ALL), 0.14, 0.15},
+    };
+    for (int i = 0; i < WEFT_COUNT_OF(cases); i++) {
+        weft_plan plan = plan_of(step, 8, cases[i].strategy);
+        assert_shares(step, &plan, arithmetic, cases[i].arithmetic);
+        assert_shares(step, &plan, variable_bytes, cases[i].variables);
+    }
+}
+
+static void convolutions_and_tables_are_split_too(void **state) {
+    for (test_model model = 0; model < TEST_MODEL_COUNT; model++) {
+        const weft_graph *step = plan_step(arena_of(state), model, 8, 1).graph;
+        weft_plan plan = plan_of(step, 8, STRATEGY(1, 2, 1, 1, WEFT_SHARD_NONE));
+        assert_shares(step, &plan, arithmetic, 0.53);
+        assert_shares(step, &plan, variable_bytes, 0.52);
+    }
+}
+
+static void a_sharded_table_is_never_gathered(void **state) {
+    const weft_graph *step = plan_step(arena_of(state), RECOMMENDER, 8, 1).graph;
+    weft_plan plan = plan_of(step, 8, STRATEGY(3, 1, 1, 2, WEFT_SHARD_ALL));
+    weft_graph local = graph_of_rank(&plan, 1);
+    assert_int_equal(count_nodes(&plan.graph, &weft_op_fetch_rows), 3);
+    for (int i = 0; i < local.value_count; i++)
+        assert_true(local.values[i]->shape.rank == 0 || local.values[i]->shape.dims[0] <= 333334 ||
+                    local.values[i]->kind == WEFT_ROWS);
+}
+
+static void gradients_are_summed_over_ranks_once_a_step(void **state) {
+    const weft_graph *step = decoder_step(arena_of(state), 2, 8);
+    int sums[2];
+    for (int i = 0; i < 2; i++) {
+        weft_plan plan = plan_of(step, 8, STRATEGY(2, 1, 1, 2 << i, WEFT_SHARD_NONE));
+        weft_graph local = graph_of_rank(&plan, 0);
+        sums[i] = count_nodes(&local, &weft_op_all_reduce);
+    }
+    assert_int_equal(sums[0], sums[1]);
+}
+
+static void a_stage_has_few_micro_batches_in_flight(void **state) {
+    weft_plan plan =
+        plan_of(decoder_step(arena_of(state), 4, 8), 8, STRATEGY(1, 1, 4, 8, WEFT_SHARD_NONE));
+    int in_flight[4] = {0}, most[4] = {0};
+    assert_int_equal(plan.task_count, 2 * 4 * 8);
+    for (const weft_task *task = plan.schedule; task < plan.schedule + plan.task_count; task++) {
+        in_flight[task->stage] += task->section == WEFT_FORWARD ? 1 : -1;
+        most[task->stage] = (int)fmax(most[task->stage], in_flight[task->stage]);
+    }
+    assert_memory_equal(most, WEFT_AXES(4, 3, 2, 1), sizeof most);
+}
+
+static weft_node *first_of(const weft_graph *graph, const weft_op_def *op) {
+    for (int n = 0; n < graph->node_count; n++)
+        if (graph->nodes[n]->op == op)
+            return graph->nodes[n];
+    give_up("there is no %s", op->name);
+}
+
+static void assert_fails(weft_status status, const char *words) {
+    assert_non_null(strstr(weft_status_message(status), words));
+    weft_status_free(status);
+}
+
+static void the_verifier_finds_what_does_not_match(void **state) {
+    weft_plan plan =
+        plan_of(decoder_step(arena_of(state), 2, 8), 8, STRATEGY(2, 2, 2, 2, WEFT_SHARD_NONE));
+    weft_graph stages[2] = {{.arena = arena_of(state)}, {.arena = arena_of(state)}};
+    int64_t exchanges;
+    for (int s = 0; s < 2; s++)
+        assert_ok(weft_plan_unroll(&plan, s, &stages[s]));
+    assert_ok(weft_rehearse(&plan.mesh, stages, &exchanges));
+    assert_true(exchanges > 8 * 8);
+
+    weft_node *transfer = first_of(&stages[1], &weft_op_transfer);
+    transfer->outputs[0]->shape.dims[0] *= 2;
+    assert_fails(weft_rehearse(&plan.mesh, stages, &exchanges), "does not match");
+    transfer->outputs[0]->shape.dims[0] /= 2;
+
+    weft_value *term = first_of(&stages[0], &weft_op_all_reduce)->inputs[0];
+    weft_placement kept = term->placements[WEFT_TENSOR_AXIS];
+    term->placements[WEFT_TENSOR_AXIS] =
+        (weft_placement){WEFT_SPLIT, 1, 2, 1, 1, (const int64_t[]){0, 1, term->shape.dims[1]}};
+    assert_fails(weft_rehearse(&plan.mesh, stages, &exchanges), "does not match");
+    term->placements[WEFT_TENSOR_AXIS] = kept;
+
+    while (stages[1].nodes[--stages[1].node_count]->op != &weft_op_transfer)
+        continue;
+    assert_fails(weft_rehearse(&plan.mesh, stages, &exchanges), "would wait for ever");
+}
+
+static weft_ranking search(const weft_graph *step, int64_t samples, weft_wishes wishes) {
+    weft_machine machine = weft_cpu_machine(1, wishes.ranks);
+    weft_ranking ranking;
+    assert_ok(weft_search(step->arena, step, samples, &wishes, &machine, &ranking));
+    return ranking;
+}
+
+static void the_search_leaves_data_parallelism_where_it_loses(void **state) {
+    for (int64_t samples = 2; samples <= 8192; samples *= 4096) {
+        const weft_graph *step = plan_step(arena_of(state), PERCEPTRON, samples, 1).graph;
+        weft_strategy chosen =
+            search(step, samples, (weft_wishes){.ranks = 2}).candidates->strategy;
+        assert_int_equal(chosen.mesh.sizes[WEFT_DATA_AXIS], samples == 2 ? 1 : 2);
+    }
+}
+
+static void the_search_fits_the_memory_or_says_what_would(void **state) {
+    const weft_graph *step = plan_step(arena_of(state), RECOMMENDER, 64, 1).graph; /* 2.2 GiB */
+    weft_wishes wishes = {.ranks = 4, .memory_limit = 1 << 30};
+    weft_machine machine = weft_cpu_machine(1, 4);
+    weft_ranking ranking = search(step, 64, wishes);
+    assert_true(ranking.candidates->fits && ranking.candidates->memory_bytes < 1 << 30);
+    wishes.parallel.data = 4;
+    assert_refused(weft_search(step->arena, step, 64, &wishes, &machine, &ranking),
+                   "so would 4 ranks with");
+    wishes = (weft_wishes){.ranks = 1, .memory_limit = 1 << 30};
+    assert_refused(weft_search(step->arena, step, 64, &wishes, &machine, &ranking),
+                   "so would 4 ranks with");
+}
+
+static void the_search_never_cuts_batch_statistics(void **state) {
+    const weft_graph *step = plan_step(arena_of(state), RESIDUAL, 64, 1).graph;
+    weft_ranking ranking = search(step, 64, (weft_wishes){.ranks = 4, .memory_at_hand = 1});
+    assert_true(ranking.count >= 6);
+    for (int i = 0; i < ranking.count; i++)
+        assert_int_equal(ranking.candidates[i].strategy.micro_batches, 1);
+    ranking = search(step, 64, (weft_wishes){.ranks = 4, .micro_batches = 4});
+    assert_int_equal(ranking.candidates->strategy.micro_batches, 4);
+}
+
+int main(void) {
+    const struct CMUnitTest tests[] = {
+        builder_test(a_block_sums_twice_forward_and_twice_backward),
+        builder_test(each_axis_divides_arithmetic_and_variables),
+        builder_test(convolutions_and_tables_are_split_too),
+        builder_test(a_sharded_table_is_never_gathered),
+        builder_test(gradients_are_summed_over_ranks_once_a_step),
+        builder_test(a_stage_has_few_micro_batches_in_flight),
+        builder_test(the_verifier_finds_what_does_not_match),
+        builder_test(the_search_leaves_data_parallelism_where_it_loses),
+        builder_test(the_search_fits_the_memory_or_says_what_would),
+        builder_test(the_search_never_cuts_batch_statistics),
+    };
+    return cmocka_run_group_tests(tests, NULL, NULL);
+}
