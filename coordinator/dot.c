@@ -88,6 +88,7 @@ static bool is_drawn(artist *a, const weft_node *node) {
 
 /* A long stage is folded into columns: an edge between two does not decide the rows. */
 static void put_stage(artist *a, int stage) {
+    int head = -1;
     a->rows = COLUMN_ROWS;
     for (int n = 0; n < a->graph->node_count; n++) {
         const weft_node *node = a->graph->nodes[n];
@@ -101,6 +102,9 @@ static void put_stage(artist *a, int stage) {
         }
         a->column[n] = a->columns;
         put_node(a, node);
+        if (a->rows == 1 && head >= 0) /* keeps the columns in order */
+            (void)fprintf(a->out, "    {rank=same; n%d -> n%d [style=invis]}\n", head, n);
+        head = a->rows == 1 ? n : head;
     }
 }
 

@@ -2,6 +2,7 @@
 #include "coordinator/placer.h"
 #include "ops/elementwise.h"
 #include "ops/exchange.h"
+#include "ops/movement.h"
 #include "ops/norm.h"
 
 /* How far back a replicated computation is redone in shares, rather than cut up at its end. */
@@ -241,11 +242,29 @@ static weft_status gather(weft_placer *p, const weft_value *global, weft_value *
     return convert(p, &site, &weft_op_all_gather, &replicated, x);
 }
 
+/* A reshaped value is gathered before its reshape, so that the other readers there have it whole.
+ */
+static weft_status reshape_gathered(weft_placer *p, const weft_value *global, int depth,
+                                    weft_value **result) {
+    const weft_node *view = global->producer;
+    weft_node *node;
+    if (p->axis != WEFT_TENSOR_AXIS || !view || view->op != &weft_op_reshape ||
+        view->stage != p->reader->stage || kind_of(p, p->forms[global->id].first) != WEFT_SPLIT ||
+        depth == MAX_RECOMPUTED_DEPTH)
+        return NULL;
+    WEFT_TRY(weft_add_placed_node(p, view, (weft_placement[]){replicated, replicated}, depth + 1,
+                                  &node));
+    *result = node->outputs[0];
+    return NULL;
+}
+
 weft_status weft_obtain_form(weft_placer *p, const weft_value *global, const weft_placement *wanted,
                              int depth, weft_value **result) {
     *result = weft_find_form(p, global, wanted);
     if (!*result && wanted->kind == WEFT_SPLIT)
         WEFT_TRY(recompute_share(p, global, wanted, depth, result));
+    if (!*result && wanted->kind == WEFT_REPLICATED)
+        WEFT_TRY(reshape_gathered(p, global, depth, result));
     if (*result)
         return NULL;
     weft_value *x = p->forms[global->id].first;

@@ -149,6 +149,15 @@ static weft_status choose_option(splitter *s, const weft_node *node, weft_placem
     return NULL;
 }
 
+/* Later readers take it whole, and likewise what it is a reshape of. */
+static void note_gathered(splitter *s, const weft_value *x) {
+    s->at[x->id].kind = WEFT_REPLICATED;
+    while (x->producer && x->producer->op == &weft_op_reshape) {
+        x = x->producer->inputs[0];
+        s->at[x->id].kind = WEFT_REPLICATED;
+    }
+}
+
 static weft_status visit(splitter *s, const weft_node *node) {
     weft_placement *option;
     if (node->output_count && is_weight(s, node->outputs[0]))
@@ -158,8 +167,8 @@ static weft_status visit(splitter *s, const weft_node *node) {
         weft_value *x = node->inputs[i];
         if (is_weight(s, x))
             WEFT_TRY(demand(s, x, option ? &option[i] : &(weft_placement){0}, 0));
-        else if (!option) /* it is gathered, and later readers take that */
-            s->at[x->id].kind = WEFT_REPLICATED;
+        else if (!option)
+            note_gathered(s, x);
     }
     for (int i = 0; option && i < node->output_count; i++)
         s->at[node->outputs[i]->id] = option[node->input_count + i];
