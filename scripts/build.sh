@@ -130,7 +130,8 @@ elif [[ ${1:-} == bundle ]]; then
     python3 scripts/bundle/pack.py "$build" "$packages"
 elif [[ ${1:-} == test ]]; then
     cmake --build "$build" --parallel "$jobs"
-    ctest --test-dir "$build" --output-on-failure --no-tests=error
+    # Starting ranks is mostly waiting, so more tests than cores run at a time.
+    ctest --test-dir "$build" --output-on-failure --no-tests=error --parallel $((jobs + 1))
 else
     configure
     cmake --build "$build" --parallel "$jobs" --target products

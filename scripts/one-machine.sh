@@ -8,5 +8,7 @@ export OMPI_MCA_rmaps_base_oversubscribe=1 PRTE_MCA_rmaps_default_mapping_policy
 
 # Ranks talk through shared memory only, which also spares each start the search for a network.
 export OMPI_MCA_pml=ob1 OMPI_MCA_btl=self,vader OMPI_MCA_osc=sm
+# Nor need UCX patch the allocator as it loads, which takes a tenth of a second in each process.
+export UCX_MEM_EVENTS=no
 
 exec "$@"

@@ -4,7 +4,7 @@ pkg_check_modules(cmocka REQUIRED IMPORTED_TARGET cmocka)
 set(WEFT_PYTHON python3 CACHE STRING "A Python with pytest, NumPy and onnx, for the tests")
 
 set(mpirun ${PROJECT_SOURCE_DIR}/scripts/one-machine.sh ${MPIEXEC_EXECUTABLE})
-set(environment WEFT_BUILD=${PROJECT_BINARY_DIR} PYTHONDONTWRITEBYTECODE=1
+set(environment WEFT_BUILD=${PROJECT_BINARY_DIR} PYTHONDONTWRITEBYTECODE=1 UCX_MEM_EVENTS=no
                 LSAN_OPTIONS=suppressions=${CMAKE_CURRENT_SOURCE_DIR}/leaks.supp:print_suppressions=0
                 UBSAN_OPTIONS=print_stacktrace=1)
 
@@ -60,4 +60,5 @@ foreach(script ${scripts})
   string(REGEX REPLACE "test_|\\.py$" "" name ${script})
   string(REPLACE / _ name ${name})
   weft_test(${name} 600 ${WEFT_PYTHON} -m pytest -q ${CMAKE_CURRENT_SOURCE_DIR}/${script})
+  set_tests_properties(${name} PROPERTIES COST 10) # the long ones start first
 endforeach()
