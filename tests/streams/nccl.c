@@ -62,6 +62,7 @@ typedef struct launch {
     description own;
     const void *from[MAX_CALLS];
     void *to[MAX_CALLS];
+    void *read[MAX_CALLS]; /* copies of the inputs, while it runs */
     int count;
     enum {
         QUEUED,
@@ -185,16 +186,31 @@ static MPI_Datatype mpi_type(int type) {
     return types[type];
 }
 
+/* NCCL may read as soon as its stream lets it. Doing so makes a missing wait fail every time. */
+static void read_inputs(launch *l) {
+    for (int i = 0; i < l->count; i++) {
+        const terms *call = &l->own.calls[i];
+        int size;
+        MPI_Type_size(mpi_type(call->type), &size);
+        size_t bytes = (size_t)call->count * (size_t)size *
+                       (size_t)(call->kind == REDUCE_SCATTER ? l->comm->size : 1);
+        if (!(l->read[i] = malloc(bytes)))
+            test_device_complain("out of memory");
+        if (l->from[i])
+            memcpy(l->read[i], l->from[i], bytes);
+    }
+}
+
 static void start_call(const launch *l, int index, MPI_Request *request) {
     const terms *call = &l->own.calls[index];
     MPI_Comm ranks = l->comm->ranks;
     MPI_Datatype type = mpi_type(call->type);
     int count = call->count, size;
     void *to = l->to[index];
-    const void *from = l->from[index] == to ? MPI_IN_PLACE : l->from[index];
+    const void *from = l->read[index];
     MPI_Type_size(type, &size);
     if (call->kind == BROADCAST && call->peer == l->comm->rank)
-        memmove(to, l->from[index], (size_t)count * (size_t)size);
+        memcpy(to, from, (size_t)count * (size_t)size);
     if (call->kind == ALL_REDUCE)
         MPI_Iallreduce(from, to, count, type, MPI_SUM, ranks, request);
     else if (call->kind == ALL_GATHER)
@@ -233,6 +249,7 @@ static bool progress(void *job) {
     if (l->comm->aborted || meets_mishap(l->comm))
         return l->comm->aborted;
     if (l->phase == QUEUED) {
+        read_inputs(l);
         post_descriptions(l);
         l->phase = MEETING;
     }
@@ -244,6 +261,8 @@ static bool progress(void *job) {
     }
     if (l->phase != MOVING || !are_done(l, l->count))
         return false;
+    for (int i = 0; i < l->count; i++)
+        free(l->read[i]);
     l->phase = QUEUED; /* for a replay */
     l->comm->launches++;
     return true;
