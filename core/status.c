@@ -1,6 +1,7 @@
 /* Errors: a code and a message in one allocation. */
 #include "core/status.h"
 
+#include <stdbool.h>
 #include <stdio.h>
 #include <stdlib.h>
 
@@ -11,6 +12,11 @@ struct weft_error {
 
 /* Stands in for an error that there was no memory to describe. Never written and never freed. */
 static const struct weft_error exhausted = {WEFT_FAILED, "out of memory"};
+
+/* A module has an `exhausted` of its own, so that is not known by its address. */
+static bool is_allocated(weft_status status) {
+    return status && status->message == (const char *)(status + 1);
+}
 
 weft_status weft_error_from_list(weft_code code, const char *format, va_list list) {
     va_list again;
@@ -51,7 +57,7 @@ weft_status weft_within(weft_status status, const char *format, ...) {
 }
 
 weft_status weft_recode(weft_status status, weft_code code) {
-    if (status && status != &exhausted)
+    if (is_allocated(status))
         status->code = code;
     return status;
 }
@@ -72,6 +78,6 @@ const char *weft_status_message(weft_status status) {
 }
 
 void weft_status_free(weft_status status) {
-    if (status != &exhausted)
+    if (is_allocated(status))
         free(status);
 }

@@ -5,6 +5,7 @@ this, and unpack.py is what the file does.
 """
 
 import argparse
+import os
 import re
 import shutil
 import subprocess
@@ -45,8 +46,10 @@ def libraries_of(binary: Path) -> dict[str, Path]:
 def add_binaries(binaries: dict[Path, str], runtime: Path) -> None:
     """Each goes into its folder, and the libraries that they need into lib."""
     files = {runtime / folder / binary.name: binary for binary, folder in binaries.items()}
+    # The first to need a library chooses it: NVIDIA's would bring the system's older C++ library.
     for binary in binaries:
-        files |= {runtime / "lib" / name: path for name, path in libraries_of(binary).items()}
+        for name, path in libraries_of(binary).items():
+            files.setdefault(runtime / "lib" / name, path)
     first_copies: dict[Path, Path] = {}
     for copy, source in files.items():
         copy.parent.mkdir(parents=True, exist_ok=True)
@@ -68,6 +71,8 @@ def lay_out(build: Path, packages: Path, folder: Path) -> None:
     binaries = {build / program: "bin" for program in PROGRAMS}
     binaries |= {packages / "bin" / name: "bin" for name in ("mpirun", "prterun", "prted")}
     add_binaries(binaries | {build / "lib/libweft-cuda.so": "lib"}, folder / "runtime")
+    libraries = os.environ | {"LD_LIBRARY_PATH": str(folder / "runtime/lib")}
+    subprocess.run([folder / "runtime/bin/weft", "--version"], env=libraries, check=True)
     for name in "openmpi", "pmix", "prte":
         shutil.copytree(packages / "share" / name, folder / "runtime/share" / name)
     for program in map(Path, [*PROGRAMS, "bin/mpirun"]):

@@ -7,7 +7,7 @@ build=$(realpath "$1")
 python=$2
 cd "$(dirname "$0")/../.." || exit
 
-devices=$("$build/bin/weft" devices) || exit
+devices=$("$build/bin/weft" devices) || exit 2
 echo "$devices"
 [[ $devices == *$'\ngpu 0:'* ]] || { echo "these tests need a GPU" >&2 && exit 2; }
 

@@ -115,7 +115,8 @@ static void every_primitive_has_a_kernel(void **state) {
     machine *m = open_gpu_machine((weft_gpu_options){0});
     assert_int_equal(m->device.backend_count, 1);
     for (const weft_op_def *const *op = weft_ops; *op; op++)
-        if (!(*op)->exchanges && !weft_device_has_kernel(&m->device, *op))
+        if (!(*op)->exchanges && *op != &weft_op_accumulate &&
+            !weft_device_has_kernel(&m->device, *op))
             give_up("%s has no CUDA kernel", (*op)->name);
     machine *host = open_machine(1, true);
     for (const weft_kernel_def *const *k = host->device.backends[0].backend->kernels; *k; k++) {

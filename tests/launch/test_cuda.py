@@ -122,6 +122,18 @@ def test_ranks(name, ranks):
     train_as_on_cpu(*workload(name), ranks, f"--parallel data={ranks}")
 
 
+@pytest.mark.parametrize(
+    ("name", "spread"),
+    [
+        ("gpt", "--parallel tensor=2"),
+        slow("gpt", "--parallel pipeline=2 --micro-batches 2"),
+        slow("dlrm", "--parallel data=2 --shard all"),
+    ],
+)
+def test_partitioned(name, spread):
+    train_as_on_cpu(*workload(name), 2, spread)
+
+
 @on_gpu
 @pytest.mark.parametrize("name", WORKLOADS)
 def test_every_run_gives_the_same_bits(name):
