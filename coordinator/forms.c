@@ -25,6 +25,17 @@ bool weft_is_sharded(const weft_placer *p, const weft_value *global) {
            kind_of(p, global) == WEFT_SPLIT;
 }
 
+static bool is_by_row(const weft_placement *split) {
+    return split->axis == 0 && split->outer * split->inner == 1;
+}
+
+/* Selected rows can be sent to the ranks that have them. The tensor axis can also make them anew,
+ * by column. */
+static bool can_have(const weft_placer *p, const weft_value *x, const weft_placement *placement) {
+    return x->kind != WEFT_ROWS || placement->kind != WEFT_SPLIT || is_by_row(placement) ||
+           (p->axis == WEFT_TENSOR_AXIS && placement->axis != 0);
+}
+
 bool weft_ask_rule(const weft_placer *p, const weft_node *node, int operand,
                    const weft_placement *given, weft_placement *placements) {
     weft_placing placing = {node, operand, *given, placements, false};
@@ -32,9 +43,11 @@ bool weft_ask_rule(const weft_placer *p, const weft_node *node, int operand,
         placing.found = weft_place_node(node, operand, given, placements);
     else if (given->kind != WEFT_REPLICATED) /* one of the other axis changes nothing on this one */
         weft_place_alike(&placing, given->kind == WEFT_SPLIT ? given->axis : WEFT_TERM);
-    for (int i = 0; placing.found && i < node->input_count + node->output_count; i++)
-        placing.found = weft_placements_agree(&placements[i],
-                                              &weft_node_operand(node, i)->placements[!p->axis]);
+    for (int i = 0; placing.found && i < node->input_count + node->output_count; i++) {
+        const weft_value *x = weft_node_operand(node, i);
+        placing.found = weft_placements_agree(&placements[i], &x->placements[!p->axis]) &&
+                        can_have(p, x, &placements[i]);
+    }
     return placing.found;
 }
 
@@ -154,7 +167,7 @@ static weft_status convert(weft_placer *p, const weft_node *site, const weft_op_
                       .section = site->section,
                       .stage = site->stage,
                       .origin = site->origin};
-    bool by_row = op == &weft_op_reduce_scatter && to->axis == 0 && to->outer * to->inner == 1;
+    bool by_row = op == &weft_op_reduce_scatter && is_by_row(to);
     if (from->kind == WEFT_ROWS && !by_row && op != &weft_op_all_reduce &&
         op != &weft_op_accumulate)
         return weft_refuse(
@@ -235,6 +248,18 @@ static weft_status recompute_share(weft_placer *p, const weft_value *global,
     return NULL;
 }
 
+/* Nothing cuts selected rows by column, so those from another stage are made anew there. */
+static weft_status obtain_share(weft_placer *p, const weft_value *global,
+                                const weft_placement *split, int depth, weft_value **result) {
+    const weft_node *reader = p->reader;
+    if (p->axis == WEFT_TENSOR_AXIS && global->kind == WEFT_ROWS && split->axis != 0 &&
+        global->producer->stage != WEFT_ANY_STAGE && global->producer->stage != reader->stage)
+        p->reader = global->producer;
+    weft_status status = recompute_share(p, global, split, depth, result);
+    p->reader = reader;
+    return status;
+}
+
 static weft_status gather(weft_placer *p, const weft_value *global, weft_value **x) {
     weft_node site = *p->reader;
     if (weft_is_sharded(p, global) && p->strategy->shard == WEFT_SHARD_OPTIMIZER)
@@ -262,7 +287,7 @@ weft_status weft_obtain_form(weft_placer *p, const weft_value *global, const wef
                              int depth, weft_value **result) {
     *result = weft_find_form(p, global, wanted);
     if (!*result && wanted->kind == WEFT_SPLIT)
-        WEFT_TRY(recompute_share(p, global, wanted, depth, result));
+        WEFT_TRY(obtain_share(p, global, wanted, depth, result));
     if (!*result && wanted->kind == WEFT_REPLICATED)
         WEFT_TRY(reshape_gathered(p, global, depth, result));
     if (*result)

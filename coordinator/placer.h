@@ -33,7 +33,8 @@ static inline const weft_placement *weft_placement_of(const weft_placer *p,
 /* Whether this is a variable that the data axis splits, which only the update takes as it is. */
 bool weft_is_sharded(const weft_placer *p, const weft_value *global);
 
-/* As weft_place_node, for options that agree with the placements on the mesh's other axis. */
+/* As weft_place_node, for options that agree with the placements on the mesh's other axis, and that
+ * selected rows can be given. */
 bool weft_ask_rule(const weft_placer *p, const weft_node *node, int operand,
                    const weft_placement *given, weft_placement *placements);
 
