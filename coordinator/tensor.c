@@ -88,9 +88,14 @@ static weft_status follow(splitter *s, const weft_value *value, const weft_place
 static weft_status try_split(splitter *s, const weft_node *node, int axis, int64_t outer,
                              int64_t inner, weft_placement **option) {
     weft_placement split;
-    WEFT_TRY(weft_split_evenly(s->graph->arena, axis,
-                               node->outputs[0]->shape.dims[axis] / outer / inner, s->ranks,
-                               &split));
+    int64_t extent = node->outputs[0]->shape.dims[axis] / outer / inner;
+    /* Equal shares of heads count as one step each. So stated, the split also survives a reshape
+     * into groups of heads, as in grouped-query attention. */
+    if (inner > 1 && extent % s->ranks == 0) {
+        inner *= extent / s->ranks;
+        extent = s->ranks;
+    }
+    WEFT_TRY(weft_split_evenly(s->graph->arena, axis, extent, s->ranks, &split));
     split.outer = outer;
     split.inner = inner;
     WEFT_TRY(ask(s, node, node->input_count, &split, option));

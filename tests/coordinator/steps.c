@@ -157,3 +157,30 @@ weft_graph *decoder_step(weft_arena *arena, int blocks, int64_t samples) {
     add_training(&n, weft_matmul(b, normalized(&n, x), weft_move_axis(b, table, 0, 1), NULL));
     return b->graph;
 }
+
+/* Each of `distinct` heads is repeated, so that there are HEADS. */
+static weft_value *repeated_heads(network *n, weft_value *x, int64_t distinct) {
+    weft_builder *b = n->b;
+    int64_t samples = x->shape.dims[0], width = WIDTH / HEADS;
+    x = weft_reshape(b, linear(n, x, distinct * width),
+                     WEFT_SHAPE(samples, TOKENS, distinct, 1, width));
+    x = weft_broadcast(b, x, WEFT_SHAPE(samples, TOKENS, distinct, HEADS / distinct, width));
+    return weft_move_axis(b, weft_reshape(b, x, WEFT_SHAPE(samples, TOKENS, HEADS, width)), 2, 1);
+}
+
+weft_graph *translator_step(weft_arena *arena, int64_t height, int64_t samples) {
+    network n = {.b = new_builder(arena, weft_cpu_evaluate)};
+    weft_builder *b = n.b;
+    weft_value *table = weight(&n, WEFT_SHAPE(height, WIDTH)), *heads[3];
+    weft_value *ids = weft_input(b, "x", WEFT_I64, WEFT_SHAPE(samples, TOKENS));
+    weft_value *x = normalized(&n, weft_gather(b, table, ids, 0));
+    for (int i = 0; i < 3; i++)
+        heads[i] = repeated_heads(&n, x, i ? HEADS / 2 : HEADS);
+    x = weft_attention(b, heads[0], heads[1], heads[2], weft_scalar_like(b, x, 0), NULL,
+                       (weft_attention_attributes){.scale = 0.25, .gain = 1});
+    x = weft_reshape(b, weft_move_axis(b, x, 1, 2), WEFT_SHAPE(samples, TOKENS, WIDTH));
+    x = linear(&n, x, WIDTH);
+    x = weft_add(b, x, weft_gather(b, table, ids, 0));
+    add_training(&n, weft_matmul(b, x, weft_move_axis(b, table, 0, 1), NULL));
+    return b->graph;
+}

@@ -117,6 +117,24 @@ static void a_sharded_table_is_never_gathered(void **state) {
                     local.values[i]->kind == WEFT_ROWS);
 }
 
+/* Only the embedding is gathered, and the gradient of the output layer's input. */
+static void groups_of_heads_stay_split(void **state) {
+    weft_plan plan =
+        plan_of(translator_step(arena_of(state), 100, 4), 4, STRATEGY(1, 2, 1, 1, WEFT_SHARD_NONE));
+    assert_int_equal(count_nodes(&plan.graph, &weft_op_all_gather), 2);
+}
+
+/* Its selected rows come from two stages, and it may have too few rows to be sharded by row. */
+static void a_tied_table_takes_any_layout(void **state) {
+    const weft_graph *step = translator_step(arena_of(state), 2, 6);
+    for (int stages = 1; stages <= 2; stages++) {
+        for (int tensor = 1; tensor <= 2; tensor++) {
+            weft_plan plan = plan_of(step, 6, STRATEGY(3, tensor, stages, 2, WEFT_SHARD_ALL));
+            assert_shares(step, &plan, variable_bytes, 0.4 / tensor);
+        }
+    }
+}
+
 static void gradients_are_summed_over_ranks_once_a_step(void **state) {
     const weft_graph *step = decoder_step(arena_of(state), 2, 8);
     int sums[2];
@@ -207,6 +225,9 @@ static void the_search_fits_the_memory_or_says_what_would(void **state) {
     wishes = (weft_wishes){.ranks = 1, .memory_limit = 1 << 30};
     assert_refused(weft_search(step->arena, step, 64, &wishes, &machine, &ranking),
                    "so would 4 ranks with");
+    wishes.memory_limit = 1 << 20;
+    assert_refused(weft_search(step->arena, step, 64, &wishes, &machine, &ranking),
+                   "needs 64 MiB for any model");
 }
 
 static void the_search_never_cuts_batch_statistics(void **state) {
@@ -225,6 +246,8 @@ int main(void) {
         builder_test(each_axis_divides_arithmetic_and_variables),
         builder_test(convolutions_and_tables_are_split_too),
         builder_test(a_sharded_table_is_never_gathered),
+        builder_test(groups_of_heads_stay_split),
+        builder_test(a_tied_table_takes_any_layout),
         builder_test(gradients_are_summed_over_ranks_once_a_step),
         builder_test(a_stage_has_few_micro_batches_in_flight),
         builder_test(the_verifier_finds_what_does_not_match),
