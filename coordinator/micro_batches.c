@@ -8,8 +8,8 @@
 #include "ops/update.h"
 
 static weft_status refuse_mixing(const weft_node *node) {
-    return weft_refuse("%s: it combines the samples of a batch, so micro-batches would change the "
-                       "result; use --micro-batches 1",
+    return weft_refuse("%s: it combines the samples of a batch or indexes them, so micro-batches "
+                       "could change the result; use --micro-batches 1",
                        node->origin);
 }
 

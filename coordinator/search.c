@@ -210,10 +210,14 @@ static weft_status refuse_memory(searcher *s) {
     const weft_candidate least = s->ranking.candidates[0];
     int ranks = s->wishes.ranks;
     char remedy[256] = "; so would a smaller --batch or model";
+    bool is_hopeless = s->wishes.memory_limit <= s->machine->base_bytes;
+    if (is_hopeless)
+        (void)snprintf(remedy, sizeof remedy, "; a rank needs %.0f MiB for any model",
+                       s->machine->base_bytes / MEBIBYTE);
     s->wishes = (weft_wishes){.ranks = ranks,
                               .micro_batches = s->may_cut_batch ? 0 : s->wishes.micro_batches,
                               .memory_limit = s->wishes.memory_limit};
-    for (; s->wishes.ranks <= 16 * ranks && s->wishes.ranks <= WEFT_MAX_RANKS;
+    for (; !is_hopeless && s->wishes.ranks <= 16 * ranks && s->wishes.ranks <= WEFT_MAX_RANKS;
          s->wishes.ranks *= 2) {
         WEFT_TRY(search(s));
         const weft_candidate *best = s->ranking.candidates;
