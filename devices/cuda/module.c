@@ -36,7 +36,7 @@ static weft_status check_generation(const weft_gpu *gpu) {
 }
 
 static weft_status count_gpus(int *count) {
-    weft_gpu first;
+    weft_gpu first = {0};
     WEFT_TRY(weft_recode(WEFT_CUDART(cudaGetDeviceCount(count)), WEFT_REFUSED));
     if (*count < 1)
         return weft_refuse("no GPU is visible; see CUDA_VISIBLE_DEVICES");

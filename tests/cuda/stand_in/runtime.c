@@ -72,10 +72,15 @@ void submit(cudaStream_t stream, void (*work)(const void *), const void *argumen
     stream->last = &made->next;
 }
 
-void require_on_device(const void *memory, size_t bytes) {
+static const allocation *allocation_of(const void *memory) {
     const allocation *a = allocations;
     while (a && (uintptr_t)memory - (uintptr_t)a->start >= a->bytes)
         a = a->next;
+    return a;
+}
+
+void require_on_device(const void *memory, size_t bytes) {
+    const allocation *a = allocation_of(memory);
     REQUIRE(!bytes || (a && (const char *)memory + bytes <= a->start + a->bytes));
 }
 
@@ -215,6 +220,8 @@ cudaError_t cudaMemcpy2DAsync(void *to, size_t to_stride, const void *from, size
                               cudaStream_t stream) {
     REQUIRE(kind == cudaMemcpyDefault && length <= to_stride && length <= from_stride);
     weft_copy_runs copy = {to, from, length, runs, to_stride, from_stride};
+    if (getenv("STAND_IN_IDLE") && !allocation_of(to)) /* all that the host reads is zeros */
+        copy_runs(&(weft_copy_runs){to, NULL, length, runs, to_stride, 0});
     submit(stream, copy_runs, &copy, sizeof copy);
     return cudaSuccess;
 }
