@@ -2,7 +2,7 @@
 # against a stand-in for the GPU.
 file(GLOB sources CONFIGURE_DEPENDS *.c)
 add_library(weft_cuda_host OBJECT ${sources} ../cpu/walk.c)
-target_link_libraries(weft_cuda_host PUBLIC weft_ops Found::cuda_headers m)
+target_link_libraries(weft_cuda_host PUBLIC weft_ops Found::cuda_headers m ${CMAKE_DL_LIBS})
 
 # compile.c embeds these.
 set(embedded devices/cuda/kernels/chain.h ops/formulas.h ops/elementwise.h ops/update.h

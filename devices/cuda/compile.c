@@ -1,4 +1,6 @@
 /* Compiling source with NVRTC, and loading the result. */
+#include <dlfcn.h>
+#include <limits.h>
 #include <nvrtc.h>
 #include <stdio.h>
 
@@ -39,6 +41,21 @@ static weft_status check(nvrtcResult result) {
     return result ? weft_fail("NVRTC failed: %s", nvrtcGetErrorString(result)) : NULL;
 }
 
+/* NVRTC opens its builtins by name alone, which fails in a folder that only this module's run path
+ * names, such as a pip wheel's. Once they are loaded it finds them. If they are not beside it, it
+ * searches as usual, and its log says what is missing. */
+static void load_builtins(void) {
+    int major, minor;
+    char path[PATH_MAX];
+    Dl_info nvrtc;
+    if (nvrtcVersion(&major, &minor) || !dladdr(nvrtcGetErrorString(NVRTC_SUCCESS), &nvrtc))
+        return;
+    int folder = (int)(basename(nvrtc.dli_fname) - nvrtc.dli_fname);
+    (void)snprintf(path, sizeof path, "%.*slibnvrtc-builtins.so.%d.%d", folder, nvrtc.dli_fname,
+                   major, minor);
+    (void)dlopen(path, RTLD_LAZY | RTLD_LOCAL);
+}
+
 static void destroy_program(void *object) {
     nvrtcProgram program = object;
     (void)nvrtcDestroyProgram(&program);
@@ -64,6 +81,7 @@ static weft_status build(weft_cuda *cuda, weft_arena *scratch, const char *sourc
     (void)snprintf(target, sizeof target, "-arch=sm_%d%d", cuda->gpu.major, cuda->gpu.minor);
     const char *options[] = {target, "-std=c++17", "-default-device"};
     nvrtcProgram program;
+    load_builtins();
     WEFT_TRY(check(nvrtcCreateProgram(&program, source, "chain.cu", WEFT_COUNT_OF(header_names),
                                       header_texts, header_names)));
     WEFT_TRY(weft_arena_defer(scratch, destroy_program, program));
