@@ -26,10 +26,11 @@ static void even_out_padding(const weft_window *window, weft_shape *shapes) {
     }
 }
 
-static weft_status try_dnn(const weft_executor *executor, weft_arena *arena, weft_dnn_conv *plan) {
+static weft_status try_dnn(const weft_executor *executor, weft_arena *arena, bool rounds,
+                           weft_dnn_conv *plan) {
     const weft_conv_attributes *attributes = executor->attributes;
     weft_dnn_conv tried = *plan;
-    tried.form.channels_last = tried.form.rounded = weft_cuda_rounds(executor);
+    tried.form.channels_last = tried.form.rounded = rounds;
     even_out_padding(&attributes->window, tried.shapes);
     for (int role = 0; role < WEFT_CONV_ROLES; role++)
         if (!weft_dnn_takes(executor, &plan->shapes[role]) ||
@@ -52,8 +53,11 @@ static weft_status prepare_conv(weft_executor *executor, weft_arena *arena, weft
     plan->result = result;
     for (int role = 0; role < WEFT_CONV_ROLES; role++)
         plan->shapes[role] = operand_of(executor, result, role)->tensor.shape;
-    if (weft_is_wanted(executor, 0))
-        WEFT_TRY(try_dnn(executor, arena, plan));
+    if (weft_is_wanted(executor, 0) && weft_cuda_rounds(executor))
+        WEFT_TRY(try_dnn(executor, arena, true, plan));
+    /* cuDNN has more algorithms for row-major float32, and any of them beats the plain kernel. */
+    if (weft_is_wanted(executor, 0) && !plan->found)
+        WEFT_TRY(try_dnn(executor, arena, false, plan));
     for (int role = 0; role < WEFT_CONV_ROLES; role++) {
         weft_form form = role == W ? (weft_form){0} : plan->form;
         form.rounded = form.rounded && role != (int)result && !(role == Y && sums_bias(executor));

@@ -4,6 +4,11 @@
 
 #include "devices/cuda/layout.h"
 
+enum {
+    /* More samples than a grid has rows make some of cuDNN's kernels fail at launch. */
+    WEFT_MOST_DNN_SAMPLES = 65535,
+};
+
 /* cuDNN wants two or three spatial axes, so a line becomes an image of height one. */
 typedef struct weft_dnn_sizes {
     int count, of[2 + WEFT_MAX_SPATIAL];

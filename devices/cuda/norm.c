@@ -4,8 +4,6 @@
 #include "devices/cuda/reduce.h"
 
 enum {
-    /* More samples than a grid has rows make some of cuDNN's kernels fail at launch. */
-    MOST_DNN_SAMPLES = 65535,
     ALL_BUT_CHANNELS = ~2,
 };
 
@@ -33,7 +31,7 @@ static weft_status map_channels(const weft_executor *executor, weft_channel_map 
 static weft_status prepare_batch_norm(weft_executor *executor, weft_arena *arena) {
     weft_shape shape = weft_shape_flat_3d(weft_in_shape(executor, 0), 1, 2);
     WEFT_TRY(weft_cuda_follow_input(executor, 0));
-    if (!weft_dnn_takes(executor, &shape) || shape.dims[0] > MOST_DNN_SAMPLES ||
+    if (!weft_dnn_takes(executor, &shape) || shape.dims[0] > WEFT_MOST_DNN_SAMPLES ||
         shape.dims[2] == 1 || !(epsilon_of(executor) >= CUDNN_BN_MIN_EPSILON))
         return NULL;
     norm_descriptors *dnn;

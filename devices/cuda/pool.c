@@ -1,5 +1,5 @@
-/* Pooling. cuDNN takes plain windows, except those of a max pool that trains: its gradient would
- * need the input kept, where weft keeps only the places of the maxima. */
+/* Pooling. cuDNN takes averages over plain windows. Its maximum is never below -FLT_MAX, and that
+ * one's gradient would need the input kept, where weft keeps only the places of the maxima. */
 #include "devices/cuda/dnn.h"
 
 typedef struct pool_plan {
@@ -27,8 +27,7 @@ static weft_status describe_window(weft_arena *arena, const weft_pool_attributes
                                    int rank, pool_plan *plan) {
     const weft_window *window = &attributes->window;
     weft_dnn_sizes sizes = weft_dnn_window(window->size, rank, 1);
-    cudnnPoolingMode_t mode = plan->largest ? CUDNN_POOLING_MAX
-                              : attributes->count_padding
+    cudnnPoolingMode_t mode = attributes->count_padding
                                   ? CUDNN_POOLING_AVERAGE_COUNT_INCLUDE_PADDING
                                   : CUDNN_POOLING_AVERAGE_COUNT_EXCLUDE_PADDING;
     WEFT_TRY(WEFT_CUDNN(cudnnCreatePoolingDescriptor(&plan->window)));
@@ -65,7 +64,7 @@ static weft_status prepare_pool(weft_executor *executor, weft_arena *arena, bool
                        .largest = largest,
                        .count_padding = attributes->count_padding};
     const weft_sliding *sliding = &plan->pooling.sliding;
-    if ((largest && (backward || weft_is_wanted(executor, 1))) || !is_plain(sliding) ||
+    if (largest || shape->dims[0] > WEFT_MOST_DNN_SAMPLES || !is_plain(sliding) ||
         (backward && overlaps(sliding)) || !weft_dnn_takes(executor, shape) ||
         !weft_dnn_takes(executor, &y->tensor.shape))
         return NULL;

@@ -10,7 +10,8 @@ static weft_shape around_axis(const weft_executor *executor) {
 static weft_status prepare_softmax(weft_executor *executor, weft_arena *arena) {
     weft_shape shape = around_axis(executor);
     cudnnTensorDescriptor_t tensor = NULL;
-    if (weft_dnn_takes(executor, &shape))
+    if (weft_dnn_takes(executor, &shape) &&
+        (shape.dims[2] == 1 || shape.dims[0] <= WEFT_MOST_DNN_SAMPLES))
         WEFT_TRY(weft_dnn_tensor(arena, &shape, (weft_form){0}, &tensor));
     executor->state = tensor;
     return NULL;

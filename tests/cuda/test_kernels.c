@@ -247,6 +247,28 @@ static void out_of_memory_names_the_size_and_the_flags(void **state) {
     close_machine(m);
 }
 
+static size_t scratch_of_a_convolution(weft_precision precision, const char *declined) {
+    const double numbers[] = {1, 2, 3, 4};
+    weft_conv_attributes pointwise = {{{1}, {1}, {1}, {0}, {0}}, 1};
+    machine *m = open_gpu_machine((weft_gpu_options){.precision = precision});
+    weft_operand x = from_doubles(m, WEFT_F32, WEFT_SHAPE(2, 2, 1), numbers);
+    setenv("STAND_IN_DECLINES", declined, 1);
+    const weft_executor *conv = run_op(m, &weft_op_conv, &pointwise, OPERANDS(x, x));
+    unsetenv("STAND_IN_DECLINES");
+    assert_numbers(m, "y", conv->outputs, NUMBERS(5, 11, 11, 25));
+    size_t bytes = conv->scratch_bytes;
+    close_machine(m);
+    return bytes;
+}
+
+/* Its workspace tells cuDNN from the plain kernel. */
+static void cudnn_convolves_in_float32_what_it_cannot_round(void **state) {
+    (void)state;
+    size_t in_cudnn = scratch_of_a_convolution(WEFT_PRECISION_F32, "");
+    assert_int_not_equal(scratch_of_a_convolution(WEFT_PRECISION_BF16, "all"), in_cudnn);
+    assert_int_equal(scratch_of_a_convolution(WEFT_PRECISION_BF16, "bf16"), in_cudnn);
+}
+
 static void every_dense_kernel_has_run(void **state) {
     (void)state;
     const char *idle = idle_kernel();
@@ -261,7 +283,9 @@ static int check_both_tables(const char *group, CMUnitTestFunction check,
 }
 
 static int check_what_only_the_stand_in_can(void) {
-    const struct CMUnitTest tests[] = {cmocka_unit_test(every_dense_kernel_has_run)};
+    const struct CMUnitTest tests[] = {
+        cmocka_unit_test(cudnn_convolves_in_float32_what_it_cannot_round),
+        cmocka_unit_test(every_dense_kernel_has_run)};
     setenv("STAND_IN_DECLINES", "bias", 1);
     int failed = check_table(gpu_rows, gpu_row_count, "no epilogues", with_libraries, NULL);
     setenv("STAND_IN_DECLINES", "all", 1);

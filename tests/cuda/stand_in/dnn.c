@@ -182,6 +182,12 @@ static call read_convolution(const weft_op_def *op, convolution c) {
     return made;
 }
 
+static bool rounds(cudnnConvolutionDescriptor_t window) {
+    cudnnMathType_t math;
+    REQUIRE(!cudnnGetConvolutionMathType(window, &math));
+    return math == CUDNN_TENSOR_OP_MATH;
+}
+
 static call read_pooling(cudnnPoolingDescriptor_t window, cudnnTensorDescriptor_t x_descriptor,
                          tensor x, tensor y, bool backward) {
     cudnnPoolingMode_t mode;
@@ -190,10 +196,8 @@ static call read_pooling(cudnnPoolingDescriptor_t window, cudnnTensorDescriptor_
     REQUIRE(!cudnnGetPoolingNdDescriptor(window, 3, &mode, &nan, &count, sizes, padding, strides));
     REQUIRE(!cudnnGetPoolingNdForwardOutputDim(window, x_descriptor, y.shape.rank, dims));
     require_dims(dims, &y);
-    REQUIRE(nan == CUDNN_PROPAGATE_NAN && !(backward && mode == CUDNN_POOLING_MAX));
-    const weft_op_def *op = mode == CUDNN_POOLING_MAX ? &weft_op_max_pool
-                            : backward                ? &weft_op_average_pool_grad
-                                                      : &weft_op_average_pool;
+    REQUIRE(nan == CUDNN_PROPAGATE_NAN && mode != CUDNN_POOLING_MAX);
+    const weft_op_def *op = backward ? &weft_op_average_pool_grad : &weft_op_average_pool;
     weft_pool_attributes pool = {window_from(count, sizes, padding, strides, NULL), 0,
                                  mode == CUDNN_POOLING_AVERAGE_COUNT_INCLUDE_PADDING};
     return (call){op, {.pool = pool}, {backward ? y : x}, backward ? x : y, 1, 0};
@@ -228,7 +232,7 @@ cudnnStatus_t cudnnSetStream(cudnnHandle_t handle, cudaStream_t stream) {
         cudnnConvolutionDescriptor_t window, last_type last, int wanted, int *count,               \
         cudnnConvolution##kind##AlgoPerf_t *ranked) {                                              \
         REQUIRE(handle &&first &&second &&window &&last &&wanted > USABLE);                        \
-        *count = declines("all") ? USABLE : USABLE + 1;                                            \
+        *count = declines(rounds(window) ? "bf16" : "all") ? USABLE : USABLE + 1;                  \
         for (int i = 0; i < *count; i++)                                                           \
             ranked[i] = (cudnnConvolution##kind##AlgoPerf_t){                                      \
                 .algo = (cudnnConvolution##kind##Algo_t)i,                                         \
