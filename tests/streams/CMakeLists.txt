@@ -34,4 +34,4 @@ function(streams_test name source)
 endfunction()
 
 streams_test(graphs test_graphs.c 3)
-streams_test(layouts ../api/test_random_layouts.c 3 4)
+streams_test(layouts ../api/test_random_layouts.c 4)

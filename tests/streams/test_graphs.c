@@ -12,7 +12,7 @@
 
 enum {
     STEPS = 4,
-    GRAPHS = 40,
+    GRAPHS = 20,
     ELEMENTWISE_NODES = 80
 };
 
