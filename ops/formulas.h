@@ -67,6 +67,34 @@ WEFT_FORMULA real TYPED(weft_gelu_gate)(real x) {
     return TYPED(weft_sigmoid)(x * ((real)WEFT_GELU_LINEAR + (real)WEFT_GELU_CUBIC * x * x));
 }
 
+/* The circular and hyperbolic functions, and their inverses. */
+WEFT_FORMULA real TYPED(weft_angular_value)(weft_unary_function function, real x) {
+    switch (function) {
+    case WEFT_SIN:
+        return sin(x);
+    case WEFT_COS:
+        return cos(x);
+    case WEFT_ASIN:
+        return asin(x);
+    case WEFT_ACOS:
+        return acos(x);
+    case WEFT_ATAN:
+        return atan(x);
+    case WEFT_SINH:
+        return sinh(x);
+    case WEFT_COSH:
+        return cosh(x);
+    case WEFT_ASINH:
+        return asinh(x);
+    case WEFT_ACOSH:
+        return acosh(x);
+    case WEFT_ATANH:
+        return atanh(x);
+    default:
+        return NAN;
+    }
+}
+
 WEFT_FORMULA real TYPED(weft_unary_value)(weft_unary_function function, real alpha, real beta,
                                           real x) {
     switch (function) {
@@ -90,12 +118,6 @@ WEFT_FORMULA real TYPED(weft_unary_value)(weft_unary_function function, real alp
         return exp(x);
     case WEFT_LOG:
         return log(x);
-    case WEFT_SIN:
-        return sin(x);
-    case WEFT_COS:
-        return cos(x);
-    case WEFT_ATAN:
-        return atan(x);
     case WEFT_ERF:
         return erf(x);
     case WEFT_TANH:
@@ -122,29 +144,41 @@ WEFT_FORMULA real TYPED(weft_unary_value)(weft_unary_function function, real alp
         return x * TYPED(weft_normal_below)(x);
     case WEFT_GELU_TANH:
         return x * TYPED(weft_gelu_gate)(x);
-    case WEFT_ASIN:
-        return asin(x);
-    case WEFT_ACOS:
-        return acos(x);
-    case WEFT_SINH:
-        return sinh(x);
-    case WEFT_COSH:
-        return cosh(x);
-    case WEFT_ASINH:
-        return asinh(x);
-    case WEFT_ACOSH:
-        return acosh(x);
-    case WEFT_ATANH:
-        return atanh(x);
-    case WEFT_UNARY_COUNT:
-        break;
+    default:
+        return TYPED(weft_angular_value)(function, x);
     }
-    return NAN;
 }
 
 /* The slope of x s, where s is the sigmoid of a function of x whose slope is `inner`. */
 WEFT_FORMULA real TYPED(weft_gated_slope)(real x, real s, real inner) {
     return s + x * s * (1 - s) * inner;
+}
+
+WEFT_FORMULA real TYPED(weft_angular_slope)(weft_unary_function function, real v) {
+    switch (function) {
+    case WEFT_SIN:
+        return cos(v);
+    case WEFT_COS:
+        return -sin(v);
+    case WEFT_ASIN:
+        return 1 / sqrt((1 - v) * (1 + v));
+    case WEFT_ACOS:
+        return -1 / sqrt((1 - v) * (1 + v));
+    case WEFT_ATAN:
+        return 1 / (1 + v * v);
+    case WEFT_SINH:
+        return cosh(v);
+    case WEFT_COSH:
+        return sinh(v);
+    case WEFT_ASINH:
+        return 1 / sqrt(v * v + 1);
+    case WEFT_ACOSH:
+        return 1 / sqrt((v - 1) * (v + 1));
+    case WEFT_ATANH:
+        return 1 / ((1 - v) * (1 + v));
+    default:
+        return NAN;
+    }
 }
 
 /* `v` is y where weft_unary_grad_reads_output says so, and otherwise x. */
@@ -164,12 +198,6 @@ WEFT_FORMULA real TYPED(weft_unary_slope)(weft_unary_function function, real alp
         return v;
     case WEFT_LOG:
         return 1 / v;
-    case WEFT_SIN:
-        return cos(v);
-    case WEFT_COS:
-        return -sin(v);
-    case WEFT_ATAN:
-        return 1 / (1 + v * v);
     case WEFT_ERF:
         return (real)WEFT_ERF_PEAK * exp(-v * v);
     case WEFT_TANH:
@@ -199,28 +227,14 @@ WEFT_FORMULA real TYPED(weft_unary_slope)(weft_unary_function function, real alp
     case WEFT_GELU_TANH:
         return TYPED(weft_gated_slope)(v, TYPED(weft_gelu_gate)(v),
                                        (real)WEFT_GELU_LINEAR + 3 * (real)WEFT_GELU_CUBIC * v * v);
-    case WEFT_ASIN:
-        return 1 / sqrt((1 - v) * (1 + v));
-    case WEFT_ACOS:
-        return -1 / sqrt((1 - v) * (1 + v));
-    case WEFT_SINH:
-        return cosh(v);
-    case WEFT_COSH:
-        return sinh(v);
-    case WEFT_ASINH:
-        return 1 / sqrt(v * v + 1);
-    case WEFT_ACOSH:
-        return 1 / sqrt((v - 1) * (v + 1));
-    case WEFT_ATANH:
-        return 1 / ((1 - v) * (1 + v));
     case WEFT_SIGN:
     case WEFT_FLOOR:
     case WEFT_CEIL:
     case WEFT_ROUND:
-    case WEFT_UNARY_COUNT:
-        break;
+        return 0;
+    default:
+        return TYPED(weft_angular_slope)(function, v);
     }
-    return 0;
 }
 
 /* A comparison gives 0 or 1. */

@@ -239,8 +239,8 @@ static weft_value *lower_resize(weft_builder *b, weft_onnx_call *node) {
     weft_onnx_axes(b, listed, x->shape.rank);
     if (weft_failed(b))
         return &b->poison;
-    int count = listed.items ? listed.count : x->shape.rank, axes[WEFT_MAX_RANK];
-    double region[2 * WEFT_MAX_RANK];
+    int count = listed.items ? listed.count : x->shape.rank, axes[WEFT_MAX_RANK] = {0};
+    double region[2 * WEFT_MAX_RANK] = {0};
     bool crops =
         m.mapping == CROP && read_numbers(b, "roi", weft_onnx_known(b, node, 1), 2 * count, region);
     stretch stretches[WEFT_MAX_RANK] = {0};
