@@ -134,15 +134,17 @@ static weft_status weigh_blocks(cutter *c) {
     return NULL;
 }
 
-/* Fills each stage as far as `limit` allows, but leaves a block for each of the others. */
-static bool pack(cutter *c, double limit) {
+/* Fills each stage as far as `limit` allows, but leaves a block for each of the others. A stage of
+ * one block may have `lone_limit`, if that is more. */
+static bool pack(cutter *c, double limit, double lone_limit) {
     int first = 0;
     for (int stage = 0; stage < c->stages && first < c->block_count; stage++) {
         int end = first, spare = least(c->stages - 1 - stage, c->block_count - first - 1);
         double work = c->blocks[first].entry;
-        for (int b = first; b < c->block_count - spare && work <= limit; b++) {
+        for (int b = first; b < c->block_count - spare && (b == first || work <= limit); b++) {
+            double most = b == first ? fmax(limit, lone_limit) : limit;
             work += c->blocks[b].work;
-            end = work + c->blocks[b + 1].entry <= limit ? b + 1 : end;
+            end = work + c->blocks[b + 1].entry <= most ? b + 1 : end;
         }
         for (; first < end; first++)
             c->blocks[first].stage = stage;
@@ -150,16 +152,24 @@ static bool pack(cutter *c, double limit) {
     return first == c->block_count;
 }
 
-/* Bisects on the work of the busiest stage. */
-static void balance(cutter *c) {
-    double low = 0, high = 1;
-    for (int b = 0; b < c->block_count; b++)
-        high += c->blocks[b].work + 2 * fabs(c->blocks[b].entry);
+static double least_limit(cutter *c, double high, double lone_limit) {
+    double low = 0;
     for (int i = 0; i < 30; i++) {
         double middle = (low + high) / 2;
-        *(pack(c, middle) ? &high : &low) = middle;
+        *(pack(c, middle, lone_limit) ? &high : &low) = middle;
     }
-    pack(c, high);
+    return high;
+}
+
+/* Bisects on the work of the busiest stage. If that is one block, such as a large output layer, the
+ * first stages would be filled as high and the next left nearly empty, so it bisects on the rest.
+ */
+static void balance(cutter *c) {
+    double all = 1;
+    for (int b = 0; b < c->block_count; b++)
+        all += c->blocks[b].work + 2 * fabs(c->blocks[b].entry);
+    double busiest = least_limit(c, all, 0);
+    pack(c, least_limit(c, busiest, busiest), busiest);
 }
 
 /* The same cut as an earlier plan's, as far as the variables tell it. */

@@ -145,10 +145,10 @@ test_step plan_step(weft_arena *arena, test_model model, int64_t samples, int ra
     return step;
 }
 
-weft_graph *decoder_step(weft_arena *arena, int blocks, int64_t samples) {
+weft_graph *decoder_step_for(weft_arena *arena, int64_t words, int blocks, int64_t samples) {
     network n = {.b = new_builder(arena, weft_cpu_evaluate)};
     weft_builder *b = n.b;
-    weft_value *table = weight(&n, WEFT_SHAPE(100, WIDTH));
+    weft_value *table = weight(&n, WEFT_SHAPE(words, WIDTH));
     weft_value *x =
         weft_gather(b, table, weft_input(b, "x", WEFT_I64, WEFT_SHAPE(samples, TOKENS)), 0);
     x = weft_add(b, x, weight(&n, WEFT_SHAPE(TOKENS, WIDTH)));
@@ -156,6 +156,10 @@ weft_graph *decoder_step(weft_arena *arena, int blocks, int64_t samples) {
         x = decoder_block(&n, x);
     add_training(&n, weft_matmul(b, normalized(&n, x), weft_move_axis(b, table, 0, 1), NULL));
     return b->graph;
+}
+
+weft_graph *decoder_step(weft_arena *arena, int blocks, int64_t samples) {
+    return decoder_step_for(arena, 100, blocks, samples);
 }
 
 /* Each of `distinct` heads is repeated, so that there are HEADS. */

@@ -24,6 +24,7 @@ test_step plan_step(weft_arena *arena, test_model model, int64_t samples, int ra
 
 /* A GPT with 4 heads, a fused projection and a tied output layer, trained likewise. */
 weft_graph *decoder_step(weft_arena *arena, int blocks, int64_t samples);
+weft_graph *decoder_step_for(weft_arena *arena, int64_t words, int blocks, int64_t samples);
 
 /* Grouped-query attention between two lookups in a table of `height` rows, which is also the
  * output layer. */

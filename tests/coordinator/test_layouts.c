@@ -98,6 +98,13 @@ static void each_axis_divides_arithmetic_and_variables(void **state) {
     }
 }
 
+static void stages_are_even_beside_a_large_output_layer(void **state) {
+    weft_plan plan = plan_of(decoder_step_for(arena_of(state), 20000, 6, 256), 256,
+                             STRATEGY(1, 1, 4, 1, WEFT_SHARD_NONE));
+    weft_graph first = graph_of_rank(&plan, 0), third = graph_of_rank(&plan, 2);
+    assert_true(arithmetic(&first) < 2 * arithmetic(&third));
+}
+
 static void convolutions_and_tables_are_split_too(void **state) {
     for (test_model model = 0; model < TEST_MODEL_COUNT; model++) {
         const weft_graph *step = plan_step(arena_of(state), model, 8, 1).graph;
@@ -244,6 +251,7 @@ int main(void) {
     const struct CMUnitTest tests[] = {
         builder_test(a_block_sums_twice_forward_and_twice_backward),
         builder_test(each_axis_divides_arithmetic_and_variables),
+        builder_test(stages_are_even_beside_a_large_output_layer),
         builder_test(convolutions_and_tables_are_split_too),
         builder_test(a_sharded_table_is_never_gathered),
         builder_test(groups_of_heads_stay_split),
