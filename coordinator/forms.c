@@ -65,6 +65,11 @@ static weft_status remember(weft_placer *p, const weft_value *global, weft_value
     return NULL;
 }
 
+static weft_value *newest_form(const weft_placer *p, const weft_value *global) {
+    const weft_forms *known = &p->forms[global->id];
+    return known->values[known->count - 1];
+}
+
 weft_status weft_add_form(weft_placer *p, const weft_value *global, const weft_placement *placement,
                           weft_value **value) {
     WEFT_TRY(new_value(p, global, placement, value));
@@ -244,7 +249,7 @@ static weft_status recompute_share(weft_placer *p, const weft_value *global,
             return NULL;
     weft_node *node;
     WEFT_TRY(weft_add_placed_node(p, producer, placements, depth + 1, &node));
-    *result = node->outputs[output];
+    *result = newest_form(p, global);
     return NULL;
 }
 
@@ -279,7 +284,7 @@ static weft_status reshape_gathered(weft_placer *p, const weft_value *global, in
         return NULL;
     WEFT_TRY(weft_add_placed_node(p, view, (weft_placement[]){replicated, replicated}, depth + 1,
                                   &node));
-    *result = node->outputs[0];
+    *result = newest_form(p, global);
     return NULL;
 }
 

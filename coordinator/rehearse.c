@@ -72,14 +72,14 @@ static weft_status play_collective(rehearsal *r, player *p) {
     if (p->position.on[axis] != 0)
         return NULL; /* the group's first member plays it for all */
     for (int i = 0; i < size; i++) {
-        const player *other = member(r, p, axis, i);
+        const player *other = member(r, p, (weft_mesh_axis)axis, i);
         if (!node_of(other) || weft_conversion_axis(node_of(other)) != axis)
             return NULL;
         if (other->signature != p->signature)
             return mismatch(r, p, other);
     }
     for (int i = 0; i < size; i++)
-        WEFT_TRY(advance(r, member(r, p, axis, i)));
+        WEFT_TRY(advance(r, member(r, p, (weft_mesh_axis)axis, i)));
     return NULL;
 }
 

@@ -89,10 +89,10 @@ static weft_status measure(searcher *s, weft_arena *scratch, weft_candidate *can
     WEFT_TRY(weft_partition_as(scratch, s->step, s->samples, &candidate->strategy,
                                &(weft_homes){.arena = scratch}, &plan));
     WEFT_TRY(weft_estimate_plan(scratch, &plan, s->machine, &estimate));
-    double limit = s->wishes.memory_limit ? s->wishes.memory_limit : s->wishes.memory_at_hand;
+    double limit = s->wishes.memory_limit > 0 ? s->wishes.memory_limit : s->wishes.memory_at_hand;
     candidate->seconds = estimate.seconds;
     candidate->memory_bytes = estimate.memory_bytes;
-    candidate->fits = !limit || estimate.memory_bytes <= limit;
+    candidate->fits = limit == 0 || estimate.memory_bytes <= limit;
     return NULL;
 }
 
@@ -221,7 +221,7 @@ static weft_status refuse_memory(searcher *s) {
          s->wishes.ranks *= 2) {
         WEFT_TRY(search(s));
         const weft_candidate *best = s->ranking.candidates;
-        if (best->fits) {
+        if (best && best->fits) {
             (void)snprintf(remedy, sizeof remedy, "; so would %d rank%s with %s (%.0f MiB)",
                            s->wishes.ranks, s->wishes.ranks == 1 ? "" : "s",
                            weft_describe_strategy(&best->strategy).text,
@@ -242,5 +242,6 @@ weft_status weft_search(weft_arena *arena, const weft_graph *step, int64_t sampl
     WEFT_TRY(weft_check_wishes(wishes));
     WEFT_TRY(search(&s));
     *ranking = s.ranking;
-    return wishes->memory_limit && !s.ranking.candidates[0].fits ? refuse_memory(&s) : NULL;
+    const weft_candidate *best = s.ranking.candidates;
+    return wishes->memory_limit > 0 && best && !best->fits ? refuse_memory(&s) : NULL;
 }
