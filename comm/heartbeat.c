@@ -1,6 +1,7 @@
 /* Heartbeats are empty messages whose tag says all. They are sent only during a long wait, so a
  * healthy job has none, and a rank has at most one unanswered to each other rank. Silence counts
- * from the question, so a job that was suspended as a whole goes on when it is resumed. */
+ * from the question, and only while this rank listens, so a job that was suspended as a whole goes
+ * on when it is resumed. */
 #include "comm/heartbeat.h"
 
 #include <stdio.h>
@@ -116,6 +117,10 @@ static weft_status name_working(const weft_heartbeats *beats, double waited) {
 
 weft_status weft_heartbeats_judge(weft_heartbeats *beats, double waited) {
     double now = weft_now(), beat = beats->timeout / BEATS;
+    double absent = now - beats->judged_at - beat;
+    beats->judged_at = now;
+    for (int rank = 0; absent > 0 && rank < beats->size; rank++)
+        beats->peers[rank].asked_at += absent;
     if (waited > beat / 2)
         beats->waited_at = now;
     if (waited < beat)

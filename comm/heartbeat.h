@@ -12,6 +12,7 @@ typedef struct weft_heartbeats {
     int rank, size;
     double timeout;
     double waited_at; /* when this rank last paused in a wait that had grown long */
+    double judged_at;
     int unanswered;
     struct weft_peer *peers;
     char (*hosts)[WEFT_HOST_BYTES];

@@ -218,6 +218,8 @@ weft_status weft_waiter_pause(weft_waiter *waiter, bool arrived) {
     else if (waited > SPIN)
         sched_yield();
     double now = weft_now();
+    /* No pause takes that long, unless this process was suspended, which is not waiting. */
+    waiter->since += fmax(now - waiter->latest - watch->timeout, 0);
     if (!arrived)
         *(urgent ? &waiter->exposed : &waiter->hidden) += now - waiter->latest;
     waiter->latest = now;

@@ -3,7 +3,10 @@
 #include <sys/mman.h>
 #include <unistd.h>
 
-#include "comm/comm.h"
+#include "comm/heartbeat.h"
+#include "comm/mpi_job.h"
+#include "comm/transport.h"
+#include "core/clock.h"
 #include "tests/support/check.h"
 
 enum {
@@ -18,12 +21,47 @@ static weft_status meet_after_work(weft_comm *comm, double timeouts) {
     return weft_comm_agree(comm, NULL);
 }
 
-static void a_busy_rank_may_outlast_the_timeout(void **state) {
+static void long_work_is_no_silence(void **state) {
     weft_comm *comm = *state;
     double before = weft_comm_account(comm).waiting;
     assert_ok(meet_after_work(comm, 1.3));
     if (weft_comm_rank(comm) > 0)
         assert_true(weft_comm_account(comm).waiting - before > weft_comm_timeout(comm));
+}
+
+static void a_suspension_is_no_waiting(void **state) {
+    weft_comm *comm = *state;
+    if (!comm->job)
+        skip();
+    double yesterday = weft_now() - 86400;
+    weft_waiter waiter = {.watch = comm->job->watch, .since = yesterday, .latest = yesterday};
+    assert_ok(weft_waiter_pause(&waiter, true));
+    assert_ok(weft_waiter_pause(&waiter, true));
+    assert_ok(weft_comm_agree(comm, NULL));
+}
+
+/* Nobody answers these heartbeats until the end. */
+static void a_suspension_is_no_silence(void **state) {
+    weft_comm *comm = *state;
+    if (!comm->job)
+        skip();
+    const double timeout = 0.05;
+    weft_arena arena = {0};
+    weft_heartbeats beats = {0};
+    assert_ok(weft_watch_enter(comm->job->watch, MPI_COMM_WORLD));
+    assert_ok(weft_heartbeats_open(&arena, timeout, &beats));
+    assert_ok(weft_heartbeats_judge(&beats, timeout));
+    usleep((useconds_t)(2 * timeout * 1e6));
+    weft_status after_suspension = weft_heartbeats_judge(&beats, timeout), status;
+    while (!(status = weft_heartbeats_judge(&beats, timeout)))
+        usleep(1000);
+    while (beats.unanswered)
+        weft_heartbeats_attend(&beats);
+    MPI_Comm_free(&beats.ranks);
+    weft_watch_leave(comm->job->watch);
+    weft_arena_release(&arena);
+    assert_ok(after_suspension);
+    assert_error(status, WEFT_FAILED, "has been silent");
 }
 
 static void a_stuck_rank_is_named(void **state) {
@@ -79,12 +117,14 @@ static void long_messages_arrive(void **state) {
 }
 
 int main(int count, char **arguments) {
-    const char *name = count > 1 ? arguments[1] : "a_busy*";
+    const char *name = count > 1 ? arguments[1] : "*_is_no_*";
     double timeout = count > 2 ? strtod(arguments[2], NULL) : 0.75;
     weft_comm *comm;
     assert_ok(weft_comm_open_with((weft_comm_options){true, timeout}, &comm));
     const struct CMUnitTest tests[] = {
-        cmocka_unit_test_prestate(a_busy_rank_may_outlast_the_timeout, comm),
+        cmocka_unit_test_prestate(long_work_is_no_silence, comm),
+        cmocka_unit_test_prestate(a_suspension_is_no_waiting, comm),
+        cmocka_unit_test_prestate(a_suspension_is_no_silence, comm),
         cmocka_unit_test_prestate(a_stuck_rank_is_named, comm),
         cmocka_unit_test_prestate(long_messages_arrive, comm),
     };
