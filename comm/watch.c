@@ -1,13 +1,15 @@
 /* The watchdog thread, and the pauses of those who wait. */
 #include "comm/watch.h"
 
+#include <errno.h>
 #include <math.h>
+#include <poll.h>
 #include <pthread.h>
 #include <sched.h>
-#include <semaphore.h>
 #include <stdio.h>
 #include <stdlib.h>
 #include <string.h>
+#include <sys/eventfd.h>
 #include <unistd.h>
 
 #include "comm/heartbeat.h"
@@ -34,7 +36,7 @@ struct weft_watch {
     _Atomic(const char *) doing; /* in a call that blocks, or NULL */
     atomic_int ticks;            /* spent in that call: a suspended job's do not count */
     pthread_t thread;
-    sem_t closing;
+    int closing; /* an eventfd */
 };
 
 /* ---- The watchdog ---- */
@@ -63,9 +65,7 @@ static void end_process(const char *doing, double seconds) {
 }
 
 static bool closes_within_a_tick(weft_watch *watch) {
-    double then = weft_now() + TICK;
-    struct timespec until = {(time_t)then, (long)((then - floor(then)) * 1e9)};
-    return sem_clockwait(&watch->closing, CLOCK_MONOTONIC, &until) == 0;
+    return poll(&(struct pollfd){.fd = watch->closing, .events = POLLIN}, 1, (int)(TICK * 1e3)) > 0;
 }
 
 static void *keep_watch(void *object) {
@@ -86,9 +86,9 @@ static void *keep_watch(void *object) {
 
 static void stop_watchdog(void *object) {
     weft_watch *watch = object;
-    sem_post(&watch->closing);
+    eventfd_write(watch->closing, 1);
     pthread_join(watch->thread, NULL);
-    sem_destroy(&watch->closing);
+    close(watch->closing);
     weft_status_free(watch->failure);
 }
 
@@ -157,8 +157,9 @@ static weft_status join(weft_arena *arena, weft_watch *watch) {
 weft_status weft_watch_start(weft_arena *arena, double timeout, weft_watch **watch) {
     WEFT_TRY_NEW(arena, *watch, 1);
     (*watch)->timeout = timeout;
-    sem_init(&(*watch)->closing, 0, 0);
-    int code = pthread_create(&(*watch)->thread, NULL, keep_watch, *watch);
+    (*watch)->closing = eventfd(0, EFD_CLOEXEC);
+    int code =
+        (*watch)->closing < 0 ? errno : pthread_create(&(*watch)->thread, NULL, keep_watch, *watch);
     if (code)
         return weft_fail("cannot start the thread that watches other ranks: %s", strerror(code));
     WEFT_TRY(weft_arena_defer(arena, stop_watchdog, *watch));
