@@ -75,18 +75,18 @@ typedef struct mpirun {
 
 /* Not their daemons, which may serve other jobs too. Open MPI 5's stops waiting at the third
  * SIGTERM; version 4's, which has the other names, crashes at the second. */
-static const mpirun mpiruns[] = {{"prterun", 15, SIGTERM},
-                                 {"orterun", 40, SIGKILL},
-                                 {"mpirun", 40, SIGKILL},
-                                 {"mpiexec", 40, SIGKILL}};
+static const mpirun mpiruns[] = {{"prterun", 15, SIGTERM},        {"orterun", 40, SIGKILL},
+                                 {"mpirun", 40, SIGKILL},         {"mpiexec", 40, SIGKILL},
+                                 {"mpirun.openmpi", 40, SIGKILL}, {"mpiexec.openmpi", 40, SIGKILL}};
 
 static const mpirun *find_mpirun(int process) {
     char name[32] = "";
     int file = openat(process, "comm", O_RDONLY | O_CLOEXEC);
     bool named = read(file, name, sizeof name - 1) > 0;
     close(file);
+    name[strcspn(name, "\n")] = '\0';
     for (int i = 0; named && i < WEFT_COUNT_OF(mpiruns); i++)
-        if (!strncmp(name, mpiruns[i].name, strlen(mpiruns[i].name)))
+        if (!strcmp(name, mpiruns[i].name))
             return &mpiruns[i];
     return NULL;
 }

@@ -4,6 +4,8 @@
  * working with a later library. Start from its WEFT_*_OPTIONS initializer. Strings are borrowed for
  * the length of the call. The library never prints and never exits, except in weft_job_abort, and
  * where the job's timeout passes inside a call of MPI's that cannot be left, or in weft_job_close.
+ * If it exits after a timeout, and the process's parent is Open MPI's mpirun, that is signalled
+ * too, unless it ends by itself within a few seconds.
  */
 #ifndef WEFT_WEFT_H
 #define WEFT_WEFT_H
