@@ -22,6 +22,7 @@ void weft_signals_catch(void) {
     handle(SIGTERM, note_signal, 0);
     handle(SIGINT, note_signal, SA_RESETHAND); /* a second Ctrl-C does not wait */
     handle(SIGXFSZ, SIG_IGN, 0); /* a limit on file sizes is then reported as a full disk is */
+    handle(SIGPIPE, SIG_IGN, 0); /* Ctrl-C ends a `| tee` too, before the checkpoint is written */
 }
 
 bool weft_signals_caught(void *context) {

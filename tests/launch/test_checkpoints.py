@@ -349,6 +349,15 @@ def test_a_signal_stops_one_process_at_a_checkpoint(number):
     assert Run(Path("out"), None).records("loss")[-1]["step"] == newest_step()
 
 
+def test_a_log_that_is_gone_does_not_end_the_run():
+    """As when Ctrl-C ends `tee` first. Each validation prints a line."""
+    with under_way("--val-data data.npz --val-every 1") as (job, (pid,)):
+        job.stderr.close()
+        os.kill(pid, signal.SIGINT)
+        assert job.wait() == 75
+    assert Run(Path("out"), None).records("loss")[-1]["step"] == newest_step()
+
+
 def test_ranks_stop_at_one_step_though_the_signal_reaches_only_one_by_then():
     with under_way("", ranks=3) as (job, pids):
         os.kill(pids[2], signal.SIGUSR1)
