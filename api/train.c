@@ -241,7 +241,8 @@ static weft_status finish(training *t) {
     WEFT_TRY(weft_session_save(&t->session, t->folder.model));
     WEFT_TRY(report_timing(t));
     /* An overwritten run's models stay until this one has its own. */
-    bool stale = weft_is_coordinator(t->session.job) && isinf(t->checkpoints.state.best_loss);
+    bool stale = weft_is_coordinator(t->session.job) && t->options.overwrite &&
+                 isinf(t->checkpoints.state.best_loss);
     return weft_job_agree(t->session.job,
                           stale ? weft_onnx_remove_saved(t->session.file, t->folder.best_model)
                                 : NULL);

@@ -144,7 +144,9 @@ def test_which_checkpoints_are_kept():
 def test_resuming_a_finished_run_only_saves_its_model():
     whole = train("whole", "--steps 4")
     go_back_to(4)
+    Path("out/best.onnx").write_text("the user's own")
     assert_same_run(train("out", "--steps 4 --resume"), whole)
+    assert Path("out/best.onnx").read_text() == "the user's own"
     assert_refused(f"{TRAIN} --out out --steps 3 --resume", ["ends before that, at step 3"])
 
 
