@@ -118,15 +118,17 @@ weft_status weft_folder_rewind(const weft_folder *folder, int64_t step) {
     remove_partial_models(folder);
     if (fseeko(folder->metrics, 0, SEEK_SET))
         return cannot_write(folder);
-    /* Records are in the order of their steps, and a kill can cut only the last one short. */
-    for (ssize_t length; step && (length = getline(&line, &room, folder->metrics)) > 0;
-         kept += length) {
+    /* Records are in the order of their steps. A kill can cut the last one short, and that goes; a
+     * damaged line further up must not take the rest along. */
+    for (ssize_t length; step && (length = getline(&line, &room, folder->metrics)) > 0;) {
         json_t *record = json_loads(line, 0, NULL);
         bool later = json_integer_value(json_object_get(record, "step")) > step;
         bool whole = record && line[length - 1] == '\n';
         json_decref(record);
-        if (later || !whole)
+        if (later)
             break;
+        if (whole)
+            kept = ftello(folder->metrics);
     }
     free(line);
     if (ferror(folder->metrics) || ftruncate(fileno(folder->metrics), kept) ||

@@ -1,8 +1,15 @@
-/* Two jobs that are given one folder. */
+/* Two jobs that are given one folder, and the metrics that a resume keeps. */
+#include <string.h>
 #include <unistd.h>
 
 #include "api/folder.h"
 #include "tests/support/check.h"
+
+static void remove_folder(const weft_folder *folder) {
+    assert_int_equal(unlink(folder->metrics_path), 0);
+    assert_int_equal(rmdir(folder->shelf), 0);
+    assert_int_equal(rmdir(folder->path), 0);
+}
 
 static void the_second_job_is_refused_while_the_first_runs_and_after(void **state) {
     (void)state;
@@ -18,15 +25,34 @@ static void the_second_job_is_refused_while_the_first_runs_and_after(void **stat
     assert_ok(weft_folder_log_step(&first, &(weft_step_report){.step = 1}));
     weft_arena_release(&first_job);
     assert_refused(weft_folder_claim(&second_job, &second), "already holds a run");
-    assert_int_equal(unlink(second.metrics_path), 0);
-    assert_int_equal(rmdir(second.shelf), 0);
-    assert_int_equal(rmdir(path), 0);
+    remove_folder(&second);
     weft_arena_release(&second_job);
+}
+
+static void a_resume_keeps_the_records_up_to_its_step(void **state) {
+    (void)state;
+    const char *kept = "{\"step\": 1}\n\n{\"st?p: 2}\n{\"step\": 3}\n{\"time\": 1}\n";
+    const char *ends[] = {"{\"step\": 4}\n{\"time\": 1}\n", "{\"step\": 3}", "{\"st"};
+    char path[] = "folder-XXXXXX";
+    weft_arena arena = {0};
+    weft_folder folder;
+    assert_non_null(mkdtemp(path));
+    assert_ok(weft_folder_check(&arena, path, true, &folder));
+    assert_ok(weft_folder_claim(&arena, &folder));
+    assert_true(fputs(kept, folder.metrics) >= 0);
+    for (int i = 0; i < WEFT_COUNT_OF(ends); i++) {
+        assert_true(fputs(ends[i], folder.metrics) >= 0);
+        assert_ok(weft_folder_rewind(&folder, 3));
+        assert_int_equal(ftello(folder.metrics), strlen(kept));
+    }
+    remove_folder(&folder);
+    weft_arena_release(&arena);
 }
 
 int main(void) {
     const struct CMUnitTest tests[] = {
         cmocka_unit_test(the_second_job_is_refused_while_the_first_runs_and_after),
+        cmocka_unit_test(a_resume_keeps_the_records_up_to_its_step),
     };
     return cmocka_run_group_tests(tests, NULL, NULL);
 }
