@@ -84,13 +84,18 @@ static weft_status begin(const weft_checkpoints *c, const char *partial) {
     return mkdir(partial, 0777) ? weft_fail("cannot make %s: %s", partial, strerror(errno)) : NULL;
 }
 
-/* Consumes the status of the writing. */
+/* Consumes the status of the writing. What cannot be removed only takes room, and is tried again
+ * next time: NFS keeps a folder while another process, such as an export, has a file open. */
 static weft_status finish(weft_checkpoints *c, weft_status written) {
     if (!written)
         written = weft_shelf_rename(c->shelf, c->state.step, WEFT_SHELF_PARTIAL, WEFT_SHELF_WHOLE);
     if (!written)
         c->saved_step = c->state.step;
-    return weft_first_error(written, weft_shelf_prune(c->shelf, c->options->keep));
+    weft_status pruned = weft_shelf_prune(c->shelf, c->options->keep);
+    if (pruned)
+        weft_job_note(c->session->job, "%s", weft_status_message(pruned));
+    weft_status_free(pruned);
+    return written;
 }
 
 static weft_status save(weft_checkpoints *c, const char *partial) {
