@@ -31,13 +31,23 @@ static weft_status sort_out(weft_status status, weft_status *damage) {
     return *damage ? NULL : status;
 }
 
+/* The shelf is ordered and pruned by name, so a name must not lie. */
+static weft_status read_manifest(weft_arena *arena, const char *folder, int64_t step,
+                                 weft_manifest *manifest) {
+    WEFT_TRY(weft_manifest_read(arena, folder, manifest));
+    if (manifest->version == WEFT_CHECKPOINT_VERSION && manifest->state.step != step)
+        return weft_refuse("%s has the manifest of step %" PRId64, folder, manifest->state.step);
+    return NULL;
+}
+
 static weft_status try_one(weft_checkpoints *c, weft_arena *scratch, int64_t step, int64_t steps,
                            weft_status *damage) {
     weft_job *job = c->session->job;
     const char *folder = weft_shelf_path(scratch, c->shelf, step, WEFT_SHELF_WHOLE);
     weft_manifest manifest;
     WEFT_TRY_POINTER(folder);
-    WEFT_TRY(sort_out(weft_job_agree(job, weft_manifest_read(scratch, folder, &manifest)), damage));
+    WEFT_TRY(
+        sort_out(weft_job_agree(job, read_manifest(scratch, folder, step, &manifest)), damage));
     if (*damage)
         return NULL;
     WEFT_TRY(weft_job_agree(job, check_is_this_run(c, &manifest, steps)));

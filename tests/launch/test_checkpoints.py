@@ -207,8 +207,18 @@ def flip_a_byte(path):
     path.write_bytes(contents)
 
 
+def put_an_older_one_in_its_place(path):
+    shutil.copytree("out/checkpoints/step-00000004", path.parent, dirs_exist_ok=True)
+
+
 @pytest.mark.parametrize(
-    ("name", "harm"), [("part-0", flip_a_byte), ("manifest", flip_a_byte), ("part-0", Path.unlink)]
+    ("name", "harm"),
+    [
+        ("part-0", flip_a_byte),
+        ("manifest", flip_a_byte),
+        ("part-0", Path.unlink),
+        ("manifest", put_an_older_one_in_its_place),
+    ],
 )
 def test_a_damaged_checkpoint_is_passed_over(name, harm):
     whole = train("whole", "--steps 12 --checkpoint-every 4 --keep 3")
