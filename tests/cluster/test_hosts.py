@@ -134,7 +134,11 @@ def test_data_that_is_not_the_same_on_one_host_is_refused(fault):
 
 @pytest.mark.parametrize(
     ("slots", "flags", "advice"),
-    [(3, "", "fewer ranks would be faster"), (1, "--threads 3", "leave it out")],
+    [
+        (3, "", "fewer ranks would be faster"),
+        (1, "--threads 3", "leave it out"),
+        (1, "", "the ranks are bound to 1 of the"),
+    ],
 )
 def test_more_ranks_or_threads_than_cores(slots, flags, advice):
     """Ranks that spun out their time slices would not be done within the jobs' limit."""

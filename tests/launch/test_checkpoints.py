@@ -85,11 +85,11 @@ def assert_close_run(run, expected):
 
 
 def go_back_to(step, source="whole"):
-    """As if the run had been killed after all its steps, and in the middle of a record."""
+    """As if the run had been killed in the middle of its later checkpoints, and of a record."""
     shutil.copytree(source, "out", ignore=shutil.ignore_patterns("model.onnx"))
     for name in shelf():
         if name > f"step-{step:08}":
-            shutil.rmtree(f"out/checkpoints/{name}")
+            Path("out/checkpoints", name).rename(f"out/checkpoints/{name}.partial")
     with Path("out/metrics.jsonl").open("a") as metrics:
         metrics.write('{"step": 13, "ep')
 
