@@ -110,18 +110,36 @@ static bool has_subgraph(const weft_onnx_node *node) {
     return false;
 }
 
+/* Ids that name samples were written for the exported ones, unless they grew with the batch. From
+ * size 1 that proves nothing, since arange(1) is a lone 0, which broadcasts. */
+static bool may_name_exported_samples(const weft_onnx_scope *scope, const weft_onnx_node *node) {
+    bool indexes = !strncmp(node->type, "Gather", strlen("Gather")) ||
+                   !strncmp(node->type, "Scatter", strlen("Scatter"));
+    return indexes && weft_onnx_samples_in(scope, node->inputs[0]) &&
+           (scope->refit->exported_batch == 1 || weft_onnx_batch_axis(scope, node->inputs[1]) < 0);
+}
+
 /* A node may mix samples, as a softmax over the batch does, if it would in the user's own model.
  * That is not known where a constant may have fitted by accident, or once an axis was a guess. */
 static bool must_keep_apart(const weft_onnx_scope *scope, const weft_onnx_node *node) {
     if (weft_onnx_has_type(node, "BatchNormalization"))
         return weft_onnx_batch_axis(scope, node->inputs[0]) != 0;
-    return scope->refit->guess || has_subgraph(node) ||
+    return scope->refit->guess || has_subgraph(node) || may_name_exported_samples(scope, node) ||
            (weft_onnx_has_type(node, "Reshape") && !weft_onnx_is_dynamic(scope, node->inputs[1]));
+}
+
+/* Ids may be smaller than the data, so those for the exported samples would skip the others. */
+static bool scatters_into_first_samples(const weft_onnx_scope *scope, const weft_onnx_node *node) {
+    return (weft_onnx_has_type(node, "ScatterElements") || weft_onnx_has_type(node, "Scatter")) &&
+           weft_onnx_batch_axis(scope, node->inputs[0]) >= 0 &&
+           weft_onnx_batch_axis(scope, node->inputs[1]) < 0;
 }
 
 static bool follows_batch(const weft_onnx_scope *scope, const weft_onnx_node *node) {
     if (!strncmp(node->type, "Sequence", strlen("Sequence")) && !has_subgraph(node))
         return true; /* these only pass tensors on */
+    if (scatters_into_first_samples(scope, node))
+        return false;
     bool reads_samples = false;
     int data_inputs = weft_onnx_has_type(node, "CastLike") ? 1 : node->input_count;
     if (!weft_onnx_has_type(node, "Shape") && !weft_onnx_has_type(node, "Size"))

@@ -64,10 +64,12 @@ static bool is_one_of(const weft_onnx_node *node, const char *const *types) {
     return *types != NULL;
 }
 
-/* A linear layer on more than two axes is exported as MatMul and Add. */
+/* A linear layer on more than two axes is exported as MatMul and Add. So are attention's scores and
+ * mask, which is why anything longer than one number is judged by its values. */
 static bool is_added_bias(const analysis *a, const weft_onnx_node *node, int input,
                           const weft_onnx_initializer *initializer) {
     return !strcmp(node->type, "Add") && node->input_count == 2 && initializer->shape.rank > 0 &&
+           weft_shape_count(&initializer->shape) == 1 &&
            weft_table_find(&a->products, node->inputs[1 - input]);
 }
 

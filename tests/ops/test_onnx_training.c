@@ -51,6 +51,10 @@ static void without_a_record_the_uses_decide(void **state) {
     assert_uses(*state, "pccccppp");
     redraw(*state, 17, NORM "i = Identity v; y = BatchNormalization x s b m i");
     assert_uses(*state, "ppss");
+    redraw(*state, 17,
+           "x = input f32[-1,2,2]; mask = f32[2,2] 0 -inf; bias = f32[2]; p = MatMul x x; "
+           "a = Add p mask; b = Add p bias; y = Mul a b");
+    assert_uses(*state, "cp");
 }
 
 static void the_exporters_record_decides(void **state) {
@@ -215,6 +219,18 @@ static void a_fixed_batch_size_is_followed_or_refused(void **state) {
         {"x = input f32[8,6]; s = SplitToSequence x axis=1; y = ConcatFromSequence s axis=1", NULL},
         {"x = input f32[8,6]; s = SplitToSequence x; p = i64[]; y = SequenceAt s p",
          "SplitToSequence node s pins"},
+        {"x = input f32[1,3,2]; i = input i64[1]; first = i64[1]; f = Flatten x axis=2; "
+         "j = Add i first; y = Gather f j",
+         "Gather node y pins"},
+        {"x = input f32[1,3]; i = input i64[1,1]; first = i64[1,1]; j = Concat first i axis=1; "
+         "y = GatherND x j",
+         "GatherND node y pins"},
+        {"x = input f32[2,3]; i = i64[2,2] 0 0 1 0; u = f32[2]; y = ScatterND x i u",
+         "ScatterND node y pins"},
+        {"x = input f32[2,3]; i = i64[2,1]; u = f32[2,1]; y = ScatterElements x i u axis=1",
+         "ScatterElements node y pins"},
+        {"x = input f32[1,3]; i = input i64[1,1]; y = GatherElements x i axis=1", NULL},
+        {"x = input f32[1,3]; i = i64[]; y = Gather x i axis=1", NULL},
         {"x = input f32[8,1]; s = f32[1]; m = f32[1]; v = f32[1]; y = BatchNormalization x s s m v",
          NULL},
     };
