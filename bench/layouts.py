@@ -84,7 +84,7 @@ def auto(folder: Path) -> bool:
     for job, limit in jobs:
         job.write(folder / job.name)
         arguments = job.arguments(folder / job.name)
-        times = {}
+        times: dict[str, float] = {}
         for flags in ["--parallel auto", *BY_HAND] * 2:
             given = f"{flags} {limit}".split()
             if job.name == "resnet18":  # or its batch statistics would be another model's
