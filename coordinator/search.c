@@ -26,6 +26,7 @@ typedef struct searcher {
     const weft_machine *machine;
     weft_ranking ranking;
     bool trains, may_cut_batch;
+    double operations;   /* of the whole step */
     double best_seconds; /* of those that fit */
     weft_status refusal; /* the first */
 } searcher;
@@ -143,8 +144,17 @@ static weft_status climb(searcher *s, weft_strategy strategy, weft_candidate *be
     return NULL;
 }
 
+/* The arithmetic alone, with the shortest bubble that the batch allows. */
+static double least_seconds(const searcher *s, const weft_mesh *mesh) {
+    double most = fmax(1, ceil((double)s->samples / mesh->sizes[WEFT_DATA_AXIS]));
+    return s->operations / s->machine->rate / s->wishes.ranks *
+           (1 + (mesh->sizes[WEFT_PIPELINE_AXIS] - 1) / most);
+}
+
 static weft_status try_mesh(searcher *s, weft_mesh mesh) {
     weft_candidate best;
+    if (least_seconds(s, &mesh) > s->best_seconds)
+        return NULL;
     bool is_free =
         !s->wishes.shard && !is_given(&s->wishes.parallel) && mesh.sizes[WEFT_DATA_AXIS] > 1;
     weft_strategy strategy = {mesh, 1, s->wishes.shard ? s->wishes.shard : WEFT_SHARD_NONE};
@@ -164,8 +174,11 @@ static weft_status try_meshes(searcher *s) {
         layers += s->step->values[i]->role == WEFT_VARIABLE;
         s->may_cut_batch = s->may_cut_batch && !s->step->values[i]->counts_samples;
     }
-    for (int n = 0; n < s->step->node_count; n++)
+    s->operations = 0;
+    for (int n = 0; n < s->step->node_count; n++) {
         s->trains = s->trains || s->step->nodes[n]->op == &weft_op_update;
+        s->operations += weft_node_cost(s->step->nodes[n]);
+    }
     if (is_given(&s->wishes.parallel))
         return try_mesh(s, mesh_of(&s->wishes.parallel));
     for (int stages = 1; stages <= ranks && (stages == 1 || stages <= layers); stages++)
