@@ -141,7 +141,8 @@ def test_the_device_notices_a_missing_wait(ignored, order, ranks, monkeypatch):
     expected = train(*images(), f"{DENSE} --device cpu").column("loss")
     monkeypatch.setenv("TEST_DEVICE_ORDER", order)
     monkeypatch.setenv("TEST_DEVICE_IGNORES", ignored)
-    flags = f"{DENSE} --parallel data={ranks or 1}"
+    # The garbage may be NaN on one rank only. The ranks then part ways, and the deadline ends them.
+    flags = f"{DENSE} --parallel data={ranks or 1} --timeout 3"
     line = command.command_line(f"train model.onnx --data data.npz --out run {flags}", ranks)
     done = subprocess.run(line, stdin=subprocess.DEVNULL, capture_output=True, text=True)
     if done.returncode == 0:
