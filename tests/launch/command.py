@@ -36,7 +36,8 @@ def weft(arguments, ranks=None, status=0):
 
 def message_of(done):
     """The last of weft's own lines, none of which several ranks may have repeated."""
-    lines = [line for line in done.stderr.splitlines() if line.startswith("weft: ")]
+    text = done.stderr.replace("\0", "")  # Open MPI 5 ends its report of an abort with one
+    lines = [line for line in text.splitlines() if line.startswith("weft: ")]
     assert lines, done.stderr
     assert len(set(lines)) == len(lines), done.stderr
     return lines[-1]
