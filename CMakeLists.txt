@@ -27,6 +27,7 @@ weft_folder(comm USES core LIBRARIES MPI::MPI_C Threads::Threads m ${CMAKE_DL_LI
 weft_folder(coordinator USES proto)
 weft_folder(worker USES proto data devices comm)
 weft_folder(api USES coordinator worker LIBRARIES PkgConfig::jansson)
+target_link_libraries(weft_api PUBLIC Found::dlpack)
 set_property(TARGET weft_api APPEND PROPERTY COMPILE_DEFINITIONS WEFT_VERSION="${PROJECT_VERSION}")
 
 include(cmake/Products.cmake)

@@ -14,4 +14,5 @@ dependencies:
   - jansson
   - popt
   - xxhash
+  - dlpack
   - cmocka

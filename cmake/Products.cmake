@@ -3,7 +3,7 @@ include(GNUInstallDirs)
 
 add_library(libweft SHARED $<TARGET_OBJECTS:weft_api>)
 target_include_directories(libweft PUBLIC ${PROJECT_SOURCE_DIR}/include)
-target_link_libraries(libweft PRIVATE weft_api)
+target_link_libraries(libweft PUBLIC $<BUILD_INTERFACE:Found::dlpack> PRIVATE weft_api)
 target_link_options(libweft PRIVATE LINKER:--no-undefined)
 set_target_properties(libweft PROPERTIES
   OUTPUT_NAME weft

@@ -13,7 +13,7 @@ read -ra extra_flags <<<"${CMAKE_FLAGS:-}"
 
 debian_packages=(gcc libc6-dev cmake pkg-config libopenblas-openmp-dev libprotobuf-c-dev
     protobuf-c-compiler protobuf-compiler libhwloc-dev libzip-dev zlib1g-dev libjansson-dev
-    libpopt-dev libxxhash-dev libcmocka-dev)
+    libpopt-dev libxxhash-dev libdlpack-dev libcmocka-dev)
 specification=$(<environment.yml)
 mpi_flags=()
 

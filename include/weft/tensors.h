@@ -1,0 +1,32 @@
+/* Tensors in the caller's memory and in weft's, described by DLPack.
+ *
+ * A tensor that is passed in is borrowed for the length of the call, and is not written to unless
+ * the function says so. Its memory must be the host's, and aligned for its elements. Strides count
+ * elements, and NULL stands for row-major. One that is row-major and of the type that is wanted is
+ * used where it lies; any other is copied. A tensor that weft gives out is row-major. */
+#ifndef WEFT_TENSORS_H
+#define WEFT_TENSORS_H
+
+#include <dlpack/dlpack.h>
+
+#include "weft/weft.h"
+
+#ifdef __cplusplus
+extern "C" {
+#endif
+
+typedef struct weft_named_tensor {
+    const char *name;
+    DLTensor tensor;
+} weft_named_tensor;
+
+typedef struct weft_tensors {
+    const weft_named_tensor *items;
+    int count;
+} weft_tensors;
+
+#ifdef __cplusplus
+}
+#endif
+
+#endif
