@@ -100,13 +100,14 @@ weft_status weft_folder_claim(weft_arena *arena, weft_folder *folder) {
 }
 
 /* They only take room, so one that cannot be removed is no error. */
-static void remove_partial_models(const weft_folder *folder) {
+static void remove_partial_files(const weft_folder *folder) {
     DIR *listing = opendir(folder->path);
     if (!listing)
         return;
     for (const struct dirent *entry; (entry = readdir(listing));)
         if (!fnmatch("model.onnx.*.partial", entry->d_name, 0) ||
-            !fnmatch("best.onnx.*.partial", entry->d_name, 0))
+            !fnmatch("best.onnx.*.partial", entry->d_name, 0) ||
+            !fnmatch("report.html.*.partial", entry->d_name, 0))
             (void)unlinkat(dirfd(listing), entry->d_name, 0);
     closedir(listing);
 }
@@ -115,7 +116,7 @@ weft_status weft_folder_rewind(const weft_folder *folder, int64_t step) {
     char *line = NULL;
     size_t room = 0;
     off_t kept = 0;
-    remove_partial_models(folder);
+    remove_partial_files(folder);
     if (fseeko(folder->metrics, 0, SEEK_SET))
         return cannot_write(folder);
     /* Records are in the order of their steps. A kill can cut the last one short, and that goes; a

@@ -6,6 +6,19 @@
 #include "api/session.h"
 #include "worker/profile.h"
 
+/* What a rank spends time on. These add up to the whole. */
+typedef enum weft_use {
+    WEFT_USE_COMPUTE,
+    WEFT_USE_EXCHANGE,
+    WEFT_USE_WAITING,
+    WEFT_USE_DATA,
+    WEFT_USE_OTHER, /* checkpoints and metrics, mostly */
+    WEFT_USE_COUNT
+} weft_use;
+
+/* As the metrics have them. */
+extern const char *const weft_use_names[WEFT_USE_COUNT];
+
 typedef struct weft_timing {
     weft_session *session;
     const char *trace; /* or NULL */
@@ -13,6 +26,8 @@ typedef struct weft_timing {
     weft_timeline background;
     double start, seconds;
     weft_comm_times before, during;
+    bool summed_up;              /* on the coordinator, once these are known: */
+    double mean[WEFT_USE_COUNT]; /* seconds, over the ranks */
 } weft_timing;
 
 /* Both that can fail are collective, and their errors have been agreed on. */
@@ -22,8 +37,10 @@ WEFT_CHECKED weft_status weft_timing_start(weft_session *session, const char *tr
                                            weft_timing *timing);
 void weft_timing_stop(weft_timing *timing);
 
+/* Not collective. This rank's seconds by weft_use, between two steps or after the stop. */
+void weft_timing_so_far(const weft_timing *timing, double *seconds);
+
 /* Tells the user, and appends a record to the folder's metrics. */
-WEFT_CHECKED weft_status weft_timing_summarize(const weft_timing *timing,
-                                               const weft_folder *folder);
+WEFT_CHECKED weft_status weft_timing_summarize(weft_timing *timing, const weft_folder *folder);
 
 #endif

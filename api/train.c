@@ -3,6 +3,7 @@
 #include <string.h>
 
 #include "api/checkpoints.h"
+#include "api/report/report.h"
 #include "api/saving.h"
 #include "api/trace.h"
 #include "core/clock.h"
@@ -19,6 +20,7 @@ typedef struct training {
     int set_count;
     weft_checkpoints checkpoints;
     weft_timing timing;
+    weft_report report;
     bool took_a_step;
     /* On the coordinator only. */
     int output;
@@ -163,6 +165,7 @@ static weft_status after_step(void *context, const weft_step_report *report) {
     if (!weft_is_coordinator(t->session.job))
         return NULL;
     WEFT_TRY(weft_folder_log_step(&t->folder, report));
+    weft_report_step(&t->report, report);
     if (t->options.on_step)
         t->options.on_step(t->options.context, report);
     return NULL;
@@ -172,6 +175,7 @@ static weft_status after_validation(void *context, const weft_validation_report 
     training *t = context;
     if (weft_is_coordinator(t->session.job)) {
         WEFT_TRY(weft_folder_log_validation(&t->folder, report));
+        weft_report_validation(&t->report, report);
         if (t->options.on_validation)
             t->options.on_validation(t->options.context, report);
     }
@@ -248,13 +252,7 @@ static weft_status finish(training *t) {
                                 : NULL);
 }
 
-static weft_status train(training *t, const weft_train_options *given) {
-    double started_at = weft_now();
-    WEFT_TRY(weft_job_agree(t->session.job, check_options(t, given)));
-    WEFT_TRY(prepare(t));
-    int64_t steps = total_steps(&t->options, weft_batch_count(&t->batches[WEFT_TRAINING]));
-    WEFT_TRY(open_checkpoints(t, steps, started_at));
-    announce(t);
+static weft_status run_to_the_end(training *t, int64_t steps) {
     weft_status status = take_steps(t, steps);
     if (weft_status_code(status) == WEFT_STOPPED) {
         weft_status failure = weft_recode(report_timing(t), WEFT_FAILED);
@@ -263,6 +261,24 @@ static weft_status train(training *t, const weft_train_options *given) {
     if (!status)
         status = finish(t);
     return weft_checkpoints_reassure(&t->checkpoints, weft_recode(status, WEFT_FAILED));
+}
+
+static weft_status train(training *t, const weft_train_options *given) {
+    double started_at = weft_now();
+    WEFT_TRY(weft_job_agree(t->session.job, check_options(t, given)));
+    WEFT_TRY(prepare(t));
+    int64_t steps = total_steps(&t->options, weft_batch_count(&t->batches[WEFT_TRAINING]));
+    WEFT_TRY(open_checkpoints(t, steps, started_at));
+    announce(t);
+    t->report = (weft_report){.run = &t->checkpoints,
+                              .timing = &t->timing,
+                              .steps = steps,
+                              .weights = t->facts.trained,
+                              .samples = t->batches[WEFT_TRAINING].samples};
+    weft_report_begin(&t->report);
+    weft_status status = run_to_the_end(t, steps);
+    weft_report_end(&t->report, status);
+    return status;
 }
 
 weft_status weft_train(weft_job *job, const weft_train_options *options) {

@@ -91,6 +91,7 @@ def test_saved_model_is_the_users_graph_in_inference_mode():
     assert {path.name for path in run.folder.glob("[!.]*")} == {
         "model.onnx",
         "metrics.jsonl",
+        "report.html",
         "checkpoints",
     }
 
