@@ -4,6 +4,7 @@
 #include <string.h>
 
 #include "coordinator/partition.h"
+#include "core/spelling.h"
 #include "devices/cpu/cpu.h"
 #include "graph/passes.h"
 
@@ -40,11 +41,15 @@ weft_status weft_compiler_start(weft_arena *arena, weft_wishes wishes, const cha
 weft_status weft_find_output(const weft_onnx_model *model, const char *name, int *index) {
     if (model->output_count == 0)
         return weft_refuse("%s has no outputs", model->path);
-    for (*index = 0; *index < model->output_count; ++*index)
+    weft_guess guess = {.typed = name};
+    for (*index = 0; *index < model->output_count; ++*index) {
         if (!name || !strcmp(name, model->outputs[*index].name))
             return NULL;
-    return weft_refuse("%s has no output \"%s\"; its first is \"%s\", and `weft inspect` lists all",
-                       model->path, name, model->outputs[0].name);
+        weft_guess_consider(&guess, model->outputs[*index].name);
+    }
+    return weft_refuse(
+        "%s has no output \"%s\"%s; its first is \"%s\", and `weft inspect` lists all", model->path,
+        name, WEFT_GUESS_TEXT(&guess), model->outputs[0].name);
 }
 
 static weft_status build_step(weft_step_request request, const weft_sources *sources, int64_t rows,

@@ -5,6 +5,7 @@
 #include <stdlib.h>
 #include <string.h>
 
+#include "core/spelling.h"
 #include "ops/loss.h"
 #include "ops/softmax.h"
 
@@ -95,11 +96,13 @@ static weft_status count_samples(weft_sources *sources, const weft_array *array,
                                  const weft_array **first) {
     int64_t rows = array->shape.rank ? array->shape.dims[0] : 0;
     if (rows == 0)
-        return weft_refuse("%s: \"%s\" has no rows: its shape is %s", array->path, array->name,
-                           WEFT_SHAPE_TEXT(&array->shape));
+        return weft_refuse(
+            "%s: \"%s\" has no rows: its shape is %s, and axis 0 must count the samples",
+            array->path, array->name, WEFT_SHAPE_TEXT(&array->shape));
     if (*first && rows != sources->samples)
-        return weft_refuse("%s: \"%s\" has %" PRId64 " rows, but \"%s\" has %" PRId64, array->path,
-                           array->name, rows, (*first)->name, sources->samples);
+        return weft_refuse("%s: \"%s\" has %" PRId64 " rows, but \"%s\" has %" PRId64
+                           "; every array needs one row, on axis 0, for each sample",
+                           array->path, array->name, rows, (*first)->name, sources->samples);
     *first = *first ? *first : array;
     sources->samples = rows;
     return NULL;
@@ -124,24 +127,35 @@ static weft_status count_ragged_samples(weft_sources *sources, const weft_onnx_m
     return NULL;
 }
 
-static weft_status check_normalized_names(const weft_sources *sources, const weft_onnx_model *model,
-                                          bool labelled) {
-    for (int n = 0; n < sources->normalization_count; n++) {
-        const char *name = sources->normalizations[n].name;
-        bool known = labelled && !strcmp(name, WEFT_LABEL_NAME);
-        for (int i = 0; i < model->input_count; i++)
-            known = known || !strcmp(name, model->inputs[i].name);
-        if (!known)
-            return weft_refuse("--normalize: %s has no input \"%s\"", model->path, name);
+static weft_status check_normalized_name(const char *name, const weft_onnx_model *model,
+                                         bool labelled) {
+    weft_guess guess = {.typed = name};
+    for (int i = 0; i < model->input_count + labelled; i++) {
+        const char *known = i < model->input_count ? model->inputs[i].name : WEFT_LABEL_NAME;
+        if (!strcmp(name, known))
+            return NULL;
+        weft_guess_consider(&guess, known);
     }
-    return NULL;
+    return weft_refuse("--normalize: %s has no input \"%s\"%s; `weft inspect` lists the inputs",
+                       model->path, name, WEFT_GUESS_TEXT(&guess));
+}
+
+static weft_status prepare_names(const weft_sources *sources, const weft_onnx_model *model,
+                                 bool labelled) {
+    for (int i = 0; i < sources->normalization_count; i++)
+        WEFT_TRY(check_normalized_name(sources->normalizations[i].name, model, labelled));
+    if (!sources->dataset)
+        return NULL;
+    for (int i = 0; i < model->input_count; i++)
+        WEFT_TRY(weft_dataset_want(sources->dataset, model->inputs[i].name));
+    return weft_dataset_want(sources->dataset, WEFT_LABEL_NAME);
 }
 
 weft_status weft_sources_match(weft_sources *sources, const weft_onnx_model *model,
                                weft_feeding feeding) {
     const weft_array *array, *first = NULL;
     bool rows_kept = true;
-    WEFT_TRY(check_normalized_names(sources, model, feeding == WEFT_FEED_LABELLED_BATCHES));
+    WEFT_TRY(prepare_names(sources, model, feeding == WEFT_FEED_LABELLED_BATCHES));
     WEFT_TRY_NEW(sources->arena, sources->inputs, model->input_count);
     WEFT_TRY_NEW(sources->arena, sources->batched, model->input_count);
     WEFT_TRY(weft_sources_match_ragged(sources, model, feeding));

@@ -11,6 +11,11 @@
 #include <sys/stat.h>
 #include <unistd.h>
 
+bool weft_bytes_start_with(weft_bytes bytes, const char *prefix) {
+    size_t size = strlen(prefix);
+    return bytes.size >= size && !memcmp(bytes.data, prefix, size);
+}
+
 static void unmap(void *object) {
     const weft_bytes *mapping = object;
     munmap((void *)mapping->data, mapping->size);

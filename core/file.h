@@ -11,6 +11,11 @@ typedef struct weft_bytes {
     size_t size;
 } weft_bytes;
 
+bool weft_bytes_start_with(weft_bytes bytes, const char *prefix);
+
+/* How the text starts that Git leaves in place of a large file that has not been fetched. */
+#define WEFT_LFS_POINTER "version https://git-lfs"
+
 /* Maps a regular file read-only until the arena is released. A refusal names the path. */
 WEFT_CHECKED weft_status weft_file_map(weft_arena *arena, const char *path, weft_bytes *bytes);
 

@@ -1,14 +1,14 @@
 /* Opening sources, and joining the arrays that they give under one name. */
 #include "data/dataset.h"
 
-#include <errno.h>
 #include <string.h>
-#include <unistd.h>
 
 #include "core/file.h"
 #include "core/fingerprint.h"
+#include "core/spelling.h"
 #include "core/table.h"
 #include "data/format.h"
+#include "data/paths.h"
 
 enum {
     MOST_NAMES_LISTED = 20
@@ -26,6 +26,7 @@ typedef struct entry {
     const char *name;
     origin *origins;
     int origin_count;
+    bool wanted;
     const weft_array *array; /* once it has been asked for */
 } entry;
 
@@ -38,6 +39,9 @@ struct weft_dataset {
     const char **file_names; /* the NAME of NAME=FILE, or "" */
     int file_count, fingerprinted;
     weft_fingerprint fingerprint;
+    weft_effort effort;
+    const char **wanted; /* names, whether it has them or not */
+    int wanted_count;
 };
 
 static weft_status add_origin(weft_dataset *dataset, const char *name, origin found) {
@@ -49,30 +53,36 @@ static weft_status add_origin(weft_dataset *dataset, const char *name, origin fo
         WEFT_TRY(weft_table_name(arena, &dataset->by_name, name, named));
         WEFT_TRY_APPEND(arena, dataset->entries, dataset->count, named);
     }
+    if (named->origin_count && named->origins[named->origin_count - 1].path == found.path)
+        return weft_refuse("%s: holds two arrays named \"%s\"; save it again", found.path, name);
+    found.member.effort = &dataset->effort;
     WEFT_TRY_APPEND(arena, named->origins, named->origin_count, found);
     return NULL;
 }
 
 /* NAME=FILE takes the file's only array, or else the one of that name. */
 static weft_status choose_member(const char *name, weft_members *members) {
-    for (int i = 0; i < members->count; i++)
+    weft_guess guess = {.typed = name};
+    for (int i = 0; i < members->count; i++) {
         if (members->count == 1 || !strcmp(members->items[i].name, name)) {
             *members = (weft_members){&members->items[i], 1};
             return NULL;
         }
-    return weft_refuse("holds %d arrays and none is \"%s\"; give the file without \"%s=\"",
-                       members->count, name, name);
+        weft_guess_consider(&guess, members->items[i].name);
+    }
+    return weft_refuse("holds %d arrays and none is \"%s\"%s; give the file without \"%s=\"",
+                       members->count, name, WEFT_GUESS_TEXT(&guess), name);
 }
 
 /* `name` may be NULL. */
 static weft_status add_file(weft_dataset *dataset, const char *name, const char *path) {
     weft_bytes file;
     const weft_format *format;
-    WEFT_TRY(weft_format_open(dataset->arena, path, &file, &format));
+    WEFT_TRY(weft_format_open(dataset->arena, &dataset->effort, path, &file, &format));
     dataset->file_names[dataset->file_count] = name ? name : "";
     dataset->files[dataset->file_count++].path = path;
     if (!format->list && !name)
-        return weft_refuse("%s: holds one array and no name for it; give it as NAME=%s, where NAME "
+        return weft_refuse("%s: holds a single array; give it as NAME=%s, where NAME "
                            "is an input of the model, or label",
                            path, path);
     if (!format->list)
@@ -90,34 +100,16 @@ static weft_status add_file(weft_dataset *dataset, const char *name, const char 
     return NULL;
 }
 
-static bool exists(const char *path) {
-    return !access(path, F_OK) || errno == EACCES;
-}
-
-/* Names and paths may both hold '=', so the files that exist decide where a source is split. */
-static weft_status add_source(weft_dataset *dataset, const char *text) {
-    char *source = weft_arena_string(dataset->arena, text);
-    WEFT_TRY_POINTER(source);
-    char *first = strchr(source, '=');
-    if (!first || exists(source))
-        return add_file(dataset, NULL, source);
-    for (char *sign = first; sign; sign = strchr(sign + 1, '='))
-        if (exists(sign + 1)) {
-            *sign = '\0';
-            return add_file(dataset, *source ? source : NULL, sign + 1);
-        }
-    return weft_refuse("%s: No such file or directory (nor is there a file \"%s\")", first + 1,
-                       source);
-}
-
 weft_status weft_dataset_open(weft_arena *arena, const char *const *sources, int count,
                               weft_dataset **dataset) {
+    weft_named_paths paths;
+    WEFT_TRY(weft_expand_sources(arena, sources, count, &paths));
     WEFT_TRY_NEW(arena, *dataset, 1);
     (*dataset)->arena = arena;
-    WEFT_TRY_NEW(arena, (*dataset)->files, count);
-    WEFT_TRY_NEW(arena, (*dataset)->file_names, count);
-    for (int i = 0; i < count; i++)
-        WEFT_TRY(add_source(*dataset, sources[i]));
+    WEFT_TRY_NEW(arena, (*dataset)->files, paths.count);
+    WEFT_TRY_NEW(arena, (*dataset)->file_names, paths.count);
+    for (int i = 0; i < paths.count; i++)
+        WEFT_TRY(add_file(*dataset, paths.items[i].name, paths.items[i].path));
     return NULL;
 }
 
@@ -137,6 +129,16 @@ static weft_status join(weft_array *array, weft_array_part *part) {
     part->first_row = array->shape.dims[0];
     array->shape.dims[0] += part->shape.dims[0];
     return weft_within(weft_shape_check(&array->shape), "%s: \"%s\"", part->path, array->name);
+}
+
+/* Before any of it is inflated. */
+static weft_status check_inflation(weft_effort effort, const entry *named) {
+    for (const origin *from = named->origins; from < named->origins + named->origin_count; from++) {
+        WEFT_TRY(weft_within(weft_check_inflation(&effort, from->member.inflated), "%s: \"%s\"",
+                             from->path, from->member.name));
+        effort.inflated += from->member.inflated;
+    }
+    return NULL;
 }
 
 static weft_status decode(weft_arena *arena, entry *named) {
@@ -162,13 +164,31 @@ static weft_status decode(weft_arena *arena, entry *named) {
 
 static weft_status refuse_missing(const weft_dataset *dataset, const char *name) {
     const char *names = dataset->count ? "" : "nothing";
+    const char *more = dataset->count > MOST_NAMES_LISTED ? " and more" : "";
     for (int i = 0; i < dataset->count && i < MOST_NAMES_LISTED; i++)
         WEFT_TRY_POINTER(names = weft_arena_printf(dataset->arena, "%s%s\"%s\"", names,
                                                    i ? ", " : "", dataset->entries[i]->name));
+    weft_guess guess = {.typed = name};
+    for (int i = 0; i < dataset->count; i++)
+        if (!dataset->entries[i]->wanted)
+            weft_guess_consider(&guess, dataset->entries[i]->name);
+    const entry *near = guess.meant ? weft_table_find(&dataset->by_name, guess.meant) : NULL;
+    if (near)
+        return weft_refuse("%s: the data has no array \"%s\"; it holds %s%s (did you mean \"%s\" "
+                           "for \"%s\"?); rename it",
+                           near->origins[0].path, name, names, more, name, near->name);
     return weft_refuse("%s: the data has no array \"%s\"; it holds %s%s; save one under that name, "
                        "or give it as %s=FILE",
                        dataset->count ? dataset->entries[0]->origins[0].path : "--data", name,
-                       names, dataset->count > MOST_NAMES_LISTED ? " and more" : "", name);
+                       names, more, name);
+}
+
+weft_status weft_dataset_want(weft_dataset *dataset, const char *name) {
+    entry *named = weft_table_find(&dataset->by_name, name);
+    if (named)
+        named->wanted = true;
+    WEFT_TRY_APPEND(dataset->arena, dataset->wanted, dataset->wanted_count, name);
+    return NULL;
 }
 
 bool weft_dataset_has(const weft_dataset *dataset, const char *name) {
@@ -196,15 +216,24 @@ bool weft_dataset_reads(const weft_dataset *dataset, const char *path) {
     return false;
 }
 
+static weft_status refuse_unread(const weft_dataset *dataset, const char *name, const char *path,
+                                 const char *spare) {
+    weft_guess guess = {.typed = name};
+    for (int i = 0; i < dataset->wanted_count; i++)
+        weft_guess_consider(&guess, dataset->wanted[i]);
+    return weft_refuse("%s: is given as \"%s\"%s, which is neither an input of the model nor "
+                       "\"%s\"; `weft inspect` lists the inputs",
+                       path, name, WEFT_GUESS_TEXT(&guess), spare);
+}
+
 weft_status weft_dataset_check_names(const weft_dataset *dataset, const char *spare) {
     for (int i = 0; i < dataset->count; i++) {
         const entry *named = dataset->entries[i];
-        for (int k = 0; k < named->origin_count && !named->array && strcmp(named->name, spare) != 0;
-             k++)
+        if (named->array || !strcmp(named->name, spare))
+            continue;
+        for (int k = 0; k < named->origin_count; k++)
             if (named->origins[k].named_by_user)
-                return weft_refuse("%s: is given as \"%s\", which is neither an input of the model "
-                                   "nor \"%s\"; `weft inspect` lists the inputs",
-                                   named->origins[k].path, named->name, spare);
+                return refuse_unread(dataset, named->name, named->origins[k].path, spare);
     }
     return NULL;
 }
@@ -213,8 +242,10 @@ weft_status weft_dataset_find(weft_dataset *dataset, const char *name, const wef
     entry *named = weft_table_find(&dataset->by_name, name);
     if (!named)
         return refuse_missing(dataset, name);
-    if (!named->array)
+    if (!named->array) {
+        WEFT_TRY(check_inflation(dataset->effort, named));
         WEFT_TRY(decode(dataset->arena, named));
+    }
     *array = named->array;
     return NULL;
 }

@@ -17,7 +17,8 @@ typedef struct weft_array {
 
 typedef struct weft_dataset weft_dataset;
 
-/* Each source is FILE or NAME=FILE. The arena owns the result and the mappings. */
+/* Each source is FILE or NAME=FILE, where FILE may be a pattern. The arena owns the result and the
+ * mappings. */
 WEFT_CHECKED weft_status weft_dataset_open(weft_arena *arena, const char *const *sources, int count,
                                            weft_dataset **dataset);
 
@@ -29,12 +30,16 @@ typedef struct weft_data_file {
     uint64_t fingerprint;
 } weft_data_file;
 
-/* One for each source, in order. Reads a bounded part of each file, and keeps none of it. */
+/* One for each file, in order. Reads a bounded part of each file, and keeps none of it. */
 WEFT_CHECKED weft_status weft_dataset_files(weft_dataset *dataset, const weft_data_file **files,
                                             int *count);
 
 /* Whether the file at `path` is one of its sources. */
 bool weft_dataset_reads(const weft_dataset *dataset, const char *path);
+
+/* Says that an array will be asked for, so that a refusal can tell which names are misspelt. The
+ * name is borrowed. */
+WEFT_CHECKED weft_status weft_dataset_want(weft_dataset *dataset, const char *name);
 
 /* Refuses an array that was given as NAME=FILE and has not been asked for, since its name is then
  * likely misspelt. That of the name `spare` may go unread. */

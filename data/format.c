@@ -5,7 +5,8 @@
 
 /* safetensors comes first: its only mark is a length, which may look like another format's. */
 static const weft_format *const formats[] = {&weft_safetensors_format, &weft_npy_format,
-                                             &weft_npz_format, &weft_idx_format};
+                                             &weft_npz_format, &weft_idx_format,
+                                             &weft_onnx_tensor_format};
 
 #define SAVE_ARRAYS "save its arrays with numpy.savez"
 #define UNPACK_IT "unpack it first"
@@ -14,7 +15,7 @@ static const weft_format *const formats[] = {&weft_safetensors_format, &weft_npy
 static const struct {
     const char *prefix, *kind, *way_out;
 } strangers[] = {
-    {"version https://git-lfs", "a Git LFS pointer, not the data", "fetch it with `git lfs pull`"},
+    {WEFT_LFS_POINTER, "a Git LFS pointer, not the data", "fetch it with `git lfs pull`"},
     {"\x80\x02", "a pickle or a PyTorch file", "load it in Python and " SAVE_ARRAYS},
     {"\x80\x03", "a pickle", "load it in Python and " SAVE_ARRAYS},
     {"\x80\x04", "a pickle", "load it in Python and " SAVE_ARRAYS},
@@ -31,11 +32,6 @@ enum {
     SNIFFED_BYTES = 512
 };
 
-bool weft_bytes_start_with(weft_bytes bytes, const char *prefix) {
-    size_t size = strlen(prefix);
-    return bytes.size >= size && !memcmp(bytes.data, prefix, size);
-}
-
 uint64_t weft_little_endian(const uint8_t *bytes, size_t size) {
     uint64_t number = 0;
     memcpy(&number, bytes, size);
@@ -49,7 +45,7 @@ static bool is_text(weft_bytes start) {
     return true;
 }
 
-static weft_status recognise(weft_bytes start, const weft_format **format) {
+weft_status weft_format_recognise(weft_bytes start, const weft_format **format) {
     if (start.size == 0)
         return weft_refuse("is empty; copy or save it again");
     for (int i = 0; i < WEFT_COUNT_OF(formats); i++)
@@ -61,24 +57,18 @@ static weft_status recognise(weft_bytes start, const weft_format **format) {
         if (weft_bytes_start_with(start, strangers[i].prefix))
             return weft_refuse("is %s; %s", strangers[i].kind, strangers[i].way_out);
     if (is_text(start))
-        return weft_refuse("is text, such as a CSV; load it in Python and " SAVE_ARRAYS);
-    return weft_refuse("is not an .npz, .npy, .safetensors or IDX file; " SAVE_ARRAYS);
+        return weft_refuse("is text, such as a CSV; load it in Python, as with numpy.loadtxt or "
+                           "pandas.read_csv, and " SAVE_ARRAYS);
+    return weft_refuse("is not an .npz, .npy, .safetensors, IDX or ONNX tensor file; " SAVE_ARRAYS);
 }
 
-static weft_status unpack(weft_arena *arena, const char *path, weft_bytes *file,
-                          const weft_format **format) {
-    if (!weft_bytes_start_with(*file, "\x1f\x8b\x08"))
-        return recognise(*file, format);
-    /* Looking at the start first spares inflating gigabytes of something else. */
-    WEFT_TRY(weft_gzip_inflate(arena, path, SNIFFED_BYTES, file));
-    WEFT_TRY(weft_within(recognise(*file, format), "inside the gzip"));
-    return weft_gzip_inflate(arena, path, SIZE_MAX, file);
-}
-
-weft_status weft_format_open(weft_arena *arena, const char *path, weft_bytes *file,
-                             const weft_format **format) {
+weft_status weft_format_open(weft_arena *arena, weft_effort *effort, const char *path,
+                             weft_bytes *file, const weft_format **format) {
     WEFT_TRY(weft_file_map(arena, path, file));
-    return weft_within(unpack(arena, path, file, format), "%s", path);
+    return weft_within(weft_bytes_start_with(*file, "\x1f\x8b\x08")
+                           ? weft_gzip_inflate(arena, effort, path, file, format)
+                           : weft_format_recognise(*file, format),
+                       "%s", path);
 }
 
 weft_status weft_format_for_results(const char *path, const weft_format **format) {

@@ -5,9 +5,13 @@
 #include "core/file.h"
 #include "core/tensor.h"
 
-/* The most that one array may take once inflated, since every rank holds its own copy. */
+/* The most that a data set may inflate to, since every rank holds its own copy. */
 #define WEFT_MAX_INFLATED_GIB 16
 #define WEFT_MAX_INFLATED_BYTES ((size_t)WEFT_MAX_INFLATED_GIB << 30)
+#define WEFT_INFLATED_IN_MEMORY_BYTES ((size_t)1 << 30)
+
+/* No byte of a deflate stream stands for more bytes than this. */
+#define WEFT_DEFLATE_RATIO 1032
 
 /* An array up to this size is checked whole at start-up: its checksum and its values. */
 #define WEFT_QUICK_BYTES ((size_t)64 << 20)
@@ -25,12 +29,20 @@ typedef struct weft_array_part {
     bool big_endian, fortran_order;
 } weft_array_part;
 
+/* The bytes that a data set has cost so far, which are bounded however many files it has. */
+typedef struct weft_effort {
+    size_t inflated, in_memory; /* the latter, of the former */
+    size_t checksummed;
+} weft_effort;
+
 /* An array that has been seen in a file, and not yet decoded. */
 typedef struct weft_member {
     const char *name;
-    weft_bytes bytes; /* that the array lies within */
-    void *handle;     /* the format's own */
-    uint64_t index;   /* likewise */
+    weft_bytes bytes;    /* that the array lies within */
+    void *handle;        /* the format's own */
+    uint64_t index;      /* likewise */
+    size_t inflated;     /* the bytes that decoding it will inflate */
+    weft_effort *effort; /* set by the data set */
 } weft_member;
 
 typedef struct weft_members {
@@ -45,17 +57,24 @@ typedef struct weft_format {
     /* NULL for a format that holds one array, without a name. */
     weft_status (*list)(weft_arena *arena, weft_bytes file, weft_members *members);
     weft_status (*decode)(weft_arena *arena, const weft_member *member, weft_array_part *part);
+    /* Sets all of a part but its data. NULL unless a file is a header, and then only values. */
+    weft_status (*read_header)(weft_arena *arena, weft_bytes start, weft_array_part *part,
+                               size_t *values_at);
     /* Both NULL for a format that results are not written in. */
     const char *ending;
     weft_status (*write)(weft_arena *arena, weft_new_file *file, const char *const *names,
                          const weft_tensor *arrays, int count);
 } weft_format;
 
-extern const weft_format weft_npy_format, weft_npz_format, weft_idx_format, weft_safetensors_format;
+extern const weft_format weft_npy_format, weft_npz_format, weft_idx_format, weft_safetensors_format,
+    weft_onnx_tensor_format;
+
+/* A refusal says what else the file is. */
+WEFT_CHECKED weft_status weft_format_recognise(weft_bytes start, const weft_format **format);
 
 /* Maps a file, or inflates it if it is gzipped, and tells its format by its content. */
-WEFT_CHECKED weft_status weft_format_open(weft_arena *arena, const char *path, weft_bytes *file,
-                                          const weft_format **format);
+WEFT_CHECKED weft_status weft_format_open(weft_arena *arena, weft_effort *effort, const char *path,
+                                          weft_bytes *file, const weft_format **format);
 
 /* The format that a path's ending asks results to be written in. */
 WEFT_CHECKED weft_status weft_format_for_results(const char *path, const weft_format **format);
@@ -64,12 +83,18 @@ WEFT_CHECKED weft_status weft_format_for_results(const char *path, const weft_fo
 WEFT_CHECKED weft_status weft_part_take_values(weft_array_part *part, const uint8_t *values,
                                                size_t size);
 
-bool weft_bytes_start_with(weft_bytes bytes, const char *prefix);
 uint64_t weft_little_endian(const uint8_t *bytes, size_t size);
 
-/* Inflates a gzip file, until its end or until it has given `enough` bytes or more. */
-WEFT_CHECKED weft_status weft_gzip_inflate(weft_arena *arena, const char *path, size_t enough,
-                                           weft_bytes *inflated);
+/* Refuses to inflate `size` bytes more, if that would pass the limit. */
+WEFT_CHECKED weft_status weft_check_inflation(const weft_effort *effort, size_t size);
+
+/* Checks that, and gives room for them, which the arena owns. */
+WEFT_CHECKED weft_status weft_room_to_inflate(weft_arena *arena, weft_effort *effort, size_t size,
+                                              uint8_t **room);
+
+/* Replaces `file`, which is the gzip file at `path`, with what it holds. */
+WEFT_CHECKED weft_status weft_gzip_inflate(weft_arena *arena, weft_effort *effort, const char *path,
+                                           weft_bytes *file, const weft_format **format);
 
 /* What precedes the values of a row-major array in an .npy file. Not for bfloat16. */
 WEFT_CHECKED weft_status weft_npy_header(weft_arena *arena, const weft_tensor *array,

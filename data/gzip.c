@@ -1,43 +1,16 @@
-/* Inflating a gzip file into memory. */
+/* Inflating a gzip file, which does not state its size. */
 #include <errno.h>
-#include <stdlib.h>
 #include <string.h>
 #include <zlib.h>
 
 #include "data/format.h"
 
 enum {
-    FIRST_CAPACITY = 4096
+    START_BYTES = 16 << 10 /* holds the header of any array that can be read */
 };
 
-/* Outside the arena, which would keep every outgrown copy. */
-typedef struct buffer {
-    uint8_t *data;
-    size_t size, capacity;
-} buffer;
-
-static void free_buffer(void *object) {
-    free(((buffer *)object)->data);
-}
-
-static weft_status enlarge(buffer *out) {
-    if (out->size > WEFT_MAX_INFLATED_BYTES)
-        return weft_refuse("inflates past the limit of %d GiB; gunzip it, and it will be mapped",
-                           WEFT_MAX_INFLATED_GIB);
-    size_t capacity = out->capacity ? 2 * out->capacity : FIRST_CAPACITY;
-    if (capacity > WEFT_MAX_INFLATED_BYTES)
-        capacity = WEFT_MAX_INFLATED_BYTES + 1;
-    uint8_t *larger = realloc(out->data, capacity);
-    WEFT_TRY_POINTER(larger);
-    *out = (buffer){larger, out->size, capacity};
-    return NULL;
-}
-
-static weft_status read_stream(gzFile stream, size_t enough, buffer *out) {
-    while (out->size == out->capacity && out->size < enough) {
-        WEFT_TRY(enlarge(out));
-        out->size += gzfread(out->data + out->size, 1, out->capacity - out->size, stream);
-    }
+static weft_status read_stream(gzFile stream, uint8_t *to, size_t room, size_t *got) {
+    *got = gzfread(to, 1, room, stream);
     int code;
     (void)gzerror(stream, &code);
     if (code == Z_MEM_ERROR)
@@ -48,16 +21,51 @@ static weft_status read_stream(gzFile stream, size_t enough, buffer *out) {
     return NULL;
 }
 
-weft_status weft_gzip_inflate(weft_arena *arena, const char *path, size_t enough,
-                              weft_bytes *inflated) {
-    buffer *out;
-    WEFT_TRY_NEW(arena, out, 1);
-    WEFT_TRY(weft_arena_defer(arena, free_buffer, out));
+/* The start spares inflating gigabytes of something else, or of too much. Only a format whose
+ * header does not give its size is inflated twice, the first time to count. */
+static weft_status measure(weft_arena *arena, const weft_effort *effort, gzFile stream,
+                           const weft_format **format, size_t *size) {
+    uint8_t block[START_BYTES];
+    WEFT_TRY(read_stream(stream, block, sizeof block, size));
+    weft_bytes start = {block, *size};
+    WEFT_TRY(weft_within(weft_format_recognise(start, format), "inside the gzip"));
+    if (start.size == sizeof block && (*format)->read_header) {
+        weft_array_part part = {0};
+        WEFT_TRY((*format)->read_header(arena, start, &part, size));
+        *size += weft_bytes_of(part.dtype, &part.shape);
+        return weft_check_inflation(effort, *size);
+    }
+    for (size_t got = start.size; got == sizeof block; *size += got) {
+        WEFT_TRY(weft_check_inflation(effort, *size));
+        WEFT_TRY(read_stream(stream, block, sizeof block, &got));
+    }
+    return NULL;
+}
+
+static weft_status inflate_file(weft_arena *arena, weft_effort *effort, gzFile stream,
+                                weft_bytes *file, const weft_format **format) {
+    size_t size;
+    uint8_t *room;
+    WEFT_TRY(measure(arena, effort, stream, format, &size));
+    if (size / WEFT_DEFLATE_RATIO > file->size)
+        return weft_refuse("is truncated: its header promises %zu bytes; copy or download it again",
+                           size);
+    WEFT_TRY(weft_room_to_inflate(arena, effort, size, &room));
+    if (gzrewind(stream))
+        return weft_refuse("%s", strerror(errno));
+    file->data = room;
+    WEFT_TRY(read_stream(stream, room, size, &file->size));
+    uint8_t more; /* the checksum is compared at the end */
+    WEFT_TRY(read_stream(stream, &more, 1, &size));
+    return size ? weft_refuse("is longer than its header says; copy or save it again") : NULL;
+}
+
+weft_status weft_gzip_inflate(weft_arena *arena, weft_effort *effort, const char *path,
+                              weft_bytes *file, const weft_format **format) {
     gzFile stream = gzopen(path, "rbe");
     if (!stream)
         return weft_refuse("%s", strerror(errno));
-    weft_status status = read_stream(stream, enough, out);
+    weft_status status = inflate_file(arena, effort, stream, file, format);
     (void)gzclose(stream);
-    *inflated = (weft_bytes){out->data, out->size};
     return status;
 }

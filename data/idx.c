@@ -25,19 +25,27 @@ static bool recognises(weft_bytes start) {
            dtype_of(start.data[2]) != WEFT_DTYPE_COUNT;
 }
 
-static weft_status decode(weft_arena *arena, const weft_member *member, weft_array_part *part) {
+static weft_status read_header(weft_arena *arena, weft_bytes start, weft_array_part *part,
+                               size_t *values_at) {
     (void)arena;
-    const uint8_t *bytes = member->bytes.data;
-    size_t rank = bytes[3], header = MAGIC_BYTES + SIZE_BYTES * rank;
-    if (member->bytes.size < header)
+    size_t rank = start.data[3];
+    *values_at = MAGIC_BYTES + SIZE_BYTES * rank;
+    if (start.size < *values_at)
         return weft_refuse("is truncated within its IDX header; copy or download it again");
     int64_t dims[UINT8_MAX] = {0};
     for (size_t i = 0; i < SIZE_BYTES * rank; i++)
-        dims[i / SIZE_BYTES] = dims[i / SIZE_BYTES] << 8 | bytes[MAGIC_BYTES + i];
-    WEFT_TRY(weft_shape_from(dims, (int64_t)rank, &part->shape));
-    part->dtype = dtype_of(bytes[2]);
+        dims[i / SIZE_BYTES] = dims[i / SIZE_BYTES] << 8 | start.data[MAGIC_BYTES + i];
+    part->dtype = dtype_of(start.data[2]);
     part->big_endian = weft_dtype_size(part->dtype) > 1;
-    return weft_part_take_values(part, bytes + header, member->bytes.size - header);
+    return weft_shape_from(dims, (int64_t)rank, &part->shape);
 }
 
-const weft_format weft_idx_format = {.recognises = recognises, .decode = decode};
+static weft_status decode(weft_arena *arena, const weft_member *member, weft_array_part *part) {
+    weft_bytes file = member->bytes;
+    size_t values_at;
+    WEFT_TRY(read_header(arena, file, part, &values_at));
+    return weft_part_take_values(part, file.data + values_at, file.size - values_at);
+}
+
+const weft_format weft_idx_format = {
+    .recognises = recognises, .decode = decode, .read_header = read_header};

@@ -84,8 +84,8 @@ static weft_status truncated(void) {
     return weft_refuse("is truncated within its .npy header; copy or save it again");
 }
 
-static weft_status decode(weft_arena *arena, const weft_member *member, weft_array_part *part) {
-    weft_bytes file = member->bytes;
+static weft_status read_header(weft_arena *arena, weft_bytes file, weft_array_part *part,
+                               size_t *values_at) {
     if (!recognises(file))
         return weft_refuse("is not in the .npy format; save it again with numpy.savez");
     if (file.size < LENGTH_AT + sizeof(uint32_t))
@@ -95,14 +95,20 @@ static weft_status decode(weft_arena *arena, const weft_member *member, weft_arr
         return weft_refuse("has .npy version %d, expected 1 to 3; save it again", version);
     size_t length_size = version == 1 ? sizeof(uint16_t) : sizeof(uint32_t);
     size_t length = weft_little_endian(file.data + LENGTH_AT, length_size);
-    size_t values_at = LENGTH_AT + length_size + length;
-    if (file.size < values_at)
+    *values_at = LENGTH_AT + length_size + length;
+    if (file.size < *values_at)
         return truncated();
     /* Only a structured array, which is refused at its start, has a longer dictionary. */
     char *text = weft_arena_printf(arena, "%.*s", (int)(length < UINT16_MAX ? length : UINT16_MAX),
-                                   (const char *)file.data + values_at - length);
+                                   (const char *)file.data + *values_at - length);
     WEFT_TRY_POINTER(text);
-    WEFT_TRY(read_dictionary(arena, text, part));
+    return read_dictionary(arena, text, part);
+}
+
+static weft_status decode(weft_arena *arena, const weft_member *member, weft_array_part *part) {
+    weft_bytes file = member->bytes;
+    size_t values_at;
+    WEFT_TRY(read_header(arena, file, part, &values_at));
     return weft_part_take_values(part, file.data + values_at, file.size - values_at);
 }
 
@@ -123,4 +129,5 @@ weft_status weft_npy_header(weft_arena *arena, const weft_tensor *array, weft_by
     return NULL;
 }
 
-const weft_format weft_npy_format = {.recognises = recognises, .decode = decode};
+const weft_format weft_npy_format = {
+    .recognises = recognises, .decode = decode, .read_header = read_header};

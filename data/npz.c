@@ -7,6 +7,9 @@
 
 #define MEMBER_ENDING ".npy"
 
+/* So that start-up does not grow with the number of files. */
+#define MOST_CHECKSUMMED_BYTES (2 * WEFT_QUICK_BYTES)
+
 typedef struct archive {
     zip_t *zip;
     zip_source_t *source; /* the zip's own */
@@ -22,10 +25,6 @@ static weft_status unreadable(const char *cause) {
 
 static void discard_zip(void *zip) {
     zip_discard(zip);
-}
-
-static void close_member(void *stream) {
-    (void)zip_fclose(stream);
 }
 
 static weft_status open_archive(weft_arena *arena, weft_bytes file, archive *opened) {
@@ -52,9 +51,10 @@ static weft_status list(weft_arena *arena, weft_bytes file, weft_members *member
     WEFT_TRY(open_archive(arena, file, opened));
     zip_uint64_t count = (zip_uint64_t)zip_get_num_entries(opened->zip, 0);
     for (zip_uint64_t i = 0; i < count; i++) {
-        const char *entry = zip_get_name(opened->zip, i, 0);
-        if (!entry)
+        zip_stat_t facts;
+        if (zip_stat_index(opened->zip, i, 0, &facts))
             return unreadable(zip_strerror(opened->zip));
+        const char *entry = facts.name;
         if (ends_with(entry, "/data.pkl"))
             return weft_refuse("is a PyTorch file, which is a pickle; load it in Python and save "
                                "its tensors with numpy.savez or safetensors.torch.save_file");
@@ -63,8 +63,9 @@ static weft_status list(weft_arena *arena, weft_bytes file, weft_members *member
         char *name =
             weft_arena_printf(arena, "%.*s", (int)(strlen(entry) - strlen(MEMBER_ENDING)), entry);
         WEFT_TRY_POINTER(name);
+        size_t inflated = facts.comp_method == ZIP_CM_STORE ? 0 : facts.size;
         WEFT_TRY_APPEND(arena, members->items, members->count,
-                        (weft_member){name, file, opened, i});
+                        (weft_member){name, file, opened, i, .inflated = inflated});
     }
     if (count && !members->count)
         return weft_refuse("is a zip archive with no .npy file in it; unpack it, or save arrays "
@@ -84,24 +85,24 @@ static weft_status map_stored(const weft_member *member, zip_file_t *stream,
     if (offset >= member->bytes.size || facts->size > member->bytes.size - offset)
         return unreadable("the member ends past the end of the file");
     *bytes = (weft_bytes){member->bytes.data + offset, facts->size};
-    if (bytes->size <= WEFT_QUICK_BYTES && crc32_z(0, bytes->data, bytes->size) != facts->crc)
-        return unreadable("CRC error");
-    return NULL;
+    if (bytes->size > WEFT_QUICK_BYTES ||
+        bytes->size > MOST_CHECKSUMMED_BYTES - member->effort->checksummed)
+        return NULL;
+    member->effort->checksummed += bytes->size;
+    return crc32_z(0, bytes->data, bytes->size) == facts->crc ? NULL : unreadable("CRC error");
 }
 
-static weft_status inflate_member(weft_arena *arena, zip_file_t *stream, size_t size,
-                                  weft_bytes *bytes) {
-    if (size > WEFT_MAX_INFLATED_BYTES)
-        return weft_refuse("inflates to %zu bytes, past the limit of %d GiB; save it with "
-                           "numpy.savez, not savez_compressed, and it will be mapped",
-                           size, WEFT_MAX_INFLATED_GIB);
+static weft_status inflate_member(weft_arena *arena, const weft_member *member, zip_file_t *stream,
+                                  const zip_stat_t *facts, weft_bytes *bytes) {
+    size_t size = facts->size, done = 0;
+    uint8_t *data, more;
+    if (facts->comp_method == ZIP_CM_DEFLATE && size / WEFT_DEFLATE_RATIO > member->bytes.size)
+        return unreadable("the member states a size that the file cannot hold");
+    WEFT_TRY(weft_room_to_inflate(arena, member->effort, size, &data));
     /* Asking for a byte more reaches the end, which is where libzip compares the checksum. */
-    uint8_t *data;
-    WEFT_TRY_NEW(arena, data, (int64_t)size + 1);
-    size_t done = 0;
     for (zip_int64_t got = 1; got && done <= size; done += (size_t)got) {
-        size_t room = size + 1 - done;
-        got = zip_fread(stream, data + done, room < INT32_MAX ? room : INT32_MAX);
+        size_t room = size - done < INT32_MAX ? size - done : INT32_MAX;
+        got = room ? zip_fread(stream, data + done, room) : zip_fread(stream, &more, 1);
         if (got < 0)
             return unreadable(zip_file_strerror(stream));
     }
@@ -118,12 +119,12 @@ static weft_status decode(weft_arena *arena, const weft_member *member, weft_arr
     if (!stream)
         return weft_refuse("cannot be unpacked (%s); save it again with numpy.savez",
                            zip_strerror(zip));
-    WEFT_TRY(weft_arena_defer(arena, close_member, stream));
     weft_member npy = {0};
-    WEFT_TRY(facts.comp_method == ZIP_CM_STORE
-                 ? map_stored(member, stream, &facts, &npy.bytes)
-                 : inflate_member(arena, stream, facts.size, &npy.bytes));
-    return weft_npy_format.decode(arena, &npy, part);
+    weft_status status = facts.comp_method == ZIP_CM_STORE
+                             ? map_stored(member, stream, &facts, &npy.bytes)
+                             : inflate_member(arena, member, stream, &facts, &npy.bytes);
+    (void)zip_fclose(stream);
+    return status ? status : weft_npy_format.decode(arena, &npy, part);
 }
 
 static weft_status add_member(weft_arena *arena, zip_t *zip, const char *name, weft_tensor array) {
@@ -165,4 +166,8 @@ static weft_status write_arrays(weft_arena *arena, weft_new_file *file, const ch
     return status;
 }
 
-const weft_format weft_npz_format = {recognises, list, decode, ".npz", write_arrays};
+const weft_format weft_npz_format = {.recognises = recognises,
+                                     .list = list,
+                                     .decode = decode,
+                                     .ending = ".npz",
+                                     .write = write_arrays};

@@ -134,5 +134,8 @@ static weft_status write_arrays(weft_arena *arena, weft_new_file *file, const ch
     return NULL;
 }
 
-const weft_format weft_safetensors_format = {recognises, list, decode, ".safetensors",
-                                             write_arrays};
+const weft_format weft_safetensors_format = {.recognises = recognises,
+                                             .list = list,
+                                             .decode = decode,
+                                             .ending = ".safetensors",
+                                             .write = write_arrays};

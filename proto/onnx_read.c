@@ -15,7 +15,7 @@ static const struct {
     {"\x80\x02", "a Python pickle, such as torch.save writes; export with torch.onnx.export"},
     {"\x89HDF", "an HDF5 file, such as Keras writes; export the model to ONNX"},
     {"\x1f\x8b", "compressed with gzip; unpack it first"},
-    {"version https://git-lfs", "a Git LFS pointer; fetch the file with `git lfs pull`"},
+    {WEFT_LFS_POINTER, "a Git LFS pointer; fetch the file with `git lfs pull`"},
 };
 
 void weft_onnx_free_message(void *message) {

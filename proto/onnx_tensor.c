@@ -85,6 +85,9 @@ static weft_status open_data_file(weft_onnx_file *file, const char *location, da
     WEFT_TRY_NEW(file->arena, *data, 1);
     WEFT_TRY(locate(file, location, (*data)->path));
     WEFT_TRY(weft_onnx_map(file, (*data)->path, &(*data)->bytes));
+    if (weft_bytes_start_with((*data)->bytes, WEFT_LFS_POINTER))
+        return weft_refuse("data file %s is a Git LFS pointer; fetch the file with `git lfs pull`",
+                           (*data)->path);
     return weft_table_name(file->arena, &file->data_files, location, *data);
 }
 

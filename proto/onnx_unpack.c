@@ -2,6 +2,7 @@
  * that it is given, so it is given the model with those fields left out. */
 #include <string.h>
 
+#include "core/wire.h"
 #include "proto/onnx_internal.h"
 
 /* The fields that lead from a model to its weights. */
@@ -14,53 +15,6 @@ typedef struct stripper {
     weft_bytes *left_out; /* for each initializer */
     int count;
 } stripper;
-
-static bool skip(weft_bytes *rest, uint64_t size) {
-    if (size > rest->size)
-        return false;
-    *rest = (weft_bytes){rest->data + size, rest->size - size};
-    return true;
-}
-
-static bool read_varint(weft_bytes *rest, uint64_t *number) {
-    *number = 0;
-    for (size_t i = 0; i < rest->size && i < 10; i++) {
-        *number |= (uint64_t)(rest->data[i] & 0x7f) << (7 * i);
-        if (rest->data[i] < 0x80)
-            return skip(rest, i + 1);
-    }
-    return false;
-}
-
-typedef struct field {
-    uint64_t number;
-    size_t length_bytes; /* that its length takes; 0 if it has none */
-    weft_bytes contents;
-} field;
-
-static bool read_field(weft_bytes *rest, field *found) {
-    uint64_t tag, value;
-    if (!read_varint(rest, &tag))
-        return false;
-    const uint8_t *after_tag = rest->data;
-    *found = (field){.number = tag >> 3};
-    switch (tag & 7) {
-    case PROTOBUF_C_WIRE_TYPE_VARINT:
-        return read_varint(rest, &value);
-    case PROTOBUF_C_WIRE_TYPE_64BIT:
-        return skip(rest, 8);
-    case PROTOBUF_C_WIRE_TYPE_32BIT:
-        return skip(rest, 4);
-    case PROTOBUF_C_WIRE_TYPE_LENGTH_PREFIXED:
-        if (!read_varint(rest, &value))
-            return false;
-        found->length_bytes = (size_t)(rest->data - after_tag);
-        found->contents = (weft_bytes){rest->data, value};
-        return skip(rest, value);
-    default:
-        return false;
-    }
-}
 
 static void copy(stripper *s, const uint8_t *from, const uint8_t *to) {
     s->end = mempcpy(s->end, from, (size_t)(to - from));
@@ -75,7 +29,7 @@ static void rewrite_length(uint8_t *at, size_t bytes, size_t length) {
 /* What is malformed is copied as it is, for protobuf-c to refuse. */
 static weft_status strip(stripper *s, weft_bytes rest, int depth) {
     const uint8_t *start = rest.data, *end = rest.data + rest.size;
-    for (field found; read_field(&rest, &found); start = rest.data) {
+    for (weft_wire_field found; weft_wire_read_field(&rest, &found); start = rest.data) {
         if (found.number != route[depth] || !found.length_bytes) {
             copy(s, start, rest.data);
         } else if (depth + 1 == WEFT_COUNT_OF(route)) {

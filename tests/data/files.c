@@ -36,7 +36,7 @@ void put_file(const char *path, const void *data, size_t size) {
 
 void put_npy(const char *path, int version, const char *dictionary, const void *values,
              size_t size) {
-    uint8_t file[512] = {0x93, 'N', 'U', 'M', 'P', 'Y', (uint8_t)version};
+    uint8_t file[1 << 16] = {0x93, 'N', 'U', 'M', 'P', 'Y', (uint8_t)version};
     size_t at = version == 1 ? 10 : 12;
     file[8] = (uint8_t)sprintf((char *)file + at, "%s\n", dictionary);
     memcpy(file + at + file[8], values, size);

@@ -16,14 +16,15 @@ static void check_six(weft_arena *arena, const char *source) {
     assert_memory_equal(values, six, sizeof six);
 }
 
-static const char *const samples[] = {"x=x.npy",      "x=x.idx",  "x=idx.gz",     "stored.npz",
-                                      "deflated.npz", "x=npy.gz", "x.safetensors"};
+static const char *const samples[] = {"x=x.npy",      "x=x.idx",  "x=idx.gz",      "stored.npz",
+                                      "deflated.npz", "x=npy.gz", "x.safetensors", "x=x.pb"};
 
 static void put_samples(void) {
     PUT_NPY("x.npy", "<f4", "(2, 3)", float, 1, 2, 3, 4, 5, 6);
     PUT_TEXT("x.idx", "\0\0\x0b\2\0\0\0\2\0\0\0\3\0\1\0\2\0\3\0\4\0\5\0\6");
     PUT_TEXT("x.safetensors", "\x37\0\0\0\0\0\0\0{\"x\":{\"dtype\":\"U8\",\"shape\":[2,3],"
                               "\"data_offsets\":[0,6]}}\1\2\3\4\5\6");
+    PUT_TEXT("x.pb", "\x08\2\x08\3\x10\2\x42\1x\x4a\6\1\2\3\4\5\6");
     put_zip("stored.npz", "x.npy", false);
     put_zip("deflated.npz", "x.npy", true);
     put_gzip("idx.gz", "x.idx");
@@ -48,6 +49,19 @@ static void reads_every_format_and_variant(void **state) {
     check_six(*state, "x=lr=0.1 é.npz");
 }
 
+/* A writer of protobuf may pack a repeated field, or not, or do both. */
+static void reads_onnx_tensors_however_they_are_packed(void **state) {
+    PUT_TEXT("a", "\x0a\2\2\3\x10\7\x3a\4\1\2\3\4\x38\5\x38\6");
+    check_six(*state, "x=a");
+    PUT_TEXT("a", "\x08\2\x08\3\x10\1\x25\0\0\x80\x3f\x22\x14\0\0\0\x40\0\0\x40\x40"
+                  "\0\0\x80\x40\0\0\xa0\x40\0\0\xc0\x40");
+    check_six(*state, "x=a");
+    int64_t scalar;
+    PUT_TEXT("a", "\x10\3\x2a\x0a\xfe\xff\xff\xff\xff\xff\xff\xff\xff\1");
+    assert_ok(read_x(*state, "x=a", (weft_column){.dtype = WEFT_I64}, &scalar));
+    assert_true(scalar == -2);
+}
+
 static void check_refused(weft_arena *arena, const char *source, const char *words) {
     const weft_array *array;
     assert_refused(find_x(arena, source, &array), words);
@@ -59,6 +73,7 @@ static void names_what_a_wrong_file_is(void **state) {
         {"x,label\n1.5,0\n", "a: is text, such as a CSV"},
         {"version https://git-lfs.example/spec/v1\n", "git lfs pull"},
         {"\x80\x02\x8a\x0a", "PyTorch"},
+        {"\x08\x08\x12\7pytorch", "is not an .npz"},
         {"\1\2\3", "is not an .npz"}};
     for (int i = 0; i < WEFT_COUNT_OF(cases); i++) {
         put_file("a", cases[i][0], strlen(cases[i][0]));
@@ -74,6 +89,12 @@ static void names_what_a_wrong_file_is(void **state) {
     check_refused(*state, "x=y.npy", "pickle");
     put_zip("y.npz", "y.npy", false);
     check_refused(*state, "y.npz", "no array \"x\"; it holds \"y\"");
+    PUT_TEXT("a", "\x10\x08\x32\1a");
+    check_refused(*state, "x=a", "element type 8");
+    PUT_TEXT("a", "\x10\1\x6a\2\x0a\0");
+    check_refused(*state, "x=a", "in another file");
+    PUT_NPY("a", "<f4", "(1, 1, 1, 1, 1, 1, 1, 1, 1, 1, 1, 1, 1)", float, 0);
+    check_refused(*state, "x=a", "13 axes; the limit is 12");
     PUT_NPY("a", "<c8", "(1,)", float, 0, 0);
     check_refused(*state, "x=a", "dtype '<c8'");
     PUT_NPY("a", "<f4", "(3,)", float, 0, 0);
@@ -134,6 +155,7 @@ static void writes_results_in_every_dtype(void **state) {
 int main(void) {
     const struct CMUnitTest tests[] = {
         cmocka_unit_test(reads_every_format_and_variant),
+        cmocka_unit_test(reads_onnx_tensors_however_they_are_packed),
         cmocka_unit_test(names_what_a_wrong_file_is),
         cmocka_unit_test(survives_every_cut_and_changed_byte),
         cmocka_unit_test(writes_results_in_every_dtype),

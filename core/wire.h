@@ -1,0 +1,17 @@
+/* Walking a protobuf message where it lies, for values too large to be copied by unpacking it. */
+#ifndef WEFT_CORE_WIRE_H
+#define WEFT_CORE_WIRE_H
+
+#include "core/file.h"
+
+typedef struct weft_wire_field {
+    uint64_t number;
+    size_t length_bytes; /* that its length takes; 0 if it has none */
+    weft_bytes contents; /* what follows its tag and its length */
+} weft_wire_field;
+
+/* Each takes one from the front of `rest`. False at the end, or if it is malformed. */
+bool weft_wire_read_varint(weft_bytes *rest, uint64_t *number);
+bool weft_wire_read_field(weft_bytes *rest, weft_wire_field *field);
+
+#endif
