@@ -14,10 +14,10 @@ include(cmake/Nccl.cmake)
 include(cmake/Folders.cmake)
 
 # Each folder is one target, and may include only the folders that it USES, and those that they use.
-weft_folder(core LIBRARIES PkgConfig::xxhash m)
+weft_folder(core LIBRARIES Found::dlpack PkgConfig::xxhash m)
 weft_folder(graph USES core)
-weft_folder(ops USES graph)
-weft_folder(proto USES ops SCHEMAS LIBRARIES PkgConfig::protobuf_c)
+weft_folder(ops USES graph LIBRARIES Found::dlpack)
+weft_folder(proto USES ops SCHEMAS LIBRARIES Found::dlpack PkgConfig::protobuf_c)
 weft_folder(data USES core LIBRARIES Found::zip PkgConfig::zlib PkgConfig::jansson)
 weft_folder(devices USES ops EXCLUDE /devices/cuda/ ${WEFT_UNBUILT_DEVICES}
             LIBRARIES PkgConfig::openblas Found::hwloc OpenMP::OpenMP_C ${WEFT_ONEDNN_LIBRARY}
@@ -25,7 +25,7 @@ weft_folder(devices USES ops EXCLUDE /devices/cuda/ ${WEFT_UNBUILT_DEVICES}
 weft_folder(comm USES core LIBRARIES MPI::MPI_C Threads::Threads m ${CMAKE_DL_LIBS}
                                      ${WEFT_NCCL_TARGET})
 weft_folder(coordinator USES proto)
-weft_folder(worker USES proto data devices comm)
+weft_folder(worker USES proto data devices comm LIBRARIES Found::dlpack)
 weft_folder(api USES coordinator worker LIBRARIES PkgConfig::jansson)
 target_link_libraries(weft_api PUBLIC Found::dlpack)
 set_property(TARGET weft_api APPEND PROPERTY COMPILE_DEFINITIONS WEFT_VERSION="${PROJECT_VERSION}")

@@ -58,8 +58,10 @@ static weft_status open_worker(weft_session *session, const weft_machine_options
         int threads = options->threads ? options->threads : session->share.threads;
         WEFT_TRY(weft_cpu_device_open(&session->arena, threads, portable, &session->device));
     }
-    return weft_worker_open(&session->arena, &session->device, session->job->comm,
-                            &session->worker);
+    WEFT_TRY(
+        weft_worker_open(&session->arena, &session->device, session->job->comm, &session->worker));
+    weft_worker_use_operators(session->worker, &session->job->operators);
+    return NULL;
 }
 
 /* Divides the GPU's memory among the ranks on it, of which *first is the lowest. */

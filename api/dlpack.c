@@ -1,41 +1,7 @@
-/* Checking a caller's DLPack tensors, and describing weft's own. */
+/* Checking a caller's DLPack tensors. */
 #include "api/dlpack.h"
 
 #include <string.h>
-
-/* DLPack 0.6 has no name for it. */
-enum {
-    BOOL_CODE = 6
-};
-
-static const uint8_t codes[WEFT_DTYPE_COUNT] = {
-    [WEFT_F32] = kDLFloat,  [WEFT_F64] = kDLFloat, [WEFT_F16] = kDLFloat, [WEFT_BF16] = kDLBfloat,
-    [WEFT_I8] = kDLInt,     [WEFT_I16] = kDLInt,   [WEFT_I32] = kDLInt,   [WEFT_I64] = kDLInt,
-    [WEFT_U8] = kDLUInt,    [WEFT_U16] = kDLUInt,  [WEFT_U32] = kDLUInt,  [WEFT_U64] = kDLUInt,
-    [WEFT_BOOL] = BOOL_CODE};
-
-DLDataType weft_dlpack_type(weft_dtype dtype) {
-    return (DLDataType){codes[dtype], (uint8_t)(8 * weft_dtype_size(dtype)), 1};
-}
-
-weft_status weft_dlpack_dtype(DLDataType type, weft_dtype *dtype) {
-    for (*dtype = 0; *dtype < WEFT_DTYPE_COUNT; ++*dtype)
-        if (type.code == codes[*dtype] && type.bits == 8 * weft_dtype_size(*dtype) &&
-            type.lanes == 1)
-            return NULL;
-    return weft_refuse("its DLPack type (code %d, bits %d, lanes %d) is not a float, an integer or "
-                       "a boolean that weft has, with one lane",
-                       type.code, type.bits, type.lanes);
-}
-
-DLTensor weft_dlpack_of(const weft_tensor *view) {
-    return (DLTensor){
-        .data = view->data,
-        .device = {view->device.kind == WEFT_CUDA ? kDLCUDA : kDLCPU, view->device.index},
-        .ndim = view->shape.rank,
-        .dtype = weft_dlpack_type(view->dtype),
-        .shape = (int64_t *)view->shape.dims};
-}
 
 weft_status weft_dlpack_describe(const DLTensor *given, weft_tensor *view) {
     *view = (weft_tensor){0};

@@ -1,16 +1,10 @@
-/* Between DLPack's tensors and weft's views. */
+/* From a caller's DLPack tensors to weft's views. */
 #ifndef WEFT_API_DLPACK_H
 #define WEFT_API_DLPACK_H
 
 #include "core/arena.h"
-#include "core/tensor.h"
+#include "core/dlpack.h"
 #include "weft/tensors.h"
-
-DLDataType weft_dlpack_type(weft_dtype dtype);
-WEFT_CHECKED weft_status weft_dlpack_dtype(DLDataType type, weft_dtype *dtype);
-
-/* A row-major DLTensor, without strides. It points at view->shape, so `view` must outlive it. */
-DLTensor weft_dlpack_of(const weft_tensor *view);
 
 /* Checks and takes the type and the shape alone. view->data is NULL. */
 WEFT_CHECKED weft_status weft_dlpack_describe(const DLTensor *given, weft_tensor *view);

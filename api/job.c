@@ -51,8 +51,10 @@ void weft_job_abort(weft_job *job, int exit_status) {
 }
 
 void weft_job_close(weft_job *job) {
-    if (job)
-        weft_comm_close(job->comm);
+    if (!job)
+        return;
+    weft_comm_close(job->comm);
+    weft_arena_release(&job->arena);
     free(job);
 }
 

@@ -3,12 +3,15 @@
 #define WEFT_API_JOB_H
 
 #include "comm/comm.h"
+#include "core/table.h"
 #include "weft/weft.h"
 
 struct weft_job {
     weft_job_options options;
     weft_comm *comm;
     bool failed_together;
+    weft_arena arena;     /* owns the operators */
+    weft_table operators; /* weft_operator by type */
 };
 
 static inline bool weft_is_coordinator(const weft_job *job) {

@@ -41,6 +41,7 @@ weft_status weft_session_read_model(weft_session *session, const char *path, wef
         return weft_refuse("no model was given");
     WEFT_TRY(weft_onnx_read(&session->arena, path, &session->file));
     weft_onnx_model *model = session->model = weft_onnx_file_model(session->file);
+    model->operators = session->job ? &session->job->operators : NULL;
     for (int i = 0; i < model->input_count; i++)
         if (weft_is_control_input(model->inputs[i].name) ||
             weft_spanned_array(model->inputs[i].name))

@@ -9,6 +9,9 @@
 
 _Static_assert(__BYTE_ORDER__ == __ORDER_LITTLE_ENDIAN__, "ONNX tensors are used as they lie");
 
+/* Of a graph's metadata: which initializers are parameters. */
+#define WEFT_ONNX_SIGNATURE_KEY "pkg.torch.export.ExportedProgram.graph_signature"
+
 /* Tensor.data_location */
 #define WEFT_ONNX_EXTERNAL 1
 

@@ -4,7 +4,6 @@
 #include "ops/onnx/bags.h"
 #include "proto/onnx_internal.h"
 
-#define SIGNATURE_KEY "pkg.torch.export.ExportedProgram.graph_signature"
 #define FOLDED_FROM_KEY "pkg.onnxscript.optimizer.folded_from"
 
 /* What is often mistaken for a model, by its first bytes. */
@@ -127,7 +126,7 @@ static weft_status read_model(weft_onnx_file *file, weft_bytes bytes) {
                           *message->producer_version ? " " : "", message->producer_version);
     WEFT_TRY_POINTER(model->producer);
     model->opset = weft_onnx_default_opset(message->opsets, message->n_opsets);
-    model->signature = weft_onnx_entry(graph->metadata, graph->n_metadata, SIGNATURE_KEY);
+    model->signature = weft_onnx_entry(graph->metadata, graph->n_metadata, WEFT_ONNX_SIGNATURE_KEY);
     WEFT_TRY(read_nodes(file));
     WEFT_TRY(read_ports(file));
     WEFT_TRY(weft_onnx_flatten(file->arena, model));

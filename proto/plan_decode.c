@@ -3,7 +3,7 @@
 #include "graph/passes.h"
 #include "ops/ops.h"
 #include "proto/plan.h"
-#include "proto/plan.pb-c.h"
+#include "proto/plan_custom.h"
 
 static void free_message(void *message) {
     weft__pb__plan__plan__free_unpacked(message, NULL);
@@ -90,6 +90,8 @@ static weft_status decode_node(const Weft__Pb__Plan__Node *message, weft_section
                       .section = section,
                       .stage = message->stage,
                       .origin = message->origin};
+    if (message->custom)
+        WEFT_TRY(weft_plan_decode_custom(message, graph, &like.op));
     if (!like.op || message->n_attributes * sizeof(uint64_t) != like.op->attributes_size)
         return weft_refuse("op \"%s\" or its attributes are unknown", message->op);
     if (message->has_forward && message->forward >= (uint32_t)graph->node_count)

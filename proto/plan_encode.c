@@ -1,7 +1,7 @@
 /* From a plan to protobuf. */
 #include "core/table.h"
 #include "proto/plan.h"
-#include "proto/plan.pb-c.h"
+#include "proto/plan_custom.h"
 
 typedef struct encoder {
     weft_arena *scratch;
@@ -98,7 +98,7 @@ static weft_status encode_node(encoder *e, const weft_node *node) {
     message->outputs = message->inputs + node->input_count;
     message->n_inputs = (size_t)node->input_count;
     message->n_outputs = (size_t)node->output_count;
-    return NULL;
+    return weft_plan_encode_custom(e->scratch, node->op, message);
 }
 
 static weft_status encode_graph(encoder *e, const weft_graph *graph) {

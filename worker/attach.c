@@ -2,6 +2,7 @@
  * plans for other shapes wherever they still fit. */
 #include <string.h>
 
+#include "ops/custom.h"
 #include "worker/internal.h"
 
 /* The key is all that `prepare` can see, as whole words so that it has no padding. */
@@ -66,6 +67,8 @@ static weft_status attach(weft_worker *worker, weft_arena *scratch, weft_bound *
     weft_executor *executor = &bound->executor;
     weft_bytes key;
     executor->forward = forward ? &forward->executor : NULL;
+    if (weft_as_custom(executor->op))
+        return weft_attach_custom(worker, bound);
     WEFT_TRY(make_key(scratch, executor, forward, &key));
     weft_executor *entry = weft_table_get(&worker->preparations, key.data, key.size);
     if (!entry) {

@@ -57,6 +57,7 @@ struct weft_worker {
     weft_streams *streams;             /* NULL on the host */
     struct weft_carrier *carrier;
     weft_table preparations; /* see attach.c */
+    const weft_table *operators;
     weft_table variables_by_name;
     weft_stored **variables;
     int variable_count;
@@ -76,6 +77,10 @@ weft_table_exchange weft_table_exchange_of(const weft_executor *executor, weft_c
 /* As weft_device_attach, but prepares only once for executors that are alike. */
 WEFT_CHECKED weft_status weft_worker_attach(weft_worker *worker, weft_bound *bound,
                                             const weft_bound *forward);
+
+/* Its part for an operator that the user has registered, whose kernel runs on the host. */
+WEFT_CHECKED weft_status weft_attach_custom(weft_worker *worker, weft_bound *bound);
+extern const weft_kernel_def weft_custom_kernel;
 
 /* Finds the variable of that name, or makes it. `local` is the shape of this rank's share. */
 WEFT_CHECKED weft_status weft_worker_variable(weft_worker *worker, const weft_held *held,

@@ -1,5 +1,6 @@
-/* Exchanges through the host, for ranks that share a device. An executor that has one of the host's
- * exchange kernels gets a twin whose operands are pinned memory, and the twin is what runs. */
+/* The host's kernels on a device with streams: exchanges, for ranks that share a device, and the
+ * user's operators. Such an executor gets a twin whose operands are pinned memory, and that runs.
+ */
 #include "worker/streamed.h"
 
 typedef struct staging {
@@ -17,7 +18,7 @@ static bool runs_on_host(const weft_executor *executor) {
     const weft_kernel_def *const *kernel = weft_exchange_backend.kernels;
     while (*kernel && *kernel != executor->kernel)
         kernel++;
-    return *kernel != NULL;
+    return *kernel || executor->kernel == &weft_custom_kernel;
 }
 
 static void lay_out(staging *s, weft_carver *block) {

@@ -8,6 +8,7 @@
 #define WEFT_WORKER_WORKER_H
 
 #include "comm/nccl.h"
+#include "core/table.h"
 #include "devices/device.h"
 #include "proto/plan.h"
 #include "worker/profile.h"
@@ -39,6 +40,9 @@ WEFT_CHECKED weft_status weft_worker_open(weft_arena *arena, const weft_device *
 /* On a device with streams, before any bind: exchanges go through NCCL, or without a library
  * through the host. All ranks choose alike. Not collective. */
 WEFT_CHECKED weft_status weft_worker_carry(weft_worker *worker, const weft_nccl_library *library);
+
+/* Before any bind: the user's weft_operator by type. They must outlive the worker. */
+void weft_worker_use_operators(weft_worker *worker, const weft_table *operators);
 
 /* Collective, before the first bind. Without it, all ranks are on the data axis. */
 WEFT_CHECKED weft_status weft_worker_join(weft_worker *worker, const weft_mesh *mesh);

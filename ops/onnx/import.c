@@ -133,7 +133,7 @@ static weft_status lower_node(weft_builder *b, weft_onnx_scope *scope, const wef
                               int64_t stream) {
     const weft_onnx_model *model = scope->import->model;
     int64_t opset = weft_onnx_opset_of(model, node);
-    const weft_onnx_rule *rule = weft_onnx_find_rule(node->type, opset);
+    const weft_onnx_rule *rule = weft_onnx_rule_of(model, node);
     if (!rule && scope->outer)
         WEFT_TRY(weft_onnx_refuse_operators(scope->scratch, model));
     if (!rule)
@@ -242,6 +242,19 @@ weft_status weft_onnx_open_scope(weft_arena *arena, weft_onnx_scope *scope) {
     return NULL;
 }
 
+/* What an exporter declares is a hint, but a mistake in a draft would be saved with the model. Axis
+ * 0 may follow a batch of another size than the model fixes. */
+static void check_output(weft_builder *b, const weft_onnx_scope *scope, const weft_onnx_port *port,
+                         const weft_value *y) {
+    bool fits = y->dtype == port->dtype && y->shape.rank == port->shape.rank;
+    for (int axis = scope->refit ? 1 : 0; fits && axis < y->shape.rank; axis++)
+        fits = port->shape.dims[axis] < 0 || port->shape.dims[axis] == y->shape.dims[axis];
+    if (!fits)
+        weft_reject(b, "output \"%s\" is %s %s, but was declared as %s %s", port->name,
+                    weft_dtype_name(y->dtype), WEFT_SHAPE_TEXT(&y->shape),
+                    weft_dtype_name(port->dtype), WEFT_SHAPE_TEXT(&port->shape));
+}
+
 static void lower_graph(weft_builder *b, weft_onnx_scope *scope) {
     const weft_onnx_model *model = scope->import->model;
     for (int i = 0; i < model->node_count && !weft_failed(b); i++)
@@ -251,6 +264,8 @@ static void lower_graph(weft_builder *b, weft_onnx_scope *scope) {
         if (model->outputs[i].unused)
             continue;
         scope->import->outputs[i] = of_kind(b, scope, model->outputs[i].name, false);
+        if (model->producer && !strcmp(model->producer, WEFT_ONNX_DRAFTED))
+            check_output(b, scope, &model->outputs[i], scope->import->outputs[i]);
         if (scope->refit)
             weft_onnx_check_refitted_output(b, scope, model->outputs[i].name);
     }

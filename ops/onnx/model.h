@@ -108,6 +108,9 @@ typedef struct weft_onnx_function {
     weft_onnx_subgraph body;
 } weft_onnx_function;
 
+/* The producer of a model that was built in memory. */
+#define WEFT_ONNX_DRAFTED "weft"
+
 typedef struct weft_onnx_model {
     const char *path;
     const char *producer;                /* name and version; may be empty */
@@ -119,6 +122,7 @@ typedef struct weft_onnx_model {
     const char *signature; /* PyTorch's record of the parameters, or NULL */
     weft_onnx_function *functions;
     int function_count, inner_initializer_count;
+    const struct weft_table *operators; /* the user's weft_operator by type, or NULL */
 } weft_onnx_model;
 
 /* Translates the file format's number for an element type. Returns NULL, or else the name of a type

@@ -5,6 +5,8 @@
 #include <stdio.h>
 #include <string.h>
 
+#include "core/table.h"
+
 const weft_onnx_family weft_onnx_families[] = {
     {"activations", weft_onnx_activation_rules},
     {"arithmetic and logic", weft_onnx_arithmetic_rules},
@@ -37,6 +39,12 @@ const weft_onnx_rule *weft_onnx_find_rule(const char *op_type, int64_t opset) {
             if (rule->since_opset <= opset && !strcmp(rule->op_type, op_type))
                 found = rule;
     return found;
+}
+
+const weft_onnx_rule *weft_onnx_rule_of(const weft_onnx_model *model, const weft_onnx_node *node) {
+    if (model->operators && weft_table_find(model->operators, node->type))
+        return &weft_onnx_custom_rule;
+    return weft_onnx_find_rule(node->type, weft_onnx_opset_of(model, node));
 }
 
 static const char *const kind_names[] = {

@@ -62,8 +62,12 @@ typedef struct weft_onnx_family {
 /* Ends with an empty one. */
 extern const weft_onnx_family weft_onnx_families[];
 
-/* NULL if there is none. */
+/* For every operator that the user has registered. */
+extern const weft_onnx_rule weft_onnx_custom_rule;
+
+/* Each returns NULL if there is none. Only the second knows the user's operators. */
 const weft_onnx_rule *weft_onnx_find_rule(const char *op_type, int64_t opset);
+const weft_onnx_rule *weft_onnx_rule_of(const weft_onnx_model *model, const weft_onnx_node *node);
 
 /* ---- Attributes. One of the wrong kind is rejected, and then counts as absent. ---- */
 

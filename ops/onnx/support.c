@@ -20,7 +20,7 @@ typedef struct census {
 } census;
 
 static bool is_supported(const weft_onnx_model *model, const weft_onnx_node *node) {
-    return weft_onnx_find_rule(node->type, weft_onnx_opset_of(model, node)) != NULL;
+    return weft_onnx_rule_of(model, node) != NULL;
 }
 
 static weft_status count_node(void *context, const weft_onnx_node *node) {

@@ -1,0 +1,209 @@
+/* The kernel of the operators that the user has registered.
+ *
+ * Their executors are prepared one by one, and not through the cache, since the user's state may
+ * hold what a forward call leaves for its backward call: like nodes, and the micro-batches of one,
+ * must not share it. Where placement has given a backward node other shares or another stage than
+ * its forward node, it makes a state of its own, and repeats the forward call first. */
+#include "ops/custom.h"
+
+#include <string.h>
+
+#include "core/dlpack.h"
+#include "worker/internal.h"
+
+/* A tensor that the user sees. */
+typedef struct slot {
+    int operand;   /* that holds it, inputs first; or -1 */
+    size_t offset; /* within the scratch, for a forward result that is not kept */
+    weft_tensor tensor;
+} slot;
+
+typedef struct custom_state {
+    const weft_operator *registered;
+    weft_call call;
+    /* The inputs and outputs, and in a backward node their gradients: outputs' first. */
+    DLTensor *views;
+    slot *slots;
+    int count;
+    bool is_idle;         /* this rank has no samples */
+    bool is_claimed;      /* a backward node shares the user's state */
+    bool repeats_forward; /* of a backward node */
+} custom_state;
+
+static weft_operand *operand_of(const weft_executor *executor, int i) {
+    return i < executor->input_count ? &executor->inputs[i]
+                                     : &executor->outputs[i - executor->input_count];
+}
+
+static weft_status check_registration(const weft_custom_op *custom, const weft_operator *found) {
+    bool same = custom->inputs >= found->min_inputs && custom->inputs <= found->max_inputs &&
+                custom->outputs == found->outputs &&
+                custom->sample_inputs == found->sample_inputs &&
+                custom->attribute_count == found->attribute_count &&
+                (found->backward || !custom->is_backward);
+    for (int i = 0; same && i < custom->attribute_count; i++)
+        same = custom->attributes[i].kind == found->attributes[i].kind &&
+               !strcmp(custom->attributes[i].name, found->attributes[i].name);
+    return same ? NULL : weft_refuse("the operator is registered otherwise than on rank 0");
+}
+
+static bool are_alike(const weft_tensor *a, const weft_tensor *b) {
+    return a->dtype == b->dtype && weft_shape_equal(&a->shape, &b->shape);
+}
+
+/* The plan's shapes come from the whole batch, and the kernel will write what its share implies. */
+static weft_status check_shapes(const weft_executor *executor, const weft_custom_op *custom,
+                                const weft_operator *registered) {
+    weft_tensor inputs[WEFT_OPERATOR_LIMIT], outputs[WEFT_OPERATOR_LIMIT];
+    for (int i = 0; i < custom->inputs; i++)
+        inputs[i] = (weft_tensor){.dtype = executor->inputs[i].tensor.dtype,
+                                  .shape = executor->inputs[i].tensor.shape};
+    WEFT_TRY(weft_custom_shapes(registered, custom->attributes, inputs, custom->inputs, outputs));
+    for (int i = 0; i < custom->outputs; i++) {
+        const weft_tensor *planned = &operand_of(executor, custom->inputs + i)->tensor;
+        if (!are_alike(&outputs[i], planned))
+            return weft_refuse("for this rank's share its shape rule makes output %d %s %s, but "
+                               "the whole batch's implies %s %s",
+                               i, weft_dtype_name(outputs[i].dtype),
+                               WEFT_SHAPE_TEXT(&outputs[i].shape), weft_dtype_name(planned->dtype),
+                               WEFT_SHAPE_TEXT(&planned->shape));
+    }
+    return NULL;
+}
+
+static weft_status lay_out(weft_arena *arena, const weft_executor *executor,
+                           const weft_custom_op *custom, custom_state *s) {
+    int inputs = custom->inputs, operands = inputs + custom->outputs, next = operands;
+    s->count = custom->is_backward ? 2 * operands : operands;
+    WEFT_TRY_NEW(arena, s->views, s->count);
+    WEFT_TRY_NEW(arena, s->slots, s->count);
+    for (int i = 0; i < s->count; i++) {
+        int like = i < operands ? i : (i + inputs) % operands;
+        const weft_tensor *x = &operand_of(executor, like)->tensor;
+        s->slots[i].tensor = (weft_tensor){.dtype = x->dtype, .shape = x->shape};
+        s->slots[i].operand = i < operands ? i : weft_dtype_is_float(x->dtype) ? next++ : -1;
+        s->views[i] = weft_dlpack_of(&s->slots[i].tensor);
+    }
+    s->call = (weft_call){.context = s->registered->context,
+                          .attributes = custom->attributes,
+                          .inputs = s->views,
+                          .outputs = s->views + inputs,
+                          .input_count = inputs,
+                          .output_count = custom->outputs,
+                          .has_backward = custom->is_backward || executor->has_backward,
+                          .threads = executor->threads};
+    return NULL;
+}
+
+static void reserve_scratch(weft_executor *executor, custom_state *s) {
+    weft_carver scratch = {0};
+    for (int i = s->call.input_count; i < s->call.input_count + s->call.output_count; i++) {
+        const weft_operand *result = operand_of(executor, i);
+        s->slots[i].offset = scratch.used;
+        if (s->repeats_forward || result->request == WEFT_SKIP)
+            weft_carve(&scratch, weft_operand_bytes(result) + 1); /* an empty one has data too */
+    }
+    executor->scratch_bytes = scratch.used;
+}
+
+static void destroy(void *state) {
+    const custom_state *s = state;
+    s->registered->destroy(s->call.context, s->call.state);
+}
+
+/* Takes the user's state from the forward node, if that computes the same share. */
+static bool claim(const weft_executor *executor, custom_state *s) {
+    const weft_executor *forward = executor->forward;
+    custom_state *owner = forward ? forward->state : NULL;
+    bool fits = owner && !owner->is_claimed;
+    for (int i = 0; fits && i < forward->input_count; i++)
+        fits = are_alike(&forward->inputs[i].tensor, &executor->inputs[i].tensor);
+    if (fits) {
+        owner->is_claimed = true;
+        s->call.state = owner->call.state;
+    }
+    return fits;
+}
+
+static weft_status prepare(weft_executor *executor, const weft_table *operators,
+                           weft_arena *arena) {
+    const weft_custom_op *custom = weft_as_custom(executor->op);
+    const weft_operator *registered = operators ? weft_table_find(operators, custom->type) : NULL;
+    custom_state *s;
+    if (!registered)
+        return weft_refuse("the operator is not registered on this rank; call "
+                           "weft_job_add_operator on all");
+    WEFT_TRY(check_registration(custom, registered));
+    WEFT_TRY_NEW(arena, s, 1);
+    executor->state = s;
+    s->registered = registered;
+    s->is_idle =
+        custom->sample_inputs && operand_of(executor, custom->inputs)->tensor.shape.dims[0] == 0;
+    if (s->is_idle)
+        return NULL;
+    WEFT_TRY(check_shapes(executor, custom, registered));
+    WEFT_TRY(lay_out(arena, executor, custom, s));
+    bool creates = registered->create && !(custom->is_backward && claim(executor, s));
+    s->repeats_forward = creates && custom->is_backward;
+    reserve_scratch(executor, s);
+    if (!creates)
+        return NULL;
+    void *state = NULL;
+    WEFT_TRY(weft_within(registered->create(&s->call, &state), "making its state"));
+    s->call.state = state;
+    return registered->destroy ? weft_arena_defer(arena, destroy, s) : NULL;
+}
+
+static void point_at_operands(const weft_executor *executor, custom_state *s) {
+    for (int i = 0; i < s->count; i++)
+        if (s->slots[i].operand >= 0)
+            s->views[i].data = operand_of(executor, s->slots[i].operand)->tensor.data;
+}
+
+static weft_status call_forward(const weft_executor *executor, custom_state *s) {
+    point_at_operands(executor, s);
+    for (int i = s->call.input_count; i < s->call.input_count + s->call.output_count; i++)
+        if (s->repeats_forward || operand_of(executor, i)->request == WEFT_SKIP)
+            s->views[i].data = (char *)executor->scratch + s->slots[i].offset;
+    return s->registered->forward(&s->call);
+}
+
+static weft_status call_backward(const weft_executor *executor, custom_state *s) {
+    for (const weft_operand *dx = executor->outputs;
+         dx < executor->outputs + executor->output_count; dx++)
+        if (dx->request != WEFT_SKIP)
+            memset(dx->tensor.data, 0, weft_operand_bytes(dx));
+    if (s->is_idle)
+        return NULL;
+    WEFT_TRY(s->repeats_forward ? call_forward(executor, s) : NULL);
+    point_at_operands(executor, s);
+    weft_call call = s->call;
+    call.output_gradients = s->views + s->count / 2;
+    call.input_gradients = call.output_gradients + call.output_count;
+    return weft_within(s->registered->backward(&call), "its gradient");
+}
+
+static weft_status run_custom(weft_executor *executor) {
+    custom_state *s = executor->state;
+    bool is_backward = ((const weft_custom_op *)executor->op)->is_backward;
+    return weft_recode((is_backward ? call_backward : call_forward)(executor, s), WEFT_FAILED);
+}
+
+const weft_kernel_def weft_custom_kernel = {.run = run_custom};
+
+weft_status weft_attach_custom(weft_worker *worker, weft_bound *bound) {
+    weft_executor *executor = &bound->executor;
+    for (int i = 0; i < executor->input_count + executor->output_count; i++) {
+        weft_operand *operand = operand_of(executor, i);
+        operand->layout = NULL;
+        operand->request = operand->request == WEFT_ADD_TO ? WEFT_WRITE : operand->request;
+    }
+    executor->kernel = &weft_custom_kernel;
+    executor->threads = worker->device.threads > 0 ? worker->device.threads : 1;
+    executor->origin = bound->node->origin;
+    return prepare(executor, worker->operators, worker->arena);
+}
+
+void weft_worker_use_operators(weft_worker *worker, const weft_table *operators) {
+    worker->operators = operators;
+}
