@@ -11,7 +11,7 @@ const char *weft_version(void) {
 }
 
 weft_status weft_copy_options(void *defaults, const void *given) {
-    size_t known = *(const size_t *)defaults, size = *(const size_t *)given;
+    size_t known = *(const size_t *)defaults, size = given ? *(const size_t *)given : 0;
     if (size < sizeof size || size > known)
         return weft_refuse(
             "the options were not initialized, or are of a newer weft than " WEFT_VERSION);
@@ -25,8 +25,14 @@ weft_status weft_job_open(const weft_job_options *options, weft_job **job) {
     double timeout = opened.options.timeout;
     if (!(timeout >= 0))
         return weft_refuse("the timeout is %g, but must be a number of seconds", timeout);
+    if ((size_t)opened.options.ranks > WEFT_RANKS_COMMUNICATOR)
+        return weft_refuse("unknown choice of ranks");
+    if (opened.options.communicator && opened.options.ranks != WEFT_RANKS_COMMUNICATOR)
+        return weft_refuse("a communicator is given, so set `ranks` to WEFT_RANKS_COMMUNICATOR");
     weft_comm_options wanted = {.allow_shared = opened.options.transport != WEFT_TRANSPORT_MPI,
-                                .timeout = timeout > 0 ? timeout : WEFT_DEFAULT_TIMEOUT};
+                                .timeout = timeout > 0 ? timeout : WEFT_DEFAULT_TIMEOUT,
+                                .ranks = opened.options.ranks,
+                                .communicator = opened.options.communicator};
     WEFT_TRY(weft_comm_open_with(wanted, &opened.comm));
     *job = malloc(sizeof opened);
     WEFT_TRY_POINTER(*job);

@@ -35,9 +35,10 @@ static weft_status allocate_lists(weft_comm *comm) {
 }
 
 static weft_status open_transport(weft_comm *comm) {
-    bool launched;
-    WEFT_TRY(weft_launcher_detect(&launched));
-    if (launched)
+    bool has_others = comm->options.ranks == WEFT_RANKS_COMMUNICATOR;
+    if (comm->options.ranks == WEFT_RANKS_LAUNCHED)
+        WEFT_TRY(weft_launcher_detect(&has_others));
+    if (has_others)
         WEFT_TRY(weft_mpi_open(comm));
     else
         weft_single_open(comm);
@@ -57,7 +58,8 @@ weft_status weft_comm_open_with(weft_comm_options options, weft_comm **comm) {
 }
 
 weft_status weft_comm_open(bool allow_shared, weft_comm **comm) {
-    return weft_comm_open_with((weft_comm_options){allow_shared, WEFT_DEFAULT_TIMEOUT}, comm);
+    return weft_comm_open_with(
+        (weft_comm_options){.allow_shared = allow_shared, .timeout = WEFT_DEFAULT_TIMEOUT}, comm);
 }
 
 void weft_comm_close(weft_comm *comm) {
@@ -68,6 +70,8 @@ void weft_comm_close(weft_comm *comm) {
         bool equal;
         if (!weft_comm_is_broken(comm))
             weft_watch_insist(weft_within(weft_comm_all_equal(comm, 0, &equal), "at the end"));
+        if (weft_comm_is_broken(comm) && weft_mpi_is_guest())
+            return; /* MPI goes on, and may yet fill the buffers of receives that were given up */
     }
     weft_arena_release(&comm->arena);
     free(comm);
@@ -135,7 +139,7 @@ void weft_comm_guard(weft_comm *comm, const char *doing) {
 }
 
 void weft_comm_abort(weft_comm *comm, int exit_status) {
-    if (weft_comm_is_broken(comm))
+    if (weft_comm_is_broken(comm) && !weft_mpi_is_guest())
         weft_launcher_hurry();
     if (comm->root->job)
         weft_mpi_abort(exit_status);

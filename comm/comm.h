@@ -7,6 +7,7 @@
 
 #include "core/tensor.h"
 #include "core/timeline.h"
+#include "weft/weft.h"
 
 typedef struct weft_comm weft_comm;
 
@@ -19,15 +20,16 @@ enum {
 typedef struct weft_comm_options {
     bool allow_shared; /* ranks on one node may sum through shared memory */
     double timeout;    /* seconds of silence from a rank, after which every wait fails */
+    weft_ranks ranks;
+    int communicator; /* as Fortran has it */
 } weft_comm_options;
 
-/* Joins the ranks that a launcher started, or without one makes a job of this process alone and
- * leaves MPI untouched. */
+/* A job of this process alone, as without a launcher, leaves MPI untouched. */
 WEFT_CHECKED weft_status weft_comm_open_with(weft_comm_options options, weft_comm **comm);
 /* With the default timeout. */
 WEFT_CHECKED weft_status weft_comm_open(bool allow_shared, weft_comm **comm);
 /* Waits for the other ranks. If one has fallen silent, nothing is left to tell but the launcher, so
- * this prints why and ends the job. */
+ * this prints why and ends the job, unless weft is a guest. */
 void weft_comm_close(weft_comm *comm);
 
 /* Not collective. */

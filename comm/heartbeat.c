@@ -26,13 +26,15 @@ typedef struct weft_peer {
     tag last; /* answer */
 } weft_peer;
 
-weft_status weft_heartbeats_open(weft_arena *arena, double timeout, weft_heartbeats *beats) {
+weft_status weft_heartbeats_open(weft_arena *arena, MPI_Comm ranks, double timeout,
+                                 weft_heartbeats *beats) {
     beats->timeout = timeout;
-    MPI_Comm_rank(MPI_COMM_WORLD, &beats->rank);
-    MPI_Comm_size(MPI_COMM_WORLD, &beats->size);
+    beats->guest = weft_mpi_is_guest();
+    MPI_Comm_rank(ranks, &beats->rank);
+    MPI_Comm_size(ranks, &beats->size);
     WEFT_TRY_NEW(arena, beats->peers, beats->size);
     WEFT_TRY_NEW(arena, beats->hosts, beats->size);
-    WEFT_TRY(weft_mpi_status(MPI_Comm_dup(MPI_COMM_WORLD, &beats->ranks), "join the ranks"));
+    WEFT_TRY(weft_mpi_status(MPI_Comm_dup(ranks, &beats->ranks), "join the ranks"));
     MPI_Comm_set_errhandler(beats->ranks, MPI_ERRORS_RETURN);
     (void)gethostname(beats->hosts[beats->rank], WEFT_HOST_BYTES - 1);
     return weft_mpi_status(MPI_Allgather(MPI_IN_PLACE, 0, MPI_BYTE, beats->hosts, WEFT_HOST_BYTES,
@@ -101,6 +103,10 @@ static weft_status name_silent(const weft_heartbeats *beats, double asked_before
     char more[48] = "";
     if (others)
         (void)snprintf(more, sizeof more, " (like %d more)", others);
+    if (beats->guest)
+        return weft_fail("rank %d on %s%s has not come within the timeout of %g s: it is busy, has "
+                         "failed, or does not make this call",
+                         first, beats->hosts[first], more, beats->timeout);
     return weft_fail("rank %d on %s%s has been silent for the timeout of %g s: it is stopped, or "
                      "its host or network is down",
                      first, beats->hosts[first], more, beats->timeout);
@@ -126,7 +132,8 @@ weft_status weft_heartbeats_judge(weft_heartbeats *beats, double waited) {
     if (waited < beat)
         return NULL;
     double grace = first_that_said(beats, WAITING) < beats->rank ? GRACE_SECONDS : 0;
-    WEFT_TRY(name_silent(beats, now - (beats->timeout - beat) - grace));
+    if (!beats->guest || waited > beats->timeout) /* a guest's question may be of an earlier wait */
+        WEFT_TRY(name_silent(beats, now - (beats->timeout - beat) - grace));
     if (waited > WEFT_BUSY_TIMEOUTS * beats->timeout + grace && !beats->unanswered)
         return name_working(beats, waited);
     ask(beats, now);

@@ -10,6 +10,7 @@
 typedef struct weft_heartbeats {
     MPI_Comm ranks;
     int rank, size;
+    bool guest; /* ranks answer only while they wait */
     double timeout;
     double waited_at; /* when this rank last paused in a wait that had grown long */
     double judged_at;
@@ -18,8 +19,8 @@ typedef struct weft_heartbeats {
     char (*hosts)[WEFT_HOST_BYTES];
 } weft_heartbeats;
 
-/* Collective, and blocks. The caller frees `ranks`. */
-WEFT_CHECKED weft_status weft_heartbeats_open(weft_arena *arena, double timeout,
+/* Collective, and blocks. The caller frees beats->ranks, which is a copy. */
+WEFT_CHECKED weft_status weft_heartbeats_open(weft_arena *arena, MPI_Comm ranks, double timeout,
                                               weft_heartbeats *beats);
 
 /* Answers the questions that have come, and notes the answers. This also lets MPI send what it has

@@ -166,11 +166,14 @@ static weft_status split(weft_comm *comm, int colour, weft_comm *group) {
 
 weft_status weft_mpi_open(weft_comm *comm) {
     weft_mpi_job *job;
+    MPI_Comm ranks = MPI_COMM_WORLD;
+    if (comm->options.ranks == WEFT_RANKS_COMMUNICATOR)
+        WEFT_TRY(weft_mpi_find_ranks(comm->options.communicator, &ranks));
     WEFT_TRY_NEW(&comm->arena, job, 1);
-    WEFT_TRY(weft_watch_start(&comm->arena, comm->options.timeout, &job->watch));
-    WEFT_TRY(weft_queue_start(&comm->arena, &job->queue));
+    WEFT_TRY(weft_watch_start(&comm->arena, ranks, comm->options.timeout, &job->watch));
+    WEFT_TRY(weft_queue_start(&comm->arena, weft_mpi_allows_threads(), &job->queue));
     job->caller = (weft_waiter){.watch = job->watch};
     job->background = (weft_waiter){.watch = job->watch, .awaited = weft_queue_awaited(job->queue)};
     comm->job = job;
-    return open_group(MPI_COMM_WORLD, 0, comm);
+    return open_group(ranks, 0, comm);
 }

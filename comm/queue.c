@@ -12,6 +12,7 @@ enum {
 
 struct weft_queue {
     atomic_bool awaited;
+    bool threaded;
     pthread_t thread;
     pthread_mutex_t lock;   /* over all below */
     pthread_cond_t changed; /* one serves both threads, as they never wait at once */
@@ -31,27 +32,31 @@ static double account(weft_queue *queue) {
     return queue->accounted_at = now;
 }
 
+/* With the lock, which it lets go meanwhile. */
+static void make_next_call(weft_queue *queue) {
+    const weft_call *call = &queue->calls[queue->finished % CAPACITY];
+    weft_status error = queue->error;
+    pthread_mutex_unlock(&queue->lock);
+    double start = weft_now();
+    if (!error)
+        error = call->run(call);
+    pthread_mutex_lock(&queue->lock);
+    weft_interval made = {start, account(queue), call->name, .bytes = (int64_t)call->bytes};
+    if (queue->timeline)
+        weft_timeline_add(queue->timeline, made);
+    queue->error = error;
+    queue->finished++;
+    pthread_cond_broadcast(&queue->changed);
+}
+
 static void *serve(void *object) {
     weft_queue *queue = object;
-    weft_status error = NULL;
     pthread_mutex_lock(&queue->lock);
     while (queue->finished < queue->posted || !queue->closing) {
-        if (queue->finished == queue->posted) {
+        if (queue->finished == queue->posted)
             pthread_cond_wait(&queue->changed, &queue->lock);
-            continue;
-        }
-        const weft_call *call = &queue->calls[queue->finished % CAPACITY];
-        pthread_mutex_unlock(&queue->lock);
-        double start = weft_now();
-        if (!error)
-            error = call->run(call);
-        pthread_mutex_lock(&queue->lock);
-        weft_interval made = {start, account(queue), call->name, .bytes = (int64_t)call->bytes};
-        if (queue->timeline)
-            weft_timeline_add(queue->timeline, made);
-        queue->error = error;
-        queue->finished++;
-        pthread_cond_broadcast(&queue->changed);
+        else
+            make_next_call(queue);
     }
     pthread_mutex_unlock(&queue->lock);
     return NULL;
@@ -63,17 +68,20 @@ static void stop(void *object) {
     queue->closing = true;
     pthread_mutex_unlock(&queue->lock);
     pthread_cond_broadcast(&queue->changed);
-    pthread_join(queue->thread, NULL);
+    if (queue->threaded)
+        pthread_join(queue->thread, NULL);
     pthread_cond_destroy(&queue->changed);
     pthread_mutex_destroy(&queue->lock);
     weft_status_free(queue->error);
 }
 
-weft_status weft_queue_start(weft_arena *arena, weft_queue **queue) {
+weft_status weft_queue_start(weft_arena *arena, bool threaded, weft_queue **queue) {
     weft_queue *made;
     WEFT_TRY_NEW(arena, made, 1);
-    *made = (weft_queue){.lock = PTHREAD_MUTEX_INITIALIZER, .changed = PTHREAD_COND_INITIALIZER};
-    int code = pthread_create(&made->thread, NULL, serve, made);
+    *made = (weft_queue){.threaded = threaded,
+                         .lock = PTHREAD_MUTEX_INITIALIZER,
+                         .changed = PTHREAD_COND_INITIALIZER};
+    int code = threaded ? pthread_create(&made->thread, NULL, serve, made) : 0;
     if (code)
         return weft_fail("cannot start the thread that talks to other ranks: %s", strerror(code));
     *queue = made;
@@ -84,8 +92,12 @@ weft_status weft_queue_start(weft_arena *arena, weft_queue **queue) {
 static void await(weft_queue *queue, uint64_t ticket) {
     account(queue);
     queue->awaited = queue->finished < ticket;
-    while (queue->finished < ticket)
-        pthread_cond_wait(&queue->changed, &queue->lock);
+    while (queue->finished < ticket) {
+        if (queue->threaded)
+            pthread_cond_wait(&queue->changed, &queue->lock);
+        else
+            make_next_call(queue);
+    }
     account(queue);
     queue->awaited = false;
 }
@@ -97,6 +109,8 @@ uint64_t weft_queue_post(weft_queue *queue, weft_call call) {
     account(queue);
     queue->calls[queue->posted % CAPACITY] = call;
     uint64_t ticket = ++queue->posted;
+    if (!queue->threaded)
+        await(queue, ticket);
     pthread_mutex_unlock(&queue->lock);
     pthread_cond_broadcast(&queue->changed);
     return ticket;

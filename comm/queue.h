@@ -19,8 +19,9 @@ typedef struct weft_call {
 
 typedef struct weft_queue weft_queue;
 
-/* Releasing the arena finishes the posted calls and ends the thread. */
-WEFT_CHECKED weft_status weft_queue_start(weft_arena *arena, weft_queue **queue);
+/* Releasing the arena finishes the posted calls and ends the thread. Without `threaded` there
+ * is none, and each call is made as it is posted. */
+WEFT_CHECKED weft_status weft_queue_start(weft_arena *arena, bool threaded, weft_queue **queue);
 
 /* Returns the call's ticket, from 1. Allocates nothing: a full queue makes it wait for room. */
 uint64_t weft_queue_post(weft_queue *queue, weft_call call);

@@ -55,10 +55,34 @@ weft_status weft_mpi_start(bool *started) {
     if (started_by_weft && threading < MPI_THREAD_SERIALIZED)
         return weft_refuse("this MPI allows calls from only one thread; use one that has "
                            "MPI_THREAD_SERIALIZED");
-    if (!started_by_weft && threading < MPI_THREAD_MULTIPLE)
-        return weft_refuse("weft calls MPI from threads of its own, so a program that starts MPI "
-                           "itself must ask for MPI_THREAD_MULTIPLE");
     return NULL;
+}
+
+bool weft_mpi_is_guest(void) {
+    int running;
+    MPI_Initialized(&running);
+    return running && !started_by_weft;
+}
+
+/* The lock does not keep weft's threads from the program's own calls. */
+bool weft_mpi_allows_threads(void) {
+    int threading;
+    MPI_Query_thread(&threading);
+    return started_by_weft || threading == MPI_THREAD_MULTIPLE;
+}
+
+weft_status weft_mpi_find_ranks(int handle, MPI_Comm *ranks) {
+    int running, ended, joins_two;
+    MPI_Initialized(&running);
+    MPI_Finalized(&ended);
+    if (!running || ended)
+        return weft_refuse("a job on a communicator belongs between MPI_Init and MPI_Finalize");
+    *ranks = MPI_Comm_f2c(handle);
+    if (!*ranks || *ranks == MPI_COMM_NULL)
+        return weft_refuse("the communicator %d is null or freed; from C, pass MPI_Comm_c2f(comm)",
+                           handle);
+    MPI_Comm_test_inter(*ranks, &joins_two);
+    return joins_two ? weft_refuse("a job cannot run on an intercommunicator; merge it") : NULL;
 }
 
 void weft_mpi_end(void) {

@@ -11,6 +11,16 @@
 WEFT_CHECKED weft_status weft_mpi_start(bool *started);
 void weft_mpi_end(void);
 
+/* Whether the program has started MPI itself. weft is then its guest: it calls MPI only while it is
+ * called, and neither ends the process nor signals the launcher. */
+bool weft_mpi_is_guest(void);
+
+/* Once MPI runs: whether threads of weft's own may call it. */
+bool weft_mpi_allows_threads(void);
+
+/* Checks the Fortran handle of a caller's communicator. */
+WEFT_CHECKED weft_status weft_mpi_find_ranks(int handle, MPI_Comm *ranks);
+
 /* Any thread may call MPI, but only between these. */
 void weft_mpi_lock(void);
 bool weft_mpi_try_lock(void);

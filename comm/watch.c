@@ -50,8 +50,10 @@ static void give_up(weft_status status) {
 }
 
 void weft_watch_insist(weft_status status) {
-    if (!status)
+    if (!status || weft_mpi_is_guest()) {
+        weft_status_free(status);
         return;
+    }
     give_up(status);
     weft_mpi_abort(EXIT_FAILURE);
 }
@@ -147,24 +149,29 @@ static void end_mpi(void *object) {
     weft_watch_leave(watch);
 }
 
-static weft_status join(weft_arena *arena, weft_watch *watch) {
+static weft_status join(weft_arena *arena, MPI_Comm ranks, weft_watch *watch) {
     WEFT_TRY(weft_mpi_start(&watch->ends_mpi));
-    WEFT_TRY(weft_heartbeats_open(arena, watch->timeout, &watch->beats));
+    WEFT_TRY(weft_heartbeats_open(arena, ranks, watch->timeout, &watch->beats));
     watch->attending = true;
-    return weft_launcher_check_world(watch->beats.size);
+    return ranks == MPI_COMM_WORLD ? weft_launcher_check_world(watch->beats.size) : NULL;
 }
 
-weft_status weft_watch_start(weft_arena *arena, double timeout, weft_watch **watch) {
-    WEFT_TRY_NEW(arena, *watch, 1);
-    (*watch)->timeout = timeout;
-    (*watch)->closing = eventfd(0, EFD_CLOEXEC);
-    int code =
-        (*watch)->closing < 0 ? errno : pthread_create(&(*watch)->thread, NULL, keep_watch, *watch);
+static weft_status start_watchdog(weft_arena *arena, weft_watch *watch) {
+    watch->closing = eventfd(0, EFD_CLOEXEC);
+    int code = watch->closing < 0 ? errno : pthread_create(&watch->thread, NULL, keep_watch, watch);
     if (code)
         return weft_fail("cannot start the thread that watches other ranks: %s", strerror(code));
-    WEFT_TRY(weft_arena_defer(arena, stop_watchdog, *watch));
+    return weft_arena_defer(arena, stop_watchdog, watch);
+}
+
+weft_status weft_watch_start(weft_arena *arena, MPI_Comm ranks, double timeout,
+                             weft_watch **watch) {
+    WEFT_TRY_NEW(arena, *watch, 1);
+    (*watch)->timeout = timeout;
+    if (!weft_mpi_is_guest())
+        WEFT_TRY(start_watchdog(arena, *watch));
     weft_watch_guard(*watch, "starting MPI");
-    weft_status status = join(arena, *watch);
+    weft_status status = join(arena, ranks, *watch);
     weft_watch_leave(*watch);
     return weft_first_error(status, weft_arena_defer(arena, end_mpi, *watch));
 }

@@ -4,6 +4,9 @@
  * that grows long sends heartbeats to all ranks, whose watchdog threads answer whatever else they
  * are doing. A rank that does not answer within the timeout is named as silent. While all answer,
  * the wait may last WEFT_BUSY_TIMEOUTS times as long, and then names a rank that is still working.
+ *
+ * As a guest, weft has no watchdog. Only ranks that wait answer, and the others are named as
+ * absent.
  */
 #ifndef WEFT_COMM_WATCH_H
 #define WEFT_COMM_WATCH_H
@@ -17,13 +20,14 @@
 typedef struct weft_watch weft_watch;
 
 /* Collective. Starts MPI and the watchdog. Releasing the arena is collective too, and ends them. */
-WEFT_CHECKED weft_status weft_watch_start(weft_arena *arena, double timeout, weft_watch **watch);
+WEFT_CHECKED weft_status weft_watch_start(weft_arena *arena, MPI_Comm ranks, double timeout,
+                                          weft_watch **watch);
 
 /* Whether a wait has failed. Every later one then fails with the same message. */
 bool weft_watch_failed(const weft_watch *watch);
 WEFT_CHECKED weft_status weft_watch_check(const weft_watch *watch);
 
-/* Where there is no caller left to tell: prints an error and ends the job. */
+/* Where there is no caller left to tell: prints an error and ends the job. A guest drops it. */
 void weft_watch_insist(weft_status status);
 
 const char *weft_watch_host(const weft_watch *watch, int rank);

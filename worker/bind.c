@@ -286,6 +286,7 @@ static weft_status bind_given_value(binder *s, const weft_value *value) {
     weft_buffer *buffer;
     if (value->role == WEFT_INPUT) {
         WEFT_TRY(new_buffer(s, weft_bytes_of(value->dtype, &value->shape), NULL, &buffer));
+        buffer->pending_reads += s->worker->borrows_inputs; /* the owner's, which never ends */
         WEFT_TRY(add_port(s, value->name, value, buffer, true));
     } else {
         WEFT_TRY_NEW(s->arena, buffer, 1);

@@ -256,7 +256,7 @@ weft_status weft_worker_connect(weft_worker *worker) {
     weft_carrier *carrier = worker->carrier;
     if (!carrier || !carrier->library)
         return NULL;
-    for (weft_mesh_axis axis = 0; axis < WEFT_MESH_AXES; axis++) {
+    for (weft_mesh_axis axis = 0; !worker->parent && axis < WEFT_MESH_AXES; axis++) {
         weft_comm *group = worker->groups[axis];
         if (group && weft_comm_size(group) > 1)
             WEFT_TRY(weft_comm_agree(

@@ -47,6 +47,13 @@ typedef struct weft_listing {
     struct weft_streamed *streamed; /* once loaded on a device with streams */
 } weft_listing;
 
+/* The arena of activations. A branch that needs a larger one replaces it. */
+typedef struct weft_activations {
+    weft_arena owner;
+    void *memory;
+    size_t bytes;
+} weft_activations;
+
 struct weft_worker {
     weft_arena *arena;
     weft_device device;
@@ -63,6 +70,9 @@ struct weft_worker {
     int variable_count;
     weft_program **programs;
     int program_count;
+    weft_worker *parent; /* of a branch */
+    bool borrows_inputs;
+    weft_activations *activations; /* a branch on the host has its parent's */
 };
 
 /* The kernels of the collectives. Their context is the worker's groups. */

@@ -7,6 +7,8 @@
 weft_status weft_worker_variable(weft_worker *worker, const weft_held *held,
                                  const weft_shape *local, weft_stored **variable) {
     weft_stored *stored = weft_table_find(&worker->variables_by_name, held->name);
+    if (!stored && worker->parent)
+        stored = weft_table_find(&worker->parent->variables_by_name, held->name);
     if (!stored) {
         WEFT_TRY_NEW(worker->arena, stored, 1);
         stored->held = *held;

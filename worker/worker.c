@@ -1,4 +1,6 @@
 /* Opening a worker, giving its programs their memory, and running them. */
+#include <string.h>
+
 #include "worker/streamed.h"
 
 weft_status weft_worker_open(weft_arena *arena, const weft_device *device, weft_comm *comm,
@@ -14,6 +16,27 @@ weft_status weft_worker_open(weft_arena *arena, const weft_device *device, weft_
     return comm ? weft_device_add_backend(&(*worker)->device, &weft_exchange_backend,
                                           (*worker)->groups)
                 : NULL;
+}
+
+weft_status weft_worker_branch(weft_arena *arena, weft_worker *parent, weft_worker **branch) {
+    WEFT_TRY_NEW(arena, *branch, 1);
+    **branch = (weft_worker){.arena = arena,
+                             .device = parent->device,
+                             .comm = parent->comm,
+                             .mesh = parent->mesh,
+                             .position = parent->position,
+                             .streams = parent->streams,
+                             .carrier = parent->carrier,
+                             .parent = parent,
+                             .borrows_inputs = parent->borrows_inputs};
+    memcpy((*branch)->groups, parent->groups, sizeof parent->groups);
+    for (int i = 0; i < parent->variable_count; i++)
+        parent->variables[i]->layout_chosen = true; /* also where this rank had no reader */
+    return NULL;
+}
+
+void weft_worker_borrow_inputs(weft_worker *worker) {
+    worker->borrows_inputs = true;
 }
 
 static void *address_of(const weft_buffer *buffer, char *arena) {
@@ -43,20 +66,41 @@ static void resolve_addresses(weft_program *program, char *arena) {
             address_of(listing->ports[program->input_count + i], arena);
 }
 
+static void free_activations(void *activations) {
+    weft_arena_release(&((weft_activations *)activations)->owner);
+}
+
+/* Streams replay addresses, so there a branch that needs more gets memory of its own. */
+static weft_status provide_activations(weft_worker *worker, size_t bytes) {
+    weft_activations *a = worker->parent ? worker->parent->activations : NULL;
+    if (!a || (worker->streams && a->bytes < bytes)) {
+        WEFT_TRY_NEW(worker->arena, a, 1);
+        WEFT_TRY(weft_arena_defer(worker->arena, free_activations, a));
+    }
+    worker->activations = a;
+    if (a->memory && a->bytes >= bytes)
+        return NULL;
+    weft_activations larger = {.bytes = bytes};
+    weft_status status = worker->device.allocate(&larger.owner, bytes, &larger.memory);
+    free_activations(status ? &larger : a);
+    if (!status)
+        *a = larger;
+    return status;
+}
+
 weft_status weft_worker_load(weft_worker *worker) {
     size_t bytes = 0;
-    void *arena;
     for (int i = 0; i < worker->program_count; i++)
         if (worker->programs[i]->listing->arena_bytes > bytes)
             bytes = worker->programs[i]->listing->arena_bytes;
     WEFT_TRY(weft_worker_allocate_variables(worker));
     WEFT_TRY(weft_worker_read_weights(worker));
-    WEFT_TRY(weft_within(worker->device.allocate(worker->arena, bytes, &arena),
+    WEFT_TRY(weft_within(provide_activations(worker, bytes),
                          "activations (a smaller --batch needs fewer)"));
     if (worker->streams)
         WEFT_TRY(weft_upload_constants(worker));
     for (int i = 0; i < worker->program_count; i++)
-        resolve_addresses(worker->programs[i], arena);
+        resolve_addresses(worker->programs[i], worker->activations->memory);
     return worker->streams ? weft_stream_programs(worker) : NULL;
 }
 
@@ -81,4 +125,19 @@ weft_status weft_program_run(const weft_program *program) {
         weft_profile_node(program->profile, waits ? "wait" : executor->op->name, executor->origin);
     }
     return NULL;
+}
+
+weft_status weft_program_run_on(weft_worker *worker, weft_program *program,
+                                const void *const *inputs) {
+    for (int i = 0; i < program->input_count; i++) {
+        const weft_tensor *port = &program->inputs[i].tensor;
+        size_t bytes = weft_tensor_bytes(port);
+        if (bytes && worker->streams)
+            memcpy(port->data, inputs[i], bytes);
+        else if (bytes)
+            program->listing->ports[i]->constant = inputs[i];
+    }
+    if (!worker->streams)
+        resolve_addresses(program, worker->activations->memory);
+    return weft_program_run(program);
 }

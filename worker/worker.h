@@ -37,6 +37,15 @@ typedef struct weft_program {
 WEFT_CHECKED weft_status weft_worker_open(weft_arena *arena, const weft_device *device,
                                           weft_comm *comm, weft_worker **worker);
 
+/* For plans that come after `parent` is loaded: a worker that shares its device, its groups and its
+ * variables, and is bound, loaded and connected in the same way. It changes no variable of its own,
+ * so releasing its arena, before the parent's, loses nothing. Not collective. */
+WEFT_CHECKED weft_status weft_worker_branch(weft_arena *arena, weft_worker *parent,
+                                            weft_worker **branch);
+
+/* Before any bind: its programs leave their inputs as they are, for weft_program_run_on. */
+void weft_worker_borrow_inputs(weft_worker *worker);
+
 /* On a device with streams, before any bind: exchanges go through NCCL, or without a library
  * through the host. All ranks choose alike. Not collective. */
 WEFT_CHECKED weft_status weft_worker_carry(weft_worker *worker, const weft_nccl_library *library);
@@ -104,5 +113,10 @@ void weft_worker_profile(weft_worker *worker, weft_profile *profile);
 
 /* Collective. A failure names the node. */
 WEFT_CHECKED weft_status weft_program_run(const weft_program *program);
+
+/* As that, for a worker that borrows its inputs: inputs[i] is the host's memory of port i. The host
+ * computes on it where it lies, so an output may point into it. */
+WEFT_CHECKED weft_status weft_program_run_on(weft_worker *worker, weft_program *program,
+                                             const void *const *inputs);
 
 #endif

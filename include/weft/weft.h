@@ -3,9 +3,9 @@
  * Every options struct starts with its own size and grows only at its end, so a program keeps
  * working with a later library. Start from its WEFT_*_OPTIONS initializer. Strings are borrowed for
  * the length of the call. The library never prints and never exits, except in weft_job_abort, and
- * where the job's timeout passes inside a call of MPI's that cannot be left, or in weft_job_close.
- * If it exits after a timeout, and the process's parent is Open MPI's mpirun, that is signalled
- * too, unless it ends by itself within a few seconds.
+ * where weft itself has started MPI: there the job's timeout may pass inside a call of MPI's that
+ * cannot be left, or in weft_job_close. If it then exits, and the process's parent is Open MPI's
+ * mpirun, that is signalled too, unless it ends by itself within a few seconds.
  */
 #ifndef WEFT_WEFT_H
 #define WEFT_WEFT_H
@@ -21,6 +21,18 @@
 extern "C" {
 #endif
 
+/* Options that are all zeros but for their size. */
+#ifdef __cplusplus
+#define WEFT_ZEROED_OPTIONS(type)                                                                  \
+    ([] {                                                                                          \
+        type options_{};                                                                           \
+        options_.size = sizeof options_;                                                           \
+        return options_;                                                                           \
+    }())
+#else
+#define WEFT_ZEROED_OPTIONS(type) ((type){.size = sizeof(type)})
+#endif
+
 WEFT_API const char *weft_version(void);
 
 typedef struct weft_strings {
@@ -28,7 +40,7 @@ typedef struct weft_strings {
     int count;
 } weft_strings;
 
-/* ---- The job: this process and the others that its launcher started ---- */
+/* ---- The job: the processes that work together ---- */
 
 typedef struct weft_job weft_job;
 
@@ -38,6 +50,12 @@ typedef enum weft_transport {
     WEFT_TRANSPORT_MPI,
 } weft_transport;
 
+typedef enum weft_ranks {
+    WEFT_RANKS_LAUNCHED,     /* all that a launcher started; without one, this process */
+    WEFT_RANKS_ALONE,        /* this process, even under a launcher. MPI is not touched */
+    WEFT_RANKS_COMMUNICATOR, /* those of the caller's communicator */
+} weft_ranks;
+
 typedef struct weft_job_options {
     size_t size;
     weft_transport transport;
@@ -45,13 +63,20 @@ typedef struct weft_job_options {
     void (*on_note)(void *context, const char *note);
     void *context;
     /* Seconds for which another rank may be silent before this one fails; 0 for 600. A rank that is
-     * alive but busy may take ten times as long. */
+     * alive but busy may take ten times as long, if weft has started MPI. */
     double timeout;
+    weft_ranks ranks;
+    /* With WEFT_RANKS_COMMUNICATOR: its Fortran handle, which in C is MPI_Comm_c2f(comm). weft
+     * works on copies, so the caller may use it or free it while the job is open. */
+    int communicator;
 } weft_job_options;
 
-#define WEFT_JOB_OPTIONS ((weft_job_options){.size = sizeof(weft_job_options)})
+#define WEFT_JOB_OPTIONS WEFT_ZEROED_OPTIONS(weft_job_options)
 
-/* Collective. Starts MPI only under a launcher; without one the job is this process alone. */
+/* Collective. With WEFT_RANKS_LAUNCHED, under a launcher, starts MPI unless it is running.
+ *
+ * A program that has started MPI itself also ends it, after closing the job. Any thread level will
+ * do: below MPI_THREAD_MULTIPLE, weft calls MPI from the calling thread alone. */
 WEFT_API WEFT_CHECKED weft_status weft_job_open(const weft_job_options *options, weft_job **job);
 WEFT_API int weft_job_rank(const weft_job *job);
 WEFT_API int weft_job_size(const weft_job *job);
@@ -60,7 +85,8 @@ WEFT_API int weft_job_size(const weft_job *job);
  * and all close the job; true if this rank failed alone, and must report it and abort. */
 WEFT_API bool weft_job_failed_alone(const weft_job *job);
 
-/* Ends every rank of the job, this one included. */
+/* Ends this process, and every rank of the job, by MPI_Abort. That takes along the launcher's other
+ * ranks, outside the job. weft never calls it for a program that has started MPI itself. */
 WEFT_API void weft_job_abort(weft_job *job, int exit_status);
 
 /* Collective. */
@@ -215,19 +241,19 @@ typedef struct weft_train_options {
     const char *plan;     /* a saved plan whose layout to take, or NULL */
 } weft_train_options;
 
-#define WEFT_TRAIN_OPTIONS                                                                         \
-    ((weft_train_options){.size = sizeof(weft_train_options),                                      \
-                          .optimizer = WEFT_OPTIMIZER_ADAM,                                        \
-                          .learning_rate = NAN,                                                    \
-                          .momentum = NAN,                                                         \
-                          .weight_decay = NAN,                                                     \
-                          .beta1 = NAN,                                                            \
-                          .beta2 = NAN,                                                            \
-                          .epsilon = NAN,                                                          \
-                          .batch = 32,                                                             \
-                          .keep = 2,                                                               \
-                          .checkpoint_seconds = 15 * 60,                                           \
-                          .shuffle = true})
+static inline weft_train_options weft_train_defaults(void) {
+    weft_train_options options = WEFT_ZEROED_OPTIONS(weft_train_options);
+    options.optimizer = WEFT_OPTIMIZER_ADAM;
+    options.learning_rate = options.momentum = options.weight_decay = NAN;
+    options.beta1 = options.beta2 = options.epsilon = NAN;
+    options.batch = 32;
+    options.keep = 2;
+    options.checkpoint_seconds = 15 * 60;
+    options.shuffle = true;
+    return options;
+}
+
+#define WEFT_TRAIN_OPTIONS weft_train_defaults()
 
 /* Collective. Leaves model.onnx, metrics.jsonl and checkpoints/ in options->out. A run that stops
  * early gives WEFT_STOPPED on all ranks, and saves no model.onnx. */
@@ -240,7 +266,7 @@ typedef struct weft_export_options {
     const char *out;        /* an .onnx file */
 } weft_export_options;
 
-#define WEFT_EXPORT_OPTIONS ((weft_export_options){.size = sizeof(weft_export_options)})
+#define WEFT_EXPORT_OPTIONS WEFT_ZEROED_OPTIONS(weft_export_options)
 
 /* Saves the model with a checkpoint's weights, and gives the checkpoint's step. Needs no job. */
 WEFT_API WEFT_CHECKED weft_status weft_export(const weft_export_options *options, int64_t *step);
@@ -264,7 +290,7 @@ typedef struct weft_run_options {
     const char *plan;
 } weft_run_options;
 
-#define WEFT_RUN_OPTIONS ((weft_run_options){.size = sizeof(weft_run_options)})
+#define WEFT_RUN_OPTIONS WEFT_ZEROED_OPTIONS(weft_run_options)
 
 /* Collective. */
 WEFT_API WEFT_CHECKED weft_status weft_run(weft_job *job, const weft_run_options *options);
@@ -278,7 +304,7 @@ typedef struct weft_inspect_options {
     weft_strings freeze, train;
 } weft_inspect_options;
 
-#define WEFT_INSPECT_OPTIONS ((weft_inspect_options){.size = sizeof(weft_inspect_options)})
+#define WEFT_INSPECT_OPTIONS WEFT_ZEROED_OPTIONS(weft_inspect_options)
 
 /* A model's inputs, outputs, initializers and operators, and whether it runs and trains. */
 WEFT_API WEFT_CHECKED weft_status weft_inspect(const weft_inspect_options *options, char **json);
@@ -292,7 +318,7 @@ typedef struct weft_explain_options {
     const char *dot, *save;        /* files for a drawing and for the plan; each may be NULL */
 } weft_explain_options;
 
-#define WEFT_EXPLAIN_OPTIONS ((weft_explain_options){.size = sizeof(weft_explain_options)})
+#define WEFT_EXPLAIN_OPTIONS WEFT_ZEROED_OPTIONS(weft_explain_options)
 
 /* The layout that a job would get, its runners-up, and its predicted time and memory. It needs no
  * MPI, and proves that all of the plan's exchanges match. */

@@ -49,7 +49,7 @@ static void a_suspension_is_no_silence(void **state) {
     weft_arena arena = {0};
     weft_heartbeats beats = {0};
     assert_ok(weft_watch_enter(comm->job->watch, MPI_COMM_WORLD));
-    assert_ok(weft_heartbeats_open(&arena, timeout, &beats));
+    assert_ok(weft_heartbeats_open(&arena, MPI_COMM_WORLD, timeout, &beats));
     assert_ok(weft_heartbeats_judge(&beats, timeout));
     usleep((useconds_t)(2 * timeout * 1e6));
     weft_status after_suspension = weft_heartbeats_judge(&beats, timeout), status;
@@ -120,7 +120,8 @@ int main(int count, char **arguments) {
     const char *name = count > 1 ? arguments[1] : "*_is_no_*";
     double timeout = count > 2 ? strtod(arguments[2], NULL) : 0.75;
     weft_comm *comm;
-    assert_ok(weft_comm_open_with((weft_comm_options){true, timeout}, &comm));
+    assert_ok(
+        weft_comm_open_with((weft_comm_options){.allow_shared = true, .timeout = timeout}, &comm));
     const struct CMUnitTest tests[] = {
         cmocka_unit_test_prestate(long_work_is_no_silence, comm),
         cmocka_unit_test_prestate(a_suspension_is_no_waiting, comm),
