@@ -4,6 +4,7 @@
 #include <stdlib.h>
 #include <string.h>
 
+#include "launch/help.h"
 #include "launch/progress.h"
 #include "launch/ranks.h"
 #include "launch/render.h"
@@ -100,7 +101,7 @@ static weft_status describe(weft_job *job, const weft_request *request) {
 static weft_status perform(weft_job *job, const weft_request *request, weft_progress *progress) {
     if (request->help || request->version) {
         if (weft_job_rank(job) == 0 && request->help)
-            weft_request_print_help(request);
+            weft_print_help(request->command);
         else if (weft_job_rank(job) == 0)
             printf("weft %s\n", weft_version());
         return NULL;
@@ -123,6 +124,13 @@ static weft_code conclude(weft_status status, bool speaks) {
     return code;
 }
 
+static weft_code flush_output(weft_code code) {
+    if (!fflush(stdout) && !ferror(stdout))
+        return code;
+    weft_print_line(stderr, "weft: cannot write to stdout: %s", strerror(errno));
+    return WEFT_FAILED;
+}
+
 /* All output is out before the job closes: once a rank exits non-zero, mpirun ends the others. */
 static weft_code take_part(weft_job *job, const weft_request *request, weft_progress *progress) {
     bool first = weft_job_rank(job) == 0;
@@ -137,11 +145,14 @@ static weft_code take_part(weft_job *job, const weft_request *request, weft_prog
     weft_code code = conclude(status, first || alone);
     if (alone)
         weft_job_abort(job, (int)code);
-    if (fflush(stdout) || ferror(stdout)) {
-        weft_print_line(stderr, "weft: cannot write to stdout: %s", strerror(errno));
-        return WEFT_FAILED;
-    }
-    return code;
+    return flush_output(code);
+}
+
+/* Without a job, since a build runs this, and may itself run under a launcher. */
+static weft_code generate(weft_request *request) {
+    (request->document == WEFT_DOCUMENT_MANUAL ? weft_print_manual : weft_print_completion)();
+    weft_request_release(request);
+    return flush_output(WEFT_OK);
 }
 
 /* Tasks that srun started without PMIx cannot agree on who speaks, but they all fail alike. */
@@ -153,6 +164,8 @@ static bool is_later_lone_task(void) {
 int main(int count, char **arguments) {
     weft_request request;
     weft_request_parse(count, arguments, &request);
+    if (request.document && !request.problem[0])
+        return (int)generate(&request);
     if (request.command == WEFT_COMMAND_TRAIN)
         weft_signals_catch();
 

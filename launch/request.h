@@ -15,9 +15,16 @@ typedef enum weft_command {
     WEFT_COMMAND_PLAN = 128,
 } weft_command;
 
+typedef enum weft_document {
+    WEFT_DOCUMENT_NONE,
+    WEFT_DOCUMENT_MANUAL,
+    WEFT_DOCUMENT_COMPLETION,
+} weft_document;
+
 typedef struct weft_request {
     weft_command command;
     bool help, version, json;
+    weft_document document; /* of --generate */
     weft_transport transport;
     double timeout;
     int gpus; /* 0 without --gpus */
@@ -34,8 +41,5 @@ typedef struct weft_request {
 /* Prints nothing: only the job knows which rank is to speak. Release the request in any case. */
 void weft_request_parse(int count, char **arguments, weft_request *request);
 void weft_request_release(weft_request *request);
-
-/* To stdout. */
-void weft_request_print_help(const weft_request *request);
 
 #endif

@@ -10,6 +10,8 @@
 #include <stdlib.h>
 #include <string.h>
 
+#include "launch/hints.h"
+
 _Static_assert(sizeof(weft_optimizer_kind) == sizeof(int), "a choice is stored as an int");
 
 void weft_request_refuse(weft_request *request, const char *format, ...) {
@@ -174,7 +176,13 @@ void weft_read_choice(weft_request *request, const weft_flag *flag, const char *
         }
         choice += length + (choice[length] == '|');
     }
-    expect(request, flag, text, flag->value);
+    weft_request_refuse(request, "--%s: found \"%.200s\"%s, expected %s", flag->name, text,
+                        weft_hint_for_choice(flag, text).text, flag->value);
+}
+
+void weft_read_document(weft_request *request, const weft_flag *flag, const char *text) {
+    weft_read_choice(request, flag, text);
+    request->document++; /* past WEFT_DOCUMENT_NONE */
 }
 
 void weft_read_loss(weft_request *request, const weft_flag *flag, const char *text) {

@@ -15,8 +15,8 @@ struct weft_flag {
     const char *value; /* as the help shows it; NULL if the flag takes none */
     unsigned commands; /* of weft_command */
     weft_reader *read;
-    size_t offset;    /* of its field in weft_request */
-    const char *help; /* NULL hides the flag */
+    size_t offset; /* of its field in weft_request */
+    const char *help;
 };
 
 weft_reader weft_read_true;        /* bool */
@@ -31,6 +31,7 @@ weft_reader weft_read_count;       /* int64_t, from 1 */
 weft_reader weft_read_small_count; /* int, from 1 */
 weft_reader weft_read_choice;      /* an enum, whose order is that of the flag's "a|b|c" */
 weft_reader weft_read_size;        /* int64_t bytes, from such as 512M or 1.5GiB */
+weft_reader weft_read_document;
 weft_reader weft_read_loss;
 weft_reader weft_read_betas;
 weft_reader weft_read_parallel;

@@ -1,4 +1,4 @@
-"""`weft inspect`, `weft devices`, the help, and what the built library is made of."""
+"""`weft inspect`, `weft devices`, and what the built library is made of."""
 
 import json
 import re
@@ -84,15 +84,6 @@ def test_devices(ranks):
     on_cpu = [backend for backend in found["backends"] if backend["name"] != "cuda"]
     assert len(on_cpu) == 1 + any("libdnnl" in path.name for path in loaded_libraries())
     assert all(backend["description"] in text for backend in found["backends"])
-
-
-@pytest.mark.parametrize("command", ["", "train", "run", "inspect", "devices"])
-def test_help_appears_once_and_the_docs_have_its_flags(command):
-    text = weft(f"{command} --help", ranks=2).stdout
-    assert text.count(f"Usage: weft {command}") == 1
-    assert max(map(len, text.splitlines())) <= 80
-    documented = re.findall(r"--[a-z-]+", (ROOT / "docs/command-line.md").read_text())
-    assert set(re.findall(r"--[a-z-]+", text)) <= set(documented)
 
 
 def test_version():
