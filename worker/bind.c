@@ -39,13 +39,16 @@ static weft_status new_buffer(binder *s, size_t bytes, const weft_layout *layout
                                     buffer);
 }
 
-static weft_status new_bound(binder *s, const weft_node *node, const weft_op_def *op, int inputs,
-                             int outputs, weft_bound **bound) {
-    weft_bound *made;
-    weft_operand *operands;
-    WEFT_TRY_NEW(s->arena, made, 1);
-    WEFT_TRY_NEW(s->arena, operands, inputs + outputs);
-    WEFT_TRY_NEW(s->arena, made->buffers, inputs + outputs);
+/* NULL on exhaustion. */
+static weft_bound *new_bound(binder *s, const weft_node *node, const weft_op_def *op, int inputs,
+                             int outputs) {
+    int count = inputs + outputs;
+    weft_bound *made = weft_arena_alloc(s->arena, 1, sizeof *made);
+    weft_operand *operands = weft_arena_alloc(s->arena, count, sizeof *operands);
+    weft_buffer **buffers = weft_arena_alloc(s->arena, count, sizeof *buffers);
+    if (!made || !operands || !buffers)
+        return NULL;
+    made->buffers = buffers;
     made->node = node;
     made->executor = (weft_executor){.op = op,
                                      .attributes = node->attributes,
@@ -53,8 +56,7 @@ static weft_status new_bound(binder *s, const weft_node *node, const weft_op_def
                                      .outputs = operands + inputs,
                                      .input_count = inputs,
                                      .output_count = outputs};
-    *bound = made;
-    return NULL;
+    return made;
 }
 
 static void keep_until(weft_buffer *buffer, int instruction) {
@@ -101,8 +103,8 @@ static weft_status obtain(binder *s, const weft_node *reader, const weft_value *
     *buffer = weft_held_as(&s->holdings, value, layout);
     if (*buffer)
         return NULL;
-    weft_bound *copy;
-    WEFT_TRY(new_bound(s, reader, &weft_op_copy, 1, 1, &copy));
+    weft_bound *copy = new_bound(s, reader, &weft_op_copy, 1, 1);
+    WEFT_TRY_POINTER(copy);
     copy->executor.inputs[0] = operand_for(s, value, home->layout);
     copy->executor.outputs[0] = operand_for(s, value, layout);
     WEFT_TRY(weft_worker_attach(s->worker, copy, NULL));
@@ -184,9 +186,9 @@ static weft_status bind_output(binder *s, weft_bound *bound, int index, const we
 }
 
 static weft_status bind_executor(binder *s, const weft_node *node) {
-    weft_bound *bound;
-    WEFT_TRY(new_bound(s, s->graph.nodes[node->id], node->op, node->input_count, node->output_count,
-                       &bound));
+    weft_bound *bound =
+        new_bound(s, s->graph.nodes[node->id], node->op, node->input_count, node->output_count);
+    WEFT_TRY_POINTER(bound);
     const weft_value *accumulator =
         node->output_count ? find_accumulator(s, node->outputs[0]) : NULL;
     make_offer(s, node, accumulator, &bound->executor);

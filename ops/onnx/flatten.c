@@ -12,7 +12,7 @@ enum {
 typedef struct flattening {
     weft_arena *arena, *scratch;
     weft_onnx_model *model;
-    const weft_onnx_subgraph *top;
+    weft_onnx_subgraph *top;
     weft_table functions, taken; /* by type and overload; the names given out */
     int64_t inlined, clashes;
 } flattening;
@@ -232,13 +232,12 @@ static weft_status open_graph(flattening *f, frame *top) {
 
 static weft_status flatten(flattening *f) {
     weft_onnx_model *model = f->model;
-    weft_onnx_subgraph graph = {0};
-    frame top = {.graph = &graph, .keeps_names = true};
-    f->top = &graph;
+    WEFT_TRY_NEW(f->scratch, f->top, 1);
+    frame top = {.graph = f->top, .keeps_names = true};
     WEFT_TRY(open_graph(f, &top));
     WEFT_TRY(add_nodes(f, &top, model->nodes, model->node_count));
-    model->nodes = graph.nodes;
-    model->node_count = graph.node_count;
+    model->nodes = f->top->nodes;
+    model->node_count = f->top->node_count;
     for (int i = 0; i < model->output_count; i++)
         if (!weft_table_find(&top.names, model->outputs[i].name))
             return weft_refuse("nothing defines the output \"%s\"", model->outputs[i].name);
@@ -247,8 +246,8 @@ static weft_status flatten(flattening *f) {
 
 weft_status weft_onnx_flatten(weft_arena *arena, weft_onnx_model *model) {
     weft_arena scratch = {0};
-    weft_status status =
-        flatten(&(flattening){.arena = arena, .scratch = &scratch, .model = model});
+    flattening f = {.arena = arena, .scratch = &scratch, .model = model};
+    weft_status status = flatten(&f);
     weft_arena_release(&scratch);
     return status;
 }
