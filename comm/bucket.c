@@ -3,6 +3,8 @@
 
 #include <string.h>
 
+#include "core/vectorized.h"
+
 enum {
     GRAIN_BYTES = 128 /* parts start on whole elements, and share no pair of cache lines */
 };
@@ -105,8 +107,10 @@ void weft_bucket_add(weft_bucket bucket, char *sum) {
         ((type *)sum)[i] += ((const type *)term)[i];                                               \
     }
 
-/* Unsigned sums have the bits of signed ones, and may overflow. */
-void weft_add_terms(weft_dtype dtype, void *restrict sum, const void *restrict term, size_t bytes) {
+/* Unsigned sums have the bits of signed ones, and may overflow. Static, since GCC would export a
+ * function that has clones. */
+WEFT_VECTORIZED static void add_terms(weft_dtype dtype, void *restrict sum,
+                                      const void *restrict term, size_t bytes) {
     if (dtype == WEFT_F32) {
         ADD(float)
     } else if (dtype == WEFT_F64) {
@@ -116,4 +120,8 @@ void weft_add_terms(weft_dtype dtype, void *restrict sum, const void *restrict t
     } else {
         ADD(uint64_t)
     }
+}
+
+void weft_add_terms(weft_dtype dtype, void *restrict sum, const void *restrict term, size_t bytes) {
+    add_terms(dtype, sum, term, bytes);
 }

@@ -231,6 +231,45 @@ weft_status weft_comm_all_reduce_start(weft_comm *comm, const weft_span *spans, 
     return TIMED(comm, comm->transport->all_reduce_start(comm, bucket, ticket));
 }
 
+bool weft_comm_is_on_one_node(const weft_comm *comm) {
+    return comm->size == 1 || comm->transport->sum_into;
+}
+
+static void list_slices(weft_comm *comm, weft_span whole, weft_dtype dtype) {
+    size_t bytes = (size_t)whole.count * weft_dtype_size(dtype);
+    weft_bucket_divide(weft_bucket_of_runs(whole.data, 1, bytes, bytes, dtype), comm->size,
+                       comm->parts, comm->size);
+    weft_comm_count_bytes(comm, bytes);
+}
+
+typedef struct untimed_rule {
+    weft_slice_rule rule;
+    weft_comm *comm;
+} untimed_rule;
+
+/* The caller's work is no exchange. */
+static weft_status apply_untimed(void *context, int64_t first, weft_span sum) {
+    const untimed_rule *untimed = context;
+    double start = weft_now();
+    weft_status status = untimed->rule.apply(untimed->rule.context, first, sum);
+    untimed->comm->root->called_at += weft_now() - start;
+    return status;
+}
+
+weft_status weft_comm_sum_into(weft_comm *comm, weft_span terms, void *values, weft_dtype dtype,
+                               weft_slice_rule rule) {
+    untimed_rule untimed = {rule, comm};
+    WEFT_TRY(check_summable(dtype));
+    list_slices(comm, terms, dtype);
+    return TIMED(comm, comm->transport->sum_into(comm, comm->parts, terms.data, values,
+                                                 (weft_slice_rule){apply_untimed, &untimed}));
+}
+
+weft_status weft_comm_gather_slices(weft_comm *comm, weft_span whole, weft_dtype dtype) {
+    list_slices(comm, whole, dtype);
+    return TIMED(comm, comm->transport->all_gather(comm, comm->parts));
+}
+
 weft_status weft_comm_all_gather_start(weft_comm *comm, weft_bucket *parts, uint64_t *ticket) {
     for (int rank = 0; rank < comm->size; rank++)
         weft_comm_count_bytes(comm, parts[rank].left);

@@ -88,6 +88,26 @@ WEFT_CHECKED weft_status weft_comm_all_reduce_start(weft_comm *comm, const weft_
 /* Once for each ticket, in any order that all ranks share. */
 WEFT_CHECKED weft_status weft_comm_wait(weft_comm *comm, uint64_t ticket);
 
+/* Whether the ranks all share memory, so that a sum is complete once it has started. Not
+ * collective. */
+bool weft_comm_is_on_one_node(const weft_comm *comm);
+
+/* Changes the values from element `first` on, given the sums of their terms. */
+typedef struct weft_slice_rule {
+    weft_status (*apply)(void *context, int64_t first, weft_span sum);
+    void *context;
+} weft_slice_rule;
+
+/* For several ranks on one node. Each sums one slice of the ranks' terms, piece by piece, and
+ * applies the rule to its `values`, of which there are as many. Then all have all the new values. A
+ * rank's slice depends only on the count and the dtype. */
+WEFT_CHECKED weft_status weft_comm_sum_into(weft_comm *comm, weft_span terms, void *values,
+                                            weft_dtype dtype, weft_slice_rule rule);
+
+/* Gives all ranks each one's slice, in place. */
+WEFT_CHECKED weft_status weft_comm_gather_slices(weft_comm *comm, weft_span whole,
+                                                 weft_dtype dtype);
+
 /* Sums [runs, bounds[size], unit] elements of a dtype as above, and gives rank r the part
  * [bounds[r], bounds[r + 1]) of the middle factor in `own`. `terms` is left as it is. */
 WEFT_CHECKED weft_status weft_comm_reduce_scatter(weft_comm *comm, const void *terms, void *own,

@@ -51,11 +51,17 @@ static weft_status sum_on_node(weft_comm *comm, weft_bucket bucket, uint64_t *ti
     return weft_window_sum(comm->mpi->node, bucket);
 }
 
+static weft_status sum_into(weft_comm *comm, weft_bucket *parts, char *terms, char *values,
+                            weft_slice_rule rule) {
+    return weft_window_sum_into(comm->mpi->node, parts, terms, values, rule);
+}
+
 static const weft_transport_def shared = {.name = "shared",
                                           .broadcast = broadcast,
                                           .all_gather = gather_on_node,
                                           .reduce_scatter = reduce_scatter_on_node,
                                           .all_reduce_start = sum_on_node,
+                                          .sum_into = sum_into,
                                           .transfer = transfer,
                                           .split = split};
 

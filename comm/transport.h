@@ -16,6 +16,9 @@ typedef struct weft_transport_def {
     weft_status (*all_reduce_start)(weft_comm *comm, weft_bucket bucket, uint64_t *ticket);
     /* NULL where traffic is not worth saving. Waiting for a ticket finishes all before it. */
     weft_status (*all_gather_start)(weft_comm *comm, weft_bucket *parts, uint64_t *ticket);
+    /* NULL unless the ranks share memory. */
+    weft_status (*sum_into)(weft_comm *comm, weft_bucket *parts, char *terms, char *values,
+                            weft_slice_rule rule);
     weft_status (*wait)(weft_comm *comm, uint64_t ticket);
     weft_status (*transfer)(weft_comm *comm, const weft_message *sends, int send_count,
                             const weft_message *receives, int receive_count);

@@ -3,6 +3,8 @@
  * than that without passing a barrier. */
 #include "comm/window.h"
 
+#include <string.h>
+
 enum {
     LINE_BYTES = 128,       /* processors fetch cache lines in pairs */
     SLOT_BYTES = 128 << 10, /* a chunk stays in the L2 cache from its copy to its sum */
@@ -49,9 +51,9 @@ static char *sum_for(const weft_window *window, int rank) {
     return slot_of(window, holder_of_sum(rank)) + (size_t)rank * slice_bytes(window);
 }
 
-/* Shows the others the fronts of their parts, and sums the front of its own into that of `own`.
+/* Shows the others the fronts of their parts, and sums the front of its own in the window.
  * This rank's term comes straight from its bucket. */
-static weft_status sum_fronts(weft_window *window, weft_bucket *parts, weft_bucket *own) {
+static weft_status sum_fronts(weft_window *window, weft_bucket *parts) {
     size_t slice = slice_bytes(window), at = (size_t)window->rank * slice;
     for (int rank = 0; rank < window->size; rank++)
         if (rank != window->rank)
@@ -66,13 +68,41 @@ static weft_status sum_fronts(weft_window *window, weft_bucket *parts, weft_buck
         else if (rank != holder_of_sum(window->rank))
             weft_add_terms(term.dtype, sum, slot_of(window, rank) + at, term.left);
     }
-    weft_bucket_unpack(weft_bucket_cut(own, slice), sum);
     return NULL;
 }
 
 weft_status weft_window_reduce_scatter(weft_window *window, weft_bucket *parts, weft_bucket own) {
-    for (; weft_longest_bucket(parts, window->size); window->set ^= 1)
-        WEFT_TRY(sum_fronts(window, parts, &own));
+    for (; weft_longest_bucket(parts, window->size); window->set ^= 1) {
+        WEFT_TRY(sum_fronts(window, parts));
+        weft_bucket_unpack(weft_bucket_cut(&own, slice_bytes(window)),
+                           sum_for(window, window->rank));
+    }
+    return NULL;
+}
+
+weft_status weft_window_sum_into(weft_window *window, weft_bucket *parts, char *terms, char *values,
+                                 weft_slice_rule rule) {
+    weft_bucket *fronts = window->parts, *own = &fronts[window->rank];
+    size_t size = weft_dtype_size(parts->dtype);
+    for (; weft_longest_bucket(parts, window->size); window->set ^= 1) {
+        for (int rank = 0; rank < window->size; rank++) {
+            weft_bucket rest = parts[rank];
+            fronts[rank] = weft_bucket_cut(&rest, slice_bytes(window));
+        }
+        WEFT_TRY(sum_fronts(window, parts));
+        if (own->left) {
+            char *sum = sum_for(window, window->rank);
+            size_t at = (size_t)(own->at - terms);
+            WEFT_TRY(rule.apply(rule.context, (int64_t)(at / size),
+                                (weft_span){sum, (int64_t)(own->left / size)}));
+            memcpy(sum, values + at, own->left);
+        }
+        WEFT_TRY(barrier(window));
+        for (int rank = 0; rank < window->size; rank++)
+            if (rank != window->rank && fronts[rank].left)
+                memcpy(values + (fronts[rank].at - terms), sum_for(window, rank),
+                       fronts[rank].left);
+    }
     return NULL;
 }
 
@@ -107,13 +137,11 @@ static weft_status sum_tiny(weft_window *window, weft_bucket bucket) {
 static weft_status sum_chunk(weft_window *window, weft_bucket chunk) {
     weft_bucket *parts = window->parts;
     weft_bucket_divide(chunk, window->size, parts, window->size);
-    weft_bucket own = parts[window->rank];
-    WEFT_TRY(sum_fronts(window, parts, &own));
+    WEFT_TRY(sum_fronts(window, parts));
     weft_bucket_divide(chunk, window->size, parts, window->size);
     WEFT_TRY(barrier(window));
     for (int rank = 0; rank < window->size; rank++)
-        if (rank != window->rank)
-            weft_bucket_unpack(parts[rank], sum_for(window, rank));
+        weft_bucket_unpack(parts[rank], sum_for(window, rank));
     return NULL;
 }
 

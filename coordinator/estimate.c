@@ -14,7 +14,8 @@ weft_machine weft_cpu_machine(int threads, int ranks_per_node) {
                           .base_bytes = 64 << 20,
                           .ranks_per_node = ranks_per_node,
                           .near = {2e-6, 4e9},
-                          .far = {20e-6, 3e9}};
+                          .far = {20e-6, 3e9},
+                          .threads = threads};
 }
 
 /* A data-centre GPU in float32; NVLink; 400 Gbit/s between nodes. */
@@ -66,6 +67,7 @@ typedef struct estimator {
     weft_arena scratch;
     weft_graph local;
     bool *repeats; /* by node */
+    int *reads;    /* by value */
 } estimator;
 
 /* Seconds of one stage: for each micro-batch, and once a step. */
@@ -103,6 +105,19 @@ static double exchange_seconds(const estimator *e, const weft_node *node, double
                            all_to_all ? 3 * (ranks - 1) : passes * log2(ranks));
 }
 
+/* These two follow what a worker on the host does with updates. */
+static bool updates_early(const estimator *e) {
+    return e->machine->threads && e->plan->mesh.sizes[WEFT_PIPELINE_AXIS] == 1 &&
+           weft_mesh_ranks(&e->plan->mesh) <= e->machine->ranks_per_node;
+}
+
+static double share_of_node(const estimator *e, const weft_node *node) {
+    int ranks = e->plan->mesh.sizes[WEFT_DATA_AXIS], threads = e->machine->threads;
+    bool divided = threads && ranks >= threads && !crosses_nodes(e, WEFT_DATA_AXIS) &&
+                   weft_update_is_divisible(node, e->reads);
+    return divided ? (double)threads / ranks : 1;
+}
+
 static void add_node(const estimator *e, const weft_node *node, weft_stage_estimate *stage,
                      timing *time) {
     double count = e->repeats[node->id] ? e->plan->micro_batches : 1, seconds, bytes;
@@ -115,8 +130,9 @@ static void add_node(const estimator *e, const weft_node *node, weft_stage_estim
             (e->machine->overlaps_near || crosses_nodes(e, WEFT_DATA_AXIS)))
             time->hideable += seconds;
     } else {
-        seconds = e->machine->overhead + operations_of(node) / e->machine->rate +
-                  bytes_moved(node) / e->machine->bandwidth;
+        seconds =
+            operations_of(node) / e->machine->rate + bytes_moved(node) / e->machine->bandwidth;
+        seconds = e->machine->overhead + share_of_node(e, node) * seconds;
         stage->operations += count * operations_of(node);
         stage->compute_seconds += count * seconds;
         time->backward += node->section == WEFT_BACKWARD ? seconds : 0;
@@ -176,9 +192,12 @@ static weft_status estimate_plan(estimator *e, weft_estimate *estimate) {
     int stages = plan->mesh.sizes[WEFT_PIPELINE_AXIS];
     timing *times;
     WEFT_TRY_NEW(&e->scratch, times, stages);
-    WEFT_TRY(weft_plan_find_repeated(&e->scratch, &plan->graph, &e->repeats));
     e->local.arena = &e->scratch;
     WEFT_TRY(weft_graph_localize(&plan->graph, &(weft_position){{0}}, 1, &e->local));
+    if (updates_early(e))
+        WEFT_TRY(weft_hoist_updates(&e->local));
+    WEFT_TRY(weft_plan_find_repeated(&e->scratch, &e->local, &e->repeats));
+    WEFT_TRY(weft_graph_count_reads(&e->scratch, &e->local, &e->reads));
     for (int s = 0; s < stages; s++) {
         weft_arena scratch = {0};
         weft_status status = estimate_stage(e, &scratch, s, estimate, times);

@@ -17,6 +17,7 @@ typedef struct weft_machine {
     weft_link near;     /* of a rank, within its node */
     weft_link far;      /* of a whole node */
     bool overlaps_near; /* sums within a node do not take the time of the arithmetic */
+    int threads;        /* of a rank that computes on the host; otherwise 0 */
 } weft_machine;
 
 weft_machine weft_cpu_machine(int threads, int ranks_per_node);

@@ -7,6 +7,7 @@
 #include "ops/elementwise.h"
 #include "ops/exchange.h"
 #include "ops/movement.h"
+#include "ops/update.h"
 #include "worker/holdings.h"
 
 typedef struct binder {
@@ -311,6 +312,14 @@ static weft_status bind_graph_output(binder *s, const weft_output *output) {
     return add_port(s, output->name, output->value, buffer, false);
 }
 
+/* An early update would hold up another stage, or wait for a sum that could travel meanwhile. */
+static bool updates_early(const weft_worker *worker) {
+    bool early = !worker->streams && worker->mesh.sizes[WEFT_PIPELINE_AXIS] == 1;
+    for (int axis = 0; axis < WEFT_PLACED_AXES; axis++)
+        early = early && (!worker->groups[axis] || weft_comm_is_on_one_node(worker->groups[axis]));
+    return early;
+}
+
 weft_status weft_worker_bind(weft_worker *worker, const weft_plan *plan, bool plain_exchanges,
                              weft_program **program) {
     weft_arena *arena = worker->arena;
@@ -322,6 +331,10 @@ weft_status weft_worker_bind(weft_worker *worker, const weft_plan *plan, bool pl
     WEFT_TRY(weft_plan_unroll(plan, worker->position.on[WEFT_PIPELINE_AXIS], &s.whole));
     WEFT_TRY(weft_graph_localize(&s.whole, &worker->position, plan->mesh.sizes[WEFT_DATA_AXIS],
                                  &s.graph));
+    if (worker->divides_updates && !plain_exchanges)
+        WEFT_TRY(weft_divide_updates(&s.graph));
+    if (updates_early(worker))
+        WEFT_TRY(weft_hoist_updates(&s.graph));
     WEFT_TRY(weft_fuse(&worker->device, &s.graph));
     WEFT_TRY(weft_holdings_start(arena, &s.graph, &s.holdings));
     WEFT_TRY_NEW(arena, s.program, 1);
@@ -341,6 +354,7 @@ weft_status weft_worker_bind(weft_worker *worker, const weft_plan *plan, bool pl
         WEFT_TRY(bind_graph_output(&s, &s.graph.outputs[i]));
     WEFT_TRY(weft_plan_offsets(arena, s.holdings.lifetimes, s.holdings.lifetime_count,
                                &s.listing->arena_bytes));
+    s.listing->worker = worker;
     s.program->listing = s.listing;
     WEFT_TRY_APPEND(arena, worker->programs, worker->program_count, s.program);
     *program = s.program;

@@ -185,6 +185,7 @@ static weft_status write_all(weft_arena *arena, viewer *v, const weft_checkpoint
     weft_comm *comm = writer->worker->comm;
     weft_bytes own, all;
     size_t *sizes;
+    WEFT_TRY(weft_worker_settle(writer->worker));
     WEFT_TRY(weft_comm_agree(comm, write_part(arena, v, writer, folder, &own)));
     WEFT_TRY(gather(arena, comm, own, &all, &sizes));
     return weft_comm_rank(comm) == 0 ? weft_manifest_write(arena, folder, state, all) : NULL;

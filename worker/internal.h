@@ -13,6 +13,7 @@ typedef struct weft_stored {
     weft_held held; /* first, so that a pointer to it is one to this */
     weft_operand operand;
     bool layout_chosen;
+    bool is_sliced; /* optimizer state, of which only this rank's slice is up to date */
 } weft_stored;
 
 /* Memory that holds one value, or several that are views of each other or overwrite each other. */
@@ -40,6 +41,7 @@ typedef struct weft_instruction {
 } weft_instruction;
 
 typedef struct weft_listing {
+    const weft_worker *worker;
     weft_instruction *instructions;
     int instruction_count;
     weft_buffer **ports; /* the program's inputs', then its outputs' */
@@ -61,7 +63,8 @@ struct weft_worker {
     weft_mesh mesh;
     weft_position position;
     weft_comm *groups[WEFT_MESH_AXES]; /* the ranks that differ from this one on that axis only */
-    weft_streams *streams;             /* NULL on the host */
+    bool divides_updates;
+    weft_streams *streams; /* NULL on the host */
     struct weft_carrier *carrier;
     weft_table preparations; /* see attach.c */
     const weft_table *operators;
@@ -80,6 +83,12 @@ extern const weft_backend weft_exchange_backend;
 
 /* Joins elementwise nodes of a rank's graph into chains, if the device has a kernel for those. */
 WEFT_CHECKED weft_status weft_fuse(const weft_device *device, weft_graph *graph);
+
+/* See divided.c. The back end's context is the worker. The last is collective, and settles what a
+ * program will update undivided. */
+extern const weft_backend weft_divided_backend;
+WEFT_CHECKED weft_status weft_divide_updates(weft_graph *graph);
+WEFT_CHECKED weft_status weft_settle_for(const weft_listing *listing);
 
 /* Of a fetch_rows, or of a reduce_scatter of selected rows. */
 weft_table_exchange weft_table_exchange_of(const weft_executor *executor, weft_comm *group);

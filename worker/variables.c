@@ -97,6 +97,8 @@ weft_status weft_variable_view(weft_worker *worker, weft_arena *scratch, const w
                                bool read, void **contents) {
     size_t bytes = weft_tensor_bytes(&((const weft_stored *)held)->operand.tensor);
     void *on_device;
+    if (read && ((const weft_stored *)held)->is_sliced)
+        return weft_fail("\"%s\" is read before the ranks have settled it", held->name);
     if (!worker->streams)
         return view_on_device(worker, scratch, held, read, contents);
     WEFT_TRY_POINTER(*contents = weft_arena_alloc(scratch, 1, bytes));

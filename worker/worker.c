@@ -115,6 +115,7 @@ weft_status weft_program_run(const weft_program *program) {
         WEFT_TRY(weft_streamed_upload(listing->streamed));
         return weft_streamed_run(listing->streamed, (weft_callback){0});
     }
+    WEFT_TRY(weft_settle_for(listing));
     for (int i = 0; i < listing->instruction_count; i++) {
         const weft_instruction *instruction = &listing->instructions[i];
         weft_executor *executor = &instruction->bound->executor;

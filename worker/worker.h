@@ -89,6 +89,10 @@ const weft_held *weft_worker_variable_at(const weft_worker *worker, int index);
 const weft_held *weft_worker_find_variable(const weft_worker *worker,
                                            const char *name); /* or NULL */
 
+/* Collective. Ranks of one node may each keep a slice of the optimizer state up to date. This gives
+ * all of them the whole, which they need before it can be read. */
+WEFT_CHECKED weft_status weft_worker_settle(weft_worker *worker);
+
 /* Gives a share in the host's memory, in the share's order: the variable itself where that is how
  * it is kept, and otherwise memory of `scratch`, which has its contents only if `read`. After
  * overwriting all of it, pass it to weft_variable_store. Neither is collective. */

@@ -53,6 +53,7 @@ static trained train(weft_arena *arena, weft_comm *comm, const weft_plan *plan, 
         assert_ok(weft_program_run(program));
         result.losses[step] = *(const double *)program->outputs[0].tensor.data;
     }
+    assert_ok(weft_worker_settle(result.worker));
     return result;
 }
 

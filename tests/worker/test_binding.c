@@ -1,6 +1,7 @@
 /* What binding decides: requests, views, shared preparations and memory. */
 #include "coordinator/partition.h"
 #include "ops/ops.h"
+#include "ops/optimizer.h"
 #include "tests/support/building.h"
 #include "worker/internal.h"
 
@@ -131,6 +132,25 @@ static void a_new_shape_shares_variables_and_the_executors_that_fit(void **state
     assert_true(found && w == 7);
 }
 
+static void an_update_follows_the_last_reader_of_its_parameter(void **state) {
+    weft_builder *b = *state;
+    weft_value *x = float_input(b, "x", WEFT_SHAPE(2, 1)),
+               *w = float_variable(b, "w", WEFT_SHAPE(2));
+    weft_value *view = weft_reshape(b, w, WEFT_SHAPE(1, 2));
+    weft_value *gradient = weft_reshape(b, weft_unary(b, WEFT_NEG, x), w->shape);
+    weft_value *y = weft_matmul(b, view, x, NULL);
+    weft_mark_output(b, "y", weft_matmul(b, y, y, NULL));
+    weft_build_updates(b, &(weft_optimizer){0}, weft_scalar(b, WEFT_F64, 1),
+                       weft_scalar(b, WEFT_I64, 1), &w, &gradient, 1);
+    weft_worker *worker = new_worker(b, true);
+    weft_program *program = bind_graph(worker, b);
+    assert_ok(weft_worker_load(worker));
+    assert_int_equal(program->listing->instruction_count, 4);
+    assert_ptr_equal(program->listing->instructions[2].bound->executor.op, &weft_op_update);
+    run_with(program, (float[]){1, 2}, (float[]){0});
+    run_with(program, (float[]){1, 2}, (float[]){25});
+}
+
 static void a_failure_names_its_node(void **state) {
     weft_builder *b = *state;
     weft_value *ids = weft_input(b, "ids", WEFT_I64, WEFT_SHAPE(1));
@@ -150,6 +170,7 @@ int main(void) {
         builder_test(a_sum_of_products_needs_no_pass_of_its_own),
         builder_test(forward_state_is_kept_only_for_a_backward_pass),
         builder_test(a_new_shape_shares_variables_and_the_executors_that_fit),
+        builder_test(an_update_follows_the_last_reader_of_its_parameter),
         builder_test(a_failure_names_its_node),
     };
     return cmocka_run_group_tests(tests, NULL, NULL);
