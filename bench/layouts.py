@@ -30,11 +30,7 @@ BY_HAND = [
     "--parallel tensor=2",
     "--parallel pipeline=2",
 ]
-# Runs a rank, and prints its peak resident memory in KiB.
-WATCH = """import resource, subprocess, sys
-status = subprocess.call(sys.argv[1:], close_fds=False)
-print("peak", resource.getrusage(resource.RUSAGE_CHILDREN).ru_maxrss)
-sys.exit(status)"""
+PEAK = [sys.executable, str(Path(__file__).with_name("peak.py"))]
 
 
 def output_of(command: list[str]) -> str:
@@ -55,7 +51,7 @@ def memory(folder: Path) -> bool:
     met, alone = True, 0.0
     for mesh in "data=1", "pipeline=4", "tensor=4", "data=4 --shard all":
         flags, out = f"--parallel {mesh}", folder / "run"
-        command = [sys.executable, "-c", WATCH, "weft", "train", *arguments, *flags.split()]
+        command = [*PEAK, "weft", "train", *arguments, *flags.split()]
         command += ["--out", str(out), "--overwrite"]
         lines = output_of([*MPIRUN, "4", *command] if alone else command).splitlines()
         peak = max(int(line.split()[1]) for line in lines if line.startswith("peak ")) / 1024

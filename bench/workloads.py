@@ -34,6 +34,7 @@ from torch.nn import functional
 NAMES = ("mlp", "cnn", "resnet18", "gpt", "dlrm")
 PRESETS = ("tiny", "cpu", "gpu")
 WARM_UP = 4  # steps that are not timed
+TWO_RANKS = (str(Path(__file__).parents[1] / "scripts/one-machine.sh"), "mpirun", "-np", "2")
 MOMENTUM = 0.9
 TABLES, FEATURES = 8, 13
 
