@@ -228,6 +228,13 @@ static weft_status list_gpus(weft_arena *arena, json_t *gpus) {
     return NULL;
 }
 
+/* Consumes `problem`. NULL if there is none. */
+static json_t *reason_of(weft_arena *arena, weft_status problem) {
+    json_t *reason = problem ? weft_json_text(arena, weft_status_message(problem)) : NULL;
+    weft_status_free(problem);
+    return reason;
+}
+
 static weft_status list_devices(weft_arena *arena, char **json) {
     weft_cores cores;
     weft_device device;
@@ -244,13 +251,12 @@ static weft_status list_devices(weft_arena *arena, char **json) {
         json_array_append_new(backends,
                               json_pack("{ss ss}", "name", "cuda", "description", libraries));
     json_t *gpus = json_array();
-    weft_status problem = list_gpus(arena, gpus);
-    json_t *reason = problem ? weft_json_text(arena, weft_status_message(problem)) : NULL;
-    weft_status_free(problem);
-    return weft_json_dump(json_pack("{so s{so si} so so?}", "backends", backends, "cpu", "model",
-                                    weft_json_text(arena, cores.model), "cores",
-                                    weft_cores_share(&cores, 1, 0).bound, "gpus", gpus,
-                                    "gpu_problem", reason),
+    json_t *reason = reason_of(arena, list_gpus(arena, gpus));
+    json_t *no_bf16 = reason_of(arena, weft_cpu_device_use_bf16(&device));
+    return weft_json_dump(json_pack("{so s{so si sb so?} so so?}", "backends", backends, "cpu",
+                                    "model", weft_json_text(arena, cores.model), "cores",
+                                    weft_cores_share(&cores, 1, 0).bound, "bf16", !no_bf16,
+                                    "bf16_problem", no_bf16, "gpus", gpus, "gpu_problem", reason),
                           json);
 }
 

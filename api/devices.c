@@ -52,11 +52,12 @@ static weft_status open_worker(weft_session *session, const weft_machine_options
         weft_gpu facts;
         WEFT_TRY(weft_gpu_describe(gpu.index, &facts));
         session->gpu_memory = (double)facts.memory;
-    } else if (options->precision != WEFT_PRECISION_F32) {
-        return weft_refuse("--precision bf16 is not supported on the CPU; use f32, or a GPU");
     } else {
         int threads = options->threads ? options->threads : session->share.threads;
         WEFT_TRY(weft_cpu_device_open(&session->arena, threads, portable, &session->device));
+        if (options->precision == WEFT_PRECISION_BF16)
+            WEFT_TRY(weft_within(weft_cpu_device_use_bf16(&session->device),
+                                 "--precision bf16 cannot run on the CPU here (f32 can)"));
     }
     WEFT_TRY(
         weft_worker_open(&session->arena, &session->device, session->job->comm, &session->worker));

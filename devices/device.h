@@ -30,6 +30,10 @@ typedef struct weft_device {
 WEFT_CHECKED weft_status weft_cpu_device_open(weft_arena *arena, int threads, bool portable,
                                               weft_device *device);
 
+/* Has the products and convolutions that are attached from now on round their factors to bfloat16.
+ * A refusal says what the processor or the build lacks. */
+WEFT_CHECKED weft_status weft_cpu_device_use_bf16(weft_device *device);
+
 /* Puts a back end before those that the device has. */
 WEFT_CHECKED weft_status weft_device_add_backend(weft_device *device, const weft_backend *backend,
                                                  void *context);

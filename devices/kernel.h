@@ -15,6 +15,9 @@ typedef struct weft_layout {
     /* B where [N, C, spatial...] is stored, unpadded, as [N, C / B, spatial..., B]; channels-last
      * is B = C. Otherwise 0. */
     int64_t channel_block;
+    /* Holds float32 as bfloat16, for the factors of products. It loses digits, so it is only ever
+     * a copy: no output and no variable has it, and a kernel meets it only by asking for it. */
+    bool rounded;
 } weft_layout;
 
 typedef enum weft_request {
@@ -29,7 +32,8 @@ typedef struct weft_operand {
     const weft_layout *layout;
     int64_t capacity;
     weft_kind kind; /* selected rows are read through weft_operand_rows, and have no layout */
-    /* Inputs: a variable keeps, for good, the layout that its first reader asks for. */
+    /* Inputs: a variable keeps, for good, the layout that its first reader asks for, or row-major
+     * if that is rounded. */
     bool is_variable;
     /* Outputs: only this node's backward ops read it, so it may have a layout that cannot be
      * converted, such as a library's workspace. */

@@ -159,6 +159,10 @@ void weft_render_devices(const json_t *description) {
     const char *model = text_of(cpu, "model");
     weft_print_line(stdout, "cpu: %s", *model ? model : "unknown model");
     printf("cores: %lld\n", number_of(cpu, "cores"));
+    if (json_is_true(json_object_get(cpu, "bf16")))
+        printf("bf16 on the cpu: yes\n");
+    else
+        weft_print_line(stdout, "no bf16 on the cpu: %s", text_of(cpu, "bf16_problem"));
     const json_t *gpus = json_object_get(description, "gpus");
     for (size_t i = 0; i < json_array_size(gpus); i++) {
         const json_t *gpu = json_array_get(gpus, i);

@@ -98,7 +98,7 @@ static weft_status obtain(binder *s, const weft_node *reader, const weft_value *
                           const weft_layout *layout, weft_buffer **buffer) {
     weft_buffer *home = holding_of(s, value)->buffers[0];
     if (home->variable && !home->variable->layout_chosen) {
-        home->layout = home->variable->operand.layout = layout;
+        home->layout = home->variable->operand.layout = layout && layout->rounded ? NULL : layout;
         home->variable->layout_chosen = true;
     }
     *buffer = weft_held_as(&s->holdings, value, layout);

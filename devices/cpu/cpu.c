@@ -110,6 +110,17 @@ weft_status weft_cpu_device_open(weft_arena *arena, int threads, bool portable,
     return NULL;
 }
 
+weft_status weft_cpu_device_use_bf16(weft_device *device) {
+#ifdef WEFT_WITH_ONEDNN
+    if (device->backends[0].backend == &weft_onednn_backend)
+        return weft_onednn_use_bf16(device->backends[0].context);
+    return weft_refuse("the portable kernels have no bfloat16 products");
+#else
+    (void)device;
+    return weft_refuse("this build has no oneDNN 3, which computes bfloat16 products");
+#endif
+}
+
 static weft_status evaluate(weft_arena *arena, const weft_node *node, void *const *outputs) {
     weft_operand *operands;
     WEFT_TRY_NEW(arena, operands, node->input_count + node->output_count);

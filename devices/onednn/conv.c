@@ -8,6 +8,10 @@
 
 #include "devices/onednn/kernels.h"
 
+/* A convolution that sums fewer products into each result, like a first layer on grey images or a
+ * depthwise one, waits for memory. Rounding its operands would cost more than it saves. */
+#define FEWEST_ROUNDED_TERMS 64
+
 typedef struct formats {
     weft_onednn_format x, weights, bias, y;
 } formats;
@@ -39,6 +43,24 @@ static dnnl_status_t create(weft_onednn_draft *draft, const formats *f) {
         w.stride, w.gaps, w.before, w.after, draft->hint, draft->attributes);
 }
 
+/* The two factors are bfloat16, and the result stays float32. Images are channels-last, the only
+ * order that AMX takes. */
+static dnnl_status_t create_rounded(weft_onednn_draft *draft, const formats *open) {
+    const weft_op_def *op = draft->executor->op;
+    weft_shape x = weft_onednn_shape(open->x), y = weft_onednn_shape(open->y);
+    weft_shape filters = weft_onednn_shape(open->weights);
+    formats rounded = {
+        .x = weft_onednn_channels_last(draft->arena,
+                                       op == &weft_op_conv_grad_input ? dnnl_f32 : dnnl_bf16, &x),
+        .weights = weft_onednn_any_as(
+            draft->arena, op == &weft_op_conv_grad_weights ? dnnl_f32 : dnnl_bf16, &filters),
+        .bias = open->bias,
+        .y =
+            weft_onednn_channels_last(draft->arena, op == &weft_op_conv ? dnnl_f32 : dnnl_bf16, &y),
+    };
+    return create(draft, &rounded);
+}
+
 /* `bias` may be NULL. */
 static dnnl_status_t describe(weft_onednn_draft *draft, const weft_operand *x,
                               const weft_operand *weights, const weft_operand *bias,
@@ -53,6 +75,14 @@ static dnnl_status_t describe(weft_onednn_draft *draft, const weft_operand *x,
     };
     if (bias && !open.bias)
         return dnnl_out_of_memory;
+
+    const weft_shape *w = &weights->tensor.shape;
+    if (weft_onednn_rounds(draft->executor) &&
+        weft_shape_span(w, 1, w->rank) >= FEWEST_ROUNDED_TERMS) {
+        if (weft_onednn_keep_if_tuned(draft, create_rounded(draft, &open)))
+            return dnnl_success;
+        draft->hint = NULL; /* its formats may be rounded */
+    }
 
     formats in_use = open;
     if (weft_onednn_hint_fits(draft, &x->tensor.shape, &y->tensor.shape)) {

@@ -43,6 +43,11 @@ static weft_onednn_format owned(weft_arena *arena, dnnl_memory_desc_t format) {
 }
 
 weft_onednn_format weft_onednn_dense(weft_arena *arena, const weft_shape *shape, const int *order) {
+    return weft_onednn_dense_as(arena, dnnl_f32, shape, order);
+}
+
+weft_onednn_format weft_onednn_dense_as(weft_arena *arena, dnnl_data_type_t type,
+                                        const weft_shape *shape, const int *order) {
     dnnl_dims_t strides = {0};
     int64_t stride = 1;
     for (int i = shape->rank - 1; i >= 0; i--) {
@@ -51,15 +56,36 @@ weft_onednn_format weft_onednn_dense(weft_arena *arena, const weft_shape *shape,
         stride *= shape->dims[axis];
     }
     dnnl_memory_desc_t format = NULL;
-    dnnl_memory_desc_create_with_strides(&format, shape->rank, shape->dims, dnnl_f32, strides);
+    dnnl_memory_desc_create_with_strides(&format, shape->rank, shape->dims, type, strides);
     return owned(arena, format);
 }
 
+weft_onednn_format weft_onednn_channels_last(weft_arena *arena, dnnl_data_type_t type,
+                                             const weft_shape *shape) {
+    int order[WEFT_MAX_RANK] = {0};
+    for (int i = 1; i < shape->rank; i++)
+        order[i] = i + 1 < shape->rank ? i + 1 : 1;
+    return weft_onednn_dense_as(arena, type, shape, order);
+}
+
 weft_onednn_format weft_onednn_any(weft_arena *arena, const weft_shape *shape) {
+    return weft_onednn_any_as(arena, dnnl_f32, shape);
+}
+
+weft_onednn_format weft_onednn_any_as(weft_arena *arena, dnnl_data_type_t type,
+                                      const weft_shape *shape) {
     dnnl_memory_desc_t format = NULL;
-    dnnl_memory_desc_create_with_tag(&format, shape->rank, shape->dims, dnnl_f32,
-                                     dnnl_format_tag_any);
+    dnnl_memory_desc_create_with_tag(&format, shape->rank, shape->dims, type, dnnl_format_tag_any);
     return owned(arena, format);
+}
+
+weft_onednn_format weft_onednn_transposed(weft_arena *arena, weft_onednn_format format) {
+    int rank = weft_onednn_shape(format).rank, axes[WEFT_MAX_RANK] = {0};
+    for (int i = 0; i < rank; i++)
+        axes[i] = i < rank - 2 ? i : 2 * rank - 3 - i;
+    dnnl_memory_desc_t result = NULL;
+    dnnl_memory_desc_permute_axes(&result, format, axes);
+    return owned(arena, result);
 }
 
 weft_onednn_format weft_onednn_format_of(const weft_layout *layout) {
@@ -171,6 +197,7 @@ weft_status weft_onednn_set_layout(weft_onednn *library, weft_operand *operand,
     WEFT_TRY_POINTER(owned(&library->arena, interned->format));
     interned->layout.bytes = (size_t)key.bytes;
     interned->layout.fingerprint = fingerprint_of(&key);
+    interned->layout.rounded = key.data_type == dnnl_bf16;
     if (unpadded && key.rank == operand->tensor.shape.rank) {
         const loop *innermost = &key.loops[key.loop_count - 1];
         if (innermost->axis == 1 && axes_rise(key.loops, key.loop_count - 1))

@@ -13,6 +13,7 @@ typedef struct weft_onednn {
     dnnl_stream_t stream;
     weft_arena arena; /* owns the layouts */
     weft_table layouts;
+    bool rounds; /* products take their factors in bfloat16 */
 } weft_onednn;
 
 typedef const_dnnl_memory_desc_t weft_onednn_format;
@@ -20,13 +21,26 @@ typedef const_dnnl_memory_desc_t weft_onednn_format;
 /* NULL for dnnl_success. */
 WEFT_CHECKED weft_status weft_onednn_check(dnnl_status_t status);
 
-/* Formats are float32, and belong to the arena. A function that cannot make one returns NULL, which
- * oneDNN then refuses. */
+static inline bool weft_onednn_rounds(const weft_executor *executor) {
+    return ((const weft_onednn *)executor->context)->rounds;
+}
+
+/* Formats are float32 unless a type is given, and belong to the arena. A function that cannot make
+ * one returns NULL, which oneDNN then refuses. */
 
 /* Dense, with the axes in memory in this order, outermost first. NULL is row-major. */
 weft_onednn_format weft_onednn_dense(weft_arena *arena, const weft_shape *shape, const int *order);
+weft_onednn_format weft_onednn_dense_as(weft_arena *arena, dnnl_data_type_t type,
+                                        const weft_shape *shape, const int *order);
+/* [N, C, spatial...] as [N, spatial..., C]. */
+weft_onednn_format weft_onednn_channels_last(weft_arena *arena, dnnl_data_type_t type,
+                                             const weft_shape *shape);
 /* Left for the primitive to choose. */
 weft_onednn_format weft_onednn_any(weft_arena *arena, const weft_shape *shape);
+weft_onednn_format weft_onednn_any_as(weft_arena *arena, dnnl_data_type_t type,
+                                      const weft_shape *shape);
+/* The same memory, with the last two axes exchanged. */
+weft_onednn_format weft_onednn_transposed(weft_arena *arena, weft_onednn_format format);
 /* The operand's own, or row-major if its layout splits an axis into groups. */
 weft_onednn_format weft_onednn_offered(weft_arena *arena, const weft_operand *operand);
 

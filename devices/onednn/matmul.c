@@ -8,8 +8,8 @@ static bool gemm_supports(const weft_executor *executor) {
     const weft_matmul_attributes *attributes = executor->attributes;
     const weft_tensor *a = &executor->inputs[0].tensor;
     const int64_t *y = executor->outputs[0].tensor.shape.dims;
-    return WEFT_ONEDNN_SGEMM_IS_TUNED && a->dtype == WEFT_F32 && a->shape.rank == 2 &&
-           weft_shape_count(&a->shape) > 0 && executor->input_count == 2 &&
+    return WEFT_ONEDNN_SGEMM_IS_TUNED && !weft_onednn_rounds(executor) && a->dtype == WEFT_F32 &&
+           a->shape.rank == 2 && weft_shape_count(&a->shape) > 0 && executor->input_count == 2 &&
            !attributes->transpose_b && !(attributes->transpose_a && y[0] >= 4 * y[1]);
 }
 
@@ -31,16 +31,10 @@ const weft_kernel_def weft_onednn_gemm = {
     .run = gemm_run,
 };
 
-static weft_onednn_format matrices(weft_arena *arena, const weft_operand *operand,
-                                   bool transposed) {
-    const weft_shape *stored = &operand->tensor.shape;
-    weft_shape shape = *stored;
-    int order[WEFT_MAX_RANK];
-    for (int i = 0; i < shape.rank; i++) {
-        order[i] = transposed && i >= shape.rank - 2 ? 2 * shape.rank - 3 - i : i;
-        shape.dims[order[i]] = stored->dims[i];
-    }
-    return weft_onednn_dense(arena, &shape, order);
+static weft_onednn_format factor(const weft_onednn_draft *draft, dnnl_data_type_t type, int input) {
+    weft_onednn_format stored = weft_onednn_dense_as(
+        draft->arena, type, &draft->executor->inputs[input].tensor.shape, NULL);
+    return draft->transposes[input] ? weft_onednn_transposed(draft->arena, stored) : stored;
 }
 
 static dnnl_status_t add_to_result(dnnl_primitive_attr_t attributes) {
@@ -54,13 +48,9 @@ static dnnl_status_t add_to_result(dnnl_primitive_attr_t attributes) {
     return status;
 }
 
-static dnnl_status_t describe(weft_onednn_draft *draft) {
+static dnnl_status_t create(weft_onednn_draft *draft, dnnl_data_type_t type) {
     const weft_executor *executor = draft->executor;
-    const weft_matmul_attributes *attributes = executor->attributes;
     const weft_operand *y = &executor->outputs[0];
-    if (y->request == WEFT_ADD_TO && add_to_result(draft->attributes) != dnnl_success)
-        return dnnl_out_of_memory;
-
     weft_onednn_format bias = NULL;
     if (executor->input_count == 3) {
         weft_shape row =
@@ -70,14 +60,27 @@ static dnnl_status_t describe(weft_onednn_draft *draft) {
             return dnnl_out_of_memory;
     }
     return dnnl_matmul_primitive_desc_create(
-        &draft->result, draft->engine,
-        matrices(draft->arena, &executor->inputs[0], attributes->transpose_a),
-        matrices(draft->arena, &executor->inputs[1], attributes->transpose_b), bias,
-        matrices(draft->arena, y, false), draft->attributes);
+        &draft->result, draft->engine, factor(draft, type, 0), factor(draft, type, 1), bias,
+        weft_onednn_dense(draft->arena, &y->tensor.shape, NULL), draft->attributes);
+}
+
+static dnnl_status_t describe(weft_onednn_draft *draft) {
+    const weft_executor *executor = draft->executor;
+    const weft_matmul_attributes *attributes = executor->attributes;
+    weft_operand *y = executor->outputs;
+    if (y->layout) /* so there is a term to add to, and it is not row-major */
+        *y = (weft_operand){.tensor = y->tensor, .request = WEFT_WRITE};
+    if (y->request == WEFT_ADD_TO && add_to_result(draft->attributes) != dnnl_success)
+        return dnnl_out_of_memory;
+    draft->transposes[0] = attributes->transpose_a;
+    draft->transposes[1] = attributes->transpose_b;
+    if (weft_onednn_rounds(executor) && weft_onednn_keep_if_tuned(draft, create(draft, dnnl_bf16)))
+        return dnnl_success;
+    return create(draft, dnnl_f32);
 }
 
 const weft_onednn_kernel weft_onednn_matmul = {
-    WEFT_ONEDNN_DEF(&weft_op_matmul, .adds = true),
+    WEFT_ONEDNN_DEF(&weft_op_matmul, .takes_layouts = true, .adds = true),
     .describe = describe,
     .inputs = {DNNL_ARG_SRC, DNNL_ARG_WEIGHTS, DNNL_ARG_BIAS},
     .outputs = {DNNL_ARG_DST},

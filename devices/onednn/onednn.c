@@ -48,6 +48,16 @@ static weft_status open_library(weft_arena *arena, void **context) {
         dnnl_stream_create(&library->stream, library->engine, dnnl_stream_default_flags));
 }
 
+/* On older processors oneDNN emulates bfloat16, which is slower than float32. An instruction set's
+ * bits include those of the sets that it extends. */
+weft_status weft_onednn_use_bf16(void *context) {
+    if ((dnnl_get_effective_cpu_isa() & dnnl_cpu_isa_avx512_core_bf16) !=
+        dnnl_cpu_isa_avx512_core_bf16)
+        return weft_refuse("oneDNN finds neither AVX-512 BF16 nor AMX on this processor");
+    ((weft_onednn *)context)->rounds = true;
+    return NULL;
+}
+
 static const char *describe(weft_arena *arena) {
     const dnnl_version_t *version = dnnl_version();
     return weft_arena_printf(arena, "oneDNN %d.%d.%d", version->major, version->minor,

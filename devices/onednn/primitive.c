@@ -111,6 +111,13 @@ static void destroy_call(void *state) {
     dnnl_primitive_destroy(self->primitive);
 }
 
+static weft_status set_layout(weft_executor *executor, const weft_onednn_draft *draft, int operand,
+                              weft_onednn_format format) {
+    if (operand < WEFT_COUNT_OF(draft->transposes) && draft->transposes[operand])
+        WEFT_TRY_POINTER(format = weft_onednn_transposed(draft->arena, format));
+    return weft_onednn_set_layout(executor->context, operand_at(executor, operand), format);
+}
+
 /* Gives an argument its memory object, and its operand the layout. An output that nothing reads,
  * but that the primitive writes all the same, goes to scratch space. */
 static weft_status bind(weft_executor *executor, const weft_onednn_draft *draft, int argument,
@@ -128,7 +135,7 @@ static weft_status bind(weft_executor *executor, const weft_onednn_draft *draft,
     if (skipped || operand == IN_SCRATCH)
         executor->scratch_bytes += bytes + -bytes % WEFT_BUFFER_ALIGNMENT;
     else if (executor->kernel->takes_layouts)
-        WEFT_TRY(weft_onednn_set_layout(executor->context, operand_at(executor, operand), format));
+        WEFT_TRY(set_layout(executor, draft, operand, format));
 
     dnnl_exec_arg_t *slot = &self->arguments[self->count++];
     slot->arg = argument;

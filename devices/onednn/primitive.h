@@ -14,6 +14,7 @@ typedef struct weft_onednn_draft {
     dnnl_prop_kind_t propagation;     /* for a forward primitive: training or inference */
     const_dnnl_primitive_desc_t hint; /* the forward's descriptor, if it ran on `forward` below */
     dnnl_primitive_desc_t result;
+    bool transposes[2]; /* `result` sees this input with its last two axes exchanged */
 } weft_onednn_draft;
 
 typedef struct weft_onednn_kernel {

@@ -1,5 +1,6 @@
 """A mistake gets one message and exit 2, from one rank or many, and changes no file."""
 
+import json
 from pathlib import Path
 
 import numpy as np
@@ -129,8 +130,15 @@ def test_bad_input(arguments, ranks):
     assert_refused(arguments, BAD_INPUT[arguments], ranks)
 
 
-def test_bf16_on_the_cpu():
-    assert_refused(f"{GOOD} --device cpu --precision bf16", ["bf16", "CPU"])
+def test_bf16_where_the_cpu_or_the_build_lacks_it(monkeypatch):
+    bf16 = f"{GOOD} --device cpu --precision bf16"
+    assert_refused(f"{bf16} --kernels portable", ["bf16", "CPU", "f32"])
+    monkeypatch.setenv("ONEDNN_MAX_CPU_ISA", "AVX512_CORE_VNNI")
+    cpu = json.loads(weft("devices --json").stdout)["cpu"]
+    assert not cpu["bf16"]
+    assert "oneDNN" in cpu["bf16_problem"]
+    assert f"no bf16 on the cpu: {cpu['bf16_problem']}" in weft("devices").stdout
+    assert_refused(bf16, ["bf16", cpu["bf16_problem"]])
 
 
 @pytest.mark.parametrize("ranks", [None, 3])
