@@ -66,6 +66,7 @@ static weft_status build_step(weft_step_request request, const weft_sources *sou
     request.evaluate = weft_cpu_evaluate;
     request.label_shape = sources->label_shape;
     request.label_shape.dims[0] = rows;
+    request.class_place = sources->class_place;
     return weft_build_step(&request, step, facts);
 }
 

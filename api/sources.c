@@ -6,7 +6,6 @@
 #include <string.h>
 
 #include "core/spelling.h"
-#include "ops/loss.h"
 #include "ops/softmax.h"
 
 static weft_status parse_normalization(weft_arena *arena, const char *text,
@@ -87,8 +86,7 @@ static weft_status match_input(weft_sources *sources, const weft_onnx_port *port
     if (sources->batched[index] || !weft_may_decide_a_shape(port, input))
         return NULL;
     WEFT_TRY_POINTER(input->data = weft_arena_alloc(sources->arena, 1, weft_tensor_bytes(input)));
-    return weft_column_read(&column, &(weft_order){0}, 0, stored->rank ? stored->dims[0] : 1,
-                            input->data);
+    return weft_column_read(&column, 0, stored->rank ? stored->dims[0] : 1, input->data);
 }
 
 /* *first is the array that set the count. */
@@ -105,6 +103,19 @@ static weft_status count_samples(weft_sources *sources, const weft_array *array,
                            array->path, array->name, rows, (*first)->name, sources->samples);
     *first = *first ? *first : array;
     sources->samples = rows;
+    return NULL;
+}
+
+static weft_status match_labels(weft_sources *sources, const weft_array **first) {
+    weft_column column;
+    bool along_first, along_last;
+    WEFT_TRY(find_column(sources, WEFT_LABEL_NAME, WEFT_F32, &column));
+    WEFT_TRY(count_samples(sources, column.array, first));
+    WEFT_TRY(weft_array_sums_to_one(column.array, &along_first, &along_last));
+    sources->label_shape = column.array->shape;
+    sources->class_place = along_first == along_last ? WEFT_CLASSES_UNKNOWN
+                           : along_first             ? WEFT_CLASSES_FIRST
+                                                     : WEFT_CLASSES_LAST;
     return NULL;
 }
 
@@ -172,12 +183,8 @@ weft_status weft_sources_match(weft_sources *sources, const weft_onnx_model *mod
             sources->samples = sources->samples ? sources->samples : input->shape.dims[0];
         }
     }
-    if (feeding == WEFT_FEED_LABELLED_BATCHES) {
-        weft_column column;
-        WEFT_TRY(find_column(sources, WEFT_LABEL_NAME, WEFT_F32, &column));
-        WEFT_TRY(count_samples(sources, column.array, &first));
-        sources->label_shape = column.array->shape;
-    }
+    if (feeding == WEFT_FEED_LABELLED_BATCHES)
+        WEFT_TRY(match_labels(sources, &first));
     WEFT_TRY(count_ragged_samples(sources, model, feeding, first));
     if (!rows_kept)
         sources->samples = 0;
@@ -191,6 +198,7 @@ weft_status weft_sources_connect(const weft_sources *sources, int64_t classes,
                                  const char *classes_of, weft_feed *feed) {
     const weft_program *program = feed->program;
     WEFT_TRY_NEW(sources->arena, feed->columns, program->input_count);
+    WEFT_TRY_NEW(sources->arena, feed->disk, 1);
     WEFT_TRY_NEW(sources->arena, feed->ragged, program->input_count);
     for (int i = 0; i < program->input_count; i++) {
         const weft_port *port = &program->inputs[i];
@@ -204,13 +212,13 @@ weft_status weft_sources_connect(const weft_sources *sources, int64_t classes,
         if (spanned || weft_is_control_input(port->name))
             continue;
         WEFT_TRY(find_column(sources, port->name, port->tensor.dtype, column));
-        bool label = !strcmp(port->name, WEFT_LABEL_NAME);
-        column->probabilities = label && sources->labels_are_probabilities;
-        if (label && port->tensor.dtype == WEFT_I64) {
-            column->classes = classes;
-            column->ignored = WEFT_IGNORED_LABEL;
-            column->classes_of = classes_of;
-        }
+        if (strcmp(port->name, WEFT_LABEL_NAME) != 0)
+            continue;
+        column->probabilities =
+            sources->labels_are_probabilities || (classes && weft_dtype_is_float(column->dtype));
+        column->classes = classes;
+        column->ignored = WEFT_IGNORED_LABEL;
+        column->classes_of = classes_of;
     }
     return NULL;
 }

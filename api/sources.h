@@ -3,6 +3,7 @@
 #define WEFT_API_SOURCES_H
 
 #include "core/table.h"
+#include "ops/loss.h"
 #include "ops/onnx/model.h"
 #include "worker/feed.h"
 
@@ -25,6 +26,7 @@ typedef struct weft_sources {
     bool *batched;              /* for each: whether its axis 0 counts them */
     const weft_ragged **ragged; /* for each: the array whose values or offsets it takes, or NULL */
     weft_shape label_shape;
+    weft_class_place class_place;
     int64_t samples; /* 0 where the arrays are fed whole and cannot be split */
 } weft_sources;
 
@@ -43,8 +45,8 @@ typedef enum weft_feeding {
 WEFT_CHECKED weft_status weft_sources_match(weft_sources *sources, const weft_onnx_model *model,
                                             weft_feeding feeding);
 
-/* Gives each of the program's inputs its column. Labels must be below `classes`, unless that is 0.
- */
+/* Gives each of the program's inputs its column. Unless `classes` is 0, labels must be below it,
+ * or be probabilities if the program takes them as floats. */
 WEFT_CHECKED weft_status weft_sources_connect(const weft_sources *sources, int64_t classes,
                                               const char *classes_of, weft_feed *feed);
 

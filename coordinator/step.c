@@ -104,8 +104,8 @@ static weft_status build(weft_builder *b, const weft_step_request *request,
 
     const char *output = model->outputs[request->output].name;
     WEFT_TRY_POINTER(b->origin = weft_arena_printf(b->graph->arena, "the loss on \"%s\"", output));
-    weft_loss loss =
-        weft_build_loss(b, request->loss, import.outputs[request->output], &request->label_shape);
+    weft_loss loss = weft_build_loss(b, request->loss, import.outputs[request->output],
+                                     &request->label_shape, request->class_place);
     WEFT_TRY(weft_builder_finish(b));
     facts->classes = loss.classes;
     if (request->purpose == WEFT_TRAINING)

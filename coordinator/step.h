@@ -2,6 +2,7 @@
 #ifndef WEFT_COORDINATOR_STEP_H
 #define WEFT_COORDINATOR_STEP_H
 
+#include "ops/loss.h"
 #include "ops/onnx/model.h"
 #include "ops/optimizer.h"
 
@@ -25,6 +26,7 @@ typedef struct weft_step_request {
     weft_loss_kind loss;
     int output; /* the index of the model's that the loss is taken on */
     weft_shape label_shape;
+    weft_class_place class_place;
 
     /* For training. */
     const weft_optimizer *optimizer;

@@ -53,9 +53,17 @@ weft_status weft_file_map(weft_arena *arena, const char *path, weft_bytes *bytes
     return weft_within(status, "%s", path);
 }
 
-void weft_file_forget(const void *mapped, size_t size) {
+static void advise(const void *mapped, size_t size, int advice) {
     size_t into_page = (uintptr_t)mapped % (size_t)sysconf(_SC_PAGESIZE);
-    (void)madvise((char *)mapped - into_page, size + into_page, MADV_DONTNEED); /* only advice */
+    (void)madvise((char *)mapped - into_page, size + into_page, advice); /* only advice */
+}
+
+void weft_file_forget(const void *mapped, size_t size) {
+    advise(mapped, size, MADV_DONTNEED);
+}
+
+void weft_file_expect(const void *mapped, size_t size) {
+    advise(mapped, size, MADV_WILLNEED);
 }
 
 static void close_file(void *file) {

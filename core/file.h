@@ -22,6 +22,9 @@ WEFT_CHECKED weft_status weft_file_map(weft_arena *arena, const char *path, weft
 /* Lets the pages of these bytes of a mapped file stop being resident. They can be read again. */
 void weft_file_forget(const void *mapped, size_t size);
 
+/* Starts to read them from disk, without their neighbours, and does not wait. */
+void weft_file_expect(const void *mapped, size_t size);
+
 /* A file that is read in parts, none of which stays resident. The arena closes it, and every
  * refusal names the path, which is borrowed. */
 typedef struct weft_open_file {

@@ -56,6 +56,10 @@ WEFT_CHECKED weft_status weft_dataset_find(weft_dataset *dataset, const char *na
 WEFT_CHECKED weft_status weft_array_fit(const weft_array *array, const weft_shape *declared,
                                         bool samples, weft_shape *shape);
 
+/* Whether its first rows sum to one along their first axis, and along their last, axes of size one
+ * aside. Both are false, and nothing is read, unless those are two axes. */
+WEFT_CHECKED weft_status weft_array_sums_to_one(const weft_array *array, bool *first, bool *last);
+
 /* How an array is read. */
 typedef struct weft_column {
     const weft_array *array;
@@ -64,16 +68,23 @@ typedef struct weft_column {
     bool probabilities; /* values outside [0, 1] are errors */
     bool normalize;     /* feed (x - mean) / deviation; for floating-point types */
     double mean, deviation;
-    /* If positive, values are class labels: from 0 to classes - 1, or `ignored`. */
+    /* If positive, values are the probabilities of so many classes, or else class labels: from 0 to
+     * classes - 1, or `ignored`. */
     int64_t classes, ignored;
     const char *classes_of; /* the output that has them, for the message */
 } weft_column;
 
-/* Writes the rows at places [first, first + count) of the order to `out`, converted and row-major.
- * A scalar is one row. Allocates nothing. A bad value is a refusal that names file, array and row.
- */
-WEFT_CHECKED weft_status weft_column_read(const weft_column *column, const weft_order *order,
-                                          int64_t first, int64_t count, void *out);
+/* Writes rows [first, first + count) to `out`, converted and row-major. A scalar is one row.
+ * Allocates nothing. A bad value is a refusal that names file, array and row. */
+WEFT_CHECKED weft_status weft_column_read(const weft_column *column, int64_t first, int64_t count,
+                                          void *out);
+
+/* Likewise, for rows that lie anywhere. */
+WEFT_CHECKED weft_status weft_column_gather(const weft_column *column, const int64_t *rows,
+                                            int64_t count, void *out);
+
+/* Has the system start to read just these rows of a large array from disk, and does not wait. */
+void weft_column_read_ahead(const weft_column *column, const int64_t *rows, int64_t count);
 
 /* Looks for bad values before training. It skips an array too large for that to be quick, whose
  * values are then found batch by batch. */

@@ -52,7 +52,7 @@ static weft_status list(weft_arena *arena, weft_bytes file, weft_members *member
     zip_uint64_t count = (zip_uint64_t)zip_get_num_entries(opened->zip, 0);
     for (zip_uint64_t i = 0; i < count; i++) {
         zip_stat_t facts;
-        if (zip_stat_index(opened->zip, i, 0, &facts))
+        if (zip_stat_index(opened->zip, i, 0, &facts) || !facts.name)
             return unreadable(zip_strerror(opened->zip));
         const char *entry = facts.name;
         if (ends_with(entry, "/data.pkl"))

@@ -6,7 +6,8 @@
 enum {
     ROUND_PAIRS = 4,
     /* A Feistel network on fewer bits reaches few permutations, and those unevenly. */
-    FEWEST_BITS = 8
+    FEWEST_BITS = 8,
+    BLOCK = 256 /* numbers that go through a round together, so that their latencies overlap */
 };
 
 /* Keeps the order's stream apart from those that the same seed gives to steps and nodes. */
@@ -19,26 +20,50 @@ weft_order weft_order_shuffled(int64_t count, uint64_t seed, int64_t epoch) {
 
 /* A Feistel network: each round changes one half by a function of the other, so it can be undone,
  * and the whole is a permutation of the numbers of `bits` bits. */
-static uint64_t permute(uint64_t key, int bits, uint64_t number) {
+static void permute(uint64_t key, int bits, uint64_t *numbers, int count) {
     int low_bits = bits / 2;
     uint64_t low_mask = (UINT64_C(1) << low_bits) - 1;
     uint64_t high_mask = (UINT64_C(1) << (bits - low_bits)) - 1;
-    uint64_t low = number & low_mask, high = number >> low_bits;
-    for (uint64_t pair = 0; pair < ROUND_PAIRS; pair++) {
-        high ^= weft_random_bits(key, (2 * pair) << 32 | low) & high_mask;
-        low ^= weft_random_bits(key, (2 * pair + 1) << 32 | high) & low_mask;
+    for (uint64_t pair = 0; pair < ROUND_PAIRS; pair++)
+        for (int i = 0; i < count; i++) {
+            uint64_t low = numbers[i] & low_mask, high = numbers[i] >> low_bits;
+            high ^= weft_random_bits(key, (2 * pair) << 32 | low) & high_mask;
+            low ^= weft_random_bits(key, (2 * pair + 1) << 32 | high) & low_mask;
+            numbers[i] = high << low_bits | low;
+        }
+}
+
+/* Following each cycle until it comes back below the count permutes the rows alone. */
+static void shuffle(const weft_order *order, int64_t *rows, int count) {
+    uint64_t limit = (uint64_t)order->count, numbers[BLOCK];
+    int bits = 64 - __builtin_clzll((limit - 1) | UINT64_C(1) << (FEWEST_BITS - 1));
+    int homes[BLOCK];
+    for (int i = 0; i < count; i++) {
+        numbers[i] = (uint64_t)rows[i];
+        homes[i] = i;
     }
-    return high << low_bits | low;
+    for (int outside; count; count = outside) {
+        permute(order->key, bits, numbers, count);
+        outside = 0;
+        for (int i = 0; i < count; i++) {
+            uint64_t number = numbers[i];
+            rows[homes[i]] = (int64_t)number;
+            homes[outside] = homes[i];
+            numbers[outside] = number;
+            outside += number >= limit;
+        }
+    }
+}
+
+void weft_order_rows(const weft_order *order, int64_t first, int64_t count, int64_t *rows) {
+    for (int64_t i = 0; i < count; i++)
+        rows[i] = first + i;
+    for (int64_t done = 0; order->shuffled && done < count; done += BLOCK)
+        shuffle(order, rows + done, (int)(count - done < BLOCK ? count - done : BLOCK));
 }
 
 int64_t weft_order_row(const weft_order *order, int64_t place) {
-    if (!order->shuffled)
-        return place;
-    uint64_t count = (uint64_t)order->count, row = (uint64_t)place;
-    int bits = 64 - __builtin_clzll((count - 1) | UINT64_C(1) << (FEWEST_BITS - 1));
-    /* Following the cycle until it comes back below the count permutes the rows alone. */
-    do
-        row = permute(order->key, bits, row);
-    while (row >= count);
-    return (int64_t)row;
+    int64_t row;
+    weft_order_rows(order, place, 1, &row);
+    return row;
 }

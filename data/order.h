@@ -17,4 +17,7 @@ weft_order weft_order_shuffled(int64_t count, uint64_t seed, int64_t epoch);
 /* The row at a place in the order, in constant time and memory. */
 int64_t weft_order_row(const weft_order *order, int64_t place);
 
+/* The rows at places [first, first + count), several times faster than one by one. */
+void weft_order_rows(const weft_order *order, int64_t first, int64_t count, int64_t *rows);
+
 #endif

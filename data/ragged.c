@@ -44,7 +44,7 @@ static weft_status join_offsets(weft_arena *arena, const weft_array *offsets, we
         const weft_array_part *part = &offsets->parts[p];
         int64_t *own = ragged->offsets + ragged->samples, count = part->shape.dims[0];
         WEFT_TRY(weft_column_read(&(weft_column){.array = offsets, .dtype = WEFT_I64},
-                                  &(weft_order){0}, part->first_row, count, own));
+                                  part->first_row, count, own));
         WEFT_TRY(weft_within(check_offsets(own, count, values->parts[p].shape.dims[0]),
                              "%s: \"%s\"", part->path, offsets->name));
         for (int64_t i = 0; i < count; i++)
@@ -105,7 +105,7 @@ weft_status weft_ragged_read(const weft_ragged *ragged, const weft_column *colum
             return weft_fail("%s: a batch of \"%s\" is longer than planned; all ranks must see the "
                              "same files",
                              ragged->values->path, ragged->values->name);
-        WEFT_TRY(weft_column_read(column, &(weft_order){0}, ragged->offsets[sample], length, next));
+        WEFT_TRY(weft_column_read(column, ragged->offsets[sample], length, next));
         next += (size_t)length * size;
     }
     memset(next, 0, (size_t)room * size);

@@ -3,6 +3,7 @@
 
 #include <stddef.h>
 #include <string.h>
+#include <sys/resource.h>
 
 #include "worker/streamed.h"
 
@@ -40,19 +41,51 @@ int64_t weft_batch_samples(const weft_batches *batches, int64_t index) {
     return left < batches->batch ? left : batches->batch;
 }
 
+/* A stretch of a shuffled order, which the inputs of a batch mostly have in common. */
+typedef struct stretch {
+    int64_t first, count;
+    int64_t rows[4096];
+} stretch;
+
+/* Covers as many of the places [first, end) as fit. */
+static void move_stretch(stretch *s, const weft_order *order, int64_t first, int64_t end) {
+    int64_t count = end - first < WEFT_COUNT_OF(s->rows) ? end - first : WEFT_COUNT_OF(s->rows);
+    if (first != s->first || count != s->count)
+        weft_order_rows(order, first, count, s->rows);
+    s->first = first;
+    s->count = count;
+}
+
+static bool is_scalar(const weft_port *port, const weft_column *column) {
+    return port->tensor.shape.rank == 0 || column->array->shape.rank == 0;
+}
+
+static int64_t width_of(const weft_column *column) {
+    return weft_shape_span(&column->array->shape, 1, column->array->shape.rank);
+}
+
+static int64_t rows_in(const weft_port *port, const weft_column *column) {
+    int64_t elements = weft_shape_count(&port->tensor.shape);
+    return elements ? elements / width_of(column) : 0;
+}
+
 static weft_status fill(const weft_port *port, const weft_column *column, const weft_order *order,
-                        int64_t first) {
-    const weft_tensor *tensor = &port->tensor;
-    if (!column->array)
+                        int64_t first, stretch *s) {
+    char *out = port->tensor.data;
+    if (!column->array || weft_shape_count(&port->tensor.shape) == 0)
         return NULL;
-    const weft_shape *stored = &column->array->shape;
-    int64_t elements = weft_shape_count(&tensor->shape);
-    if (elements == 0)
-        return NULL;
-    if (tensor->shape.rank == 0 || stored->rank == 0) /* the same for every batch */
-        return weft_column_read(column, &(weft_order){0}, 0, 1, tensor->data);
-    int64_t rows = elements / weft_shape_span(stored, 1, stored->rank);
-    return weft_column_read(column, order, first + port->first_row, rows, tensor->data);
+    if (is_scalar(port, column)) /* the same for every batch */
+        return weft_column_read(column, 0, 1, out);
+    first += port->first_row;
+    int64_t end = first + rows_in(port, column);
+    if (!order->shuffled)
+        return weft_column_read(column, first, end - first, out);
+    for (; first < end; first += s->count) {
+        move_stretch(s, order, first, end);
+        WEFT_TRY(weft_column_gather(column, s->rows, s->count, out));
+        out += (size_t)(s->count * width_of(column)) * weft_dtype_size(column->dtype);
+    }
+    return NULL;
 }
 
 static weft_status fill_ragged(const weft_batches *batches, const weft_feed *feed, int input,
@@ -83,11 +116,47 @@ static const weft_feed *feed_of(const batch *b) {
 
 static weft_status fill_data(const batch *b) {
     const weft_feed *feed = feed_of(b);
+    stretch s;
+    s.first = s.count = 0;
     for (int i = 0; i < feed->program->input_count; i++)
         WEFT_TRY(feed->ragged[i] ? fill_ragged(b->batches, feed, i, b->order, b->index)
                                  : fill(&feed->program->inputs[i], &feed->columns[i], b->order,
-                                        b->index * b->batches->batch));
+                                        b->index * b->batches->batch, &s));
     return NULL;
+}
+
+static void ask_for_rows(const batch *b) {
+    const weft_feed *feed = feed_of(b);
+    stretch s;
+    s.first = s.count = 0;
+    for (int i = 0; i < feed->program->input_count; i++) {
+        const weft_port *port = &feed->program->inputs[i];
+        const weft_column *column = &feed->columns[i];
+        if (!column->array || feed->ragged[i] || is_scalar(port, column))
+            continue;
+        int64_t first = b->index * b->batches->batch + port->first_row;
+        for (int64_t end = first + rows_in(port, column); first < end; first += s.count) {
+            move_stretch(&s, b->order, first, end);
+            weft_column_read_ahead(column, s.rows, s.count);
+        }
+    }
+}
+
+/* Left to itself, the system waits for each shuffled row in turn, and reads far around it. Asking
+ * costs a call a row, so it stops when a step has read nothing from disk. */
+static void read_ahead(const batch *b) {
+    weft_disk_watch *disk = b->batches->full.disk;
+    struct rusage usage;
+    if (!b->order->shuffled || getrusage(RUSAGE_THREAD, &usage))
+        return;
+    long reads = usage.ru_inblock + usage.ru_majflt;
+    if (disk->started && reads == disk->reads)
+        return;
+    batch ahead = *b;
+    ahead.index += disk->asked_for == b->index + 1;
+    for (; ahead.index <= b->index + 1 && ahead.index < weft_batch_count(b->batches); ahead.index++)
+        ask_for_rows(&ahead);
+    *disk = (weft_disk_watch){true, reads, ahead.index};
 }
 
 static void fill_controls(const weft_feed *feed, const weft_controls *controls) {
@@ -137,6 +206,7 @@ weft_status weft_run_batch(const weft_batches *batches, const weft_order *order,
     *outputs = program->outputs;
     fill_controls(feed_of(&b), controls);
     weft_profile_begin(program->profile);
+    read_ahead(&b);
     WEFT_TRY(streamed ? upload_now(&b, streamed) : fill_data(&b));
     weft_profile_end(program->profile, WEFT_FEEDING);
     WEFT_TRY(streamed ? weft_streamed_run(streamed, meanwhile) : weft_program_run(program));

@@ -13,11 +13,19 @@ typedef struct weft_controls {
     uint64_t random_key;
 } weft_controls;
 
+/* What reading ahead keeps from one batch to the next. Starts as {0}. */
+typedef struct weft_disk_watch {
+    bool started;
+    long reads;        /* from disk, by this thread, when the last batch began */
+    int64_t asked_for; /* the batches before this one */
+} weft_disk_watch;
+
 /* A program, with a column for each input; that of a control or of spans has no array. */
 typedef struct weft_feed {
     const weft_program *program;
     weft_column *columns;
     const weft_ragged **ragged; /* for each input: the array whose values or spans it is, or NULL */
+    weft_disk_watch *disk;
 } weft_feed;
 
 /* A data set in batches, of which the last may be short and then has a program of its own. */

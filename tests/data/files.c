@@ -76,5 +76,5 @@ weft_status find_x(weft_arena *arena, const char *source, const weft_array **arr
 weft_status read_x(weft_arena *arena, const char *source, weft_column column, void *out) {
     WEFT_TRY(find_x(arena, source, &column.array));
     const weft_shape *shape = &column.array->shape;
-    return weft_column_read(&column, &(weft_order){0}, 0, shape->rank ? shape->dims[0] : 1, out);
+    return weft_column_read(&column, 0, shape->rank ? shape->dims[0] : 1, out);
 }

@@ -14,17 +14,47 @@ static void joins_sources_in_order(void **state) {
     assert_ok(weft_dataset_open(*state, sources, 5, &dataset));
     assert_refused(weft_dataset_find(dataset, "y", &column.array), "[1, 2], but [3, 1] in c");
     assert_ok(weft_dataset_find(dataset, "x", &column.array));
-    weft_order orders[] = {{0}, weft_order_shuffled(5, 1, 0)};
     int64_t values[4];
-    for (int i = 0; i < 2; i++) {
-        assert_ok(weft_column_read(&column, &orders[i], 1, 4, values));
-        for (int place = 1; place < 5; place++)
-            assert_int_equal(values[place - 1], 10 * weft_order_row(&orders[i], place));
-    }
-    assert_error(weft_column_read(&column, orders, 2, 4, values), WEFT_FAILED, "has 5 rows");
+    assert_ok(weft_column_read(&column, 1, 4, values));
+    assert_memory_equal(values, ((int64_t[]){10, 20, 30, 40}), sizeof values);
+    assert_ok(weft_column_gather(&column, (int64_t[]){4, 0, 2, 1}, 4, values));
+    assert_memory_equal(values, ((int64_t[]){40, 0, 20, 10}), sizeof values);
+    assert_error(weft_column_read(&column, 2, 4, values), WEFT_FAILED, "has 5 rows");
+    assert_error(weft_column_gather(&column, (int64_t[]){5}, 1, values), WEFT_FAILED, "has 5 rows");
     column = (weft_column){column.array, WEFT_I64, .classes = 30, .classes_of = "logits"};
     assert_refused(weft_column_check(&column),
                    "c: \"x\" holds 30 at row 1, but output \"logits\" has classes 0 to 29");
+}
+
+/* Element i of the row-major array is i, but for the one NaN. */
+static void gather_backwards(weft_arena *arena, int rows, int width, bool fortran) {
+    static float stored[6000], values[6000];
+    int64_t backwards[1000];
+    for (int i = 0; i < rows * width; i++) {
+        int row = i / width, middle = i % width / 2, last = i % 2;
+        stored[fortran ? row + rows * (middle + width / 2 * last) : i] = (float)i;
+        backwards[row] = rows - 1 - row;
+    }
+    stored[rows * width - 1] = NAN;
+    put_npy("a", 1,
+            weft_arena_printf(arena, "{'descr': '<f4', 'fortran_order': %s, 'shape': (%d, %d, 2)}",
+                              fortran ? "True" : "False", rows, width / 2),
+            stored, sizeof(float) * (size_t)(rows * width));
+    weft_column column = {.dtype = WEFT_F32, .finite = true};
+    assert_ok(find_x(arena, "x=a", &column.array));
+    assert_refused(weft_column_gather(&column, backwards, rows, values),
+                   weft_arena_printf(arena, "nan at row %d,", rows - 1));
+    assert_ok(weft_column_gather(&column, backwards + 1, rows - 1, values));
+    for (int i = 0; i < (rows - 1) * width; i++)
+        assert_int_equal(values[i], backwards[1 + i / width] * width + i % width);
+}
+
+static void gathers_short_and_long_rows(void **state) {
+    for (int fortran = 0; fortran < 2; fortran++) {
+        gather_backwards(*state, 1000, 6, fortran);
+        gather_backwards(*state, 9, 600, fortran);
+        gather_backwards(*state, 3, 2000, fortran);
+    }
 }
 
 static void normalises_alike_from_any_dtype(void **state) {
@@ -47,6 +77,9 @@ static void refuses_values_that_do_not_fit(void **state) {
     assert_refused(read_x(*state, "x=a", (weft_column){.dtype = WEFT_U8}, out), "-100 at row 1");
     PUT_NPY("a", "<f4", "(2,)", float, 1, 1.5F);
     assert_refused(read_x(*state, "x=a", labels, out), "1.5 at row 1");
+    PUT_NPY("a", "<i4", "(3,)", int32_t, 2, -100, -1);
+    assert_refused(read_x(*state, "x=a", labels, out), "-1 at row 2");
+    assert_refused(read_x(*state, "x=a", (weft_column){.dtype = WEFT_U64}, out), "-100 at row 1");
     PUT_NPY("a", "<f8", "(2,)", double, -0x1p63, 0x1p63);
     assert_refused(read_x(*state, "x=a", (weft_column){.dtype = WEFT_I64}, out), "at row 1");
     PUT_NPY("a", "<i8", "(2,)", int64_t, 1, -1);
@@ -97,9 +130,11 @@ static void shuffles_each_row_once(void **state) {
     for (int64_t count = 1; count <= 1025; count += count < 20 ? 1 : 67) {
         bool seen[1025] = {0};
         weft_order order = weft_order_shuffled(count, 7, 3);
+        int64_t rows[1025];
+        weft_order_rows(&order, 0, count, rows);
         for (int64_t place = 0; place < count; place++) {
             int64_t row = weft_order_row(&order, place);
-            assert_true(row >= 0 && row < count && !seen[row]);
+            assert_true(row == rows[place] && row >= 0 && row < count && !seen[row]);
             seen[row] = true;
         }
     }
@@ -125,6 +160,7 @@ static void draws_all_orders_of_four_rows_evenly(void **state) {
 int main(void) {
     const struct CMUnitTest tests[] = {
         cmocka_unit_test(joins_sources_in_order),
+        cmocka_unit_test(gathers_short_and_long_rows),
         cmocka_unit_test(normalises_alike_from_any_dtype),
         cmocka_unit_test(refuses_values_that_do_not_fit),
         cmocka_unit_test(fits_by_axes_of_size_one_only),
