@@ -98,9 +98,10 @@ static weft_status count_samples(weft_sources *sources, const weft_array *array,
             "%s: \"%s\" has no rows: its shape is %s, and axis 0 must count the samples",
             array->path, array->name, WEFT_SHAPE_TEXT(&array->shape));
     if (*first && rows != sources->samples)
-        return weft_refuse("%s: \"%s\" has %" PRId64 " rows, but \"%s\" has %" PRId64
+        return weft_refuse("%s: \"%s\" has %" PRId64 " row%s, but \"%s\" has %" PRId64
                            "; every array needs one row, on axis 0, for each sample",
-                           array->path, array->name, rows, (*first)->name, sources->samples);
+                           array->path, array->name, rows, rows == 1 ? "" : "s", (*first)->name,
+                           sources->samples);
     *first = *first ? *first : array;
     sources->samples = rows;
     return NULL;

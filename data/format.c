@@ -29,7 +29,8 @@ static const struct {
 };
 
 enum {
-    SNIFFED_BYTES = 512
+    SNIFFED_BYTES = 512,
+    TAR_MAGIC_AT = 257
 };
 
 uint64_t weft_little_endian(const uint8_t *bytes, size_t size) {
@@ -56,6 +57,8 @@ weft_status weft_format_recognise(weft_bytes start, const weft_format **format) 
     for (int i = 0; i < WEFT_COUNT_OF(strangers); i++)
         if (weft_bytes_start_with(start, strangers[i].prefix))
             return weft_refuse("is %s; %s", strangers[i].kind, strangers[i].way_out);
+    if (start.size >= SNIFFED_BYTES && !memcmp(start.data + TAR_MAGIC_AT, "ustar", strlen("ustar")))
+        return weft_refuse("is a tar archive; " UNPACK_IT);
     if (is_text(start))
         return weft_refuse("is text, such as a CSV; load it in Python, as with numpy.loadtxt or "
                            "pandas.read_csv, and " SAVE_ARRAYS);

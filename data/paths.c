@@ -3,9 +3,10 @@
 
 #include <errno.h>
 #include <glob.h>
+#include <stdbool.h>
 #include <stdlib.h>
 #include <string.h>
-#include <unistd.h>
+#include <sys/stat.h>
 
 static weft_status add_path(weft_arena *arena, const char *name, const char *path,
                             weft_named_paths *paths) {
@@ -26,7 +27,12 @@ static int compare_paths(const void *a, const void *b) {
 /* Adds nothing if there is no such file. */
 static weft_status add_matches(weft_arena *arena, const char *name, const char *pattern,
                                weft_named_paths *paths) {
-    if (!access(pattern, F_OK) || errno == EACCES)
+    struct stat facts;
+    bool exists = !stat(pattern, &facts);
+    if (exists && S_ISDIR(facts.st_mode))
+        return weft_refuse("%s: is a folder; name its files, as with the quoted pattern '%s/*.npz'",
+                           pattern, pattern);
+    if (exists || errno == EACCES)
         return add_path(arena, name, pattern, paths);
     glob_t found = {0};
     int code = glob(pattern, GLOB_NOSORT, NULL, &found);

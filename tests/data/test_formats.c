@@ -80,6 +80,9 @@ static void names_what_a_wrong_file_is(void **state) {
         check_refused(*state, "a", cases[i][1]);
     }
     assert_int_equal(mkdir("archive", 0700), 0);
+    check_refused(*state, "archive", "'archive/*.npz'");
+    put_file("a", (char[512]){'x', [257] = 'u', 's', 't', 'a', 'r'}, 512);
+    check_refused(*state, "a", "is a tar archive");
     PUT_TEXT("archive/data.pkl", "\x80\x02");
     put_zip("a.pt", "archive/data.pkl", false);
     check_refused(*state, "a.pt", "a.pt: is a PyTorch file");
