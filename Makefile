@@ -2,11 +2,17 @@
 export BUILD ?= build
 MAKEFLAGS += --no-print-directory
 
-.PHONY: all test test-cluster test-gpu test-pretrained bundle demo clean
+.PHONY: all install package test test-install test-cluster test-gpu test-pretrained bundle demo clean
 .NOTPARALLEL:
 
 all:
 	@scripts/build.sh
+
+install:
+	@scripts/build.sh install
+
+package:
+	@scripts/package.sh
 
 test:
 	@scripts/build.sh test
@@ -14,6 +20,10 @@ test:
 # Needs the network, 5 GB of disk and some minutes.
 test-pretrained: all
 	@tests/pretrained/run.sh
+
+# Builds two clones, and needs Debian and root or sudo.
+test-install:
+	@tests/install/from-clone.sh
 
 test-cluster:
 	@scripts/build.sh test-cluster

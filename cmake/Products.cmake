@@ -2,17 +2,21 @@
 include(GNUInstallDirs)
 
 add_library(libweft SHARED $<TARGET_OBJECTS:weft_api>)
-target_include_directories(libweft PUBLIC ${PROJECT_SOURCE_DIR}/include)
+target_include_directories(libweft PUBLIC $<BUILD_INTERFACE:${PROJECT_SOURCE_DIR}/include>)
 target_link_libraries(libweft PUBLIC $<BUILD_INTERFACE:Found::dlpack> PRIVATE weft_api)
 target_link_options(libweft PRIVATE LINKER:--no-undefined)
 set_target_properties(libweft PROPERTIES
   OUTPUT_NAME weft
+  EXPORT_NAME weft
   VERSION ${PROJECT_VERSION}
   SOVERSION ${PROJECT_VERSION_MAJOR}
   LIBRARY_OUTPUT_DIRECTORY ${PROJECT_BINARY_DIR}/lib
-  BUILD_RPATH "$ORIGIN;${WEFT_NCCL_FOLDER}" # where its modules are
-  INSTALL_RPATH "$ORIGIN;${WEFT_NCCL_FOLDER}"
-  INSTALL_RPATH_USE_LINK_PATH ON)
+  BUILD_RPATH "$ORIGIN;${WEFT_NCCL_FOLDER}") # where its modules are
+add_library(weft::weft ALIAS libweft)
+
+# Each of these folders is a project of its own, which the tests build here too.
+file(GLOB WEFT_EXAMPLES CONFIGURE_DEPENDS ${PROJECT_SOURCE_DIR}/examples/*/CMakeLists.txt)
+list(TRANSFORM WEFT_EXAMPLES REPLACE "/CMakeLists.txt$" "")
 
 file(GLOB launch_sources CONFIGURE_DEPENDS ${PROJECT_SOURCE_DIR}/launch/*.c)
 add_library(weft_launch OBJECT ${launch_sources})
@@ -22,17 +26,11 @@ set_source_files_properties(launch/ranks.c PROPERTIES COMPILE_DEFINITIONS
                             WEFT_MPIRUN="$<IF:$<BOOL:${MPIEXEC_EXECUTABLE}>,${MPIEXEC_EXECUTABLE},mpirun>")
 add_executable(weft)
 target_link_libraries(weft PRIVATE weft_launch)
-set_target_properties(weft PROPERTIES
-  RUNTIME_OUTPUT_DIRECTORY ${PROJECT_BINARY_DIR}/bin
-  INSTALL_RPATH "$ORIGIN/../${CMAKE_INSTALL_LIBDIR}"
-  INSTALL_RPATH_USE_LINK_PATH ON)
+set_target_properties(weft PROPERTIES RUNTIME_OUTPUT_DIRECTORY ${PROJECT_BINARY_DIR}/bin)
 
-# What `make` builds: the command, and the modules that it may load.
+# What `make` builds: the command, the modules that it may load, and its documents.
 add_custom_target(products)
 add_dependencies(products weft)
-
-install(TARGETS weft libweft)
-install(DIRECTORY include/weft TYPE INCLUDE)
 
 # A script, since the MPI's own folder on PATH would bring every other program in it along, and
 # Open MPI takes a link's folder for its installation.

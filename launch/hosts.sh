@@ -11,7 +11,7 @@ if (($# < 2)); then
     echo "usage: $0 HOSTFILE MODEL.onnx --data FILE --loss LOSS --out DIR [FLAG...]" >&2
     exit 2
 fi
-weft=$(command -v weft) || { echo "$0: weft is not on PATH; source build/env.sh" >&2 && exit 2; }
+weft=$(command -v weft) || { echo "$0: weft is not on PATH; in a checkout, source build/env.sh" >&2 && exit 2; }
 
 # Left to itself, mpirun may bind a rank to a single core.
 exec mpirun --hostfile "$1" --bind-to none "$weft" train "${@:2}" --resume

@@ -23,8 +23,15 @@ static void check_gpus(weft_request *request) {
     weft_status_free(none);
 }
 
+/* An installation that has its own MPI cannot count on the build's being there still. */
+static char *find_mpirun(const char *self, char *installed, size_t room) {
+    int folder = (int)(strrchr(self, '/') - self);
+    int length = snprintf(installed, room, "%.*s/" WEFT_INSTALLED_MPIRUN, folder, self);
+    return (size_t)length < room && access(installed, X_OK) == 0 ? installed : WEFT_MPIRUN;
+}
+
 static void become_mpirun(weft_request *request, int count, char **arguments) {
-    char ranks[16], host[32], self[PATH_MAX];
+    char ranks[16], host[32], self[PATH_MAX], installed[PATH_MAX];
     (void)snprintf(ranks, sizeof ranks, "%d", request->gpus);
     (void)snprintf(host, sizeof host, "localhost:%d", request->gpus);
     /* The ranks get no rights that this process does not have, and containers run as root. */
@@ -34,11 +41,12 @@ static void become_mpirun(weft_request *request, int count, char **arguments) {
     size_t words = sizeof start / sizeof *start;
     char **line = calloc(words + (size_t)count, sizeof *line);
     if (line && realpath("/proc/self/exe", self)) {
+        start[0] = find_mpirun(self, installed, sizeof installed);
         memcpy(line, start, sizeof start);
         memcpy(line + words, arguments + 1, (size_t)(count - 1) * sizeof *line);
         execvp(line[0], line);
     }
-    weft_request_refuse(request, "--gpus cannot start %s: %s", WEFT_MPIRUN, strerror(errno));
+    weft_request_refuse(request, "--gpus cannot start %s: %s", start[0], strerror(errno));
     free(line);
 }
 

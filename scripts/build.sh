@@ -1,6 +1,6 @@
 #!/usr/bin/env bash
 # What `make` and its tests do: find or install the dependencies, configure, build, and test.
-# Usage: scripts/build.sh [test|test-cluster]. docs/building.md lists the variables that it reads.
+# Usage: scripts/build.sh [TARGET]. docs/building.md lists the targets, and the variables that it reads.
 set -euo pipefail
 cd "$(dirname "$0")/.."
 source scripts/packages.sh
@@ -11,9 +11,6 @@ python_packages=$PWD/build/python
 jobs=${JOBS:-$(getconf _NPROCESSORS_ONLN)}
 read -ra extra_flags <<<"${CMAKE_FLAGS:-}"
 
-debian_packages=(gcc libc6-dev cmake pkg-config libopenblas-openmp-dev libprotobuf-c-dev
-    protobuf-c-compiler protobuf-compiler libhwloc-dev libzip-dev zlib1g-dev libjansson-dev
-    libpopt-dev libxxhash-dev libdlpack-dev libcmocka-dev)
 specification=$(<environment.yml)
 mpi_flags=()
 
@@ -33,7 +30,7 @@ choose_mpi() {
         specification=$(grep -v -- '- openmpi' environment.yml)
         packages+=-without-mpi
     else
-        debian_packages+=(libopenmpi-dev openmpi-bin)
+        debian_packages+=("${debian_mpi[@]}")
     fi
     echo "$compiler" >"$build/mpicc.txt"
 }
@@ -69,7 +66,7 @@ configure() {
     if [[ $origin == conda ]]; then
         command -v "${CC:-cc}" >/dev/null || apt_install gcc libc6-dev
         PATH=$packages/bin:$PATH
-        flags+=("-DCMAKE_PREFIX_PATH=$packages")
+        flags+=("-DCMAKE_PREFIX_PATH=$packages" "-DWEFT_PACKAGES=$packages")
     fi
     local choices="$origin ${flags[*]} $specification"
     if [[ ! -f $build/found.txt || $(<"$build/found.txt") != "$choices" ]]; then
@@ -97,8 +94,8 @@ install_python() {
 
 # Slurm's PMIx plugin opens the library by the name that only its -dev package has.
 test_cluster() {
-    local needed=(slurmctld slurmd slurm-client munge libpmix-dev iproute2) root=()
-    dpkg --status "${needed[@]}" &>/dev/null || apt_install "${needed[@]}"
+    local root=()
+    apt_ensure slurmctld slurmd slurm-client munge libpmix-dev iproute2
     cmake --build "$build" --parallel "$jobs" --target weft test_comm_collectives test_comm_limits
     ((EUID == 0)) || root=(sudo)
     "${root[@]}" env WEFT_BUILD="$build" PYTHONDONTWRITEBYTECODE=1 \
@@ -128,6 +125,13 @@ elif [[ ${1:-} == bundle ]]; then
     configure
     build_for_gpu
     python3 scripts/bundle/pack.py "$build" "$packages"
+elif [[ ${1:-} == install ]]; then
+    prefix=${PREFIX:-/usr/local}
+    prefix=$(realpath --canonicalize-missing --no-symlinks "${prefix/#\~\//$HOME/}")
+    configure
+    cmake --build "$build" --parallel "$jobs" --target products
+    cmake --install "$build" --prefix "$prefix"
+    say "installed; to use it, put $prefix/bin on PATH"
 elif [[ ${1:-} == test ]]; then
     cmake --build "$build" --parallel "$jobs"
     # Starting ranks is mostly waiting, so more tests than cores run at a time.

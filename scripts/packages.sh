@@ -1,5 +1,10 @@
-# shellcheck shell=bash
+# shellcheck shell=bash disable=SC2034
 # Installing packages, through conda-forge or apt. Sourced by the other scripts.
+
+debian_packages=(gcc libc6-dev cmake pkg-config libopenblas-openmp-dev libprotobuf-c-dev
+    protobuf-c-compiler protobuf-compiler libhwloc-dev libzip-dev zlib1g-dev libjansson-dev
+    libpopt-dev libxxhash-dev libdlpack-dev libcmocka-dev)
+debian_mpi=(libopenmpi-dev openmpi-bin)
 
 say() { printf 'weft: %s\n' "$*" >&2; }
 
@@ -41,4 +46,11 @@ apt_install() {
     fi
     say "please install these Debian packages, or your system's equivalents: $*"
     return 1
+}
+
+# apt_ensure PACKAGE...: installs them unless all are there.
+apt_ensure() {
+    local missing
+    missing=$(dpkg-query --show --showformat '${db:Status-Status}\n' "$@" 2>&1 | grep -vx installed) || true
+    [[ -z $missing ]] || apt_install "$@"
 }

@@ -56,6 +56,12 @@ if(WEFT_WITH_CUDA)
   add_subdirectory(cuda)
 endif()
 
+# A program that is not sanitized cannot load a library that is.
+if(NOT WEFT_SANITIZE)
+  weft_test(install 300 ${CMAKE_CURRENT_SOURCE_DIR}/install/of-build.sh ${CMAKE_COMMAND}
+            ${PROJECT_BINARY_DIR} ${WEFT_PACKAGES})
+endif()
+
 file(GLOB scripts CONFIGURE_DEPENDS RELATIVE ${CMAKE_CURRENT_SOURCE_DIR} test_*.py launch/test_*.py)
 foreach(script ${scripts})
   string(REGEX REPLACE "test_|\\.py$" "" name ${script})

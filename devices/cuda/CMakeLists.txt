@@ -40,5 +40,4 @@ set_target_properties(weft-cuda PROPERTIES
   LINKER_LANGUAGE C
   LIBRARY_OUTPUT_DIRECTORY ${PROJECT_BINARY_DIR}/lib
   INSTALL_RPATH_USE_LINK_PATH ON)
-install(TARGETS weft-cuda LIBRARY DESTINATION ${CMAKE_INSTALL_LIBDIR})
 add_dependencies(products weft-cuda)
