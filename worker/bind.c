@@ -19,7 +19,7 @@ typedef struct binder {
     weft_listing *listing;
     weft_bound **bound; /* by node; NULL for one that needs no executor */
     bool *has_backward; /* by node */
-    bool plain_exchanges;
+    bool plain_exchanges, steady_weights;
 } binder;
 
 static weft_holding *holding_of(const binder *s, const weft_value *value) {
@@ -93,6 +93,10 @@ static weft_status wait_for(binder *s, const weft_value *value) {
     return bound ? add_instruction(s, bound) : NULL;
 }
 
+static bool is_steady(const binder *s, const weft_value *value) {
+    return s->steady_weights && value->role == WEFT_VARIABLE;
+}
+
 /* A buffer that has the value in this layout, converting it if none does. */
 static weft_status obtain(binder *s, const weft_node *reader, const weft_value *value,
                           const weft_layout *layout, weft_buffer **buffer) {
@@ -104,6 +108,12 @@ static weft_status obtain(binder *s, const weft_node *reader, const weft_value *
     *buffer = weft_held_as(&s->holdings, value, layout);
     if (*buffer)
         return NULL;
+    if (is_steady(s, value)) {
+        WEFT_TRY_NEW(s->arena, *buffer, 1);
+        (*buffer)->layout = layout;
+        WEFT_TRY(weft_steady_copy(home->variable, layout, &(*buffer)->variable));
+        return weft_hold(&s->holdings, value, *buffer);
+    }
     weft_bound *copy = new_bound(s, reader, &weft_op_copy, 1, 1);
     WEFT_TRY_POINTER(copy);
     copy->executor.inputs[0] = operand_for(s, value, home->layout);
@@ -141,6 +151,7 @@ static void make_offer(const binder *s, const weft_node *node, const weft_value 
         bool plain = node->op->exchanges && s->plain_exchanges;
         executor->inputs[i] = operand_for(s, node->inputs[i], plain ? NULL : home->layout);
         executor->inputs[i].is_variable = node->inputs[i]->role == WEFT_VARIABLE;
+        executor->inputs[i].is_steady = is_steady(s, node->inputs[i]);
     }
     for (int i = 0; i < node->output_count; i++) {
         const weft_holding *holding = holding_of(s, node->outputs[i]);
@@ -200,6 +211,8 @@ static weft_status bind_executor(binder *s, const weft_node *node) {
         WEFT_TRY(obtain(s, bound->node, node->inputs[i], layout, &bound->buffers[i]));
         if (weft_op_mutates(node->op, i) && !bound->buffers[i]->variable)
             return weft_fail("a kernel would change a copy of \"%s\"", node->inputs[i]->name);
+        if (weft_op_mutates(node->op, i) && bound->buffers[i]->variable->next_copy)
+            return weft_fail("a plan that trains must be bound before those that infer");
         if (weft_op_mutates(node->op, i))
             bound->buffers[i]->variable->held.changes = true;
         if (node->op->exchanges) {
@@ -336,6 +349,7 @@ weft_status weft_worker_bind(weft_worker *worker, const weft_plan *plan, bool pl
     if (updates_early(worker))
         WEFT_TRY(weft_hoist_updates(&s.graph));
     WEFT_TRY(weft_fuse(&worker->device, &s.graph));
+    s.steady_weights = weft_weights_are_steady(worker, &s.graph);
     WEFT_TRY(weft_holdings_start(arena, &s.graph, &s.holdings));
     WEFT_TRY_NEW(arena, s.program, 1);
     WEFT_TRY_NEW(arena, s.listing, 1);

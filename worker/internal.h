@@ -13,7 +13,9 @@ typedef struct weft_stored {
     weft_held held; /* first, so that a pointer to it is one to this */
     weft_operand operand;
     bool layout_chosen;
-    bool is_sliced; /* optimizer state, of which only this rank's slice is up to date */
+    bool is_sliced;    /* optimizer state, of which only this rank's slice is up to date */
+    weft_arena *arena; /* its worker's */
+    struct weft_stored *next_copy; /* see steady.c */
 } weft_stored;
 
 /* Memory that holds one value, or several that are views of each other or overwrite each other. */
@@ -64,6 +66,7 @@ struct weft_worker {
     weft_position position;
     weft_comm *groups[WEFT_MESH_AXES]; /* the ranks that differ from this one on that axis only */
     bool divides_updates;
+    bool trains;           /* some plan of it does */
     weft_streams *streams; /* NULL on the host */
     struct weft_carrier *carrier;
     weft_table preparations; /* see attach.c */
@@ -107,6 +110,19 @@ WEFT_CHECKED weft_status weft_worker_variable(weft_worker *worker, const weft_he
 
 /* Allocates all variables, as zeros. */
 WEFT_CHECKED weft_status weft_worker_allocate_variables(weft_worker *worker);
+
+/* Runs a copy between two layouts of one tensor. */
+WEFT_CHECKED weft_status weft_copy_operand(weft_worker *worker, weft_arena *scratch,
+                                           const weft_operand *from, const weft_operand *to);
+
+/* See steady.c. Given each rank's graph as it is bound, the first says whether it may use such
+ * copies. The next finds or plans one, to which loading gives its memory and its contents. */
+bool weft_weights_are_steady(weft_worker *worker, const weft_graph *graph);
+WEFT_CHECKED weft_status weft_steady_copy(weft_stored *variable, const weft_layout *layout,
+                                          weft_stored **copy);
+WEFT_CHECKED weft_status weft_load_steady_copies(weft_worker *worker);
+WEFT_CHECKED weft_status weft_refresh_steady_copies(weft_worker *worker,
+                                                    const weft_stored *variable);
 
 /* Fills the variables that come from files. */
 WEFT_CHECKED weft_status weft_worker_read_weights(weft_worker *worker);

@@ -12,6 +12,7 @@ weft_status weft_worker_variable(weft_worker *worker, const weft_held *held,
     if (!stored) {
         WEFT_TRY_NEW(worker->arena, stored, 1);
         stored->held = *held;
+        stored->arena = worker->arena;
         stored->operand.tensor = (weft_tensor){NULL, held->dtype, *local, worker->device.id};
         WEFT_TRY(weft_table_name(worker->arena, &worker->variables_by_name, held->name, stored));
         WEFT_TRY_APPEND(worker->arena, worker->variables, worker->variable_count, stored);
@@ -55,8 +56,8 @@ weft_status weft_worker_allocate_variables(weft_worker *worker) {
     return NULL;
 }
 
-static weft_status copy_operand(weft_worker *worker, weft_arena *scratch, const weft_operand *from,
-                                const weft_operand *to) {
+weft_status weft_copy_operand(weft_worker *worker, weft_arena *scratch, const weft_operand *from,
+                              const weft_operand *to) {
     weft_operand input = {.tensor = from->tensor, .layout = from->layout};
     weft_operand output = {.tensor = to->tensor, .layout = to->layout};
     weft_bound copy = {.executor = {.op = &weft_op_copy,
@@ -90,7 +91,7 @@ static weft_status view_on_device(weft_worker *worker, weft_arena *scratch, cons
     WEFT_TRY(
         worker->device.allocate(scratch, weft_tensor_bytes(&variable->operand.tensor), contents));
     weft_operand plain = row_major(variable, *contents);
-    return read ? copy_operand(worker, scratch, &variable->operand, &plain) : NULL;
+    return read ? weft_copy_operand(worker, scratch, &variable->operand, &plain) : NULL;
 }
 
 weft_status weft_variable_view(weft_worker *worker, weft_arena *scratch, const weft_held *held,
@@ -117,6 +118,7 @@ weft_status weft_variable_store(weft_worker *worker, weft_arena *scratch, const 
         WEFT_TRY(weft_streams_write(worker->streams, plain.tensor.data, contents,
                                     weft_tensor_bytes(&plain.tensor)));
     }
-    return variable->operand.layout ? copy_operand(worker, scratch, &plain, &variable->operand)
-                                    : NULL;
+    if (variable->operand.layout)
+        WEFT_TRY(weft_copy_operand(worker, scratch, &plain, &variable->operand));
+    return weft_refresh_steady_copies(worker, variable);
 }

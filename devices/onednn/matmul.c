@@ -1,6 +1,8 @@
-/* The matrix product. Operands stay row-major: a layer's weights are read one way forward and the
- * other way backward, and blocking them saves less than the reorder between the two costs. */
+/* The matrix product. In training its operands stay row-major: a layer's weights are read one way
+ * forward and the other way backward, and packing them for each costs more than it saves. */
 #include "devices/onednn/kernels.h"
+
+#define USUAL_ROWS 64
 
 /* For one product with b as stored, as in a linear layer's two gradients, dnnl_sgemm beats the
  * matmul primitive, except that it is slow to read a transposed a for a tall result. */
@@ -10,7 +12,8 @@ static bool gemm_supports(const weft_executor *executor) {
     const int64_t *y = executor->outputs[0].tensor.shape.dims;
     return WEFT_ONEDNN_SGEMM_IS_TUNED && !weft_onednn_rounds(executor) && a->dtype == WEFT_F32 &&
            a->shape.rank == 2 && weft_shape_count(&a->shape) > 0 && executor->input_count == 2 &&
-           !attributes->transpose_b && !(attributes->transpose_a && y[0] >= 4 * y[1]);
+           !executor->inputs[1].is_steady && !attributes->transpose_b &&
+           !(attributes->transpose_a && y[0] >= 4 * y[1]);
 }
 
 static weft_status gemm_run(weft_executor *executor) {
@@ -31,10 +34,34 @@ const weft_kernel_def weft_onednn_gemm = {
     .run = gemm_run,
 };
 
+static void destroy_descriptor(void *descriptor) {
+    dnnl_primitive_desc_destroy(descriptor);
+}
+
+/* How oneDNN packs these weights for a batch of a usual size. It might choose otherwise for the
+ * batch in hand, but then each size would need a copy of its own. */
+static weft_onednn_format packed(const weft_onednn_draft *draft, dnnl_data_type_t type,
+                                 const weft_shape *weights) {
+    weft_shape x = WEFT_SHAPE(USUAL_ROWS, weights->dims[0]);
+    weft_shape y = WEFT_SHAPE(USUAL_ROWS, weights->dims[1]);
+    dnnl_primitive_desc_t usual = NULL;
+    dnnl_matmul_primitive_desc_create(&usual, draft->engine,
+                                      weft_onednn_dense_as(draft->arena, type, &x, NULL),
+                                      weft_onednn_any_as(draft->arena, type, weights), NULL,
+                                      weft_onednn_dense(draft->arena, &y, NULL), NULL);
+    weft_status status = weft_arena_defer(draft->arena, destroy_descriptor, usual);
+    weft_onednn_format format = status ? NULL : weft_onednn_argument(usual, DNNL_ARG_WEIGHTS);
+    weft_status_free(status);
+    return format;
+}
+
 static weft_onednn_format factor(const weft_onednn_draft *draft, dnnl_data_type_t type, int input) {
-    weft_onednn_format stored = weft_onednn_dense_as(
-        draft->arena, type, &draft->executor->inputs[input].tensor.shape, NULL);
-    return draft->transposes[input] ? weft_onednn_transposed(draft->arena, stored) : stored;
+    const weft_operand *x = &draft->executor->inputs[input];
+    weft_onednn_format format = weft_onednn_dense_as(draft->arena, type, &x->tensor.shape, NULL);
+    if (draft->transposes[input])
+        format = weft_onednn_transposed(draft->arena, format);
+    weft_shape shape = weft_onednn_shape(format);
+    return input == 1 && x->is_steady && shape.rank == 2 ? packed(draft, type, &shape) : format;
 }
 
 static dnnl_status_t add_to_result(dnnl_primitive_attr_t attributes) {

@@ -151,6 +151,68 @@ static void an_update_follows_the_last_reader_of_its_parameter(void **state) {
     run_with(program, (float[]){1, 2}, (float[]){25});
 }
 
+enum {
+    WIDE = 300
+};
+
+static weft_program *bind_layer(weft_worker *worker, weft_arena *arena, int64_t samples) {
+    weft_builder *b = new_builder(arena, NULL);
+    weft_value *operands[] = {float_input(b, "x", WEFT_SHAPE(samples, WIDE)),
+                              float_variable(b, "w", WEFT_SHAPE(WIDE, WIDE))};
+    weft_matmul_attributes linear = {.transpose_b = true};
+    weft_mark_output(b, "y", weft_apply(b, &weft_op_matmul, &linear, NULL, operands, 2));
+    return bind_graph(worker, b);
+}
+
+/* Weights that bfloat16 cannot hold, and whose first column it rounds to first + row % 7. */
+static void write_layer(weft_worker *worker, weft_arena *arena, float first) {
+    const weft_held *held = weft_worker_find_variable(worker, "w");
+    void *contents;
+    assert_ok(weft_variable_view(worker, arena, held, false, &contents));
+    for (int i = 0; i < WIDE * WIDE; i++)
+        ((float *)contents)[i] = first + (float)(i / WIDE % 7 + i % WIDE) + 0x1p-10F;
+    assert_ok(weft_variable_store(worker, arena, held, contents));
+    assert_ok(weft_variable_view(worker, arena, held, true, &contents));
+    assert_true(*(float *)contents == first + 0x1p-10F);
+}
+
+static void check_layer(weft_worker *worker, weft_program *program, float first) {
+    const weft_tensor *x = &program->inputs[0].tensor;
+    float *ones = weft_arena_alloc(worker->arena, 1, weft_tensor_bytes(x));
+    for (int64_t row = 0; row < x->shape.dims[0]; row++)
+        ones[row * WIDE] = 1;
+    assert_ok(weft_program_run_on(worker, program, (const void *[]){ones}));
+    for (int i = 0; i < x->shape.dims[0] * WIDE; i++)
+        assert_true(((float *)program->outputs[0].tensor.data)[i] == first + (float)(i % WIDE % 7));
+    for (int i = 0; i < program->listing->instruction_count; i++) {
+        const weft_bound *bound = program->listing->instructions[i].bound;
+        assert_false(bound->executor.op == &weft_op_copy && bound->buffers[0]->variable);
+    }
+}
+
+static void inference_converts_weights_only_when_they_are_written(void **state) {
+    weft_arena *arena = ((weft_builder *)*state)->graph->arena;
+    for (int rounds = 0; rounds < 2; rounds++) {
+        weft_worker *worker = new_worker(*state, false), *branch;
+        weft_status lacking = rounds ? weft_cpu_device_use_bf16(&worker->device) : NULL;
+        float rest = rounds && !lacking ? 0 : 0x1p-10F;
+        weft_status_free(lacking);
+        weft_worker_borrow_inputs(worker);
+        weft_program *many = bind_layer(worker, arena, 20);
+        assert_ok(weft_worker_load(worker));
+        write_layer(worker, arena, 1);
+        check_layer(worker, many, 1 + rest);
+
+        assert_ok(weft_worker_branch(arena, worker, &branch));
+        weft_program *one = bind_layer(branch, arena, 1);
+        assert_ok(weft_worker_load(branch));
+        check_layer(branch, one, 1 + rest);
+        write_layer(worker, arena, 9);
+        check_layer(branch, one, 9 + rest);
+        check_layer(worker, many, 9 + rest);
+    }
+}
+
 static void a_failure_names_its_node(void **state) {
     weft_builder *b = *state;
     weft_value *ids = weft_input(b, "ids", WEFT_I64, WEFT_SHAPE(1));
@@ -171,6 +233,7 @@ int main(void) {
         builder_test(forward_state_is_kept_only_for_a_backward_pass),
         builder_test(a_new_shape_shares_variables_and_the_executors_that_fit),
         builder_test(an_update_follows_the_last_reader_of_its_parameter),
+        builder_test(inference_converts_weights_only_when_they_are_written),
         builder_test(a_failure_names_its_node),
     };
     return cmocka_run_group_tests(tests, NULL, NULL);

@@ -1,0 +1,62 @@
+/* Weights in a worker that only infers. Where a kernel wants one in another layout than the
+ * variable has, rounded or packed, that copy is kept from run to run. */
+#include "worker/internal.h"
+
+static bool trains(const weft_graph *graph) {
+    for (int n = 0; n < graph->node_count; n++) {
+        const weft_node *node = graph->nodes[n];
+        for (int i = 0; i < node->input_count; i++)
+            if (node->section == WEFT_BACKWARD || weft_op_mutates(node->op, i))
+                return true;
+    }
+    return false;
+}
+
+bool weft_weights_are_steady(weft_worker *worker, const weft_graph *graph) {
+    worker->trains = worker->trains || trains(graph) || (worker->parent && worker->parent->trains);
+    return !worker->trains && !worker->streams;
+}
+
+weft_status weft_steady_copy(weft_stored *variable, const weft_layout *layout, weft_stored **copy) {
+    for (*copy = variable->next_copy; *copy; *copy = (*copy)->next_copy)
+        if ((*copy)->operand.layout == layout)
+            return NULL;
+    WEFT_TRY_NEW(variable->arena, *copy, 1);
+    **copy = (weft_stored){variable->held, .operand = {variable->operand.tensor, .layout = layout},
+                           .layout_chosen = true, .next_copy = variable->next_copy};
+    (*copy)->operand.tensor.data = NULL;
+    variable->next_copy = *copy;
+    return NULL;
+}
+
+static weft_status fill(weft_worker *worker, const weft_stored *variable, const weft_stored *copy) {
+    weft_arena scratch = {0};
+    weft_status status = weft_copy_operand(worker, &scratch, &variable->operand, &copy->operand);
+    weft_arena_release(&scratch);
+    return status;
+}
+
+static weft_status load(weft_worker *worker, const weft_stored *variable) {
+    for (weft_stored *copy = variable->next_copy; copy; copy = copy->next_copy) {
+        if (copy->operand.tensor.data)
+            continue;
+        WEFT_TRY(worker->device.allocate(variable->arena, weft_operand_bytes(&copy->operand),
+                                         &copy->operand.tensor.data));
+        WEFT_TRY(fill(worker, variable, copy));
+    }
+    return NULL;
+}
+
+weft_status weft_load_steady_copies(weft_worker *worker) {
+    for (const weft_worker *owner = worker; owner; owner = owner->parent)
+        for (int i = 0; i < owner->variable_count; i++)
+            WEFT_TRY(load(worker, owner->variables[i]));
+    return NULL;
+}
+
+weft_status weft_refresh_steady_copies(weft_worker *worker, const weft_stored *variable) {
+    for (const weft_stored *copy = variable->next_copy; copy; copy = copy->next_copy)
+        if (copy->operand.tensor.data)
+            WEFT_TRY(fill(worker, variable, copy));
+    return NULL;
+}
