@@ -36,12 +36,20 @@ static bool has_rows(const weft_executor *executor) {
     return found;
 }
 
-bool weft_device_has_kernel(const weft_device *device, const weft_op_def *op) {
+static bool has_kernel(const weft_device *device, const weft_op_def *op, bool must_add) {
     for (int i = 0; i < device->backend_count; i++)
         for (const weft_kernel_def *const *k = device->backends[i].backend->kernels; *k; k++)
-            if ((*k)->op == op)
+            if ((*k)->op == op && ((*k)->adds || !must_add))
                 return true;
     return false;
+}
+
+bool weft_device_has_kernel(const weft_device *device, const weft_op_def *op) {
+    return has_kernel(device, op, false);
+}
+
+bool weft_device_adds(const weft_device *device, const weft_op_def *op) {
+    return has_kernel(device, op, true);
 }
 
 bool weft_device_supports(const weft_device *device, weft_executor *executor) {

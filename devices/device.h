@@ -40,6 +40,9 @@ WEFT_CHECKED weft_status weft_device_add_backend(weft_device *device, const weft
 
 bool weft_device_has_kernel(const weft_device *device, const weft_op_def *op);
 
+/* Whether one of its kernels for the op can add to its output. */
+bool weft_device_adds(const weft_device *device, const weft_op_def *op);
+
 /* Whether weft_device_attach would find a kernel. */
 bool weft_device_supports(const weft_device *device, weft_executor *executor);
 

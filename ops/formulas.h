@@ -222,8 +222,10 @@ WEFT_FORMULA real TYPED(weft_unary_slope)(weft_unary_function function, real alp
         real t = tanh(TYPED(weft_softplus)(v));
         return t + v * (1 - t * t) * TYPED(weft_sigmoid)(v);
     }
-    case WEFT_GELU:
-        return TYPED(weft_normal_below)(v) + v * (real)WEFT_NORMAL_PEAK * exp(-v * v / 2);
+    case WEFT_GELU: {
+        real z = -v * (real)WEFT_SQRT_HALF; /* so that erfc can share the exponential */
+        return erfc(z) / 2 + v * (real)WEFT_NORMAL_PEAK * exp(-z * z);
+    }
     case WEFT_GELU_TANH:
         return TYPED(weft_gated_slope)(v, TYPED(weft_gelu_gate)(v),
                                        (real)WEFT_GELU_LINEAR + 3 * (real)WEFT_GELU_CUBIC * v * v);

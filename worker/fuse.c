@@ -52,6 +52,17 @@ static bool is_elementwise(const weft_node *node) {
     return fits;
 }
 
+/* Whether a kernel may add one term to another as it makes it, so that the sum needs no pass. */
+static bool may_vanish(const fuser *f, const weft_node *node) {
+    const weft_value *latest = NULL;
+    for (int i = 0; node->op == &weft_op_sum && i < node->input_count; i++) {
+        const weft_value *term = node->inputs[i];
+        if (term->producer && (!latest || term->producer->id > latest->producer->id))
+            latest = term;
+    }
+    return latest && f->reads[latest->id] == 1 && weft_device_adds(f->device, latest->producer->op);
+}
+
 static bool is_literal(const weft_value *x) {
     return x->role == WEFT_CONSTANT && weft_shape_count(&x->shape) == 1;
 }
@@ -223,7 +234,7 @@ static weft_status visit(fuser *f, weft_node *node) {
     if (waits || node->op->exchanges || node->op->mutates ||
         (node->id && f->graph->nodes[node->id - 1]->section != node->section))
         f->last_fence = node->id;
-    if (waits <= 1 && is_elementwise(node)) {
+    if (waits <= 1 && is_elementwise(node) && !may_vanish(f, node)) {
         WEFT_TRY_NEW(&f->scratch, own, 1);
         own->members[own->count++] = node;
         f->groups[node->id] = own;

@@ -1,6 +1,7 @@
 /* Kernels that work element by element. */
 #include "core/random.h"
 #include "devices/cpu/integers.h"
+#include "devices/cpu/map.h"
 #include "devices/cpu/walk.h"
 
 enum {
@@ -22,72 +23,24 @@ static weft_binary_function binary_function(const weft_executor *executor) {
     return (weft_binary_function)((const weft_binary_attributes *)executor->attributes)->function;
 }
 
-/* The functions that get a loop of their own, because it can be vectorised. */
-// clang-format off
-#define VECTOR_UNARY_FUNCTIONS(X)                                                                  \
-    X(WEFT_NEG) X(WEFT_ABS) X(WEFT_RECIPROCAL) X(WEFT_SQRT) X(WEFT_EXP) X(WEFT_SIGMOID)            \
-    X(WEFT_RELU) X(WEFT_CLIP) X(WEFT_HARD_SIGMOID) X(WEFT_HARD_SWISH) X(WEFT_SWISH)                \
-    X(WEFT_GELU_TANH)
-#define VECTOR_BINARY_FUNCTIONS(X)                                                                 \
-    X(WEFT_ADD) X(WEFT_SUB) X(WEFT_MUL) X(WEFT_DIV) X(WEFT_MAX) X(WEFT_MIN)
-// clang-format on
-
-#define UNARY_CASE(constant)                                                                       \
-    case constant:                                                                                 \
-        TYPED(map_unary)(constant, executor, first, end);                                          \
-        break;
-#define BINARY_CASE(constant)                                                                      \
-    case constant:                                                                                 \
-        TYPED(map_binary)(constant, executor, &run);                                               \
-        break;
-
 #define LOOPS "devices/cpu/elementwise_loops.h"
 #include "devices/cpu/for_floats.h"
 
-static bool is_like_output(const weft_executor *executor, int input) {
-    return weft_in_dtype(executor, input) == executor->outputs[0].tensor.dtype &&
-           weft_shape_equal(weft_in_shape(executor, input), weft_out_shape(executor, 0));
-}
-
-/* The order of the elements does not matter if every input is like the output, or is one number.
- * Padding does, since a function of zero need not be zero. */
-static const weft_layout *common_layout(const weft_executor *executor) {
-    const weft_layout *layout = NULL;
-    for (int i = 0; i < executor->input_count; i++) {
-        const weft_operand *input = &executor->inputs[i];
-        if (weft_shape_count(&input->tensor.shape) <= 1)
-            continue;
-        if (!is_like_output(executor, i))
-            return NULL;
-        if (!layout && weft_operand_bytes(input) == weft_tensor_bytes(&input->tensor))
-            layout = input->layout;
-    }
-    return layout;
-}
-
-static void share_memory_order(weft_executor *executor) {
-    weft_operand *y = &executor->outputs[0];
-    y->layout = common_layout(executor);
-    for (int i = 0; i < executor->input_count; i++) {
-        bool alike = is_like_output(executor, i);
-        executor->inputs[i].layout = alike ? y->layout : NULL;
-        if (alike && i < 32)
-            y->overwrites |= UINT32_C(1) << i;
-    }
-}
-
 /* The state is a walk over the output and then the inputs. */
 static weft_status prepare_walk(weft_executor *executor, weft_arena *arena) {
-    const weft_shape *shapes[WEFT_WALK_OPERANDS] = {weft_out_shape(executor, 0)};
-    for (int i = 0; i < executor->input_count; i++)
-        shapes[1 + i] = weft_in_shape(executor, i);
-    weft_walk walk = weft_walk_broadcasting(shapes, 1 + executor->input_count, shapes[0]->rank);
+    weft_shape stored[WEFT_WALK_OPERANDS] = {weft_shape_in_memory(executor, executor->outputs)};
+    const weft_shape *shapes[WEFT_WALK_OPERANDS] = {stored};
+    for (int i = 0; i < executor->input_count; i++) {
+        stored[1 + i] = weft_shape_in_memory(executor, &executor->inputs[i]);
+        shapes[1 + i] = &stored[1 + i];
+    }
+    weft_walk walk = weft_walk_broadcasting(shapes, 1 + executor->input_count, stored->rank);
     WEFT_TRY_POINTER(executor->state = weft_arena_copy(arena, &walk, 1, sizeof walk));
     return NULL;
 }
 
 static weft_status prepare_arithmetic(weft_executor *executor, weft_arena *arena) {
-    share_memory_order(executor);
+    weft_cpu_share_memory_order(executor);
     return prepare_walk(executor, arena);
 }
 
@@ -95,6 +48,30 @@ static weft_status run_walk(weft_executor *executor, weft_task *task, int64_t co
     const weft_walk *walk = executor->state;
     weft_cpu_parallel(executor, task, executor, walk->count, cost);
     return NULL;
+}
+
+/* Along a run each input is either contiguous or one repeated element. */
+static void map_floats(const void *job, int64_t first, int64_t end) {
+    const weft_executor *executor = job;
+    weft_dtype dtype = weft_in_dtype(executor, 0);
+    int64_t size = (int64_t)weft_dtype_size(dtype);
+    weft_link link = {.kind = WEFT_LINK_BINARY};
+    if (executor->op == &weft_op_binary) {
+        link.function = binary_function(executor);
+    } else {
+        const weft_unary_attributes *a = executor->attributes;
+        link = (weft_link){executor->op == &weft_op_unary ? WEFT_LINK_UNARY : WEFT_LINK_UNARY_GRAD,
+                           a->function, a->alpha, .beta = a->beta};
+    }
+    for (weft_cursor at = weft_first_run(executor->state, first, end); at.length;
+         weft_next_run(&at)) {
+        weft_strip run = {at.length, .y = (char *)weft_out(executor, 0) + at.at[0] * size};
+        for (int i = 0; i < executor->input_count; i++) {
+            run.operands[i] = (char *)weft_in(executor, i) + at.at[1 + i] * size;
+            run.repeated[i] = at.steps[1 + i] < at.steps[0];
+        }
+        weft_map(dtype, &link, &run);
+    }
 }
 
 static void unary_integers(const void *job, int64_t first, int64_t end) {
@@ -108,8 +85,7 @@ static void unary_integers(const void *job, int64_t first, int64_t end) {
 
 static weft_status run_unary(weft_executor *executor) {
     weft_dtype dtype = weft_in_dtype(executor, 0);
-    return run_walk(executor, weft_dtype_is_float(dtype) ? BY_FLOAT(dtype, unary) : unary_integers,
-                    UNARY_COST);
+    return run_walk(executor, weft_dtype_is_float(dtype) ? map_floats : unary_integers, UNARY_COST);
 }
 
 const weft_kernel_def weft_cpu_unary = {
@@ -157,7 +133,7 @@ static weft_status run_binary(weft_executor *executor) {
     weft_binary_function function = binary_function(executor);
     if (weft_dtype_is_float(dtype)) {
         bool compares = executor->outputs[0].tensor.dtype == WEFT_BOOL;
-        return run_walk(executor, compares ? BY_FLOAT(dtype, compare) : BY_FLOAT(dtype, binary), 1);
+        return run_walk(executor, compares ? BY_FLOAT(dtype, compare) : map_floats, 1);
     }
     if (function == WEFT_DIV || function == WEFT_MOD || function == WEFT_FMOD)
         WEFT_TRY(check_divisors(&executor->inputs[1].tensor));
@@ -233,7 +209,7 @@ static weft_status prepare_sum(weft_executor *executor, weft_arena *arena) {
         if (weft_shape_count(weft_in_shape(executor, i)) > 0)
             state->terms[state->term_count++] = i;
     executor->state = state;
-    share_memory_order(executor);
+    weft_cpu_share_memory_order(executor);
     return NULL;
 }
 
@@ -268,7 +244,7 @@ const weft_kernel_def weft_cpu_sum = {
     .run = run_sum,
 };
 
-static void draw(const void *job, int64_t first, int64_t end) {
+EVERY_WIDTH static void draw(const void *job, int64_t first, int64_t end) {
     const weft_executor *executor = job;
     const weft_random_attributes *attributes = executor->attributes;
     const weft_share *share = &attributes->share;

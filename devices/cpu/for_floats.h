@@ -1,19 +1,26 @@
 /* Compiles the formulas, and the header that LOOPS names, once for float32 and once for float64.
  *
  * In that header `real` is the type, and TYPED(name) is name_f32 or name_f64. A function marked
- * VECTORIZED is compiled for each vector width, and the loader picks the processor's widest. */
+ * VECTORIZED is compiled for each vector width, and the loader picks the processor's widest.
+ * EVERY_WIDTH does that for a function outside the header. */
+#include <tgmath.h>
+
+#include "devices/cpu/exponentials.h"
 #include "devices/cpu/kernels.h"
 
-#include <math.h>
+#undef exp
+#undef erfc
+#undef tanh
+#define exp(x) _Generic((x), float : weft_exp, default : exp)(x)
+#define erfc(x) _Generic((x), float : weft_erfc, default : erfc)(x)
+#define tanh(x) _Generic((x), float : weft_tanh, default : tanh)(x)
 
 /* Sanitized loops do not vectorise, so their copies would only be slow to compile. */
 #if defined(__x86_64__) && defined(__GLIBC__) && !defined(__clang__) &&                            \
     !defined(__SANITIZE_ADDRESS__)
-#define VECTORIZED __attribute__((target_clones("avx512f", "avx2", "default")))
-/* glibc has vector forms of expf, but declares them only under -ffast-math. */
-__attribute__((simd("notinbranch"))) float expf(float);
+#define EVERY_WIDTH __attribute__((target_clones("avx512f", "avx2", "default")))
 #else
-#define VECTORIZED
+#define EVERY_WIDTH
 #endif
 
 /* For a loop that is compiled anew for each constant that its callers pass. */
@@ -21,6 +28,7 @@ __attribute__((simd("notinbranch"))) float expf(float);
 
 #define BY_FLOAT(dtype, name) ((dtype) == WEFT_F32 ? name##_f32 : name##_f64)
 
+#define VECTORIZED EVERY_WIDTH
 #define real float
 #define TYPED(name) name##_f32
 #include "ops/formulas.h"

@@ -10,7 +10,7 @@
 
 // clang-format off
 #define WEFT_CPU_KERNELS(X)                                                                        \
-    X(unary) X(unary_grad) X(binary) X(select) X(cast) X(sum) X(random)                            \
+    X(unary) X(unary_grad) X(binary) X(select) X(cast) X(sum) X(random) X(chain)                   \
     X(copy) X(reshape) X(broadcast) X(transpose) X(slice) X(pad) X(concat) X(take_share)           \
     X(detach) X(gather) X(scatter)                                                                 \
     X(gather_elements) X(scatter_elements) X(prefix_sum) X(arg_sort) X(bit_cast)                   \
@@ -19,7 +19,7 @@
     X(moments_grad) X(batch_norm) X(batch_norm_grad) X(layer_norm) X(layer_norm_grad)              \
     X(rms_norm) X(rms_norm_grad) X(attention) X(attention_grad) X(attention_grad_scores)           \
     X(softmax) X(softmax_grad) X(cross_entropy) X(cross_entropy_grad)                              \
-    X(matmul) X(conv) X(conv_grad_input) X(conv_grad_weights)                                      \
+    X(small_matmul) X(matmul) X(conv) X(conv_grad_input) X(conv_grad_weights)                      \
     X(max_pool) X(max_pool_grad) X(average_pool) X(average_pool_grad)                              \
     X(update) X(running_average)
 // clang-format on
@@ -29,6 +29,9 @@ WEFT_CPU_KERNELS(WEFT_DECLARE_KERNEL)
 
 /* The `supports` of a kernel that does arithmetic, which 16-bit floats do not have here. */
 bool weft_cpu_computes(const weft_executor *executor);
+
+/* Whether weft's own loops multiply these matrices sooner than a library does in float32. */
+bool weft_cpu_is_small_product(const weft_executor *executor);
 
 /* Does items [first, end) of a job, which is usually an executor. */
 typedef void weft_task(const void *job, int64_t first, int64_t end);

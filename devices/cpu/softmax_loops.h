@@ -79,6 +79,33 @@ VECTORIZED static void TYPED(softmax)(const void *job, int64_t first, int64_t en
         TYPED(softmax_lines)(job, first, end, shape.dims[1], shape.dims[2]);
 }
 
+/* The sum of exp(x - peak), while `next`, which is as long, is fetched. */
+SPECIALIZED double TYPED(total_weight)(const real *x, const real *next, int64_t length, real peak) {
+    enum {
+        LANES = 64,
+        TERMS = 16
+    }; /* so many are added in the type's own precision */
+    double totals[LANES] = {0}, total = 0;
+    int64_t at = 0;
+    while (length - at >= LANES) {
+        real sums[LANES] = {0};
+        for (int term = 0; term < TERMS && length - at >= LANES; term++, at += LANES) {
+            weft_prefetch_row(next + at, sizeof sums);
+#pragma omp simd
+            for (int i = 0; i < LANES; i++)
+                sums[i] += TYPED(weft_weight)(x[at + i] - peak);
+        }
+        for (int i = 0; i < LANES; i++)
+            totals[i] += sums[i];
+    }
+    for (int i = 0; at && i < LANES; i++)
+        total += totals[i];
+#pragma omp simd reduction(+ : total)
+    for (int64_t i = at; i < length; i++)
+        total += TYPED(weft_weight)(x[i] - peak);
+    return total;
+}
+
 VECTORIZED static void TYPED(cross_entropy)(const void *job, int64_t first, int64_t end) {
     const weft_executor *executor = job;
     const int64_t *labels = weft_in(executor, 1);
@@ -86,12 +113,18 @@ VECTORIZED static void TYPED(cross_entropy)(const void *job, int64_t first, int6
     int64_t classes = weft_in_shape(executor, 0)->dims[1];
     for (int64_t row = first; row < end; row++) {
         const real *x = (const real *)weft_in(executor, 0) + row * classes;
-        real peak = TYPED(line_peak)(x, classes, 1);
-        real excess = TYPED(line_logarithm)(x, classes, 1, peak);
+        real loss = 0, logarithm = 0;
+        if (labels[row] != WEFT_IGNORED_LABEL) {
+            real peak = TYPED(line_peak)(x, classes, 1);
+            const real *next = row + 1 < end ? x + classes : x;
+            real excess = (real)log(TYPED(total_weight)(x, next, classes, peak));
+            loss = peak - x[labels[row]] + excess;
+            logarithm = peak + excess;
+        }
         if (losses)
-            losses[row] = labels[row] == WEFT_IGNORED_LABEL ? 0 : peak - x[labels[row]] + excess;
+            losses[row] = loss;
         if (logarithms)
-            logarithms[row] = peak + excess;
+            logarithms[row] = logarithm;
     }
 }
 
@@ -110,7 +143,7 @@ VECTORIZED static void TYPED(cross_entropy_grad)(const void *job, int64_t first,
         real weight = dlosses[row], logarithm = logarithms[row];
 #pragma omp simd
         for (int64_t i = 0; i < classes; i++)
-            dx[i] = weight * exp(x[i] - logarithm);
+            dx[i] = weight * TYPED(weft_weight)(x[i] - logarithm);
         dx[labels[row]] -= weight;
     }
 }

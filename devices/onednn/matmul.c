@@ -1,8 +1,16 @@
 /* The matrix product. In training its operands stay row-major: a layer's weights are read one way
  * forward and the other way backward, and packing them for each costs more than it saves. */
+#include "devices/cpu/kernels.h"
 #include "devices/onednn/kernels.h"
 
 #define USUAL_ROWS 64
+
+/* Against bfloat16, weft's own loops win only on a stack of many short matrices. */
+static bool is_left_to_own_loops(const weft_executor *executor) {
+    const weft_shape *y = &executor->outputs[0].tensor.shape;
+    bool tiny = weft_shape_span(y, 0, y->rank - 2) >= 16 && y->dims[y->rank - 2] <= 32;
+    return weft_cpu_is_small_product(executor) && (tiny || !weft_onednn_rounds(executor));
+}
 
 /* For one product with b as stored, as in a linear layer's two gradients, dnnl_sgemm beats the
  * matmul primitive, except that it is slow to read a transposed a for a tall result. */
@@ -13,7 +21,7 @@ static bool gemm_supports(const weft_executor *executor) {
     return WEFT_ONEDNN_SGEMM_IS_TUNED && !weft_onednn_rounds(executor) && a->dtype == WEFT_F32 &&
            a->shape.rank == 2 && weft_shape_count(&a->shape) > 0 && executor->input_count == 2 &&
            !executor->inputs[1].is_steady && !attributes->transpose_b &&
-           !(attributes->transpose_a && y[0] >= 4 * y[1]);
+           !(attributes->transpose_a && y[0] >= 4 * y[1]) && !is_left_to_own_loops(executor);
 }
 
 static weft_status gemm_run(weft_executor *executor) {
@@ -95,6 +103,8 @@ static dnnl_status_t describe(weft_onednn_draft *draft) {
     const weft_executor *executor = draft->executor;
     const weft_matmul_attributes *attributes = executor->attributes;
     weft_operand *y = executor->outputs;
+    if (is_left_to_own_loops(executor))
+        return dnnl_unimplemented;
     if (y->layout) /* so there is a term to add to, and it is not row-major */
         *y = (weft_operand){.tensor = y->tensor, .request = WEFT_WRITE};
     if (y->request == WEFT_ADD_TO && add_to_result(draft->attributes) != dnnl_success)

@@ -69,6 +69,12 @@ static weft_value *attend(weft_builder *b, weft_value *const *in) {
     return weft_attention(b, in[0], in[1], in[2], in[3], in[4], attributes);
 }
 
+/* For a mask whose gradient would be nothing but rounding. */
+static weft_value *attend_with_fixed_mask(weft_builder *b, weft_value *const *in) {
+    return attend(b,
+                  (weft_value *[]){in[0], in[1], in[2], weft_cast(b, in[3], in[0]->dtype), NULL});
+}
+
 // clang-format off
 const row rows[] = {
     {"bag sum", .build = sum_bags, .whole_axes = ~1, .inputs = {X(7, 4), WHOLE(WEFT_I64, -7, 7, 12)}},
@@ -117,6 +123,8 @@ const row rows[] = {
     {"add a row", BINARY(WEFT_ADD), {X(5, 6), X(1, 6)}},
     {"sub", BINARY(WEFT_SUB), {X(5, 1, 3), X(1, 4, 3)}},
     {"mul", BINARY(WEFT_MUL), {X(5, 4, 3), X(1, 4, 1)}},
+    {"mul by a gate", BINARY(WEFT_MUL), {X(5, 4, 1, 1), X(5, 4, 3, 2)}},
+    {"sub of a number for each sample", BINARY(WEFT_SUB), {X(5, 4, 3), X(5, 1, 1)}},
     {"mul of a number", BINARY(WEFT_MUL), {X(1, 1, 1), X(5, 4, 3)}},
     {"div", BINARY(WEFT_DIV), {X(5, 3, 2), POSITIVE(5, 3, 2)}},
     {"pow", BINARY(WEFT_POW), {POSITIVE(5, 6), X(5, 1)}},
@@ -200,11 +208,14 @@ const row rows[] = {
     {"matmul", MATMUL(0, 0), {X(5, 7), X(7, 6), X(6)}, .tuned = true},
     {"matmul by a transpose", MATMUL(0, 1), {X(5, 7), X(6, 7), X(6)}, .tuned = true},
     {"matmul of a transpose", MATMUL(1, 0), {X(7, 5), X(7, 6)}, .tuned = true},
-    {"matmul of stacks", MATMUL(1, 1), {X(3, 1, 4, 5), X(1, 2, 6, 4), X(6)}, .tuned = true},
+    {"matmul of stacks", MATMUL(1, 1), {X(3, 1, 4, 5), X(1, 2, 6, 4), X(6)}},
     {"matmul of a column", MATMUL(0, 0), {X(5, 1), X(1, 1)}},
     {"matmul of no depth", MATMUL(0, 0), {X(5, 0), X(0, 6), X(6)}},
     {"stack times matrix", .inputs = {X(5, 2, 4), X(6, 4), X(6)}, .build = stack_times_matrix},
-    {"large matmul", MATMUL(0, 1), {X(130, 200), X(300, 200), X(300)}, .tuned = true, .large = true},
+    {"large matmul", MATMUL(0, 1), {X(130, 230), X(300, 230), X(300)}, .tuned = true, .large = true},
+    {"matmul of short stacks", MATMUL(1, 1), {X(2, 1, 2, 3), X(1, 2, 3, 2), X(3)}, .tuned = true},
+    {"small matmul of stacks", MATMUL(0, 1), {X(70, 9, 32), X(70, 9, 32)}, .large = true},
+    {"small matmul in parts", MATMUL(0, 1), {X(530, 270), X(35, 270), X(35)}, .large = true},
 
     {"conv", CONV(SAME_3X3, 1), {X(5, 3, 6, 5), X(4, 3, 3, 3), X(4)}, .tuned = true},
     {"conv on a line", CONV(LOPSIDED_1D, 1), {X(5, 3, 9), X(4, 3, 3)}, .tuned = true},
@@ -253,6 +264,8 @@ const row rows[] = {
      .build = attend, .whole_axes = ~1},
     {"attention with dropout", .inputs = {X(4, 6, 3, 2), X(4, 6, 4, 2), X(4, 6, 4, 1), X(4, 1, 1, 4),
      SCALAR(WEFT_U64, 77)}, .build = attend, .whole_axes = ~3},
+    {"attention with a mask by query", .inputs = {X(2, 70, 9), X(2, 40, 9), X(2, 40, 9), WHOLE(WEFT_I32, -3, 3, 2, 70, 1)},
+     .build = attend_with_fixed_mask, .large = true},
     {"large attention", .inputs = {X(3, 2, 70, 16), X(3, 2, 101, 16), X(3, 2, 101, 24), X(1, 2, 70, 101),
      SCALAR(WEFT_U64, 77)}, .build = attend, .large = true},
     {"cross-entropy", .op = &weft_op_cross_entropy, .inputs = {X(5, 7), WHOLE(WEFT_I64, 0, 7, 5)}},

@@ -3,7 +3,7 @@
 
 #include "core/random.h"
 #include "devices/gpu.h"
-#include "tests/support/check.h"
+#include "tests/support/unfused.h"
 
 weft_worker *open_test_worker(weft_arena *arena, weft_comm *comm, uint64_t seed) {
     uint64_t choice = weft_random_bits(seed, 200);
@@ -13,6 +13,8 @@ weft_worker *open_test_worker(weft_arena *arena, weft_comm *comm, uint64_t seed)
     setenv("TEST_DEVICE_ORDER", choice % 2 ? "hasty" : "lazy", 1);
     assert_ok(comm ? weft_gpu_device_open(arena, &(weft_gpu_options){0}, &device)
                    : weft_cpu_device_open(arena, 1, true, &device));
+    if (!comm)
+        keep_nodes_apart(arena, &device);
     assert_ok(weft_worker_open(arena, &device, comm, &worker));
     if (!comm)
         return worker;

@@ -161,7 +161,8 @@ __attribute__((constructor)) static void fill_table(void) {
     int count = 0;
     table[count++] = borrow(&chain);
     for (const weft_kernel_def *const *kernel = weft_cpu_backend.kernels; *kernel; kernel++)
-        table[count++] = borrow(*kernel);
+        if (weft_op_named((*kernel)->op->name))
+            table[count++] = borrow(*kernel);
 }
 
 /* Each device's number is one digit. */

@@ -1,0 +1,79 @@
+/* exp, erfc and tanh in float32, without a call or a branch, so that loops over them vectorise.
+ * They pass NaN on, and give the same bits at every vector width. The polynomials are fitted for
+ * the least relative error. */
+#ifndef WEFT_DEVICES_CPU_EXPONENTIALS_H
+#define WEFT_DEVICES_CPU_EXPONENTIALS_H
+
+#include <math.h>
+#include <stdint.h>
+#include <string.h>
+
+#define WEFT_IN_LOOP static inline __attribute__((always_inline))
+
+/* exp(x) = 2^power (1 + rest) */
+typedef struct weft_exp_parts {
+    int32_t power;
+    float rest;
+} weft_exp_parts;
+
+WEFT_IN_LOOP weft_exp_parts weft_split_exp(float x) {
+    /* Adding this leaves the nearest integer in the lowest bits. */
+    const float rounder = 0x1.8p23F;
+    float rounded = x * (float)M_LOG2E + rounder, n = rounded - rounder;
+    uint32_t bits;
+    memcpy(&bits, &rounded, sizeof bits);
+    /* The first part of log(2) is so short that its product is exact. */
+    float r = x - n * 0x1.62e4p-1F - n * (float)(M_LN2 - 0x1.62e4p-1), square = r * r;
+    float low = 0.49999994F + 0.166665211F * r;
+    float high = 0.041668389F + 0.00836873613F * r + 0.0013814558F * square;
+    return (weft_exp_parts){(int32_t)(bits - 0x4b400000U), r + square * (low + square * high)};
+}
+
+/* For powers from -126 to 127. */
+WEFT_IN_LOOP float weft_power_of_two(int32_t power) {
+    uint32_t bits = ((uint32_t)power + 127) << 23;
+    float y;
+    memcpy(&y, &bits, sizeof y);
+    return y;
+}
+
+/* In two factors, the power also reaches infinity and the subnormal numbers. */
+WEFT_IN_LOOP float weft_exp(float x) {
+    weft_exp_parts y = weft_split_exp(fabsf(x) > 105 ? copysignf(105, x) : x);
+    int32_t half = y.power >> 1;
+    return (1 + y.rest) * weft_power_of_two(half) * weft_power_of_two(y.power - half);
+}
+
+/* Below this, exp adds nothing to a sum of at least 1. Cutting it off keeps the products that
+ * follow clear of subnormal numbers. */
+#define WEFT_LOWEST_EXPONENT (-60)
+
+/* exp(x) as a term of a softmax, where x is at most zero. */
+WEFT_IN_LOOP float weft_weight_f32(float x) {
+    weft_exp_parts y = weft_split_exp(x);
+    float weight = (1 + y.rest) * weft_power_of_two(y.power);
+    return x < WEFT_LOWEST_EXPONENT ? 0 : weight;
+}
+
+WEFT_IN_LOOP double weft_weight_f64(double x) {
+    return x < WEFT_LOWEST_EXPONENT ? 0 : exp(x);
+}
+
+/* erfc(|x|) exp(x^2) is close to a polynomial in t. */
+WEFT_IN_LOOP float weft_erfc(float x) {
+    float t = 1 / (1 + 0.4F * fabsf(x)), square = t * t;
+    float low = 0.225635618F + 0.226419598F * t + square * (0.202053845F + 0.192749307F * t);
+    float high = 0.0812543631F + 0.0858152881F * t +
+                 square * (0.0858497173F - 0.141213119F * t + 0.0414354354F * square);
+    float tail = t * (low + square * square * high) * weft_exp(-x * x);
+    return x < 0 ? 2 - tail : tail;
+}
+
+/* From exp(2 |x|) - 1, in which nothing cancels. Past 10 it rounds to 1. */
+WEFT_IN_LOOP float weft_tanh(float x) {
+    weft_exp_parts y = weft_split_exp(fabsf(x) > 10 ? 20 : 2 * fabsf(x));
+    float scale = weft_power_of_two(y.power), growth = scale * y.rest + (scale - 1);
+    return copysignf(growth / (growth + 2), x);
+}
+
+#endif
