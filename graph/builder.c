@@ -4,8 +4,12 @@
 #include <inttypes.h>
 
 void weft_builder_start(weft_builder *b, weft_graph *graph, weft_evaluator evaluate) {
-    *b =
-        (weft_builder){.graph = graph, .evaluate = evaluate, .section = WEFT_FORWARD, .origin = ""};
+    *b = (weft_builder){.graph = graph,
+                        .evaluate = evaluate,
+                        .section = WEFT_FORWARD,
+                        .origin = "",
+                        .values_left = WEFT_MAX_VALUES,
+                        .bytes_left = (int64_t)WEFT_MAX_CONSTANT_GIB << 30};
     for (int i = 0; i < WEFT_MAX_OUTPUTS; i++)
         b->poison_outputs[i] = &b->poison;
     b->poison_node = (weft_node){.outputs = b->poison_outputs, .origin = ""};
@@ -32,16 +36,35 @@ weft_value *weft_reject(weft_builder *b, const char *format, ...) {
     return &b->poison;
 }
 
+static weft_status spend_bytes(weft_builder *b, int64_t count, size_t size) {
+    if (count < 0 || (size && count > b->bytes_left / (int64_t)size))
+        return weft_refuse("the graph's constants, given and computed, pass the limit of %d GiB; "
+                           "store large ones as initializers",
+                           WEFT_MAX_CONSTANT_GIB);
+    b->bytes_left -= count * (int64_t)size;
+    return NULL;
+}
+
+static weft_status spend_values(weft_builder *b, int count) {
+    if (count > b->values_left)
+        return weft_refuse("the graph passes the limit of %d tensors; use shorter sequences or "
+                           "fewer iterations",
+                           WEFT_MAX_VALUES);
+    b->values_left -= count;
+    return NULL;
+}
+
 void *weft_builder_alloc(weft_builder *b, int64_t count, size_t size) {
-    void *memory = weft_arena_alloc(b->graph->arena, count, size);
+    weft_status status = spend_bytes(b, count, size);
+    void *memory = status ? NULL : weft_arena_alloc(b->graph->arena, count, size);
     if (!memory)
-        weft_record(b, weft_out_of_memory());
+        weft_record(b, status ? status : weft_out_of_memory());
     return memory;
 }
 
 static weft_value *add_value(weft_builder *b, weft_value like) {
     weft_value *value = &b->poison;
-    if (weft_record(b, weft_shape_check(&like.shape)))
+    if (weft_record(b, weft_shape_check(&like.shape)) && weft_record(b, spend_values(b, 1)))
         weft_record(b, weft_graph_add_value(b->graph, &like, &value));
     return value;
 }
@@ -67,7 +90,8 @@ weft_value *weft_constant(weft_builder *b, weft_dtype dtype, weft_shape shape, c
     void *copy = weft_builder_alloc(b, count, weft_dtype_size(dtype));
     if (!copy)
         return &b->poison;
-    weft_convert(copy, dtype, data, dtype, count);
+    if (data)
+        weft_convert(copy, dtype, data, dtype, count);
     value->data = copy;
     return value;
 }
@@ -100,10 +124,9 @@ static bool can_fold(const weft_builder *b, const weft_node *node) {
 static weft_status fold(weft_builder *b, weft_node *node) {
     void *results[WEFT_MAX_OUTPUTS];
     for (int i = 0; i < node->output_count; i++) {
-        const weft_value *output = node->outputs[i];
-        results[i] =
-            weft_arena_alloc(b->graph->arena, 1, weft_bytes_of(output->dtype, &output->shape));
-        WEFT_TRY_POINTER(results[i]);
+        size_t bytes = weft_value_bytes(node->outputs[i]);
+        WEFT_TRY(spend_bytes(b, 1, bytes));
+        WEFT_TRY_POINTER(results[i] = weft_arena_alloc(b->graph->arena, 1, bytes));
     }
     WEFT_TRY(weft_recode(b->evaluate(node, results), WEFT_REFUSED));
     for (int i = 0; i < node->output_count; i++) {
@@ -126,6 +149,8 @@ static weft_status add_node(weft_builder *b, weft_node *like, const weft_shape *
         WEFT_TRY(weft_shape_check(shape));
 
     like->output_count = op->outputs == WEFT_VARIADIC ? like->input_count : op->outputs;
+    WEFT_TRY(spend_values(b, like->output_count));
+    WEFT_TRY(spend_bytes(b, like->input_count, sizeof *like->inputs)); /* a Concat may have many */
     WEFT_TRY_NEW(b->graph->arena, like->outputs, like->output_count);
     for (int i = 0; i < like->output_count; i++) {
         weft_value output = {.shape = shape && i == 0 ? *shape : (weft_shape){0}};

@@ -12,6 +12,10 @@ typedef weft_status (*weft_evaluator)(const weft_node *node, void *const *output
 /* Larger results are computed at each step, so that they do not swell the plan. */
 #define WEFT_MAX_FOLDED_ELEMENTS 4096
 
+/* What one builder may make. A few bytes of a model can ask for any amount of either. */
+#define WEFT_MAX_VALUES (1 << 21)
+#define WEFT_MAX_CONSTANT_GIB 2 /* folded or given, with all else from weft_builder_alloc */
+
 struct weft_builder {
     weft_graph *graph;
     weft_evaluator evaluate; /* NULL: nothing is folded */
@@ -20,6 +24,7 @@ struct weft_builder {
     int site;
     const char *origin;
 
+    int64_t values_left, bytes_left; /* of the limits above; the caller may lower them */
     weft_status error;
     weft_value poison, *poison_outputs[WEFT_MAX_OUTPUTS];
     weft_node poison_node;
@@ -40,10 +45,11 @@ WEFT_PRINTF(2) weft_value *weft_reject(weft_builder *b, const char *format, ...)
 /* Records `status`, if it is an error. Returns whether the builder is still sound. */
 bool weft_record(weft_builder *b, weft_status status);
 
-/* Zeroed memory that lives as long as the graph. NULL, with the error recorded, on exhaustion. */
+/* Zeroed memory that lives as long as the graph. NULL, with the error recorded, on exhaustion
+ * or past the limit. */
 void *weft_builder_alloc(weft_builder *b, int64_t count, size_t size);
 
-/* Names are borrowed. A constant's data is copied. */
+/* Names are borrowed. A constant's data is copied; NULL gives zeros. */
 weft_value *weft_input(weft_builder *b, const char *name, weft_dtype dtype, weft_shape shape);
 weft_value *weft_variable(weft_builder *b, const char *name, weft_dtype dtype, weft_shape shape,
                           weft_source source);

@@ -24,6 +24,10 @@ enum {
 /* An initializer with this much raw data is left where it lies in the model file. */
 #define WEFT_ONNX_MAPPED_BYTES ((size_t)256 << 10)
 
+/* Of a file, with its subgraphs and functions. An entry is a message or a string. */
+#define WEFT_ONNX_MAX_NODES (1 << 20)
+#define WEFT_ONNX_MAX_ENTRIES (1 << 24)
+
 struct weft_onnx_file {
     weft_arena *arena;
     Weft__Onnxpb__Model *message;
@@ -36,11 +40,18 @@ struct weft_onnx_file {
     weft_table stamps;     /* from each of the paths to its `struct stat` when it was mapped */
     const char **paths;    /* of the model and its data files */
     int path_count;
-    double tensor_bytes; /* of all initializers and attributes */
+    double tensor_bytes;         /* of all initializers and attributes */
+    int node_count, entry_count; /* so far */
 };
 
 /* Maps one of the model's files, and adds it to the paths. */
 WEFT_CHECKED weft_status weft_onnx_map(weft_onnx_file *file, const char *path, weft_bytes *bytes);
+
+/* Adds what unpacking these bytes would make to the file's counts, and refuses it past the limits.
+ * What is malformed is left for protobuf-c to refuse. */
+WEFT_CHECKED weft_status weft_onnx_count_entries(weft_onnx_file *file,
+                                                 const ProtobufCMessageDescriptor *type,
+                                                 weft_bytes bytes);
 
 /* Sets the file's message from its bytes, which are mapped for as long as it lives. */
 WEFT_CHECKED weft_status weft_onnx_unpack_model(weft_onnx_file *file, weft_bytes bytes);

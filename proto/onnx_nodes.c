@@ -41,6 +41,8 @@ static weft_status read_subgraph(weft_onnx_file *file, ProtobufCBinaryData bytes
             return weft_refuse("subgraphs are nested more than %d deep", MAX_DEPTH);
     Weft__Onnxpb__Graph *message;
     weft_onnx_subgraph *graph;
+    WEFT_TRY(weft_onnx_count_entries(file, &weft__onnxpb__graph__descriptor,
+                                     (weft_bytes){bytes.data, bytes.len}));
     WEFT_TRY(weft_onnx_unpack_graph(file->arena, bytes, &message));
     WEFT_TRY_NEW(file->arena, graph, 1);
     graph->parent = parent;

@@ -1,5 +1,6 @@
 /* Unpacking a model without its large weights, which stay in the mapped file. protobuf-c copies all
- * that it is given, so it is given the model with those fields left out. */
+ * that it is given, so it is given the model with those fields left out. It also
+ * makes some hundred bytes of every two that name a message, so those are counted first. */
 #include <string.h>
 
 #include "core/wire.h"
@@ -50,7 +51,24 @@ static weft_status strip(stripper *s, weft_bytes rest, int depth) {
     return NULL;
 }
 
+weft_status weft_onnx_count_entries(weft_onnx_file *file, const ProtobufCMessageDescriptor *type,
+                                    weft_bytes bytes) {
+    if (type == &weft__onnxpb__node__descriptor && ++file->node_count > WEFT_ONNX_MAX_NODES)
+        return weft_refuse("has more than the limit of %d nodes", WEFT_ONNX_MAX_NODES);
+    for (weft_wire_field found; weft_wire_read_field(&bytes, &found);) {
+        const ProtobufCFieldDescriptor *field =
+            protobuf_c_message_descriptor_get_field(type, (unsigned)found.number);
+        if ((found.length_bytes || !field) && ++file->entry_count > WEFT_ONNX_MAX_ENTRIES)
+            return weft_refuse("has more than the limit of %d names, attributes and other entries",
+                               WEFT_ONNX_MAX_ENTRIES);
+        if (found.length_bytes && field && field->type == PROTOBUF_C_TYPE_MESSAGE)
+            WEFT_TRY(weft_onnx_count_entries(file, field->descriptor, found.contents));
+    }
+    return NULL;
+}
+
 static weft_status unpack(weft_onnx_file *file, weft_arena *scratch, weft_bytes bytes) {
+    WEFT_TRY(weft_onnx_count_entries(file, &weft__onnxpb__model__descriptor, bytes));
     uint8_t *stripped = weft_arena_alloc(scratch, 1, bytes.size); /* resident only where written */
     WEFT_TRY_POINTER(stripped);
     stripper s = {.arena = file->arena, .end = stripped};

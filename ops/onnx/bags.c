@@ -161,7 +161,8 @@ static weft_status find_ragged_inputs(weft_arena *scratch, weft_onnx_model *mode
 
 static weft_status recognise(weft_arena *arena, weft_arena *scratch, weft_onnx_model *model) {
     weft_table definitions = {0};
-    for (weft_onnx_node *node = model->nodes; node < model->nodes + model->node_count; node++) {
+    for (int n = 0; n < model->node_count; n++) {
+        weft_onnx_node *node = &model->nodes[n];
         weft_onnx_bag bag = {0};
         if (strcmp(node->type, "Loop") != 0 && strcmp(node->type, "ConcatFromSequence") != 0)
             continue;

@@ -274,6 +274,8 @@ weft_status weft_onnx_start_refit(weft_builder *b, weft_onnx_scope *scope) {
         return NULL;
     refit->graph.arena = scope->scratch;
     weft_builder_start(&refit->builder, &refit->graph, b->evaluate);
+    refit->builder.values_left = b->values_left;
+    refit->builder.bytes_left = b->bytes_left;
     for (int i = 0; i < model->input_count; i++) {
         weft_value *fed = inputs[i] = scope->import->inputs[i];
         weft_shape shape = fed->shape;

@@ -6,7 +6,7 @@
 
 enum {
     MAX_DEPTH = 32,            /* of calls and subgraphs together, which also ends a recursion */
-    MAX_INLINED_NODES = 262144 /* one with many operands counts as several */
+    MAX_INLINED_NODES = 262144 /* by their bulk */
 };
 
 typedef struct flattening {
@@ -79,6 +79,13 @@ static weft_status look_up(flattening *f, const frame *in, const char *const *na
     return NULL;
 }
 
+static weft_status count_inlined(flattening *f, const frame *in, int64_t bulk) {
+    if (in->call && (f->inlined += bulk) > MAX_INLINED_NODES)
+        return weft_refuse("the functions, written out, exceed the limit of %d nodes",
+                           MAX_INLINED_NODES);
+    return NULL;
+}
+
 static weft_status add_nodes(flattening *f, frame *in, const weft_onnx_node *nodes, int count);
 
 static weft_status copy_subgraph(flattening *f, const frame *outer,
@@ -86,6 +93,7 @@ static weft_status copy_subgraph(flattening *f, const frame *outer,
     const weft_onnx_subgraph *written = *graph;
     frame in = {outer, .depth = outer->depth + 1, .call = outer->call,
                 .declaration = outer->declaration};
+    WEFT_TRY(count_inlined(f, &in, weft_onnx_ports_bulk(written)));
     WEFT_TRY_NEW(f->arena, in.graph, 1);
     *graph = in.graph;
     in.graph->parent = outer->graph == f->top ? NULL : outer->graph;
@@ -150,7 +158,7 @@ static weft_status add_call(flattening *f, const frame *caller, const weft_onnx_
                            body->output_count);
     for (int i = 0; i < body->input_count; i++)
         WEFT_TRY(bind(f, &in, body->inputs[i], i < call->input_count ? call->inputs[i] : ""));
-    f->inlined += body->input_count / 8;
+    WEFT_TRY(count_inlined(f, &in, weft_onnx_ports_bulk(body) - 1)); /* the call is its one */
     WEFT_TRY(add_nodes(f, &in, body->nodes, body->node_count));
     const char **results;
     WEFT_TRY(look_up(f, &in, body->outputs, call->output_count, &results));
@@ -193,11 +201,7 @@ static weft_status add_nodes(flattening *f, frame *in, const weft_onnx_node *nod
                            MAX_DEPTH);
     for (int i = 0; i < count; i++) {
         const weft_onnx_node *node = &nodes[i];
-        if (in->call)
-            f->inlined += 1 + (node->input_count + node->output_count + node->attribute_count) / 8;
-        if (f->inlined > MAX_INLINED_NODES)
-            return weft_refuse("the functions, written out, exceed the limit of %d nodes",
-                               MAX_INLINED_NODES);
+        WEFT_TRY(count_inlined(f, in, weft_onnx_node_bulk(node)));
         weft_status status = add_node(f, in, *node);
         if (status)
             return in->depth > 2 ? status

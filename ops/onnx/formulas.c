@@ -2,7 +2,6 @@
 #include "ops/onnx/formulas.h"
 
 #include <inttypes.h>
-#include <stdlib.h>
 
 weft_value *weft_onnx_tabulate(weft_builder *b, weft_dtype dtype, weft_shape shape,
                                double (*formula)(const void *context, int64_t i),
@@ -13,16 +12,10 @@ weft_value *weft_onnx_tabulate(weft_builder *b, weft_dtype dtype, weft_shape sha
     if (count > WEFT_ONNX_MAX_TABLE)
         return weft_reject(b, "needs a table of %s numbers, beyond the limit of %" PRId64,
                            WEFT_SHAPE_TEXT(&shape), WEFT_ONNX_MAX_TABLE);
-    size_t size = weft_dtype_size(dtype);
-    char *data = malloc((size_t)(count + 1) * size);
-    if (!data) {
-        weft_record(b, weft_out_of_memory());
-        return &b->poison;
-    }
-    for (int64_t i = 0; i < count; i++)
-        weft_convert(data + (size_t)i * size, dtype, &(double){formula(context, i)}, WEFT_F64, 1);
-    weft_value *table = weft_constant(b, dtype, shape, data);
-    free(data);
+    weft_value *table = weft_constant(b, dtype, shape, NULL);
+    for (int64_t i = 0; i < count && !weft_failed(b); i++)
+        weft_convert((char *)table->data + (size_t)i * weft_dtype_size(dtype), dtype,
+                     &(double){formula(context, i)}, WEFT_F64, 1);
     return table;
 }
 

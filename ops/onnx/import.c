@@ -209,7 +209,10 @@ weft_value **weft_onnx_lower_subgraph(weft_builder *b, const weft_onnx_call *nod
     weft_onnx_scope *outer = node->scope;
     weft_onnx_scope scope = {outer->scratch, outer->import, outer->counts, outer, .gate = gate};
     weft_value **outputs = weft_builder_alloc(b, graph->output_count, sizeof(weft_value *));
-    if (!outputs || !weft_onnx_unroll(b, node, 1, 1 + (int64_t)graph->node_count))
+    int64_t bulk = weft_onnx_ports_bulk(graph);
+    for (int i = 0; i < graph->node_count; i++)
+        bulk += weft_onnx_node_bulk(&graph->nodes[i]);
+    if (!outputs || !weft_onnx_unroll(b, node, 1, bulk))
         return NULL;
     const char *origin = b->origin;
     int first_node = b->graph->node_count;

@@ -67,6 +67,32 @@ bool weft_onnx_equal(const weft_onnx_initializer *a, const weft_onnx_initializer
            !memcmp(a->data, b->data, weft_bytes_of(a->dtype, &a->shape));
 }
 
+enum {
+    NAME_BYTES = 128, /* that count as one more name */
+    NODE_NAMES = 16   /* that count as one more node */
+};
+
+static int64_t count_names(const char *const *names, int count) {
+    int64_t total = count;
+    for (int i = 0; i < count; i++)
+        total += (int64_t)strlen(names[i]) / NAME_BYTES;
+    return total;
+}
+
+int64_t weft_onnx_node_bulk(const weft_onnx_node *node) {
+    int64_t names = count_names((const char *[]){node->type, node->name}, 2) +
+                    count_names(node->inputs, node->input_count) +
+                    count_names(node->outputs, node->output_count);
+    return 1 + (names + node->attribute_count) / NODE_NAMES;
+}
+
+int64_t weft_onnx_ports_bulk(const weft_onnx_subgraph *graph) {
+    int64_t names = count_names(graph->inputs, graph->input_count) +
+                    count_names(graph->outputs, graph->output_count) +
+                    count_names(graph->initializers, graph->initializer_count);
+    return 1 + names / NODE_NAMES;
+}
+
 weft_status weft_onnx_visit(const weft_onnx_node *nodes, int count, weft_onnx_visitor *visit,
                             void *context) {
     for (int n = 0; n < count; n++) {

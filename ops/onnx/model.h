@@ -142,6 +142,11 @@ bool weft_onnx_equal(const weft_onnx_initializer *a, const weft_onnx_initializer
  * name that is defined twice, or read before it is defined. The model's maker calls this first. */
 WEFT_CHECKED weft_status weft_onnx_flatten(weft_arena *arena, weft_onnx_model *model);
 
+/* What a node counts for against the limits on writing out functions and loops: 1, or more if it
+ * has many operands or long names. Likewise a subgraph's inputs and outputs, without its nodes. */
+int64_t weft_onnx_node_bulk(const weft_onnx_node *node);
+int64_t weft_onnx_ports_bulk(const weft_onnx_subgraph *graph);
+
 /* Calls `visit` on each node in order, and then on those of its subgraphs unless it is unused. */
 typedef weft_status weft_onnx_visitor(void *context, const weft_onnx_node *node);
 WEFT_CHECKED weft_status weft_onnx_visit(const weft_onnx_node *nodes, int count,

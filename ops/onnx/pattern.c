@@ -66,10 +66,12 @@ weft_status weft_onnx_list_definitions(weft_arena *arena, const weft_onnx_model 
         WEFT_TRY(define(arena, definitions, (weft_onnx_term){.name = model->inputs[i].name}));
     for (int i = 0; i < model->initializer_count; i++)
         WEFT_TRY(define(arena, definitions, initializer_term(&model->initializers[i])));
-    for (const weft_onnx_node *node = model->nodes; node < model->nodes + model->node_count; node++)
+    for (int n = 0; n < model->node_count; n++) {
+        const weft_onnx_node *node = &model->nodes[n];
         for (int i = 0; i < node->output_count; i++)
             WEFT_TRY(define(arena, definitions,
                             (weft_onnx_term){.name = node->outputs[i], .node = node, .output = i}));
+    }
     return NULL;
 }
 
@@ -77,10 +79,12 @@ static weft_onnx_term find_in(const weft_onnx_subgraph *graph, const char *name)
     for (int i = 0; i < graph->input_count; i++)
         if (!strcmp(graph->inputs[i], name))
             return (weft_onnx_term){.graph = graph, .name = name};
-    for (const weft_onnx_node *node = graph->nodes; node < graph->nodes + graph->node_count; node++)
+    for (int n = 0; n < graph->node_count; n++) {
+        const weft_onnx_node *node = &graph->nodes[n];
         for (int i = 0; i < node->output_count; i++)
             if (!strcmp(node->outputs[i], name))
                 return (weft_onnx_term){.graph = graph, .name = name, .node = node, .output = i};
+    }
     return (weft_onnx_term){0};
 }
 

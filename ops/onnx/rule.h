@@ -109,7 +109,7 @@ double weft_onnx_moved_number(weft_builder *b, weft_onnx_call *node, const char 
 
 /* ---- Loops, which are unrolled ---- */
 
-/* What one import may unroll: a subgraph counts one, and one for each node, each time it runs. */
+/* What one import may unroll: a subgraph counts its bulk and its nodes', each time it runs. */
 #define WEFT_ONNX_MAX_UNROLLED 131072
 
 /* Counts `times` x `nodes` against that limit, and rejects them if they exceed it. */

@@ -10,7 +10,7 @@
 #include "devices/cpu/cpu.h"
 #include "ops/onnx/import.h"
 #include "proto/onnx_file.h"
-#include "tests/support/check.h"
+#include "tests/support/wire.h"
 
 /* Each test runs in a temporary folder of its own. */
 typedef struct fixture {
@@ -39,44 +39,6 @@ static int tear_down(void **state) {
     return failed;
 }
 
-/* ---- Protobuf's wire format. The macros use a `weft_arena *a` of the caller's. ---- */
-
-static weft_bytes join(weft_arena *a, const weft_bytes *parts, size_t count) {
-    size_t size = 0;
-    for (size_t i = 0; i < count; i++)
-        size += parts[i].size;
-    uint8_t *data = weft_arena_alloc(a, 1, size), *end = data;
-    if (!data)
-        give_up("out of memory");
-    for (size_t i = 0; i < count; i++)
-        end = mempcpy(end, parts[i].data, parts[i].size);
-    return (weft_bytes){data, size};
-}
-
-#define JOIN(...)                                                                                  \
-    join(a, (weft_bytes[]){__VA_ARGS__}, sizeof((weft_bytes[]){__VA_ARGS__}) / sizeof(weft_bytes))
-#define BYTES(data, size) ((weft_bytes){(const uint8_t *)(data), size})
-
-static weft_bytes varint(weft_arena *a, uint64_t number) {
-    uint8_t bytes[10];
-    size_t size = 0;
-    for (; number > 127; number >>= 7)
-        bytes[size++] = (uint8_t)(number | 128);
-    bytes[size++] = (uint8_t)number;
-    return JOIN(BYTES(bytes, size));
-}
-
-static weft_bytes field(weft_arena *a, uint64_t number, weft_bytes contents) {
-    return JOIN(varint(a, number << 3 | 2), varint(a, contents.size), contents);
-}
-
-static weft_bytes integer(weft_arena *a, uint64_t number, int64_t value) {
-    return JOIN(varint(a, number << 3), varint(a, (uint64_t)value));
-}
-
-#define INT(number, value) integer(a, number, value)
-#define FIELD(number, ...) field(a, number, JOIN(__VA_ARGS__))
-#define TEXT(number, text) field(a, number, BYTES(text, strlen(text)))
 #define ENTRY(number, key, value) FIELD(number, TEXT(1, key), TEXT(2, value))
 
 enum {
