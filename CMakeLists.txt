@@ -6,6 +6,7 @@ option(WEFT_ONEDNN "Use oneDNN 3 where it is found" ON)
 option(WEFT_CUDA "Build for NVIDIA GPUs where nvcc and cuDNN are found" ON)
 option(WEFT_WERROR "Treat warnings as errors" OFF)
 option(WEFT_SANITIZE "Build with AddressSanitizer and UBSan" OFF)
+option(WEFT_FUZZ "Build the libFuzzer targets; needs clang, and WEFT_SANITIZE" OFF)
 option(WEFT_DEBIAN "Build for the Debian package, as `make package` does" OFF)
 set(WEFT_PACKAGES "" CACHE PATH "The conda environment of the dependencies, to be installed with weft")
 

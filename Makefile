@@ -2,7 +2,7 @@
 export BUILD ?= build
 MAKEFLAGS += --no-print-directory
 
-.PHONY: all install package test test-install test-cluster test-gpu test-pretrained bundle demo clean
+.PHONY: all install package test test-install test-cluster test-gpu test-pretrained fuzz bundle demo clean
 .NOTPARALLEL:
 
 all:
@@ -27,6 +27,9 @@ test-install:
 
 test-cluster:
 	@scripts/build.sh test-cluster
+
+fuzz:
+	@BUILD="$(BUILD)/fuzz" scripts/build.sh fuzz
 
 test-gpu bundle:
 	@scripts/build.sh $@

@@ -22,3 +22,9 @@ if(WEFT_SANITIZE)
   # With RPATH rather than RUNPATH, UBSan's runtime finds the same C++ library as oneDNN does.
   add_link_options(-fsanitize=address,undefined LINKER:--disable-new-dtags)
 endif()
+if(WEFT_FUZZ)
+  add_compile_options(-Wno-pass-failed) # instrumented loops do not vectorise
+  # Not in devices/, whose loops over numbers would only slow the fuzzer down.
+  add_compile_options(
+    $<$<NOT:$<STREQUAL:$<TARGET_PROPERTY:NAME>,weft_devices>>:-fsanitize=fuzzer-no-link>)
+endif()

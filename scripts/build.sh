@@ -108,7 +108,15 @@ build_for_gpu() {
         test_devices_rows
 }
 
+use_libfuzzer() {
+    local needed=(clang-14 libclang-rt-14-dev libomp-14-dev)
+    dpkg --status "${needed[@]}" &>/dev/null || apt_install "${needed[@]}"
+    extra_flags+=(-DCMAKE_C_COMPILER=clang-14 -DWEFT_FUZZ=ON -DWEFT_SANITIZE=ON -DWEFT_CUDA=OFF
+        -DCMAKE_BUILD_TYPE=RelWithDebInfo "-DCMAKE_C_FLAGS_RELWITHDEBINFO=-O1 -gline-tables-only")
+}
+
 mkdir -p "$build"
+[[ ${1:-} != fuzz ]] || use_libfuzzer
 choose_mpi
 choose_packages
 if [[ ${1:-} == test* ]]; then
@@ -132,6 +140,10 @@ elif [[ ${1:-} == install ]]; then
     cmake --build "$build" --parallel "$jobs" --target products
     cmake --install "$build" --prefix "$prefix"
     say "installed; to use it, put $prefix/bin on PATH"
+elif [[ ${1:-} == fuzz ]]; then
+    configure -DWEFT_ONEDNN=OFF
+    cmake --build "$build" --parallel "$jobs" --target fuzzer
+    tests/fuzz/run.sh "$build"
 elif [[ ${1:-} == test ]]; then
     cmake --build "$build" --parallel "$jobs"
     # Starting ranks is mostly waiting, so more tests than cores run at a time.

@@ -5,17 +5,21 @@
 #include "worker/checkpoint.h"
 
 typedef struct reader {
-    weft_arena arena, of_part; /* the latter owns the file */
+    weft_arena arena, of_part; /* the owners of the buffer and of the file */
     const weft_manifest *manifest;
     weft_open_file *file;
     int part;
     void *buffer;
+    size_t room; /* of the buffer */
 } reader;
 
 static weft_status read_piece(reader *r, const weft_piece *piece) {
     size_t bytes = (size_t)piece->count * weft_dtype_size(piece->dtype);
-    if (!r->buffer)
-        WEFT_TRY_POINTER(r->buffer = weft_arena_alloc(&r->arena, 1, WEFT_PIECE_BYTES));
+    if (bytes > r->room) {
+        weft_arena_release(&r->arena);
+        WEFT_TRY_POINTER(r->buffer = weft_arena_alloc(&r->arena, 1, bytes));
+        r->room = bytes;
+    }
     if (!r->file || r->part != piece->part) {
         weft_arena_release(&r->of_part);
         r->part = piece->part;
