@@ -46,8 +46,9 @@ def drop_from_cache(path: Path) -> None:
         os.posix_fadvise(file.fileno(), 0, 0, os.POSIX_FADV_DONTNEED)
 
 
-def measure(folder: Path, case: str, steps: int, cold: bool) -> float:
+def measure(folder: Path, case: str, steps: int, cold: bool, scale: int) -> float:
     batch, samples, rows, flags = CASES[case]
+    samples *= scale
     arrays = {name: np.ones((samples, *row), dtype) for name, (row, dtype) in rows.items()}
     write_model(folder / "model.onnx", arrays)
     for name, array in {**arrays, "label": np.ones(samples, np.float32)}.items():
@@ -66,10 +67,13 @@ def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--steps", type=int, default=1000)
     parser.add_argument("--cold", action="store_true")
+    parser.add_argument("--scale", type=int, default=1, help="times as many samples")
+    parser.add_argument("--cases", nargs="+", choices=CASES, default=list(CASES))
     args = parser.parse_args()
-    for case, (batch, _, rows, _) in CASES.items():
+    for case in args.cases:
+        batch, _, rows, _ = CASES[case]
         with tempfile.TemporaryDirectory() as scratch:
-            seconds = measure(Path(scratch), case, args.steps, args.cold)
+            seconds = measure(Path(scratch), case, args.steps, args.cold, args.scale)
         arrays = " and ".join(f"{dtype} {[batch, *row]}" for row, dtype in rows.values())
         print(f"{arrays}: {1e6 * seconds:.0f} microseconds a step", flush=True)
 

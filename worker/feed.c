@@ -3,7 +3,6 @@
 
 #include <stddef.h>
 #include <string.h>
-#include <sys/resource.h>
 
 #include "worker/streamed.h"
 
@@ -142,21 +141,16 @@ static void ask_for_rows(const batch *b) {
     }
 }
 
-/* Left to itself, the system waits for each shuffled row in turn, and reads far around it. Asking
- * costs a call a row, so it stops when a step has read nothing from disk. */
+/* Left to itself, the system waits for each shuffled row in turn, and reads far around it. */
 static void read_ahead(const batch *b) {
     weft_disk_watch *disk = b->batches->full.disk;
-    struct rusage usage;
-    if (!b->order->shuffled || getrusage(RUSAGE_THREAD, &usage))
-        return;
-    long reads = usage.ru_inblock + usage.ru_majflt;
-    if (disk->started && reads == disk->reads)
+    if (!b->order->shuffled || !weft_disk_is_in_use(disk, weft_disk_reads()))
         return;
     batch ahead = *b;
     ahead.index += disk->asked_for == b->index + 1;
     for (; ahead.index <= b->index + 1 && ahead.index < weft_batch_count(b->batches); ahead.index++)
         ask_for_rows(&ahead);
-    *disk = (weft_disk_watch){true, reads, ahead.index};
+    disk->asked_for = ahead.index;
 }
 
 static void fill_controls(const weft_feed *feed, const weft_controls *controls) {

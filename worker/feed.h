@@ -3,6 +3,7 @@
 #ifndef WEFT_WORKER_FEED_H
 #define WEFT_WORKER_FEED_H
 
+#include "data/disk_watch.h"
 #include "data/ragged.h"
 #include "worker/worker.h"
 
@@ -12,13 +13,6 @@ typedef struct weft_controls {
     double learning_rate;
     uint64_t random_key;
 } weft_controls;
-
-/* What reading ahead keeps from one batch to the next. Starts as {0}. */
-typedef struct weft_disk_watch {
-    bool started;
-    long reads;        /* from disk, by this thread, when the last batch began */
-    int64_t asked_for; /* the batches before this one */
-} weft_disk_watch;
 
 /* A program, with a column for each input; that of a control or of spans has no array. */
 typedef struct weft_feed {

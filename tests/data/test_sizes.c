@@ -1,7 +1,8 @@
-/* Many files, and compressed ones that are large or say so. */
+/* Many files, compressed ones that are large or say so, and ones that are not in memory. */
 #include <stdio.h>
 #include <stdlib.h>
 
+#include "data/disk_watch.h"
 #include "data/format.h"
 #include "tests/data/files.h"
 
@@ -67,9 +68,31 @@ static void inflates_into_a_temporary_file_once_memory_is_spent(void **state) {
     assert_refused(weft_format_open(*state, &effort, "x.gz", &file, &format), "limit of 16 GiB");
 }
 
+/* Plays batches whose rows are cold unless the batch before asked for them. Asking shows no read,
+ * as with the holes of a sparse file. */
+static void reads_ahead_only_while_that_spares_faults(void **state) {
+    (void)state;
+    weft_disk_watch watch = {0};
+    long faults = 0;
+    bool asked = true;
+    for (int batch = 0; batch < 2000; batch++) {
+        bool asks = weft_disk_is_in_use(&watch, faults);
+        faults += !asked && !asks;
+        asked = asks;
+    }
+    assert_true(faults <= 11);
+    int needless = 0;
+    for (int batch = 0; batch < 3000; batch++)
+        needless += weft_disk_is_in_use(&watch, faults);
+    assert_true(needless <= 1024);
+    assert_true(weft_disk_is_in_use(&watch, faults + 1));
+    assert_false(weft_disk_is_in_use(&watch, faults + 1));
+}
+
 int main(void) {
     const struct CMUnitTest tests[] = {
         cmocka_unit_test(joins_thousands_of_files_in_the_order_of_their_numbers),
+        cmocka_unit_test(reads_ahead_only_while_that_spares_faults),
         cmocka_unit_test(holds_a_gzip_file_to_its_header),
         cmocka_unit_test(inflates_into_a_temporary_file_once_memory_is_spent),
     };
