@@ -103,25 +103,30 @@ static void draw_curve(const plot *p, const weft_curve *curve, const char *class
     }
 }
 
-static void put_label(FILE *page, double value, bool percent) {
+static void draw_tick(FILE *page, const axis *along, const char *class, double coordinate,
+                      bool percent) {
+    double value = along->logarithmic ? pow(10, coordinate) : coordinate;
+    double size = along->logarithmic || value == 0 ? value : along->high; /* one unit an axis */
+    fprintf(page, "<i class=\"%s\" style=\"--at:%d\"><b>", class, position(along, coordinate));
     if (percent)
         fprintf(page, "%.6g%%", 100 * value);
-    else if (value >= 1e6 && value < 1e9)
+    else if (size >= 1e6 && size < 1e9)
         fprintf(page, "%.7gM", value / 1e6);
-    else if (value >= 1e4 && value < 1e6)
+    else if (size >= 1e4 && size < 1e6)
         fprintf(page, "%.7gk", value / 1e3);
     else
         fprintf(page, "%.7g", value);
+    fputs("</b></i>\n", page);
 }
 
+/* Over few powers of ten, there is one at three times each too. */
 static void draw_ticks(FILE *page, const axis *along, const char *class, bool percent) {
-    int64_t last = (int64_t)floor(along->high / along->gap + 1e-9);
-    for (int64_t i = (int64_t)ceil(along->low / along->gap - 1e-9); i <= last; i++) {
-        double coordinate = (double)i * along->gap;
-        fprintf(page, "<i class=\"%s\" style=\"--at:%d\"><b>", class, position(along, coordinate));
-        put_label(page, along->logarithmic ? pow(10, coordinate) : coordinate, percent);
-        fputs("</b></i>\n", page);
-    }
+    bool halves = along->logarithmic && along->high - along->low < 3.5;
+    double gap = halves ? 0.5 : along->gap;
+    int64_t last = (int64_t)floor(along->high / gap + 1e-9);
+    for (int64_t i = (int64_t)ceil(along->low / gap - 1e-9); i <= last; i++)
+        draw_tick(page, along, class, (double)i * gap + (halves && i % 2 ? log10(3) - gap : 0),
+                  percent);
 }
 
 static void draw_resumes(const plot *p, const weft_history *history) {

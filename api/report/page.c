@@ -38,6 +38,10 @@ static void write_header(FILE *out, const weft_page *page) {
         weft_page_text(out, page->reason);
         fputs("</p>\n", out);
     }
+    if (page->outcome == WEFT_RUN_UNDER_WAY)
+        fputs(
+            "<p class=\"note\">This file is written again every minute while the job lasts.</p>\n",
+            out);
     fputs("</header>\n", out);
 }
 
@@ -76,12 +80,20 @@ static void write_tiles(FILE *out, const weft_history *h) {
     fputs("</dl>\n", out);
 }
 
+static bool varies(const weft_curve *curve) {
+    for (int i = 0; i < curve->count; i++)
+        if (curve->points[i].low != curve->last || curve->points[i].high != curve->last)
+            return true;
+    return false;
+}
+
 static void write_charts(FILE *out, const weft_history *h) {
     const weft_chart charts[] = {
         {"Loss", &h->loss, &h->validation_loss, WEFT_SCALE_FITTED, true},
         {"Validation accuracy", NULL, &h->accuracy, WEFT_SCALE_PERCENT, false},
         {"Throughput, in samples a second", &h->throughput, NULL, WEFT_SCALE_FROM_ZERO, false},
-        {"Learning rate", &h->learning_rate, NULL, WEFT_SCALE_FROM_ZERO, false},
+        {"Learning rate", varies(&h->learning_rate) ? &h->learning_rate : NULL, NULL,
+         WEFT_SCALE_FROM_ZERO, false},
     };
     fputs("<div class=\"cards\">\n", out);
     for (int i = 0; i < WEFT_COUNT_OF(charts); i++)

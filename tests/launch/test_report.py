@@ -41,7 +41,7 @@ def files(in_own_folder):
 
 
 def test_it_covers_the_whole_run_after_a_stop_and_a_resume():
-    flags = f"{TRAIN} --val-data data.npz --lr 0.05 --steps 9 --out out --resume"
+    flags = f"{TRAIN} --val-data data.npz --lr 0.05 --warmup 3 --steps 9 --out out --resume"
     stop = weft(f"{flags} --max-time 0.000001", status=75)
     assert message_of(stop).removeprefix("weft: ") in Page("out").text
 
