@@ -111,6 +111,9 @@ void weft_mark_output(weft_builder *b, const char *name, weft_value *value) {
         weft_record(b, weft_graph_add_output(b->graph, name, value));
 }
 
+/* A small result can take any work and memory, as a pool does whose window is nearly all padding. */
+#define MAX_FOLDED_COST 0x1p24
+
 static bool can_fold(const weft_builder *b, const weft_node *node) {
     bool can = b->evaluate && node->output_count > 0 && !node->op->exchanges;
     for (int i = 0; i < node->input_count; i++)
@@ -118,7 +121,7 @@ static bool can_fold(const weft_builder *b, const weft_node *node) {
     for (int i = 0; i < node->output_count; i++)
         can = can && node->outputs[i]->kind == WEFT_DENSE &&
               weft_shape_count(&node->outputs[i]->shape) <= WEFT_MAX_FOLDED_ELEMENTS;
-    return can;
+    return can && weft_node_cost(node) <= MAX_FOLDED_COST;
 }
 
 static weft_status fold(weft_builder *b, weft_node *node) {

@@ -291,6 +291,8 @@ const onnx_example onnx_refusals[] = {
     {13, FIXED "l = i64[2] 0 -100; y = SoftmaxCrossEntropyLoss m l", "label"},
     {13, LINE "y = Resize x", "either \"scales\" or \"sizes\""},
     {13, LINE "s = f32[3] 1 1 1e7; y = Resize x _ s", "beyond the limit"},
+    {13, LINE "p = MaxPool x kernel_shape=[16777217] pads=[16777212,0]; y = Resize x _ p",
+     "the value of \"p\" must be known"},
     {13, LINE "s = input f32[3]; y = Resize x _ s", "the value of \"s\" must be known"},
     {16, SQUARE "r = f32[1,4]; i = i64[1]; y = RoiAlign x r i", "export with one"},
     {11, LINE "i = i64[1,1,5]; s = i64[3] 1 1 7; y = MaxUnpool x i s kernel_shape=[2]",
