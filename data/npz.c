@@ -96,7 +96,8 @@ static weft_status inflate_member(weft_arena *arena, const weft_member *member, 
                                   const zip_stat_t *facts, weft_bytes *bytes) {
     size_t size = facts->size, done = 0;
     uint8_t *data, more;
-    if (facts->comp_method == ZIP_CM_DEFLATE && size / WEFT_DEFLATE_RATIO > member->bytes.size)
+    /* Other methods, which NumPy never writes, are held to deflate's best too. */
+    if (size / WEFT_DEFLATE_RATIO > member->bytes.size)
         return unreadable("the member states a size that the file cannot hold");
     WEFT_TRY(weft_room_to_inflate(arena, member->effort, size, &data));
     /* Asking for a byte more reaches the end, which is where libzip compares the checksum. */

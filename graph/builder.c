@@ -111,7 +111,8 @@ void weft_mark_output(weft_builder *b, const char *name, weft_value *value) {
         weft_record(b, weft_graph_add_output(b->graph, name, value));
 }
 
-/* A small result can take any work and memory, as a pool does whose window is nearly all padding. */
+/* A small result can take any work and memory, as a pool does whose window is nearly all padding.
+ */
 #define MAX_FOLDED_COST 0x1p24
 
 static bool can_fold(const weft_builder *b, const weft_node *node) {

@@ -1,6 +1,7 @@
 /* Many files, compressed ones that are large or say so, and ones that are not in memory. */
 #include <stdio.h>
 #include <stdlib.h>
+#include <zip.h>
 
 #include "data/disk_watch.h"
 #include "data/format.h"
@@ -43,6 +44,28 @@ static void holds_a_gzip_file_to_its_header(void **state) {
             assert_refused(status, cases[i][1]);
         else
             assert_ok(status);
+    }
+}
+
+static void holds_a_member_to_what_its_archive_can_hold(void **state) {
+    enum {
+        METHOD_AT = 10, /* of an entry in the directory */
+        SIZE_AT = 24
+    };
+    PUT_NPY("x.npy", "<i4", "(1,)", int32_t, 1);
+    put_zip("x.npz", "x.npy", true);
+    weft_bytes whole = bytes_of(*state, "x.npz");
+    uint8_t *bytes = weft_arena_copy(*state, whole.data, 1, whole.size);
+    uint8_t *entry = memmem(bytes, whole.size, "PK\1\2", 4);
+    static const uint8_t methods[] = {ZIP_CM_DEFLATE, ZIP_CM_BZIP2};
+    for (int i = 0; i < WEFT_COUNT_OF(methods); i++) {
+        const weft_array *array;
+        entry[METHOD_AT] = methods[i];
+        entry[SIZE_AT + 3] = 0x80;
+        put_file("x.npz", bytes, whole.size);
+        assert_refused(find_x(*state, "x.npz", &array),
+                       zip_compression_method_supported(methods[i], 0) ? "cannot hold"
+                                                                       : "cannot be unpacked");
     }
 }
 
@@ -94,6 +117,7 @@ int main(void) {
         cmocka_unit_test(joins_thousands_of_files_in_the_order_of_their_numbers),
         cmocka_unit_test(reads_ahead_only_while_that_spares_faults),
         cmocka_unit_test(holds_a_gzip_file_to_its_header),
+        cmocka_unit_test(holds_a_member_to_what_its_archive_can_hold),
         cmocka_unit_test(inflates_into_a_temporary_file_once_memory_is_spent),
     };
     return cmocka_run_group_tests(tests, enter_folder, leave_folder);

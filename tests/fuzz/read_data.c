@@ -27,8 +27,11 @@ static weft_status read_rows(weft_arena *arena, const weft_column *column) {
     void *out = weft_arena_alloc(arena, count * width, weft_dtype_size(column->dtype));
     WEFT_TRY_POINTER(out);
     weft_order shuffled = weft_order_shuffled(rows, 1, 1);
-    WEFT_TRY(unless_refused(weft_column_read(column, &shuffled, 0, count, out)));
-    return unless_refused(weft_column_read(column, &(weft_order){0}, rows - count, count, out));
+    int64_t chosen[MOST_ROWS];
+    for (int64_t i = 0; i < count; i++)
+        chosen[i] = weft_order_row(&shuffled, i);
+    WEFT_TRY(unless_refused(weft_column_gather(column, chosen, count, out)));
+    return unless_refused(weft_column_read(column, rows - count, count, out));
 }
 
 static weft_status read_ragged(weft_arena *arena, const weft_ragged *ragged) {
