@@ -42,7 +42,7 @@ static weft_status clear_what_came_later(const weft_checkpoints *c) {
         WEFT_TRY(weft_shelf_rename(c->shelf, step, WEFT_SHELF_WHOLE, WEFT_SHELF_DAMAGED));
     }
     WEFT_TRY(weft_shelf_prune(c->shelf, c->options->keep));
-    return weft_folder_rewind(c->folder, c->state.step);
+    return c->folder ? weft_folder_rewind(c->folder, c->state.step) : NULL;
 }
 
 static void set_pace(weft_checkpoints *c, double started_at) {
@@ -58,29 +58,40 @@ static void set_pace(weft_checkpoints *c, double started_at) {
     weft_pace_start(&c->pace, c->state.step, weft_now());
 }
 
+weft_status weft_checkpoints_start(weft_session *session, const weft_run_givens *givens,
+                                   weft_checkpoints *c) {
+    *c = (weft_checkpoints){
+        .session = session, .options = givens->options, .state.best_loss = INFINITY};
+    WEFT_TRY(weft_job_agree(
+        session->job, coordinates(c) ? weft_settings_list(session, givens, &c->state) : NULL));
+    return weft_checkpoint_writer_open(&session->arena, session->worker, &c->writer);
+}
+
+weft_status weft_checkpoints_tidy(weft_checkpoints *c) {
+    weft_job *job = c->session->job;
+    WEFT_TRY(weft_job_agree(job, check_shelf_is_shared(c)));
+    return weft_job_agree(job, coordinates(c) ? clear_what_came_later(c) : NULL);
+}
+
 weft_status weft_checkpoints_open(weft_session *session, const weft_run_givens *givens,
                                   const weft_folder *folder, double started_at,
                                   weft_checkpoints *c) {
-    weft_job *job = session->job;
-    *c = (weft_checkpoints){.session = session,
-                            .options = givens->options,
-                            .folder = folder,
-                            .shelf = weft_shelf_of(&session->arena, givens->options->out),
-                            .state.best_loss = INFINITY};
-    WEFT_TRY_POINTER(c->shelf);
-    WEFT_TRY(weft_job_agree(job, check_shelf_is_shared(c)));
-    WEFT_TRY(weft_job_agree(job, coordinates(c) ? weft_settings_list(session, givens, &c->state)
-                                                : NULL));
-    WEFT_TRY(weft_checkpoint_writer_open(&session->arena, session->worker, &c->writer));
-    if (c->options->resume)
+    WEFT_TRY(weft_checkpoints_start(session, givens, c));
+    c->folder = folder;
+    WEFT_TRY_POINTER(c->shelf = weft_shelf_of(&session->arena, c->options->out));
+    if (c->options->resume) {
+        /* Or a rank that cannot see the checkpoints would take them for damaged. */
+        WEFT_TRY(weft_job_agree(session->job, check_shelf_is_shared(c)));
         WEFT_TRY(weft_resume(c, givens->steps));
-    WEFT_TRY(weft_job_agree(job, coordinates(c) ? clear_what_came_later(c) : NULL));
+    }
+    WEFT_TRY(weft_checkpoints_tidy(c));
     set_pace(c, started_at);
     return NULL;
 }
 
 static weft_status begin(const weft_checkpoints *c, const char *partial) {
-    WEFT_TRY(weft_folder_sync(c->folder));
+    if (c->folder)
+        WEFT_TRY(weft_folder_sync(c->folder));
     return mkdir(partial, 0777) ? weft_fail("cannot make %s: %s", partial, strerror(errno)) : NULL;
 }
 

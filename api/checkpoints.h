@@ -10,7 +10,7 @@
 typedef struct weft_checkpoints {
     weft_session *session;
     const weft_train_options *options;
-    const weft_folder *folder; /* on the coordinator */
+    const weft_folder *folder; /* on the coordinator; NULL for a run without metrics */
     const char *shelf;
     weft_checkpoint_writer writer;
     weft_pace pace;
@@ -29,6 +29,13 @@ typedef struct weft_checkpoints {
 WEFT_CHECKED weft_status weft_checkpoints_open(weft_session *session, const weft_run_givens *givens,
                                                const weft_folder *folder, double started_at,
                                                weft_checkpoints *checkpoints);
+
+/* The two ends of that, for a caller that sets the shelf and resumes by itself. Tidying checks that
+ * all ranks can write there, and sets aside the checkpoints after `saved_step`. */
+WEFT_CHECKED weft_status weft_checkpoints_start(weft_session *session,
+                                                const weft_run_givens *givens,
+                                                weft_checkpoints *checkpoints);
+WEFT_CHECKED weft_status weft_checkpoints_tidy(weft_checkpoints *checkpoints);
 
 /* Writes one of the present state, unless there is one already. */
 WEFT_CHECKED weft_status weft_checkpoints_save(weft_checkpoints *checkpoints);

@@ -72,8 +72,10 @@ static weft_status build_step(weft_step_request request, const weft_sources *sou
 
 /* Micro-batches that weft chose change no result, so a plan that cannot have them does without. */
 static weft_status partition(weft_compiler *compiler, weft_arena *arena, const weft_graph *step,
-                             int64_t samples, bool is_obeyed, weft_plan *plan) {
+                             int64_t samples, weft_purpose purpose, weft_plan *plan) {
     weft_strategy strategy = compiler->ranking.candidates[0].strategy;
+    bool is_obeyed = purpose == WEFT_TRAINING && compiler->wishes.micro_batches;
+    strategy.micro_batches = purpose == WEFT_INFERENCE ? 1 : strategy.micro_batches;
     weft_status status = weft_partition_as(arena, step, samples, &strategy, &compiler->homes, plan);
     if (!status || is_obeyed || strategy.micro_batches == 1)
         return status;
@@ -82,22 +84,27 @@ static weft_status partition(weft_compiler *compiler, weft_arena *arena, const w
     return weft_partition_as(arena, step, samples, &strategy, &compiler->homes, plan);
 }
 
+weft_status weft_compile_step(weft_compiler *compiler, weft_arena *arena, const weft_graph *step,
+                              weft_purpose purpose, int64_t samples, weft_plan *plan) {
+    weft_wishes wishes = compiler->wishes;
+    if (purpose == WEFT_INFERENCE)
+        wishes.micro_batches = 1; /* its outputs are joined, not summed */
+    if (compiler->ranking.count == 0)
+        WEFT_TRY(weft_search(compiler->homes.arena, step, samples, &wishes, &compiler->machine,
+                             &compiler->ranking));
+    WEFT_TRY(partition(compiler, arena, step, samples, purpose, plan));
+    return weft_graph_verify(&plan->graph);
+}
+
 weft_status weft_compile(weft_compiler *compiler, weft_arena *arena, weft_step_request request,
                          const weft_sources *sources, int64_t rows, weft_plan *plan,
                          weft_step_facts *facts) {
     weft_graph step = {.arena = compiler->homes.arena};
-    int64_t samples = rows ? rows : sources->samples;
     WEFT_TRY(build_step(request, sources, rows, &step, facts));
-    if (request.purpose == WEFT_INFERENCE)
-        compiler->wishes.micro_batches = 1; /* its outputs are joined, not summed */
-    weft_status status = compiler->ranking.count
-                             ? NULL
-                             : weft_search(step.arena, &step, samples, &compiler->wishes,
-                                           &compiler->machine, &compiler->ranking);
-    bool is_obeyed = request.purpose == WEFT_TRAINING && compiler->wishes.micro_batches;
-    status = status ? status : partition(compiler, arena, &step, samples, is_obeyed, plan);
-    WEFT_TRY(weft_within(status, "%s", request.model->path));
+    WEFT_TRY(weft_within(weft_compile_step(compiler, arena, &step, request.purpose,
+                                           rows ? rows : sources->samples, plan),
+                         "%s", request.model->path));
     if (request.purpose == WEFT_INFERENCE)
         plan->output_stage = 0; /* the coordinator's */
-    return weft_graph_verify(&plan->graph);
+    return NULL;
 }

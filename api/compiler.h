@@ -24,6 +24,11 @@ WEFT_CHECKED weft_status weft_compile(weft_compiler *compiler, weft_arena *arena
                                       weft_step_request request, const weft_sources *sources,
                                       int64_t rows, weft_plan *plan, weft_step_facts *facts);
 
+/* The same for a step that has been built. Every stage gets the outputs. */
+WEFT_CHECKED weft_status weft_compile_step(weft_compiler *compiler, weft_arena *arena,
+                                           const weft_graph *step, weft_purpose purpose,
+                                           int64_t samples, weft_plan *plan);
+
 /* The index of the model's output of that name, or of the first for NULL. */
 WEFT_CHECKED weft_status weft_find_output(const weft_onnx_model *model, const char *name,
                                           int *index);

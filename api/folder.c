@@ -54,8 +54,7 @@ weft_status weft_folder_check(weft_arena *arena, const char *path, bool reuse,
     return check_unused(folder);
 }
 
-/* With its parents. */
-static weft_status make_folder(weft_arena *arena, const char *folder) {
+weft_status weft_make_folders(weft_arena *arena, const char *folder) {
     char *path = weft_arena_printf(arena, "%s/", folder);
     WEFT_TRY_POINTER(path);
     for (char *slash = strchr(path + 1, '/'); slash; slash = strchr(slash + 1, '/')) {
@@ -88,14 +87,14 @@ static weft_status lock(const weft_folder *folder) {
 }
 
 weft_status weft_folder_claim(weft_arena *arena, weft_folder *folder) {
-    WEFT_TRY(make_folder(arena, folder->path));
+    WEFT_TRY(weft_make_folders(arena, folder->path));
     folder->metrics = fopen(folder->metrics_path, "a+e");
     if (!folder->metrics)
         return weft_recode(cannot_write(folder), WEFT_REFUSED);
     WEFT_TRY(weft_arena_defer(arena, close_stream, folder->metrics));
     WEFT_TRY(lock(folder));
     WEFT_TRY(check_unused(folder));
-    WEFT_TRY(make_folder(arena, folder->shelf));
+    WEFT_TRY(weft_make_folders(arena, folder->shelf));
     return weft_sync_path(folder->path) ? NULL : cannot_write(folder);
 }
 

@@ -17,6 +17,9 @@ typedef struct weft_folder {
 WEFT_CHECKED weft_status weft_folder_check(weft_arena *arena, const char *path, bool reuse,
                                            weft_folder *folder);
 
+/* Makes any folder, with its parents. */
+WEFT_CHECKED weft_status weft_make_folders(weft_arena *arena, const char *folder);
+
 /* Makes the folder and its shelf, and opens its metrics, which the arena closes. Refuses a folder
  * that another job is using, or has filled since it was checked. */
 WEFT_CHECKED weft_status weft_folder_claim(weft_arena *arena, weft_folder *folder);

@@ -6,7 +6,6 @@
 
 /* What the coordinator tells the workers beside a plan. */
 typedef struct announcement {
-    size_t plan_bytes;
     int64_t classes;
     char output[128]; /* the start of the name of the output that has the classes */
 } announcement;
@@ -24,25 +23,31 @@ static weft_status compile(weft_session *session, weft_step_request request,
     return status;
 }
 
-static weft_status bind_for_model(weft_session *session, const weft_plan *plan,
-                                  bool plain_exchanges, weft_program **program) {
-    weft_status status = weft_worker_bind(session->worker, plan, plain_exchanges, program);
-    return session->model ? weft_within(status, "%s", session->model->path) : status;
+static weft_status bind_alike(weft_session *session, weft_worker *worker, const weft_plan *plan,
+                              bool plain_exchanges, weft_program **program) {
+    weft_status status = weft_worker_bind(worker, plan, plain_exchanges, program);
+    return weft_job_agree(
+        session->job, session->model ? weft_within(status, "%s", session->model->path) : status);
 }
 
-static weft_status bind_plan(weft_session *session, weft_bytes bytes, weft_program **program) {
+weft_status weft_session_bind(weft_session *session, weft_arena *arena, weft_worker *worker,
+                              weft_bytes bytes, weft_program **program) {
     weft_job *job = session->job;
     weft_plan *plan;
     bool alike;
-    WEFT_TRY_NEW(&session->arena, plan, 1);
-    WEFT_TRY(weft_job_agree(job, weft_plan_decode(&session->arena, bytes, plan)));
+    WEFT_TRY(weft_comm_broadcast(job->comm, &bytes.size, sizeof bytes.size));
+    if (!weft_is_coordinator(job))
+        WEFT_TRY_POINTER(bytes.data = weft_arena_alloc(arena, 1, bytes.size));
+    WEFT_TRY(weft_comm_broadcast(job->comm, (void *)bytes.data, bytes.size));
+    WEFT_TRY_NEW(arena, plan, 1);
+    WEFT_TRY(weft_job_agree(job, weft_plan_decode(arena, bytes, plan)));
     if (!session->has_mesh)
-        WEFT_TRY(weft_worker_join(session->worker, &plan->mesh));
+        WEFT_TRY(weft_worker_join(worker, &plan->mesh));
     session->has_mesh = true;
-    WEFT_TRY(weft_job_agree(job, bind_for_model(session, plan, false, program)));
+    WEFT_TRY(bind_alike(session, worker, plan, false, program));
     /* Uneven shares or unlike processors can make a library choose different layouts. */
-    WEFT_TRY(weft_worker_compare_layouts(session->worker, *program, &alike));
-    return alike ? NULL : weft_job_agree(job, bind_for_model(session, plan, true, program));
+    WEFT_TRY(weft_worker_compare_layouts(worker, *program, &alike));
+    return alike ? NULL : bind_alike(session, worker, plan, true, program);
 }
 
 static weft_status plan_feed(weft_session *session, const weft_step_request *request,
@@ -56,20 +61,15 @@ static weft_status plan_feed(weft_session *session, const weft_step_request *req
     WEFT_TRY(weft_job_agree(
         job, coordinates ? compile(session, *request, sources, rows, &bytes, facts) : NULL));
     if (coordinates) {
-        *news = (announcement){.plan_bytes = bytes.size, .classes = facts->classes};
+        *news = (announcement){.classes = facts->classes};
         if (facts->classes)
             strncpy(news->output, session->model->outputs[request->output].name,
                     sizeof news->output - 1);
     }
     WEFT_TRY(weft_comm_broadcast(job->comm, news, sizeof *news));
-    if (!coordinates) {
-        bytes.size = news->plan_bytes;
-        WEFT_TRY_POINTER(bytes.data = weft_arena_alloc(&session->arena, 1, bytes.size));
-    }
-    WEFT_TRY(weft_comm_broadcast(job->comm, (void *)bytes.data, bytes.size));
 
     weft_program *program;
-    WEFT_TRY(bind_plan(session, bytes, &program));
+    WEFT_TRY(weft_session_bind(session, &session->arena, session->worker, bytes, &program));
     feed->program = program;
     return weft_job_agree(job, weft_sources_connect(sources, news->classes, news->output, feed));
 }

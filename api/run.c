@@ -110,7 +110,7 @@ static weft_status run(inference *r, const weft_run_options *given) {
     WEFT_TRY(weft_session_plan(session, (weft_step_request){.purpose = WEFT_INFERENCE}, &r->sources,
                                options->batch, &r->batches, &facts));
     WEFT_TRY(weft_job_agree(job, coordinates ? make_room(r) : NULL));
-    WEFT_TRY(weft_session_load(session));
+    WEFT_TRY(weft_session_load(session, session->worker));
     weft_session_advise(session);
     WEFT_TRY(weft_timing_start(session, options->trace, &r->timing));
     WEFT_TRY(weft_recode(run_batches(r), WEFT_FAILED));

@@ -37,15 +37,16 @@ static weft_status share_cores(weft_session *session) {
 
 weft_status weft_session_read_model(weft_session *session, const char *path, weft_strings freeze,
                                     weft_strings train) {
-    if (!path)
+    if (!path && !session->bytes.data)
         return weft_refuse("no model was given");
-    WEFT_TRY(weft_onnx_read(&session->arena, path, &session->file));
+    WEFT_TRY(path ? weft_onnx_read(&session->arena, path, &session->file)
+                  : weft_onnx_read_bytes(&session->arena, session->bytes, &session->file));
     weft_onnx_model *model = session->model = weft_onnx_file_model(session->file);
     model->operators = session->job ? &session->job->operators : NULL;
     for (int i = 0; i < model->input_count; i++)
         if (weft_is_control_input(model->inputs[i].name) ||
             weft_spanned_array(model->inputs[i].name))
-            return weft_refuse("%s: the input name \"%s\" is reserved", path,
+            return weft_refuse("%s: the input name \"%s\" is reserved", model->path,
                                model->inputs[i].name);
     for (int i = 0; i < model->initializer_count; i++)
         WEFT_TRY(weft_table_name(&session->arena, &session->initializers,
@@ -86,12 +87,12 @@ static const weft_onnx_initializer *find_weights(void *context, const char *name
     return weft_table_find(&session->initializers, name);
 }
 
-weft_status weft_session_load(weft_session *session) {
-    WEFT_TRY(weft_job_agree(session->job, weft_worker_load(session->worker)));
+weft_status weft_session_load(weft_session *session, weft_worker *worker) {
+    WEFT_TRY(weft_job_agree(session->job, weft_worker_load(worker)));
     WEFT_TRY(weft_job_agree(session->job,
-                            weft_within(weft_worker_connect(session->worker),
+                            weft_within(weft_worker_connect(worker),
                                         "joining the GPUs (--transport mpi does without NCCL)")));
-    return weft_worker_receive_weights(session->worker, find_weights, session);
+    return weft_worker_receive_weights(worker, find_weights, session);
 }
 
 void weft_session_advise(const weft_session *session) {
@@ -122,13 +123,16 @@ void weft_session_advise(const weft_session *session) {
                       share->used_on_host, session->cores.on_host, session->cores.host);
 }
 
+weft_status weft_session_blame(const weft_session *session, weft_status status) {
+    if (!status || !weft_job_failed_alone(session->job))
+        return status;
+    status = weft_within(status, "rank %d on %s", weft_job_rank(session->job), session->cores.host);
+    return weft_recode(status, WEFT_FAILED);
+}
+
 weft_status weft_session_end(weft_session *session, weft_status status) {
-    if (status && weft_job_failed_alone(session->job)) {
-        /* The transport may still be summing into the arena, which the abort will take along. */
-        status =
-            weft_within(status, "rank %d on %s", weft_job_rank(session->job), session->cores.host);
-        return weft_recode(status, WEFT_FAILED);
-    }
-    weft_arena_release(&session->arena);
-    return status;
+    /* Alone, the transport may still be summing into the arena, which the abort will take along. */
+    if (!status || !weft_job_failed_alone(session->job))
+        weft_arena_release(&session->arena);
+    return weft_session_blame(session, status);
 }

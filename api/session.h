@@ -34,6 +34,7 @@ typedef struct weft_session {
     bool has_mesh;     /* which the first plan gives */
     double gpu_memory; /* this rank's share, in bytes */
     /* On the coordinator only. */
+    weft_bytes bytes; /* of a model that has no path; borrowed until it is read */
     weft_compiler compiler;
     weft_onnx_file *file;
     weft_onnx_model *model;
@@ -58,8 +59,14 @@ WEFT_CHECKED weft_status weft_session_plan(weft_session *session, weft_step_requ
                                            const weft_sources *sources, int64_t batch,
                                            weft_batches *batches, weft_step_facts *facts);
 
-/* After the last plan: gives the workers their memory and weights. */
-WEFT_CHECKED weft_status weft_session_load(weft_session *session);
+/* The part of that which sends the coordinator's encoded plan to all ranks, and binds it. `worker`
+ * is the session's or a branch of it, and `arena` is that worker's. */
+WEFT_CHECKED weft_status weft_session_bind(weft_session *session, weft_arena *arena,
+                                           weft_worker *worker, weft_bytes bytes,
+                                           weft_program **program);
+
+/* After a worker's last plan: gives it its memory and weights. */
+WEFT_CHECKED weft_status weft_session_load(weft_session *session, weft_worker *worker);
 
 /* Not collective: the coordinator's part of weft_session_open. */
 WEFT_CHECKED weft_status weft_session_read_model(weft_session *session, const char *path,
@@ -69,8 +76,10 @@ WEFT_CHECKED weft_status weft_session_read_model(weft_session *session, const ch
  * cores do not match. */
 void weft_session_advise(const weft_session *session);
 
-/* Not collective. Frees everything and returns `status`, with rank and host if it is this rank's
- * alone. */
+/* Not collective. Returns `status`, with rank and host if it is this rank's alone. */
+WEFT_CHECKED weft_status weft_session_blame(const weft_session *session, weft_status status);
+
+/* Not collective. Frees everything, and then does the same. */
 WEFT_CHECKED weft_status weft_session_end(weft_session *session, weft_status status);
 
 #endif

@@ -28,14 +28,15 @@ static weft_status add(lister *l, weft_setting setting) {
 #define ADD(l, flag, ...)                                                                          \
     add(l, (weft_setting){.name = (flag), .text = weft_arena_printf((l)->arena, __VA_ARGS__)})
 
-weft_status weft_settings_list_model(weft_arena *arena, const weft_onnx_file *file,
+weft_status weft_settings_list_model(weft_arena *arena, weft_onnx_file *file,
                                      weft_run_state *state) {
     weft_strings paths = weft_onnx_file_paths(file);
     weft_fingerprint fingerprint = {0};
     for (int i = 0; i < paths.count; i++)
         WEFT_TRY(weft_fingerprint_add(&fingerprint, paths.items[i]));
-    return add(&(lister){arena, state},
-               (weft_setting){"the model", paths.items[0], true, fingerprint.number});
+    return add(
+        &(lister){arena, state},
+        (weft_setting){"the model", weft_onnx_file_model(file)->path, true, fingerprint.number});
 }
 
 static weft_status add_data(lister *l, const char *flag, weft_dataset *dataset) {
@@ -97,6 +98,15 @@ static weft_status add_optimizer(lister *l, const weft_optimizer *optimizer, int
     return ADD(l, "the schedule's length", "%" PRId64 " steps", steps);
 }
 
+static weft_status add_batches(lister *l, const weft_run_givens *givens) {
+    const weft_train_options *options = givens->options;
+    WEFT_TRY(add_data(l, "--data", givens->training));
+    WEFT_TRY(add_data(l, VALIDATION, givens->validation));
+    WEFT_TRY(add_normalization(l, options->normalize));
+    WEFT_TRY(ADD(l, "--batch", "%" PRId64, options->batch));
+    return ADD(l, "--no-shuffle", "%s", options->shuffle ? "left out" : "given");
+}
+
 weft_status weft_settings_list(weft_session *session, const weft_run_givens *givens,
                                weft_run_state *state) {
     static const char *const losses[] = {"cross-entropy", "bce", "mse", "output"};
@@ -104,12 +114,9 @@ weft_status weft_settings_list(weft_session *session, const weft_run_givens *giv
     const weft_train_options *options = givens->options;
     lister *l = &(lister){&session->arena, state};
     WEFT_TRY(weft_settings_list_model(l->arena, session->file, state));
-    WEFT_TRY(add_data(l, "--data", givens->training));
-    WEFT_TRY(add_data(l, VALIDATION, givens->validation));
-    WEFT_TRY(add_normalization(l, options->normalize));
-    WEFT_TRY(ADD(l, "--batch", "%" PRId64, options->batch));
+    if (givens->training)
+        WEFT_TRY(add_batches(l, givens));
     WEFT_TRY(ADD(l, "--seed", "%" PRIu64, options->seed));
-    WEFT_TRY(ADD(l, "--no-shuffle", "%s", options->shuffle ? "left out" : "given"));
     WEFT_TRY(ADD(l, "--loss", "%s", losses[options->loss]));
     WEFT_TRY(ADD(l, "--output", "%s", givens->output));
     WEFT_TRY(ADD(l, "--batch-norm", "%s", modes[options->batch_norm]));

@@ -9,7 +9,7 @@
 typedef struct weft_run_givens {
     const weft_train_options *options;
     const weft_optimizer *optimizer;
-    weft_dataset *training, *validation; /* the latter may be NULL */
+    weft_dataset *training, *validation; /* either may be NULL */
     const char *output;
     int64_t steps;
 } weft_run_givens;
@@ -18,7 +18,7 @@ WEFT_CHECKED weft_status weft_settings_list(weft_session *session, const weft_ru
                                             weft_run_state *state);
 
 /* Lists just the model, for a use that needs no more. */
-WEFT_CHECKED weft_status weft_settings_list_model(weft_arena *arena, const weft_onnx_file *file,
+WEFT_CHECKED weft_status weft_settings_list_model(weft_arena *arena, weft_onnx_file *file,
                                                   weft_run_state *state);
 
 /* Each is a list in words, or empty. */

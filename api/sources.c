@@ -195,6 +195,14 @@ weft_status weft_sources_match(weft_sources *sources, const weft_onnx_model *mod
     return sources->dataset ? weft_dataset_check_names(sources->dataset, WEFT_LABEL_NAME) : NULL;
 }
 
+void weft_expect_labels(weft_column *column, bool probabilities, int64_t classes,
+                        const char *classes_of) {
+    column->probabilities = probabilities || (classes && weft_dtype_is_float(column->dtype));
+    column->classes = classes;
+    column->ignored = WEFT_IGNORED_LABEL;
+    column->classes_of = classes_of;
+}
+
 weft_status weft_sources_connect(const weft_sources *sources, int64_t classes,
                                  const char *classes_of, weft_feed *feed) {
     const weft_program *program = feed->program;
@@ -213,13 +221,8 @@ weft_status weft_sources_connect(const weft_sources *sources, int64_t classes,
         if (spanned || weft_is_control_input(port->name))
             continue;
         WEFT_TRY(find_column(sources, port->name, port->tensor.dtype, column));
-        if (strcmp(port->name, WEFT_LABEL_NAME) != 0)
-            continue;
-        column->probabilities =
-            sources->labels_are_probabilities || (classes && weft_dtype_is_float(column->dtype));
-        column->classes = classes;
-        column->ignored = WEFT_IGNORED_LABEL;
-        column->classes_of = classes_of;
+        if (!strcmp(port->name, WEFT_LABEL_NAME))
+            weft_expect_labels(column, sources->labels_are_probabilities, classes, classes_of);
     }
     return NULL;
 }

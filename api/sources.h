@@ -50,6 +50,10 @@ WEFT_CHECKED weft_status weft_sources_match(weft_sources *sources, const weft_on
 WEFT_CHECKED weft_status weft_sources_connect(const weft_sources *sources, int64_t classes,
                                               const char *classes_of, weft_feed *feed);
 
+/* The part of that for the labels' column, which has its dtype. */
+void weft_expect_labels(weft_column *column, bool probabilities, int64_t classes,
+                        const char *classes_of);
+
 /* *ragged is NULL if the array of that name is not ragged. */
 WEFT_CHECKED weft_status weft_sources_find_ragged(const weft_sources *sources, const char *name,
                                                   const weft_ragged **ragged);

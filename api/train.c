@@ -120,7 +120,7 @@ static weft_status prepare(training *t) {
                                    &t->batches[set],
                                    set == WEFT_TRAINING ? &t->facts : &of_validation));
     }
-    WEFT_TRY(weft_session_load(session));
+    WEFT_TRY(weft_session_load(session, session->worker));
     return weft_job_agree(job, weft_is_coordinator(job) ? check_values_and_claim(t) : NULL);
 }
 
@@ -156,9 +156,7 @@ static void announce(const training *t) {
 static weft_status after_step(void *context, const weft_step_report *report) {
     training *t = context;
     if (!isfinite(report->loss))
-        return weft_job_agree(
-            t->session.job, weft_fail("the loss is %s at step %" PRId64 "; " WEFT_DIVERGENCE_ADVICE,
-                                      isnan(report->loss) ? "NaN" : "infinite", report->step));
+        return weft_job_agree(t->session.job, weft_diverged(report->loss, report->step));
     t->took_a_step = true;
     t->checkpoints.state.step = report->step;
     t->checkpoints.state.seconds = report->seconds;

@@ -2,10 +2,12 @@
 #include "coordinator/partition.h"
 
 #include "graph/passes.h"
+#include "ops/exchange.h"
 
 /* First into micro-batches and then over the ranks, so that a micro-batch has the same samples on
  * any number of them. */
-static weft_status split_batch(weft_graph *graph, int64_t samples, weft_plan *plan) {
+static weft_status split_batch(weft_graph *graph, int64_t samples, const int64_t *rows,
+                               weft_plan *plan) {
     int ranks = plan->mesh.sizes[WEFT_DATA_AXIS], count = plan->micro_batches;
     weft_placement split, within;
     int64_t *bounds;
@@ -15,7 +17,8 @@ static weft_status split_batch(weft_graph *graph, int64_t samples, weft_plan *pl
     for (int m = 0; m < count; m++) {
         WEFT_TRY(weft_split_evenly(graph->arena, 0, weft_split_held(&split, m), ranks, &within));
         for (int r = 1; r <= ranks; r++)
-            bounds[m * ranks + r] = split.bounds[m] + within.bounds[r];
+            bounds[m * ranks + r] =
+                rows && count == 1 ? rows[r] : split.bounds[m] + within.bounds[r];
     }
     split.bounds = bounds;
     split.parts = count * ranks;
@@ -92,7 +95,7 @@ weft_status weft_partition_as(weft_arena *arena, const weft_graph *step, int64_t
         WEFT_TRY(weft_split_weights(graph, sizes[WEFT_TENSOR_AXIS], homes));
         WEFT_TRY(place_axis(graph, &fitted, WEFT_TENSOR_AXIS));
     }
-    WEFT_TRY(split_batch(graph, samples, plan));
+    WEFT_TRY(split_batch(graph, samples, homes->rows, plan));
     if (sizes[WEFT_DATA_AXIS] * fitted.micro_batches > 1) {
         go_home(graph, WEFT_DATA_AXIS, homes);
         WEFT_TRY(weft_shard_variables(graph, &fitted, homes));
@@ -104,6 +107,18 @@ weft_status weft_partition_as(weft_arena *arena, const weft_graph *step, int64_t
         WEFT_TRY(weft_fill_buckets(graph, axis, WEFT_BUCKET_BYTES));
     WEFT_TRY(weft_make_schedule(plan));
     return record_homes(graph, homes);
+}
+
+weft_status weft_leave_rows_in_place(weft_plan *plan, const int64_t *rows) {
+    weft_placement by_row = {WEFT_SPLIT, 0, plan->mesh.sizes[WEFT_DATA_AXIS], 1, 1, rows};
+    for (int i = 0; i < plan->graph.output_count; i++) {
+        weft_value **output = &plan->graph.outputs[i].value;
+        const weft_node *gather = (*output)->producer;
+        if (gather && gather->op == &weft_op_all_gather &&
+            weft_placement_equal(&gather->inputs[0]->placements[WEFT_DATA_AXIS], &by_row))
+            *output = gather->inputs[0];
+    }
+    return weft_graph_sweep(&plan->graph);
 }
 
 weft_status weft_partition(const weft_graph *step, int64_t samples, int ranks, weft_plan *plan) {

@@ -16,6 +16,9 @@ WEFT_CHECKED weft_status weft_partition_as(weft_arena *arena, const weft_graph *
 WEFT_CHECKED weft_status weft_partition(const weft_graph *step, int64_t samples, int ranks,
                                         weft_plan *plan);
 
+/* For a plan of plain data parallelism: outputs that are split at `rows` are not gathered. */
+WEFT_CHECKED weft_status weft_leave_rows_in_place(weft_plan *plan, const int64_t *rows);
+
 /* ---- The passes behind it, in order ---- */
 
 /* Gives each node its stage. A variable is read in one stage only, its home: that sends it to any

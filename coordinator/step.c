@@ -2,6 +2,7 @@
 #include "coordinator/step.h"
 
 #include "graph/passes.h"
+#include "ops/elementwise.h"
 #include "ops/loss.h"
 #include "ops/onnx/import.h"
 #include "ops/recognize/recognize.h"
@@ -65,6 +66,25 @@ static weft_status take_stock(weft_arena *arena, const weft_onnx_import *import,
     return NULL;
 }
 
+/* Drops the nodes that would change BatchNorm's statistics. */
+static void give_gradients(weft_builder *b, weft_value *const *parameters,
+                           weft_value *const *gradients, int count) {
+    weft_graph *graph = b->graph;
+    int kept = 0;
+    for (int n = 0; n < graph->node_count; n++) {
+        weft_node *node = graph->nodes[n];
+        node->id = kept;
+        if (!node->op->mutates)
+            graph->nodes[kept++] = node;
+    }
+    graph->node_count = kept;
+    b->origin = "the gradients";
+    b->section = WEFT_UPDATE;
+    for (int i = 0; i < count; i++)
+        if (gradients[i])
+            weft_mark_output(b, parameters[i]->name, weft_dense(b, gradients[i]));
+}
+
 static weft_status add_training(weft_builder *b, const weft_step_request *request,
                                 const weft_onnx_import *import, const weft_loss *loss,
                                 weft_step_facts *facts) {
@@ -85,7 +105,10 @@ static weft_status add_training(weft_builder *b, const weft_step_request *reques
     b->origin = "the optimizer";
     weft_value *rate = weft_input(b, WEFT_LEARNING_RATE_INPUT, WEFT_F64, (weft_shape){0});
     weft_value *step = weft_input(b, WEFT_STEP_INPUT, WEFT_I64, (weft_shape){0});
-    weft_build_updates(b, request->optimizer, rate, step, parameters, gradients, count);
+    if (request->optimizer)
+        weft_build_updates(b, request->optimizer, rate, step, parameters, gradients, count);
+    else
+        give_gradients(b, parameters, gradients, count);
     WEFT_TRY(weft_builder_finish(b));
     WEFT_TRY(weft_check_severed(b->graph, mean, parameters, count, gradients));
     return take_stock(b->graph->arena, import, gradients, facts);

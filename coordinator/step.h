@@ -29,6 +29,7 @@ typedef struct weft_step_request {
     weft_class_place class_place;
 
     /* For training. */
+    /* If NULL, nothing changes, and the gradients follow the loss under their parameters' names. */
     const weft_optimizer *optimizer;
     weft_batch_norm_mode batch_norm;
 } weft_step_request;

@@ -22,6 +22,9 @@ typedef struct weft_home {
 typedef struct weft_homes {
     weft_arena *arena;
     weft_table by_name;
+    /* For the next plan, unless NULL or it has micro-batches: the bounds of the rows that the ranks
+     * of the data axis have already. */
+    const int64_t *rows;
 } weft_homes;
 
 /* NULL if no plan has had this variable yet. */

@@ -92,6 +92,23 @@ weft_status weft_file_read(const weft_open_file *file, int64_t offset, void *dat
     return NULL;
 }
 
+weft_status weft_file_in_memory(weft_arena *arena, weft_bytes bytes, const char **path) {
+    weft_open_file *file;
+    WEFT_TRY_NEW(arena, file, 1);
+    file->descriptor = memfd_create("weft", MFD_CLOEXEC);
+    if (file->descriptor < 0)
+        return weft_fail("cannot make a file in memory: %s", strerror(errno));
+    WEFT_TRY(weft_arena_defer(arena, close_file, file));
+    for (size_t done = 0; done < bytes.size;) {
+        ssize_t written = write(file->descriptor, bytes.data + done, bytes.size - done);
+        if (written < 0)
+            return weft_fail("cannot copy %zu bytes: %s", bytes.size, strerror(errno));
+        done += (size_t)written;
+    }
+    WEFT_TRY_POINTER(*path = weft_arena_printf(arena, "/proc/self/fd/%d", file->descriptor));
+    return NULL;
+}
+
 bool weft_same_file(const char *a, const char *b) {
     struct stat first, second;
     return !stat(a, &first) && !stat(b, &second) && first.st_dev == second.st_dev &&

@@ -36,6 +36,10 @@ WEFT_CHECKED weft_status weft_file_open(weft_arena *arena, const char *path, wef
 WEFT_CHECKED weft_status weft_file_read(const weft_open_file *file, int64_t offset, void *data,
                                         size_t size);
 
+/* Copies the bytes to a file that is on no disk, and has this path until the arena is released. */
+WEFT_CHECKED weft_status weft_file_in_memory(weft_arena *arena, weft_bytes bytes,
+                                             const char **path);
+
 /* Whether both paths exist and lead to one file. */
 bool weft_same_file(const char *a, const char *b);
 

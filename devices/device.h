@@ -30,6 +30,9 @@ typedef struct weft_device {
 WEFT_CHECKED weft_status weft_cpu_device_open(weft_arena *arena, int threads, bool portable,
                                               weft_device *device);
 
+/* That setting alone. With 0 threads it only sees to it that the present count comes back. */
+WEFT_CHECKED weft_status weft_cpu_use_threads(weft_arena *arena, int threads);
+
 /* Has the products and convolutions that are attached from now on round their factors to bfloat16.
  * A refusal says what the processor or the build lacks. */
 WEFT_CHECKED weft_status weft_cpu_device_use_bf16(weft_device *device);

@@ -9,6 +9,10 @@ typedef struct weft_onnx_file weft_onnx_file;
 /* The arena owns the file and its model. A refusal starts with the path. */
 WEFT_CHECKED weft_status weft_onnx_read(weft_arena *arena, const char *path, weft_onnx_file **file);
 
+/* The same from a copy of these bytes. Such a model has no external data. */
+WEFT_CHECKED weft_status weft_onnx_read_bytes(weft_arena *arena, weft_bytes bytes,
+                                              weft_onnx_file **file);
+
 weft_onnx_model *weft_onnx_file_model(weft_onnx_file *file);
 
 /* The path of the model, and then those of its data files. */

@@ -42,6 +42,7 @@ struct weft_onnx_file {
     int path_count;
     double tensor_bytes;         /* of all initializers and attributes */
     int node_count, entry_count; /* so far */
+    bool in_memory;              /* so that `model.path` is only a name */
 };
 
 /* Maps one of the model's files, and adds it to the paths. */

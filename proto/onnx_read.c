@@ -134,15 +134,26 @@ static weft_status read_model(weft_onnx_file *file, weft_bytes bytes) {
     return weft_onnx_analyse(file->arena, model);
 }
 
-weft_status weft_onnx_read(weft_arena *arena, const char *path, weft_onnx_file **file) {
-    weft_onnx_file *made;
-    WEFT_TRY_NEW(arena, made, 1);
-    made->arena = arena;
-    WEFT_TRY_POINTER(made->model.path = weft_arena_string(arena, path));
+static weft_status read_as(weft_arena *arena, const char *path, const char *name,
+                           weft_onnx_file **file) {
     weft_bytes bytes;
-    *file = made;
-    WEFT_TRY(weft_onnx_map(made, made->model.path, &bytes));
-    return weft_within(read_model(made, bytes), "%s", path);
+    WEFT_TRY_POINTER(path);
+    WEFT_TRY_NEW(arena, *file, 1);
+    (*file)->arena = arena;
+    (*file)->model.path = name ? name : path;
+    (*file)->in_memory = name != NULL;
+    WEFT_TRY(weft_onnx_map(*file, path, &bytes));
+    return weft_within(read_model(*file, bytes), "%s", (*file)->model.path);
+}
+
+weft_status weft_onnx_read(weft_arena *arena, const char *path, weft_onnx_file **file) {
+    return read_as(arena, weft_arena_string(arena, path), NULL, file);
+}
+
+weft_status weft_onnx_read_bytes(weft_arena *arena, weft_bytes bytes, weft_onnx_file **file) {
+    const char *path;
+    WEFT_TRY(weft_file_in_memory(arena, bytes, &path));
+    return read_as(arena, path, "the model in memory", file);
 }
 
 weft_onnx_model *weft_onnx_file_model(weft_onnx_file *file) {

@@ -35,7 +35,7 @@ weft_status weft_onnx_map(weft_onnx_file *file, const char *path, weft_bytes *by
 weft_status weft_onnx_check_intact(const weft_onnx_file *file,
                                    const weft_onnx_initializer *initializer) {
     bool external = initializer->source.kind == WEFT_FROM_FILE;
-    const char *path = external ? initializer->source.path : file->model.path;
+    const char *path = external ? initializer->source.path : file->paths[0];
     const struct stat *then = weft_table_find(&file->stamps, path);
     struct stat now;
     if (!initializer->mapped || stat(path, &now) || now.st_dev != then->st_dev ||
@@ -59,6 +59,9 @@ static bool is_inside(const char *path, const char *folder) {
 /* A model must not be able to read the user's other files. Where the model is itself a link, as in
  * a download cache, its data may lie beside the link's target. */
 static weft_status locate(weft_onnx_file *file, const char *location, char *real_path) {
+    if (file->in_memory)
+        return weft_refuse("its data is in the file \"%s\", so open the model by its path",
+                           location);
     char *folder = weft_arena_string(file->arena, file->model.path), real_model[PATH_MAX];
     WEFT_TRY_POINTER(folder);
     folder = dirname(folder);

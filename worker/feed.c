@@ -26,6 +26,11 @@ bool weft_is_control_input(const char *name) {
     return find_control(name) != NULL;
 }
 
+const void *weft_control_value(const weft_controls *controls, const char *name) {
+    const struct control *control = find_control(name);
+    return control ? (const char *)controls + control->offset : NULL;
+}
+
 const char *weft_spanned_array(const char *name) {
     size_t length = strlen(WEFT_SPANS_INPUT);
     return strncmp(name, WEFT_SPANS_INPUT, length) ? NULL : name + length;
@@ -156,9 +161,10 @@ static void read_ahead(const batch *b) {
 static void fill_controls(const weft_feed *feed, const weft_controls *controls) {
     for (int i = 0; i < feed->program->input_count; i++) {
         const weft_port *port = &feed->program->inputs[i];
-        const struct control *control = feed->columns[i].array ? NULL : find_control(port->name);
-        if (control)
-            memcpy(port->tensor.data, (const char *)controls + control->offset, 8);
+        const void *value =
+            feed->columns[i].array ? NULL : weft_control_value(controls, port->name);
+        if (value)
+            memcpy(port->tensor.data, value, 8);
     }
 }
 

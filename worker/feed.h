@@ -31,6 +31,9 @@ typedef struct weft_batches {
 
 bool weft_is_control_input(const char *name);
 
+/* The 8 bytes of the control of that name, or NULL. */
+const void *weft_control_value(const weft_controls *controls, const char *name);
+
 /* The ragged array whose spans an input of this name is, or NULL. */
 const char *weft_spanned_array(const char *name);
 

@@ -5,6 +5,7 @@
 
 #include "core/clock.h"
 #include "core/random.h"
+#include "worker/checkpoint.h"
 
 static weft_status add_scalar(const weft_port *port, double *total) {
     const double *value;
@@ -29,15 +30,27 @@ static weft_status measure(const weft_batches *batches, weft_validation_report *
     return NULL;
 }
 
-/* Fills in the report, which has its step, epoch and learning rate. */
+weft_controls weft_controls_at(const weft_optimizer *optimizer, uint64_t seed, int64_t step,
+                               int64_t steps) {
+    /* The seed is inverted, so that no step's stream is also an epoch's order. */
+    return (weft_controls){step, weft_learning_rate(optimizer, step, steps),
+                           weft_random_key(~seed, (uint64_t)step)};
+}
+
+weft_status weft_diverged(double loss, int64_t step) {
+    return weft_fail("the loss is %s at step %" PRId64 "; " WEFT_DIVERGENCE_ADVICE,
+                     isnan(loss) ? "NaN" : "infinite", step);
+}
+
+/* Fills in the report, which has its step and epoch. */
 static weft_status take_step(const weft_loop *loop, int64_t index, weft_step_report *report) {
     const weft_batches *batches = loop->training;
     weft_order order = {0};
     if (loop->shuffle)
         order = weft_order_shuffled(batches->samples, loop->seed, report->epoch);
-    /* Inverted, so that no step's stream is also an epoch's order. */
-    weft_controls controls = {report->step, report->learning_rate,
-                              weft_random_key(~loop->seed, (uint64_t)report->step)};
+    weft_controls controls =
+        weft_controls_at(loop->optimizer, loop->seed, report->step, loop->steps);
+    report->learning_rate = controls.learning_rate;
     const weft_port *outputs;
     int64_t exchanged = weft_comm_exchanged_bytes(loop->comm);
     WEFT_TRY(weft_run_batch(batches, &order, index, &controls, &outputs));
@@ -63,9 +76,7 @@ weft_status weft_loop_run(const weft_loop *loop) {
                                    .resumed_step = loop->resumed_step,
                                    .resumed_seconds = loop->resumed_seconds,
                                    .epoch = (step - 1) / per_epoch + 1,
-                                   .epochs = (loop->steps - 1) / per_epoch + 1,
-                                   .learning_rate =
-                                       weft_learning_rate(loop->optimizer, step, loop->steps)};
+                                   .epochs = (loop->steps - 1) / per_epoch + 1};
         WEFT_TRY(
             weft_within(take_step(loop, (step - 1) % per_epoch, &report), "step %" PRId64, step));
         report.seconds = weft_now() - start;

@@ -23,6 +23,13 @@ typedef struct weft_loop {
     void *context;
 } weft_loop;
 
+/* At `step`, from 1, of a run of `steps`. */
+weft_controls weft_controls_at(const weft_optimizer *optimizer, uint64_t seed, int64_t step,
+                               int64_t steps);
+
+/* The failure of a loss that is not finite. */
+WEFT_CHECKED weft_status weft_diverged(double loss, int64_t step);
+
 /* Collective. An error of this rank's own names the step. */
 WEFT_CHECKED weft_status weft_loop_run(const weft_loop *loop);
 

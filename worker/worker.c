@@ -19,17 +19,14 @@ weft_status weft_worker_open(weft_arena *arena, const weft_device *device, weft_
 }
 
 weft_status weft_worker_branch(weft_arena *arena, weft_worker *parent, weft_worker **branch) {
-    WEFT_TRY_NEW(arena, *branch, 1);
-    **branch = (weft_worker){.arena = arena,
-                             .device = parent->device,
-                             .comm = parent->comm,
-                             .mesh = parent->mesh,
-                             .position = parent->position,
-                             .streams = parent->streams,
-                             .carrier = parent->carrier,
-                             .parent = parent,
-                             .borrows_inputs = parent->borrows_inputs};
-    memcpy((*branch)->groups, parent->groups, sizeof parent->groups);
+    weft_worker *made = *branch = weft_arena_copy(arena, parent, 1, sizeof *parent);
+    WEFT_TRY_POINTER(made);
+    made->arena = arena;
+    made->parent = parent;
+    made->preparations = made->variables_by_name = (weft_table){0};
+    made->variables = NULL;
+    made->programs = NULL;
+    made->variable_count = made->program_count = 0;
     for (int i = 0; i < parent->variable_count; i++)
         parent->variables[i]->layout_chosen = true; /* also where this rank had no reader */
     return NULL;

@@ -82,6 +82,16 @@ static void set_thread_counts(void *object) {
     omp_set_num_threads(counts->openmp);
 }
 
+weft_status weft_cpu_use_threads(weft_arena *arena, int threads) {
+    thread_counts *before;
+    WEFT_TRY_NEW(arena, before, 1);
+    *before = (thread_counts){openblas_get_num_threads(), omp_get_max_threads()};
+    WEFT_TRY(weft_arena_defer(arena, set_thread_counts, before));
+    if (threads)
+        set_thread_counts(&(thread_counts){threads, threads});
+    return NULL;
+}
+
 static weft_status open_backend(weft_arena *arena, weft_device *device,
                                 const weft_backend *backend) {
     void *context = NULL;
@@ -94,12 +104,7 @@ weft_status weft_cpu_device_open(weft_arena *arena, int threads, bool portable,
                                  weft_device *device) {
     if (threads < 1)
         return weft_refuse("a device needs at least one thread, not %d", threads);
-    thread_counts *before;
-    WEFT_TRY_NEW(arena, before, 1);
-    *before = (thread_counts){openblas_get_num_threads(), omp_get_max_threads()};
-    WEFT_TRY(weft_arena_defer(arena, set_thread_counts, before));
-    set_thread_counts(&(thread_counts){threads, threads});
-
+    WEFT_TRY(weft_cpu_use_threads(arena, threads));
     *device = (weft_device){.threads = threads, .allocate = allocate};
     WEFT_TRY(open_backend(arena, device, &weft_cpu_backend));
     if (portable)

@@ -2,7 +2,13 @@
  *
  * A batch is a list of tensors, named after the model's inputs and "label". Each rank passes its
  * own rows, any number of them or none, and the batch is those of all ranks in rank order. Sizes
- * may change from call to call. */
+ * may change from call to call; a call with new ones is planned first.
+ *
+ * Tensors that a model gives out are weft's memory, and must not be written to. They last until its
+ * next step, gradients, run or restore, and outputs may be passed to that call.
+ *
+ * All ranks get the same refusal, which changes nothing. After any other error, see
+ * weft_job_failed_alone. The calls on one job come from one thread at a time. */
 #ifndef WEFT_MODEL_H
 #define WEFT_MODEL_H
 
@@ -14,7 +20,7 @@ extern "C" {
 
 typedef struct weft_model weft_model;
 
-/* A field that weft_train_options has too means the same. */
+/* A field that weft_train_options has too means the same. All ranks give the same. */
 // NOLINTNEXTLINE(clang-analyzer-optin.performance.Padding): it grows only at its end
 typedef struct weft_model_options {
     size_t size;
@@ -23,7 +29,7 @@ typedef struct weft_model_options {
     const void *bytes;
     size_t byte_count;
     bool inference_only;
-    weft_strings shared; /* inputs that have no rows, and are the same on every rank */
+    weft_strings shared; /* inputs that, like scalars, have no rows and are alike on all ranks */
 
     weft_loss_kind loss;
     const char *output;
@@ -32,11 +38,12 @@ typedef struct weft_model_options {
     weft_sparse_update sparse_update;
     weft_schedule_kind schedule;
     int64_t warmup;
-    int64_t steps; /* over which a schedule runs */
+    int64_t steps; /* the length of a schedule that is not constant */
     double clip_norm;
     uint64_t seed;
     weft_strings freeze, train;
     weft_batch_norm_mode batch_norm;
+    int keep;
 
     weft_parallel parallel; /* all zeros: all ranks are on the data axis */
     int micro_batches;      /* 0 counts as 1 */
@@ -47,35 +54,75 @@ typedef struct weft_model_options {
     weft_precision precision;
 } weft_model_options;
 
+/* What WEFT_MODEL_OPTIONS does, for other languages. `size` is that of the caller's struct. */
+WEFT_API void weft_model_options_init(weft_model_options *options, size_t size);
+
+static inline weft_model_options weft_model_defaults(void) {
+    weft_model_options options;
+    weft_model_options_init(&options, sizeof options);
+    return options;
+}
+
+#define WEFT_MODEL_OPTIONS weft_model_defaults()
+
 /* Collective. `example` is a typical batch, for which the model is laid out. Only its shapes are
- * read, and the data of inputs that decide a shape. The job must outlive the model. */
+ * read, and the data of inputs that may decide a shape. The job must outlive the model. */
 WEFT_API WEFT_CHECKED weft_status weft_model_open(weft_job *job, const weft_model_options *options,
                                                   weft_tensors example, weft_model **model);
 
-/* Collective. */
+/* Collective. `model` may be NULL. */
 WEFT_API void weft_model_close(weft_model *model);
 
-/* Collective. One step of the optimizer. *loss is the mean over the whole batch, before it. */
+/* ---- Computing. All are collective, and `loss` may be NULL. ---- */
+
+/* One step of the optimizer. *loss is the mean over the whole batch, before the update. One that is
+ * not finite is a failure. */
 WEFT_API WEFT_CHECKED weft_status weft_model_step(weft_model *model, weft_tensors batch,
                                                   double *loss);
 
-/* Collective. The loss and gradients that a step would find, whole on every rank. */
+/* The loss and the gradients that the next step would find, before any clipping. Nothing changes.
+ * Each has its parameter's name, and is dense and whole on every rank. */
 WEFT_API WEFT_CHECKED weft_status weft_model_gradients(weft_model *model, weft_tensors batch,
                                                        double *loss, weft_tensors *gradients);
 
-/* Collective. Inference. An output that has a row for each sample comes as this rank's rows. */
+/* Inference. An output whose first axis counts the samples comes as this rank's rows, and any other
+ * whole. A label among the inputs is passed over. */
 WEFT_API WEFT_CHECKED weft_status weft_model_run(weft_model *model, weft_tensors inputs,
                                                  weft_tensors *outputs);
 
-/* Collective. A parameter, whole on every rank. */
+/* ---- The state ---- */
+
+/* Not collective. The steps taken so far, with those of a restored checkpoint. */
+WEFT_API int64_t weft_model_steps(const weft_model *model);
+
+/* Collective. For the steps to come; a schedule scales it. */
+WEFT_API WEFT_CHECKED weft_status weft_model_set_learning_rate(weft_model *model, double rate);
+
+/* Not collective. The names, types and shapes of the parameters and of BatchNorm's statistics,
+ * without data. The list lasts as long as the model. */
+WEFT_API weft_tensors weft_model_parameters(const weft_model *model);
+
+/* Collective. One of those, whole on every rank. Writing it ends what reading gave. */
 WEFT_API WEFT_CHECKED weft_status weft_model_read(weft_model *model, const char *name,
                                                   DLTensor *value);
+
+/* Collective. All ranks give the same, whole value. The optimizer's state stays as it is. */
 WEFT_API WEFT_CHECKED weft_status weft_model_write(weft_model *model, const char *name,
                                                    const DLTensor *value);
 
-/* Collective. */
+/* ---- Files. All are collective. ---- */
+
+/* Adds a checkpoint of the latest step to FOLDER/checkpoints, and keeps the `keep` newest. Refuses
+ * a folder with checkpoints, unless this model wrote them or was last restored from them. */
 WEFT_API WEFT_CHECKED weft_status weft_model_checkpoint(weft_model *model, const char *folder);
-WEFT_API WEFT_CHECKED weft_status weft_model_restore(weft_model *model, const char *folder);
+
+/* Takes up the folder's newest whole checkpoint, from any number of ranks or from weft_train. *step
+ * is its step, or 0 if the folder has none, which changes nothing. If all are damaged, the
+ * parameters may be left in any state. */
+WEFT_API WEFT_CHECKED weft_status weft_model_restore(weft_model *model, const char *folder,
+                                                     int64_t *step);
+
+/* Saves the ONNX model with its present parameters. */
 WEFT_API WEFT_CHECKED weft_status weft_model_save(weft_model *model, const char *path);
 
 #ifdef __cplusplus

@@ -1,0 +1,130 @@
+/* Steps, gradients and inference on a batch from memory. */
+#include <inttypes.h>
+
+#include "api/dlpack.h"
+#include "api/model/routines.h"
+#include "core/fingerprint.h"
+#include "worker/loop.h"
+
+static bool has_dynamic_batch(const weft_outline *outline, const weft_batch *batch) {
+    for (int i = 0; i < outline->inputs.count; i++)
+        if (batch->inputs[i].has_rows && outline->inputs.items[i].declared.shape.dims[0] < 0)
+            return true;
+    return false;
+}
+
+/* An output that the plan has left split is this rank's rows already. One that is declared with a
+ * fixed size, though the inputs are not, is as long as the batch only by chance. */
+static void cut_own_rows(const weft_model *model, const weft_batch *batch, int output,
+                         weft_tensor *view) {
+    const int64_t *own = batch->bounds + weft_job_rank(model->session.job);
+    const weft_shape *declared = &model->outline.outputs.items[output].declared.shape;
+    if (batch->samples == 0 || view->shape.rank == 0 || view->shape.dims[0] != batch->samples ||
+        (declared->dims[0] == batch->samples && has_dynamic_batch(&model->outline, batch)))
+        return;
+    view->shape.dims[0] = own[0];
+    view->data = (char *)view->data + weft_tensor_bytes(view);
+    view->shape.dims[0] = own[1] - own[0];
+}
+
+static weft_status list_results(weft_model *model, const weft_batch *batch,
+                                const weft_program *program) {
+    int first = batch->action == WEFT_ACTION_RUN ? 0 : WEFT_TRAINING_LOSS + 1;
+    int count = program->output_count - first;
+    weft_named_tensor *items;
+    weft_tensor *views;
+    WEFT_TRY_NEW(&model->lent, items, count);
+    WEFT_TRY_NEW(&model->lent, views, count);
+    for (int i = 0; i < count; i++) {
+        views[i] = program->outputs[first + i].tensor;
+        if (batch->action == WEFT_ACTION_RUN)
+            cut_own_rows(model, batch, i, &views[i]);
+        items[i] = (weft_named_tensor){program->outputs[first + i].name, weft_dlpack_of(&views[i])};
+    }
+    model->results = (weft_tensors){items, count};
+    return NULL;
+}
+
+static weft_status check_schedule(const weft_model *model) {
+    if (model->optimizer.schedule == WEFT_SCHEDULE_CONSTANT || model->steps < model->options.steps)
+        return NULL;
+    return weft_job_agree(
+        model->session.job,
+        weft_refuse("the schedule has ended, after its %" PRId64 " `steps`", model->options.steps));
+}
+
+static weft_status act(weft_model *model, weft_action action, weft_tensors given, double *loss) {
+    weft_batch batch;
+    weft_routine *routine;
+    const void **memory;
+    if (action != WEFT_ACTION_RUN)
+        WEFT_TRY(weft_model_check_trains(model));
+    if (action == WEFT_ACTION_STEP)
+        WEFT_TRY(check_schedule(model));
+    WEFT_TRY(weft_batch_take(model, action, given, false, &batch));
+    model->results = (weft_tensors){0};
+    WEFT_TRY(weft_routine_for(model, &batch, &routine));
+    weft_controls controls = {0};
+    if (action != WEFT_ACTION_RUN)
+        controls = weft_controls_at(&model->optimizer, model->options.seed, model->steps + 1,
+                                    model->options.steps);
+    WEFT_TRY(weft_batch_feed(model, &batch, routine, &controls, &memory));
+    WEFT_TRY(weft_program_run_on(routine->worker, routine->program, memory));
+    if (action != WEFT_ACTION_RUN)
+        *loss = *(const double *)routine->program->outputs[WEFT_TRAINING_LOSS].tensor.data;
+    if (action != WEFT_ACTION_STEP)
+        return list_results(model, &batch, routine->program);
+    model->steps++;
+    return isfinite(*loss) ? NULL
+                           : weft_job_agree(model->session.job, weft_diverged(*loss, model->steps));
+}
+
+/* What was lent before stays to the end of the call, since the batch may be made of it. */
+static weft_status perform(weft_model *model, weft_action action, weft_tensors given, double *loss,
+                           weft_tensors *results) {
+    weft_arena scratch = {0}, earlier = model->lent;
+    double found = NAN;
+    model->lent = (weft_arena){0};
+    weft_status status = weft_model_enter(model, &scratch);
+    status = status ? status : act(model, action, given, &found);
+    if (status)
+        model->results = (weft_tensors){0};
+    if (loss)
+        *loss = found;
+    if (results)
+        *results = model->results;
+    weft_arena_release(&earlier);
+    return weft_model_leave(model, &scratch, status);
+}
+
+weft_status weft_model_step(weft_model *model, weft_tensors batch, double *loss) {
+    return perform(model, WEFT_ACTION_STEP, batch, loss, NULL);
+}
+
+weft_status weft_model_gradients(weft_model *model, weft_tensors batch, double *loss,
+                                 weft_tensors *gradients) {
+    return perform(model, WEFT_ACTION_GRADIENTS, batch, loss, gradients);
+}
+
+weft_status weft_model_run(weft_model *model, weft_tensors inputs, weft_tensors *outputs) {
+    return perform(model, WEFT_ACTION_RUN, inputs, NULL, outputs);
+}
+
+int64_t weft_model_steps(const weft_model *model) {
+    return model->steps;
+}
+
+weft_status weft_model_set_learning_rate(weft_model *model, double rate) {
+    weft_job *job = model->session.job;
+    bool alike;
+    WEFT_TRY(weft_comm_all_equal(job->comm, weft_checksum(&rate, sizeof rate, 0), &alike));
+    WEFT_TRY(weft_job_agree(
+        job,
+        alike && rate >= 0 && isfinite(rate)
+            ? NULL
+            : weft_refuse(
+                  "the learning rate is %g, but must be finite, at least 0, and alike on all ranks",
+                  rate)));
+    model->optimizer.learning_rate = rate;
+    return NULL;
+}
