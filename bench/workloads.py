@@ -184,18 +184,19 @@ class Workload:
     def data(self) -> Arrays:
         return self.make_data(self.batch * self.steps)
 
-    def write(self, folder: Path) -> None:
+    def write(self, folder: Path, training: bool = True) -> None:
         """Writes model.onnx and data.npz."""
         folder.mkdir(parents=True, exist_ok=True)
-        data, model = self.data(), self.model()
+        data, model = self.data(), self.model().train(training)
         np.savez(folder / "data.npz", **data)
         names = list(data)[:-1]
         options: dict[str, object] = {"dynamic_shapes": [{0: "batch"}] * len(names)}
         # The default exporter cannot write a BatchNorm that trains.
         if any(isinstance(layer, nn.BatchNorm2d) for layer in model.modules()):
+            modes = torch.onnx.TrainingMode
             options = {
                 "dynamo": False,
-                "training": torch.onnx.TrainingMode.TRAINING,
+                "training": modes.TRAINING if training else modes.EVAL,
                 "do_constant_folding": False,
                 "dynamic_axes": {name: {0: "batch"} for name in [*names, "output"]},
             }
