@@ -15,6 +15,9 @@ extern const weft_onednn_kernel weft_onednn_matmul, weft_onednn_conv, weft_onedn
 extern const weft_kernel_def weft_onednn_gemm, weft_onednn_small_conv,
     weft_onednn_small_conv_grad_input, weft_onednn_small_conv_grad_weights, weft_onednn_regroup;
 
+extern const weft_kernel_def weft_onednn_winograd, weft_onednn_winograd_grad_input,
+    weft_onednn_winograd_grad_weights;
+
 /* Elsewhere dnnl_sgemm may be a reference loop. */
 #ifdef __x86_64__
 #define WEFT_ONEDNN_SGEMM_IS_TUNED true

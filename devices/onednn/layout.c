@@ -88,6 +88,13 @@ weft_onednn_format weft_onednn_transposed(weft_arena *arena, weft_onednn_format 
     return owned(arena, result);
 }
 
+weft_onednn_format weft_onednn_tagged(weft_arena *arena, const weft_shape *shape,
+                                      dnnl_format_tag_t tag) {
+    dnnl_memory_desc_t format = NULL;
+    dnnl_memory_desc_create_with_tag(&format, shape->rank, shape->dims, dnnl_f32, tag);
+    return owned(arena, format);
+}
+
 weft_onednn_format weft_onednn_format_of(const weft_layout *layout) {
     return ((const interned_layout *)layout)->format;
 }

@@ -41,6 +41,9 @@ weft_onednn_format weft_onednn_any_as(weft_arena *arena, dnnl_data_type_t type,
                                       const weft_shape *shape);
 /* The same memory, with the last two axes exchanged. */
 weft_onednn_format weft_onednn_transposed(weft_arena *arena, weft_onednn_format format);
+/* One that oneDNN has a name for. */
+weft_onednn_format weft_onednn_tagged(weft_arena *arena, const weft_shape *shape,
+                                      dnnl_format_tag_t tag);
 /* The operand's own, or row-major if its layout splits an axis into groups. */
 weft_onednn_format weft_onednn_offered(weft_arena *arena, const weft_operand *operand);
 

@@ -6,6 +6,9 @@
 static const weft_kernel_def *const kernels[] = {
     &weft_onednn_gemm,
     &weft_onednn_matmul.def,
+    &weft_onednn_winograd,
+    &weft_onednn_winograd_grad_input,
+    &weft_onednn_winograd_grad_weights,
     &weft_onednn_small_conv,
     &weft_onednn_small_conv_grad_input,
     &weft_onednn_small_conv_grad_weights,

@@ -226,6 +226,8 @@ const row rows[] = {
      DIMS(5, 2, 6, 5), .whole_axes = ~1, .tuned = true},
     {"conv of a tiny image", CONV(SAME_3X3, 1), {X(6, 256, 2, 2), X(256, 256, 3, 3), X(256)}, .tuned = true,
      .large = true},
+    {"conv of many channels", CONV(SAME_3X3, 1), {X(3, 32, 9, 8), X(64, 32, 3, 3), X(64)}, .tuned = true,
+     .large = true},
     {"conv of a large image", CONV(SAME_3X3, 1), {X(2, 16, 100, 90), X(5, 16, 3, 3), X(5)}, .tuned = true,
      .large = true},
     {"max pool", POOL(max, HALVE_2X2, 0, 0), {X(5, 4, 6, 5)}, .tuned = true},

@@ -10,6 +10,7 @@
 #include "tests/support/check.h"
 
 #ifdef WEFT_WITH_ONEDNN
+#include "devices/onednn/kernels.h"
 
 typedef struct bench {
     weft_arena arena;
@@ -191,8 +192,46 @@ static void small_images_never_have_their_weights_reordered(void **state) {
     weft_conv_attributes padded = {cube(3, 2, 1), 1}, pointwise = {cube(1, 2, 0), 1};
     assert_true(check_conv(*state, WEFT_SHAPE(3, 75, 5, 4), 81, uneven));
     assert_true(check_conv(*state, WEFT_SHAPE(2, 64, 1, 1), 64, padded));
+    assert_true(check_conv(*state, WEFT_SHAPE(37, 96, 4, 4), 64, padded));
     assert_true(check_conv(*state, WEFT_SHAPE(2, 64, 7), 80, pointwise));
     assert_true(check_conv(*state, WEFT_SHAPE(1, 64, 2, 3, 4), 64, padded));
+}
+
+/* Wide enough for it, with tiles that hang over each edge, and in the last with filters that are
+ * mapped block by block. */
+static void winograd_is_right_whatever_the_padding(void **state) {
+    weft_conv_attributes same = {cube(3, 1, 1), 1}, valid = {cube(3, 1, 0), 1};
+    weft_conv_attributes uneven = {{{3, 3}, {1, 1}, {1, 1}, {3, 0}, {0, 2}}, 1};
+    assert_true(check_conv(*state, WEFT_SHAPE(3, 32, 9, 11), 64, same));
+    assert_true(check_conv(*state, WEFT_SHAPE(2, 96, 10, 14), 32, valid));
+    assert_true(check_conv(*state, WEFT_SHAPE(2, 64, 9, 10), 96, uneven));
+    assert_true(check_conv(*state, WEFT_SHAPE(12, 288, 4, 4), 256, same));
+}
+
+static void winograd_keeps_the_layout_that_it_is_given(void **state) {
+    bench *b = *state;
+    weft_shape shape = WEFT_SHAPE(2, 64, 9, 11);
+    weft_conv_attributes same = {cube(3, 1, 1), 1};
+    static const dnnl_format_tag_t tags[] = {dnnl_nChw8c, dnnl_nChw16c, dnnl_nhwc};
+    for (int i = 0; i < WEFT_COUNT_OF(tags); i++) {
+        weft_operand like = result(shape);
+        assert_ok(weft_onednn_set_layout(b->tuned.backends[0].context, &like,
+                                         weft_onednn_tagged(&b->arena, &shape, tags[i])));
+        weft_operand x = in_layout(b, drawn(b, shape), like.layout);
+        const weft_executor *conv = convolve(b, x, 1);
+        weft_operand y = conv->outputs[0], w = conv->inputs[1];
+        const weft_executor *input =
+            checked(b, NODE(conv_grad_input, &same, INPUTS(y, w), OUTPUTS(result(shape))));
+        const weft_executor *weights =
+            checked(b, NODE(conv_grad_weights, &same, INPUTS(x, x),
+                            OUTPUTS(result(w.tensor.shape), result(WEFT_SHAPE(64)))));
+        assert_ptr_equal(conv->kernel, &weft_onednn_winograd);
+        assert_ptr_equal(input->kernel, &weft_onednn_winograd_grad_input);
+        assert_ptr_equal(weights->kernel, &weft_onednn_winograd_grad_weights);
+        assert_ptr_equal(y.layout, x.layout);
+        assert_ptr_equal(input->outputs[0].layout, x.layout);
+        assert_ptr_equal(weights->inputs[1].layout, x.layout);
+    }
 }
 
 static void layouts_pass_from_kernel_to_kernel(void **state) {
@@ -356,6 +395,8 @@ int main(void) {
     const struct CMUnitTest tests[] = {
         TEST(direct_convolutions_are_right_in_their_layouts),
         TEST(small_images_never_have_their_weights_reordered),
+        TEST(winograd_is_right_whatever_the_padding),
+        TEST(winograd_keeps_the_layout_that_it_is_given),
         TEST(layouts_pass_from_kernel_to_kernel),
         TEST(a_layout_tells_where_the_channels_are),
         TEST(fingerprints_tell_layouts_apart_on_any_device),
