@@ -7,6 +7,7 @@
 
 #include "devices/cpu/exponentials.h"
 #include "devices/cpu/kernels.h"
+#include "devices/cpu/vectorized.h"
 
 #undef exp
 #undef erfc
@@ -14,17 +15,6 @@
 #define exp(x) _Generic((x), float : weft_exp, default : exp)(x)
 #define erfc(x) _Generic((x), float : weft_erfc, default : erfc)(x)
 #define tanh(x) _Generic((x), float : weft_tanh, default : tanh)(x)
-
-/* Sanitized loops do not vectorise, so their copies would only be slow to compile. */
-#if defined(__x86_64__) && defined(__GLIBC__) && !defined(__clang__) &&                            \
-    !defined(__SANITIZE_ADDRESS__)
-#define EVERY_WIDTH __attribute__((target_clones("avx512f", "avx2", "default")))
-#else
-#define EVERY_WIDTH
-#endif
-
-/* For a loop that is compiled anew for each constant that its callers pass. */
-#define SPECIALIZED static inline __attribute__((always_inline))
 
 #define BY_FLOAT(dtype, name) ((dtype) == WEFT_F32 ? name##_f32 : name##_f64)
 

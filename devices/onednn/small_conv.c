@@ -114,7 +114,8 @@ static weft_status prepare(weft_executor *executor, weft_arena *arena) {
     g->from = executor->op == &weft_op_conv_grad_input ? Y : X;
     g->to = g->from == X ? Y : X;
     g->block = weft_divide_up(g->samples, weft_divide_up(g->samples, MOST_ROWS / g->area[Y]));
-    g->own = MOST_ROWS * (g->channels[X] + g->channels[Y] + 2 * WEFT_LINE) + MOST_DEPTH * WEFT_PANEL;
+    g->own =
+        MOST_ROWS * (g->channels[X] + g->channels[Y] + 2 * WEFT_LINE) + MOST_DEPTH * WEFT_PANEL;
     executor->state = g;
     executor->scratch_bytes = (size_t)(executor->threads * g->own) * sizeof(float);
     WEFT_TRY(list_taps(executor, arena, g));
@@ -130,7 +131,9 @@ typedef struct workspace {
 static workspace workspace_in(const geometry *g, float *scratch) {
     float *from = scratch + MOST_DEPTH * WEFT_PANEL;
     float *to = from + MOST_ROWS * (g->channels[g->from] + WEFT_LINE);
-    return (workspace){{from, g->channels[g->from] + WEFT_LINE, false}, {to, g->channels[g->to] + WEFT_LINE, false}, scratch};
+    return (workspace){{from, g->channels[g->from] + WEFT_LINE, false},
+                       {to, g->channels[g->to] + WEFT_LINE, false},
+                       scratch};
 }
 
 /* Some samples and channels of one side. */
@@ -204,19 +207,22 @@ static void multiply_tap(const weft_executor *executor, const workspace *w, int6
         int64_t width = weft_least(WEFT_PANEL, g->channels[g->to] - p.column);
         next = next_piece(g, to, p);
         for (int64_t k = 0; k < depth; k += WEFT_PANEL) {
-            const float *soon = weights_at(executor, (piece){next.tap, next.depth + k, next.column});
+            const float *soon =
+                weights_at(executor, (piece){next.tap, next.depth + k, next.column});
             for (int64_t i = 0; i < WEFT_PANEL * WEFT_PANEL; i += WEFT_LINE)
                 __builtin_prefetch(soon + i, 0, 2);
             if (g->from == Y)
                 g->routines.transpose(
                     WEFT_F32, width, weft_least(WEFT_PANEL, depth - k),
-                    &(weft_matrix){weights_at(executor, (piece){p.tap, p.depth + k, p.column}), WEFT_PANEL, false},
+                    &(weft_matrix){weights_at(executor, (piece){p.tap, p.depth + k, p.column}),
+                                   WEFT_PANEL, false},
                     &(weft_matrix){w->turned + k * WEFT_PANEL, WEFT_PANEL, false});
         }
         weft_matrix a = {(float *)w->from.data + p.depth, w->from.stride, false};
         weft_matrix b = {g->from == Y ? w->turned : weights_at(executor, p), WEFT_PANEL, false};
         weft_matrix c = {(float *)w->to.data + (p.column - to.channel), w->to.stride, false};
-        g->routines.multiply(&(weft_small_product){WEFT_F32, to.samples * g->taps[p.tap].count, width, depth, a, b, c, .adds = p.depth > 0});
+        g->routines.multiply(&(weft_small_product){WEFT_F32, to.samples * g->taps[p.tap].count,
+                                                   width, depth, a, b, c, .adds = p.depth > 0});
     }
 }
 

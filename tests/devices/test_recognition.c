@@ -125,6 +125,19 @@ static weft_value *pieces(sheet *s) {
     return times(s, plus(s, first, weft_slice(s->b, x, 1, 4, 2, 1)), middle);
 }
 
+/* Rounded, so that windows have ties, at zero and elsewhere. The leak may be negative. */
+static weft_value *pooled(sheet *s) {
+    weft_builder *b = s->b;
+    weft_value *x = input(s, WEFT_SHAPE(2, 3, 7, 6));
+    x = weft_add(b, x, weft_detach(b, weft_sub(b, weft_unary(b, WEFT_ROUND, x), x)));
+    double leak = s->form & OTHER_CONSTANT ? -0.5 : s->form & REGROUPED ? 0.25 : 0;
+    weft_pool_attributes pool = {.window = {{3, 2}, {2, 2}, {1, 1}, {1, 0}, {1, 0}}};
+    weft_value *plain = weft_max_pool(b, weft_unary_with(b, WEFT_RELU, x, leak, 0), &pool);
+    weft_value *y = step(s, plain);
+    assert_int_equal(y->producer->op == &weft_op_unary, s->recognizes && s->form < MISS);
+    return y;
+}
+
 static weft_value *masked(sheet *s, weft_value *scores) {
     bool seen[QUERIES][KEYS];
     for (int i = 0; i < QUERIES; i++)
@@ -194,6 +207,9 @@ static const example examples[] = {
     {"a bias on another axis", linear, OTHER_AXIS, &weft_op_binary},
     {"pieces", pieces, 0, &weft_op_sum},
     {"pieces that overlap", pieces, OTHER_CONSTANT, &weft_op_sum},
+    {"a pooled ReLU", pooled, 0, NULL},
+    {"a pooled leaky ReLU", pooled, REGROUPED, NULL},
+    {"a pooled ReLU that falls", pooled, OTHER_CONSTANT, NULL},
     ATTENTION(0), ATTENTION(SPLIT_SCALE), ATTENTION(SPLIT_SCALE | MERGED_HEADS | ADDED_MASK | GUARD),
     ATTENTION(DROPOUT), ATTENTION(ADDED_MASK | GUARD | DROPOUT),
     ATTENTION(TRAINED_MASK | ADDED_MASK | DROPOUT), ATTENTION(TRAINED_MASK | RECIPROCAL),
