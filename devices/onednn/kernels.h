@@ -18,6 +18,11 @@ extern const weft_kernel_def weft_onednn_gemm, weft_onednn_small_conv,
 extern const weft_kernel_def weft_onednn_winograd, weft_onednn_winograd_grad_input,
     weft_onednn_winograd_grad_weights;
 
+/* For --precision bf16. */
+extern const weft_onednn_kernel weft_onednn_rounded_matmul;
+extern const weft_kernel_def weft_onednn_rounded_conv, weft_onednn_rounded_conv_grad_input,
+    weft_onednn_rounded_conv_grad_weights;
+
 /* Elsewhere dnnl_sgemm may be a reference loop. */
 #ifdef __x86_64__
 #define WEFT_ONEDNN_SGEMM_IS_TUNED true

@@ -18,8 +18,8 @@ static bool gemm_supports(const weft_executor *executor) {
     const weft_matmul_attributes *attributes = executor->attributes;
     const weft_tensor *a = &executor->inputs[0].tensor;
     const int64_t *y = executor->outputs[0].tensor.shape.dims;
-    return WEFT_ONEDNN_SGEMM_IS_TUNED && !weft_onednn_rounds(executor) && a->dtype == WEFT_F32 &&
-           a->shape.rank == 2 && weft_shape_count(&a->shape) > 0 && executor->input_count == 2 &&
+    return WEFT_ONEDNN_SGEMM_IS_TUNED && a->dtype == WEFT_F32 && a->shape.rank == 2 &&
+           weft_shape_count(&a->shape) > 0 && executor->input_count == 2 &&
            !executor->inputs[1].is_steady && !attributes->transpose_b &&
            !(attributes->transpose_a && y[0] >= 4 * y[1]) && !is_left_to_own_loops(executor);
 }
@@ -99,7 +99,7 @@ static dnnl_status_t create(weft_onednn_draft *draft, dnnl_data_type_t type) {
         weft_onednn_dense(draft->arena, &y->tensor.shape, NULL), draft->attributes);
 }
 
-static dnnl_status_t describe(weft_onednn_draft *draft) {
+static dnnl_status_t describe_as(weft_onednn_draft *draft, dnnl_data_type_t type) {
     const weft_executor *executor = draft->executor;
     const weft_matmul_attributes *attributes = executor->attributes;
     weft_operand *y = executor->outputs;
@@ -111,14 +111,23 @@ static dnnl_status_t describe(weft_onednn_draft *draft) {
         return dnnl_out_of_memory;
     draft->transposes[0] = attributes->transpose_a;
     draft->transposes[1] = attributes->transpose_b;
-    if (weft_onednn_rounds(executor) && weft_onednn_keep_if_tuned(draft, create(draft, dnnl_bf16)))
-        return dnnl_success;
-    return create(draft, dnnl_f32);
+    return create(draft, type);
 }
 
-const weft_onednn_kernel weft_onednn_matmul = {
-    WEFT_ONEDNN_DEF(&weft_op_matmul, .takes_layouts = true, .adds = true),
-    .describe = describe,
-    .inputs = {DNNL_ARG_SRC, DNNL_ARG_WEIGHTS, DNNL_ARG_BIAS},
-    .outputs = {DNNL_ARG_DST},
-};
+static dnnl_status_t describe(weft_onednn_draft *draft) {
+    return describe_as(draft, dnnl_f32);
+}
+
+static dnnl_status_t describe_rounded(weft_onednn_draft *draft) {
+    return weft_onednn_rounds(draft->executor) ? describe_as(draft, dnnl_bf16) : dnnl_unimplemented;
+}
+
+#define MATMUL(its_describe)                                                                       \
+    {                                                                                              \
+        WEFT_ONEDNN_DEF(&weft_op_matmul, .takes_layouts = true, .adds = true),                     \
+            .describe = (its_describe), .inputs = {DNNL_ARG_SRC, DNNL_ARG_WEIGHTS, DNNL_ARG_BIAS}, \
+            .outputs = {DNNL_ARG_DST},                                                             \
+    }
+
+const weft_onednn_kernel weft_onednn_matmul = MATMUL(describe);
+const weft_onednn_kernel weft_onednn_rounded_matmul = MATMUL(describe_rounded);

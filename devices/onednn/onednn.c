@@ -4,6 +4,10 @@
 #include "devices/onednn/kernels.h"
 
 static const weft_kernel_def *const kernels[] = {
+    &weft_onednn_rounded_matmul.def,
+    &weft_onednn_rounded_conv,
+    &weft_onednn_rounded_conv_grad_input,
+    &weft_onednn_rounded_conv_grad_weights,
     &weft_onednn_gemm,
     &weft_onednn_matmul.def,
     &weft_onednn_winograd,

@@ -1,8 +1,8 @@
-/* What weft's own convolutions share: small_conv.c and winograd.c.
+/* What weft's own convolutions share: small_conv.c, winograd.c and rounded_conv.c.
  *
- * They are here for the layouts, which are oneDNN's. Weights are kept in panels of WEFT_PANEL
- * filters, as [O / WEFT_PANEL, taps, C, WEFT_PANEL]. A product reads a panel from end to end, and
- * all three passes take that one layout, so it is never converted. */
+ * They are here for the layouts, which are oneDNN's. The first two keep weights in panels of
+ * WEFT_PANEL filters, as [O / WEFT_PANEL, taps, C, WEFT_PANEL]. A product reads a panel from end to
+ * end, and all three passes take that one layout, so it is never converted. */
 #ifndef WEFT_DEVICES_ONEDNN_OWN_CONV_H
 #define WEFT_DEVICES_ONEDNN_OWN_CONV_H
 

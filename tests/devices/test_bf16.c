@@ -34,6 +34,10 @@ static const layer layers[] = {
     {"groups", DIMS(2, 32, 5, 6), DIMS(32, 16, 3, 3), .conv = {CUBE(3, 1, 0), 2}},
     {"pointwise", DIMS(3, 64, 23), DIMS(24, 64, 1), .conv = {CUBE(1, 2, 0), 1}},
     {"volumes", DIMS(1, 16, 3, 4, 5), DIMS(16, 16, 2, 2, 2), .conv = {CUBE(2, 1, 0), 1}},
+    {"small images", DIMS(3, 75, 3, 3), DIMS(81, 75, 3, 3), .conv = {CUBE(3, 1, 1), 1}},
+    {"small, strided", DIMS(2, 64, 5, 4), DIMS(66, 64, 3, 3), .conv = {CUBE(3, 2, 1), 1}},
+    {"small, pointwise", DIMS(2, 64, 7), DIMS(80, 64, 1), .conv = {CUBE(1, 2, 0), 1}},
+    {"one pixel", DIMS(1, 64, 1, 1), DIMS(64, 64, 3, 3), .conv = {CUBE(3, 1, 1), 1}},
     {"grey stem", DIMS(2, 1, 9, 9), DIMS(16, 1, 3, 3), .conv = {CUBE(3, 1, 1), 1}, true},
     {"depthwise", DIMS(2, 16, 6, 6), DIMS(16, 1, 3, 3), .conv = {CUBE(3, 1, 1), 16}, true},
 };
@@ -116,6 +120,24 @@ static void factors_are_rounded_and_sums_are_not(void **state) {
         check_layer(m, &layers[i]);
 }
 
+/* Such weights come rounded already, and perhaps packed. */
+static void so_they_are_with_steady_weights(void **state) {
+    machine *m = *state;
+    for (const layer *row = layers; row < layers + WEFT_COUNT_OF(layers); row++) {
+        weft_operand inputs[] = {drawn(m, row->x, 0), drawn(m, row->weights, 1)};
+        const weft_node *node = row->conv.groups
+                                    ? node_for(m, &weft_op_conv, &row->conv, NULL, inputs, 2)
+                                    : node_for(m, &weft_op_matmul, &row->matmul, NULL, inputs, 2);
+        weft_executor *executor = executor_for(m, node, inputs);
+        executor->inputs[1].is_steady = true;
+        assert_ok(weft_device_attach(&m->device, executor, &m->arena));
+        assert_ok(try_executor(m, executor, inputs, 0));
+        const weft_layout *layout = executor->inputs[1].layout;
+        assert_int_equal(layout && layout->rounded, !row->stays_float32);
+        check_node(m, row, node, (weft_operand[]){inputs[0], inputs[1], executor->outputs[0]});
+    }
+}
+
 /* So the worker converts it once, however each product reads it. */
 static void a_matrix_has_one_rounded_layout(void **state) {
     machine *m = *state;
@@ -134,6 +156,7 @@ int main(void) {
         return 0;
     const struct CMUnitTest tests[] = {
         cmocka_unit_test_prestate(factors_are_rounded_and_sums_are_not, m),
+        cmocka_unit_test_prestate(so_they_are_with_steady_weights, m),
         cmocka_unit_test_prestate(a_matrix_has_one_rounded_layout, m),
     };
     int failed = cmocka_run_group_tests(tests, NULL, NULL);
