@@ -27,8 +27,21 @@ static void cut_own_rows(const weft_model *model, const weft_batch *batch, int o
     view->shape.dims[0] = own[1] - own[0];
 }
 
+static bool is_an_input(const weft_program *program, const void *const *inputs, const void *data) {
+    for (int i = 0; i < program->input_count; i++)
+        if (inputs[i] == data)
+            return true;
+    return false;
+}
+
+static void forget_results(weft_model *model) {
+    model->results = (weft_tensors){0};
+    model->fleeting = NULL;
+    model->fleeting_count = 0;
+}
+
 static weft_status list_results(weft_model *model, const weft_batch *batch,
-                                const weft_program *program) {
+                                const weft_program *program, const void *const *inputs) {
     int first = batch->action == WEFT_ACTION_RUN ? 0 : WEFT_TRAINING_LOSS + 1;
     int count = program->output_count - first;
     weft_named_tensor *items;
@@ -37,6 +50,8 @@ static weft_status list_results(weft_model *model, const weft_batch *batch,
     WEFT_TRY_NEW(&model->lent, views, count);
     for (int i = 0; i < count; i++) {
         views[i] = program->outputs[first + i].tensor;
+        if (!is_an_input(program, inputs, views[i].data))
+            WEFT_TRY_APPEND(&model->lent, model->fleeting, model->fleeting_count, views[i]);
         if (batch->action == WEFT_ACTION_RUN)
             cut_own_rows(model, batch, i, &views[i]);
         items[i] = (weft_named_tensor){program->outputs[first + i].name, weft_dlpack_of(&views[i])};
@@ -62,7 +77,7 @@ static weft_status act(weft_model *model, weft_action action, weft_tensors given
     if (action == WEFT_ACTION_STEP)
         WEFT_TRY(check_schedule(model));
     WEFT_TRY(weft_batch_take(model, action, given, false, &batch));
-    model->results = (weft_tensors){0};
+    forget_results(model);
     WEFT_TRY(weft_routine_for(model, &batch, &routine));
     weft_controls controls = {0};
     if (action != WEFT_ACTION_RUN)
@@ -73,7 +88,7 @@ static weft_status act(weft_model *model, weft_action action, weft_tensors given
     if (action != WEFT_ACTION_RUN)
         *loss = *(const double *)routine->program->outputs[WEFT_TRAINING_LOSS].tensor.data;
     if (action != WEFT_ACTION_STEP)
-        return list_results(model, &batch, routine->program);
+        return list_results(model, &batch, routine->program, memory);
     model->steps++;
     return isfinite(*loss) ? NULL
                            : weft_job_agree(model->session.job, weft_diverged(*loss, model->steps));
@@ -88,7 +103,7 @@ static weft_status perform(weft_model *model, weft_action action, weft_tensors g
     weft_status status = weft_model_enter(model, &scratch);
     status = status ? status : act(model, action, given, &found);
     if (status)
-        model->results = (weft_tensors){0};
+        forget_results(model);
     if (loss)
         *loss = found;
     if (results)

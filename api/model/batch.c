@@ -54,14 +54,12 @@ static weft_status check_shape(const weft_outlined *port, const weft_batch_input
     return NULL;
 }
 
-/* The latest results lie in memory that the next action writes to. */
-static weft_status copy_if_lent(weft_model *model, weft_tensor *own) {
+/* The latest results may lie in memory that the next action writes to. */
+static weft_status copy_if_fleeting(weft_model *model, weft_tensor *own) {
     uintptr_t start = (uintptr_t)own->data, end = start + weft_tensor_bytes(own);
-    for (int i = 0; i < model->results.count; i++) {
-        weft_tensor result;
-        WEFT_TRY(weft_dlpack_in_place(&model->results.items[i].tensor, &result));
-        uintptr_t from = (uintptr_t)result.data;
-        if (start >= from + weft_tensor_bytes(&result) || from >= end)
+    for (int i = 0; i < model->fleeting_count; i++) {
+        uintptr_t from = (uintptr_t)model->fleeting[i].data;
+        if (start >= from + weft_tensor_bytes(&model->fleeting[i]) || from >= end)
             continue;
         WEFT_TRY_POINTER(own->data = weft_arena_copy(&model->lent, own->data, 1, end - start));
         break;
@@ -81,7 +79,7 @@ static weft_status take_input(weft_model *model, const weft_outlined *port, cons
     if (is_example && !input->decides)
         return NULL;
     WEFT_TRY(weft_dlpack_read(&model->lent, given, &input->own));
-    return copy_if_lent(model, &input->own);
+    return copy_if_fleeting(model, &input->own);
 }
 
 static void summarize(const weft_batch_input *input, summary *own) {

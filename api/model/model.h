@@ -35,8 +35,10 @@ struct weft_model {
     weft_routine routines[WEFT_MAX_ROUTINES];
     int64_t uses;
 
-    weft_arena lent;      /* what has been given out since the latest action began */
-    weft_tensors results; /* of that action */
+    weft_arena lent;       /* what has been given out since the latest action began */
+    weft_tensors results;  /* of that action */
+    weft_tensor *fleeting; /* those that lie in its program's memory, and not in an input */
+    int fleeting_count;
 
     int64_t steps, writes;
     weft_checkpoints checkpoints; /* but for a folder */

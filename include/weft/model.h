@@ -95,7 +95,7 @@ WEFT_API WEFT_CHECKED weft_status weft_model_run(weft_model *model, weft_tensors
 /* Not collective. The steps taken so far, with those of a restored checkpoint. */
 WEFT_API int64_t weft_model_steps(const weft_model *model);
 
-/* Collective. For the steps to come; a schedule scales it. */
+/* Collective. For the steps to come; a schedule scales it. Checkpoints do not hold it. */
 WEFT_API WEFT_CHECKED weft_status weft_model_set_learning_rate(weft_model *model, double rate);
 
 /* Not collective. The names, types and shapes of the parameters and of BatchNorm's statistics,

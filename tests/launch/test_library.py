@@ -1,0 +1,65 @@
+"""The shared library and its headers, as other languages see them."""
+
+import os
+import re
+import shutil
+import subprocess
+import sys
+from pathlib import Path
+
+import numpy as np
+import onnx
+import pytest
+from onnx import TensorProto, helper, numpy_helper
+
+from command import BUILD, ROOT
+
+LIBRARY = BUILD / "lib/libweft.so"
+
+
+def run(*arguments, **options):
+    done = subprocess.run(arguments, capture_output=True, text=True, timeout=60, **options)
+    assert done.returncode == 0, done.stderr
+    return done.stdout
+
+
+def test_numpy_exchanges_tensors_through_dlpack():
+    def rows(name, width):
+        return helper.make_tensor_value_info(name, TensorProto.FLOAT, ["N", width])
+
+    nodes = [
+        helper.make_node("MatMul", ["x", "w"], ["product"]),
+        helper.make_node("Tanh", ["product"], ["y"]),
+        helper.make_node("Flatten", ["x"], ["flat"]),
+    ]
+    w = numpy_helper.from_array(np.zeros((3, 2), np.float32), "w")
+    graph = helper.make_graph(nodes, "g", [rows("x", 3)], [rows("y", 2), rows("flat", 3)], [w])
+    onnx.save(helper.make_model(graph, opset_imports=[helper.make_opsetid("", 17)]), "model.onnx")
+
+    # A sanitizer's runtime must be loaded first, and then needs the C++ library at hand.
+    needed = run("ldd", LIBRARY)
+    first = re.findall(r"lib(?:asan|stdc\+\+)\S* => (\S+)", needed) if "libasan" in needed else []
+    environment = {
+        **os.environ,
+        "LD_PRELOAD": " ".join(first),
+        "ASAN_OPTIONS": "detect_leaks=0",
+        "CUDA_VISIBLE_DEVICES": "",
+    }
+    client = Path(__file__).with_name("dlpack_client.py")
+    assert run(sys.executable, client, LIBRARY, "model.onnx", env=environment) == "exchanged\n"
+
+
+@pytest.mark.skipif(not shutil.which("c++"), reason="there is no C++ compiler")
+def test_headers_are_cxx_and_need_no_mpi():
+    headers = sorted((ROOT / "include/weft").glob("*.h"))
+    text = "".join(header.read_text() for header in headers)
+    initializers = re.findall(r"#define (WEFT_\w+_OPTIONS) ", text)
+    assert "WEFT_MODEL_OPTIONS" in initializers
+    Path("all.cpp").write_text(
+        "".join(f"#include <weft/{header.name}>\n" for header in headers)
+        + "".join(f"auto options{i} = {name};\n" for i, name in enumerate(initializers))
+    )
+    dlpack = re.search(r"WEFT_dlpack_HEADERS:PATH=(.*)", (BUILD / "CMakeCache.txt").read_text())[1]
+    flags = "-std=c++11 -Wall -Wextra -Wpedantic -Werror -fsyntax-only -MD -MF included"
+    run("c++", *flags.split(), "-I", ROOT / "include", "-idirafter", dlpack, "all.cpp")
+    assert "mpi.h" not in Path("included").read_text()
