@@ -118,7 +118,7 @@ void weft_model_close(weft_model *model) {
     if (!model || model->broken)
         return;
     weft_arena scratch = {0};
-    weft_status_free(weft_model_enter(model, &scratch));
+    weft_status_free(weft_cpu_use_threads(&scratch, model->session.device.threads));
     weft_arena_release(&model->lent);
     for (int i = 0; i < WEFT_MAX_ROUTINES; i++)
         weft_arena_release(&model->routines[i].arena);
