@@ -61,10 +61,10 @@ static weft_status copy_default(weft_arena *arena, const weft_attribute *given,
     const void *list = NULL;
     *copy = (weft_attribute){weft_arena_string(arena, given->name),
                              given->kind,
-                             given->required,
                              given->real,
                              given->integer,
-                             .string = ""};
+                             .string = "",
+                             .required = given->required};
     WEFT_TRY_POINTER(copy->name);
     switch (given->kind) {
     case WEFT_ATTRIBUTE_FLOAT:

@@ -58,11 +58,13 @@ static weft_status check_shapes(const weft_executor *executor, const weft_custom
     for (int i = 0; i < custom->inputs; i++)
         inputs[i] = (weft_tensor){.dtype = executor->inputs[i].tensor.dtype,
                                   .shape = executor->inputs[i].tensor.shape};
-    WEFT_TRY(weft_custom_shapes(registered, custom->attributes, inputs, custom->inputs, outputs));
+    WEFT_TRY(weft_within(
+        weft_custom_shapes(registered, custom->attributes, inputs, custom->inputs, outputs),
+        "for this rank's share"));
     for (int i = 0; i < custom->outputs; i++) {
         const weft_tensor *planned = &operand_of(executor, custom->inputs + i)->tensor;
         if (!are_alike(&outputs[i], planned))
-            return weft_refuse("for this rank's share its shape rule makes output %d %s %s, but "
+            return weft_refuse("for this rank's share: its shape rule makes output %d %s %s, but "
                                "the whole batch's implies %s %s",
                                i, weft_dtype_name(outputs[i].dtype),
                                WEFT_SHAPE_TEXT(&outputs[i].shape), weft_dtype_name(planned->dtype),

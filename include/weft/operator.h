@@ -27,13 +27,13 @@ typedef enum weft_attribute_kind {
 typedef struct weft_attribute {
     const char *name;
     weft_attribute_kind kind;
-    bool required; /* otherwise the value that is registered is the default */
     float real;
     int64_t integer;
     const char *string;
     const float *reals;
     const int64_t *integers;
-    int count; /* of a list */
+    int count;     /* of a list */
+    bool required; /* otherwise the value that is registered is the default */
 } weft_attribute;
 
 /* What a callback is given, until it returns. Later versions add fields at the end.
