@@ -37,7 +37,6 @@ include(cmake/Products.cmake)
 if(WEFT_WITH_CUDA)
   add_subdirectory(devices/cuda)
 endif()
-include(cmake/Install.cmake)
 
 if(WEFT_TESTS)
   enable_testing()
@@ -47,4 +46,6 @@ if(WEFT_TESTS)
   endforeach()
 endif()
 
+# After the examples, as their find_package(MPI) would undo a change to its target.
+include(cmake/Install.cmake)
 include(cmake/Summary.cmake)

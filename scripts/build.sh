@@ -109,8 +109,7 @@ build_for_gpu() {
 }
 
 use_libfuzzer() {
-    local needed=(clang-14 libclang-rt-14-dev libomp-14-dev)
-    dpkg --status "${needed[@]}" &>/dev/null || apt_install "${needed[@]}"
+    apt_ensure clang-14 libclang-rt-14-dev libomp-14-dev
     extra_flags+=(-DCMAKE_C_COMPILER=clang-14 -DWEFT_FUZZ=ON -DWEFT_SANITIZE=ON -DWEFT_CUDA=OFF
         -DCMAKE_BUILD_TYPE=RelWithDebInfo "-DCMAKE_C_FLAGS_RELWITHDEBINFO=-O1 -gline-tables-only")
 }
