@@ -18,6 +18,7 @@ typedef struct weft_layout {
     /* Holds float32 as bfloat16, for the factors of products. It loses digits, so it is only ever
      * a copy: no output and no variable has it, and a kernel meets it only by asking for it. */
     bool rounded;
+    bool only_rounded; /* it is rounded, and in row-major order without padding */
 } weft_layout;
 
 typedef enum weft_request {

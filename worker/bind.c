@@ -9,6 +9,7 @@
 #include "ops/movement.h"
 #include "ops/update.h"
 #include "worker/holdings.h"
+#include "worker/leading.h"
 
 typedef struct binder {
     weft_worker *worker;
@@ -344,6 +345,7 @@ weft_status weft_worker_bind(weft_worker *worker, const weft_plan *plan, bool pl
     WEFT_TRY(weft_plan_unroll(plan, worker->position.on[WEFT_PIPELINE_AXIS], &s.whole));
     WEFT_TRY(weft_graph_localize(&s.whole, &worker->position, plan->mesh.sizes[WEFT_DATA_AXIS],
                                  &s.graph));
+    WEFT_TRY(weft_skip_ignored_rows(&worker->device, &s.graph));
     if (worker->divides_updates && !plain_exchanges)
         WEFT_TRY(weft_divide_updates(&s.graph));
     if (updates_early(worker))

@@ -1,6 +1,7 @@
 /* Opening a worker, giving its programs their memory, and running them. */
 #include <string.h>
 
+#include "worker/leading.h"
 #include "worker/streamed.h"
 
 weft_status weft_worker_open(weft_arena *arena, const weft_device *device, weft_comm *comm,
@@ -13,6 +14,9 @@ weft_status weft_worker_open(weft_arena *arena, const weft_device *device, weft_
     (*worker)->groups[WEFT_DATA_AXIS] = comm;
     if (device->driver)
         WEFT_TRY(weft_streams_open(arena, device, &(*worker)->streams));
+    else
+        WEFT_TRY(
+            weft_device_add_backend(&(*worker)->device, &weft_leading_backend, &(*worker)->device));
     return comm ? weft_device_add_backend(&(*worker)->device, &weft_exchange_backend,
                                           (*worker)->groups)
                 : NULL;

@@ -205,6 +205,9 @@ weft_status weft_onednn_set_layout(weft_onednn *library, weft_operand *operand,
     interned->layout.bytes = (size_t)key.bytes;
     interned->layout.fingerprint = fingerprint_of(&key);
     interned->layout.rounded = key.data_type == dnnl_bf16;
+    interned->layout.only_rounded = interned->layout.rounded &&
+                                    axes_rise(key.loops, key.loop_count) &&
+                                    2 * (size_t)key.bytes == weft_tensor_bytes(&operand->tensor);
     if (unpadded && key.rank == operand->tensor.shape.rank) {
         const loop *innermost = &key.loops[key.loop_count - 1];
         if (innermost->axis == 1 && axes_rise(key.loops, key.loop_count - 1))

@@ -8,27 +8,29 @@
 #include "ops/recognize/recognize.h"
 #include "tests/support/building.h"
 #include "tests/support/unfused.h"
-#include "worker/internal.h"
+#include "worker/leading.h"
 
 typedef struct pair {
     weft_program *plain, *rewritten;
 } pair;
 
-static weft_program *load(weft_arena *arena, const weft_plan *plan, bool rewrites) {
+static weft_program *load(weft_arena *arena, const weft_plan *plan, bool rewrites, bool rounds) {
     weft_device device;
     weft_worker *worker;
     weft_program *program;
     assert_ok(weft_cpu_device_open(arena, rewrites ? 2 : 1, false, &device));
-    if (!rewrites)
-        keep_nodes_apart(arena, &device);
+    if (rounds) /* where the processor cannot, this is the plain test again */
+        weft_status_free(weft_cpu_device_use_bf16(&device));
     assert_ok(weft_worker_open(arena, &device, NULL, &worker));
+    if (!rewrites)
+        keep_nodes_apart(arena, &worker->device);
     assert_ok(weft_worker_bind(worker, plan, false, &program));
     assert_ok(weft_worker_load(worker));
     return program;
 }
 
 /* Marks y, and the gradients of its squares by all floating-point inputs. */
-static pair bind_both(weft_builder *b, weft_value *y) {
+static pair bind_in(weft_builder *b, weft_value *y, bool rounds) {
     weft_value *inputs[8], *gradients[8];
     int count = 0;
     for (int i = 0; i < b->graph->value_count; i++)
@@ -41,7 +43,12 @@ static pair bind_both(weft_builder *b, weft_value *y) {
     weft_plan *plan = weft_builder_alloc(b, 1, sizeof *plan);
     finish_graph(b);
     assert_ok(weft_partition(b->graph, 0, 1, plan));
-    return (pair){load(b->graph->arena, plan, false), load(b->graph->arena, plan, true)};
+    return (pair){load(b->graph->arena, plan, false, rounds),
+                  load(b->graph->arena, plan, true, rounds)};
+}
+
+static pair bind_both(weft_builder *b, weft_value *y) {
+    return bind_in(b, y, false);
 }
 
 static int count_of(const weft_program *program, const weft_op_def *op) {
@@ -113,10 +120,58 @@ static void chains_keep_layouts(void **state) {
     compare(both, NULL);
 }
 
+enum {
+    TOKENS = 3 * 50,
+    CLASSES = 1030
+};
+
+/* The labels are computed after the logits, as a loss's are. */
+static weft_value *token_losses(weft_builder *b, bool transposed, weft_value **logits) {
+    weft_value *x = float_input(b, "x", WEFT_SHAPE(3, 50, 70));
+    weft_value *w =
+        float_input(b, "w", transposed ? WEFT_SHAPE(CLASSES, 70) : WEFT_SHAPE(70, CLASSES));
+    weft_value *bias = transposed ? NULL : float_input(b, "bias", WEFT_SHAPE(CLASSES));
+    *logits = weft_matmul(b, x, transposed ? weft_move_axis(b, w, 0, 1) : w, bias);
+    weft_value *labels = weft_input(b, "labels", WEFT_I64, WEFT_SHAPE(3, 50));
+    labels = weft_reshape(b, labels, WEFT_SHAPE(TOKENS));
+    return weft_cross_entropy(b, weft_reshape(b, *logits, WEFT_SHAPE(TOKENS, CLASSES)), labels);
+}
+
+/* The counts lie on both sides of the products' sizes, and fall so that stale rows would show. */
+static void compare_with_fewer_labels(pair both) {
+    const int counts[] = {TOKENS, 129, 128, 65, 32, 1, 0, 97};
+    for (int n = 0; n < WEFT_COUNT_OF(counts); n++) {
+        int64_t labels[TOKENS];
+        for (int i = 0; i < TOKENS; i++)
+            labels[(i * 7 + n) % TOKENS] = i < counts[n] ? i * 13 % CLASSES : WEFT_IGNORED_LABEL;
+        compare(both, labels);
+    }
+}
+
+static void products_skip_the_rows_that_labels_ignore(void **state) {
+    for (int variant = 0; variant < 4; variant++) {
+        weft_builder *b = new_builder(((weft_builder *)*state)->graph->arena, NULL);
+        weft_value *logits;
+        pair both = bind_in(b, token_losses(b, variant % 2, &logits), variant / 2);
+        assert_int_equal(count_of(both.plain, &weft_op_matmul), 3);
+        assert_int_equal(count_of(both.rewritten, &weft_op_leading_matmul), 3);
+        compare_with_fewer_labels(both);
+    }
+}
+
+static void logits_that_are_read_elsewhere_stay_whole(void **state) {
+    weft_builder *b = *state;
+    weft_value *logits, *losses = token_losses(b, true, &logits);
+    weft_mark_output(b, "peaks", weft_reduce(b, WEFT_REDUCE_MAX, logits, 1 << 2));
+    assert_int_equal(count_of(bind_both(b, losses).rewritten, &weft_op_leading_matmul), 0);
+}
+
 int main(void) {
     const struct CMUnitTest tests[] = {
         builder_test(chains_that_broadcast_and_branch),
         builder_test(chains_keep_layouts),
+        builder_test(products_skip_the_rows_that_labels_ignore),
+        builder_test(logits_that_are_read_elsewhere_stay_whole),
     };
     return cmocka_run_group_tests(tests, NULL, NULL);
 }
