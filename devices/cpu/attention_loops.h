@@ -5,26 +5,28 @@ SPECIALIZED const real *TYPED(mask_row)(const tile *t, int64_t row) {
     return (const real *)weft_in(t->executor, MASK) + t->mask_start + row * plan->mask_row_stride;
 }
 
-/* At least one, so that a fully masked row still comes out as NaN. */
-static int64_t TYPED(reach_of)(const tile *t) {
+/* The reach is at least one, so that a fully masked row still comes out as NaN. */
+static extent TYPED(extent_of)(const tile *t) {
     const attention_plan *plan = t->executor->state;
-    int64_t reach = 1;
-    for (int64_t row = t->rows - 1; row >= 0; row--) {
+    extent found = {plan->keys, 1};
+    for (int64_t row = plan->mask_row_stride ? t->rows - 1 : 0; row >= 0; row--) {
         const real *mask = TYPED(mask_row)(t, row);
-        int64_t end = plan->keys;
-        while (end > reach && mask[(end - 1) * plan->mask_step] == -INFINITY)
+        int64_t start = 0, end = plan->keys;
+        while (start < found.clear && mask[start * plan->mask_step] == 0)
+            start++;
+        while (end > found.reach && mask[(end - 1) * plan->mask_step] == -INFINITY)
             end--;
-        reach = end;
+        found = (extent){start, end};
     }
-    return reach;
+    return found;
 }
 
 /* For a mask that is the same for all queries, or for all keys. */
 VECTORIZED static void TYPED(repeat_mask)(const tile *t, void *masks) {
     const attention_plan *plan = t->executor->state;
     const real *mask = TYPED(mask_row)(t, 0);
-    real *to = masks;
-    for (int64_t key = 0; key < t->reach; key++, to += TILE_QUERIES) {
+    real *to = (real *)masks + t->clear * TILE_QUERIES;
+    for (int64_t key = t->clear; key < t->reach; key++, to += TILE_QUERIES) {
         if (plan->mask_row_stride) {
             memcpy(to, mask, (size_t)t->rows * sizeof *to);
             continue;
@@ -38,16 +40,18 @@ VECTORIZED static void TYPED(repeat_mask)(const tile *t, void *masks) {
 /* From products to probabilities. A NaN may be passed over as a peak: it shows in the total. */
 VECTORIZED static void TYPED(normalize)(const tile *t, const void *masks) {
     const weft_attention_attributes *attributes = t->executor->attributes;
+    static const real zeros[TILE_QUERIES];
     const real *mask = masks;
     real *x = t->probabilities, scale = (real)attributes->scale;
     real peaks[TILE_QUERIES], totals[TILE_QUERIES] = {0};
-    int64_t count = t->reach * TILE_QUERIES;
+    int64_t count = t->reach * TILE_QUERIES, clear = t->clear * TILE_QUERIES;
     for (int i = 0; i < TILE_QUERIES; i++)
         peaks[i] = -INFINITY;
     for (int64_t at = 0; at < count; at += TILE_QUERIES) {
+        const real *added = at < clear ? zeros : mask + at;
 #pragma omp simd
         for (int i = 0; i < TILE_QUERIES; i++) {
-            real score = x[at + i] = x[at + i] * scale + mask[at + i];
+            real score = x[at + i] = x[at + i] * scale + added[i];
             peaks[i] = score > peaks[i] ? score : peaks[i];
         }
     }

@@ -6,6 +6,7 @@
 #include "ops/chain.h"
 #include "ops/ops.h"
 #include "ops/recognize/recognize.h"
+#include "ops/views.h"
 #include "tests/support/building.h"
 #include "tests/support/unfused.h"
 #include "worker/leading.h"
@@ -120,6 +121,63 @@ static void chains_keep_layouts(void **state) {
     compare(both, NULL);
 }
 
+/* Long enough for the keys to be packed. */
+#define LENGTH 133
+
+/* Two samples of LENGTH tokens, and three heads of width 5. */
+static weft_value *heads_of(weft_builder *b, weft_value *x) {
+    return weft_move_axis(b, weft_reshape(b, x, WEFT_SHAPE(2, LENGTH, 3, 5)), 2, 1);
+}
+
+/* Causal, with the heads side by side again. */
+static weft_value *attend(weft_builder *b, weft_value *const *qkv) {
+    float mask[LENGTH * LENGTH];
+    for (int i = 0; i < LENGTH * LENGTH; i++)
+        mask[i] = i % LENGTH > i / LENGTH ? -INFINITY : 0;
+    weft_value *y = weft_attention(b, qkv[0], qkv[1], qkv[2],
+                                   weft_constant(b, WEFT_F32, WEFT_SHAPE(LENGTH, LENGTH), mask),
+                                   NULL, (weft_attention_attributes){.scale = 3});
+    y = weft_move_axis(b, weft_reshape(b, y, WEFT_SHAPE(2, 3, LENGTH, 5)), 1, 2);
+    return weft_scale(b, weft_reshape(b, y, WEFT_SHAPE(2, LENGTH, 15)), 2);
+}
+
+static void check_views(weft_builder *b, weft_value *const *qkv, int copies) {
+    pair both = bind_both(b, attend(b, qkv));
+    assert_int_equal(count_of(both.plain, &weft_op_attention_grad), 1);
+    assert_int_equal(count_of(both.rewritten, &weft_op_attention_grad_in_views), 1);
+    assert_int_equal(count_of(both.rewritten, &weft_op_transpose) +
+                         count_of(both.rewritten, &weft_op_slice) +
+                         count_of(both.rewritten, &weft_op_concat),
+                     copies);
+    compare(both, NULL);
+}
+
+static void attention_reads_a_fused_projection_where_it_lies(void **state) {
+    weft_builder *b = *state;
+    weft_value *x = float_input(b, "x", WEFT_SHAPE(2, LENGTH, 45)), *qkv[3];
+    for (int i = 0; i < 3; i++)
+        qkv[i] = heads_of(b, weft_slice(b, x, 2, 15 * ((i + 1) % 3), 15, 1));
+    check_views(b, qkv, 0);
+}
+
+static void attention_sees_through_a_transpose_before_the_split(void **state) {
+    weft_builder *b = *state;
+    weft_value *x = float_input(b, "x", WEFT_SHAPE(2, LENGTH, 3, 3, 5)), *qkv[3];
+    x = weft_transpose(b, x, (const int64_t[]){2, 0, 3, 1, 4});
+    for (int i = 0; i < 3; i++)
+        qkv[i] = weft_reshape(b, weft_slice(b, x, 0, i, 1, 1), WEFT_SHAPE(2, 3, LENGTH, 5));
+    check_views(b, qkv, 0);
+}
+
+/* No stride steps through samples and heads as one axis, and k's rows are not contiguous. */
+static void attention_leaves_the_copies_that_no_view_can_replace(void **state) {
+    weft_builder *b = *state;
+    weft_value *q = heads_of(b, float_input(b, "q", WEFT_SHAPE(2, LENGTH, 15)));
+    weft_value *k = weft_move_axis(b, float_input(b, "k", WEFT_SHAPE(6, 5, LENGTH)), 1, 2);
+    weft_value *v = weft_move_axis(b, float_input(b, "v", WEFT_SHAPE(LENGTH, 6, 5)), 0, 1);
+    check_views(b, (weft_value *[]){weft_reshape(b, q, k->shape), k, v}, 6);
+}
+
 enum {
     TOKENS = 3 * 50,
     CLASSES = 1030
@@ -170,6 +228,9 @@ int main(void) {
     const struct CMUnitTest tests[] = {
         builder_test(chains_that_broadcast_and_branch),
         builder_test(chains_keep_layouts),
+        builder_test(attention_reads_a_fused_projection_where_it_lies),
+        builder_test(attention_sees_through_a_transpose_before_the_split),
+        builder_test(attention_leaves_the_copies_that_no_view_can_replace),
         builder_test(products_skip_the_rows_that_labels_ignore),
         builder_test(logits_that_are_read_elsewhere_stay_whole),
     };
