@@ -61,6 +61,26 @@ static dnnl_status_t create_rounded(weft_onednn_draft *draft, const formats *ope
     return create(draft, &rounded);
 }
 
+/* On images narrower than the stride, oneDNN 3.13's bfloat16 weight gradient reads scratch space
+ * that it has not written. */
+static bool rounds(const weft_executor *executor, const weft_shape *x, const weft_shape *weights) {
+    const weft_conv_attributes *attributes = executor->attributes;
+    return weft_onednn_rounds(executor) &&
+           weft_shape_span(weights, 1, weights->rank) >= FEWEST_ROUNDED_TERMS &&
+           x->dims[x->rank - 1] >= attributes->window.stride[x->rank - 3];
+}
+
+/* Given channels-last images of less than a vector's channels, its weight gradient of a strided
+ * window of one tap writes past its scratch space. */
+static bool must_choose_layouts(const weft_executor *executor, const weft_shape *weights) {
+    const weft_conv_attributes *attributes = executor->attributes;
+    bool strided = false;
+    for (int i = 0; i < weights->rank - 2; i++)
+        strided = strided || attributes->window.stride[i] > 1;
+    return executor->op == &weft_op_conv_grad_weights && strided && weights->dims[1] < 16 &&
+           weft_shape_span(weights, 2, weights->rank) == 1;
+}
+
 /* `bias` may be NULL. */
 static dnnl_status_t describe(weft_onednn_draft *draft, const weft_operand *x,
                               const weft_operand *weights, const weft_operand *bias,
@@ -77,8 +97,7 @@ static dnnl_status_t describe(weft_onednn_draft *draft, const weft_operand *x,
         return dnnl_out_of_memory;
 
     const weft_shape *w = &weights->tensor.shape;
-    if (weft_onednn_rounds(draft->executor) &&
-        weft_shape_span(w, 1, w->rank) >= FEWEST_ROUNDED_TERMS) {
+    if (rounds(draft->executor, &x->tensor.shape, w)) {
         if (weft_onednn_keep_if_tuned(draft, create_rounded(draft, &open)))
             return dnnl_success;
         draft->hint = NULL; /* its formats may be rounded */
@@ -91,7 +110,8 @@ static dnnl_status_t describe(weft_onednn_draft *draft, const weft_operand *x,
     } else if (x->layout) {
         in_use.x = weft_onednn_offered(draft->arena, x);
     }
-    if (in_use.x != open.x && weft_onednn_keep_if_tuned(draft, create(draft, &in_use)))
+    if (in_use.x != open.x && !must_choose_layouts(draft->executor, w) &&
+        weft_onednn_keep_if_tuned(draft, create(draft, &in_use)))
         return dnnl_success;
     return create(draft, &open);
 }

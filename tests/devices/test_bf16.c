@@ -39,6 +39,7 @@ static const layer layers[] = {
     {"small, pointwise", DIMS(2, 64, 7), DIMS(80, 64, 1), .conv = {CUBE(1, 2, 0), 1}},
     {"one pixel", DIMS(1, 64, 1, 1), DIMS(64, 64, 3, 3), .conv = {CUBE(3, 1, 1), 1}},
     {"grey stem", DIMS(2, 1, 9, 9), DIMS(16, 1, 3, 3), .conv = {CUBE(3, 1, 1), 1}, true},
+    {"narrow", DIMS(3, 35, 3, 2), DIMS(30, 35, 3, 3), .conv = {CUBE(3, 3, 1), 1}, true},
     {"depthwise", DIMS(2, 16, 6, 6), DIMS(16, 1, 3, 3), .conv = {CUBE(3, 1, 1), 16}, true},
 };
 
