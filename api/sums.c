@@ -18,6 +18,7 @@ typedef struct adder {
     weft_tensor values, ids; /* the sum's */
     weft_shape whole;        /* its shape, were it dense */
     bool selects;
+    bool in_flight; /* the transport may be at work in the arena */
 } adder;
 
 static int64_t least(int64_t a, int64_t b) {
@@ -216,8 +217,10 @@ static weft_status all_reduce(adder *a, weft_job *job, const weft_term *own, con
     WEFT_TRY(a->device.allocate(&a->arena, weft_merge_scratch_bytes(job->comm, 1, merged.capacity),
                                 &scratch));
     weft_rows found = weft_operand_rows(&merged);
+    a->in_flight = true;
     WEFT_TRY(weft_merge_start(job->comm, &mine, &found, 1, scratch, &ticket));
     WEFT_TRY(weft_comm_wait(job->comm, ticket));
+    a->in_flight = false;
     WEFT_TRY(weft_job_agree(job, check_room(a, &found, rows)));
     give_rows(a, &found);
     return NULL;
@@ -230,7 +233,7 @@ weft_status weft_all_reduce_rows(weft_job *job, const weft_term *own, const weft
     weft_status status = all_reduce(&a, job, own, sum, &found);
     if (rows)
         *rows = found;
-    if (!status || !weft_job_failed_alone(job)) /* or the transport may still be at work in it */
+    if (!a.in_flight)
         weft_arena_release(&a.arena);
     return status;
 }

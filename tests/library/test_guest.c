@@ -1,5 +1,6 @@
-/* The library as the guest of a program that has called plain MPI_Init. All of this folder's tests
- * run in this one program, to start MPI once. Without a launcher they run with no MPI at all. */
+/* The library as the guest of a program that has called plain MPI_Init, or on three ranks has asked
+ * for MPI_THREAD_MULTIPLE. All of this folder's tests run in this one program, to start MPI once.
+ * Without a launcher they run with no MPI at all. */
 #include <ftw.h>
 #include <mpi.h>
 #include <stdio.h>
@@ -10,7 +11,9 @@
 
 /* Every exchange by messages sends, and the watchdog would probe. */
 static void insist_on_the_main_thread(void) {
-    if (gettid() != getpid())
+    int level;
+    MPI_Query_thread(&level);
+    if (level < MPI_THREAD_MULTIPLE && gettid() != getpid())
         give_up("MPI was called from a thread of weft's");
 }
 
@@ -87,6 +90,7 @@ static void an_absent_rank_is_named_and_nothing_is_aborted(void **state) {
         skip();
     weft_job_options options = options_on(MPI_COMM_WORLD, WEFT_TRANSPORT_MPI);
     options.timeout = 2;
+    MPI_Barrier(MPI_COMM_WORLD);
     job = open_job(options);
     if (h->rank == 0) {
         assert_error(count_ranks(job, &count), WEFT_FAILED, "has not come within the timeout");
@@ -105,10 +109,13 @@ static int remove_entry(const char *name, const struct stat *facts, int kind, st
 
 int main(void) {
     host h = {.folder = "/tmp/weft-library-XXXXXX"};
-    bool launched = getenv("OMPI_COMM_WORLD_SIZE");
+    int level;
+    const char *launched = getenv("OMPI_COMM_WORLD_SIZE");
     weft_job_options alone = WEFT_JOB_OPTIONS;
     alone.ranks = WEFT_RANKS_ALONE;
-    if (launched)
+    if (launched && !strcmp(launched, "3"))
+        MPI_Init_thread(NULL, NULL, MPI_THREAD_MULTIPLE, &level);
+    else if (launched)
         MPI_Init(NULL, NULL);
     h.alone = open_job(alone);
     h.job = open_job(launched ? options_on(MPI_COMM_WORLD, WEFT_TRANSPORT_AUTO) : alone);
