@@ -1,10 +1,12 @@
-/* exp, erfc and tanh in float32, without a call or a branch, so that loops over them vectorise.
+/* exp, log and their kin in float32, without a call or a branch, so that loops over them vectorise.
  * They pass NaN on, and give the same bits at every vector width. The polynomials are fitted for
  * the least relative error. */
 #ifndef WEFT_DEVICES_CPU_EXPONENTIALS_H
 #define WEFT_DEVICES_CPU_EXPONENTIALS_H
 
+#include <float.h>
 #include <math.h>
+#include <stdbool.h>
 #include <stdint.h>
 #include <string.h>
 
@@ -74,6 +76,30 @@ WEFT_IN_LOOP float weft_tanh(float x) {
     weft_exp_parts y = weft_split_exp(fabsf(x) > 10 ? 20 : 2 * fabsf(x));
     float scale = weft_power_of_two(y.power), growth = scale * y.rest + (scale - 1);
     return copysignf(growth / (growth + 2), x);
+}
+
+/* With x = 2^power m, and m within a factor of sqrt(2) of 1, log(m) = 2 atanh(s), whose series is
+ * short. */
+WEFT_IN_LOOP float weft_log(float x) {
+    const uint32_t root_of_half = 0x3f3504f3;
+    bool tiny = x < FLT_MIN;
+    float m = x * (tiny ? 0x1p24F : 1);
+    uint32_t bits;
+    memcpy(&bits, &m, sizeof bits);
+    int32_t power = (int32_t)(bits - root_of_half) >> 23;
+    bits -= (uint32_t)power << 23;
+    memcpy(&m, &bits, sizeof m);
+    float s = (m - 1) / (m + 1), square = s * s;
+    float rest = square * (2.F / 3 + square * (2.F / 5 + square * (2.F / 7 + square * (2.F / 9))));
+    float y = ((float)power - (tiny ? 24.F : 0)) * (float)M_LN2 + (2 * s + s * rest);
+    float otherwise = x < 0 ? NAN : x == 0 ? -INFINITY : x;
+    return x > 0 && x < INFINITY ? y : otherwise;
+}
+
+/* Makes up for what rounding 1 + x loses. */
+WEFT_IN_LOOP float weft_log1p(float x) {
+    float sum = 1 + x, lost = (x - (sum - 1)) / sum;
+    return weft_log(sum) + (lost == lost ? lost : 0);
 }
 
 #endif

@@ -12,9 +12,13 @@
 #undef exp
 #undef erfc
 #undef tanh
+#undef log
+#undef log1p
 #define exp(x) _Generic((x), float : weft_exp, default : exp)(x)
 #define erfc(x) _Generic((x), float : weft_erfc, default : erfc)(x)
 #define tanh(x) _Generic((x), float : weft_tanh, default : tanh)(x)
+#define log(x) _Generic((x), float : weft_log, default : log)(x)
+#define log1p(x) _Generic((x), float : weft_log1p, default : log1p)(x)
 
 #define BY_FLOAT(dtype, name) ((dtype) == WEFT_F32 ? name##_f32 : name##_f64)
 

@@ -65,7 +65,7 @@ WEFT_INLINE int64_t weft_row_of(int64_t id, int64_t height) {
 }
 
 /* Enough rows of a table to cover the latency of memory. */
-#define WEFT_ROWS_AHEAD 8
+#define WEFT_ROWS_AHEAD 32
 
 /* Past the first few cache lines, the processor finds a row by itself. */
 static inline void weft_prefetch_row(const void *row, size_t bytes) {

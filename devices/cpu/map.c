@@ -4,9 +4,9 @@
 /* The functions that get a loop of their own, because it can be vectorised. */
 // clang-format off
 #define VECTOR_UNARY_FUNCTIONS(X)                                                                  \
-    X(WEFT_NEG) X(WEFT_ABS) X(WEFT_RECIPROCAL) X(WEFT_SQRT) X(WEFT_EXP) X(WEFT_TANH)               \
-    X(WEFT_SIGMOID) X(WEFT_RELU) X(WEFT_CLIP) X(WEFT_HARD_SIGMOID) X(WEFT_HARD_SWISH)              \
-    X(WEFT_SWISH) X(WEFT_GELU) X(WEFT_GELU_TANH)
+    X(WEFT_NEG) X(WEFT_ABS) X(WEFT_RECIPROCAL) X(WEFT_SQRT) X(WEFT_EXP) X(WEFT_LOG) X(WEFT_TANH)   \
+    X(WEFT_SIGMOID) X(WEFT_SOFTPLUS) X(WEFT_RELU) X(WEFT_CLIP) X(WEFT_HARD_SIGMOID)                \
+    X(WEFT_HARD_SWISH) X(WEFT_SWISH) X(WEFT_GELU) X(WEFT_GELU_TANH)
 #define VECTOR_BINARY_FUNCTIONS(X)                                                                 \
     X(WEFT_ADD) X(WEFT_SUB) X(WEFT_MUL) X(WEFT_DIV) X(WEFT_MAX) X(WEFT_MIN)                        \
     X(WEFT_EQUAL) X(WEFT_LESS) X(WEFT_LESS_EQUAL)

@@ -1,6 +1,13 @@
 /* Kernels that look up bags, and that make, add and measure selected rows. */
 #include "devices/cpu/kernels.h"
 
+/* Ids that are sorted, and tagged with their places; `sources` has each place's row of input 0. */
+typedef struct sorted_terms {
+    const weft_tagged_id *ids;
+    const int64_t *sources;
+    int64_t count;
+} sorted_terms;
+
 #define LOOPS "devices/cpu/rows_loops.h"
 #include "devices/cpu/for_floats.h"
 
@@ -10,15 +17,6 @@ static void accumulate(weft_dtype dtype, void *row, const void *term, int64_t wi
         memmove(row, term, (size_t)width * weft_dtype_size(dtype));
     else
         BY_FLOAT(dtype, add_row)(row, term, width);
-}
-
-/* Of the id at a place in the bags. */
-static double weight_at(const weft_executor *executor, int64_t place) {
-    if (executor->input_count < 4)
-        return 1;
-    const void *weights = weft_in(executor, 3);
-    return executor->inputs[3].tensor.dtype == WEFT_F64 ? ((const double *)weights)[place]
-                                                        : ((const float *)weights)[place];
 }
 
 /* Input 1 is the ids, and input 2 the spans. Only the ids in a span need be valid. */
@@ -35,30 +33,11 @@ static weft_status check_bags(const weft_executor *executor, int64_t height) {
     return NULL;
 }
 
-static void sum_bags(const void *job, int64_t first, int64_t end) {
-    const weft_executor *executor = job;
-    const weft_tensor *table = &executor->inputs[0].tensor;
-    const int64_t *ids = weft_in(executor, 1), *spans = weft_in(executor, 2);
-    int64_t height = table->shape.dims[0],
-            width = weft_shape_span(&table->shape, 1, table->shape.rank);
-    int64_t bytes = width * (int64_t)weft_dtype_size(table->dtype);
-    for (int64_t bag = first; bag < end; bag++) {
-        char *sum = (char *)weft_out(executor, 0) + bag * bytes;
-        memset(sum, 0, (size_t)bytes);
-        for (int64_t k = spans[2 * bag]; k < spans[2 * bag + 1]; k++) {
-            const char *row = (char *)table->data + weft_row_of(ids[k], height) * bytes;
-            double weight = weight_at(executor, k);
-            if (weight != 0)
-                BY_FLOAT(table->dtype, add_scaled_row)(sum, row, weight, width);
-        }
-    }
-}
-
 static weft_status run_bag(weft_executor *executor) {
     const weft_shape *result = weft_out_shape(executor, 0);
     int64_t bags = result->dims[0], mean_length = weft_in_shape(executor, 1)->dims[0] / bags;
     WEFT_TRY(check_bags(executor, weft_in_shape(executor, 0)->dims[0]));
-    weft_cpu_parallel(executor, sum_bags, executor, bags,
+    weft_cpu_parallel(executor, BY_FLOAT(weft_in_dtype(executor, 0), sum_bags), executor, bags,
                       (1 + mean_length) * weft_shape_span(result, 1, result->rank));
     return NULL;
 }
@@ -89,7 +68,7 @@ static weft_status tag_ids(const weft_executor *executor, int64_t height, weft_t
     WEFT_TRY(check_bags(executor, height));
     for (int64_t bag = 0; bag < weft_in_shape(executor, 2)->dims[0]; bag++)
         for (int64_t k = spans[2 * bag]; k < spans[2 * bag + 1]; k++) {
-            if (weight_at(executor, k) != 0)
+            if (BY_FLOAT(weft_in_dtype(executor, 0), has_weight)(executor, k))
                 tagged[(*count)++] = (weft_tagged_id){weft_row_of(ids[k], height), k};
             sources[k] = bag;
         }
@@ -100,23 +79,11 @@ static weft_status tag_ids(const weft_executor *executor, int64_t height, weft_t
 static weft_status run_scatter_rows(weft_executor *executor) {
     weft_rows rows = weft_operand_rows(executor->outputs);
     weft_tagged_id *ids = executor->scratch;
-    const char *terms = weft_in(executor, 0);
-    size_t bytes = weft_row_bytes(&rows);
-    int64_t count = 0, distinct = 0;
+    int64_t count = 0;
     int64_t *sources = (int64_t *)(ids + 2 * weft_shape_count(weft_in_shape(executor, 1)));
     WEFT_TRY(tag_ids(executor, rows.height, ids, sources, &count));
-    ids = weft_sort_ids(ids, ids + count, count, rows.height);
-    for (int64_t k = 0; k < count; k++) {
-        if (k == 0 || ids[k].id != ids[k - 1].id) {
-            memset(weft_row(&rows, distinct), 0, bytes);
-            rows.ids[distinct++] = ids[k].id;
-        }
-        void *sum = weft_row(&rows, distinct - 1);
-        const char *term = terms + (size_t)sources[ids[k].tag] * bytes;
-        double weight = weight_at(executor, ids[k].tag);
-        BY_FLOAT(rows.dtype, add_scaled_row)(sum, term, weight, rows.width);
-    }
-    *rows.count = distinct;
+    sorted_terms terms = {weft_sort_ids(ids, ids + count, count, rows.height), sources, count};
+    BY_FLOAT(rows.dtype, add_terms)(executor, &terms, &rows);
     return NULL;
 }
 

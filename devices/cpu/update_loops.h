@@ -60,12 +60,16 @@ static void TYPED(update_selected)(const void *job, int64_t first, int64_t end) 
     const weft_executor *executor = job;
     TYPED(updater) updater = TYPED(updater_of)(executor);
     weft_rows rows = weft_operand_rows(&executor->inputs[WEFT_UPDATE_GRADIENT]);
-    for (int64_t k = first; k < end; k++) {
-        int64_t ahead = rows.ids[weft_least(k + WEFT_ROWS_AHEAD, end - 1)] * rows.width;
-        weft_prefetch_row(updater.parameter + ahead, weft_row_bytes(&rows));
+    size_t bytes = weft_row_bytes(&rows);
+    for (int64_t k = first - weft_least(WEFT_ROWS_AHEAD, end - first), next = first; k < end; k++) {
+        int64_t ahead = rows.ids[weft_least(next++, end - 1)] * rows.width;
+        weft_prefetch_row(updater.parameter + ahead, bytes);
         for (int i = 0; i < 2 && updater.state[i]; i++)
-            weft_prefetch_row(updater.state[i] + ahead, weft_row_bytes(&rows));
-        TYPED(update_run)(&updater, rows.ids[k] * rows.width, weft_row(&rows, k), rows.width);
+            weft_prefetch_row(updater.state[i] + ahead, bytes);
+        if (k < first)
+            continue;
+        const real *gradient = (const real *)rows.values + k * rows.width;
+        TYPED(update_run)(&updater, rows.ids[k] * rows.width, gradient, rows.width);
     }
 }
 

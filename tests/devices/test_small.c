@@ -89,6 +89,8 @@ static void exponentials_are_accurate_everywhere(void **state) {
         memcpy(&x, &bits, sizeof x);
         double wide = x;
         assert_within("exp", x, weft_exp(x), exp(wide), 1);
+        assert_within("log", x, weft_log(x), log(wide), 2);
+        assert_within("log1p", x, weft_log1p(x), log1p(wide), 2);
         assert_within("tanh", x, weft_tanh(x), tanh(wide), 2);
         assert_within("erfc", x, weft_erfc(x), erfc(wide), 4 + fmin(wide * wide / 2, 60));
         if (!(x > 0))
