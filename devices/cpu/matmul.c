@@ -21,6 +21,7 @@ typedef struct product {
     weft_walk stack; /* of y's, a's and b's matrices */
     int64_t m, n, k;
     weft_small_routines routines;
+    int64_t pieces; /* into which k is cut; all but the first piece's results go to scratch */
 } product;
 
 static product product_of(const weft_executor *executor) {
@@ -28,9 +29,12 @@ static product product_of(const weft_executor *executor) {
     const weft_shape *y = weft_out_shape(executor, 0), *a = weft_in_shape(executor, 0);
     const weft_shape *shapes[] = {y, a, weft_in_shape(executor, 1)};
     int rows = y->rank - 2, columns = y->rank - 1;
-    return (product){weft_walk_broadcasting(shapes, 3, rows), y->dims[rows], y->dims[columns],
+    return (product){weft_walk_broadcasting(shapes, 3, rows),
+                     y->dims[rows],
+                     y->dims[columns],
                      a->dims[attributes->transpose_a ? rows : columns],
-                     weft_small_routines_for(weft_in_dtype(executor, 0))};
+                     weft_small_routines_for(weft_in_dtype(executor, 0)),
+                     .pieces = 1};
 }
 
 static weft_status prepare_matmul(weft_executor *executor, weft_arena *arena) {
@@ -101,25 +105,32 @@ static void multiply_by_transpose(const product *plan, const weft_small_product 
     }
 }
 
-/* Rows [first, end) of the matrix that lies at these offsets in y, a and b. */
-static void multiply_rows(const weft_executor *executor, const int64_t *at, int64_t first,
-                          int64_t end) {
+/* One piece's term of rows [first, end) of the matrix that lies at these offsets in y, a and b. */
+static void multiply_rows(const weft_executor *executor, const int64_t *at, int64_t piece,
+                          int64_t first, int64_t end) {
     const weft_matmul_attributes *attributes = executor->attributes;
     const product *plan = executor->state;
     weft_matrix a = matrix_at(&executor->inputs[0], at[1], attributes->transpose_a);
     weft_matrix b = matrix_at(&executor->inputs[1], at[2], attributes->transpose_b);
     weft_matrix y = matrix_at(&executor->outputs[0], at[0], false);
+    int64_t start = 0, stop = plan->k;
+    if (plan->pieces > 1) {
+        start = plan->k * piece / plan->pieces;
+        stop = plan->k * (piece + 1) / plan->pieces;
+        y.data = piece ? (float *)executor->scratch + (piece - 1) * plan->m * plan->n : y.data;
+    }
+    bool adds = !piece && executor->outputs[0].request == WEFT_ADD_TO;
     for (int64_t row = first; row < end; row += PART_ROWS) {
-        for (int64_t depth = 0; depth < plan->k; depth += PART_DEPTH) {
+        for (int64_t depth = start; depth < stop; depth += PART_DEPTH) {
             weft_small_product part = {
                 WEFT_F32,
                 .m = weft_least(PART_ROWS, end - row),
                 .n = plan->n,
-                .k = weft_least(PART_DEPTH, plan->k - depth),
+                .k = weft_least(PART_DEPTH, stop - depth),
                 .a = corner_of(a, row, depth),
                 .b = corner_of(b, depth, 0),
                 .c = corner_of(y, row, 0),
-                .adds = depth > 0 || executor->outputs[0].request == WEFT_ADD_TO,
+                .adds = depth > start || adds,
                 .bias = depth == 0 && executor->input_count > 2 ? weft_in(executor, 2) : NULL};
             if (b.transposed)
                 multiply_by_transpose(plan, &part);
@@ -140,17 +151,54 @@ static void multiply_groups(const void *job, int64_t first, int64_t end) {
         for (int64_t i = 0; i < run.length; i++, start += groups) {
             int64_t at[] = {run.at[0] + i * run.steps[0], run.at[1] + i * run.steps[1],
                             run.at[2] + i * run.steps[2]};
-            multiply_rows(executor, at, weft_greatest(first - start, 0) * ROW_GROUP,
+            multiply_rows(executor, at, 0, weft_greatest(first - start, 0) * ROW_GROUP,
                           weft_least((end - start) * ROW_GROUP, plan->m));
         }
     }
 }
 
+/* Items are groups of rows, piece after piece. */
+static void multiply_pieces(const void *job, int64_t first, int64_t end) {
+    const weft_executor *executor = job;
+    const product *plan = executor->state;
+    int64_t groups = weft_divide_up(plan->m, ROW_GROUP);
+    for (int64_t piece = first / groups; piece * groups < end; piece++)
+        multiply_rows(executor, (const int64_t[3]){0}, piece,
+                      weft_greatest(first - piece * groups, 0) * ROW_GROUP,
+                      weft_least((end - piece * groups) * ROW_GROUP, plan->m));
+}
+
+EVERY_WIDTH static void add_pieces(const void *job, int64_t first, int64_t end) {
+    const weft_executor *executor = job;
+    const product *plan = executor->state;
+    float *y = weft_out(executor, 0);
+    for (int64_t piece = 1; piece < plan->pieces; piece++) {
+        const float *term = (const float *)executor->scratch + (piece - 1) * plan->m * plan->n;
+#pragma omp simd
+        for (int64_t i = first; i < end; i++)
+            y[i] += term[i];
+    }
+}
+
+/* A weight's gradient sums over the samples. Cut along those, it lets each thread read the ones
+ * that are in its own cache. */
+static weft_status prepare_small_matmul(weft_executor *executor, weft_arena *arena) {
+    WEFT_TRY(prepare_matmul(executor, arena));
+    product *plan = executor->state;
+    if (((const weft_matmul_attributes *)executor->attributes)->transpose_a &&
+        plan->stack.count == 1)
+        plan->pieces = weft_greatest(1, weft_least(executor->threads, plan->k / PART_DEPTH));
+    executor->scratch_bytes = (size_t)((plan->pieces - 1) * plan->m * plan->n) * sizeof(float);
+    return NULL;
+}
+
 static weft_status run_small_matmul(weft_executor *executor) {
     const product *plan = executor->state;
-    weft_cpu_parallel(executor, multiply_groups, executor,
-                      plan->stack.count * weft_divide_up(plan->m, ROW_GROUP),
-                      weft_divide_up(plan->n * plan->k, 2));
+    int64_t groups = plan->stack.count * weft_divide_up(plan->m, ROW_GROUP);
+    weft_cpu_parallel(executor, plan->pieces > 1 ? multiply_pieces : multiply_groups, executor,
+                      plan->pieces * groups, weft_divide_up(plan->n * plan->k, 2 * plan->pieces));
+    if (plan->pieces > 1)
+        weft_cpu_parallel(executor, add_pieces, executor, plan->m * plan->n, plan->pieces);
     return NULL;
 }
 
@@ -158,6 +206,6 @@ const weft_kernel_def weft_cpu_small_matmul = {
     .op = &weft_op_matmul,
     .adds = true,
     .supports = weft_cpu_is_small_product,
-    .prepare = prepare_matmul,
+    .prepare = prepare_small_matmul,
     .run = run_small_matmul,
 };

@@ -23,7 +23,7 @@ static void portable_in_layouts(void **state) {
     }
 }
 
-/* The bits are the same on any number of threads, unless BLAS divides the work. */
+/* The bits are the same on any number of threads, except in products. */
 static void portable_on_threads(void **state) {
     const row *r = *state;
     machine *one = open_machine(1, true);
@@ -32,6 +32,8 @@ static void portable_on_threads(void **state) {
     bool blas = r->op == &weft_op_matmul || r->op == &weft_op_conv;
     compare_outputs(three, run_row(three, r, WEFT_F32), expected,
                     blas ? tolerance_of(WEFT_F32) : 0);
+    if (r->op == &weft_op_matmul) /* whose pieces must heed the requests too */
+        check_trial(three, r, start_trial(three, r, WEFT_F32));
     close_machine(three);
     close_machine(one);
 }
