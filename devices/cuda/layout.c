@@ -22,7 +22,10 @@ static weft_cuda_layout describe(const weft_tensor *x, weft_form form) {
                          weft_shape_span(shape, 2, shape->rank) > 1;
     size_t bytes = weft_bytes_of(form.rounded ? WEFT_BF16 : x->dtype, shape);
     int64_t block = form.channels_last && !form.rounded ? shape->dims[1] : 0;
-    return (weft_cuda_layout){{bytes, 2U * form.rounded + form.channels_last, block, form.rounded},
+    return (weft_cuda_layout){{.bytes = bytes,
+                               .fingerprint = 2U * form.rounded + form.channels_last,
+                               .channel_block = block,
+                               .rounded = form.rounded},
                               form};
 }
 
