@@ -5,6 +5,7 @@
 #include "api/session.h"
 #include "api/trace.h"
 #include "data/results.h"
+#include "devices/cpu/cpu.h"
 #include "ops/onnx/import.h"
 
 typedef struct inference {
@@ -71,7 +72,7 @@ static weft_status make_room(inference *r) {
         r->names[i] = program->outputs[i].name;
         result->dtype = program->outputs[i].tensor.dtype;
         WEFT_TRY(joined_shape(&r->batches, i, &result->shape));
-        WEFT_TRY_POINTER(result->data = weft_arena_alloc(arena, 1, weft_tensor_bytes(result)));
+        WEFT_TRY(weft_cpu_allocate(arena, weft_tensor_bytes(result), &result->data));
     }
     for (int i = 0; i < program->input_count; i++)
         if (r->batches.full.columns[i].array)
@@ -79,17 +80,25 @@ static weft_status make_room(inference *r) {
     return NULL;
 }
 
+static void *room_for(const inference *r, int output, int64_t index) {
+    size_t bytes = weft_tensor_bytes(&r->batches.full.program->outputs[output].tensor);
+    return (char *)r->results[output].data + (size_t)index * bytes;
+}
+
 static weft_status run_batches(inference *r) {
     const weft_program *full = r->batches.full.program;
+    int count = r->results ? full->output_count : 0;
     for (int64_t index = 0; index < weft_batch_count(&r->batches); index++) {
+        bool is_full = weft_batch_samples(&r->batches, index) == r->batches.batch;
+        for (int i = 0; is_full && i < count; i++)
+            weft_program_offer_room(full, i, room_for(r, i, index));
         const weft_port *outputs;
         WEFT_TRY(
             weft_run_batch(&r->batches, &(weft_order){0}, index, &(weft_controls){0}, &outputs));
-        for (int i = 0; r->results && i < full->output_count; i++) {
-            size_t offset = (size_t)index * weft_tensor_bytes(&full->outputs[i].tensor);
-            memcpy((char *)r->results[i].data + offset, outputs[i].tensor.data,
-                   weft_tensor_bytes(&outputs[i].tensor));
-        }
+        for (int i = 0; i < count; i++)
+            if (outputs[i].tensor.data != room_for(r, i, index))
+                memcpy(room_for(r, i, index), outputs[i].tensor.data,
+                       weft_tensor_bytes(&outputs[i].tensor));
     }
     return NULL;
 }

@@ -1,11 +1,12 @@
 """Times `weft run` beside ONNX Runtime on the five workloads, and exits 1 if weft is slower on any.
 
-Both get the same file, exported for inference with nothing folded beforehand, the same batches and
-a thread for each core. ONNX Runtime has all its graph optimizations. Its inputs are views of arrays
-in memory and its outputs are bound to one buffer, so it copies nothing, while weft's time includes
-reading each batch and joining the outputs. A batch's time runs from its start to the next one's,
-which for weft is read from its trace. The two take turns for some rounds. A round's figure is the
-median batch after a warm-up, and each side's best round counts. Their outputs must agree.
+Both get the same file, exported for inference, the same batches and a thread for each core, and
+both leave all batches' outputs in one new array. ONNX Runtime has all its graph optimizations. Its
+inputs and outputs are bound to views of those arrays, so it copies nothing, while weft's time
+includes reading each batch. A batch's time runs from its start to the next one's, which for weft is
+read from its trace; loading the model and writing the file are left out. The two take turns for
+some rounds. A round's figure is the median batch after a warm-up, and each side's best round
+counts. Their outputs must agree.
 
 Needs what workloads.py needs, onnxruntime, and $WEFT or else `weft` on PATH.
 """
@@ -45,7 +46,7 @@ def run_weft(folder: Path, batch: int) -> Round:
         raise RuntimeError(f"weft exited with {done.returncode}: {done.stderr.strip()}")
     events = json.loads(trace.read_text())["traceEvents"]
     starts = sorted(event["ts"] / 1e6 for event in events if event["name"] == "batch")
-    return steady(starts), np.load(out)["output"][-batch:]
+    return steady(starts), np.load(out)["output"][-batch:].copy()
 
 
 def run_onnx_runtime(folder: Path, batch: int) -> Round:
@@ -59,16 +60,17 @@ def run_onnx_runtime(folder: Path, batch: int) -> Round:
         {name: array[first : first + batch] for name, array in arrays.items()}
         for first in range(0, len(data["label"]), batch)
     ]
-    output = session.run(None, feeds[0])[0]
+    first = session.run(None, feeds[0])[0]
+    outputs = np.empty((len(feeds), *first.shape), first.dtype)
     binding = session.io_binding()
-    binding.bind_ortvalue_output("output", onnxruntime.OrtValue.ortvalue_from_numpy(output))
     starts = []
-    for feed in feeds:
+    for feed, output in zip(feeds, outputs, strict=True):
         starts.append(time.perf_counter())
         for name, array in feed.items():
             binding.bind_cpu_input(name, array)
+        binding.bind_output("output", "cpu", 0, output.dtype, output.shape, output.ctypes.data)
         session.run_with_iobinding(binding)
-    return steady(starts), output
+    return steady(starts), outputs[-1].copy()
 
 
 def main() -> int:

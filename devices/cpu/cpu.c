@@ -61,7 +61,7 @@ static weft_status allocate_huge_pages(weft_arena *arena, size_t bytes, void **m
     return weft_arena_defer(arena, unmap, map);
 }
 
-static weft_status allocate(weft_arena *arena, size_t bytes, void **memory) {
+weft_status weft_cpu_allocate(weft_arena *arena, size_t bytes, void **memory) {
     if (bytes >= HUGE_PAGE)
         return allocate_huge_pages(arena, bytes, memory);
     void *block = weft_arena_alloc(arena, 1, bytes + ALIGNMENT - 1);
@@ -105,7 +105,7 @@ weft_status weft_cpu_device_open(weft_arena *arena, int threads, bool portable,
     if (threads < 1)
         return weft_refuse("a device needs at least one thread, not %d", threads);
     WEFT_TRY(weft_cpu_use_threads(arena, threads));
-    *device = (weft_device){.threads = threads, .allocate = allocate};
+    *device = (weft_device){.threads = threads, .allocate = weft_cpu_allocate};
     WEFT_TRY(open_backend(arena, device, &weft_cpu_backend));
     if (portable)
         return NULL;
@@ -148,7 +148,7 @@ static weft_status evaluate(weft_arena *arena, const weft_node *node, void *cons
     weft_device device = {.threads = 1};
     WEFT_TRY(open_backend(arena, &device, &weft_cpu_backend));
     WEFT_TRY(weft_device_attach(&device, &executor, arena));
-    WEFT_TRY(allocate(arena, executor.scratch_bytes, &executor.scratch));
+    WEFT_TRY(weft_cpu_allocate(arena, executor.scratch_bytes, &executor.scratch));
     return executor.kernel->run(&executor);
 }
 

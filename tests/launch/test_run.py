@@ -28,6 +28,17 @@ def test_every_output_is_written_in_the_samples_order(ranks, batch):
     assert_close(outputs["hidden"], networks.hidden_layer(network.weights, x))
 
 
+@pytest.mark.parametrize(("ranks", "batch"), [(None, 32768), (None, 32769), (2, 32768)])
+def test_large_outputs_are_computed_where_they_belong(ranks, batch):
+    """Or copied there, for the short batch and where a batch's place is not aligned."""
+    network, x = networks.perceptron(), normal(100_000, 4)
+    save_inputs(network, {"x": x})
+    weft(f"run model.onnx --data data.npz --out y.npz --batch {batch}", ranks)
+    outputs = np.load("y.npz")
+    assert_close(outputs["y"], network.forward(network.weights, x, None))
+    assert_close(outputs["hidden"], networks.hidden_layer(network.weights, x))
+
+
 @pytest.mark.parametrize("flags", ["--kernels best", "--kernels portable --transport mpi"])
 def test_batch_norm_uses_its_running_statistics_however_exported(flags):
     network, x = networks.convolutional(), normal(5, 2, 6, 6)
