@@ -347,6 +347,7 @@ weft_status weft_worker_bind(weft_worker *worker, const weft_plan *plan, bool pl
                                  &s.graph));
     WEFT_TRY(weft_skip_ignored_rows(&worker->device, &s.graph));
     WEFT_TRY(weft_fold_views(&worker->device, &s.graph));
+    WEFT_TRY(weft_join_norms(&worker->device, &s.graph));
     if (worker->divides_updates && !plain_exchanges)
         WEFT_TRY(weft_divide_updates(&s.graph));
     if (updates_early(worker))

@@ -87,6 +87,9 @@ extern const weft_backend weft_exchange_backend;
 /* Has attention work on views, if the device has a kernel for that. */
 WEFT_CHECKED weft_status weft_fold_views(const weft_device *device, weft_graph *graph);
 
+/* Joins batch norms with the residuals and activations beside them, where the device can. */
+WEFT_CHECKED weft_status weft_join_norms(const weft_device *device, weft_graph *graph);
+
 /* Joins elementwise nodes of a rank's graph into chains, if the device has a kernel for those. */
 WEFT_CHECKED weft_status weft_fuse(const weft_device *device, weft_graph *graph);
 

@@ -17,6 +17,7 @@
     X(bag) X(scatter_rows) X(sum_rows) X(reduce_rows) X(update_rows)                               \
     X(reduce) X(moments) X(arg_reduce)                                                             \
     X(moments_grad) X(batch_norm) X(batch_norm_grad) X(layer_norm) X(layer_norm_grad)              \
+    X(joined_norm) X(joined_norm_grad)                                                             \
     X(rms_norm) X(rms_norm_grad) X(attention) X(attention_grad) X(attention_grad_scores)           \
     X(attention_in_views) X(attention_grad_in_views)                                               \
     X(softmax) X(softmax_grad) X(cross_entropy) X(cross_entropy_grad)                              \

@@ -1,4 +1,5 @@
-/* Batch normalization, in the layout that x has, and layer normalization. */
+/* Layer normalization, and batch normalization in layouts that pad the channels. In the others the
+ * portable kernels take fewer passes. */
 #include "devices/onednn/kernels.h"
 
 static const unsigned affine = dnnl_use_scale | dnnl_use_shift;
@@ -7,8 +8,15 @@ static float epsilon_of(const weft_onednn_draft *draft) {
     return (float)((const weft_norm_attributes *)draft->executor->attributes)->epsilon;
 }
 
+/* Without an epsilon it would fill the padding with 0 / 0. */
+static bool takes_batch(const weft_onednn_draft *draft, const weft_operand *x) {
+    return x->layout && !x->layout->channel_block && epsilon_of(draft) > 0;
+}
+
 /* The statistics are always given: another node computes them, over all ranks. */
 static dnnl_status_t describe_batch(weft_onednn_draft *draft) {
+    if (!takes_batch(draft, &draft->executor->inputs[0]))
+        return dnnl_unimplemented;
     weft_onednn_format x = weft_onednn_offered(draft->arena, &draft->executor->inputs[0]);
     return dnnl_batch_normalization_forward_primitive_desc_create(
         &draft->result, draft->engine, draft->propagation, x, x, epsilon_of(draft),
@@ -16,6 +24,8 @@ static dnnl_status_t describe_batch(weft_onednn_draft *draft) {
 }
 
 static dnnl_status_t describe_batch_grad(weft_onednn_draft *draft) {
+    if (!takes_batch(draft, &draft->executor->inputs[1]))
+        return dnnl_unimplemented;
     weft_onednn_format x = weft_onednn_offered(draft->arena, &draft->executor->inputs[1]);
     return dnnl_batch_normalization_backward_primitive_desc_create(
         &draft->result, draft->engine, dnnl_backward, x, x, x, epsilon_of(draft),

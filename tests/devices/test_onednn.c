@@ -236,26 +236,55 @@ static void winograd_keeps_the_layout_that_it_is_given(void **state) {
 
 static void layouts_pass_from_kernel_to_kernel(void **state) {
     bench *b = *state;
-    weft_shape shape = WEFT_SHAPE(2, 32, 6, 6), channels = WEFT_SHAPE(32);
-    weft_operand y = convolve(b, drawn(b, shape), 1)->outputs[0], c = drawn(b, channels);
+    weft_shape shape = WEFT_SHAPE(2, 32, 6, 6);
+    weft_operand y = convolve(b, drawn(b, shape), 1)->outputs[0];
     assert_non_null(y.layout);
     const weft_executor *conv = convolve(b, y, 1);
     weft_unary_attributes gelu = {.function = WEFT_GELU};
-    weft_norm_attributes norm = {1e-5};
     const weft_executor nodes[] = {
         NODE(conv_grad_input, conv->attributes, INPUTS(y, conv->inputs[1]), OUTPUTS(result(shape)),
              .forward = conv),
         NODE(unary, &gelu, INPUTS(y), OUTPUTS(result(shape))),
         NODE(unary_grad, &gelu, INPUTS(y, y), OUTPUTS(result(shape))),
-        NODE(batch_norm, &norm, INPUTS(y, c, c, c, c), OUTPUTS(result(shape))),
-        NODE(batch_norm_grad, &norm, INPUTS(y, y, c, c, c),
-             OUTPUTS(result(shape), result(channels), result(channels))),
     };
     for (int i = 0; i <= WEFT_COUNT_OF(nodes); i++) {
         const weft_executor *executor = i ? attach(b, &b->tuned, nodes[i - 1]) : conv;
         assert_true(is_onednn(b, executor));
         assert_ptr_equal(executor->inputs[0].layout, y.layout);
         assert_ptr_equal(executor->outputs[0].layout, y.layout);
+    }
+}
+
+static void batch_norms_keep_any_layout_and_go_to_onednn_if_it_pads(void **state) {
+    bench *b = *state;
+    weft_norm_attributes norm = {1}, bare = {0};
+    for (int64_t count = 16; count <= 20; count += 4) {
+        weft_shape shape = WEFT_SHAPE(2, count, 3, 3), channels = WEFT_SHAPE(count);
+        weft_operand x = result(shape), c = drawn(b, channels), variance = drawn(b, channels);
+        bool narrow =
+            (dnnl_get_effective_cpu_isa() & dnnl_cpu_isa_avx512_core) != dnnl_cpu_isa_avx512_core;
+        assert_ok(weft_onednn_set_layout(
+            b->tuned.backends[0].context, &x,
+            weft_onednn_tagged(&b->arena, &shape, narrow ? dnnl_nChw8c : dnnl_nChw16c)));
+        x = in_layout(b, drawn(b, shape), x.layout);
+        for (int64_t i = 0; i < count; i++)
+            ((float *)variance.tensor.data)[i] = 3;
+        const weft_executor nodes[] = {
+            NODE(batch_norm, &norm, INPUTS(x, c, c, c, variance), OUTPUTS(result(shape))),
+            NODE(batch_norm_grad, &norm, INPUTS(x, x, c, c, variance),
+                 OUTPUTS(result(shape), result(channels), result(channels))),
+        };
+        for (int i = 0; i < WEFT_COUNT_OF(nodes); i++) {
+            const weft_executor *found = perform(b, &b->tuned, nodes[i]);
+            assert_int_equal(is_onednn(b, found), count == 20);
+            assert_ptr_equal(found->inputs[0].layout, x.layout);
+            assert_ptr_equal(found->outputs[0].layout, x.layout);
+            if (count == 20)
+                checked(b, nodes[i]);
+            weft_executor without_epsilon = nodes[i];
+            without_epsilon.attributes = &bare;
+            assert_false(is_onednn(b, attach(b, &b->tuned, without_epsilon)));
+        }
     }
 }
 
@@ -398,6 +427,7 @@ int main(void) {
         TEST(winograd_is_right_whatever_the_padding),
         TEST(winograd_keeps_the_layout_that_it_is_given),
         TEST(layouts_pass_from_kernel_to_kernel),
+        TEST(batch_norms_keep_any_layout_and_go_to_onednn_if_it_pads),
         TEST(a_layout_tells_where_the_channels_are),
         TEST(fingerprints_tell_layouts_apart_on_any_device),
         TEST(copies_cross_between_groupings),

@@ -4,6 +4,7 @@
 #include "coordinator/partition.h"
 #include "core/random.h"
 #include "ops/chain.h"
+#include "ops/joined_norm.h"
 #include "ops/ops.h"
 #include "ops/recognize/recognize.h"
 #include "ops/views.h"
@@ -224,10 +225,54 @@ static void logits_that_are_read_elsewhere_stay_whole(void **state) {
     assert_int_equal(count_of(bind_both(b, losses).rewritten, &weft_op_leading_matmul), 0);
 }
 
+static weft_value *normalized(weft_builder *b, weft_value *x, weft_value *scale, weft_value *bias) {
+    weft_statistics batch = weft_batch_statistics(b, x);
+    return weft_batch_norm(b, x, scale, bias, batch.mean, batch.variance, 0.01);
+}
+
+/* A norm with an activation, one with a residual too, one whose residual comes later and so is left
+ * to the next, and one that an activation reads again in the backward pass. */
+static void norms_join_residuals_and_activations(void **state) {
+    weft_builder *b = *state;
+    weft_conv_attributes same = {{{3, 3}, {1, 1}, {1, 1}, {1, 1}, {1, 1}}, 1};
+    weft_value *x = float_input(b, "x", WEFT_SHAPE(3, 32, 7, 9));
+    weft_value *w = float_input(b, "w", WEFT_SHAPE(32, 32, 3, 3));
+    weft_value *scale = float_input(b, "scale", WEFT_SHAPE(32));
+    weft_value *bias = float_input(b, "bias", WEFT_SHAPE(32));
+    x = weft_unary(b, WEFT_RELU, normalized(b, weft_conv(b, x, w, NULL, &same), scale, bias));
+    weft_value *y = normalized(b, weft_conv(b, x, w, NULL, &same), bias, scale);
+    y = weft_unary_with(b, WEFT_RELU, weft_sum(b, WEFT_VALUES(x, y)), 0.25, 0);
+    weft_value *early = normalized(b, y, scale, scale), *late = normalized(b, x, bias, bias);
+    y = normalized(b, weft_sum(b, WEFT_VALUES(early, late)), scale, bias);
+    pair both = bind_both(b, weft_unary_with(b, WEFT_SWISH, y, 1, 0));
+    assert_int_equal(count_of(both.plain, &weft_op_batch_norm), 5);
+    assert_int_equal(count_of(both.rewritten, &weft_op_joined_norm), 3);
+    assert_int_equal(count_of(both.rewritten, &weft_op_joined_norm_grad), 2);
+    assert_true(count_of(both.rewritten, &weft_op_copy) <= count_of(both.plain, &weft_op_copy));
+    compare(both, NULL);
+}
+
+static void a_joined_relu_passes_nan_on(void **state) {
+    weft_builder *b = *state;
+    weft_value *x = float_input(b, "x", WEFT_SHAPE(2, 3)), *c = float_input(b, "c", WEFT_SHAPE(3));
+    weft_value *y = weft_unary(b, WEFT_RELU, weft_batch_norm(b, x, c, c, c, c, 0));
+    const weft_program *program = bind_both(b, y).rewritten;
+    memcpy(program->inputs[0].tensor.data, (float[]){NAN, -INFINITY, -1, 2, 1, 0},
+           6 * sizeof(float));
+    memcpy(program->inputs[1].tensor.data, (float[]){1, 1, 1}, 3 * sizeof(float));
+    assert_ok(weft_program_run(program));
+    const float *found = program->outputs[0].tensor.data;
+    assert_int_equal(count_of(program, &weft_op_joined_norm), 1);
+    assert_true(isnan(found[0]));
+    assert_memory_equal(found + 1, ((float[]){0, 0, 2, 1, 0}), 5 * sizeof(float));
+}
+
 int main(void) {
     const struct CMUnitTest tests[] = {
         builder_test(chains_that_broadcast_and_branch),
         builder_test(chains_keep_layouts),
+        builder_test(norms_join_residuals_and_activations),
+        builder_test(a_joined_relu_passes_nan_on),
         builder_test(attention_reads_a_fused_projection_where_it_lies),
         builder_test(attention_sees_through_a_transpose_before_the_split),
         builder_test(attention_leaves_the_copies_that_no_view_can_replace),

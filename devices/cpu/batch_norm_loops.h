@@ -1,0 +1,132 @@
+/* The floating-point loops of batch_norm.c. */
+
+/* y = (x - center) gain + shift, along a strip. */
+typedef struct TYPED(affine) {
+    _Alignas(64) real center[STRIP], gain[STRIP], shift[STRIP];
+} TYPED(affine);
+
+SPECIALIZED void TYPED(find_affine)(const weft_executor *executor, const item *it, bool backward,
+                                    TYPED(affine) * f) {
+    const real *scale = weft_in(executor, backward ? 2 : 1), *bias = weft_in(executor, 2);
+    const real *mean = weft_in(executor, 3), *variance = weft_in(executor, 4);
+    for (int64_t i = 0, c = it->channel; i < it->channels; i++, c++) {
+        f->center[i] = mean[c];
+        f->gain[i] = (real)(scale[c] * inverse_deviation(executor, variance[c]));
+        f->shift[i] = backward ? 0 : bias[c];
+    }
+    lay_out(it, f->center, sizeof(real));
+    lay_out(it, f->gain, sizeof(real));
+    lay_out(it, f->shift, sizeof(real));
+}
+
+VECTORIZED static void TYPED(batch_norm)(const void *job, int64_t first, int64_t end) {
+    const weft_executor *executor = job;
+    const striping *s = executor->state;
+    TYPED(affine) f;
+    for (int64_t index = first; index < end; index++) {
+        item it = item_of(s, index);
+        TYPED(find_affine)(executor, &it, false, &f);
+        for (int64_t k = it.first; k < it.end; k++) {
+            strip at = strip_of(s, &it, k);
+            const real *x = (const real *)weft_in(executor, 0) + at.start;
+            real *y = (real *)weft_out(executor, 0) + at.start;
+            if (executor->input_count > JOINED) {
+                const real *residual = (const real *)weft_in(executor, JOINED) + at.start;
+#pragma omp simd
+                for (int64_t i = 0; i < at.length; i++)
+                    y[i] = (x[i] - f.center[i]) * f.gain[i] + f.shift[i] + residual[i];
+            } else {
+#pragma omp simd
+                for (int64_t i = 0; i < at.length; i++)
+                    y[i] = (x[i] - f.center[i]) * f.gain[i] + f.shift[i];
+            }
+            if (s->is_activated)
+                weft_map(WEFT_DTYPE_OF(*y), &s->activation,
+                         &(weft_strip){at.length, y, .operands = {y}});
+        }
+    }
+}
+
+/* Scratch space gets each piece's sums for each channel: of dy, then of dy (x - mean). */
+VECTORIZED static void TYPED(batch_norm_grad)(const void *job, int64_t first, int64_t end) {
+    const weft_executor *executor = job;
+    const striping *s = executor->state;
+    int64_t channels = s->groups * s->block;
+    TYPED(affine) f;
+    _Alignas(64) real gated[STRIP];
+    _Alignas(64) double total[STRIP], weighted[STRIP];
+    for (int64_t index = first; index < end; index++) {
+        item it = item_of(s, index);
+        TYPED(find_affine)(executor, &it, true, &f);
+        for (int64_t i = 0; i < it.length; i++)
+            total[i] = weighted[i] = 0;
+        for (int64_t k = it.first; k < it.end; k++) {
+            strip at = strip_of(s, &it, k);
+            const real *dy = (const real *)weft_in(executor, 0) + at.start;
+            const real *x = (const real *)weft_in(executor, 1) + at.start;
+            real *dx = weft_out(executor, 0) ? (real *)weft_out(executor, 0) + at.start : gated;
+            if (s->is_activated) {
+                const real *kept = (const real *)weft_in(executor, JOINED) + at.start;
+                weft_map(WEFT_DTYPE_OF(*x), &s->activation,
+                         &(weft_strip){at.length, gated, .operands = {dy, kept}});
+                dy = gated;
+            }
+#pragma omp simd
+            for (int64_t i = 0; i < at.length; i++) {
+                total[i] += dy[i];
+                weighted[i] += dy[i] * (x[i] - f.center[i]);
+                dx[i] = dy[i] * f.gain[i];
+            }
+        }
+        for (int64_t i = it.length - it.channels - 1; i >= 0; i--) {
+            total[i] += total[i + it.channels];
+            weighted[i] += weighted[i + it.channels];
+        }
+        double *sums = (double *)executor->scratch + 2 * it.piece * channels + it.channel;
+        memcpy(sums, total, (size_t)it.channels * sizeof(double));
+        memcpy(sums + channels, weighted, (size_t)it.channels * sizeof(double));
+    }
+}
+
+VECTORIZED static void TYPED(add_up_pieces)(const weft_executor *executor) {
+    const striping *s = executor->state;
+    const real *variance = weft_in(executor, 4);
+    real *dscale = weft_out(executor, 1), *dbias = weft_out(executor, 2);
+    double *sums = executor->scratch;
+    int64_t channels = s->groups * s->block;
+    for (int64_t piece = 1; piece < s->pieces; piece++)
+        for (int64_t i = 0; i < 2 * channels; i++)
+            sums[i] += sums[2 * piece * channels + i];
+    for (int64_t c = 0; dscale && c < channels; c++)
+        dscale[c] = (real)(sums[channels + c] * inverse_deviation(executor, variance[c]));
+    for (int64_t c = 0; dbias && c < channels; c++)
+        dbias[c] = (real)sums[c];
+}
+
+/* In float64, since the two terms nearly cancel where the mean is large. */
+VECTORIZED static void TYPED(moments_grad)(const void *job, int64_t first, int64_t end) {
+    const weft_executor *executor = job;
+    const striping *s = executor->state;
+    bool adds = executor->outputs[0].request == WEFT_ADD_TO;
+    _Alignas(64) double of_sum[STRIP], of_squares[STRIP];
+    for (int64_t index = first; index < end; index++) {
+        item it = item_of(s, index);
+        const double *d = (const double *)weft_in(executor, 0) + it.channel;
+        for (int64_t i = 0; i < it.channels; i++) {
+            of_sum[i] = d[i];
+            of_squares[i] = 2 * d[s->groups * s->block + i];
+        }
+        lay_out(&it, of_sum, sizeof(double));
+        lay_out(&it, of_squares, sizeof(double));
+        for (int64_t k = it.first; k < it.end; k++) {
+            strip at = strip_of(s, &it, k);
+            const real *x = (const real *)weft_in(executor, 1) + at.start;
+            real *dx = (real *)weft_out(executor, 0) + at.start;
+#pragma omp simd
+            for (int64_t i = 0; i < at.length; i++) {
+                real term = (real)(of_sum[i] + of_squares[i] * x[i]);
+                dx[i] = adds ? dx[i] + term : term;
+            }
+        }
+    }
+}

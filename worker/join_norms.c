@@ -1,0 +1,137 @@
+/* Joining a batch norm with the residual and the activation that follow it, and its gradient with
+ * the activation's, on a rank's own graph.
+ *
+ * The joined node stands where the norm stood. Ranks with different shares may join differently,
+ * but must wait for exchanges in one order, so no read of an exchange's result is moved. */
+#include "ops/joined_norm.h"
+#include "worker/internal.h"
+
+typedef struct joiner {
+    const weft_device *device;
+    weft_graph *graph;
+    int *reads;          /* by value */
+    weft_node **readers; /* by value: the last */
+    bool *absorbed;      /* by node */
+} joiner;
+
+/* The node of `op` that alone reads x. */
+static weft_node *only_reader(const joiner *j, const weft_value *x, const weft_op_def *op) {
+    weft_node *reader = j->readers[x->id];
+    return j->reads[x->id] == 1 && reader && reader->op == op ? reader : NULL;
+}
+
+/* Whether `node` can read x in place of another node. */
+static bool is_at_hand(const weft_value *x, const weft_node *node) {
+    return x->kind == WEFT_DENSE && weft_shape_equal(&x->shape, &node->inputs[0]->shape) &&
+           (!x->producer || (x->producer->id < node->id && !x->producer->op->exchanges));
+}
+
+static bool device_supports(const joiner *j, const weft_node *node) {
+    weft_operand operands[6 + WEFT_MAX_OUTPUTS];
+    for (int i = 0; i < node->input_count + node->output_count; i++) {
+        const weft_value *x = weft_node_operand(node, i);
+        operands[i] = (weft_operand){.tensor = {NULL, x->dtype, x->shape, j->device->id}};
+    }
+    weft_executor executor = {node->op,
+                              node->attributes,
+                              operands,
+                              operands + node->input_count,
+                              node->input_count,
+                              node->output_count,
+                              .threads = j->device->threads};
+    return weft_device_supports(j->device, &executor);
+}
+
+/* Makes `joined` a copy of the norm as `op`, with one more input unless `extra` is NULL. */
+static weft_status draft(const joiner *j, const weft_node *norm, const weft_op_def *op,
+                         const weft_node *activation, weft_value *extra, weft_node *joined) {
+    weft_joined_norm_attributes *attributes;
+    WEFT_TRY_NEW(j->graph->arena, attributes, 1);
+    attributes->norm = *(const weft_norm_attributes *)norm->attributes;
+    attributes->is_activated = activation != NULL;
+    if (activation)
+        attributes->activation = *(const weft_unary_attributes *)activation->attributes;
+    *joined = *norm;
+    joined->op = op;
+    joined->attributes = attributes;
+    WEFT_TRY_NEW(j->graph->arena, joined->inputs, norm->input_count + 1);
+    for (int i = 0; i < norm->input_count; i++)
+        joined->inputs[i] = norm->inputs[i];
+    if (extra)
+        joined->inputs[joined->input_count++] = extra;
+    return NULL;
+}
+
+static weft_status join_forward(joiner *j, weft_node *norm) {
+    weft_value *y = norm->outputs[0], *residual = NULL;
+    const weft_node *sum = only_reader(j, y, &weft_op_sum);
+    if (sum && sum->input_count == 2 && is_at_hand(sum->inputs[sum->inputs[0] == y], norm)) {
+        residual = sum->inputs[sum->inputs[0] == y];
+        y = sum->outputs[0];
+    }
+    const weft_node *activation = only_reader(j, y, &weft_op_unary);
+    if (!activation && !residual)
+        return NULL;
+    weft_node joined;
+    WEFT_TRY(draft(j, norm, &weft_op_joined_norm, activation, residual, &joined));
+    joined.outputs = activation ? activation->outputs : sum->outputs;
+    if (!device_supports(j, &joined))
+        return NULL;
+    *norm = joined;
+    norm->outputs[0]->producer = norm;
+    if (residual)
+        j->absorbed[sum->id] = true;
+    if (activation)
+        j->absorbed[activation->id] = true;
+    return NULL;
+}
+
+static weft_status join_backward(joiner *j, weft_node *norm) {
+    const weft_node *activation = norm->inputs[0]->producer;
+    if (!activation || activation->op != &weft_op_unary_grad || j->reads[norm->inputs[0]->id] > 1 ||
+        !is_at_hand(activation->inputs[0], norm) || !is_at_hand(activation->inputs[1], norm))
+        return NULL;
+    weft_node joined;
+    WEFT_TRY(draft(j, norm, &weft_op_joined_norm_grad, activation, activation->inputs[1], &joined));
+    joined.inputs[0] = activation->inputs[0];
+    if (!device_supports(j, &joined))
+        return NULL;
+    *norm = joined;
+    j->absorbed[activation->id] = true;
+    return NULL;
+}
+
+static weft_status join(joiner *j, weft_arena *scratch) {
+    weft_graph *graph = j->graph;
+    int count = graph->node_count;
+    WEFT_TRY(weft_graph_count_reads(scratch, graph, &j->reads));
+    WEFT_TRY_NEW(scratch, j->readers, graph->value_count);
+    WEFT_TRY_NEW(scratch, j->absorbed, count);
+    for (int n = 0; n < count; n++)
+        for (int i = 0; i < graph->nodes[n]->input_count; i++)
+            j->readers[graph->nodes[n]->inputs[i]->id] = graph->nodes[n];
+    for (int n = 0; n < count; n++) {
+        weft_node *node = graph->nodes[n];
+        if (node->op == &weft_op_batch_norm)
+            WEFT_TRY(join_forward(j, node));
+        else if (node->op == &weft_op_batch_norm_grad)
+            WEFT_TRY(join_backward(j, node));
+        if (node->forward && j->absorbed[node->forward->id])
+            node->forward = NULL;
+    }
+    graph->node_count = 0;
+    for (int n = 0; n < count; n++) {
+        if (!j->absorbed[n]) {
+            graph->nodes[n]->id = graph->node_count;
+            graph->nodes[graph->node_count++] = graph->nodes[n];
+        }
+    }
+    return NULL;
+}
+
+weft_status weft_join_norms(const weft_device *device, weft_graph *graph) {
+    weft_arena scratch = {0};
+    weft_status status = join(&(joiner){.device = device, .graph = graph}, &scratch);
+    weft_arena_release(&scratch);
+    return status;
+}
