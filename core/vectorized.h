@@ -14,4 +14,7 @@
 #define WEFT_VECTORIZED
 #endif
 
+/* For a part of such a function, which is compiled anew for each constant that its callers pass. */
+#define SPECIALIZED static inline __attribute__((always_inline))
+
 #endif

@@ -156,22 +156,6 @@ static void note_output(const fuser *f, const group *g, chain *c, weft_value *y)
     }
 }
 
-static bool device_supports(const weft_device *device, const chain *c) {
-    weft_operand operands[WEFT_CHAIN_MAX_INPUTS + WEFT_CHAIN_MAX_OUTPUTS];
-    for (int i = 0; i < c->input_count + c->output_count; i++) {
-        const weft_value *x = i < c->input_count ? c->inputs[i] : c->outputs[i - c->input_count];
-        operands[i] = (weft_operand){.tensor = {NULL, x->dtype, x->shape, device->id}};
-    }
-    weft_executor executor = {&weft_op_chain,
-                              &c->attributes,
-                              operands,
-                              operands + c->input_count,
-                              c->input_count,
-                              c->output_count,
-                              .threads = device->threads};
-    return weft_device_supports(device, &executor);
-}
-
 /* Returns whether the group can be one chain. */
 static bool compile(fuser *f, const group *g, chain *c) {
     *c = (chain){.attributes.dtype = WEFT_F32};
@@ -189,7 +173,14 @@ static bool compile(fuser *f, const group *g, chain *c) {
         f->registers[y->id] = add_node(f, c, g->members[m]);
         note_output(f, g, c, y);
     }
-    return !c->impossible && c->input_count && c->output_count && device_supports(f->device, c);
+    weft_node node = {.op = &weft_op_chain,
+                      .attributes = &c->attributes,
+                      .inputs = c->inputs,
+                      .outputs = c->outputs,
+                      .input_count = c->input_count,
+                      .output_count = c->output_count};
+    return !c->impossible && c->input_count && c->output_count &&
+           weft_has_kernel_for(f->device, &node);
 }
 
 static group *open_group_of(const fuser *f, const weft_value *x) {

@@ -102,6 +102,10 @@ WEFT_CHECKED weft_status weft_settle_for(const weft_listing *listing);
 /* Of a fetch_rows, or of a reduce_scatter of selected rows. */
 weft_table_exchange weft_table_exchange_of(const weft_executor *executor, weft_comm *group);
 
+/* Whether the device has a kernel for a node that a pass would make, whose operands are dense and
+ * no more than a chain can have. */
+bool weft_has_kernel_for(const weft_device *device, const weft_node *node);
+
 /* As weft_device_attach, but prepares only once for executors that are alike. */
 WEFT_CHECKED weft_status weft_worker_attach(weft_worker *worker, weft_bound *bound,
                                             const weft_bound *forward);

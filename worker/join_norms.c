@@ -26,22 +26,6 @@ static bool is_at_hand(const weft_value *x, const weft_node *node) {
            (!x->producer || (x->producer->id < node->id && !x->producer->op->exchanges));
 }
 
-static bool device_supports(const joiner *j, const weft_node *node) {
-    weft_operand operands[6 + WEFT_MAX_OUTPUTS];
-    for (int i = 0; i < node->input_count + node->output_count; i++) {
-        const weft_value *x = weft_node_operand(node, i);
-        operands[i] = (weft_operand){.tensor = {NULL, x->dtype, x->shape, j->device->id}};
-    }
-    weft_executor executor = {node->op,
-                              node->attributes,
-                              operands,
-                              operands + node->input_count,
-                              node->input_count,
-                              node->output_count,
-                              .threads = j->device->threads};
-    return weft_device_supports(j->device, &executor);
-}
-
 /* Makes `joined` a copy of the norm as `op`, with one more input unless `extra` is NULL. */
 static weft_status draft(const joiner *j, const weft_node *norm, const weft_op_def *op,
                          const weft_node *activation, weft_value *extra, weft_node *joined) {
@@ -75,7 +59,7 @@ static weft_status join_forward(joiner *j, weft_node *norm) {
     weft_node joined;
     WEFT_TRY(draft(j, norm, &weft_op_joined_norm, activation, residual, &joined));
     joined.outputs = activation ? activation->outputs : sum->outputs;
-    if (!device_supports(j, &joined))
+    if (!weft_has_kernel_for(j->device, &joined))
         return NULL;
     *norm = joined;
     norm->outputs[0]->producer = norm;
@@ -94,7 +78,7 @@ static weft_status join_backward(joiner *j, weft_node *norm) {
     weft_node joined;
     WEFT_TRY(draft(j, norm, &weft_op_joined_norm_grad, activation, activation->inputs[1], &joined));
     joined.inputs[0] = activation->inputs[0];
-    if (!device_supports(j, &joined))
+    if (!weft_has_kernel_for(j->device, &joined))
         return NULL;
     *norm = joined;
     j->absorbed[activation->id] = true;

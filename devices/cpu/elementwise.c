@@ -244,7 +244,7 @@ const weft_kernel_def weft_cpu_sum = {
     .run = run_sum,
 };
 
-EVERY_WIDTH static void draw(const void *job, int64_t first, int64_t end) {
+WEFT_VECTORIZED static void draw(const void *job, int64_t first, int64_t end) {
     const weft_executor *executor = job;
     const weft_random_attributes *attributes = executor->attributes;
     const weft_share *share = &attributes->share;

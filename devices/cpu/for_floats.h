@@ -2,12 +2,12 @@
  *
  * In that header `real` is the type, and TYPED(name) is name_f32 or name_f64. A function marked
  * VECTORIZED is compiled for each vector width, and the loader picks the processor's widest.
- * EVERY_WIDTH does that for a function outside the header. */
+ * WEFT_VECTORIZED does that for a function outside the header. */
 #include <tgmath.h>
 
+#include "core/vectorized.h"
 #include "devices/cpu/exponentials.h"
 #include "devices/cpu/kernels.h"
-#include "devices/cpu/vectorized.h"
 
 #undef exp
 #undef erfc
@@ -22,7 +22,7 @@
 
 #define BY_FLOAT(dtype, name) ((dtype) == WEFT_F32 ? name##_f32 : name##_f64)
 
-#define VECTORIZED EVERY_WIDTH
+#define VECTORIZED WEFT_VECTORIZED
 #define real float
 #define TYPED(name) name##_f32
 #include "ops/formulas.h"

@@ -41,7 +41,7 @@ bool weft_map_is_vectorized(const weft_link *link) {
 #define RIGHT_REPEATED_CASE(f) CASE(f, weft_binary_value_f32(f, a[i], number))
 
 // NOLINTBEGIN(bugprone-branch-clone): it does not look into `omp simd`
-EVERY_WIDTH static void unary_in_vectors(const weft_link *link, const weft_strip *run) {
+WEFT_VECTORIZED static void unary_in_vectors(const weft_link *link, const weft_strip *run) {
     const float *a = run->operands[0], *b = run->operands[1];
     float *y = run->y, alpha = (float)link->alpha, beta = (float)link->beta;
     int64_t length = run->length;
@@ -52,7 +52,7 @@ EVERY_WIDTH static void unary_in_vectors(const weft_link *link, const weft_strip
     }
 }
 
-EVERY_WIDTH static void binary_in_vectors(const weft_link *link, const weft_strip *run) {
+WEFT_VECTORIZED static void binary_in_vectors(const weft_link *link, const weft_strip *run) {
     const float *a = run->operands[0], *b = run->operands[1];
     float *y = run->y, number = run->repeated[0] ? *a : *b;
     int64_t length = run->length;

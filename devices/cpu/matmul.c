@@ -168,7 +168,7 @@ static void multiply_pieces(const void *job, int64_t first, int64_t end) {
                       weft_least((end - piece * groups) * ROW_GROUP, plan->m));
 }
 
-EVERY_WIDTH static void add_pieces(const void *job, int64_t first, int64_t end) {
+WEFT_VECTORIZED static void add_pieces(const void *job, int64_t first, int64_t end) {
     const weft_executor *executor = job;
     const product *plan = executor->state;
     float *y = weft_out(executor, 0);

@@ -1,7 +1,7 @@
 /* What weft's own convolutions share. */
 #include "devices/onednn/own_conv.h"
 
-#include "devices/cpu/vectorized.h"
+#include "core/vectorized.h"
 
 weft_status weft_conv_set_panels(const weft_executor *executor, weft_arena *arena) {
     static const dnnl_format_tag_t by_rank[] = {[3] = dnnl_Acb32a, dnnl_Acdb32a, dnnl_Acdeb32a};
@@ -21,8 +21,8 @@ void weft_conv_share_out(const weft_executor *executor, weft_conv_task *task, in
         task(executor, end - (i + 1) * own, count * i / threads, count * (i + 1) / threads);
 }
 
-EVERY_WIDTH static void sum_panel(const float *from, int64_t stride, int64_t rows, int64_t columns,
-                                  float *sums, bool adds) {
+WEFT_VECTORIZED static void sum_panel(const float *from, int64_t stride, int64_t rows,
+                                      int64_t columns, float *sums, bool adds) {
     float total[WEFT_PANEL] = {0};
     for (int64_t row = 0; row < rows; row++)
         for (int64_t i = 0; i < columns; i++)

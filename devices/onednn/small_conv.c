@@ -1,6 +1,6 @@
 /* Convolution of small images in float32, as one product in weft's own loops for each tap; see
  * taps.h. Images are channels-last. */
-#include "devices/cpu/vectorized.h"
+#include "core/vectorized.h"
 #include "devices/onednn/taps.h"
 
 /* Of a product, whose rows then stay in the second cache and its weights in the first. */
@@ -77,8 +77,8 @@ typedef enum direction {
     SCATTER_ADD /* matrix to images */
 } direction;
 
-EVERY_WIDTH static void move_rows(const weft_executor *executor, const weft_tap *t, patch p,
-                                  weft_matrix matrix, direction way) {
+WEFT_VECTORIZED static void move_rows(const weft_executor *executor, const weft_tap *t, patch p,
+                                      weft_matrix matrix, direction way) {
     const geometry *g = executor->state;
     float *images = (float *)weft_conv_side(executor, p.side)->tensor.data + p.channel,
           *row = matrix.data;

@@ -148,16 +148,16 @@ SPECIALIZED void prefetch_share(const tiling *t, const images *side, const float
     }
 }
 
-EVERY_WIDTH static void read_inputs(const tiling *t, float *x, patch p, const points *mapped) {
+WEFT_VECTORIZED static void read_inputs(const tiling *t, float *x, patch p, const points *mapped) {
     map_patch(FROM_INPUTS, t, &t->from, x, p, mapped, false);
 }
 
-EVERY_WIDTH static void read_outputs(const tiling *t, float *y, patch p, const points *mapped) {
+WEFT_VECTORIZED static void read_outputs(const tiling *t, float *y, patch p, const points *mapped) {
     map_patch(FROM_OUTPUTS, t, &t->to, y, p, mapped, false);
 }
 
-EVERY_WIDTH static void write_outputs(const tiling *t, const weft_operand *y, patch p,
-                                      const points *mapped) {
+WEFT_VECTORIZED static void write_outputs(const tiling *t, const weft_operand *y, patch p,
+                                          const points *mapped) {
     if (y->request == WEFT_ADD_TO)
         map_patch(TO_OUTPUTS, t, &t->to, y->tensor.data, p, mapped, true);
     else
@@ -165,12 +165,14 @@ EVERY_WIDTH static void write_outputs(const tiling *t, const weft_operand *y, pa
 }
 
 /* `rows` rows of a panel, whose taps are `step` apart. */
-EVERY_WIDTH static void read_taps(float *taps, int64_t step, int64_t rows, const points *mapped) {
+WEFT_VECTORIZED static void read_taps(float *taps, int64_t step, int64_t rows,
+                                      const points *mapped) {
     map_square(FROM_TAPS, evenly(taps, step), evenly(mapped->data, mapped->point_step),
                rows * WEFT_PANEL, false);
 }
 
-EVERY_WIDTH static void write_taps(float *taps, int64_t step, int64_t rows, const points *mapped) {
+WEFT_VECTORIZED static void write_taps(float *taps, int64_t step, int64_t rows,
+                                       const points *mapped) {
     map_square(TO_TAPS, evenly(mapped->data, mapped->point_step), evenly(taps, step),
                rows * WEFT_PANEL, false);
 }

@@ -6,7 +6,7 @@
 #ifndef WEFT_DEVICES_ONEDNN_WINOGRAD_TILES_H
 #define WEFT_DEVICES_ONEDNN_WINOGRAD_TILES_H
 
-#include "devices/cpu/vectorized.h"
+#include "core/vectorized.h"
 
 typedef enum map {
     FROM_INPUTS,  /* B' */
