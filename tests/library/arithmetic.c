@@ -98,20 +98,23 @@ static void strides_and_types_are_followed(void **state) {
     weft_model_close(model);
 }
 
-/* next = -x * gain + x and total = the sum of x over the batch. Negating could work in place. */
+/* next = -x * gain + x. Then total, the sum of x over the batch, needs x as it was, and opposite =
+ * -gain could be computed in place. */
 static weft_draft *draft_rollout(void) {
     weft_draft *draft = weft_draft_new(18);
     DLTensor axes = TENSOR(INT64, (int64_t[]){0}, 1);
     weft_draft_input(draft, "x", FLOAT32, DIMS(WEFT_DYNAMIC, 3));
     weft_draft_input(draft, "gain", FLOAT32, DIMS(3));
     weft_draft_constant(draft, "axes", &axes);
-    weft_draft_node(draft, "ReduceSum", "x, axes", "total");
-    weft_draft_int(draft, "keepdims", 0);
     weft_draft_node(draft, "Neg", "x", "negated");
     weft_draft_node(draft, "Mul", "negated, gain", "scaled");
     weft_draft_node(draft, "Add", "scaled, x", "next");
+    weft_draft_node(draft, "ReduceSum", "x, axes", "total");
+    weft_draft_int(draft, "keepdims", 0);
+    weft_draft_node(draft, "Neg", "gain", "opposite");
     weft_draft_output(draft, "next", FLOAT32, DIMS(WEFT_DYNAMIC, 3));
     weft_draft_output(draft, "total", FLOAT32, DIMS(3));
+    weft_draft_output(draft, "opposite", FLOAT32, DIMS(3));
     return draft;
 }
 
@@ -131,8 +134,7 @@ static void an_output_may_be_the_next_input(void **state) {
     fill(expected, 9, 1);
     for (int turn = 0; turn < 3; turn++) {
         assert_ok(weft_model_run(model, batch, &outputs));
-        if (turn == 0)
-            assert_memory_equal(x, expected, sizeof x);
+        assert_true(gain[0] == 2);
         for (int k = 0; k < 3; k++)
             total[k] = expected[k] + expected[3 + k] + expected[6 + k];
         for (int i = 0; i < 9; i++)
