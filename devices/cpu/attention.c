@@ -23,6 +23,10 @@ enum {
     MOST_SPREAD_KEYS = 128,
 };
 
+/* No score makes up for the gap between these. */
+#define SEEN_MASK (-1e20)
+#define HIDING_MASK (-1e30)
+
 typedef struct attention_plan {
     const weft_op_def *op; /* the one without views */
     weft_attention_views views;

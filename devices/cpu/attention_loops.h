@@ -5,16 +5,26 @@ SPECIALIZED const real *TYPED(mask_row)(const tile *t, int64_t row) {
     return (const real *)weft_in(t->executor, MASK) + t->mask_start + row * plan->mask_row_stride;
 }
 
+/* The greatest number that hides a key in this row. Exporters hide with the lowest float, which
+ * does so only beside a key that is seen. */
+static real TYPED(hiding_limit)(const attention_plan *plan, const real *mask) {
+    for (int64_t key = 0; key < plan->keys; key++)
+        if (mask[key * plan->mask_step] > (real)SEEN_MASK)
+            return (real)HIDING_MASK;
+    return -INFINITY;
+}
+
 /* The reach is at least one, so that a fully masked row still comes out as NaN. */
 static extent TYPED(extent_of)(const tile *t) {
     const attention_plan *plan = t->executor->state;
     extent found = {plan->keys, 1};
     for (int64_t row = plan->mask_row_stride ? t->rows - 1 : 0; row >= 0; row--) {
         const real *mask = TYPED(mask_row)(t, row);
+        real limit = TYPED(hiding_limit)(plan, mask);
         int64_t start = 0, end = plan->keys;
         while (start < found.clear && mask[start * plan->mask_step] == 0)
             start++;
-        while (end > found.reach && mask[(end - 1) * plan->mask_step] == -INFINITY)
+        while (end > found.reach && mask[(end - 1) * plan->mask_step] <= limit)
             end--;
         found = (extent){start, end};
     }

@@ -121,6 +121,22 @@ static void binary_integers(const void *job, int64_t first, int64_t end) {
     }
 }
 
+/* Masks are made so, from positions, and are as large as attention's scores. */
+static void compare_int64(const void *job, int64_t first, int64_t end) {
+    const weft_executor *executor = job;
+    weft_binary_function function = binary_function(executor);
+    bool if_less = function != WEFT_EQUAL, if_equal = function != WEFT_LESS;
+    for (weft_cursor run = weft_first_run(executor->state, first, end); run.length;
+         weft_next_run(&run)) {
+        const int64_t *a = (const int64_t *)weft_in(executor, 0) + run.at[1];
+        const int64_t *b = (const int64_t *)weft_in(executor, 1) + run.at[2];
+        bool *y = (bool *)weft_out(executor, 0) + run.at[0];
+        int64_t a_step = run.steps[1], b_step = run.steps[2];
+        for (int64_t i = 0, length = run.length; i < length; i++, a += a_step, b += b_step)
+            y[i] = (if_less & (*a < *b)) | (if_equal & (*a == *b));
+    }
+}
+
 static weft_status check_divisors(const weft_tensor *divisors) {
     for (int64_t i = 0, count = weft_shape_count(&divisors->shape); i < count; i++)
         if (!weft_load_integer(divisors, i))
@@ -135,6 +151,8 @@ static weft_status run_binary(weft_executor *executor) {
         bool compares = executor->outputs[0].tensor.dtype == WEFT_BOOL;
         return run_walk(executor, compares ? BY_FLOAT(dtype, compare) : map_floats, 1);
     }
+    if (dtype == WEFT_I64 && executor->outputs[0].tensor.dtype == WEFT_BOOL)
+        return run_walk(executor, compare_int64, 1);
     if (function == WEFT_DIV || function == WEFT_MOD || function == WEFT_FMOD)
         WEFT_TRY(check_divisors(&executor->inputs[1].tensor));
     return run_walk(executor, binary_integers, 1);

@@ -63,6 +63,10 @@ static void integers_truncate_and_wrap(void **state) {
         binary(m, WEFT_POW, VECTOR(WEFT_I32, -1, -1, 1, 0), VECTOR(WEFT_I32, -3, -2, -5, 0)), -1, 1,
         1, 1);
     assert_result(binary(m, WEFT_DIV, VECTOR(WEFT_I64, -0x1p63), VECTOR(WEFT_I64, -1)), -0x1p63);
+    weft_operand positions = VECTOR(WEFT_I64, -0x1p40, 3, 0x1p40), three = VECTOR(WEFT_I64, 3);
+    assert_result(binary(m, WEFT_LESS, positions, three), 1, 0, 0);
+    assert_result(binary(m, WEFT_LESS_EQUAL, three, positions), 0, 1, 1);
+    assert_result(binary(m, WEFT_EQUAL, positions, three), 0, 1, 0);
     assert_result(binary(m, WEFT_LESS, VECTOR(WEFT_U64, 1, 0x1p63), VECTOR(WEFT_U64, 2)), 1, 0);
     assert_result(binary(m, WEFT_MIN, VECTOR(WEFT_BOOL, 1, 1, 0), VECTOR(WEFT_BOOL, 1, 0, 1)), 1, 0,
                   0);
