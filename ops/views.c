@@ -12,14 +12,14 @@ weft_view weft_whole_view(int operand, const weft_shape *shape) {
 }
 
 const weft_op_def weft_op_attention_in_views = {
-    .name = "attention_in_views",
+    .name = "attention", /* as traces show it */
     .attributes_size = sizeof(weft_attention_views),
     .min_inputs = 4,
     .max_inputs = 5,
 };
 
 const weft_op_def weft_op_attention_grad_in_views = {
-    .name = "attention_grad_in_views",
+    .name = "attention_grad",
     .attributes_size = sizeof(weft_attention_views),
     .min_inputs = 5,
     .max_inputs = 6,

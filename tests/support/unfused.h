@@ -18,7 +18,7 @@ static inline void keep_nodes_apart(weft_arena *arena, weft_device *device) {
         if (!part || !kernels)
             give_up("out of memory");
         for (int k = 0; k < count; k++)
-            if (weft_op_named(whole->kernels[k]->op->name))
+            if (weft_op_named(whole->kernels[k]->op->name) == whole->kernels[k]->op)
                 kernels[kept++] = whole->kernels[k];
         part->kernels = kernels;
         device->backends[i].backend = part;

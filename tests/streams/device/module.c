@@ -161,7 +161,7 @@ __attribute__((constructor)) static void fill_table(void) {
     int count = 0;
     table[count++] = borrow(&chain);
     for (const weft_kernel_def *const *kernel = weft_cpu_backend.kernels; *kernel; kernel++)
-        if (weft_op_named((*kernel)->op->name))
+        if (weft_op_named((*kernel)->op->name) == (*kernel)->op)
             table[count++] = borrow(*kernel);
 }
 
