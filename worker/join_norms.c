@@ -1,5 +1,6 @@
 /* Joining a batch norm with the residual and the activation that follow it, and its gradient with
- * the activation's, on a rank's own graph.
+ * the activation's, on a rank's own graph. Where it can, the gradient computes the norm's result
+ * again, so that this need not be stored.
  *
  * The joined node stands where the norm stood. Ranks with different shares may join differently,
  * but must wait for exchanges in one order, so no read of an exchange's result is moved. */
@@ -26,18 +27,23 @@ static bool is_at_hand(const weft_value *x, const weft_node *node) {
            (!x->producer || (x->producer->id < node->id && !x->producer->op->exchanges));
 }
 
+static weft_joined_norm_attributes attributes_of(const weft_node *norm,
+                                                 const weft_node *activation) {
+    weft_joined_norm_attributes result = {*(const weft_norm_attributes *)norm->attributes,
+                                          .is_activated = activation != NULL};
+    if (activation)
+        result.activation = *(const weft_unary_attributes *)activation->attributes;
+    return result;
+}
+
 /* Makes `joined` a copy of the norm as `op`, with one more input unless `extra` is NULL. */
 static weft_status draft(const joiner *j, const weft_node *norm, const weft_op_def *op,
-                         const weft_node *activation, weft_value *extra, weft_node *joined) {
-    weft_joined_norm_attributes *attributes;
-    WEFT_TRY_NEW(j->graph->arena, attributes, 1);
-    attributes->norm = *(const weft_norm_attributes *)norm->attributes;
-    attributes->is_activated = activation != NULL;
-    if (activation)
-        attributes->activation = *(const weft_unary_attributes *)activation->attributes;
+                         weft_joined_norm_attributes attributes, weft_value *extra,
+                         weft_node *joined) {
     *joined = *norm;
     joined->op = op;
-    joined->attributes = attributes;
+    WEFT_TRY_POINTER(joined->attributes =
+                         weft_arena_copy(j->graph->arena, &attributes, 1, sizeof attributes));
     WEFT_TRY_NEW(j->graph->arena, joined->inputs, norm->input_count + 1);
     for (int i = 0; i < norm->input_count; i++)
         joined->inputs[i] = norm->inputs[i];
@@ -57,7 +63,8 @@ static weft_status join_forward(joiner *j, weft_node *norm) {
     if (!activation && !residual)
         return NULL;
     weft_node joined;
-    WEFT_TRY(draft(j, norm, &weft_op_joined_norm, activation, residual, &joined));
+    WEFT_TRY(
+        draft(j, norm, &weft_op_joined_norm, attributes_of(norm, activation), residual, &joined));
     joined.outputs = activation ? activation->outputs : sum->outputs;
     if (!weft_has_kernel_for(j->device, &joined))
         return NULL;
@@ -70,18 +77,39 @@ static weft_status join_forward(joiner *j, weft_node *norm) {
     return NULL;
 }
 
+/* The bias of the norm whose gradient this is, if its result tells the activation's slope. */
+static weft_value *bias_to_recompute(const weft_node *norm, const weft_node *activation) {
+    const weft_unary_attributes *attributes = activation->attributes;
+    const weft_node *forward = activation->inputs[1]->producer;
+    if (weft_unary_grad_reads_output(attributes)) {
+        /* A ReLU's input is positive where its output is. */
+        if (attributes->function != WEFT_RELU || !forward || forward != activation->forward)
+            return NULL;
+        forward = forward->inputs[0]->producer;
+    }
+    weft_value *const *own = norm->inputs;
+    bool same = forward && forward == norm->forward && forward->inputs[0] == own[1] &&
+                forward->inputs[1] == own[2] && forward->inputs[3] == own[3] &&
+                forward->inputs[4] == own[4];
+    return same ? forward->inputs[2] : NULL;
+}
+
 static weft_status join_backward(joiner *j, weft_node *norm) {
     const weft_node *activation = norm->inputs[0]->producer;
     if (!activation || activation->op != &weft_op_unary_grad || j->reads[norm->inputs[0]->id] > 1 ||
         !is_at_hand(activation->inputs[0], norm) || !is_at_hand(activation->inputs[1], norm))
         return NULL;
+    weft_value *kept = activation->inputs[1], *bias = bias_to_recompute(norm, activation);
+    weft_joined_norm_attributes attributes = attributes_of(norm, activation);
+    attributes.recomputes = bias != NULL;
     weft_node joined;
-    WEFT_TRY(draft(j, norm, &weft_op_joined_norm_grad, activation, activation->inputs[1], &joined));
+    WEFT_TRY(draft(j, norm, &weft_op_joined_norm_grad, attributes, bias ? bias : kept, &joined));
     joined.inputs[0] = activation->inputs[0];
     if (!weft_has_kernel_for(j->device, &joined))
         return NULL;
     *norm = joined;
     j->absorbed[activation->id] = true;
+    j->reads[kept->id] -= bias != NULL;
     return NULL;
 }
 
@@ -92,14 +120,15 @@ static weft_status join(joiner *j, weft_arena *scratch) {
     WEFT_TRY_NEW(scratch, j->readers, graph->value_count);
     WEFT_TRY_NEW(scratch, j->absorbed, count);
     for (int n = 0; n < count; n++)
-        for (int i = 0; i < graph->nodes[n]->input_count; i++)
+        if (graph->nodes[n]->op == &weft_op_batch_norm_grad)
+            WEFT_TRY(join_backward(j, graph->nodes[n]));
+    for (int n = 0; n < count; n++)
+        for (int i = 0; !j->absorbed[n] && i < graph->nodes[n]->input_count; i++)
             j->readers[graph->nodes[n]->inputs[i]->id] = graph->nodes[n];
     for (int n = 0; n < count; n++) {
         weft_node *node = graph->nodes[n];
         if (node->op == &weft_op_batch_norm)
             WEFT_TRY(join_forward(j, node));
-        else if (node->op == &weft_op_batch_norm_grad)
-            WEFT_TRY(join_backward(j, node));
         if (node->forward && j->absorbed[node->forward->id])
             node->forward = NULL;
     }

@@ -23,7 +23,7 @@ typedef struct striping {
     int64_t together; /* positions in a strip */
     int64_t lines;    /* strips in a sample */
     int64_t pieces;
-    bool is_activated;
+    bool is_activated, recomputes;
     weft_link activation; /* or its gradient */
     weft_task *task;
 } striping;
@@ -107,18 +107,19 @@ static weft_status prepare_norm(weft_executor *executor, weft_arena *arena) {
     weft_dtype dtype = x->tensor.dtype;
     WEFT_TRY(stripe(executor, arena, x, x->layout,
                     backward ? BY_FLOAT(dtype, batch_norm_grad) : BY_FLOAT(dtype, batch_norm)));
-    for (int i = 0; i < executor->input_count; i++) {
-        bool is_like_x = i <= backward || i == JOINED;
-        executor->inputs[i].layout = is_like_x ? x->layout : NULL;
-        executor->outputs[0].overwrites |= (uint32_t)is_like_x << i;
-    }
     striping *s = executor->state;
     if (executor->op == &weft_op_joined_norm || executor->op == &weft_op_joined_norm_grad) {
         const weft_joined_norm_attributes *joined = executor->attributes;
         const weft_unary_attributes *a = &joined->activation;
         s->is_activated = joined->is_activated;
+        s->recomputes = joined->recomputes;
         s->activation = (weft_link){
             backward ? WEFT_LINK_UNARY_GRAD : WEFT_LINK_UNARY, a->function, a->alpha, a->beta, {0}};
+    }
+    for (int i = 0; i < executor->input_count; i++) {
+        bool is_like_x = i <= backward || (i == JOINED && !s->recomputes);
+        executor->inputs[i].layout = is_like_x ? x->layout : NULL;
+        executor->outputs[0].overwrites |= (uint32_t)is_like_x << i;
     }
     if (backward)
         executor->scratch_bytes = (size_t)(2 * s->pieces * s->groups * s->block) * sizeof(double);

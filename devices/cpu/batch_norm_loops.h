@@ -5,18 +5,24 @@ typedef struct TYPED(affine) {
     _Alignas(64) real center[STRIP], gain[STRIP], shift[STRIP];
 } TYPED(affine);
 
-SPECIALIZED void TYPED(find_affine)(const weft_executor *executor, const item *it, bool backward,
-                                    TYPED(affine) * f) {
-    const real *scale = weft_in(executor, backward ? 2 : 1), *bias = weft_in(executor, 2);
+/* `bias` may be NULL. */
+SPECIALIZED void TYPED(find_affine)(const weft_executor *executor, const item *it,
+                                    const real *scale, const real *bias, TYPED(affine) * f) {
     const real *mean = weft_in(executor, 3), *variance = weft_in(executor, 4);
     for (int64_t i = 0, c = it->channel; i < it->channels; i++, c++) {
         f->center[i] = mean[c];
         f->gain[i] = (real)(scale[c] * inverse_deviation(executor, variance[c]));
-        f->shift[i] = backward ? 0 : bias[c];
+        f->shift[i] = bias ? bias[c] : 0;
     }
     lay_out(it, f->center, sizeof(real));
     lay_out(it, f->gain, sizeof(real));
     lay_out(it, f->shift, sizeof(real));
+}
+
+SPECIALIZED void TYPED(normalize)(const TYPED(affine) * f, const real *x, real *y, int64_t length) {
+#pragma omp simd
+    for (int64_t i = 0; i < length; i++)
+        y[i] = (x[i] - f->center[i]) * f->gain[i] + f->shift[i];
 }
 
 VECTORIZED static void TYPED(batch_norm)(const void *job, int64_t first, int64_t end) {
@@ -25,7 +31,7 @@ VECTORIZED static void TYPED(batch_norm)(const void *job, int64_t first, int64_t
     TYPED(affine) f;
     for (int64_t index = first; index < end; index++) {
         item it = item_of(s, index);
-        TYPED(find_affine)(executor, &it, false, &f);
+        TYPED(find_affine)(executor, &it, weft_in(executor, 1), weft_in(executor, 2), &f);
         for (int64_t k = it.first; k < it.end; k++) {
             strip at = strip_of(s, &it, k);
             const real *x = (const real *)weft_in(executor, 0) + at.start;
@@ -36,9 +42,7 @@ VECTORIZED static void TYPED(batch_norm)(const void *job, int64_t first, int64_t
                 for (int64_t i = 0; i < at.length; i++)
                     y[i] = (x[i] - f.center[i]) * f.gain[i] + f.shift[i] + residual[i];
             } else {
-#pragma omp simd
-                for (int64_t i = 0; i < at.length; i++)
-                    y[i] = (x[i] - f.center[i]) * f.gain[i] + f.shift[i];
+                TYPED(normalize)(&f, x, y, at.length);
             }
             if (s->is_activated)
                 weft_map(WEFT_DTYPE_OF(*y), &s->activation,
@@ -57,7 +61,8 @@ VECTORIZED static void TYPED(batch_norm_grad)(const void *job, int64_t first, in
     _Alignas(64) double total[STRIP], weighted[STRIP];
     for (int64_t index = first; index < end; index++) {
         item it = item_of(s, index);
-        TYPED(find_affine)(executor, &it, true, &f);
+        TYPED(find_affine)
+        (executor, &it, weft_in(executor, 2), s->recomputes ? weft_in(executor, JOINED) : NULL, &f);
         for (int64_t i = 0; i < it.length; i++)
             total[i] = weighted[i] = 0;
         for (int64_t k = it.first; k < it.end; k++) {
@@ -66,7 +71,10 @@ VECTORIZED static void TYPED(batch_norm_grad)(const void *job, int64_t first, in
             const real *x = (const real *)weft_in(executor, 1) + at.start;
             real *dx = weft_out(executor, 0) ? (real *)weft_out(executor, 0) + at.start : gated;
             if (s->is_activated) {
-                const real *kept = (const real *)weft_in(executor, JOINED) + at.start;
+                if (s->recomputes)
+                    TYPED(normalize)(&f, x, gated, at.length);
+                const real *kept =
+                    s->recomputes ? gated : (const real *)weft_in(executor, JOINED) + at.start;
                 weft_map(WEFT_DTYPE_OF(*x), &s->activation,
                          &(weft_strip){at.length, gated, .operands = {dy, kept}});
                 dy = gated;

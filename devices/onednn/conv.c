@@ -116,10 +116,26 @@ static dnnl_status_t describe(weft_onednn_draft *draft, const weft_operand *x,
     return create(draft, &open);
 }
 
+/* It adds to a term only if that has the layout that it would choose anyway. */
 static dnnl_status_t describe_forward(weft_onednn_draft *draft) {
     const weft_operand *inputs = draft->executor->inputs;
     const weft_operand *bias = draft->executor->input_count == 3 ? &inputs[2] : NULL;
-    return describe(draft, &inputs[0], &inputs[1], bias, &draft->executor->outputs[0]);
+    weft_operand *y = draft->executor->outputs;
+    if (y->request == WEFT_ADD_TO) {
+        dnnl_status_t status = weft_onednn_set_adding(draft, true);
+        if (status == dnnl_success)
+            status = describe(draft, &inputs[0], &inputs[1], bias, y);
+        if (status == dnnl_success &&
+            !dnnl_memory_desc_equal(weft_onednn_argument(draft->result, DNNL_ARG_DST),
+                                    weft_onednn_offered(draft->arena, y)))
+            status = dnnl_unimplemented;
+        if (weft_onednn_keep_if_tuned(draft, status))
+            return dnnl_success;
+        *y = (weft_operand){.tensor = y->tensor, .request = WEFT_WRITE};
+        if (weft_onednn_set_adding(draft, false) != dnnl_success)
+            return dnnl_out_of_memory;
+    }
+    return describe(draft, &inputs[0], &inputs[1], bias, y);
 }
 
 static dnnl_status_t describe_grad_input(weft_onednn_draft *draft) {
@@ -134,7 +150,7 @@ static dnnl_status_t describe_grad_weights(weft_onednn_draft *draft) {
 }
 
 const weft_onednn_kernel weft_onednn_conv = {
-    WEFT_ONEDNN_DEF(&weft_op_conv, .takes_layouts = true),
+    WEFT_ONEDNN_DEF(&weft_op_conv, .takes_layouts = true, .adds = true),
     .describe = describe_forward,
     .inputs = {DNNL_ARG_SRC, DNNL_ARG_WEIGHTS, DNNL_ARG_BIAS},
     .outputs = {DNNL_ARG_DST},

@@ -72,17 +72,6 @@ static weft_onednn_format factor(const weft_onednn_draft *draft, dnnl_data_type_
     return input == 1 && x->is_steady && shape.rank == 2 ? packed(draft, type, &shape) : format;
 }
 
-static dnnl_status_t add_to_result(dnnl_primitive_attr_t attributes) {
-    dnnl_post_ops_t after = NULL;
-    dnnl_status_t status = dnnl_post_ops_create(&after);
-    if (status == dnnl_success)
-        status = dnnl_post_ops_append_sum(after, 1, 0, dnnl_data_type_undef);
-    if (status == dnnl_success)
-        status = dnnl_primitive_attr_set_post_ops(attributes, after);
-    dnnl_post_ops_destroy(after);
-    return status;
-}
-
 static dnnl_status_t create(weft_onednn_draft *draft, dnnl_data_type_t type) {
     const weft_executor *executor = draft->executor;
     const weft_operand *y = &executor->outputs[0];
@@ -107,7 +96,7 @@ static dnnl_status_t describe_as(weft_onednn_draft *draft, dnnl_data_type_t type
         return dnnl_unimplemented;
     if (y->layout) /* so there is a term to add to, and it is not row-major */
         *y = (weft_operand){.tensor = y->tensor, .request = WEFT_WRITE};
-    if (y->request == WEFT_ADD_TO && add_to_result(draft->attributes) != dnnl_success)
+    if (y->request == WEFT_ADD_TO && weft_onednn_set_adding(draft, true) != dnnl_success)
         return dnnl_out_of_memory;
     draft->transposes[0] = attributes->transpose_a;
     draft->transposes[1] = attributes->transpose_b;

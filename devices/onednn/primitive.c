@@ -61,6 +61,17 @@ bool weft_onednn_keep_if_tuned(weft_onednn_draft *draft, dnnl_status_t created) 
     return false;
 }
 
+dnnl_status_t weft_onednn_set_adding(weft_onednn_draft *draft, bool adds) {
+    dnnl_post_ops_t after = NULL;
+    dnnl_status_t status = dnnl_post_ops_create(&after);
+    if (status == dnnl_success && adds)
+        status = dnnl_post_ops_append_sum(after, 1, 0, dnnl_data_type_undef);
+    if (status == dnnl_success)
+        status = dnnl_primitive_attr_set_post_ops(draft->attributes, after);
+    dnnl_post_ops_destroy(after);
+    return status;
+}
+
 static dnnl_status_t start_draft(weft_onednn_draft *draft, const weft_executor *executor,
                                  weft_arena *arena) {
     const weft_onednn *library = executor->context;

@@ -43,6 +43,9 @@ WEFT_CHECKED weft_status weft_onednn_run(weft_executor *executor);
  * and another may be tried. */
 bool weft_onednn_keep_if_tuned(weft_onednn_draft *draft, dnnl_status_t created);
 
+/* Whether the primitives that are created from now on add to their result. */
+dnnl_status_t weft_onednn_set_adding(weft_onednn_draft *draft, bool adds);
+
 /* The format that a primitive has for an argument. It belongs to the descriptor. */
 weft_onednn_format weft_onednn_argument(const_dnnl_primitive_desc_t descriptor, int argument);
 

@@ -234,6 +234,29 @@ static void winograd_keeps_the_layout_that_it_is_given(void **state) {
     }
 }
 
+/* The direct primitive, Winograd's algorithm, and small images. */
+static void a_convolution_adds_to_a_term_in_its_own_layout(void **state) {
+    bench *b = *state;
+    const weft_shape shapes[] = {WEFT_SHAPE(2, 20, 6, 5), WEFT_SHAPE(2, 64, 9, 11),
+                                 WEFT_SHAPE(2, 64, 2, 2)};
+    for (int i = 0; i < WEFT_COUNT_OF(shapes); i++) {
+        const weft_executor *conv = convolve(b, drawn(b, shapes[i]), 1);
+        weft_operand y = conv->outputs[0], term = drawn(b, shapes[i]),
+                     sum = in_layout(b, term, y.layout);
+        sum.request = WEFT_ADD_TO;
+        const weft_executor *adding =
+            perform(b, &b->tuned,
+                    NODE(conv, conv->attributes, INPUTS(conv->inputs[0], conv->inputs[1]),
+                         OUTPUTS(sum), .has_backward = true));
+        assert_int_equal(adding->outputs[0].request, WEFT_ADD_TO);
+        assert_same(b, adding->outputs[0],
+                    perform(b, &b->portable,
+                            NODE(sum, NULL, INPUTS(in_layout(b, y, NULL), term),
+                                 OUTPUTS(result(shapes[i]))))
+                        ->outputs[0]);
+    }
+}
+
 static void layouts_pass_from_kernel_to_kernel(void **state) {
     bench *b = *state;
     weft_shape shape = WEFT_SHAPE(2, 32, 6, 6);
@@ -426,6 +449,7 @@ int main(void) {
         TEST(small_images_never_have_their_weights_reordered),
         TEST(winograd_is_right_whatever_the_padding),
         TEST(winograd_keeps_the_layout_that_it_is_given),
+        TEST(a_convolution_adds_to_a_term_in_its_own_layout),
         TEST(layouts_pass_from_kernel_to_kernel),
         TEST(batch_norms_keep_any_layout_and_go_to_onednn_if_it_pads),
         TEST(a_layout_tells_where_the_channels_are),

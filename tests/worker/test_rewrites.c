@@ -230,8 +230,8 @@ static weft_value *normalized(weft_builder *b, weft_value *x, weft_value *scale,
     return weft_batch_norm(b, x, scale, bias, batch.mean, batch.variance, 0.01);
 }
 
-/* A norm with an activation, one with a residual too, one whose residual comes later and so is left
- * to the next, and one that an activation reads again in the backward pass. */
+/* A norm with a ReLU, one with a residual too, one whose residual comes later and so is left to the
+ * next, and two whose activations take their slopes from the norm's result and from their own. */
 static void norms_join_residuals_and_activations(void **state) {
     weft_builder *b = *state;
     weft_conv_attributes same = {{{3, 3}, {1, 1}, {1, 1}, {1, 1}, {1, 1}}, 1};
@@ -244,10 +244,11 @@ static void norms_join_residuals_and_activations(void **state) {
     y = weft_unary_with(b, WEFT_RELU, weft_sum(b, WEFT_VALUES(x, y)), 0.25, 0);
     weft_value *early = normalized(b, y, scale, scale), *late = normalized(b, x, bias, bias);
     y = normalized(b, weft_sum(b, WEFT_VALUES(early, late)), scale, bias);
-    pair both = bind_both(b, weft_unary_with(b, WEFT_SWISH, y, 1, 0));
-    assert_int_equal(count_of(both.plain, &weft_op_batch_norm), 5);
-    assert_int_equal(count_of(both.rewritten, &weft_op_joined_norm), 3);
-    assert_int_equal(count_of(both.rewritten, &weft_op_joined_norm_grad), 2);
+    y = normalized(b, weft_unary_with(b, WEFT_SWISH, y, 1, 0), bias, scale);
+    pair both = bind_both(b, weft_unary(b, WEFT_TANH, y));
+    assert_int_equal(count_of(both.plain, &weft_op_batch_norm), 6);
+    assert_int_equal(count_of(both.rewritten, &weft_op_joined_norm), 5);
+    assert_int_equal(count_of(both.rewritten, &weft_op_joined_norm_grad), 3);
     assert_true(count_of(both.rewritten, &weft_op_copy) <= count_of(both.plain, &weft_op_copy));
     compare(both, NULL);
 }
