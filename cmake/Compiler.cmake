@@ -27,4 +27,6 @@ if(WEFT_FUZZ)
   # Not in devices/, whose loops over numbers would only slow the fuzzer down.
   add_compile_options(
     $<$<NOT:$<STREQUAL:$<TARGET_PROPERTY:NAME>,weft_devices>>:-fsanitize=fuzzer-no-link>)
+  # clang takes many minutes to optimise its unrolled blocks once they are instrumented.
+  set_source_files_properties(devices/cpu/small.c PROPERTIES COMPILE_OPTIONS -O0)
 endif()
