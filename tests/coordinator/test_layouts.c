@@ -247,6 +247,13 @@ static void the_search_never_cuts_batch_statistics(void **state) {
     assert_int_equal(ranking.candidates->strategy.micro_batches, 4);
 }
 
+static void ranks_and_micro_batches_have_limits(void **state) {
+    (void)state;
+    assert_ok(weft_check_wishes(&(weft_wishes){.ranks = 1 << 20, .micro_batches = 4096}));
+    assert_refused(weft_check_wishes(&(weft_wishes){.ranks = (1 << 20) + 1}), "1 to 1048576 ranks");
+    assert_refused(weft_check_wishes(&(weft_wishes){.ranks = 1, .micro_batches = 4097}), "to 4096");
+}
+
 int main(void) {
     const struct CMUnitTest tests[] = {
         builder_test(a_block_sums_twice_forward_and_twice_backward),
@@ -262,6 +269,7 @@ int main(void) {
         builder_test(the_search_leaves_data_parallelism_where_it_loses),
         builder_test(the_search_fits_the_memory_or_says_what_would),
         builder_test(the_search_never_cuts_batch_statistics),
+        builder_test(ranks_and_micro_batches_have_limits),
     };
     return cmocka_run_group_tests(tests, NULL, NULL);
 }

@@ -26,6 +26,16 @@ static void joins_thousands_of_files_in_the_order_of_their_numbers(void **state)
     assert_refused(read_x(*state, "x=prat*", (weft_column){0}, values), "prat*: No such file");
 }
 
+static void refuses_too_many_files(void **state) {
+    static const char *sources[50001];
+    weft_dataset *dataset;
+    PUT_NPY("x.npy", "<i4", "(1,)", int32_t, 1);
+    for (int i = 0; i < WEFT_COUNT_OF(sources); i++)
+        sources[i] = "x=x.npy";
+    assert_refused(weft_dataset_open(*state, sources, WEFT_COUNT_OF(sources), &dataset),
+                   "limit of 50000 data files");
+}
+
 static void holds_a_gzip_file_to_its_header(void **state) {
     static const uint8_t zeros[50000];
     static const char *const cases[][2] = {{"50000", NULL},
@@ -116,6 +126,7 @@ int main(void) {
     const struct CMUnitTest tests[] = {
         cmocka_unit_test(joins_thousands_of_files_in_the_order_of_their_numbers),
         cmocka_unit_test(reads_ahead_only_while_that_spares_faults),
+        cmocka_unit_test(refuses_too_many_files),
         cmocka_unit_test(holds_a_gzip_file_to_its_header),
         cmocka_unit_test(holds_a_member_to_what_its_archive_can_hold),
         cmocka_unit_test(inflates_into_a_temporary_file_once_memory_is_spent),
