@@ -2,6 +2,7 @@
 #ifndef WEFT_PROTO_ONNX_FILE_H
 #define WEFT_PROTO_ONNX_FILE_H
 
+#include "core/file.h"
 #include "ops/onnx/model.h"
 
 typedef struct weft_onnx_file weft_onnx_file;
