@@ -242,11 +242,15 @@ static bool is_fused(const fuser *f, const weft_node *node) {
     return f->groups[node->id] && f->groups[node->id]->count > 1;
 }
 
-/* Makes the group's last member the chain. */
+/* Makes the group's last member the chain. A sum of gradients says little of where it comes from,
+ * so the chain is named after the last member that is not a sum. */
 static weft_status replace(fuser *f, const group *g, weft_node *last) {
     weft_arena *arena = f->graph->arena;
     chain c;
     compile(f, g, &c);
+    for (int m = 0; m < g->count && last->op == &weft_op_sum; m++)
+        if (g->members[m]->op != &weft_op_sum)
+            last->origin = g->members[m]->origin;
     last->op = &weft_op_chain;
     last->forward = NULL;
     last->input_count = c.input_count;
