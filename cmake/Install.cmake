@@ -35,12 +35,15 @@ weft_generate(man weft.1)
 weft_generate(bash weft.bash)
 add_custom_target(documents ALL DEPENDS weft.1 weft.bash)
 add_dependencies(products documents)
-set(manual ${PROJECT_BINARY_DIR}/weft.1)
 
 if(WEFT_PACKAGES)
   include(cmake/install/Packages.cmake)
 elseif(WEFT_DEBIAN)
-  include(cmake/install/Debian.cmake)
+  set_target_properties(weft libweft PROPERTIES INSTALL_RPATH "" INSTALL_RPATH_USE_LINK_PATH OFF)
+  # Debian's alternatives prefer the OpenBLAS whose threads would compete with weft's.
+  set_property(TARGET libweft PROPERTY INSTALL_RPATH $ORIGIN/openblas-openmp)
+  set(pc_prefix ${CMAKE_INSTALL_PREFIX})
+  unset(pc_rpath)
 endif()
 set_property(TARGET libweft APPEND PROPERTY INSTALL_RPATH ${WEFT_NCCL_FOLDER})
 
@@ -65,7 +68,7 @@ install(EXPORT weft NAMESPACE weft:: FILE weftTargets.cmake DESTINATION ${packag
 
 file(GLOB launch_scripts CONFIGURE_DEPENDS launch/*.sh)
 install(PROGRAMS ${launch_scripts} DESTINATION ${CMAKE_INSTALL_DATADIR}/weft/launch)
-install(FILES ${manual} DESTINATION ${CMAKE_INSTALL_MANDIR}/man1)
+install(FILES ${PROJECT_BINARY_DIR}/weft.1 DESTINATION ${CMAKE_INSTALL_MANDIR}/man1)
 install(FILES ${PROJECT_BINARY_DIR}/weft.bash RENAME weft
         DESTINATION ${CMAKE_INSTALL_DATADIR}/bash-completion/completions)
 install(FILES README.md TYPE DOC)
