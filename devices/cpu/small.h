@@ -13,6 +13,9 @@ typedef struct weft_small_product {
     weft_matrix a, b, c;
     bool adds;
     const float *bias; /* added to each row, or NULL; for tuned routines only */
+    /* Runs of k cache lines that the caller will soon need, or NULL. Tuned routines fetch a line at
+     * each step, which unlike a burst of prefetches never holds the arithmetic up. */
+    const float *soon[2];
 } weft_small_product;
 
 typedef struct weft_small_routines {

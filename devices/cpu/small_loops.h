@@ -5,7 +5,7 @@
 
 /* Some rows of a, times one or two vectors' width of b. */
 typedef struct block {
-    const float *a, *b, *bias;
+    const float *a, *b, *bias, *soon;
     float *c;
     int64_t a_row_step, a_depth_step, b_stride, c_stride;
     int64_t depth, last_lanes; /* of the last vector */
@@ -43,8 +43,12 @@ INLINED void WIDE(multiply_block)(const block *part, int rows, int vectors) {
         sums[i][0] = sums[0][0];
         sums[i][1] = sums[0][1];
     }
-    const float *a = part->a, *b = part->b;
+    const float *a = part->a, *b = part->b, *soon = part->soon;
     for (int64_t k = part->depth; k > 0; k--, a += part->a_depth_step, b += part->b_stride) {
+        if (soon) {
+            __builtin_prefetch(soon, 0, 2);
+            soon += 64 / sizeof(float);
+        }
         vector right = load_some(b + last * LANES, tail), left = last ? load_all(b) : right;
         UNROLLED
         for (int i = 0; i < rows; i++) {
@@ -76,6 +80,7 @@ TARGETED void WIDE(multiply)(const weft_small_product *product) {
                   .c_stride = c->stride,
                   .depth = product->k,
                   .adds = product->adds};
+    int blocks = 0;
     int64_t height = m <= MOST_ROWS ? m : weft_divide_up(m, weft_divide_up(m, MOST_ROWS));
     for (int64_t column = 0; column < n; column += 2 * LANES) {
         int64_t width = weft_least(2 * LANES, n - column);
@@ -83,6 +88,7 @@ TARGETED void WIDE(multiply)(const weft_small_product *product) {
         part.bias = product->bias ? product->bias + column : NULL;
         part.last_lanes = width > LANES ? width - LANES : width;
         for (int64_t row = 0; row < m; row += height) {
+            part.soon = blocks < WEFT_COUNT_OF(product->soon) ? product->soon[blocks++] : NULL;
             part.a = (const float *)a->data + row * part.a_row_step;
             part.c = (float *)c->data + row * part.c_stride + column;
             switch (weft_least(height, m - row)) { ROW_COUNTS(BLOCK_CASE) }

@@ -133,24 +133,21 @@ static void multiply_tap(const weft_executor *executor, const workspace *w, int6
         int64_t depth = weft_least(MOST_DEPTH, g->taps.channels[g->from] - p.depth);
         int64_t width = weft_least(WEFT_PANEL, g->taps.channels[g->to] - p.column);
         next = next_piece(g, to, p);
-        for (int64_t k = 0; k < depth; k += WEFT_PANEL) {
-            const float *soon =
-                weights_at(executor, (piece){next.tap, next.depth + k, next.column});
-            for (int64_t i = 0; i < WEFT_PANEL * WEFT_PANEL; i += WEFT_LINE)
-                __builtin_prefetch(soon + i, 0, 2);
-            if (g->from == WEFT_Y)
-                g->routines.transpose(
-                    WEFT_F32, width, weft_least(WEFT_PANEL, depth - k),
-                    &(weft_matrix){weights_at(executor, (piece){p.tap, p.depth + k, p.column}),
-                                   WEFT_PANEL, false},
-                    &(weft_matrix){w->turned + k * WEFT_PANEL, WEFT_PANEL, false});
+        for (int64_t k = 0; g->from == WEFT_Y && k < depth; k += WEFT_PANEL) {
+            weft_matrix square = {weights_at(executor, (piece){p.tap, p.depth + k, p.column}),
+                                  WEFT_PANEL, false};
+            g->routines.transpose(WEFT_F32, width, weft_least(WEFT_PANEL, depth - k), &square,
+                                  &(weft_matrix){w->turned + k * WEFT_PANEL, WEFT_PANEL, false});
         }
+        piece deeper = {next.tap, next.depth + WEFT_PANEL, next.column};
         weft_matrix a = {(float *)w->from.data + p.depth, w->from.stride, false};
         weft_matrix b = {g->from == WEFT_Y ? w->turned : weights_at(executor, p), WEFT_PANEL,
                          false};
         weft_matrix c = {(float *)w->to.data + (p.column - to.channel), w->to.stride, false};
-        g->routines.multiply(&(weft_small_product){WEFT_F32, to.samples * g->taps.list[p.tap].count,
-                                                   width, depth, a, b, c, .adds = p.depth > 0});
+        g->routines.multiply(&(weft_small_product){
+            WEFT_F32, to.samples * g->taps.list[p.tap].count, width, depth, a, b, c,
+            .adds = p.depth > 0,
+            .soon = {weights_at(executor, next), weights_at(executor, deeper)}});
     }
 }
 
