@@ -227,16 +227,19 @@ static void convolve(const weft_executor *executor, float *scratch, int64_t firs
             map_panel(executor, panel, filters, memory);
         if (item == first || panel == 0)
             read_inputs(t, weft_in(executor, 0), (patch){p.tile, p.tiles, 0, depth}, &inputs);
+        /* Each panel fetches its share of the channels of the next block. */
         int64_t share = weft_divide_up(depth / WEFT_PANEL, panels) * WEFT_PANEL;
         patch next =
             block_of(t, item / panels + 1, panel * share, weft_least(share, depth - panel * share));
         for (int i = 0; i < POINTS; i++) {
+            const float *soon = matrix_at(&filters, i + 1, false).data;
             prefetch_share(t, &t->to, weft_out(executor, 0), p, i);
             prefetch_share(t, &t->from, weft_in(executor, 0), next, i);
             t->routines.multiply(&(weft_small_product){
                 WEFT_F32, p.tiles, WEFT_PANEL, depth, matrix_at(&inputs, i, false),
                 matrix_at(&filters, i, false), matrix_at(&outputs, i, false),
-                .bias = bias && i == CENTER ? bias + p.channel : NULL});
+                .bias = bias && i == CENTER ? bias + p.channel : NULL,
+                .soon = {soon, soon + depth * WEFT_LINE}});
         }
         write_outputs(t, &executor->outputs[0], p, &outputs);
     }
