@@ -48,7 +48,8 @@ static void products_of_every_block_shape(void **state) {
                                         {b, STRIDE, false},
                                         {found, STRIDE, false},
                                         turn % 2,
-                                        routines.tuned && turn % 11 < 5 ? a : NULL};
+                                        routines.tuned && turn % 11 < 5 ? a : NULL,
+                                        {turn % 2 ? a : NULL}};
                 routines.multiply(&p);
                 multiply_plainly(&p, expected);
                 assert_int_equal(memcmp((void *)found, (void *)expected, CELLS * sizeof *found), 0);
