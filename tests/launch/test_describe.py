@@ -100,7 +100,7 @@ def test_full_stdout_is_a_failure():
 
 def test_library_exports_its_public_functions_and_nothing_else():
     headers = "".join(path.read_text() for path in (ROOT / "include/weft").glob("*.h"))
-    declared = re.findall(r"^WEFT_API [^(]*\b(weft_\w+)\(", headers, re.MULTILINE)
+    declared = re.findall(r"^WEFT_API [^;]*?\b(weft_\w+)\(", headers, re.MULTILINE)
     listing = ["nm", "--dynamic", "--defined-only", BUILD / "lib/libweft.so"]
     exported = subprocess.check_output(listing, text=True).split()[2::3]
     assert sorted(exported) == sorted(declared)
