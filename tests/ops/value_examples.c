@@ -252,6 +252,9 @@ const onnx_example onnx_values[] = {
      "n = i64[] 1; d = i64[] 4; r = i64[] 100; l = f32[]; h = f32[] 90; y = MelWeightMatrix n d r "
      "l h",
      "f32[3,1] 0 1 0"},
+    {13, "y = RandomUniform shape=[2] low=3.0 high=3.0", "f32[2] 3 3"},
+    {13, V "y = RandomNormalLike v mean=2.0 scale=0.0", "f32[3] 2 2 2"},
+    {15, V "o = Optional v; h = OptionalHasElement o; y = Not h", "bool[] 0"},
     {15, "p = f32[2] 0 1; y = Bernoulli p dtype=7", "i64[2] 0 1"},
     {13, "x = f32[1,3] -inf 0 -inf; y = Multinomial x sample_size=2", "i32[1,2] 1 1"},
     {0},
