@@ -2,7 +2,6 @@
  * plans for other shapes wherever they still fit. */
 #include <string.h>
 
-#include "ops/chain.h"
 #include "ops/custom.h"
 #include "worker/internal.h"
 
@@ -20,22 +19,6 @@ typedef struct operand_key {
 static const weft_operand *operand_of(const weft_executor *executor, int i) {
     return i < executor->input_count ? &executor->inputs[i]
                                      : &executor->outputs[i - executor->input_count];
-}
-
-bool weft_has_kernel_for(const weft_device *device, const weft_node *node) {
-    weft_operand operands[WEFT_CHAIN_MAX_INPUTS + WEFT_CHAIN_MAX_OUTPUTS];
-    for (int i = 0; i < node->input_count + node->output_count; i++) {
-        const weft_value *x = weft_node_operand(node, i);
-        operands[i] = (weft_operand){.tensor = {NULL, x->dtype, x->shape, device->id}};
-    }
-    weft_executor executor = {node->op,
-                              node->attributes,
-                              operands,
-                              operands + node->input_count,
-                              node->input_count,
-                              node->output_count,
-                              .threads = device->threads};
-    return weft_device_supports(device, &executor);
 }
 
 static weft_status make_key(weft_arena *scratch, const weft_executor *executor,

@@ -9,7 +9,7 @@
 #include "ops/movement.h"
 #include "ops/update.h"
 #include "worker/holdings.h"
-#include "worker/leading.h"
+#include "worker/rewrite/rewrite.h"
 
 typedef struct binder {
     weft_worker *worker;
@@ -21,6 +21,7 @@ typedef struct binder {
     weft_bound **bound; /* by node; NULL for one that needs no executor */
     bool *has_backward; /* by node */
     bool plain_exchanges, steady_weights;
+    uint64_t exchanges; /* bound so far */
 } binder;
 
 static weft_holding *holding_of(const binder *s, const weft_value *value) {
@@ -198,6 +199,21 @@ static weft_status bind_output(binder *s, weft_bound *bound, int index, const we
     return weft_hold(&s->holdings, value, *buffer);
 }
 
+/* Ranks rewrite their graphs by their own shapes, which may put divided updates in another order.
+ */
+static void note_exchange(binder *s, const weft_node *node, const weft_executor *executor) {
+    uint64_t *fingerprint = &s->program->exchange_fingerprints[weft_conversion_axis(node)];
+    for (int i = 0; i < executor->input_count; i++) {
+        const weft_layout *layout = executor->inputs[i].layout;
+        *fingerprint = weft_random_key(*fingerprint, layout ? layout->fingerprint : 0);
+    }
+    if (node->op == &weft_op_divided_update) {
+        *fingerprint = weft_random_key(*fingerprint, s->exchanges);
+        *fingerprint = weft_random_key(*fingerprint, (uint64_t)node->inputs[0]->id);
+    }
+    s->exchanges++;
+}
+
 static weft_status bind_executor(binder *s, const weft_node *node) {
     weft_bound *bound =
         new_bound(s, s->graph.nodes[node->id], node->op, node->input_count, node->output_count);
@@ -216,11 +232,9 @@ static weft_status bind_executor(binder *s, const weft_node *node) {
             return weft_fail("a plan that trains must be bound before those that infer");
         if (weft_op_mutates(node->op, i))
             bound->buffers[i]->variable->held.changes = true;
-        if (node->op->exchanges) {
-            uint64_t *fingerprint = &s->program->exchange_fingerprints[weft_conversion_axis(node)];
-            *fingerprint = weft_random_key(*fingerprint, layout ? layout->fingerprint : 0);
-        }
     }
+    if (node->op->exchanges)
+        note_exchange(s, node, &bound->executor);
     for (int i = 0; i < node->output_count; i++)
         WEFT_TRY(bind_output(s, bound, i, node->outputs[i], accumulator));
     s->bound[node->id] = bound;
@@ -326,14 +340,6 @@ static weft_status bind_graph_output(binder *s, const weft_output *output) {
     return add_port(s, output->name, output->value, buffer, false);
 }
 
-/* An early update would hold up another stage, or wait for a sum that could travel meanwhile. */
-static bool updates_early(const weft_worker *worker) {
-    bool early = !worker->streams && worker->mesh.sizes[WEFT_PIPELINE_AXIS] == 1;
-    for (int axis = 0; axis < WEFT_PLACED_AXES; axis++)
-        early = early && (!worker->groups[axis] || weft_comm_is_on_one_node(worker->groups[axis]));
-    return early;
-}
-
 weft_status weft_worker_bind(weft_worker *worker, const weft_plan *plan, bool plain_exchanges,
                              weft_program **program) {
     weft_arena *arena = worker->arena;
@@ -345,14 +351,7 @@ weft_status weft_worker_bind(weft_worker *worker, const weft_plan *plan, bool pl
     WEFT_TRY(weft_plan_unroll(plan, worker->position.on[WEFT_PIPELINE_AXIS], &s.whole));
     WEFT_TRY(weft_graph_localize(&s.whole, &worker->position, plan->mesh.sizes[WEFT_DATA_AXIS],
                                  &s.graph));
-    WEFT_TRY(weft_skip_ignored_rows(&worker->device, &s.graph));
-    WEFT_TRY(weft_fold_views(&worker->device, &s.graph));
-    WEFT_TRY(weft_join_norms(&worker->device, &s.graph));
-    if (worker->divides_updates && !plain_exchanges)
-        WEFT_TRY(weft_divide_updates(&s.graph));
-    if (updates_early(worker))
-        WEFT_TRY(weft_hoist_updates(&s.graph));
-    WEFT_TRY(weft_fuse(&worker->device, &s.graph));
+    WEFT_TRY(weft_rewrite(worker, plain_exchanges, &s.graph));
     s.steady_weights = weft_weights_are_steady(worker, &s.graph);
     WEFT_TRY(weft_holdings_start(arena, &s.graph, &s.holdings));
     WEFT_TRY_NEW(arena, s.program, 1);

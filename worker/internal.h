@@ -84,15 +84,6 @@ struct weft_worker {
 /* The kernels of the collectives. Their context is the worker's groups. */
 extern const weft_backend weft_exchange_backend;
 
-/* Has attention work on views, if the device has a kernel for that. */
-WEFT_CHECKED weft_status weft_fold_views(const weft_device *device, weft_graph *graph);
-
-/* Joins batch norms with the residuals and activations beside them, where the device can. */
-WEFT_CHECKED weft_status weft_join_norms(const weft_device *device, weft_graph *graph);
-
-/* Joins elementwise nodes of a rank's graph into chains, if the device has a kernel for those. */
-WEFT_CHECKED weft_status weft_fuse(const weft_device *device, weft_graph *graph);
-
 /* See divided.c. The back end's context is the worker. The last is collective, and settles what a
  * program will update undivided. */
 extern const weft_backend weft_divided_backend;
@@ -101,10 +92,6 @@ WEFT_CHECKED weft_status weft_settle_for(const weft_listing *listing);
 
 /* Of a fetch_rows, or of a reduce_scatter of selected rows. */
 weft_table_exchange weft_table_exchange_of(const weft_executor *executor, weft_comm *group);
-
-/* Whether the device has a kernel for a node that a pass would make, whose operands are dense and
- * no more than a chain can have. */
-bool weft_has_kernel_for(const weft_device *device, const weft_node *node);
 
 /* As weft_device_attach, but prepares only once for executors that are alike. */
 WEFT_CHECKED weft_status weft_worker_attach(weft_worker *worker, weft_bound *bound,

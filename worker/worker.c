@@ -1,7 +1,7 @@
 /* Opening a worker, giving its programs their memory, and running them. */
 #include <string.h>
 
-#include "worker/leading.h"
+#include "worker/rewrite/leading.h"
 #include "worker/streamed.h"
 
 /* A smaller output is copied sooner than a program's addresses are changed. */

@@ -27,7 +27,7 @@ typedef struct weft_port {
 typedef struct weft_program {
     weft_port *inputs, *outputs;
     int input_count, output_count;
-    uint64_t exchange_fingerprints[WEFT_MESH_AXES]; /* of the layouts in which it exchanges */
+    uint64_t exchange_fingerprints[WEFT_MESH_AXES]; /* of its exchanges' order and layouts */
     struct weft_listing *listing;
     weft_profile *profile; /* or NULL */
 } weft_program;

@@ -10,7 +10,7 @@
 #include "ops/views.h"
 #include "tests/support/building.h"
 #include "tests/support/unfused.h"
-#include "worker/leading.h"
+#include "worker/rewrite/leading.h"
 
 typedef struct pair {
     weft_program *plain, *rewritten;

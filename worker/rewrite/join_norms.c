@@ -5,7 +5,7 @@
  * The joined node stands where the norm stood. Ranks with different shares may join differently,
  * but must wait for exchanges in one order, so no read of an exchange's result is moved. */
 #include "ops/joined_norm.h"
-#include "worker/internal.h"
+#include "worker/rewrite/rewrite.h"
 
 typedef struct joiner {
     const weft_device *device;

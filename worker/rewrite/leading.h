@@ -1,7 +1,7 @@
 /* Ops for work on the leading rows of a matrix, whose number is known only when the step runs. A
  * worker on the host makes these nodes; plans never hold them. */
-#ifndef WEFT_WORKER_LEADING_H
-#define WEFT_WORKER_LEADING_H
+#ifndef WEFT_WORKER_REWRITE_LEADING_H
+#define WEFT_WORKER_REWRITE_LEADING_H
 
 #include "ops/matmul.h"
 #include "worker/internal.h"
@@ -22,9 +22,5 @@ extern const weft_op_def weft_op_leading_matmul;
 
 /* Their kernels. The context is the device whose products they use. */
 extern const weft_backend weft_leading_backend;
-
-/* Spares the layer before a cross-entropy its work on rows whose labels are ignored, if the device
- * has those kernels. */
-WEFT_CHECKED weft_status weft_skip_ignored_rows(const weft_device *device, weft_graph *graph);
 
 #endif

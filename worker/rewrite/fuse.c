@@ -6,7 +6,7 @@
  * start of an exchange or the first read of its result. */
 #include "ops/chain.h"
 #include "ops/movement.h"
-#include "worker/internal.h"
+#include "worker/rewrite/rewrite.h"
 
 enum {
     MAX_MEMBERS = WEFT_CHAIN_MAX_LINKS,

@@ -6,7 +6,8 @@
  * differently, so no start of an exchange, and no first read of its result, passes another. */
 #include "ops/custom.h"
 #include "ops/ops.h"
-#include "worker/leading.h"
+#include "worker/rewrite/leading.h"
+#include "worker/rewrite/rewrite.h"
 
 enum {
     /* With fewer, the products are not worth preparing in several sizes. */

@@ -4,7 +4,7 @@
 #include "ops/views.h"
 
 #include "ops/movement.h"
-#include "worker/internal.h"
+#include "worker/rewrite/rewrite.h"
 
 enum {
     MASK = 3,

@@ -1,6 +1,6 @@
 /* The kernels of leading.h. A library's product is prepared for one size, so there is one for each
  * of several, and a run takes the smallest that is large enough. */
-#include "worker/leading.h"
+#include "worker/rewrite/leading.h"
 
 #include <string.h>
 
