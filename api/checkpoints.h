@@ -18,6 +18,7 @@ typedef struct weft_checkpoints {
      */
     weft_run_state state;
     int64_t saved_step;  /* of the newest checkpoint, or 0 */
+    bool verifies_first; /* a resume reads twice, so that a damaged checkpoint changes nothing */
     const char *changed; /* on the coordinator: the settings that the resume changed; may be NULL */
 } weft_checkpoints;
 

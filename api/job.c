@@ -21,6 +21,7 @@ weft_status weft_copy_options(void *defaults, const void *given) {
 
 weft_status weft_job_open(const weft_job_options *options, weft_job **job) {
     weft_job opened = {.options = WEFT_JOB_OPTIONS};
+    *job = NULL;
     WEFT_TRY(weft_copy_options(&opened.options, options));
     double timeout = opened.options.timeout;
     if (!(timeout >= 0))

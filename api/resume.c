@@ -51,8 +51,11 @@ static weft_status try_one(weft_checkpoints *c, weft_arena *scratch, int64_t ste
     if (*damage)
         return NULL;
     WEFT_TRY(weft_job_agree(job, check_is_this_run(c, &manifest, steps)));
-    WEFT_TRY(sort_out(weft_job_agree(job, weft_checkpoint_restore(c->session->worker, &manifest)),
-                      damage));
+    weft_worker *worker = c->session->worker;
+    weft_status status =
+        c->verifies_first ? weft_job_agree(job, weft_checkpoint_verify(worker, &manifest)) : NULL;
+    status = status ? status : weft_job_agree(job, weft_checkpoint_restore(worker, &manifest));
+    WEFT_TRY(sort_out(status, damage));
     if (*damage)
         return NULL;
     c->state.step = manifest.state.step;

@@ -10,8 +10,9 @@ enum {
 
 static weft_status check_options(const weft_machine_options *options) {
     if ((size_t)options->device > WEFT_DEVICE_CUDA ||
+        (size_t)options->kernels > WEFT_KERNELS_PORTABLE ||
         (size_t)options->precision > WEFT_PRECISION_BF16)
-        return weft_refuse("unknown device or precision");
+        return weft_refuse("unknown device, kernels or precision");
     if (options->threads < 0 || options->threads > MAX_THREADS)
         return weft_refuse("--threads is %d, but must be from 1 to %d", options->threads,
                            MAX_THREADS);

@@ -77,7 +77,8 @@ static int probability_axis(weft_builder *b, const weft_shape *logits, weft_clas
     if (first != last && place == WEFT_CLASSES_UNKNOWN)
         weft_reject(b,
                     "\"" WEFT_LABEL_NAME "\" has the logits' shape, %s, but which axis has the "
-                    "classes is not clear; make it sum to 1 along either axis %d or axis %d, or "
+                    "classes is not clear; make it sum to 1 along either axis %d or axis %d (for "
+                    "a model in memory, set `class_axis`), or "
                     "give class numbers",
                     WEFT_SHAPE_TEXT(logits), first, last);
     return place == WEFT_CLASSES_FIRST ? first : last;

@@ -43,7 +43,7 @@ weft_status weft_onnx_check_intact(const weft_onnx_file *file,
         (now.st_size == then->st_size && now.st_mtim.tv_sec == then->st_mtim.tv_sec &&
          now.st_mtim.tv_nsec == then->st_mtim.tv_nsec))
         return NULL;
-    return weft_fail("%s has been written to since it was read, and \"%s\" must be saved from it; "
+    return weft_fail("%s has been written to since it was read, and \"%s\" must be taken from it; "
                      "put it back as it was",
                      path, initializer->name);
 }

@@ -38,6 +38,10 @@ WEFT_CHECKED weft_status weft_checkpoint_check_fit(const weft_worker *worker,
 WEFT_CHECKED weft_status weft_checkpoint_restore(weft_worker *worker,
                                                  const weft_manifest *manifest);
 
+/* Reads the same and refuses alike, but changes nothing. */
+WEFT_CHECKED weft_status weft_checkpoint_verify(const weft_worker *worker,
+                                                const weft_manifest *manifest);
+
 /* Fills a chunk of the tensor whose first piece is given. A refusal means the same. */
 WEFT_CHECKED weft_status weft_checkpoint_read_chunk(const weft_manifest *manifest,
                                                     const weft_piece *pieces,

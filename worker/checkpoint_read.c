@@ -42,7 +42,8 @@ static bool may_overlap(const weft_piece *piece, const weft_share *share) {
                               &start) > 0;
 }
 
-/* Each run of a piece is a chunk of the whole. The piece is read at the first that is needed. */
+/* Each run of a piece is a chunk of the whole. The piece is read at the first that is needed.
+ * Without `own` it is only checked. */
 static weft_status take_from(reader *r, const weft_piece *piece, const weft_share *share, void *own,
                              int64_t *taken) {
     bool read = false;
@@ -57,7 +58,8 @@ static weft_status take_from(reader *r, const weft_piece *piece, const weft_shar
                 WEFT_TRY(read_piece(r, piece));
             read = true;
             run.data = (char *)r->buffer + (size_t)done * run.element_size;
-            weft_chunk_pick(&run, share, own);
+            if (own)
+                weft_chunk_pick(&run, share, own);
         }
         *taken += overlap;
         done += run.count;
@@ -106,6 +108,18 @@ weft_status weft_checkpoint_check_fit(const weft_worker *worker, const weft_mani
                                WEFT_SHAPE_TEXT(&held->shape));
     }
     return NULL;
+}
+
+weft_status weft_checkpoint_verify(const weft_worker *worker, const weft_manifest *manifest) {
+    reader r = {.manifest = manifest};
+    weft_status status = NULL;
+    for (int i = 0; !status && i < weft_worker_variable_count(worker); i++) {
+        const weft_held *held = weft_worker_variable_at(worker, i);
+        if (is_checkpointed(held))
+            status =
+                read_share(&r, weft_table_find(&manifest->tensors, held->name), &held->share, NULL);
+    }
+    return close_reader(&r, status);
 }
 
 static weft_status restore_one(reader *r, weft_worker *worker, weft_arena *scratch,

@@ -50,7 +50,10 @@ static weft_status list_results(weft_model *model, const weft_batch *batch,
     WEFT_TRY_NEW(&model->lent, views, count);
     for (int i = 0; i < count; i++) {
         views[i] = program->outputs[first + i].tensor;
-        if (!is_an_input(program, inputs, views[i].data))
+        if (is_an_input(program, inputs, views[i].data)) /* which is only borrowed */
+            WEFT_TRY_POINTER(views[i].data = weft_arena_copy(&model->lent, views[i].data, 1,
+                                                             weft_tensor_bytes(&views[i])));
+        else
             WEFT_TRY_APPEND(&model->lent, model->fleeting, model->fleeting_count, views[i]);
         if (batch->action == WEFT_ACTION_RUN)
             cut_own_rows(model, batch, i, &views[i]);
@@ -129,9 +132,10 @@ int64_t weft_model_steps(const weft_model *model) {
     return model->steps;
 }
 
-weft_status weft_model_set_learning_rate(weft_model *model, double rate) {
+static weft_status set_learning_rate(weft_model *model, double rate) {
     weft_job *job = model->session.job;
     bool alike;
+    WEFT_TRY(weft_model_check_trains(model));
     WEFT_TRY(weft_comm_all_equal(job->comm, weft_checksum(&rate, sizeof rate, 0), &alike));
     WEFT_TRY(weft_job_agree(
         job,
@@ -142,4 +146,10 @@ weft_status weft_model_set_learning_rate(weft_model *model, double rate) {
                   rate)));
     model->optimizer.learning_rate = rate;
     return NULL;
+}
+
+weft_status weft_model_set_learning_rate(weft_model *model, double rate) {
+    weft_arena scratch = {0};
+    weft_status status = weft_model_enter(model, &scratch);
+    return weft_model_leave(model, &scratch, status ? status : set_learning_rate(model, rate));
 }

@@ -9,7 +9,8 @@
 /* A folder whose checkpoints are this model's. */
 typedef struct claim {
     weft_checkpoints checkpoints;
-    int64_t writes; /* the model's, at the newest */
+    int64_t writes;    /* the model's, at the newest */
+    int64_t last_seen; /* on the coordinator: the latest step that is known there, damaged or not */
 } claim;
 
 static weft_status check_folder(const weft_model *model, const char *folder) {
@@ -22,18 +23,19 @@ static weft_status add_claim(weft_model *model, const char *folder, int64_t save
                              claim **made) {
     weft_arena *arena = &model->session.arena;
     WEFT_TRY_NEW(arena, *made, 1);
-    **made = (claim){model->checkpoints, model->writes};
+    **made = (claim){model->checkpoints, .writes = model->writes};
     (*made)->checkpoints.saved_step = saved_step;
     WEFT_TRY_POINTER((*made)->checkpoints.shelf = weft_shelf_of(arena, folder));
     return weft_table_name(arena, &model->folders, folder, *made);
 }
 
-static weft_status make_shelf(weft_arena *scratch, const char *folder) {
+/* What has come there since is another's, and tidying would take it for damaged. */
+static weft_status make_shelf(weft_arena *scratch, const char *folder, int64_t last_seen) {
     const char *shelf = weft_shelf_of(scratch, folder);
     int64_t newest;
     WEFT_TRY_POINTER(shelf);
     WEFT_TRY(weft_shelf_newest(shelf, INT64_MAX, &newest));
-    if (newest)
+    if (newest > last_seen)
         return weft_refuse(
             "%s has the checkpoints of another run; restore from it, remove them, or "
             "choose another folder",
@@ -48,11 +50,11 @@ static weft_status checkpoint(weft_model *model, weft_arena *scratch, const char
         return weft_job_agree(job, weft_refuse("a checkpoint needs a step to have been taken; "
                                                "weft_model_save keeps the parameters"));
     claim *own = weft_table_find(&model->folders, folder);
-    if (!own) {
-        WEFT_TRY(
-            weft_job_agree(job, weft_is_coordinator(job) ? make_shelf(scratch, folder) : NULL));
+    WEFT_TRY(weft_job_agree(job, weft_is_coordinator(job)
+                                     ? make_shelf(scratch, folder, own ? own->last_seen : 0)
+                                     : NULL));
+    if (!own)
         WEFT_TRY(add_claim(model, folder, 0, &own));
-    }
     weft_checkpoints *c = &own->checkpoints;
     if (c->saved_step == model->steps && own->writes != model->writes)
         return weft_job_agree(
@@ -63,6 +65,7 @@ static weft_status checkpoint(weft_model *model, weft_arena *scratch, const char
     WEFT_TRY(weft_checkpoints_tidy(c));
     WEFT_TRY(weft_checkpoints_save(c));
     own->writes = model->writes;
+    own->last_seen = model->steps;
     return NULL;
 }
 
@@ -75,25 +78,34 @@ weft_status weft_model_checkpoint(weft_model *model, const char *folder) {
 static weft_status restore(weft_model *model, weft_arena *scratch, const char *folder,
                            int64_t *step) {
     weft_checkpoints found = model->checkpoints;
+    weft_job *job = model->session.job;
+    int64_t newest = 0;
     claim *own;
     WEFT_TRY(check_folder(model, folder));
     WEFT_TRY_POINTER(found.shelf = weft_shelf_of(scratch, folder));
+    WEFT_TRY(weft_job_agree(
+        job, weft_is_coordinator(job) ? weft_shelf_newest(found.shelf, INT64_MAX, &newest) : NULL));
+    found.verifies_first = true;
     WEFT_TRY(weft_resume(&found, INT64_MAX));
     if (!found.saved_step)
         return NULL;
     if (found.changed)
-        weft_job_note(model->session.job, "since that checkpoint: %s", found.changed);
+        weft_job_note(job, "since that checkpoint: %s", found.changed);
     *step = model->steps = found.saved_step;
     model->folders = (weft_table){0}; /* the others' steps are no longer this model's */
-    return add_claim(model, folder, found.saved_step, &own);
+    WEFT_TRY(add_claim(model, folder, found.saved_step, &own));
+    own->last_seen = newest > found.saved_step ? newest : found.saved_step;
+    return NULL;
 }
 
 weft_status weft_model_restore(weft_model *model, const char *folder, int64_t *step) {
     weft_arena scratch = {0};
-    *step = 0;
+    int64_t found = 0;
     weft_status status = weft_model_enter(model, &scratch);
-    return weft_model_leave(model, &scratch,
-                            status ? status : restore(model, &scratch, folder, step));
+    status = status ? status : restore(model, &scratch, folder, &found);
+    if (step)
+        *step = found;
+    return weft_model_leave(model, &scratch, status);
 }
 
 static weft_status save(weft_model *model, const char *path) {

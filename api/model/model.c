@@ -3,6 +3,7 @@
 #include <string.h>
 
 #include "api/model/routines.h"
+#include "core/fingerprint.h"
 #include "ops/onnx/warnings.h"
 
 void weft_model_options_init(weft_model_options *options, size_t size) {
@@ -36,6 +37,15 @@ static weft_train_options as_training(const weft_model_options *given, int ranks
                                 .micro_batches = given->micro_batches ? given->micro_batches : 1};
 }
 
+static weft_status check_strings(const char *field, weft_strings list) {
+    bool whole = list.count == 0 || (list.count > 0 && list.items);
+    for (int i = 0; whole && i < list.count; i++)
+        whole = list.items[i] != NULL;
+    return whole
+               ? NULL
+               : weft_refuse("`%s` has a count of %d, but not so many strings", field, list.count);
+}
+
 static weft_status check_options(weft_model *model, const weft_model_options *given,
                                  weft_model_options *options) {
     WEFT_TRY(weft_copy_options(options, given));
@@ -47,11 +57,48 @@ static weft_status check_options(weft_model *model, const weft_model_options *gi
     if ((size_t)options->loss > WEFT_LOSS_OUTPUT ||
         (size_t)options->batch_norm > WEFT_BATCH_NORM_FROZEN)
         return weft_refuse("unknown loss or BatchNorm mode");
+    if (options->class_axis < -1 || options->class_axis > 1)
+        return weft_refuse("`class_axis` is %d, but must be 1, -1 or 0", options->class_axis);
+    if (options->class_axis)
+        model->class_place = options->class_axis == 1 ? WEFT_CLASSES_FIRST : WEFT_CLASSES_LAST;
+    WEFT_TRY(check_strings("shared", options->shared));
+    WEFT_TRY(check_strings("freeze", options->freeze));
+    WEFT_TRY(check_strings("train", options->train));
     if (options->keep < 1)
         return weft_refuse("`keep` is %d, but must be at least 1", options->keep);
     if (options->schedule != WEFT_SCHEDULE_CONSTANT && options->steps < 1)
         return weft_refuse("a schedule needs its length in `steps`");
     return weft_optimizer_configure(&model->options, &model->optimizer);
+}
+
+/* Each rank acts on these by itself, so a difference would part the replicas or stall them. Of most
+ * other options, only the coordinator's are read. */
+static weft_status check_alike(const weft_model *model, weft_precision precision) {
+    const weft_train_options *own = &model->options;
+    const struct {
+        const char *field;
+        uint64_t number;
+    } fields[] = {
+        {"inference_only", model->trains},
+        {"loss", own->loss},
+        {"learning_rate", weft_checksum(&model->optimizer.learning_rate, sizeof(double), 0)},
+        {"schedule", own->schedule},
+        {"warmup", (uint64_t)own->warmup},
+        {"steps", (uint64_t)own->steps},
+        {"seed", own->seed},
+        {"precision", precision},
+        {"parallel", weft_checksum(&own->parallel, sizeof own->parallel, 0)},
+        {"micro_batches", (uint64_t)own->micro_batches}};
+    weft_job *job = model->session.job;
+    for (int i = 0; i < WEFT_COUNT_OF(fields); i++) {
+        bool alike;
+        WEFT_TRY(weft_comm_all_equal(job->comm, fields[i].number, &alike));
+        if (!alike)
+            return weft_job_agree(
+                job, weft_refuse("the ranks differ in the option `%s`; all must give the same",
+                                 fields[i].field));
+    }
+    return NULL;
 }
 
 static weft_status warn(weft_model *model) {
@@ -72,6 +119,7 @@ static weft_status open_model(weft_model *model, const weft_model_options *given
     weft_batch batch;
     weft_routine *first;
     WEFT_TRY(weft_job_agree(session->job, check_options(model, given, &options)));
+    WEFT_TRY(check_alike(model, options.precision));
     weft_machine_options machine = {.parallel = model->options.parallel,
                                     .device = options.device,
                                     .kernels = options.kernels,

@@ -29,6 +29,7 @@ struct weft_model {
     weft_session session;
     weft_train_options options; /* without its strings, once it is open */
     bool trains;
+    weft_class_place class_place;
     weft_optimizer optimizer;
     weft_outline outline;
 
@@ -37,7 +38,7 @@ struct weft_model {
 
     weft_arena lent;       /* what has been given out since the latest action began */
     weft_tensors results;  /* of that action */
-    weft_tensor *fleeting; /* those that lie in its program's memory, and not in an input */
+    weft_tensor *fleeting; /* those that lie in its program's memory */
     int fleeting_count;
 
     int64_t steps, writes;

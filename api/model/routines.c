@@ -22,6 +22,7 @@ static weft_status build_step(weft_model *model, const weft_batch *batch, weft_g
                                  .evaluate = weft_cpu_evaluate,
                                  .loss = model->options.loss,
                                  .output = model->outline.loss_output,
+                                 .class_place = model->class_place,
                                  .optimizer =
                                      batch->action == WEFT_ACTION_STEP ? &model->optimizer : NULL,
                                  .batch_norm = model->options.batch_norm};
@@ -32,6 +33,14 @@ static weft_status build_step(weft_model *model, const weft_batch *batch, weft_g
     return weft_build_step(&request, step, facts);
 }
 
+/* By now the files' names may lead to other files, such as the saved model. The coordinator still
+ * has those that it opened. */
+static void take_weights_from_coordinator(weft_graph *step) {
+    for (int i = 0; i < step->value_count; i++)
+        if (step->values[i]->source.kind == WEFT_FROM_FILE)
+            step->values[i]->source = (weft_source){.kind = WEFT_FROM_COORDINATOR};
+}
+
 static weft_status compile(weft_model *model, weft_arena *scratch, const weft_batch *batch,
                            weft_routine *routine, weft_bytes *bytes) {
     weft_compiler *compiler = &model->session.compiler;
@@ -40,6 +49,8 @@ static weft_status compile(weft_model *model, weft_arena *scratch, const weft_ba
     weft_step_facts facts;
     weft_plan plan;
     WEFT_TRY(build_step(model, batch, &step, &facts));
+    if (routine != model->routines)
+        take_weights_from_coordinator(&step);
     routine->classes = facts.classes;
     compiler->homes.rows = routine->keeps_rows ? batch->bounds : NULL;
     WEFT_TRY(weft_within(weft_compile_step(compiler, scratch, &step,
@@ -52,7 +63,7 @@ static weft_status compile(weft_model *model, weft_arena *scratch, const weft_ba
 }
 
 /* What a branch alone holds goes with it. */
-static weft_status check_branch(const weft_worker *branch) {
+static weft_status check_branch(const weft_session *session, const weft_worker *branch) {
     for (int i = 0; i < weft_worker_variable_count(branch); i++) {
         const weft_held *held = weft_worker_variable_at(branch, i);
         if (held->changes)
@@ -60,6 +71,8 @@ static weft_status check_branch(const weft_worker *branch) {
                 "this batch trains \"%s\", which the example did not; open the model "
                 "with an example that does",
                 held->name);
+        const weft_onnx_initializer *initial = weft_table_find(&session->initializers, held->name);
+        WEFT_TRY(initial ? weft_onnx_check_intact(session->file, initial) : NULL);
     }
     return NULL;
 }
@@ -82,7 +95,7 @@ static weft_status plan(weft_model *model, weft_arena *scratch, const weft_batch
     WEFT_TRY(weft_session_bind(session, is_first ? &session->arena : &routine->arena,
                                routine->worker, bytes, &routine->program));
     if (!is_first)
-        WEFT_TRY(weft_job_agree(job, check_branch(routine->worker)));
+        WEFT_TRY(weft_job_agree(job, check_branch(session, routine->worker)));
     return weft_session_load(session, routine->worker);
 }
 

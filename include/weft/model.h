@@ -24,7 +24,8 @@ typedef struct weft_model weft_model;
 // NOLINTNEXTLINE(clang-analyzer-optin.performance.Padding): it grows only at its end
 typedef struct weft_model_options {
     size_t size;
-    /* An ONNX file, or else its bytes, which are copied. Only rank 0 reads either. */
+    /* An ONNX file, or else its bytes, which are copied. Only rank 0 reads either, but every
+     * rank reads its share of the file's external data. */
     const char *path;
     const void *bytes;
     size_t byte_count;
@@ -52,6 +53,10 @@ typedef struct weft_model_options {
     weft_kernel_choice kernels;
     int threads;
     weft_precision precision;
+
+    /* For probabilities as labels, where a sample has several axes: 1 if the classes come first, as
+     * in [N, classes, H, W], or -1 if last. With 0 such labels are refused. */
+    int class_axis;
 } weft_model_options;
 
 /* What WEFT_MODEL_OPTIONS does, for other languages. `size` is that of the caller's struct. */
@@ -73,10 +78,12 @@ WEFT_API WEFT_CHECKED weft_status weft_model_open(weft_job *job, const weft_mode
 /* Collective. `model` may be NULL. */
 WEFT_API void weft_model_close(weft_model *model);
 
-/* ---- Computing. All are collective, and `loss` may be NULL. ---- */
+/* ---- Computing. All are collective, and `loss`, `gradients` and `outputs` may be NULL. ---- */
 
 /* One step of the optimizer. *loss is the mean over the whole batch, before the update. One that is
- * not finite is a failure. */
+ * not finite is a failure of all ranks, but the step has been taken and may have spoiled the
+ * parameters: restore a checkpoint. A bad index, or an error of a registered operator, comes before
+ * any update. */
 WEFT_API WEFT_CHECKED weft_status weft_model_step(weft_model *model, weft_tensors batch,
                                                   double *loss);
 
@@ -113,12 +120,13 @@ WEFT_API WEFT_CHECKED weft_status weft_model_write(weft_model *model, const char
 /* ---- Files. All are collective. ---- */
 
 /* Adds a checkpoint of the latest step to FOLDER/checkpoints, and keeps the `keep` newest. Refuses
- * a folder with checkpoints, unless this model wrote them or was last restored from them. */
+ * a folder with checkpoints, unless this model wrote them or was last restored from them, and no
+ * newer one has come. */
 WEFT_API WEFT_CHECKED weft_status weft_model_checkpoint(weft_model *model, const char *folder);
 
 /* Takes up the folder's newest whole checkpoint, from any number of ranks or from weft_train. *step
- * is its step, or 0 if the folder has none, which changes nothing. If all are damaged, the
- * parameters may be left in any state. */
+ * is its step, or 0 if the folder has none, which changes nothing; `step` may be NULL. If all are
+ * damaged, it is refused. */
 WEFT_API WEFT_CHECKED weft_status weft_model_restore(weft_model *model, const char *folder,
                                                      int64_t *step);
 

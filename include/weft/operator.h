@@ -23,7 +23,7 @@ typedef enum weft_attribute_kind {
     WEFT_ATTRIBUTE_INTS = 7,
 } weft_attribute_kind;
 
-/* The value is in the field that its kind names. */
+/* The value is in the field that its kind names. It comes in arrays, so it never grows. */
 typedef struct weft_attribute {
     const char *name;
     weft_attribute_kind kind;

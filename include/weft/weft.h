@@ -2,10 +2,12 @@
  *
  * Every options struct starts with its own size and grows only at its end, so a program keeps
  * working with a later library. Start from its WEFT_*_OPTIONS initializer. Strings are borrowed for
- * the length of the call. The library never prints and never exits, except in weft_job_abort, and
- * where weft itself has started MPI: there the job's timeout may pass inside a call of MPI's that
- * cannot be left, or in weft_job_close. If it then exits, and the process's parent is Open MPI's
- * mpirun, that is signalled too, unless it ends by itself within a few seconds.
+ * the length of the call. Handles, and pointers for results, may be NULL only where that is said.
+ *
+ * The library never prints and never exits, except in weft_job_abort, and where weft itself has
+ * started MPI: there the job's timeout may pass inside a call of MPI's that cannot be left, or in
+ * weft_job_close. If it then exits, and the process's parent is Open MPI's mpirun, that is
+ * signalled too, unless it ends by itself within a few seconds.
  */
 #ifndef WEFT_WEFT_H
 #define WEFT_WEFT_H
@@ -89,7 +91,7 @@ WEFT_API bool weft_job_failed_alone(const weft_job *job);
  * ranks, outside the job. weft never calls it for a program that has started MPI itself. */
 WEFT_API void weft_job_abort(weft_job *job, int exit_status);
 
-/* Collective. */
+/* Collective. `job` may be NULL, as it is after a failed open. */
 WEFT_API void weft_job_close(weft_job *job);
 
 /* ---- What training and inference share ---- */
@@ -105,7 +107,8 @@ typedef enum weft_device_choice {
 WEFT_API WEFT_CHECKED weft_status weft_count_gpus(int *count);
 
 /* With bf16, products and convolutions round their operands to bfloat16, and sum in float32.
- * Weights, gradients and all other arithmetic stay float32. It needs a GPU. */
+ * Weights, gradients and all other arithmetic stay float32. It needs a GPU, or a processor
+ * that has bfloat16. */
 typedef enum weft_precision {
     WEFT_PRECISION_F32,
     WEFT_PRECISION_BF16,

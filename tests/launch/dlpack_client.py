@@ -1,10 +1,12 @@
 """Uses libweft through ctypes, with NumPy's own DLPack capsules both ways.
 
-Run by test_library.py, with the library's path and a model of y = tanh(x w) and flat = x.
+Run by test_library.py, with the library's path and a model of y = tanh(x w), flat = x and
+aside = x v, where v is all ones and lies in v.data.
 """
 
 import ctypes as c
 import sys
+from pathlib import Path
 
 import numpy as np
 
@@ -110,13 +112,19 @@ def main():
     do("model_open", job, c.byref(options), batch_of(x=x, label=label), c.byref(model))
     do("model_write", model, b"w", c.byref(tensor_of(np.asfortranarray(w))))
 
+    # Training does not need v, so it is first loaded after its file has been replaced.
+    Path("zeros").write_bytes(bytes(Path("v.data").stat().st_size))
+    Path("zeros").replace("v.data")
+
     forms = [x, x[2:], x[::-2], np.asfortranarray(x), x.astype(np.float64), x.astype(np.float16)]
-    for index, form in enumerate(forms):
+    for form in forms:
         do("model_run", model, batch_of(x=form), c.byref(results))
         outputs = arrays_of(results)
         np.testing.assert_allclose(outputs["y"], np.tanh(form.astype(np.float32) @ w), atol=1e-6)
+        np.testing.assert_allclose(outputs["aside"][:, 0], form.sum(1, np.float32), atol=1e-5)
         assert outputs["y"].ctypes.data == results.items[0].tensor.data
-        assert np.shares_memory(outputs["flat"], form) == (index < 2)
+        np.testing.assert_array_equal(outputs["flat"], form.astype(np.float32))
+        assert not np.shares_memory(outputs["flat"], form)
     assert "code 5" in call("model_run", model, batch_of(x=x.astype(np.complex64)), None)
 
     y = np.tanh(x @ w)

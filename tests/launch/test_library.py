@@ -31,10 +31,14 @@ def test_numpy_exchanges_tensors_through_dlpack():
         helper.make_node("MatMul", ["x", "w"], ["product"]),
         helper.make_node("Tanh", ["product"], ["y"]),
         helper.make_node("Flatten", ["x"], ["flat"]),
+        helper.make_node("MatMul", ["x", "v"], ["aside"]),
     ]
     w = numpy_helper.from_array(np.zeros((3, 2), np.float32), "w")
-    graph = helper.make_graph(nodes, "g", [rows("x", 3)], [rows("y", 2), rows("flat", 3)], [w])
-    onnx.save(helper.make_model(graph, opset_imports=[helper.make_opsetid("", 17)]), "model.onnx")
+    v = numpy_helper.from_array(np.ones((3, 2048), np.float32), "v")
+    outputs = [rows("y", 2), rows("flat", 3), rows("aside", 2048)]
+    graph = helper.make_graph(nodes, "g", [rows("x", 3)], outputs, [w, v])
+    model = helper.make_model(graph, opset_imports=[helper.make_opsetid("", 17)])
+    onnx.save(model, "model.onnx", save_as_external_data=True, location="v.data")
 
     # A sanitizer's runtime must be loaded first, and then needs the C++ library at hand.
     needed = run("ldd", LIBRARY)

@@ -2,6 +2,7 @@
 #include <omp.h>
 
 #include "tests/library/host.h"
+#include "weft/operator.h"
 
 enum {
     MOST_ROWS = 24
@@ -56,6 +57,12 @@ static void steps_follow_the_gradient_as_rows_change(void **state) {
     weft_model_close(model);
 }
 
+static weft_status note_address(const weft_call *call) {
+    *(const void **)call->context = call->inputs->data;
+    memset(call->outputs->data, 0, (size_t)call->outputs->shape[0] * 2 * sizeof(float));
+    return NULL;
+}
+
 static void tensors_are_not_copied(void **state) {
     const host *h = *state;
     float memory[] = {0, 1, 2, 3, 4}, label[] = {0, 0};
@@ -65,11 +72,21 @@ static void tensors_are_not_copied(void **state) {
     weft_model_options options = line_options();
     options.device = WEFT_DEVICE_CPU;
     options.kernels = WEFT_KERNELS_PORTABLE; /* which keep weights row-major */
-    weft_model *model = open_draft(h->job, draft_line(), options, NO_DATA);
+    static const void *seen;
+    weft_operator peek = WEFT_OPERATOR;
+    peek.type = "test.Peek";
+    peek.sample_inputs = 1;
+    peek.forward = note_address;
+    peek.context = (void *)&seen;
+    assert_ok(weft_job_add_operator(h->job, &peek));
+    weft_draft *draft = draft_line();
+    weft_draft_node(draft, "test.Peek", "x", "zeros");
+    weft_draft_output(draft, "zeros", FLOAT32, DIMS(WEFT_DYNAMIC, 2));
+    weft_model *model = open_draft(h->job, draft, options, NO_DATA);
     weft_tensors outputs;
     assert_ok(weft_model_run(model, BATCH({"x", x}), &outputs));
     assert_close(&outputs.items[0].tensor, (float[]){-1.25F, -2.25F}, 2);
-    assert_ptr_equal(outputs.items[1].tensor.data, memory + 1);
+    assert_ptr_equal(seen, memory + 1);
 
     assert_ok(weft_model_read(model, "b", &before));
     assert_ok(weft_model_step(model, BATCH({"x", x}, {"label", TENSOR(FLOAT32, label, 2)}), NULL));
@@ -151,6 +168,44 @@ static void an_output_may_be_the_next_input(void **state) {
     weft_model_close(model);
 }
 
+static void an_output_outlasts_the_input_that_it_repeats(void **state) {
+    const host *h = *state;
+    float x[] = {1, 2};
+    weft_tensors outputs;
+    weft_model *model = open_draft(h->job, draft_line(), line_options(), NO_DATA);
+    assert_ok(weft_model_run(model, BATCH({"x", TENSOR(FLOAT32, x, 1, 2)}), &outputs));
+    x[0] = 7;
+    assert_ok(weft_model_run(model, BATCH({"x", outputs.items[1].tensor}), &outputs));
+    assert_close(&outputs.items[1].tensor, (float[]){1, 2}, 2);
+    weft_model_close(model);
+}
+
+/* The logits are w, and the label is 1 at [0, 0] and [1, 1]. */
+static void probabilities_lie_along_the_class_axis(void **state) {
+    const host *h = *state;
+    DLTensor w = TENSOR(FLOAT32, ((float[]){0, 1, 2, 5}), 2, 2),
+             ones = TENSOR(FLOAT32, ((float[]){1, 1, 1, 1}), 1, 2, 2);
+    weft_tensors batch =
+        BATCH({"x", ones}, {"label", TENSOR(FLOAT32, ((float[]){1, 0, 0, 1}), 1, 2, 2)});
+    weft_draft *draft = weft_draft_new(18);
+    weft_draft_input(draft, "x", FLOAT32, DIMS(WEFT_DYNAMIC, 2, 2));
+    weft_draft_parameter(draft, "w", &w);
+    weft_draft_node(draft, "Mul", "x, w", "logits");
+    weft_draft_output(draft, "logits", FLOAT32, DIMS(WEFT_DYNAMIC, 2, 2));
+    weft_model_options options = WEFT_MODEL_OPTIONS;
+    weft_model *model;
+    assert_ok(weft_draft_bytes(draft, &options.bytes, &options.byte_count));
+    assert_refused(weft_model_open(h->job, &options, batch, &model), "set `class_axis`");
+    for (options.class_axis = -1; options.class_axis <= 1; options.class_axis += 2) {
+        double loss, more = options.class_axis == 1;
+        assert_ok(weft_model_open(h->job, &options, batch, &model));
+        assert_ok(weft_model_step(model, batch, &loss));
+        assert_true(fabs(2 * loss - log1p(exp(1 + more)) - log1p(exp(-3 - more))) < 1e-5);
+        weft_model_close(model);
+    }
+    weft_draft_free(draft);
+}
+
 static void the_callers_threads_are_left_alone(void **state) {
     const host *h = *state;
     int before = omp_get_max_threads();
@@ -163,6 +218,12 @@ static void the_callers_threads_are_left_alone(void **state) {
     assert_int_equal(omp_get_max_threads(), 7);
     omp_set_num_threads(before);
 }
+
+/* A field that is added later must change the size, so none may find room in padding at the end. */
+_Static_assert(sizeof(weft_model_options) == offsetof(weft_model_options, class_axis) + sizeof(int),
+               "");
+_Static_assert(sizeof(weft_job_options) == offsetof(weft_job_options, communicator) + sizeof(int),
+               "");
 
 /* Exactly so long, for a sanitizer to see any access beyond. */
 static void older_and_shorter_options_work(void **state) {
@@ -196,6 +257,8 @@ int test_arithmetic(host *h) {
         cmocka_unit_test_prestate(tensors_are_not_copied, h),
         cmocka_unit_test_prestate(strides_and_types_are_followed, h),
         cmocka_unit_test_prestate(an_output_may_be_the_next_input, h),
+        cmocka_unit_test_prestate(an_output_outlasts_the_input_that_it_repeats, h),
+        cmocka_unit_test_prestate(probabilities_lie_along_the_class_axis, h),
         cmocka_unit_test_prestate(the_callers_threads_are_left_alone, h),
         cmocka_unit_test_prestate(older_and_shorter_options_work, h)};
     return cmocka_run_group_tests_name("arithmetic", tests, NULL, NULL);

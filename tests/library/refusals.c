@@ -1,4 +1,8 @@
 /* What one rank gets wrong, all ranks are told, and the model stays as it was. */
+#include <glob.h>
+#include <sys/stat.h>
+#include <unistd.h>
+
 #include "tests/library/host.h"
 
 static const float numbers[] = {1, 2, 3, 4, NAN, 0};
@@ -87,6 +91,12 @@ static void bad_models_and_labels(void **state) {
     options.byte_count = 11;
     assert_refused(weft_model_open(h->job, &options, GOOD, &model), "the model in memory: ");
     assert_null(model);
+    options.seed = (uint64_t)h->rank;
+    if (h->ranks > 1)
+        assert_refused(weft_model_open(h->job, &options, GOOD, &model), "option `seed`");
+    options.shared.count = 1;
+    assert_refused(weft_model_open(h->job, &options, GOOD, &model), "not so many strings");
+    options.shared.count = 0;
     options.schedule = WEFT_SCHEDULE_LINEAR;
     assert_refused(weft_model_open(h->job, &options, GOOD, &model), "`steps`");
 }
@@ -95,17 +105,73 @@ static void a_loss_that_overflows_is_a_failure(void **state) {
     const host *h = *state;
     weft_model *model = open_draft(h->job, draft_line(), line_options(), GOOD);
     DLTensor huge = TENSOR(FLOAT32, ((float[]){3e38F, -3e38F}), 2, 1);
+    path folder = path_in(h, "before diverging");
+    double first, again;
+    assert_ok(weft_model_step(model, GOOD, NULL));
+    assert_ok(weft_model_checkpoint(model, folder.text));
+    assert_ok(weft_model_gradients(model, GOOD, &first, NULL));
     assert_ok(weft_model_write(model, "w", &huge));
-    assert_error(weft_model_step(model, GOOD, NULL), WEFT_FAILED, "at step 1");
+    assert_error(weft_model_step(model, GOOD, NULL), WEFT_FAILED, "at step 2");
     assert_false(weft_job_failed_alone(h->job));
     assert_error(weft_model_checkpoint(model, path_in(h, "diverged").text), WEFT_FAILED, "NaN");
+    assert_ok(weft_model_restore(model, folder.text, NULL));
+    assert_ok(weft_model_gradients(model, GOOD, &again, NULL));
+    assert_true(again == first);
     weft_model_close(model);
+}
+
+static void a_damaged_checkpoint_changes_nothing(void **state) {
+    const host *h = *state;
+    weft_model *model = open_draft(h->job, draft_line(), line_options(), GOOD);
+    path folder = path_in(h, "damaged"), parts = path_in(h, "damaged/checkpoints/*/part*");
+    double first, again;
+    glob_t found;
+    assert_ok(weft_model_step(model, GOOD, NULL));
+    assert_ok(weft_model_checkpoint(model, folder.text));
+    assert_ok(weft_model_step(model, GOOD, NULL));
+    if (h->rank == 0) {
+        struct stat facts = {0};
+        assert_int_equal(glob(parts.text, 0, NULL, &found), 0);
+        for (size_t i = found.gl_pathc; facts.st_size == 0;) {
+            assert_true(i > 0);
+            assert_int_equal(stat(found.gl_pathv[--i], &facts), 0);
+            if (facts.st_size)
+                assert_int_equal(truncate(found.gl_pathv[i], facts.st_size - 1), 0);
+        }
+        globfree(&found);
+    }
+    assert_ok(weft_model_gradients(model, GOOD, &first, NULL));
+    assert_refused(weft_model_restore(model, folder.text, NULL), "damaged");
+    assert_ok(weft_model_gradients(model, GOOD, &again, NULL));
+    assert_true(again == first);
+    weft_model_close(model);
+}
+
+static void newer_checkpoints_of_another_model_are_kept(void **state) {
+    const host *h = *state;
+    weft_model *ahead = open_draft(h->job, draft_line(), line_options(), GOOD),
+               *behind = open_draft(h->job, draft_line(), line_options(), GOOD);
+    path folder = path_in(h, "contested");
+    int64_t step;
+    assert_ok(weft_model_step(ahead, GOOD, NULL));
+    assert_ok(weft_model_checkpoint(ahead, folder.text));
+    assert_ok(weft_model_restore(behind, folder.text, NULL));
+    assert_ok(weft_model_step(ahead, GOOD, NULL));
+    assert_ok(weft_model_checkpoint(ahead, folder.text));
+    assert_refused(weft_model_checkpoint(behind, folder.text), "another run");
+    assert_ok(weft_model_restore(behind, folder.text, &step));
+    assert_int_equal(step, 2);
+    weft_model_close(ahead);
+    weft_model_close(behind);
 }
 
 int test_refusals(host *h) {
     const struct CMUnitTest tests[] = {
-        cmocka_unit_test_prestate(bad_batches, h), cmocka_unit_test_prestate(bad_parameters, h),
+        cmocka_unit_test_prestate(bad_batches, h),
+        cmocka_unit_test_prestate(bad_parameters, h),
         cmocka_unit_test_prestate(bad_models_and_labels, h),
+        cmocka_unit_test_prestate(a_damaged_checkpoint_changes_nothing, h),
+        cmocka_unit_test_prestate(newer_checkpoints_of_another_model_are_kept, h),
         cmocka_unit_test_prestate(a_loss_that_overflows_is_a_failure, h)};
     return cmocka_run_group_tests_name("refusals", tests, NULL, NULL);
 }
