@@ -4,6 +4,8 @@
 #include <math.h>
 
 #include "graph/passes.h"
+#include "ops/divided.h"
+#include "ops/hoist.h"
 #include "ops/ops.h"
 
 /* A server core with AVX-512; shared memory; 25 Gbit/s Ethernet. */

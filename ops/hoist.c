@@ -1,7 +1,9 @@
 /* Moving updates to where their gradients are made. */
+#include "ops/hoist.h"
+
 #include "ops/custom.h"
+#include "ops/divided.h"
 #include "ops/elementwise.h"
-#include "ops/update.h"
 
 static bool is_update(const weft_node *node) {
     return node->op == &weft_op_update || node->op == &weft_op_divided_update;

@@ -3,7 +3,6 @@
 #define WEFT_OPS_UPDATE_H
 
 #include "graph/builder.h"
-#include "ops/exchange.h"
 #include "weft/weft.h"
 
 /* Each means what it means in torch.optim. */
@@ -31,23 +30,6 @@ int weft_update_state_count(const weft_update_attributes *attributes);
 
 /* Whether only the selected rows need be visited: the others are to stay, or would anyway. */
 bool weft_update_skips_rows(const weft_update_attributes *attributes);
-
-typedef struct weft_divided_update_attributes {
-    weft_exchange_attributes exchange;
-    weft_update_attributes update;
-} weft_divided_update_attributes;
-
-/* As an update, but its gradient is this rank's term of a dense sum. Workers make these nodes;
- * plans never hold them. */
-extern const weft_op_def weft_op_divided_update;
-
-/* Whether the node is an update, and all that reads a dense sum over the data axis. `reads` is from
- * weft_graph_count_reads. */
-bool weft_update_is_divisible(const weft_node *node, const int *reads);
-
-/* Moves each update to the first place where it has its gradient, and where nothing needs the old
- * parameter any more. The gradient is then still in the cache, and its memory is soon free. */
-WEFT_CHECKED weft_status weft_hoist_updates(weft_graph *graph);
 
 typedef struct weft_running_average_attributes {
     double keep;

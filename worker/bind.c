@@ -4,10 +4,10 @@
 
 #include "core/random.h"
 #include "graph/passes.h"
+#include "ops/divided.h"
 #include "ops/elementwise.h"
 #include "ops/exchange.h"
 #include "ops/movement.h"
-#include "ops/update.h"
 #include "worker/holdings.h"
 #include "worker/rewrite/rewrite.h"
 

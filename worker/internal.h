@@ -84,10 +84,9 @@ struct weft_worker {
 /* The kernels of the collectives. Their context is the worker's groups. */
 extern const weft_backend weft_exchange_backend;
 
-/* See divided.c. The back end's context is the worker. The last is collective, and settles what a
+/* See divided.c. The back end's context is the worker. The call is collective, and settles what a
  * program will update undivided. */
 extern const weft_backend weft_divided_backend;
-WEFT_CHECKED weft_status weft_divide_updates(weft_graph *graph);
 WEFT_CHECKED weft_status weft_settle_for(const weft_listing *listing);
 
 /* Of a fetch_rows, or of a reduce_scatter of selected rows. */

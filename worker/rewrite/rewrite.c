@@ -2,7 +2,7 @@
 #include "worker/rewrite/rewrite.h"
 
 #include "ops/chain.h"
-#include "ops/update.h"
+#include "ops/hoist.h"
 
 bool weft_has_kernel_for(const weft_device *device, const weft_node *node) {
     weft_operand operands[WEFT_CHAIN_MAX_INPUTS + WEFT_CHAIN_MAX_OUTPUTS];

@@ -21,6 +21,9 @@ WEFT_CHECKED weft_status weft_join_norms(const weft_device *device, weft_graph *
 /* Joins elementwise nodes into chains. */
 WEFT_CHECKED weft_status weft_fuse(const weft_device *device, weft_graph *graph);
 
+/* Joins each dense sum over the data axis to the update that alone reads it. */
+WEFT_CHECKED weft_status weft_divide_updates(weft_graph *graph);
+
 /* Whether the device has a kernel for a node that a pass would make, whose operands are dense and
  * no more than a chain can have. */
 bool weft_has_kernel_for(const weft_device *device, const weft_node *node);
