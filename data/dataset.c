@@ -70,7 +70,8 @@ static weft_status choose_member(const char *name, weft_members *members) {
         }
         weft_guess_consider(&guess, members->items[i].name);
     }
-    return weft_refuse("holds %d arrays and none is \"%s\"%s; give the file without \"%s=\"",
+    return weft_refuse("holds %d arrays and none is \"%s\"%s; save one under that name, or give "
+                       "the file without \"%s=\"",
                        members->count, name, WEFT_GUESS_TEXT(&guess), name);
 }
 
@@ -178,7 +179,7 @@ static weft_status refuse_missing(const weft_dataset *dataset, const char *name)
                            "for \"%s\"?); rename it",
                            near->origins[0].path, name, names, more, name, near->name);
     return weft_refuse("%s: the data has no array \"%s\"; it holds %s%s; save one under that name, "
-                       "or give it as %s=FILE",
+                       "or give a file of one array as %s=FILE",
                        dataset->count ? dataset->entries[0]->origins[0].path : "--data", name,
                        names, more, name);
 }

@@ -39,6 +39,11 @@ static int count_fits(const weft_shape *stored, const weft_shape *declared, int 
 }
 
 static const char *way_out(const weft_shape *stored, const weft_shape *declared) {
+    weft_shape sample = {.rank = declared->rank - 1};
+    for (int i = 0; i < sample.rank; i++)
+        sample.dims[i] = declared->dims[i + 1];
+    if (sample.rank >= 2 && matches(stored, &sample))
+        return "it seems to be one sample: give it an axis that counts them, with x[None]";
     if (stored->rank >= 3) {
         int last = stored->rank - 1;
         weft_shape channels_first = *stored, channels_last = *stored;

@@ -51,7 +51,8 @@ static weft_status read_dtype(const char *value, weft_array_part *part) {
         }
     if (*code == 'O')
         return weft_refuse("holds Python objects, as a pickle, which weft does not load; make it "
-                           "rectangular and numeric, as with numpy.stack or astype('float32')");
+                           "rectangular and numeric, as with numpy.stack or astype('float32'), "
+                           "and save a dict with numpy.savez(FILE, **arrays)");
     if (*code == 'U' || *code == 'S')
         return weft_refuse("holds strings; turn them into numbers, as with numpy.unique(..., "
                            "return_inverse=True)");

@@ -57,6 +57,18 @@ static WEFT_PRINTF(4) weft_status refuse_value(const weft_column *column, const 
     return status;
 }
 
+static const char *mend_label(double label, int64_t classes) {
+    if (!isfinite(label))
+        return "fill it in or drop the row";
+    if (label != floor(label))
+        return "for targets that are no classes, use --loss mse or bce";
+    if (label < 0)
+        return "count them from 0, and use -100 for a label to ignore";
+    return label == (double)classes ? "count them from 0, or export the model with more"
+                                    : "renumber them, as with numpy.unique(..., "
+                                      "return_inverse=True), or export the model with more";
+}
+
 /* Compares what was stored with what it became, one element at a time. */
 static weft_status check_values(const weft_column *column, const weft_tile *t, const void *out) {
     const char *type = weft_dtype_name(column->dtype);
@@ -72,8 +84,9 @@ static weft_status check_values(const weft_column *column, const weft_tile *t, c
         double x = stored[i];
         if (column->classes > 0 && !column->probabilities && x != (double)column->ignored &&
             !(x >= 0 && x < (double)column->classes && x == (double)(int64_t)x))
-            return refuse_value(column, t, i, "output \"%s\" has classes 0 to %" PRId64,
-                                column->classes_of, column->classes - 1);
+            return refuse_value(column, t, i, "output \"%s\" has classes 0 to %" PRId64 "; %s",
+                                column->classes_of, column->classes - 1,
+                                mend_label(x, column->classes));
         bool improbable = column->probabilities && !(fed[i] >= 0 && fed[i] <= ONE_ROUNDED_UP);
         if (improbable && column->classes > 0)
             return refuse_value(column, t, i,

@@ -90,9 +90,9 @@ const weft_command_def weft_commands[] = {
 };
 
 const weft_flag weft_flags[] = {
-    {"data", "[NAME=]FILE", TRAIN | PLAN | RUN, weft_read_list, OPTION(data),
+    {"data", "[NAME=]FILE...", TRAIN | PLAN | RUN, weft_read_list, OPTION(data),
      "arrays, named as the inputs and `label`; repeats"},
-    {"val-data", "[NAME=]FILE", TRAIN, weft_read_list, OPTION(validation),
+    {"val-data", "[NAME=]FILE...", TRAIN, weft_read_list, OPTION(validation),
      "arrays to validate on after each epoch; repeats"},
     {"normalize", "NAME=MEAN,STD", TRAIN | PLAN | RUN, weft_read_list, OPTION(normalize),
      "feed (x - MEAN) / STD; repeats"},

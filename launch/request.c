@@ -32,9 +32,26 @@ static void fill_popt_table(weft_command command, struct poptOption *table) {
             };
 }
 
-static void read_word(weft_request *request, const weft_command_def *command, const char *word) {
-    if (command->takes_model && !request->options.model)
-        request->options.model = word;
+static bool takes_files(const weft_flag *flag) {
+    return flag && (!strcmp(flag->name, "data") || !strcmp(flag->name, "val-data"));
+}
+
+/* A word that is no flag. `last` is the latest flag, or NULL, and `late_model` says that the model
+ * came after it. A shell turns `--data *.npz` into one value and many such words. */
+static void read_word(weft_request *request, const weft_command_def *command, const weft_flag *last,
+                      bool late_model, const char *word) {
+    if (takes_files(last) && !late_model)
+        last->read(request, last, word);
+    else if (takes_files(last))
+        weft_request_refuse(request,
+                            "unexpected argument \"%.200s\" after the model \"%.200s\"; to give "
+                            "--%s several files, put the model before it",
+                            word, request->options.model, last->name);
+    else if (last && last->read == weft_read_list)
+        weft_request_refuse(request,
+                            "unexpected argument \"%.200s\"; repeat --%s for each value, and quote "
+                            "a pattern, so that the shell leaves it alone",
+                            word, last->name);
     else
         weft_request_refuse(request, "unexpected argument \"%.200s\"; see `%s --help`", word,
                             command->name);
@@ -42,6 +59,8 @@ static void read_word(weft_request *request, const weft_command_def *command, co
 
 static void read_arguments(weft_request *request, const weft_command_def *command,
                            poptContext parser, bool *given) {
+    const weft_flag *last = NULL;
+    bool late_model = false;
     int found = 0;
     while ((found = poptGetNextOpt(parser)) >= 0) {
         char *text = poptGetOptArg(parser);
@@ -49,11 +68,16 @@ static void read_arguments(weft_request *request, const weft_command_def *comman
             free(text);
             return;
         }
-        if (found == 0) {
-            read_word(request, command, text);
-        } else {
-            weft_flags[found - 1].read(request, &weft_flags[found - 1], text);
+        if (found > 0) {
+            last = &weft_flags[found - 1];
+            last->read(request, last, text);
             given[found - 1] = true;
+            late_model = false;
+        } else if (command->takes_model && !request->options.model) {
+            request->options.model = text;
+            late_model = true;
+        } else {
+            read_word(request, command, last, late_model, text);
         }
     }
     if (found == -1)

@@ -7,7 +7,7 @@
 #include "proto/checkpoint.h"
 #include "worker/worker.h"
 
-#define WEFT_DIVERGENCE_ADVICE "try a lower --lr, --warmup or --clip-norm"
+#define WEFT_DIVERGENCE_ADVICE "try a lower --lr, or add --warmup or --clip-norm"
 
 /* This rank's part of every checkpoint. */
 typedef struct weft_checkpoint_writer {

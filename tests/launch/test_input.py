@@ -57,6 +57,11 @@ def shards():
     return "--data 'part *.npz'"
 
 
+def expanded_by_the_shell():
+    shards()
+    return "--data " + " ".join(f"'part {5 * i}.npz'" for i in range(9))
+
+
 def npy():
     np.save("x", X)
     np.save("label", LABEL)
@@ -68,6 +73,7 @@ FORMS = {
     "safetensors": safetensors,
     "ONNX tensors": onnx_tensors,
     "many files": shards,
+    "many files after one flag": expanded_by_the_shell,
     "compressed": lambda: npz(np.savez_compressed),
     "Fortran order": lambda: npz(x=np.asfortranarray(X)),
     "big-endian": lambda: npz(x=X.astype(">f4"), label=LABEL.astype(">i8")),
@@ -127,6 +133,10 @@ MISTAKES = {
     "unequal lengths": (lambda: npz(label=LABEL[:8]), ["8 rows", "has 9", "for each sample"]),
     "no rows": (lambda: npz(x=X[:0], label=LABEL[:0]), ["no rows", "axis 0"]),
     "NaN": (lambda: npz(x=np.where(X == 2, np.nan, X)), ["nan at row 0", "drop the row"]),
+    "classes from 1": (lambda: npz(label=LABEL + 1), ["holds 3", "count them from 0"]),
+    "a label of -1": (lambda: npz(label=LABEL - 1), ["holds -1", "use -100"]),
+    "a label of NaN": (lambda: npz(label=LABEL * np.nan), ["nan at row 0", "drop the row"]),
+    "real targets": (lambda: npz(label=LABEL + 0.5), ["classes 0 to 2", "--loss mse"]),
     "objects": (lambda: npz(x=X.astype(object)), ['"x"', "pickle", "astype"]),
     "pickle": (lambda: written("a.pkl", pickle.dumps(X)), ["a.pkl", "pickle", "numpy.savez"]),
     "CSV": (lambda: written("a.csv", b"\xef\xbb\xbf,a;b\r\n0,1\r\n"), ["CSV", "numpy.savez"]),
@@ -149,10 +159,13 @@ def test_mistake_is_named_with_its_fix(mistake):
     assert_refused(f"{TRAIN} {make()}", naming)
 
 
-def test_channels_in_the_wrong_place():
-    save_inputs(networks.convolutional(), {"x": normal(9, 6, 6, 2), "label": LABEL})
-    naming = ["[9, 6, 6, 2]", "[?, 2, 6, 6]", "channels", "moveaxis(x, -1, 1)"]
-    assert_refused(f"{TRAIN} --data data.npz", naming)
+@pytest.mark.parametrize(
+    ("shape", "fix"),
+    [([9, 6, 6, 2], ["channels", "moveaxis(x, -1, 1)"]), ([2, 6, 6], ["one sample", "x[None]"])],
+)
+def test_axes_in_the_wrong_place(shape, fix):
+    save_inputs(networks.convolutional(), {"x": normal(*shape), "label": LABEL[: shape[0]]})
+    assert_refused(f"{TRAIN} --data data.npz", [str(shape), "[?, 2, 6, 6]", *fix])
 
 
 @pytest.mark.parametrize("path", ["model.onnx", "weights"])
