@@ -9,6 +9,9 @@ if(NOT CMAKE_BUILD_TYPE)
   set(CMAKE_BUILD_TYPE Release CACHE STRING "Build type" FORCE)
 endif()
 
+# For WEFT_SANITIZE. More would slow the compiler, and each process that looks up its stack.
+set(CMAKE_C_FLAGS_SANITIZE "-O1 -g1")
+
 add_compile_definitions(_GNU_SOURCE)
 add_compile_options(-Wall -Wextra -Wpedantic -Wshadow -Wconversion -Wstrict-prototypes
                     -Wmissing-prototypes -Wvla -Wformat=2 -Wno-format-nonliteral)

@@ -146,7 +146,7 @@ elif [[ ${1:-} == fuzz ]]; then
 elif [[ ${1:-} == test ]]; then
     cmake --build "$build" --parallel "$jobs"
     # Starting ranks is mostly waiting, so more tests than cores run at a time.
-    ctest --test-dir "$build" --output-on-failure --no-tests=error --parallel $((jobs + 1))
+    ctest --test-dir "$build" --output-on-failure --no-tests=error --parallel $((jobs + 2))
 else
     configure
     cmake --build "$build" --parallel "$jobs" --target products

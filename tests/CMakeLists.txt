@@ -2,6 +2,7 @@
 # tests/launch/ and test_includes.py are run by pytest.
 pkg_check_modules(cmocka REQUIRED IMPORTED_TARGET cmocka)
 set(WEFT_PYTHON python3 CACHE STRING "A Python with pytest, NumPy and onnx, for the tests")
+add_compile_options(-O1) # they run for less time than -O3 would take
 
 set(mpirun ${PROJECT_SOURCE_DIR}/scripts/one-machine.sh ${MPIEXEC_EXECUTABLE})
 set(environment WEFT_BUILD=${PROJECT_BINARY_DIR} PYTHONDONTWRITEBYTECODE=1 UCX_MEM_EVENTS=no

@@ -4,7 +4,6 @@ file(GLOB stand_in_sources CONFIGURE_DEPENDS stand_in/*.c)
 add_library(cuda_stand_in MODULE ${stand_in_sources})
 target_link_libraries(cuda_stand_in PRIVATE weft_cuda_host weft_devices CUDA::cublasLt CUDA::nvrtc
                                             ${WEFT_cudnn_LIBRARY} ${CMAKE_DL_LIBS})
-target_compile_options(cuda_stand_in PRIVATE -O1) # it runs for less time than -O3 would take
 target_link_options(cuda_stand_in PRIVATE LINKER:--no-undefined LINKER:--wrap=nvrtcCreateProgram)
 target_compile_definitions(cuda_stand_in PRIVATE
   HOST_COMPILER="${CMAKE_C_COMPILER} -std=c11 -w -shared -fPIC -I'${PROJECT_SOURCE_DIR}' -I'${PROJECT_SOURCE_DIR}/include' -x c - -lm -o ")

@@ -123,7 +123,8 @@ static void every_primitive_has_a_kernel(void **state) {
         const weft_kernel_def *const *twin = m->device.backends[0].backend->kernels;
         while (*twin && ((*twin)->op != (*k)->op || (*twin)->on_rows != (*k)->on_rows))
             twin++;
-        if (!*twin)
+        /* An op that no plan holds is made only for a device that has its kernel. */
+        if (!*twin && weft_op_named((*k)->op->name))
             give_up("%s has no CUDA kernel for selected rows", (*k)->op->name);
     }
     close_machine(host);
