@@ -82,7 +82,8 @@ def check_trace(case, path, passes):
     """`passes` counts the forward passes through each layer."""
     events = [e for e in json.loads(path.read_text())["traceEvents"] if e["ph"] == "X"]
     counts = Counter(event["name"] for event in events)
-    nodes = {event["args"].get("node", "") for event in events if event["name"] != "sum"}
+    origins = {event["args"].get("node", "") for event in events if event["name"] != "sum"}
+    nodes = {node for origin in origins for node in origin.split("; ")}  # a chain has several
     if left := sorted(node for node in nodes if node.startswith(SPELLED_OUT)):
         raise Mismatch(f"{len(left)} nodes were not recognised, such as {left[0]}")
     if counts["attention"] != case.attention_layers * passes:

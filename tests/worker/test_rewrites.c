@@ -107,6 +107,21 @@ static void chains_that_broadcast_and_branch(void **state) {
     compare(both, NULL);
 }
 
+static void a_chain_names_each_node_that_it_comes_from(void **state) {
+    weft_builder *b = *state;
+    weft_value *x = float_input(b, "x", WEFT_SHAPE(5));
+    b->origin = "Tanh node a";
+    weft_value *y = weft_unary(b, WEFT_TANH, weft_scale(b, x, 2));
+    b->origin = "Mul node b";
+    weft_mark_output(b, "y", weft_mul(b, x, y));
+    finish_graph(b);
+    weft_plan plan;
+    assert_ok(weft_partition(b->graph, 0, 1, &plan));
+    const weft_listing *listing = load(b->graph->arena, &plan, true, false)->listing;
+    assert_int_equal(listing->instruction_count, 1);
+    assert_string_equal(listing->instructions[0].bound->executor.origin, "Tanh node a; Mul node b");
+}
+
 /* A gate for each channel lies between two convolutions. */
 static void chains_keep_layouts(void **state) {
     weft_builder *b = *state;
@@ -271,6 +286,7 @@ static void a_joined_relu_passes_nan_on(void **state) {
 int main(void) {
     const struct CMUnitTest tests[] = {
         builder_test(chains_that_broadcast_and_branch),
+        builder_test(a_chain_names_each_node_that_it_comes_from),
         builder_test(chains_keep_layouts),
         builder_test(norms_join_residuals_and_activations),
         builder_test(a_joined_relu_passes_nan_on),

@@ -4,8 +4,11 @@
  * closed as soon as another node reads one of its results. Ranks with different shares may fuse
  * differently, but must start and wait for exchanges in one order, so no group reaches across the
  * start of an exchange or the first read of its result. */
+#include <string.h>
+
 #include "ops/chain.h"
 #include "ops/movement.h"
+#include "worker/rewrite/edit.h"
 #include "worker/rewrite/rewrite.h"
 
 enum {
@@ -23,9 +26,8 @@ typedef struct group {
 
 typedef struct fuser {
     const weft_device *device;
-    weft_graph *graph;
+    weft_edit edit;
     weft_arena scratch;
-    int *reads;     /* by value */
     int *registers; /* by value, while a group is compiled */
     group **groups; /* by node */
     bool *awaited;  /* by node */
@@ -60,7 +62,8 @@ static bool may_vanish(const fuser *f, const weft_node *node) {
         if (term->producer && (!latest || term->producer->id > latest->producer->id))
             latest = term;
     }
-    return latest && f->reads[latest->id] == 1 && weft_device_adds(f->device, latest->producer->op);
+    return latest && f->edit.reads[latest->id] == 1 &&
+           weft_device_adds(f->device, latest->producer->op);
 }
 
 static bool is_literal(const weft_value *x) {
@@ -144,7 +147,7 @@ static int add_node(const fuser *f, chain *c, const weft_node *node) {
 }
 
 static void note_output(const fuser *f, const group *g, chain *c, weft_value *y) {
-    int outside = f->reads[y->id];
+    int outside = f->edit.reads[y->id];
     for (int m = 0; m < g->count; m++)
         for (int i = 0; i < g->members[m]->input_count; i++)
             outside -= g->members[m]->inputs[i] == y;
@@ -223,7 +226,7 @@ static weft_status visit(fuser *f, weft_node *node) {
     group *own = NULL;
     int waits = count_waits(f, node);
     if (waits || node->op->exchanges || node->op->mutates ||
-        (node->id && f->graph->nodes[node->id - 1]->section != node->section))
+        (node->id && f->edit.graph->nodes[node->id - 1]->section != node->section))
         f->last_fence = node->id;
     if (waits <= 1 && is_elementwise(node) && !may_vanish(f, node)) {
         WEFT_TRY_NEW(&f->scratch, own, 1);
@@ -242,15 +245,31 @@ static bool is_fused(const fuser *f, const weft_node *node) {
     return f->groups[node->id] && f->groups[node->id]->count > 1;
 }
 
-/* Makes the group's last member the chain. A sum of gradients says little of where it comes from,
- * so the chain is named after the last member that is not a sum. */
+/* Lists where the members come from, each place once. A sum of gradients may bear any node's name,
+ * so sums count only if there is nothing else. NULL on exhaustion. */
+static const char *origin_of(weft_arena *arena, const group *g) {
+    const char *list = NULL;
+    for (int m = 0; m < g->count; m++) {
+        const char *origin = g->members[m]->origin;
+        bool is_new = g->members[m]->op != &weft_op_sum;
+        for (int i = 0; is_new && i < m; i++)
+            is_new =
+                g->members[i]->op == &weft_op_sum || strcmp(g->members[i]->origin, origin) != 0;
+        if (!is_new)
+            continue;
+        list = list ? weft_arena_printf(arena, "%s; %s", list, origin) : origin;
+        if (!list)
+            return NULL;
+    }
+    return list ? list : g->members[g->count - 1]->origin;
+}
+
+/* Makes the group's last member the chain. */
 static weft_status replace(fuser *f, const group *g, weft_node *last) {
-    weft_arena *arena = f->graph->arena;
+    weft_arena *arena = f->edit.graph->arena;
     chain c;
     compile(f, g, &c);
-    for (int m = 0; m < g->count && last->op == &weft_op_sum; m++)
-        if (g->members[m]->op != &weft_op_sum)
-            last->origin = g->members[m]->origin;
+    WEFT_TRY_POINTER(last->origin = origin_of(arena, g));
     last->op = &weft_op_chain;
     last->forward = NULL;
     last->input_count = c.input_count;
@@ -264,10 +283,9 @@ static weft_status replace(fuser *f, const group *g, weft_node *last) {
     return NULL;
 }
 
-static weft_status fuse(fuser *f) {
-    weft_graph *graph = f->graph;
+static weft_status fuse(fuser *f, weft_graph *graph) {
     int count = graph->node_count;
-    WEFT_TRY(weft_graph_count_reads(&f->scratch, graph, &f->reads));
+    WEFT_TRY(weft_edit_start(&f->scratch, graph, &f->edit));
     WEFT_TRY_NEW(&f->scratch, f->registers, graph->value_count);
     WEFT_TRY_NEW(&f->scratch, f->groups, count);
     WEFT_TRY_NEW(&f->scratch, f->awaited, count);
@@ -276,23 +294,21 @@ static weft_status fuse(fuser *f) {
     for (int n = 0; n < count; n++)
         if (graph->nodes[n]->forward && is_fused(f, graph->nodes[n]->forward))
             graph->nodes[n]->forward = NULL;
-    graph->node_count = 0;
     for (int n = 0; n < count; n++) {
         weft_node *node = graph->nodes[n];
         const group *g = f->groups[n];
         if (g && g->members[g->count - 1] != node)
-            continue;
-        if (is_fused(f, node))
+            f->edit.dropped[n] = true;
+        else if (is_fused(f, node))
             WEFT_TRY(replace(f, g, node));
-        node->id = graph->node_count;
-        graph->nodes[graph->node_count++] = node;
     }
+    weft_edit_finish(&f->edit);
     return NULL;
 }
 
 weft_status weft_fuse(const weft_device *device, weft_graph *graph) {
-    fuser f = {.device = device, .graph = graph};
-    weft_status status = weft_device_has_kernel(device, &weft_op_chain) ? fuse(&f) : NULL;
+    fuser f = {.device = device};
+    weft_status status = weft_device_has_kernel(device, &weft_op_chain) ? fuse(&f, graph) : NULL;
     weft_arena_release(&f.scratch);
     return status;
 }

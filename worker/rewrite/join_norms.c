@@ -5,20 +5,18 @@
  * The joined node stands where the norm stood. Ranks with different shares may join differently,
  * but must wait for exchanges in one order, so no read of an exchange's result is moved. */
 #include "ops/joined_norm.h"
+#include "worker/rewrite/edit.h"
 #include "worker/rewrite/rewrite.h"
 
 typedef struct joiner {
     const weft_device *device;
-    weft_graph *graph;
-    int *reads;          /* by value */
-    weft_node **readers; /* by value: the last */
-    bool *absorbed;      /* by node */
+    weft_edit edit;
 } joiner;
 
 /* The node of `op` that alone reads x. */
 static weft_node *only_reader(const joiner *j, const weft_value *x, const weft_op_def *op) {
-    weft_node *reader = j->readers[x->id];
-    return j->reads[x->id] == 1 && reader && reader->op == op ? reader : NULL;
+    weft_node *reader = weft_only_reader(&j->edit, x);
+    return reader && reader->op == op ? reader : NULL;
 }
 
 /* Whether `node` can read x in place of another node. */
@@ -43,8 +41,8 @@ static weft_status draft(const joiner *j, const weft_node *norm, const weft_op_d
     *joined = *norm;
     joined->op = op;
     WEFT_TRY_POINTER(joined->attributes =
-                         weft_arena_copy(j->graph->arena, &attributes, 1, sizeof attributes));
-    WEFT_TRY_NEW(j->graph->arena, joined->inputs, norm->input_count + 1);
+                         weft_arena_copy(j->edit.graph->arena, &attributes, 1, sizeof attributes));
+    WEFT_TRY_NEW(j->edit.graph->arena, joined->inputs, norm->input_count + 1);
     for (int i = 0; i < norm->input_count; i++)
         joined->inputs[i] = norm->inputs[i];
     if (extra)
@@ -71,9 +69,9 @@ static weft_status join_forward(joiner *j, weft_node *norm) {
     *norm = joined;
     norm->outputs[0]->producer = norm;
     if (residual)
-        j->absorbed[sum->id] = true;
+        j->edit.dropped[sum->id] = true;
     if (activation)
-        j->absorbed[activation->id] = true;
+        j->edit.dropped[activation->id] = true;
     return NULL;
 }
 
@@ -96,8 +94,9 @@ static weft_value *bias_to_recompute(const weft_node *norm, const weft_node *act
 
 static weft_status join_backward(joiner *j, weft_node *norm) {
     const weft_node *activation = norm->inputs[0]->producer;
-    if (!activation || activation->op != &weft_op_unary_grad || j->reads[norm->inputs[0]->id] > 1 ||
-        !is_at_hand(activation->inputs[0], norm) || !is_at_hand(activation->inputs[1], norm))
+    if (!activation || activation->op != &weft_op_unary_grad ||
+        j->edit.reads[norm->inputs[0]->id] > 1 || !is_at_hand(activation->inputs[0], norm) ||
+        !is_at_hand(activation->inputs[1], norm))
         return NULL;
     weft_value *kept = activation->inputs[1], *bias = bias_to_recompute(norm, activation);
     weft_joined_norm_attributes attributes = attributes_of(norm, activation);
@@ -108,43 +107,28 @@ static weft_status join_backward(joiner *j, weft_node *norm) {
     if (!weft_has_kernel_for(j->device, &joined))
         return NULL;
     *norm = joined;
-    j->absorbed[activation->id] = true;
-    j->reads[kept->id] -= bias != NULL;
+    j->edit.dropped[activation->id] = true;
     return NULL;
 }
 
-static weft_status join(joiner *j, weft_arena *scratch) {
-    weft_graph *graph = j->graph;
-    int count = graph->node_count;
-    WEFT_TRY(weft_graph_count_reads(scratch, graph, &j->reads));
-    WEFT_TRY_NEW(scratch, j->readers, graph->value_count);
-    WEFT_TRY_NEW(scratch, j->absorbed, count);
-    for (int n = 0; n < count; n++)
+/* Gradients go first, since one that computes the norm's result again no longer reads it. */
+static weft_status join(joiner *j, weft_arena *scratch, weft_graph *graph) {
+    WEFT_TRY(weft_edit_start(scratch, graph, &j->edit));
+    for (int n = 0; n < graph->node_count; n++)
         if (graph->nodes[n]->op == &weft_op_batch_norm_grad)
             WEFT_TRY(join_backward(j, graph->nodes[n]));
-    for (int n = 0; n < count; n++)
-        for (int i = 0; !j->absorbed[n] && i < graph->nodes[n]->input_count; i++)
-            j->readers[graph->nodes[n]->inputs[i]->id] = graph->nodes[n];
-    for (int n = 0; n < count; n++) {
-        weft_node *node = graph->nodes[n];
-        if (node->op == &weft_op_batch_norm)
-            WEFT_TRY(join_forward(j, node));
-        if (node->forward && j->absorbed[node->forward->id])
-            node->forward = NULL;
-    }
-    graph->node_count = 0;
-    for (int n = 0; n < count; n++) {
-        if (!j->absorbed[n]) {
-            graph->nodes[n]->id = graph->node_count;
-            graph->nodes[graph->node_count++] = graph->nodes[n];
-        }
-    }
+    weft_edit_finish(&j->edit);
+    WEFT_TRY(weft_edit_start(scratch, graph, &j->edit));
+    for (int n = 0; n < graph->node_count; n++)
+        if (graph->nodes[n]->op == &weft_op_batch_norm)
+            WEFT_TRY(join_forward(j, graph->nodes[n]));
+    weft_edit_finish(&j->edit);
     return NULL;
 }
 
 weft_status weft_join_norms(const weft_device *device, weft_graph *graph) {
     weft_arena scratch = {0};
-    weft_status status = join(&(joiner){.device = device, .graph = graph}, &scratch);
+    weft_status status = join(&(joiner){.device = device}, &scratch, graph);
     weft_arena_release(&scratch);
     return status;
 }

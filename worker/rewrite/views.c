@@ -4,19 +4,13 @@
 #include "ops/views.h"
 
 #include "ops/movement.h"
+#include "worker/rewrite/edit.h"
 #include "worker/rewrite/rewrite.h"
 
 enum {
     MASK = 3,
     DY
 };
-
-typedef struct folder {
-    weft_graph *graph;
-    int *reads;          /* by value */
-    weft_node **readers; /* by value: the last */
-    bool *dropped;       /* by node */
-} folder;
 
 /* `image` says where each element of a tensor lies in another. Moves a view of the first there, if
  * it can: each of its axes must run along one of the tensor's, and never wrap into the next. */
@@ -88,16 +82,16 @@ static weft_value *source_of(weft_value *x, int input, bool through_slices, weft
 }
 
 /* Drops the nodes up to `source` that nothing else reads. */
-static void redirect(folder *f, weft_value **input, weft_value *source) {
-    f->reads[source->id]++;
-    for (weft_value *x = *input; --f->reads[x->id] == 0; x = x->producer->inputs[0])
-        f->dropped[x->producer->id] = true;
+static void redirect(weft_edit *edit, weft_value **input, weft_value *source) {
+    edit->reads[source->id]++;
+    for (weft_value *x = *input; --edit->reads[x->id] == 0; x = x->producer->inputs[0])
+        edit->dropped[x->producer->id] = true;
     *input = source;
 }
 
 /* A slice keeps its whole tensor until the backward pass, which is free only if q, k and v are all
  * cut from it. */
-static void fold_inputs(folder *f, weft_node *node, weft_attention_views *views) {
+static void fold_inputs(weft_edit *edit, weft_node *node, weft_attention_views *views) {
     weft_value *sources[MASK];
     for (int i = 0; i < MASK; i++)
         sources[i] = source_of(node->inputs[i], i, true, &views->inputs[i]);
@@ -106,18 +100,14 @@ static void fold_inputs(folder *f, weft_node *node, weft_attention_views *views)
         if (i == MASK)
             views->inputs[i] = weft_whole_view(i, &node->inputs[i]->shape);
         else
-            redirect(f, &node->inputs[i],
+            redirect(edit, &node->inputs[i],
                      source_of(node->inputs[i], i, fused || i == DY, &views->inputs[i]));
     }
 }
 
-static weft_node *only_reader(const folder *f, const weft_value *x) {
-    return f->reads[x->id] == 1 ? f->readers[x->id] : NULL;
-}
-
 /* The last value that y is only rearranged into, with `count` views of it. */
-static weft_value *follow(folder *f, weft_value *y, weft_view *views, int count) {
-    for (const weft_node *node; (node = only_reader(f, y)) != NULL; y = node->outputs[0]) {
+static weft_value *follow(weft_edit *edit, weft_value *y, weft_view *views, int count) {
+    for (const weft_node *node; (node = weft_only_reader(edit, y)) != NULL; y = node->outputs[0]) {
         if (node->op == &weft_op_transpose) {
             weft_view image = transposed(node, true), moved[WEFT_MAX_OUTPUTS];
             for (int i = 0; i < count; i++) {
@@ -130,20 +120,20 @@ static weft_value *follow(folder *f, weft_value *y, weft_view *views, int count)
         } else if (node->op != &weft_op_reshape) {
             break;
         }
-        f->dropped[node->id] = true;
+        edit->dropped[node->id] = true;
     }
     return y;
 }
 
 /* If a concat reads all the node's outputs and nothing else, its result becomes the only one. */
-static void fold_concat(folder *f, weft_node *node, weft_attention_views *views) {
-    const weft_node *concat = only_reader(f, node->outputs[0]);
+static void fold_concat(weft_edit *edit, weft_node *node, weft_attention_views *views) {
+    const weft_node *concat = weft_only_reader(edit, node->outputs[0]);
     if (!concat || concat->op != &weft_op_concat || concat->input_count != node->output_count)
         return;
     int64_t axis = ((const weft_axis_attributes *)concat->attributes)->axis;
     weft_attention_views joined = *views;
     for (int i = 0; i < node->output_count; i++) {
-        if (only_reader(f, node->outputs[i]) != concat)
+        if (weft_only_reader(edit, node->outputs[i]) != concat)
             return;
         int64_t start = 0;
         for (weft_value *const *part = concat->inputs; *part != node->outputs[i]; part++)
@@ -154,21 +144,21 @@ static void fold_concat(folder *f, weft_node *node, weft_attention_views *views)
             return;
     }
     *views = joined;
-    f->dropped[concat->id] = true;
-    node->outputs[0] = follow(f, concat->outputs[0], views->outputs, node->output_count);
+    edit->dropped[concat->id] = true;
+    node->outputs[0] = follow(edit, concat->outputs[0], views->outputs, node->output_count);
     node->output_count = 1;
 }
 
-static weft_status fold_attention(folder *f, weft_node *node) {
+static weft_status fold_attention(weft_edit *edit, weft_node *node) {
     weft_attention_views *views;
-    WEFT_TRY_NEW(f->graph->arena, views, 1);
+    WEFT_TRY_NEW(edit->graph->arena, views, 1);
     views->attention = *(const weft_attention_attributes *)node->attributes;
-    fold_inputs(f, node, views);
+    fold_inputs(edit, node, views);
     for (int i = 0; i < node->output_count; i++) {
         views->outputs[i] = weft_whole_view(i, &node->outputs[i]->shape);
-        node->outputs[i] = follow(f, node->outputs[i], &views->outputs[i], 1);
+        node->outputs[i] = follow(edit, node->outputs[i], &views->outputs[i], 1);
     }
-    fold_concat(f, node, views);
+    fold_concat(edit, node, views);
     for (int i = 0; i < node->output_count; i++)
         node->outputs[i]->producer = node;
     node->op = node->op == &weft_op_attention ? &weft_op_attention_in_views
@@ -178,27 +168,15 @@ static weft_status fold_attention(folder *f, weft_node *node) {
 }
 
 static weft_status fold(weft_arena *scratch, weft_graph *graph) {
-    folder f = {.graph = graph};
-    int count = graph->node_count;
-    WEFT_TRY(weft_graph_count_reads(scratch, graph, &f.reads));
-    WEFT_TRY_NEW(scratch, f.readers, graph->value_count);
-    WEFT_TRY_NEW(scratch, f.dropped, count);
-    for (int n = 0; n < count; n++)
-        for (int i = 0; i < graph->nodes[n]->input_count; i++)
-            f.readers[graph->nodes[n]->inputs[i]->id] = graph->nodes[n];
-    for (int n = 0; n < count; n++) {
+    weft_edit edit;
+    WEFT_TRY(weft_edit_start(scratch, graph, &edit));
+    for (int n = 0; n < graph->node_count; n++) {
         weft_node *node = graph->nodes[n];
         if ((node->op == &weft_op_attention || node->op == &weft_op_attention_grad) &&
             weft_shape_count(&node->outputs[0]->shape) > 0)
-            WEFT_TRY(fold_attention(&f, node));
+            WEFT_TRY(fold_attention(&edit, node));
     }
-    graph->node_count = 0;
-    for (int n = 0; n < count; n++) {
-        if (f.dropped[n])
-            continue;
-        graph->nodes[n]->id = graph->node_count;
-        graph->nodes[graph->node_count++] = graph->nodes[n];
-    }
+    weft_edit_finish(&edit);
     return NULL;
 }
 
