@@ -45,4 +45,8 @@ else()
   set(WEFT_ONEDNN_LIBRARY DNNL::dnnl)
   unset(WEFT_UNBUILT_DEVICES)
   add_compile_definitions(WEFT_WITH_ONEDNN)
+  if(WEFT_SANITIZE) # UBSan's runtime would bring the system's C++ library, which may be too old
+    get_filename_component(folder ${dnnl_DIR}/../.. ABSOLUTE)
+    list(APPEND CMAKE_BUILD_RPATH ${folder})
+  endif()
 endif()
