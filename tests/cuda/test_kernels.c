@@ -124,7 +124,7 @@ static void every_primitive_has_a_kernel(void **state) {
         while (*twin && ((*twin)->op != (*k)->op || (*twin)->on_rows != (*k)->on_rows))
             twin++;
         /* An op that no plan holds is made only for a device that has its kernel. */
-        if (!*twin && weft_op_named((*k)->op->name))
+        if (!*twin && weft_op_named((*k)->op->name) == (*k)->op)
             give_up("%s has no CUDA kernel for selected rows", (*k)->op->name);
     }
     close_machine(host);

@@ -16,12 +16,16 @@ ROOT = Path(__file__).resolve().parents[2]
 BUILD = Path(os.environ.get("WEFT_BUILD", ROOT / "build")).resolve()
 PROGRAM = BUILD / "bin/weft"
 SECONDS = 60
+# Telling Open MPI's leaks from weft's doubles the cost of each rank. The tests in C do it.
+NO_LEAK_CHECK = "ASAN_OPTIONS=detect_leaks=0"
 
 
 def command_line(arguments, ranks):
     """`timeout` asks mpirun to end its ranks; killing it from here would leave them behind."""
     limit = ["timeout", "--kill-after=5", str(SECONDS)]
     mpirun = [ROOT / "scripts/one-machine.sh", BUILD / "bin/mpirun", "-np", str(ranks)]
+    if ranks and ranks > 1:
+        mpirun = ["env", NO_LEAK_CHECK, *mpirun]
     return [*limit, *(mpirun if ranks else []), PROGRAM, *shlex.split(arguments)]
 
 
