@@ -3,7 +3,7 @@
 from dataclasses import dataclass
 from html import escape
 
-LEFT, SCALE, BAR, GROUP, TOP, WIDTH = 80, 440, 16, 50, 52, 720
+LEFT, SCALE, BAR, GROUP, TOP, WIDTH = 80, 440, 16, 50, 52, 800
 THEIRS, OURS, INK = "#9aa3ad", "#1f6fb2", "#24292f"
 
 
