@@ -21,13 +21,14 @@ weft_folder(core LIBRARIES Found::dlpack PkgConfig::xxhash m)
 weft_folder(graph USES core)
 weft_folder(ops USES graph LIBRARIES Found::dlpack)
 weft_folder(proto USES ops SCHEMAS LIBRARIES Found::dlpack PkgConfig::protobuf_c)
+weft_folder(onnx USES proto)
 weft_folder(data USES core LIBRARIES Found::zip PkgConfig::zlib PkgConfig::jansson)
 weft_folder(devices USES ops EXCLUDE /devices/cuda/ ${WEFT_UNBUILT_DEVICES}
             LIBRARIES PkgConfig::openblas Found::hwloc OpenMP::OpenMP_C ${WEFT_ONEDNN_LIBRARY}
                       ${CMAKE_DL_LIBS})
 weft_folder(comm USES core LIBRARIES MPI::MPI_C Threads::Threads m ${CMAKE_DL_LIBS}
                                      ${WEFT_NCCL_TARGET})
-weft_folder(coordinator USES proto)
+weft_folder(coordinator USES onnx)
 weft_folder(worker USES proto data devices comm LIBRARIES Found::dlpack)
 weft_folder(api USES coordinator worker LIBRARIES PkgConfig::jansson)
 target_link_libraries(weft_api PUBLIC Found::dlpack)

@@ -6,8 +6,10 @@
 #include "coordinator/partition.h"
 #include "devices/cpu/cpu.h"
 #include "devices/gpu.h"
+#include "onnx/intent/intent.h"
+#include "onnx/intent/parameters.h"
+#include "onnx/intent/warnings.h"
 #include "ops/onnx/import.h"
-#include "ops/onnx/warnings.h"
 
 /* For an open axis beside the batch: a likely length, and an image's side after five halvings. */
 #define GUESSED_SIZE 64
@@ -184,7 +186,8 @@ static weft_status inspect(weft_arena *arena, const weft_inspect_options *option
         return weft_refuse("no model was given");
     WEFT_TRY(weft_onnx_read(arena, options->model, &file));
     weft_onnx_model *model = weft_onnx_file_model(file);
-    WEFT_TRY(weft_onnx_choose_parameters(model, options->freeze, options->train));
+    WEFT_TRY(weft_intent_decide(arena, model));
+    WEFT_TRY(weft_intent_choose_parameters(model, options->freeze, options->train));
     WEFT_TRY(weft_onnx_list_operators(arena, model, &operators, &operator_count));
     WEFT_TRY(weft_onnx_list_warnings(arena, model, WEFT_BATCH_NORM_AS_EXPORTED, &warnings));
     for (int i = 0; i < options->shapes.count; i++)

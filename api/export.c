@@ -4,6 +4,7 @@
 #include "api/saving.h"
 #include "api/settings.h"
 #include "api/shelf.h"
+#include "onnx/intent/intent.h"
 #include "worker/checkpoint.h"
 
 static weft_status read_checkpoint(weft_arena *arena, const char *path, weft_manifest *manifest) {
@@ -58,6 +59,7 @@ static weft_status convert(weft_arena *arena, const weft_export_options *given, 
         return weft_refuse("an export needs a model, a checkpoint and a path to write to");
     WEFT_TRY(read_checkpoint(arena, options.checkpoint, &manifest));
     WEFT_TRY(weft_onnx_read(arena, options.model, &file));
+    WEFT_TRY(weft_intent_decide(arena, weft_onnx_file_model(file)));
     WEFT_TRY(match(arena, file, &manifest));
     *step = manifest.state.step;
     return weft_onnx_save(file, options.out, WEFT_INLINE_WEIGHT_BYTES, fetch, &manifest);

@@ -1,5 +1,7 @@
 /* Opening and ending a session. */
 #include "api/session.h"
+#include "onnx/intent/intent.h"
+#include "onnx/intent/parameters.h"
 
 #include <string.h>
 #include <unistd.h>
@@ -43,6 +45,7 @@ weft_status weft_session_read_model(weft_session *session, const char *path, wef
     WEFT_TRY(path ? weft_onnx_read(&session->arena, path, &session->file)
                   : weft_onnx_read_bytes(&session->arena, session->bytes, &session->file));
     weft_onnx_model *model = session->model = weft_onnx_file_model(session->file);
+    WEFT_TRY(weft_intent_decide(&session->arena, model));
     model->operators = session->job ? &session->job->operators : NULL;
     for (int i = 0; i < model->input_count; i++)
         if (weft_is_control_input(model->inputs[i].name) ||
@@ -52,7 +55,7 @@ weft_status weft_session_read_model(weft_session *session, const char *path, wef
     for (int i = 0; i < model->initializer_count; i++)
         WEFT_TRY(weft_table_name(&session->arena, &session->initializers,
                                  model->initializers[i].name, &model->initializers[i]));
-    return weft_onnx_choose_parameters(model, freeze, train);
+    return weft_intent_choose_parameters(model, freeze, train);
 }
 
 static weft_status start_coordinator(weft_session *session, const char *model,

@@ -7,8 +7,8 @@
 #include "api/saving.h"
 #include "api/trace.h"
 #include "core/clock.h"
+#include "onnx/intent/warnings.h"
 #include "ops/onnx/import.h"
-#include "ops/onnx/warnings.h"
 #include "worker/loop.h"
 
 typedef struct training {

@@ -130,8 +130,7 @@ static weft_status read_model(weft_onnx_file *file, weft_bytes bytes) {
     WEFT_TRY(read_nodes(file));
     WEFT_TRY(read_ports(file));
     WEFT_TRY(weft_onnx_flatten(file->arena, model));
-    WEFT_TRY(weft_onnx_recognise_bags(file->arena, model));
-    return weft_onnx_analyse(file->arena, model);
+    return weft_onnx_recognise_bags(file->arena, model);
 }
 
 static weft_status read_as(weft_arena *arena, const char *path, const char *name,

@@ -82,7 +82,7 @@ configure() {
 find_python() {
     local python
     for python in "$python_packages/bin/python" python3 /usr/bin/python3; do
-        "$python" -c 'import numpy, onnx, pytest, sys; print(sys.executable)' 2>/dev/null && return
+        "$python" -c 'import numpy, onnx.helper, pytest, sys; print(sys.executable)' 2>/dev/null && return
     done
     return 1
 }

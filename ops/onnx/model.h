@@ -46,7 +46,7 @@ typedef struct weft_onnx_initializer {
     weft_onnx_use use;
     const char *folded_from; /* the exporter's list of what it computed this from, or NULL */
 
-    /* Found by weft_onnx_analyse. */
+    /* Found by onnx/intent/parameters.c. */
     weft_onnx_use default_use;
     int statistic_reads, other_reads; /* by layers, directly or through Identity and the like */
     bool detached;                    /* folded from a parameter that the model holds once more */
@@ -160,14 +160,5 @@ WEFT_CHECKED weft_status weft_onnx_ask_for(weft_onnx_model *model, int output);
 static inline int64_t weft_onnx_opset_of(const weft_onnx_model *model, const weft_onnx_node *node) {
     return node->opset ? node->opset : model->opset;
 }
-
-/* Gives each initializer its original name, in `arena`, and its default use. The model's maker
- * calls this once, after weft_onnx_flatten. */
-WEFT_CHECKED weft_status weft_onnx_analyse(weft_arena *arena, weft_onnx_model *model);
-
-/* Sets each initializer's use: the default, then `freeze`, then `train`. The globs match either of
- * its names. One that matches nothing is refused. Statistics and integers never train. */
-WEFT_CHECKED weft_status weft_onnx_choose_parameters(weft_onnx_model *model, weft_strings freeze,
-                                                     weft_strings train);
 
 #endif

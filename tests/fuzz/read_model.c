@@ -5,8 +5,10 @@
 #include "coordinator/step.h"
 #include "devices/cpu/cpu.h"
 #include "graph/passes.h"
+#include "onnx/intent/intent.h"
+#include "onnx/intent/parameters.h"
+#include "onnx/intent/warnings.h"
 #include "ops/onnx/import.h"
-#include "ops/onnx/warnings.h"
 #include "proto/onnx_file.h"
 #include "tests/fuzz/readers.h"
 
@@ -28,7 +30,8 @@ static weft_status open_model(weft_arena *arena, const char *folder, weft_bytes 
     WEFT_TRY(put_input(arena, folder, "model.onnx", input, &path));
     WEFT_TRY(weft_onnx_read(arena, path, &file));
     *model = weft_onnx_file_model(file);
-    WEFT_TRY(weft_onnx_choose_parameters(*model, (weft_strings){0}, (weft_strings){0}));
+    WEFT_TRY(weft_intent_decide(arena, *model));
+    WEFT_TRY(weft_intent_choose_parameters(*model, (weft_strings){0}, (weft_strings){0}));
     WEFT_TRY(weft_onnx_list_warnings(arena, *model, WEFT_BATCH_NORM_AS_EXPORTED, &warnings));
     return weft_onnx_check_support(*model);
 }

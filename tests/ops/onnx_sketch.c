@@ -4,6 +4,7 @@
 #include <ctype.h>
 
 #include "devices/cpu/cpu.h"
+#include "onnx/intent/intent.h"
 #include "tests/support/check.h"
 
 enum {
@@ -141,7 +142,7 @@ void sketch_model(sketch *s, int64_t opset, const char *text) {
         read_statement(s, name, statement + strlen("= "));
     }
     assert_ok(weft_onnx_flatten(&s->arena, &s->model));
-    assert_ok(weft_onnx_analyse(&s->arena, &s->model));
+    assert_ok(weft_intent_decide(&s->arena, &s->model));
 }
 
 weft_status sketch_lower(sketch *s, int64_t batch) {

@@ -4,6 +4,7 @@
 
 #include "core/file.h"
 #include "graph/passes.h"
+#include "onnx/intent/parameters.h"
 #include "ops/onnx/rule.h"
 #include "tests/ops/onnx_examples.h"
 #include "tests/ops/onnx_sketch.h"
@@ -32,7 +33,7 @@ static void check_value(const onnx_example *e, const weft_value *y,
 static void sketch_example(sketch *s, const onnx_example *e) {
     sketch_model(s, e->opset, e->model);
     weft_strings all = {(const char *[]){"*"}, s->model.initializer_count > 0};
-    assert_ok(weft_onnx_choose_parameters(&s->model, all, (weft_strings){0}));
+    assert_ok(weft_intent_choose_parameters(&s->model, all, (weft_strings){0}));
 }
 
 static void operators_compute_their_formulas(void **state) {

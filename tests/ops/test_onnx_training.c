@@ -1,6 +1,8 @@
 /* What trains, what the training modes lower to, and models with a fixed batch size. */
 #include <math.h>
 
+#include "onnx/intent/intent.h"
+#include "onnx/intent/parameters.h"
 #include "ops/ops.h"
 #include "tests/ops/onnx_sketch.h"
 #include "tests/support/check.h"
@@ -64,17 +66,17 @@ static void the_exporters_record_decides(void **state) {
                          "b_rope: BUFFER target='rope' persistent=True\np_t: PARAMETER target='t'";
     s->model.initializers[1].folded_from = "['rope', 'fc.weight']";
     s->model.initializers[2].folded_from = "['fc']";
-    assert_ok(weft_onnx_analyse(&s->arena, &s->model));
+    assert_ok(weft_intent_decide(&s->arena, &s->model));
     assert_uses(s, "ppcp");
     assert_string_equal(s->model.initializers[1].original_name, "fc.weight");
 
-    assert_ok(weft_onnx_choose_parameters(&s->model, GLOBS("fc.*"), GLOBS("*bias", "rope")));
+    assert_ok(weft_intent_choose_parameters(&s->model, GLOBS("fc.*"), GLOBS("*bias", "rope")));
     assert_uses(s, "pfpp");
-    assert_refused(weft_onnx_choose_parameters(&s->model, GLOBS("head.*"), NONE),
+    assert_refused(weft_intent_choose_parameters(&s->model, GLOBS("head.*"), NONE),
                    "--freeze \"head.*\" matches no initializer");
 
     s->model.initializers[1].folded_from = "['t']";
-    assert_ok(weft_onnx_analyse(&s->arena, &s->model));
+    assert_ok(weft_intent_decide(&s->arena, &s->model));
     assert_refused(sketch_lower(s, 1), "copy of the tied weight \"t\"");
 }
 
@@ -83,19 +85,19 @@ static void two_copies_of_a_weight_are_refused_and_two_pieces_are_not(void **sta
     redraw(s, 17, "a = f32[2] 1 2; copy = f32[2] 1 2; piece = f32[2] 3 4; y = Sum a copy piece");
     s->model.signature = "p_w: PARAMETER target='w'";
     s->model.initializers[0].folded_from = s->model.initializers[2].folded_from = "['w']";
-    assert_ok(weft_onnx_analyse(&s->arena, &s->model));
+    assert_ok(weft_intent_decide(&s->arena, &s->model));
     assert_ok(sketch_lower(s, 1));
     s->model.initializers[1].folded_from = "['w']";
-    assert_ok(weft_onnx_analyse(&s->arena, &s->model));
+    assert_ok(weft_intent_decide(&s->arena, &s->model));
     assert_refused(sketch_lower(s, 1), "\"copy\" is the exporter's copy of the tied weight \"w\"");
 }
 
 static void statistics_never_train(void **state) {
     sketch *s = *state;
     redraw(s, 17, NORM "y = BatchNormalization x s b m v");
-    assert_ok(weft_onnx_choose_parameters(&s->model, GLOBS("*"), NONE));
+    assert_ok(weft_intent_choose_parameters(&s->model, GLOBS("*"), NONE));
     assert_uses(s, "ffss");
-    assert_refused(weft_onnx_choose_parameters(&s->model, NONE, GLOBS("m")), "that can train");
+    assert_refused(weft_intent_choose_parameters(&s->model, NONE, GLOBS("m")), "that can train");
 }
 
 static void initializers_are_variables_if_they_change_or_are_large(void **state) {
@@ -145,7 +147,7 @@ static void the_running_variance_is_unbiased(void **state) {
     redraw(s, 17,
            "x = f32[4,1] 1 2 3 6; s = f32[1]; m = f32[1]; v = f32[1]; "
            "y = BatchNormalization x s s m v training_mode=1 momentum=0.75");
-    assert_ok(weft_onnx_choose_parameters(&s->model, GLOBS("x"), NONE));
+    assert_ok(weft_intent_choose_parameters(&s->model, GLOBS("x"), NONE));
     assert_ok(sketch_lower(s, 1));
     assert_int_equal(count_nodes(s, &weft_op_running_average), 2);
     for (int i = 0; i < s->graph.node_count; i++) {

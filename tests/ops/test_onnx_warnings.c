@@ -1,5 +1,7 @@
 /* Warnings about exports. The sketches follow what PyTorch's exporters write. */
-#include "ops/onnx/warnings.h"
+#include "onnx/intent/intent.h"
+#include "onnx/intent/parameters.h"
+#include "onnx/intent/warnings.h"
 #include "tests/ops/onnx_sketch.h"
 #include "tests/support/check.h"
 
@@ -70,7 +72,7 @@ static void sketch_export(sketch *s, int64_t opset, const sample *e) {
     sketch_model(s, opset, e->model);
     s->model.producer = e->producer;
     s->model.signature = e->signature;
-    assert_ok(weft_onnx_analyse(&s->arena, &s->model));
+    assert_ok(weft_intent_decide(&s->arena, &s->model));
 }
 
 static void traps_are_told_from_their_look_alikes(void **state) {
@@ -89,10 +91,10 @@ static void a_renamed_weight_matters_only_if_it_trains(void **state) {
     sketch_export(
         &s, 17, &(sample){DEFAULT(P("a.weight")), X "val_1 = f32[2,2]; y = MatMul x val_1", NULL});
     s.model.initializers[0].folded_from = "['a.weight']";
-    assert_ok(weft_onnx_analyse(&s.arena, &s.model));
+    assert_ok(weft_intent_decide(&s.arena, &s.model));
     assert_warns(&s, WEFT_BATCH_NORM_AS_EXPORTED, "\"val_1\", so PyTorch cannot", "trained");
     weft_strings all = {(const char *[]){"*"}, 1};
-    assert_ok(weft_onnx_choose_parameters(&s.model, all, (weft_strings){0}));
+    assert_ok(weft_intent_choose_parameters(&s.model, all, (weft_strings){0}));
     assert_warns(&s, WEFT_BATCH_NORM_AS_EXPORTED, NULL, "frozen");
     weft_arena_release(&s.arena);
 }

@@ -8,6 +8,8 @@
 
 #include "core/file.h"
 #include "devices/cpu/cpu.h"
+#include "onnx/intent/intent.h"
+#include "onnx/intent/parameters.h"
 #include "ops/onnx/import.h"
 #include "proto/onnx_file.h"
 #include "tests/support/wire.h"
@@ -111,12 +113,14 @@ static void put(const char *path, weft_bytes bytes) {
 static weft_status try_reading(weft_arena *a, weft_bytes bytes) {
     weft_onnx_file *file;
     put("in.onnx", bytes);
-    return weft_onnx_read(a, "in.onnx", &file);
+    WEFT_TRY(weft_onnx_read(a, "in.onnx", &file));
+    return weft_intent_decide(a, weft_onnx_file_model(file));
 }
 
 static weft_onnx_file *load(weft_arena *a, const char *path) {
     weft_onnx_file *file;
     assert_ok(weft_onnx_read(a, path, &file));
+    assert_ok(weft_intent_decide(a, weft_onnx_file_model(file)));
     return file;
 }
 
@@ -309,7 +313,7 @@ static void saving_replaces_the_model_and_its_data(void **state) {
     weft_arena *a = *state;
     weft_onnx_file *file = load_trainee(a);
     weft_strings frozen = {(const char *[]){"b"}, 1};
-    assert_ok(weft_onnx_choose_parameters(weft_onnx_file_model(file), frozen, (weft_strings){0}));
+    assert_ok(weft_intent_choose_parameters(weft_onnx_file_model(file), frozen, (weft_strings){0}));
     assert_int_equal(unlink("in.data"), 0); /* the saved model must not need it */
     assert_ok(weft_onnx_save(file, "out.onnx", 0, fill, "a"));
     assert_saved(a, 'a', "out.onnx.1.data");
@@ -342,7 +346,7 @@ static void a_data_file_that_was_written_over_is_not_saved_from(void **state) {
     weft_arena *a = *state;
     weft_onnx_file *file = load_trainee(a);
     weft_strings frozen = {(const char *[]){"b"}, 1};
-    assert_ok(weft_onnx_choose_parameters(weft_onnx_file_model(file), frozen, (weft_strings){0}));
+    assert_ok(weft_intent_choose_parameters(weft_onnx_file_model(file), frozen, (weft_strings){0}));
     const float others[WIDTH + 1] = {8};
     put("in.data", BYTES(others, sizeof others));
     assert_error(weft_onnx_save(file, "out.onnx", 0, fill, "a"), WEFT_FAILED,

@@ -1,6 +1,6 @@
 /* Signs that an exporter, preparing a model for inference, has changed how it trains. */
-#ifndef WEFT_OPS_ONNX_WARNINGS_H
-#define WEFT_OPS_ONNX_WARNINGS_H
+#ifndef WEFT_ONNX_INTENT_WARNINGS_H
+#define WEFT_ONNX_INTENT_WARNINGS_H
 
 #include "ops/onnx/model.h"
 

@@ -1,11 +1,12 @@
 /* Which initializers train. ONNX does not say, so this reads the exporter's record of them or,
  * failing that, judges by how nodes use each. */
+#include "onnx/intent/parameters.h"
+
 #include <fnmatch.h>
 #include <math.h>
 #include <string.h>
 
 #include "core/table.h"
-#include "ops/onnx/model.h"
 
 #define MASK_MAGNITUDE 1e30
 
@@ -211,7 +212,7 @@ static weft_status analyse(weft_arena *arena, analysis *a) {
     return NULL;
 }
 
-weft_status weft_onnx_analyse(weft_arena *arena, weft_onnx_model *model) {
+weft_status weft_intent_find_parameters(weft_arena *arena, weft_onnx_model *model) {
     weft_arena scratch = {0};
     weft_status status = analyse(arena, &(analysis){.scratch = &scratch, .model = model});
     weft_arena_release(&scratch);
@@ -243,8 +244,8 @@ static weft_status apply_glob(weft_onnx_model *model, const char *glob, bool tra
                        train ? " that can train" : "");
 }
 
-weft_status weft_onnx_choose_parameters(weft_onnx_model *model, weft_strings freeze,
-                                        weft_strings train) {
+weft_status weft_intent_choose_parameters(weft_onnx_model *model, weft_strings freeze,
+                                          weft_strings train) {
     for (int i = 0; i < model->initializer_count; i++)
         model->initializers[i].use = model->initializers[i].default_use;
     for (int i = 0; i < freeze.count; i++)

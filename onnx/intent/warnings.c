@@ -1,7 +1,7 @@
 /* The traces that PyTorch's two exporters leave when they simplify a model. The default one records
  * the original's parameters and buffers, to compare the graph with. The TorchScript one gives
  * itself away by the names that it makes up. */
-#include "ops/onnx/warnings.h"
+#include "onnx/intent/warnings.h"
 
 #include <string.h>
 
