@@ -77,6 +77,18 @@ static json_t *describe_lines(weft_arena *arena, weft_strings lines) {
     return list;
 }
 
+static json_t *describe_decisions(weft_arena *arena, const weft_onnx_model *model) {
+    json_t *list = json_array();
+    for (int i = 0; i < model->decision_count; i++) {
+        const weft_onnx_decision *entry = &model->decisions[i];
+        json_array_append_new(list, json_pack("{so so so}", "subject",
+                                              weft_json_text(arena, entry->subject), "answer",
+                                              weft_json_text(arena, entry->answer), "source",
+                                              weft_json_text(arena, entry->source)));
+    }
+    return list;
+}
+
 static weft_status apply_shape(weft_onnx_model *model, const char *given) {
     const char *equals = strrchr(given, '=');
     for (int i = 0; equals && i < model->input_count; i++) {
@@ -203,6 +215,7 @@ static weft_status inspect(weft_arena *arena, const weft_inspect_options *option
         "parameters", trained, "operators", describe_operators(arena, operators, operator_count),
         "warnings", describe_lines(arena, warnings));
     weft_status status = add_verdicts(arena, model, document);
+    json_object_set_new(document, "decisions", describe_decisions(arena, model));
     if (status)
         json_decref(document);
     return status ? status : weft_json_dump(document, json);

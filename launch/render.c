@@ -61,6 +61,11 @@ static void print_operator(const json_t *row, int name_width) {
                     supported ? "" : text_of(row, "first_node"));
 }
 
+static void print_decision(const json_t *row, int name_width) {
+    weft_print_line(stdout, "  %-*s  %s (from %s)", name_width, text_of(row, "subject"),
+                    text_of(row, "answer"), text_of(row, "source"));
+}
+
 static void print_backend(const json_t *row, int name_width) {
     weft_print_line(stdout, "  %-*s  %s", name_width, text_of(row, "name"),
                     text_of(row, "description"));
@@ -99,6 +104,7 @@ void weft_render_model(const json_t *description) {
     print_table("outputs", json_object_get(description, "outputs"), "name", print_tensor);
     print_table("initializers", json_object_get(description, "initializers"), "name", print_tensor);
     print_table("operators", json_object_get(description, "operators"), "type", print_operator);
+    print_table("decisions", json_object_get(description, "decisions"), "subject", print_decision);
     const json_t *warnings = json_object_get(description, "warnings");
     fputs(json_array_size(warnings) ? "\nwarnings:\n" : "", stdout);
     for (size_t i = 0; i < json_array_size(warnings); i++)

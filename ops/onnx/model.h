@@ -108,6 +108,11 @@ typedef struct weft_onnx_function {
     weft_onnx_subgraph body;
 } weft_onnx_function;
 
+/* One answer of onnx/intent/, in words for `weft inspect`. */
+typedef struct weft_onnx_decision {
+    const char *subject, *answer, *source;
+} weft_onnx_decision;
+
 /* The producer of a model that was built in memory. */
 #define WEFT_ONNX_DRAFTED "weft"
 
@@ -123,6 +128,8 @@ typedef struct weft_onnx_model {
     weft_onnx_function *functions;
     int function_count, inner_initializer_count;
     const struct weft_table *operators; /* the user's weft_operator by type, or NULL */
+    weft_onnx_decision *decisions;
+    int decision_count;
 } weft_onnx_model;
 
 /* Translates the file format's number for an element type. Returns NULL, or else the name of a type
