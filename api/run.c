@@ -7,6 +7,7 @@
 #include "data/results.h"
 #include "devices/cpu/cpu.h"
 #include "ops/onnx/import.h"
+#include "worker/loop.h"
 
 typedef struct inference {
     weft_session session;
@@ -93,8 +94,8 @@ static weft_status run_batches(inference *r) {
         for (int i = 0; is_full && i < count; i++)
             weft_program_offer_room(full, i, room_for(r, i, index));
         const weft_port *outputs;
-        WEFT_TRY(
-            weft_run_batch(&r->batches, &(weft_order){0}, index, &(weft_controls){0}, &outputs));
+        weft_controls controls = weft_evaluation_controls(0, index);
+        WEFT_TRY(weft_run_batch(&r->batches, &(weft_order){0}, index, &controls, &outputs));
         for (int i = 0; i < count; i++)
             if (outputs[i].tensor.data != room_for(r, i, index))
                 memcpy(room_for(r, i, index), outputs[i].tensor.data,

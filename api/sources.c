@@ -2,36 +2,15 @@
 #include "api/sources.h"
 
 #include <inttypes.h>
-#include <stdlib.h>
 #include <string.h>
 
-#include "core/spelling.h"
 #include "ops/softmax.h"
-
-static weft_status parse_normalization(weft_arena *arena, const char *text,
-                                       weft_normalization *parsed) {
-    char *name = weft_arena_string(arena, text), *comma = NULL, *end = NULL;
-    WEFT_TRY_POINTER(name);
-    char *equals = strrchr(name, '=');
-    if (equals) {
-        *equals = '\0';
-        *parsed = (weft_normalization){.name = name, .mean = strtod(equals + 1, &comma)};
-    }
-    if (comma && comma > equals + 1 && *comma == ',')
-        parsed->deviation = strtod(comma + 1, &end);
-    if (!end || *end || !isfinite(parsed->mean) || !isfinite(parsed->deviation) ||
-        parsed->deviation <= 0)
-        return weft_refuse("--normalize %s: expected NAME=MEAN,STD with a positive STD", text);
-    return NULL;
-}
 
 weft_status weft_sources_open(weft_arena *arena, weft_strings files, weft_strings normalize,
                               weft_sources *sources) {
-    *sources = (weft_sources){.arena = arena, .normalization_count = normalize.count};
+    *sources = (weft_sources){.arena = arena};
     WEFT_TRY_NEW(arena, sources->found_ragged, 1);
-    WEFT_TRY_NEW(arena, sources->normalizations, normalize.count);
-    for (int i = 0; i < normalize.count; i++)
-        WEFT_TRY(parse_normalization(arena, normalize.items[i], &sources->normalizations[i]));
+    WEFT_TRY(weft_normalizations_parse(arena, normalize, &sources->normalizations));
     return files.count ? weft_dataset_open(arena, files.items, files.count, &sources->dataset)
                        : NULL;
 }
@@ -41,15 +20,12 @@ static weft_status find_column(const weft_sources *sources, const char *name, we
     *column = (weft_column){.dtype = dtype, .finite = sources->for_training};
     if (!sources->dataset)
         return weft_refuse("\"%s\" needs data: pass --data FILE or --data %s=FILE", name, name);
-    for (int i = 0; i < sources->normalization_count; i++) {
-        if (strcmp(sources->normalizations[i].name, name) != 0)
-            continue;
-        if (!weft_dtype_is_float(dtype))
-            return weft_refuse("--normalize: \"%s\" is read as %s, not as floating-point numbers",
-                               name, weft_dtype_name(dtype));
+    const weft_normalization *normalization;
+    WEFT_TRY(weft_normalization_find(sources->normalizations, name, dtype, &normalization));
+    if (normalization) {
         column->normalize = true;
-        column->mean = sources->normalizations[i].mean;
-        column->deviation = sources->normalizations[i].deviation;
+        column->mean = normalization->mean;
+        column->deviation = normalization->deviation;
     }
     return weft_dataset_find(sources->dataset, name, &column->array);
 }
@@ -139,23 +115,9 @@ static weft_status count_ragged_samples(weft_sources *sources, const weft_onnx_m
     return NULL;
 }
 
-static weft_status check_normalized_name(const char *name, const weft_onnx_model *model,
-                                         bool labelled) {
-    weft_guess guess = {.typed = name};
-    for (int i = 0; i < model->input_count + labelled; i++) {
-        const char *known = i < model->input_count ? model->inputs[i].name : WEFT_LABEL_NAME;
-        if (!strcmp(name, known))
-            return NULL;
-        weft_guess_consider(&guess, known);
-    }
-    return weft_refuse("--normalize: %s has no input \"%s\"%s; `weft inspect` lists the inputs",
-                       model->path, name, WEFT_GUESS_TEXT(&guess));
-}
-
 static weft_status prepare_names(const weft_sources *sources, const weft_onnx_model *model,
                                  bool labelled) {
-    for (int i = 0; i < sources->normalization_count; i++)
-        WEFT_TRY(check_normalized_name(sources->normalizations[i].name, model, labelled));
+    WEFT_TRY(weft_normalizations_check(sources->normalizations, model, labelled));
     if (!sources->dataset)
         return NULL;
     for (int i = 0; i < model->input_count; i++)

@@ -3,20 +3,15 @@
 #define WEFT_API_SOURCES_H
 
 #include "core/table.h"
+#include "onnx/intent/normalization.h"
 #include "ops/loss.h"
 #include "ops/onnx/model.h"
 #include "worker/feed.h"
 
-typedef struct weft_normalization {
-    const char *name;
-    double mean, deviation;
-} weft_normalization;
-
 typedef struct weft_sources {
     weft_arena *arena;
     weft_dataset *dataset;
-    weft_normalization *normalizations;
-    int normalization_count;
+    weft_normalizations normalizations;
     weft_table *found_ragged; /* by name */
     bool for_training;        /* NaN and infinity are errors */
     bool labels_are_probabilities;

@@ -14,12 +14,14 @@ static weft_status add_scalar(const weft_port *port, double *total) {
     return NULL;
 }
 
-static weft_status measure(const weft_batches *batches, weft_validation_report *report) {
+static weft_status measure(const weft_loop *loop, weft_validation_report *report) {
+    const weft_batches *batches = loop->validation;
     double totals[WEFT_VALIDATION_CORRECT + 1] = {0};
     int count = batches->full.program->output_count;
     for (int64_t index = 0; index < weft_batch_count(batches); index++) {
         const weft_port *outputs;
-        WEFT_TRY(weft_run_batch(batches, &(weft_order){0}, index, &(weft_controls){0}, &outputs));
+        weft_controls controls = weft_evaluation_controls(loop->seed, index);
+        WEFT_TRY(weft_run_batch(batches, &(weft_order){0}, index, &controls, &outputs));
         for (int i = 0; i < count && i < WEFT_COUNT_OF(totals); i++)
             WEFT_TRY(add_scalar(&outputs[i], &totals[i]));
     }
@@ -35,6 +37,11 @@ weft_controls weft_controls_at(const weft_optimizer *optimizer, uint64_t seed, i
     /* The seed is inverted, so that no step's stream is also an epoch's order. */
     return (weft_controls){step, weft_learning_rate(optimizer, step, steps),
                            weft_random_key(~seed, (uint64_t)step)};
+}
+
+weft_controls weft_evaluation_controls(uint64_t seed, int64_t index) {
+    uint64_t before_training = weft_random_key(~seed, 0); /* steps count from 1 */
+    return (weft_controls){.random_key = weft_random_key(before_training, (uint64_t)index)};
 }
 
 weft_status weft_diverged(double loss, int64_t step) {
@@ -86,8 +93,7 @@ weft_status weft_loop_run(const weft_loop *loop) {
                    (loop->validate_every && step % loop->validate_every == 0);
         if (loop->validation && due) {
             weft_validation_report result = {.step = step, .epoch = report.epoch};
-            WEFT_TRY(weft_within(measure(loop->validation, &result),
-                                 "validation after step %" PRId64, step));
+            WEFT_TRY(weft_within(measure(loop, &result), "validation after step %" PRId64, step));
             WEFT_TRY(loop->on_validation(loop->context, &result));
         }
         if (step < loop->steps)

@@ -27,6 +27,9 @@ typedef struct weft_loop {
 weft_controls weft_controls_at(const weft_optimizer *optimizer, uint64_t seed, int64_t step,
                                int64_t steps);
 
+/* For the batch or call number `index`, from 0, outside training: each draws numbers of its own. */
+weft_controls weft_evaluation_controls(uint64_t seed, int64_t index);
+
 /* The failure of a loss that is not finite. */
 WEFT_CHECKED weft_status weft_diverged(double loss, int64_t step);
 
