@@ -1,11 +1,9 @@
 /* weft_run: inference, with the batches' outputs joined on the coordinator. */
 #include <inttypes.h>
-#include <string.h>
 
 #include "api/session.h"
 #include "api/trace.h"
 #include "data/results.h"
-#include "devices/cpu/cpu.h"
 #include "ops/onnx/import.h"
 #include "worker/loop.h"
 
@@ -16,8 +14,7 @@ typedef struct inference {
     weft_batches batches;
     weft_timing timing;
     /* On the coordinator only. */
-    const char **names;
-    weft_tensor *results;
+    weft_results *results;
 } inference;
 
 static weft_status check_options(inference *r, const weft_run_options *given) {
@@ -63,43 +60,33 @@ static weft_status joined_shape(const weft_batches *batches, int output, weft_sh
     return weft_shape_check(shape);
 }
 
-static weft_status make_room(inference *r) {
+static weft_status open_results(inference *r) {
     weft_arena *arena = &r->session.arena;
     const weft_program *program = r->batches.full.program;
-    WEFT_TRY_NEW(arena, r->names, program->output_count);
-    WEFT_TRY_NEW(arena, r->results, program->output_count);
+    const char **names;
+    weft_tensor *arrays;
+    WEFT_TRY_NEW(arena, names, program->output_count);
+    WEFT_TRY_NEW(arena, arrays, program->output_count);
     for (int i = 0; i < program->output_count; i++) {
-        weft_tensor *result = &r->results[i];
-        r->names[i] = program->outputs[i].name;
-        result->dtype = program->outputs[i].tensor.dtype;
-        WEFT_TRY(joined_shape(&r->batches, i, &result->shape));
-        WEFT_TRY(weft_cpu_allocate(arena, weft_tensor_bytes(result), &result->data));
+        names[i] = program->outputs[i].name;
+        arrays[i].dtype = program->outputs[i].tensor.dtype;
+        WEFT_TRY(joined_shape(&r->batches, i, &arrays[i].shape));
     }
     for (int i = 0; i < program->input_count; i++)
         if (r->batches.full.columns[i].array)
             WEFT_TRY(weft_column_check(&r->batches.full.columns[i]));
-    return NULL;
-}
-
-static void *room_for(const inference *r, int output, int64_t index) {
-    size_t bytes = weft_tensor_bytes(&r->batches.full.program->outputs[output].tensor);
-    return (char *)r->results[output].data + (size_t)index * bytes;
+    return weft_results_open(arena, r->options.out, names, arrays, program->output_count,
+                             &r->results);
 }
 
 static weft_status run_batches(inference *r) {
-    const weft_program *full = r->batches.full.program;
-    int count = r->results ? full->output_count : 0;
+    int count = r->results ? r->batches.full.program->output_count : 0;
     for (int64_t index = 0; index < weft_batch_count(&r->batches); index++) {
-        bool is_full = weft_batch_samples(&r->batches, index) == r->batches.batch;
-        for (int i = 0; is_full && i < count; i++)
-            weft_program_offer_room(full, i, room_for(r, i, index));
         const weft_port *outputs;
-        weft_controls controls = weft_evaluation_controls(0, index);
-        WEFT_TRY(weft_run_batch(&r->batches, &(weft_order){0}, index, &controls, &outputs));
+        WEFT_TRY(
+            weft_run_batch(&r->batches, &(weft_order){0}, index, &(weft_controls){0}, &outputs));
         for (int i = 0; i < count; i++)
-            if (outputs[i].tensor.data != room_for(r, i, index))
-                memcpy(room_for(r, i, index), outputs[i].tensor.data,
-                       weft_tensor_bytes(&outputs[i].tensor));
+            WEFT_TRY(weft_results_append(r->results, i, 0, &outputs[i].tensor));
     }
     return NULL;
 }
@@ -119,15 +106,13 @@ static weft_status run(inference *r, const weft_run_options *given) {
     weft_step_facts facts;
     WEFT_TRY(weft_session_plan(session, (weft_step_request){.purpose = WEFT_INFERENCE}, &r->sources,
                                options->batch, &r->batches, &facts));
-    WEFT_TRY(weft_job_agree(job, coordinates ? make_room(r) : NULL));
+    WEFT_TRY(weft_job_agree(job, coordinates ? open_results(r) : NULL));
     WEFT_TRY(weft_session_load(session, session->worker));
     weft_session_advise(session);
     WEFT_TRY(weft_timing_start(session, options->trace, &r->timing));
     WEFT_TRY(weft_recode(run_batches(r), WEFT_FAILED));
     weft_timing_stop(&r->timing);
-    int count = r->batches.full.program->output_count;
-    WEFT_TRY(weft_job_agree(
-        job, coordinates ? weft_results_write(options->out, r->names, r->results, count) : NULL));
+    WEFT_TRY(weft_job_agree(job, coordinates ? weft_results_commit(r->results) : NULL));
     return weft_trace_write(&r->timing);
 }
 

@@ -141,7 +141,7 @@ weft_status weft_file_create(weft_arena *arena, const char *path, weft_new_file 
     made->temporary = weft_arena_printf(arena, "%s.%ld.partial", path, (long)getpid());
     WEFT_TRY_POINTER(folder && made->path && made->temporary);
     made->folder = dirname(folder);
-    made->stream = fopen(made->temporary, "wbe");
+    made->stream = fopen(made->temporary, "w+be");
     if (!made->stream)
         return cannot_write(made);
     *file = made;
@@ -152,8 +152,29 @@ weft_status weft_file_write(weft_new_file *file, const void *data, size_t size) 
     return size && fwrite(data, 1, size, file->stream) != size ? cannot_write(file) : NULL;
 }
 
-const char *weft_file_temporary_path(const weft_new_file *file) {
-    return file->temporary;
+weft_status weft_file_reserve(weft_new_file *file, int64_t size) {
+    int descriptor = fileno(file->stream);
+    /* Not posix_fallocate, which writes to every block where the file system cannot reserve. */
+    if (fallocate(descriptor, 0, 0, size) && (errno == ENOSPC || errno == EDQUOT))
+        return weft_fail("cannot write %s, of %" PRId64 " bytes: %s", file->path, size,
+                         strerror(errno));
+    return ftruncate(descriptor, size) ? cannot_write(file) : NULL;
+}
+
+weft_status weft_file_write_at(weft_new_file *file, int64_t offset, const void *data, size_t size) {
+    for (size_t done = 0; done < size;) {
+        ssize_t written = pwrite(fileno(file->stream), (const char *)data + done, size - done,
+                                 offset + (int64_t)done);
+        if (written < 0 && errno != EINTR)
+            return cannot_write(file);
+        done += written > 0 ? (size_t)written : 0;
+    }
+    return NULL;
+}
+
+weft_status weft_file_read_back(weft_new_file *file, int64_t offset, void *data, size_t size) {
+    weft_open_file opened = {file->path, fileno(file->stream)};
+    return weft_recode(weft_file_read(&opened, offset, data, size), WEFT_FAILED);
 }
 
 bool weft_sync_path(const char *path) {

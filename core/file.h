@@ -54,8 +54,13 @@ WEFT_CHECKED weft_status weft_file_create(weft_arena *arena, const char *path,
                                           weft_new_file **file);
 WEFT_CHECKED weft_status weft_file_write(weft_new_file *file, const void *data, size_t size);
 
-/* For a library that insists on writing by name. It may replace the file under that name. */
-const char *weft_file_temporary_path(const weft_new_file *file);
+/* These three are for a file that is written out of order, and not by weft_file_write. Reserving
+ * gives it that size, and takes the disk space at once where the file system can. */
+WEFT_CHECKED weft_status weft_file_reserve(weft_new_file *file, int64_t size);
+WEFT_CHECKED weft_status weft_file_write_at(weft_new_file *file, int64_t offset, const void *data,
+                                            size_t size);
+WEFT_CHECKED weft_status weft_file_read_back(weft_new_file *file, int64_t offset, void *data,
+                                             size_t size);
 
 /* Syncs the file and renames it onto its path. */
 WEFT_CHECKED weft_status weft_file_commit(weft_new_file *file);

@@ -50,6 +50,19 @@ typedef struct weft_members {
     int count;
 } weft_members;
 
+/* Where one array of results lies in its file. */
+typedef struct weft_stored_array {
+    const char *name;
+    weft_tensor tensor; /* without data, and of the dtype that the file holds */
+    int64_t offset;     /* of the values */
+    weft_bytes header;  /* what precedes them, if the format has that for each array */
+    uint32_t crc;       /* the values' CRC-32, for `finish` */
+} weft_stored_array;
+
+static inline int64_t weft_stored_bytes(const weft_stored_array *array) {
+    return (int64_t)weft_tensor_bytes(&array->tensor);
+}
+
 /* Its errors leave the path and the name of the array to the caller. */
 typedef struct weft_format {
     /* `start` is at least the first 16 bytes of a file that has so many. */
@@ -60,10 +73,14 @@ typedef struct weft_format {
     /* Sets all of a part but its data. NULL unless a file is a header, and then only values. */
     weft_status (*read_header)(weft_arena *arena, weft_bytes start, weft_array_part *part,
                                size_t *values_at);
-    /* Both NULL for a format that results are not written in. */
+    /* The rest is NULL for a format that results are not written in. */
     const char *ending;
-    weft_status (*write)(weft_arena *arena, weft_new_file *file, const char *const *names,
-                         const weft_tensor *arrays, int count);
+    /* Gives the arrays ascending offsets, and may give them a dtype that holds theirs exactly. */
+    weft_status (*lay_out)(weft_arena *arena, weft_new_file *file, weft_stored_array *arrays,
+                           int count);
+    /* Writes what depends on the values' checksums. NULL for a format that has none. */
+    weft_status (*finish)(weft_arena *arena, weft_new_file *file, const weft_stored_array *arrays,
+                          int count);
 } weft_format;
 
 extern const weft_format weft_npy_format, weft_npz_format, weft_idx_format, weft_safetensors_format,
@@ -99,5 +116,12 @@ WEFT_CHECKED weft_status weft_gzip_inflate(weft_arena *arena, weft_effort *effor
 /* What precedes the values of a row-major array in an .npy file. Not for bfloat16. */
 WEFT_CHECKED weft_status weft_npy_header(weft_arena *arena, const weft_tensor *array,
                                          weft_bytes *header);
+
+#define WEFT_NPZ_MEMBER_ENDING ".npy"
+
+WEFT_CHECKED weft_status weft_npz_lay_out(weft_arena *arena, weft_new_file *file,
+                                          weft_stored_array *arrays, int count);
+WEFT_CHECKED weft_status weft_npz_finish(weft_arena *arena, weft_new_file *file,
+                                         const weft_stored_array *arrays, int count);
 
 #endif

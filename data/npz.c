@@ -5,8 +5,6 @@
 
 #include "data/format.h"
 
-#define MEMBER_ENDING ".npy"
-
 /* So that start-up does not grow with the number of files. */
 #define MOST_CHECKSUMMED_BYTES (2 * WEFT_QUICK_BYTES)
 
@@ -58,10 +56,10 @@ static weft_status list(weft_arena *arena, weft_bytes file, weft_members *member
         if (ends_with(entry, "/data.pkl"))
             return weft_refuse("is a PyTorch file, which is a pickle; load it in Python and save "
                                "its tensors with numpy.savez or safetensors.torch.save_file");
-        if (!ends_with(entry, MEMBER_ENDING))
+        if (!ends_with(entry, WEFT_NPZ_MEMBER_ENDING))
             continue;
-        char *name =
-            weft_arena_printf(arena, "%.*s", (int)(strlen(entry) - strlen(MEMBER_ENDING)), entry);
+        char *name = weft_arena_printf(
+            arena, "%.*s", (int)(strlen(entry) - strlen(WEFT_NPZ_MEMBER_ENDING)), entry);
         WEFT_TRY_POINTER(name);
         size_t inflated = facts.comp_method == ZIP_CM_STORE ? 0 : facts.size;
         WEFT_TRY_APPEND(arena, members->items, members->count,
@@ -128,47 +126,9 @@ static weft_status decode(weft_arena *arena, const weft_member *member, weft_arr
     return status ? status : weft_npy_format.decode(arena, &npy, part);
 }
 
-static weft_status add_member(weft_arena *arena, zip_t *zip, const char *name, weft_tensor array) {
-    if (array.dtype == WEFT_BF16) { /* NumPy cannot load it, and float32 holds it exactly */
-        float *wide;
-        WEFT_TRY_NEW(arena, wide, weft_shape_count(&array.shape));
-        weft_convert(wide, WEFT_F32, array.data, WEFT_BF16, weft_shape_count(&array.shape));
-        array = (weft_tensor){.data = wide, .dtype = WEFT_F32, .shape = array.shape};
-    }
-    weft_bytes header;
-    WEFT_TRY(weft_npy_header(arena, &array, &header));
-    char *entry = weft_arena_printf(arena, "%s" MEMBER_ENDING, name);
-    zip_buffer_fragment_t pieces[] = {{(zip_uint8_t *)header.data, header.size},
-                                      {array.data, weft_tensor_bytes(&array)}};
-    WEFT_TRY_POINTER(entry);
-    zip_source_t *source = zip_source_buffer_fragment(zip, pieces, pieces[1].length ? 2 : 1, 0);
-    WEFT_TRY_POINTER(source);
-    zip_int64_t index = zip_file_add(zip, entry, source, ZIP_FL_ENC_GUESS);
-    if (index < 0)
-        zip_source_free(source);
-    if (index < 0 || zip_set_file_compression(zip, (zip_uint64_t)index, ZIP_CM_STORE, 0))
-        return weft_fail("cannot add \"%s\": %s", name, zip_strerror(zip));
-    return NULL;
-}
-
-static weft_status write_arrays(weft_arena *arena, weft_new_file *file, const char *const *names,
-                                const weft_tensor *arrays, int count) {
-    int code;
-    zip_t *zip = zip_open(weft_file_temporary_path(file), ZIP_CREATE | ZIP_TRUNCATE, &code);
-    if (!zip)
-        return weft_fail("cannot start the archive: libzip's error %d", code);
-    weft_status status = NULL;
-    for (int i = 0; i < count && !status; i++)
-        status = add_member(arena, zip, names[i], arrays[i]);
-    if (!status && zip_close(zip))
-        status = weft_fail("%s", zip_strerror(zip));
-    if (status)
-        zip_discard(zip);
-    return status;
-}
-
 const weft_format weft_npz_format = {.recognises = recognises,
                                      .list = list,
                                      .decode = decode,
                                      .ending = ".npz",
-                                     .write = write_arrays};
+                                     .lay_out = weft_npz_lay_out,
+                                     .finish = weft_npz_finish};

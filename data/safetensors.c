@@ -105,32 +105,37 @@ static json_t *describe(const weft_tensor *array, size_t offset) {
                      (json_int_t)(offset + weft_tensor_bytes(array)));
 }
 
-static weft_status write_header(weft_arena *arena, weft_new_file *file, const json_t *header) {
+static weft_status write_header(weft_arena *arena, weft_new_file *file, const json_t *header,
+                                int64_t *values_at) {
     char *text = json_dumps(header, JSON_COMPACT);
     WEFT_TRY_POINTER(text);
     WEFT_TRY(weft_arena_defer(arena, free, text));
     size_t size = strlen(text), padding = -size % LENGTH_BYTES; /* aligns the first array */
     uint64_t length = size + padding;
-    WEFT_TRY(weft_file_write(file, &length, LENGTH_BYTES));
-    WEFT_TRY(weft_file_write(file, text, size));
-    return weft_file_write(file, "        ", padding);
+    *values_at = LENGTH_BYTES + (int64_t)length;
+    WEFT_TRY(weft_file_write_at(file, 0, &length, LENGTH_BYTES));
+    WEFT_TRY(weft_file_write_at(file, LENGTH_BYTES, text, size));
+    return weft_file_write_at(file, LENGTH_BYTES + (int64_t)size, "        ", padding);
 }
 
-static weft_status write_arrays(weft_arena *arena, weft_new_file *file, const char *const *names,
-                                const weft_tensor *arrays, int count) {
+static weft_status lay_out(weft_arena *arena, weft_new_file *file, weft_stored_array *arrays,
+                           int count) {
     json_t *header = json_object();
     WEFT_TRY_POINTER(header);
     WEFT_TRY(weft_arena_defer(arena, release_json, header));
-    size_t offset = 0;
-    for (int i = 0; i < count; offset += weft_tensor_bytes(&arrays[i++])) {
-        json_t *description = describe(&arrays[i], offset);
+    int64_t end = 0, values_at;
+    for (weft_stored_array *array = arrays; array < arrays + count; array++) {
+        json_t *description = describe(&array->tensor, (size_t)end);
         WEFT_TRY_POINTER(description);
-        if (json_object_set_new(header, names[i], description) || !strcmp(names[i], METADATA))
-            return weft_refuse("safetensors cannot name an array \"%s\"; write an .npz", names[i]);
+        if (json_object_set_new(header, array->name, description) || !strcmp(array->name, METADATA))
+            return weft_refuse("safetensors cannot name an array \"%s\"; write an .npz",
+                               array->name);
+        array->offset = end;
+        end += weft_stored_bytes(array);
     }
-    WEFT_TRY(write_header(arena, file, header));
+    WEFT_TRY(write_header(arena, file, header, &values_at));
     for (int i = 0; i < count; i++)
-        WEFT_TRY(weft_file_write(file, arrays[i].data, weft_tensor_bytes(&arrays[i])));
+        arrays[i].offset += values_at;
     return NULL;
 }
 
@@ -138,4 +143,4 @@ const weft_format weft_safetensors_format = {.recognises = recognises,
                                              .list = list,
                                              .decode = decode,
                                              .ending = ".safetensors",
-                                             .write = write_arrays};
+                                             .lay_out = lay_out};

@@ -4,9 +4,6 @@
 #include "worker/rewrite/leading.h"
 #include "worker/streamed.h"
 
-/* A smaller output is copied sooner than a program's addresses are changed. */
-#define LEAST_MOVED_BYTES (1 << 18)
-
 weft_status weft_worker_open(weft_arena *arena, const weft_device *device, weft_comm *comm,
                              weft_worker **worker) {
     WEFT_TRY_NEW(arena, *worker, 1);
@@ -131,19 +128,6 @@ weft_status weft_program_run(const weft_program *program) {
         weft_profile_node(program->profile, waits ? "wait" : executor->op->name, executor->origin);
     }
     return NULL;
-}
-
-void weft_program_offer_room(const weft_program *program, int output, void *memory) {
-    const weft_listing *listing = program->listing;
-    int port = program->input_count + output;
-    weft_buffer *buffer = listing->ports[port];
-    bool movable = !listing->streamed && buffer->lifetime.bytes >= LEAST_MOVED_BYTES;
-    for (int i = 0; i < program->input_count + program->output_count; i++)
-        movable = movable && (i == port || listing->ports[i] != buffer);
-    if (!movable)
-        return;
-    buffer->constant = (uintptr_t)memory % WEFT_BUFFER_ALIGNMENT ? NULL : memory;
-    resolve_addresses(program, listing->worker->activations->memory);
 }
 
 weft_status weft_program_run_on(weft_worker *worker, weft_program *program,

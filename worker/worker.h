@@ -118,10 +118,6 @@ void weft_worker_profile(weft_worker *worker, weft_profile *profile);
 /* Collective. A failure names the node. */
 WEFT_CHECKED weft_status weft_program_run(const weft_program *program);
 
-/* From its next run on, the program computes that output in `memory`, of the host, if it can. Its
- * port then points there, and otherwise into the worker's own memory. Not collective. */
-void weft_program_offer_room(const weft_program *program, int output, void *memory);
-
 /* As weft_program_run, for a worker that borrows its inputs: inputs[i] is the host's memory of port
  * i. The host computes on it where it lies, so an output may point into it. */
 WEFT_CHECKED weft_status weft_program_run_on(weft_worker *worker, weft_program *program,

@@ -29,7 +29,7 @@ def test_every_output_is_written_in_the_samples_order(ranks, batch):
 
 
 @pytest.mark.parametrize(("ranks", "batch"), [(None, 32768), (None, 32769), (2, 32768)])
-def test_large_outputs_are_computed_where_they_belong(ranks, batch):
+def test_large_outputs_are_written_where_they_belong(ranks, batch):
     """Or copied there, for the short batch and where a batch's place is not aligned."""
     network, x = networks.perceptron(), normal(100_000, 4)
     save_inputs(network, {"x": x})
