@@ -119,7 +119,10 @@ static weft_status make_plan(explanation *e) {
     if (trains)
         WEFT_TRY(weft_onnx_ask_for(session->model, request.output));
     WEFT_TRY(weft_onnx_check_support(session->model));
-    WEFT_TRY(weft_sources_open(&session->arena, job->data, job->normalize, &sources));
+    WEFT_TRY(weft_intent_choose_normalization(&session->arena, session->model, job->normalize,
+                                              trains && job->loss != WEFT_LOSS_OUTPUT,
+                                              &session->normalize));
+    WEFT_TRY(weft_sources_open(&session->arena, job->data, session->normalize, &sources));
     WEFT_TRY(weft_sources_match(&sources, session->model,
                                 !job->batch ? WEFT_FEED_WHOLE
                                 : trains && job->loss != WEFT_LOSS_OUTPUT

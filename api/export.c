@@ -40,6 +40,16 @@ static weft_status match(weft_arena *arena, weft_onnx_file *file, const weft_man
     return NULL;
 }
 
+/* The saved model records how the run fed its inputs. */
+static weft_status recall_normalization(weft_arena *arena, weft_onnx_model *model,
+                                        const weft_run_state *run) {
+    weft_strings flags = {0}, chosen;
+    for (int i = 0; i < run->setting_count; i++)
+        if (!strcmp(run->settings[i].name, WEFT_NORMALIZE_SETTING))
+            WEFT_TRY(weft_normalizations_split(arena, run->settings[i].text, &flags));
+    return weft_intent_choose_normalization(arena, model, flags, true, &chosen);
+}
+
 static weft_status fetch(void *context, const weft_onnx_initializer *initializer,
                          const weft_chunk *chunk) {
     const weft_manifest *manifest = context;
@@ -61,6 +71,7 @@ static weft_status convert(weft_arena *arena, const weft_export_options *given, 
     WEFT_TRY(weft_onnx_read(arena, options.model, &file));
     WEFT_TRY(weft_intent_decide(arena, weft_onnx_file_model(file)));
     WEFT_TRY(match(arena, file, &manifest));
+    WEFT_TRY(recall_normalization(arena, weft_onnx_file_model(file), &manifest.state));
     *step = manifest.state.step;
     return weft_onnx_save(file, options.out, WEFT_INLINE_WEIGHT_BYTES, fetch, &manifest);
 }

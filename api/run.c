@@ -30,7 +30,8 @@ static weft_status open_data(inference *r) {
     const weft_run_options *options = &r->options;
     if (r->session.model)
         WEFT_TRY(weft_onnx_check_support(r->session.model));
-    WEFT_TRY(weft_sources_open(&r->session.arena, options->data, options->normalize, &r->sources));
+    WEFT_TRY(
+        weft_sources_open(&r->session.arena, options->data, r->session.normalize, &r->sources));
     if (!weft_is_coordinator(r->session.job))
         return NULL;
     WEFT_TRY(weft_trace_check(options->trace, NULL));
@@ -102,6 +103,7 @@ static weft_status run(inference *r, const weft_run_options *given) {
                                     options->shard,    options->memory_limit, options->plan};
     WEFT_TRY(
         weft_session_open(session, options->model, &machine, (weft_strings){0}, (weft_strings){0}));
+    WEFT_TRY(weft_session_normalize(session, options->normalize, false));
     WEFT_TRY(weft_job_agree(job, open_data(r)));
     weft_step_facts facts;
     WEFT_TRY(weft_session_plan(session, (weft_step_request){.purpose = WEFT_INFERENCE}, &r->sources,

@@ -86,6 +86,32 @@ weft_status weft_session_open(weft_session *session, const char *model,
                                    : NULL);
 }
 
+weft_status weft_session_normalize(weft_session *session, weft_strings flags, bool labelled) {
+    weft_job *job = session->job;
+    weft_arena *arena = &session->arena;
+    weft_strings chosen = {0};
+    bool coordinates = weft_is_coordinator(job);
+    WEFT_TRY(weft_job_agree(job, coordinates ? weft_intent_choose_normalization(
+                                                   arena, session->model, flags, labelled, &chosen)
+                                             : NULL));
+    WEFT_TRY(weft_comm_broadcast(job->comm, &chosen.count, sizeof chosen.count));
+    const char **texts;
+    WEFT_TRY_NEW(arena, texts, chosen.count);
+    for (int i = 0; i < chosen.count; i++) {
+        size_t size = chosen.items ? strlen(chosen.items[i]) + 1 : 0;
+        WEFT_TRY(weft_comm_broadcast(job->comm, &size, sizeof size));
+        char *text = chosen.items ? weft_arena_string(arena, chosen.items[i])
+                                  : weft_arena_alloc(arena, 1, size);
+        WEFT_TRY_POINTER(texts[i] = text);
+        WEFT_TRY(weft_comm_broadcast(job->comm, text, size));
+    }
+    session->normalize = (weft_strings){texts, chosen.count};
+    for (int i = flags.count; i < chosen.count; i++)
+        weft_job_note(job, "the model was trained with --normalize %s, which still applies",
+                      texts[i]);
+    return NULL;
+}
+
 static const weft_onnx_initializer *find_weights(void *context, const char *name) {
     const weft_session *session = context;
     return weft_table_find(&session->initializers, name);

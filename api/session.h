@@ -29,10 +29,11 @@ typedef struct weft_session {
     weft_worker *worker;
     weft_cores cores;
     weft_core_share share;
-    int local_rank;    /* among the ranks on this host */
-    int gpus;          /* that this rank sees, or 0 if the job runs on the CPU */
-    bool has_mesh;     /* which the first plan gives */
-    double gpu_memory; /* this rank's share, in bytes */
+    int local_rank;         /* among the ranks on this host */
+    int gpus;               /* that this rank sees, or 0 if the job runs on the CPU */
+    bool has_mesh;          /* which the first plan gives */
+    double gpu_memory;      /* this rank's share, in bytes */
+    weft_strings normalize; /* each NAME=MEAN,STD: the flags, and what the model records */
     /* On the coordinator only. */
     weft_bytes bytes; /* of a model that has no path; borrowed until it is read */
     weft_compiler compiler;
@@ -48,7 +49,12 @@ WEFT_CHECKED weft_status weft_session_open(weft_session *session, const char *mo
                                            const weft_machine_options *options, weft_strings freeze,
                                            weft_strings train);
 
-/* The part of that which chooses the devices and opens the workers. */
+/* Sets `normalize` on all ranks, from the coordinator's `flags` and the model's metadata. A job
+ * that is `labelled` may normalize its labels too. */
+WEFT_CHECKED weft_status weft_session_normalize(weft_session *session, weft_strings flags,
+                                                bool labelled);
+
+/* The part of weft_session_open which chooses the devices and opens the workers. */
 WEFT_CHECKED weft_status weft_session_open_device(weft_session *session,
                                                   const weft_machine_options *options);
 

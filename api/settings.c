@@ -53,7 +53,7 @@ static weft_status add_data(lister *l, const char *flag, weft_dataset *dataset) 
 
 /* In any order, since they are summed. */
 static weft_status add_normalization(lister *l, weft_strings given) {
-    weft_setting setting = {"--normalize", given.count ? "" : "none", true, 0};
+    weft_setting setting = {WEFT_NORMALIZE_SETTING, given.count ? "" : "none", true, 0};
     for (int i = 0; i < given.count; i++) {
         setting.fingerprint += weft_checksum(given.items[i], strlen(given.items[i]), 0);
         WEFT_TRY_POINTER(setting.text = weft_arena_printf(l->arena, "%s%s%s", setting.text,
@@ -102,7 +102,6 @@ static weft_status add_batches(lister *l, const weft_run_givens *givens) {
     const weft_train_options *options = givens->options;
     WEFT_TRY(add_data(l, "--data", givens->training));
     WEFT_TRY(add_data(l, VALIDATION, givens->validation));
-    WEFT_TRY(add_normalization(l, options->normalize));
     WEFT_TRY(ADD(l, "--batch", "%" PRId64, options->batch));
     return ADD(l, "--no-shuffle", "%s", options->shuffle ? "left out" : "given");
 }
@@ -116,6 +115,8 @@ weft_status weft_settings_list(weft_session *session, const weft_run_givens *giv
     WEFT_TRY(weft_settings_list_model(l->arena, session->file, state));
     if (givens->training)
         WEFT_TRY(add_batches(l, givens));
+    if (givens->training || session->normalize.count) /* a caller may normalize its own batches */
+        WEFT_TRY(add_normalization(l, session->normalize));
     WEFT_TRY(ADD(l, "--seed", "%" PRIu64, options->seed));
     WEFT_TRY(ADD(l, "--loss", "%s", losses[options->loss]));
     WEFT_TRY(ADD(l, "--output", "%s", givens->output));
@@ -144,6 +145,13 @@ static weft_status describe(weft_arena *arena, const weft_setting *was, const we
     return *list ? NULL : weft_out_of_memory();
 }
 
+/* A checkpoint of version 1 may have its numbers with the decimal comma of its writer's locale. */
+static bool same_text(const char *was, const char *is) {
+    while (*was && (*was == *is || (*was == ',' && *is == '.')))
+        was++, is++;
+    return !*was && !*is;
+}
+
 weft_status weft_settings_compare(weft_arena *arena, const weft_run_state *before,
                                   const weft_run_state *now, weft_changes *changes) {
     *changes = (weft_changes){"", ""};
@@ -151,7 +159,7 @@ weft_status weft_settings_compare(weft_arena *arena, const weft_run_state *befor
         for (int k = 0; k < before->setting_count; k++) {
             const weft_setting *is = &now->settings[i], *was = &before->settings[k];
             bool same = is->has_fingerprint ? is->fingerprint == was->fingerprint
-                                            : !strcmp(is->text, was->text);
+                                            : same_text(was->text, is->text);
             if (!same && !strcmp(is->name, was->name))
                 WEFT_TRY(describe(arena, was, is,
                                   may_change(is->name, before) ? &changes->allowed

@@ -6,6 +6,8 @@
 #include "proto/checkpoint.h"
 
 /* On the coordinator, once the run is planned. */
+#define WEFT_NORMALIZE_SETTING "--normalize"
+
 typedef struct weft_run_givens {
     const weft_train_options *options;
     const weft_optimizer *optimizer;

@@ -15,18 +15,23 @@ weft_status weft_sources_open(weft_arena *arena, weft_strings files, weft_string
                        : NULL;
 }
 
-static weft_status find_column(const weft_sources *sources, const char *name, weft_dtype dtype,
-                               weft_column *column) {
-    *column = (weft_column){.dtype = dtype, .finite = sources->for_training};
-    if (!sources->dataset)
-        return weft_refuse("\"%s\" needs data: pass --data FILE or --data %s=FILE", name, name);
+weft_status weft_normalize_column(weft_normalizations all, const char *name, weft_column *column) {
     const weft_normalization *normalization;
-    WEFT_TRY(weft_normalization_find(sources->normalizations, name, dtype, &normalization));
+    WEFT_TRY(weft_normalization_find(all, name, column->dtype, &normalization));
     if (normalization) {
         column->normalize = true;
         column->mean = normalization->mean;
         column->deviation = normalization->deviation;
     }
+    return NULL;
+}
+
+static weft_status find_column(const weft_sources *sources, const char *name, weft_dtype dtype,
+                               weft_column *column) {
+    *column = (weft_column){.dtype = dtype, .finite = sources->for_training};
+    if (!sources->dataset)
+        return weft_refuse("\"%s\" needs data: pass --data FILE or --data %s=FILE", name, name);
+    WEFT_TRY(weft_normalize_column(sources->normalizations, name, column));
     return weft_dataset_find(sources->dataset, name, &column->array);
 }
 
@@ -115,9 +120,7 @@ static weft_status count_ragged_samples(weft_sources *sources, const weft_onnx_m
     return NULL;
 }
 
-static weft_status prepare_names(const weft_sources *sources, const weft_onnx_model *model,
-                                 bool labelled) {
-    WEFT_TRY(weft_normalizations_check(sources->normalizations, model, labelled));
+static weft_status prepare_names(const weft_sources *sources, const weft_onnx_model *model) {
     if (!sources->dataset)
         return NULL;
     for (int i = 0; i < model->input_count; i++)
@@ -129,7 +132,7 @@ weft_status weft_sources_match(weft_sources *sources, const weft_onnx_model *mod
                                weft_feeding feeding) {
     const weft_array *array, *first = NULL;
     bool rows_kept = true;
-    WEFT_TRY(prepare_names(sources, model, feeding == WEFT_FEED_LABELLED_BATCHES));
+    WEFT_TRY(prepare_names(sources, model));
     WEFT_TRY_NEW(sources->arena, sources->inputs, model->input_count);
     WEFT_TRY_NEW(sources->arena, sources->batched, model->input_count);
     WEFT_TRY(weft_sources_match_ragged(sources, model, feeding));

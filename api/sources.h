@@ -49,6 +49,10 @@ WEFT_CHECKED weft_status weft_sources_connect(const weft_sources *sources, int64
 void weft_expect_labels(weft_column *column, bool probabilities, int64_t classes,
                         const char *classes_of);
 
+/* Makes the column of the array `name`, which has its dtype, normalize as `all` says. */
+WEFT_CHECKED weft_status weft_normalize_column(weft_normalizations all, const char *name,
+                                               weft_column *column);
+
 /* *ragged is NULL if the array of that name is not ragged. */
 WEFT_CHECKED weft_status weft_sources_find_ragged(const weft_sources *sources, const char *name,
                                                   const weft_ragged **ragged);

@@ -78,7 +78,7 @@ static weft_status open_files(training *t) {
     for (int set = 0; set < t->set_count; set++) {
         WEFT_TRY(weft_sources_open(&session->arena,
                                    set == WEFT_TRAINING ? options->data : options->validation,
-                                   options->normalize, &t->sources[set]));
+                                   session->normalize, &t->sources[set]));
         t->sources[set].for_training = true;
         t->sources[set].labels_are_probabilities = options->loss == WEFT_LOSS_BCE;
         if (coordinates)
@@ -108,6 +108,8 @@ static weft_status prepare(training *t) {
         options->threads,  options->precision,    options->micro_batches,
         options->shard,    options->memory_limit, options->plan};
     WEFT_TRY(weft_session_open(session, options->model, &machine, options->freeze, options->train));
+    WEFT_TRY(
+        weft_session_normalize(session, options->normalize, options->loss != WEFT_LOSS_OUTPUT));
     WEFT_TRY(weft_job_agree(job, open_files(t)));
     for (int set = 0; set < t->set_count; set++) {
         weft_step_facts of_validation;

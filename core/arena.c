@@ -5,6 +5,8 @@
 #include <stdlib.h>
 #include <string.h>
 
+#include "core/c_locale.h"
+
 typedef struct weft_arena_entry {
     struct weft_arena_entry *older;
     void (*release)(void *);
@@ -53,6 +55,7 @@ char *weft_arena_string(weft_arena *arena, const char *string) {
 
 char *weft_arena_printf(weft_arena *arena, const char *format, ...) {
     va_list list;
+    locale_t callers = weft_enter_c_locale();
     va_start(list, format);
     int length = vsnprintf(NULL, 0, format, list);
     va_end(list);
@@ -62,6 +65,7 @@ char *weft_arena_printf(weft_arena *arena, const char *format, ...) {
         (void)vsnprintf(text, (size_t)length + 1, format, list);
         va_end(list);
     }
+    weft_leave_c_locale(callers);
     return text;
 }
 

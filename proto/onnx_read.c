@@ -127,6 +127,10 @@ static weft_status read_model(weft_onnx_file *file, weft_bytes bytes) {
     WEFT_TRY_POINTER(model->producer);
     model->opset = weft_onnx_default_opset(message->opsets, message->n_opsets);
     model->signature = weft_onnx_entry(graph->metadata, graph->n_metadata, WEFT_ONNX_SIGNATURE_KEY);
+    for (size_t i = 0; i < message->n_metadata; i++)
+        WEFT_TRY_APPEND(
+            file->arena, model->properties, model->property_count,
+            (weft_onnx_property){message->metadata[i]->key, message->metadata[i]->value});
     WEFT_TRY(read_nodes(file));
     WEFT_TRY(read_ports(file));
     WEFT_TRY(weft_onnx_flatten(file->arena, model));

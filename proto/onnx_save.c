@@ -98,15 +98,18 @@ static bool is_external(const saving *s, size_t bytes) {
     return s->data && bytes >= MIN_EXTERNAL_BYTES;
 }
 
-static weft_status add_entry(saving *s, Weft__Onnxpb__Tensor *tensor, char *key, char *value) {
-    Weft__Onnxpb__Entry *entry;
+static weft_status make_entry(saving *s, const char *key, const char *value,
+                              Weft__Onnxpb__Entry **entry) {
     WEFT_TRY_POINTER(value);
-    WEFT_TRY_NEW(&s->arena, entry, 1);
-    weft__onnxpb__entry__init(entry);
-    entry->key = key;
-    entry->value = value;
-    tensor->external_data[tensor->n_external_data++] = entry;
+    WEFT_TRY_NEW(&s->arena, *entry, 1);
+    weft__onnxpb__entry__init(*entry);
+    (*entry)->key = (char *)key;
+    (*entry)->value = (char *)value;
     return NULL;
+}
+
+static weft_status add_entry(saving *s, Weft__Onnxpb__Tensor *tensor, char *key, char *value) {
+    return make_entry(s, key, value, &tensor->external_data[tensor->n_external_data++]);
 }
 
 static size_t bytes_of(const weft_onnx_initializer *initializer) {
@@ -256,8 +259,19 @@ static weft_status store_graph(saving *s, Weft__Onnxpb__Graph **message,
     return store_nodes(s, &(*message)->nodes, graph);
 }
 
+static weft_status store_properties(saving *s, Weft__Onnxpb__Model *message) {
+    const weft_onnx_model *model = &s->file->model;
+    message->n_metadata = (size_t)model->property_count;
+    WEFT_TRY_NEW(&s->arena, message->metadata, model->property_count);
+    for (int i = 0; i < model->property_count; i++)
+        WEFT_TRY(make_entry(s, model->properties[i].key, model->properties[i].value,
+                            &message->metadata[i]));
+    return NULL;
+}
+
 static weft_status store_model(saving *s, Weft__Onnxpb__Model *message) {
     const weft_onnx_model *model = &s->file->model;
+    WEFT_TRY(store_properties(s, message));
     TRY_UNSHARE(s, message->functions, model->function_count);
     for (int i = 0; i < model->function_count; i++) {
         const weft_onnx_function *function = &model->functions[i];

@@ -82,11 +82,12 @@ static weft_status act(weft_model *model, weft_action action, weft_tensors given
     WEFT_TRY(weft_batch_take(model, action, given, false, &batch));
     forget_results(model);
     WEFT_TRY(weft_routine_for(model, &batch, &routine));
-    weft_controls controls = {0};
-    if (action != WEFT_ACTION_RUN)
-        controls = weft_controls_at(&model->optimizer, model->options.seed, model->steps + 1,
-                                    model->options.steps);
+    weft_controls controls = action == WEFT_ACTION_RUN
+                                 ? weft_evaluation_controls(model->options.seed, model->runs)
+                                 : weft_controls_at(&model->optimizer, model->options.seed,
+                                                    model->steps + 1, model->options.steps);
     WEFT_TRY(weft_batch_feed(model, &batch, routine, &controls, &memory));
+    model->runs += action == WEFT_ACTION_RUN;
     WEFT_TRY(weft_program_run_on(routine->worker, routine->program, memory));
     if (action != WEFT_ACTION_RUN)
         *loss = *(const double *)routine->program->outputs[WEFT_TRAINING_LOSS].tensor.data;

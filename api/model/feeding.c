@@ -17,7 +17,7 @@ weft_status weft_convert_checked(weft_arena *arena, const char *name, weft_colum
         .path = "the tensors passed", .data = view->data, .dtype = view->dtype, .shape = *shape};
     weft_array array = {
         .name = name, .path = part.path, .shape = *shape, .parts = &part, .part_count = 1};
-    bool converts = view->dtype != column.dtype;
+    bool converts = view->dtype != column.dtype || column.normalize;
     bool checks = column.classes || (column.finite && weft_dtype_is_float(column.dtype));
     column.array = &array;
     view->dtype = column.dtype;
@@ -56,6 +56,7 @@ static weft_status convert_all(weft_model *model, const weft_batch *batch,
         if (has_loss && !strcmp(port->name, WEFT_LABEL_NAME))
             weft_expect_labels(&column, model->options.loss == WEFT_LOSS_BCE, routine->classes,
                                model->outline.outputs.items[model->outline.loss_output].name);
+        WEFT_TRY(weft_normalize_column(model->normalizations, port->name, &column));
         is_read[input] = true;
         converted[input] = batch->inputs[input].own;
         WEFT_TRY(weft_convert_checked(&model->lent, port->name, column, &converted[input]));

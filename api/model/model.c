@@ -64,6 +64,7 @@ static weft_status check_options(weft_model *model, const weft_model_options *gi
     WEFT_TRY(check_strings("shared", options->shared));
     WEFT_TRY(check_strings("freeze", options->freeze));
     WEFT_TRY(check_strings("train", options->train));
+    WEFT_TRY(check_strings("normalize", options->normalize));
     if (options->keep < 1)
         return weft_refuse("`keep` is %d, but must be at least 1", options->keep);
     if (options->schedule != WEFT_SCHEDULE_CONSTANT && options->steps < 1)
@@ -128,6 +129,10 @@ static weft_status open_model(weft_model *model, const weft_model_options *given
                                     .micro_batches = model->options.micro_batches,
                                     .shard = options.shard};
     WEFT_TRY(weft_session_open(session, options.path, &machine, options.freeze, options.train));
+    WEFT_TRY(weft_session_normalize(session, options.normalize,
+                                    model->trains && options.loss != WEFT_LOSS_OUTPUT));
+    WEFT_TRY(
+        weft_normalizations_parse(&session->arena, session->normalize, &model->normalizations));
     weft_worker_borrow_inputs(session->worker);
     WEFT_TRY(weft_outline_share(session, options.shared, options.output, &model->outline));
     WEFT_TRY(weft_batch_take(model, model->trains ? WEFT_ACTION_STEP : WEFT_ACTION_RUN, example,

@@ -32,6 +32,7 @@ struct weft_model {
     weft_class_place class_place;
     weft_optimizer optimizer;
     weft_outline outline;
+    weft_normalizations normalizations;
 
     weft_routine routines[WEFT_MAX_ROUTINES];
     int64_t uses;
@@ -42,6 +43,7 @@ struct weft_model {
     int fleeting_count;
 
     int64_t steps, writes;
+    int64_t runs; /* calls of weft_model_run so far, of which each draws its own random numbers */
     weft_checkpoints checkpoints; /* but for a folder */
     weft_table folders;           /* to which it may add checkpoints, by path */
     bool broken;                  /* this rank has failed alone */

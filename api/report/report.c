@@ -6,6 +6,7 @@
 #include <unistd.h>
 
 #include "api/report/page.h"
+#include "core/c_locale.h"
 #include "core/clock.h"
 #include "core/file.h"
 
@@ -25,7 +26,9 @@ static weft_status save(weft_arena *scratch, const char *path, const weft_page *
     size_t size = 0;
     FILE *stream = open_memstream(&text, &size);
     WEFT_TRY_POINTER(stream);
+    locale_t callers = weft_enter_c_locale();
     weft_page_write(stream, page);
+    weft_leave_c_locale(callers);
     bool whole = !ferror(stream);
     whole &= fclose(stream) == 0;
     WEFT_TRY(weft_arena_defer(scratch, free, text));

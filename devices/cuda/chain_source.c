@@ -4,6 +4,7 @@
 #include <stdio.h>
 #include <stdlib.h>
 
+#include "core/c_locale.h"
 #include "devices/cuda/chain.h"
 
 #define WRITE(...) (void)fprintf(out, __VA_ARGS__)
@@ -48,10 +49,12 @@ static void write_element(FILE *out, const weft_executor *executor, int operand)
 }
 
 static void write_number(FILE *out, double x) {
+    locale_t callers = weft_enter_c_locale();
     if (isfinite(x))
         WRITE("(real)%a", x);
     else
         WRITE("(real)%s", isnan(x) ? "NAN" : x < 0 ? "-INFINITY" : "INFINITY");
+    weft_leave_c_locale(callers);
 }
 
 static void write_unary(FILE *out, const char *formula, const weft_link *link, int64_t operand) {

@@ -1,56 +1,68 @@
-/* Reading --normalize, and matching it to a model's inputs. */
+/* Reading --normalize and the model's record of it. The record is one entry of the model's metadata
+ * for each array: the key is weft.normalize.v1.NAME, and the value MEAN,STD. */
 #include "onnx/intent/normalization.h"
 
 #include <math.h>
 #include <stdlib.h>
 #include <string.h>
 
+#include "core/c_locale.h"
 #include "core/spelling.h"
+#include "core/table.h"
+#include "onnx/intent/intent.h"
 #include "ops/loss.h"
 
-static weft_status parse_normalization(weft_arena *arena, const char *text,
-                                       weft_normalization *parsed) {
-    char *name = weft_arena_string(arena, text), *comma = NULL, *end = NULL;
-    WEFT_TRY_POINTER(name);
-    char *equals = strrchr(name, '=');
-    if (equals) {
-        *equals = '\0';
-        *parsed = (weft_normalization){.name = name, .mean = strtod(equals + 1, &comma)};
-    }
-    if (comma && comma > equals + 1 && *comma == ',')
-        parsed->deviation = strtod(comma + 1, &end);
-    if (!end || *end || !isfinite(parsed->mean) || !isfinite(parsed->deviation) ||
-        parsed->deviation <= 0)
-        return weft_refuse("--normalize %s: expected NAME=MEAN,STD with a positive STD", text);
-    return NULL;
+#define KEY_OF_ANY_VERSION "weft.normalize."
+#define KEY KEY_OF_ANY_VERSION "v1."
+
+/* Returns the end of the MEAN,STD that `text` starts with, or NULL if it has no valid pair. */
+static const char *read_numbers(const char *text, weft_normalization *parsed) {
+    char *comma, *end = NULL;
+    locale_t callers = weft_enter_c_locale();
+    parsed->mean = strtod(text, &comma);
+    parsed->deviation = comma > text && *comma == ',' ? strtod(comma + 1, &end) : 0;
+    weft_leave_c_locale(callers);
+    bool valid = isfinite(parsed->mean) && isfinite(parsed->deviation) && parsed->deviation > 0;
+    return valid ? end : NULL;
+}
+
+static bool is_pair(const char *text, weft_normalization *parsed) {
+    const char *end = read_numbers(text, parsed);
+    return end && !*end;
+}
+
+static bool changes_nothing(const weft_normalization *one) {
+    return one->mean == 0 && one->deviation == 1;
 }
 
 weft_status weft_normalizations_parse(weft_arena *arena, weft_strings texts,
                                       weft_normalizations *parsed) {
     parsed->count = texts.count;
     WEFT_TRY_NEW(arena, parsed->items, texts.count);
-    for (int i = 0; i < texts.count; i++)
-        WEFT_TRY(parse_normalization(arena, texts.items[i], &parsed->items[i]));
+    for (int i = 0; i < texts.count; i++) {
+        const char *text = texts.items[i], *equals = strrchr(text, '=');
+        weft_normalization *one = &parsed->items[i];
+        if (!equals || !is_pair(equals + 1, one))
+            return weft_refuse("--normalize %s: expected NAME=MEAN,STD with a positive STD", text);
+        WEFT_TRY_POINTER(one->name = weft_arena_printf(arena, "%.*s", (int)(equals - text), text));
+    }
     return NULL;
 }
 
-static weft_status check_normalized_name(const char *name, const weft_onnx_model *model,
-                                         bool labelled) {
-    weft_guess guess = {.typed = name};
-    for (int i = 0; i < model->input_count + labelled; i++) {
-        const char *known = i < model->input_count ? model->inputs[i].name : WEFT_LABEL_NAME;
-        if (!strcmp(name, known))
-            return NULL;
-        weft_guess_consider(&guess, known);
+/* A name may hold spaces too, so a text ends only after a pair of numbers. */
+weft_status weft_normalizations_split(weft_arena *arena, const char *joined, weft_strings *texts) {
+    const char **items = NULL, *start = joined;
+    int count = 0;
+    for (const char *equals = joined; (equals = strchr(equals, '=')); equals++) {
+        const char *end = read_numbers(equals + 1, &(weft_normalization){0});
+        if (!end || (*end && *end != ' '))
+            continue;
+        const char *text = weft_arena_printf(arena, "%.*s", (int)(end - start), start);
+        WEFT_TRY_POINTER(text);
+        WEFT_TRY_APPEND(arena, items, count, text);
+        start = end + 1;
     }
-    return weft_refuse("--normalize: %s has no input \"%s\"%s; `weft inspect` lists the inputs",
-                       model->path, name, WEFT_GUESS_TEXT(&guess));
-}
-
-weft_status weft_normalizations_check(weft_normalizations all, const weft_onnx_model *model,
-                                      bool labelled) {
-    for (int i = 0; i < all.count; i++)
-        WEFT_TRY(check_normalized_name(all.items[i].name, model, labelled));
+    *texts = (weft_strings){items, count};
     return NULL;
 }
 
@@ -58,10 +70,123 @@ weft_status weft_normalization_find(weft_normalizations all, const char *name, w
                                     const weft_normalization **found) {
     *found = NULL;
     for (int i = 0; i < all.count; i++)
-        if (!strcmp(all.items[i].name, name))
+        if (!strcmp(all.items[i].name, name) && !changes_nothing(&all.items[i]))
             *found = &all.items[i];
     if (*found && !weft_dtype_is_float(dtype))
-        return weft_refuse("--normalize: \"%s\" is read as %s, not as floating-point numbers", name,
-                           weft_dtype_name(dtype));
+        return weft_refuse("--normalize: \"%s\" is read as %s, not as floating-point numbers; a "
+                           "MEAN,STD of 0,1 feeds it as it is",
+                           name, weft_dtype_name(dtype));
+    return NULL;
+}
+
+/* The array that this entry of the metadata is about, or NULL if the entry is of another kind. */
+static const char *recorded_name(const weft_onnx_property *entry) {
+    return strncmp(entry->key, KEY, strlen(KEY)) ? NULL : entry->key + strlen(KEY);
+}
+
+static bool is_input(const weft_onnx_model *model, const char *name) {
+    for (int i = 0; i < model->input_count; i++)
+        if (!strcmp(model->inputs[i].name, name))
+            return true;
+    return false;
+}
+
+static weft_status note_record(weft_arena *arena, weft_onnx_model *model,
+                               const weft_onnx_property *entry) {
+    const char *name = recorded_name(entry);
+    if (!name || !is_pair(entry->value, &(weft_normalization){0}))
+        return weft_refuse("%s: its metadata has \"%s\" = \"%s\", but this version of weft reads "
+                           "only \"" KEY "NAME\" = \"MEAN,STD\" with a positive STD",
+                           model->path, entry->key, entry->value);
+    bool is_target = !strcmp(name, WEFT_LABEL_NAME) && !is_input(model, name);
+    return weft_intent_note(
+        arena, model, weft_arena_printf(arena, "%s %s", is_target ? "array" : "input", name),
+        weft_arena_printf(arena, "is fed as by --normalize %s=%s%s", name, entry->value,
+                          is_target ? ", so the output is in normalized units" : ""),
+        "the model's metadata");
+}
+
+weft_status weft_intent_find_normalization(weft_arena *arena, weft_onnx_model *model) {
+    for (int i = 0; i < model->property_count; i++)
+        if (!strncmp(model->properties[i].key, KEY_OF_ANY_VERSION, strlen(KEY_OF_ANY_VERSION)))
+            WEFT_TRY(note_record(arena, model, &model->properties[i]));
+    return NULL;
+}
+
+static weft_status check_flag_name(const weft_onnx_model *model, const weft_normalization *flag,
+                                   bool labelled) {
+    weft_guess guess = {.typed = flag->name};
+    for (int i = 0; i < model->input_count + labelled; i++) {
+        const char *known = i < model->input_count ? model->inputs[i].name : WEFT_LABEL_NAME;
+        if (!strcmp(flag->name, known))
+            return NULL;
+        weft_guess_consider(&guess, known);
+    }
+    for (int i = 0; i < model->property_count && changes_nothing(flag); i++) {
+        const char *recorded = recorded_name(&model->properties[i]);
+        if (recorded && !strcmp(recorded, flag->name)) /* the flag removes that record */
+            return NULL;
+    }
+    return weft_refuse("--normalize: %s has no input \"%s\"%s; `weft inspect` lists the inputs",
+                       model->path, flag->name, WEFT_GUESS_TEXT(&guess));
+}
+
+/* The answer so far, as flags and as the model's new metadata. */
+typedef struct choice {
+    weft_arena *arena;
+    weft_table flagged; /* the names that flags give */
+    const char **texts;
+    weft_onnx_property *properties;
+    int text_count, property_count;
+} choice;
+
+static weft_status take_flag(choice *c, const char *text, weft_normalization *flag) {
+    if (weft_table_find(&c->flagged, flag->name))
+        return weft_refuse("--normalize is given twice for \"%s\"; give it once", flag->name);
+    WEFT_TRY(weft_table_name(c->arena, &c->flagged, flag->name, flag));
+    WEFT_TRY_APPEND(c->arena, c->texts, c->text_count, text);
+    if (changes_nothing(flag))
+        return NULL;
+    weft_onnx_property entry = {weft_arena_printf(c->arena, KEY "%s", flag->name),
+                                weft_arena_string(c->arena, strrchr(text, '=') + 1)};
+    WEFT_TRY_POINTER(entry.key && entry.value);
+    WEFT_TRY_APPEND(c->arena, c->properties, c->property_count, entry);
+    return NULL;
+}
+
+static weft_status take_property(choice *c, const weft_onnx_model *model,
+                                 const weft_onnx_property *entry) {
+    const char *name = recorded_name(entry);
+    if (name && weft_table_find(&c->flagged, name))
+        return NULL;
+    WEFT_TRY_APPEND(c->arena, c->properties, c->property_count, *entry);
+    if (!name)
+        return NULL;
+    if (!is_input(model, name) && strcmp(name, WEFT_LABEL_NAME) != 0)
+        return weft_refuse("%s was trained with \"%s\" normalized by %s, but has no such input "
+                           "now; give --normalize for its new name, and a MEAN,STD of 0,1 for the "
+                           "old name",
+                           model->path, name, entry->value);
+    const char *text = weft_arena_printf(c->arena, "%s=%s", name, entry->value);
+    WEFT_TRY_POINTER(text);
+    WEFT_TRY_APPEND(c->arena, c->texts, c->text_count, text);
+    return NULL;
+}
+
+weft_status weft_intent_choose_normalization(weft_arena *arena, weft_onnx_model *model,
+                                             weft_strings flags, bool labelled,
+                                             weft_strings *chosen) {
+    choice c = {.arena = arena};
+    weft_normalizations parsed;
+    WEFT_TRY(weft_normalizations_parse(arena, flags, &parsed));
+    for (int i = 0; i < flags.count; i++) {
+        WEFT_TRY(check_flag_name(model, &parsed.items[i], labelled));
+        WEFT_TRY(take_flag(&c, flags.items[i], &parsed.items[i]));
+    }
+    for (int i = 0; i < model->property_count; i++)
+        WEFT_TRY(take_property(&c, model, &model->properties[i]));
+    model->properties = c.properties;
+    model->property_count = c.property_count;
+    *chosen = (weft_strings){c.texts, c.text_count};
     return NULL;
 }

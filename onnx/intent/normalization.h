@@ -1,4 +1,5 @@
-/* Which arrays are fed as (x - mean) / deviation. */
+/* Which arrays are fed as (x - mean) / deviation: those that --normalize names, and those that the
+ * model's metadata names because it was trained so. */
 #ifndef WEFT_ONNX_INTENT_NORMALIZATION_H
 #define WEFT_ONNX_INTENT_NORMALIZATION_H
 
@@ -14,13 +15,24 @@ typedef struct weft_normalizations {
     int count;
 } weft_normalizations;
 
+/* Notes what the model's metadata records, for `weft inspect`. */
+WEFT_CHECKED weft_status weft_intent_find_normalization(weft_arena *arena, weft_onnx_model *model);
+
+/* Settles how a job feeds the model: as `flags` say, and other names as its metadata says. *chosen
+ * has each as NAME=MEAN,STD, the flags first, and the metadata is updated for saving. A flag must
+ * name an input, or "label" in a job that is `labelled`, and no name twice. The results are in
+ * `arena`. */
+WEFT_CHECKED weft_status weft_intent_choose_normalization(weft_arena *arena, weft_onnx_model *model,
+                                                          weft_strings flags, bool labelled,
+                                                          weft_strings *chosen);
+
 /* Each of `texts` is NAME=MEAN,STD. The result is in `arena`. */
 WEFT_CHECKED weft_status weft_normalizations_parse(weft_arena *arena, weft_strings texts,
                                                    weft_normalizations *parsed);
 
-/* Refuses a name that is no input of the model's, nor "label" in a job that is `labelled`. */
-WEFT_CHECKED weft_status weft_normalizations_check(weft_normalizations all,
-                                                   const weft_onnx_model *model, bool labelled);
+/* Splits such texts where they have been joined by spaces, as in a checkpoint's settings. */
+WEFT_CHECKED weft_status weft_normalizations_split(weft_arena *arena, const char *joined,
+                                                   weft_strings *texts);
 
 /* *found is NULL if the array `name`, which is read as `dtype`, is fed as it is. */
 WEFT_CHECKED weft_status weft_normalization_find(weft_normalizations all, const char *name,

@@ -113,6 +113,11 @@ typedef struct weft_onnx_decision {
     const char *subject, *answer, *source;
 } weft_onnx_decision;
 
+/* An entry of a model's metadata. */
+typedef struct weft_onnx_property {
+    const char *key, *value;
+} weft_onnx_property;
+
 /* The producer of a model that was built in memory. */
 #define WEFT_ONNX_DRAFTED "weft"
 
@@ -130,6 +135,8 @@ typedef struct weft_onnx_model {
     const struct weft_table *operators; /* the user's weft_operator by type, or NULL */
     weft_onnx_decision *decisions;
     int decision_count;
+    weft_onnx_property *properties; /* as they will be saved */
+    int property_count;
 } weft_onnx_model;
 
 /* Translates the file format's number for an element type. Returns NULL, or else the name of a type
