@@ -7,16 +7,39 @@
 #ifndef WEFT_OPS_ATTENTION_H
 #define WEFT_OPS_ATTENTION_H
 
+#include <math.h>
+
 #include "ops/random.h"
+
+/* A score that is replaced by this or less has no weight beside one that is not. */
+#define WEFT_HIDING_FILL (-1e9)
+
+/* Plans store these bits. */
+typedef enum weft_attention_option {
+    /* A row whose softmax is NaN, as a fully masked one's is, counts as zeros. */
+    WEFT_ATTENTION_GUARDED = 1,
+    /* A mask of -inf takes its score's place, even that of a NaN or an infinity, as a Where does.
+     */
+    WEFT_ATTENTION_INFINITE_FILL = 2,
+    /* So does a mask of WEFT_HIDING_FILL or less. */
+    WEFT_ATTENTION_FINITE_FILL = 4,
+} weft_attention_option;
 
 typedef struct weft_attention_attributes {
     double scale;
-    int64_t guarded; /* a row whose softmax is NaN, as a fully masked one's is, counts as zeros */
+    int64_t options;
     /* With a key, a probability is dropped where weft_op_random would draw less than `ratio` for a
      * tensor [..., M, N], and is otherwise multiplied by `gain`. */
     double ratio, gain;
     weft_random_attributes random;
 } weft_attention_attributes;
+
+/* A mask of this or less replaces its score. NaN, which compares false, if every mask is added. */
+static inline double weft_attention_fill_limit(const weft_attention_attributes *attributes) {
+    if (attributes->options & WEFT_ATTENTION_FINITE_FILL)
+        return WEFT_HIDING_FILL;
+    return attributes->options & WEFT_ATTENTION_INFINITE_FILL ? -INFINITY : NAN;
+}
 
 /* (q [..., M, D], k [..., N, D], v [..., N, E], mask, optional uint64 scalar key) -> y [..., M, E].
  * q, k and v have the same leading axes. The mask has their rank, and broadcasts to [..., M, N]. */

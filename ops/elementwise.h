@@ -44,6 +44,8 @@ typedef enum weft_unary_function {
     WEFT_ASINH,
     WEFT_ACOSH,
     WEFT_ATANH,
+    WEFT_EXPM1, /* exp(x) - 1, and log(1 + x), without the loss of digits near zero */
+    WEFT_LOG1P,
     WEFT_UNARY_COUNT
 } weft_unary_function;
 

@@ -118,6 +118,10 @@ WEFT_FORMULA real TYPED(weft_unary_value)(weft_unary_function function, real alp
         return exp(x);
     case WEFT_LOG:
         return log(x);
+    case WEFT_EXPM1:
+        return expm1(x);
+    case WEFT_LOG1P:
+        return x == 0 ? x : log1p(x); /* keeps the sign of a zero */
     case WEFT_ERF:
         return erf(x);
     case WEFT_TANH:
@@ -198,6 +202,10 @@ WEFT_FORMULA real TYPED(weft_unary_slope)(weft_unary_function function, real alp
         return v;
     case WEFT_LOG:
         return 1 / v;
+    case WEFT_EXPM1:
+        return exp(v);
+    case WEFT_LOG1P:
+        return 1 / (1 + v);
     case WEFT_ERF:
         return (real)WEFT_ERF_PEAK * exp(-v * v);
     case WEFT_TANH:
@@ -258,7 +266,7 @@ WEFT_FORMULA real TYPED(weft_binary_value)(weft_binary_function function, real a
         return TYPED(weft_min)(a, b);
     case WEFT_MOD: {
         real rest = fmod(a, b);
-        return rest != 0 && (rest < 0) != (b < 0) ? rest + b : rest;
+        return rest == 0 ? copysign(rest, b) : (rest < 0) != (b < 0) ? rest + b : rest;
     }
     case WEFT_FMOD:
         return fmod(a, b);

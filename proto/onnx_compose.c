@@ -44,7 +44,7 @@ static weft_status import_domain(weft_onnx_composer *c, char *domain, int64_t ve
 
 /* Version 10 of the format brought a graph's metadata, and later ones came with later opsets. */
 static int64_t format_version(int64_t opset) {
-    return opset <= 22 ? 10 : opset <= 25 ? opset - 12 : 13;
+    return opset <= 22 ? 10 : opset <= 25 ? opset - 12 : opset <= 27 ? 13 : 14;
 }
 
 weft_status weft_onnx_compose(weft_arena *arena, int64_t opset, weft_onnx_composer **composer) {

@@ -53,6 +53,7 @@ VECTORIZED static void TYPED(normalize)(const tile *t, const void *masks) {
     static const real zeros[TILE_QUERIES];
     const real *mask = masks;
     real *x = t->probabilities, scale = (real)attributes->scale;
+    real fill_limit = (real)weft_attention_fill_limit(attributes);
     real peaks[TILE_QUERIES], totals[TILE_QUERIES] = {0};
     int64_t count = t->reach * TILE_QUERIES, clear = t->clear * TILE_QUERIES;
     for (int i = 0; i < TILE_QUERIES; i++)
@@ -61,7 +62,8 @@ VECTORIZED static void TYPED(normalize)(const tile *t, const void *masks) {
         const real *added = at < clear ? zeros : mask + at;
 #pragma omp simd
         for (int i = 0; i < TILE_QUERIES; i++) {
-            real score = x[at + i] = x[at + i] * scale + added[i];
+            real sum = x[at + i] * scale + added[i];
+            real score = x[at + i] = added[i] <= fill_limit ? added[i] : sum;
             peaks[i] = score > peaks[i] ? score : peaks[i];
         }
     }
@@ -70,7 +72,7 @@ VECTORIZED static void TYPED(normalize)(const tile *t, const void *masks) {
         for (int i = 0; i < TILE_QUERIES; i++)
             totals[i] += x[at + i] = TYPED(weft_weight)(x[at + i] - peaks[i]);
     }
-    real inverses[TILE_QUERIES], if_nan = attributes->guarded ? 0 : NAN;
+    real inverses[TILE_QUERIES], if_nan = attributes->options & WEFT_ATTENTION_GUARDED ? 0 : NAN;
     for (int i = 0; i < TILE_QUERIES; i++)
         inverses[i] = totals[i] == totals[i] ? 1 / totals[i] : if_nan;
     for (int64_t at = 0; at < count; at += TILE_QUERIES) {

@@ -105,6 +105,7 @@ static weft_scores describe_scores(const weft_executor *executor, const recipe *
         .mask_row_stride = weft_stride(mask, q->rank - 2),
         .mask_step = weft_stride(mask, q->rank - 1),
         .gradient_scale = steps == &backward ? attributes->scale : 1,
+        .fill_limit = weft_attention_fill_limit(attributes),
         .rounded = weft_cuda_rounds(executor) && steps != &to_scores};
 }
 

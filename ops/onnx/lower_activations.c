@@ -1,4 +1,4 @@
-/* Functions of one tensor, element by element. */
+/* Functions of one tensor, element by element, and the gated units that are made of them. */
 #include <math.h>
 
 #include "ops/onnx/formulas.h"
@@ -70,6 +70,21 @@ static weft_value *lower_hard_swish(weft_builder *b, weft_onnx_call *node) {
 static weft_value *lower_gelu(weft_builder *b, weft_onnx_call *node) {
     bool by_tanh = weft_onnx_choice(b, node, "approximate", WEFT_ONNX_CHOICES("none", "tanh"));
     return weft_unary(b, by_tanh ? WEFT_GELU_TANH : WEFT_GELU, node->inputs[0]);
+}
+
+static weft_value *times_value(weft_builder *b, const weft_onnx_call *node, weft_value *gate) {
+    weft_onnx_expect_shape(b, node->source->inputs[1], node->inputs[1], gate->shape);
+    return weft_mul(b, gate, node->inputs[1]);
+}
+
+/* GeGLU(x, value) = Gelu(x) value */
+static weft_value *lower_geglu(weft_builder *b, weft_onnx_call *node) {
+    return times_value(b, node, lower_gelu(b, node));
+}
+
+/* SwiGLU(x, value) = Swish(x) value */
+static weft_value *lower_swiglu(weft_builder *b, weft_onnx_call *node) {
+    return times_value(b, node, lower_with_alpha(b, node));
 }
 
 /* Softsign(x) = x / (1 + |x|) */
@@ -144,7 +159,9 @@ const weft_onnx_rule weft_onnx_activation_rules[] = {
     {"Elu", 6, 1, 1, lower_with_alpha, WEFT_ELU},
     {"Erf", 9, 1, 1, lower_unary, WEFT_ERF},
     {"Exp", 6, 1, 1, lower_unary, WEFT_EXP},
+    {"Expm1", 29, 1, 1, lower_unary, WEFT_EXPM1},
     {"Floor", 6, 1, 1, lower_unary, WEFT_FLOOR},
+    {"GeGLU", 29, 2, 2, lower_geglu, 0},
     {"Gelu", 20, 1, 1, lower_gelu, 0},
     {"HardSigmoid", 6, 1, 1, lower_hard_sigmoid, 0},
     {"HardSwish", 14, 1, 1, lower_hard_swish, 0},
@@ -152,6 +169,7 @@ const weft_onnx_rule weft_onnx_activation_rules[] = {
     {"IsNaN", 9, 1, 1, lower_is_nan, 0},
     {"LeakyRelu", 6, 1, 1, lower_leaky_relu, 0},
     {"Log", 6, 1, 1, lower_unary, WEFT_LOG},
+    {"Log1p", 29, 1, 1, lower_unary, WEFT_LOG1P},
     {"Mish", 18, 1, 1, lower_unary, WEFT_MISH},
     {"Neg", 6, 1, 1, lower_unary, WEFT_NEG},
     {"PRelu", 7, 2, 2, lower_prelu, 0},
@@ -167,6 +185,7 @@ const weft_onnx_rule weft_onnx_activation_rules[] = {
     {"Softplus", 1, 1, 1, lower_unary, WEFT_SOFTPLUS},
     {"Softsign", 1, 1, 1, lower_softsign, 0},
     {"Sqrt", 6, 1, 1, lower_unary, WEFT_SQRT},
+    {"SwiGLU", 28, 2, 2, lower_swiglu, WEFT_SWISH},
     {"Swish", 24, 1, 1, lower_with_alpha, WEFT_SWISH},
     {"Tan", 7, 1, 1, lower_tan, 0},
     {"Tanh", 6, 1, 1, lower_unary, WEFT_TANH},

@@ -75,25 +75,36 @@ static weft_value *lower_bitwise(weft_builder *b, weft_onnx_call *node) {
 }
 
 /* BitwiseNot(x) = -x - 1 */
+static weft_value *complement(weft_builder *b, weft_value *x) {
+    return weft_sub(b, weft_unary(b, WEFT_NEG, x), weft_scalar_like(b, x, 1));
+}
+
 static weft_value *lower_bitwise_not(weft_builder *b, weft_onnx_call *node) {
     weft_value *x = node->inputs[0];
     if (weft_dtype_is_float(x->dtype))
         return weft_reject(b, "takes integers, not %s", weft_dtype_name(x->dtype));
-    return weft_sub(b, weft_unary(b, WEFT_NEG, x), weft_scalar_like(b, x, 1));
+    return complement(b, x);
 }
 
-/* Times or over 2^n, which wraps to 0 once every bit is shifted out. */
+static weft_value *complement_where(weft_builder *b, weft_value *condition, weft_value *x) {
+    return weft_select(b, condition, complement(b, x), x);
+}
+
+/* Times or over 2^n, which is 0 if n is negative or shifts every bit out. A negative number is
+ * shifted right as its complement, so that ones come in. */
 static weft_value *lower_bit_shift(weft_builder *b, weft_onnx_call *node) {
-    weft_value *x = node->inputs[0];
-    if (weft_dtype_is_signed(x->dtype))
-        return weft_reject(b, "takes unsigned integers, not %s", weft_dtype_name(x->dtype));
+    weft_value *x = node->inputs[0], *zero = weft_scalar_like(b, x, 0);
+    if (weft_dtype_is_float(x->dtype) || (weft_dtype_is_signed(x->dtype) && node->opset < 28))
+        return weft_reject(b, "takes unsigned integers, and from opset 28 signed ones, not %s",
+                           weft_dtype_name(x->dtype));
     if (!weft_onnx_attribute_of(b, node, "direction", WEFT_ONNX_STRING))
         return weft_reject(b, "attribute \"direction\" is missing");
     weft_value *power = weft_binary(b, WEFT_POW, weft_scalar_like(b, x, 2), node->inputs[1]);
     if (weft_onnx_choice(b, node, "direction", WEFT_ONNX_CHOICES("RIGHT", "LEFT")))
         return weft_mul(b, x, power);
-    weft_value *quotient = weft_div(b, x, weft_onnx_nonzero(b, power));
-    return weft_select(b, weft_onnx_equals(b, power, 0), power, quotient);
+    weft_value *negative = weft_binary(b, WEFT_LESS, x, zero);
+    weft_value *y = weft_div(b, complement_where(b, negative, x), weft_onnx_nonzero(b, power));
+    return complement_where(b, negative, weft_select(b, weft_onnx_equals(b, power, 0), zero, y));
 }
 
 static weft_value *lower_where(weft_builder *b, weft_onnx_call *node) {

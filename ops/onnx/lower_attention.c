@@ -1,9 +1,10 @@
-/* Attention and RotaryEmbedding. Both work on [batch, heads, length, width], and take
- * [batch, length, heads x width] too. */
+/* Attention, LinearAttention and RotaryEmbedding. They work on [batch, heads, length, width], and
+ * take [batch, length, heads x width] too. */
 #include <inttypes.h>
 #include <math.h>
 
-#include "ops/onnx/rule.h"
+#include "ops/onnx/formulas.h"
+#include "ops/onnx/precision.h"
 
 enum {
     Q,
@@ -26,6 +27,12 @@ static weft_value *split_heads(weft_builder *b, weft_value *x, int64_t heads) {
         return weft_reject(b, "cannot divide %s into %" PRId64 " heads", WEFT_SHAPE_TEXT(&x->shape),
                            heads);
     return weft_reshape(b, x, WEFT_SHAPE(size[0], size[1], heads, size[2] / heads));
+}
+
+/* From [batch, length, heads, width] */
+static weft_value *join_heads(weft_builder *b, weft_value *x) {
+    const int64_t *size = x->shape.dims;
+    return weft_reshape(b, x, WEFT_SHAPE(size[0], size[1], size[2] * size[3]));
 }
 
 static weft_value *by_head(weft_builder *b, weft_onnx_call *node, int input, int past) {
@@ -54,88 +61,274 @@ static weft_value *only_where(weft_builder *b, weft_value *seen, weft_value *mas
     return weft_select(b, seen, mask, weft_scalar_like(b, mask, -INFINITY));
 }
 
-/* What is added to the scores. A mask that is too short hides the keys beyond it. */
-static weft_value *mask_of(weft_builder *b, weft_onnx_call *node, const weft_value *q,
-                           int64_t keys) {
-    weft_value *given = node->inputs[MASK], *mask = weft_scalar_like(b, q, 0);
-    weft_value *columns = weft_onnx_count_up(b, keys);
-    if (given) {
-        mask =
-            given->dtype == WEFT_BOOL ? only_where(b, given, mask) : weft_cast(b, given, q->dtype);
-        int last = weft_axis(b, mask, -1);
-        int64_t length = mask->shape.dims[last];
-        if (length < keys && (length > 1 || node->opset >= 24))
-            mask =
-                weft_onnx_pad(b, mask, last, 0, keys - length, weft_scalar_like(b, q, -INFINITY));
-    }
-    if (weft_onnx_flag(b, node, "is_causal", false)) {
-        int64_t queries = q->shape.dims[2];
-        int64_t past = node->inputs[PAST_K] ? node->inputs[PAST_K]->shape.dims[2] : 0;
-        weft_value *rows = weft_reshape(b, weft_onnx_count_up(b, queries), WEFT_SHAPE(queries, 1));
-        rows = weft_add(b, rows, weft_scalar(b, WEFT_I64, (double)past));
-        mask = only_where(b, weft_binary(b, WEFT_LESS_EQUAL, columns, rows), mask);
-    }
-    if (node->input_count > KEY_COUNTS && node->inputs[KEY_COUNTS]) {
-        weft_value *counts =
-            weft_reshape(b, node->inputs[KEY_COUNTS], WEFT_SHAPE(q->shape.dims[0], 1, 1, 1));
-        mask = only_where(b, weft_binary(b, WEFT_LESS, columns, counts), mask);
-    }
-    return mask;
+/* int64 [batch, 1, 1, 1]: how many of each sample's keys are not padding. NULL if all are not. */
+static weft_value *key_counts(weft_builder *b, const weft_onnx_call *node, const weft_value *q) {
+    if (node->input_count <= KEY_COUNTS || !node->inputs[KEY_COUNTS])
+        return NULL;
+    if (node->inputs[PAST_K])
+        return weft_reject(b, "has both \"past_key\" and \"nonpad_kv_seqlen\"");
+    return weft_reshape(b, node->inputs[KEY_COUNTS], WEFT_SHAPE(q->shape.dims[0], 1, 1, 1));
 }
 
+/* How many keys a query sees before and after its own place; -1 for all. */
+typedef struct key_window {
+    int64_t before, after;
+} key_window;
+
+static key_window key_window_of(weft_builder *b, weft_onnx_call *node) {
+    key_window window = {-1, -1};
+    if (node->opset >= 25) {
+        window.before = weft_onnx_int(b, node, "left_window_size", -1);
+        window.after = weft_onnx_int(b, node, "right_window_size", -1);
+    }
+    if (window.before < -1 || window.after < -1)
+        weft_reject(b, "a window's size must be -1 or more");
+    if (weft_onnx_flag(b, node, "is_causal", false))
+        window.after = 0;
+    return window;
+}
+
+/* int64 [..., queries, 1]: the queries' places among the keys. They follow the past keys, or are
+ * the last of a sample's counted keys. */
+static weft_value *query_places(weft_builder *b, const weft_onnx_call *node, int64_t queries,
+                                weft_value *counts) {
+    weft_value *places = weft_onnx_add_axis(b, weft_onnx_count_up(b, queries), 1);
+    if (counts)
+        return weft_add(b, weft_onnx_plus(b, places, -(double)queries), counts);
+    const weft_value *past = node->inputs[PAST_K];
+    return weft_onnx_plus(b, places, past ? (double)past->shape.dims[2] : 0);
+}
+
+/* A mask that is too short hides the keys beyond it. */
+static weft_value *given_mask(weft_builder *b, const weft_onnx_call *node, const weft_value *q,
+                              int64_t keys) {
+    weft_value *given = node->inputs[MASK], *mask = weft_scalar_like(b, q, 0);
+    if (!given)
+        return mask;
+    mask = given->dtype == WEFT_BOOL ? only_where(b, given, mask) : weft_cast(b, given, q->dtype);
+    int last = weft_axis(b, mask, -1);
+    int64_t length = mask->shape.dims[last];
+    if (length >= keys || (length == 1 && node->opset < 24))
+        return mask;
+    return weft_onnx_pad(b, mask, last, 0, keys - length, weft_scalar_like(b, q, -INFINITY));
+}
+
+typedef struct masking {
+    weft_value *added; /* to the scores */
+    weft_value *blind; /* bool [..., queries, 1]: the query sees no key. NULL if none can be so */
+} masking;
+
+static masking masking_of(weft_builder *b, weft_onnx_call *node, const weft_value *q,
+                          int64_t keys) {
+    weft_value *mask = given_mask(b, node, q, keys), *counts = key_counts(b, node, q);
+    weft_value *columns = weft_onnx_count_up(b, keys);
+    weft_value *places = query_places(b, node, q->shape.dims[2], counts);
+    key_window window = key_window_of(b, node);
+    if (window.after >= 0) {
+        weft_value *last = weft_onnx_plus(b, places, fmin((double)window.after, WEFT_MAX_ELEMENTS));
+        mask = only_where(b, weft_binary(b, WEFT_LESS_EQUAL, columns, last), mask);
+    }
+    if (window.before >= 0) {
+        weft_value *first =
+            weft_onnx_plus(b, places, -fmin((double)window.before, WEFT_MAX_ELEMENTS));
+        mask = only_where(b, weft_binary(b, WEFT_LESS_EQUAL, first, columns), mask);
+    }
+    if (counts)
+        mask = only_where(b, weft_binary(b, WEFT_LESS, columns, counts), mask);
+    if (!node->inputs[MASK] && !counts && window.before < 0)
+        return (masking){mask, NULL};
+    weft_value *peak = weft_reduce(b, WEFT_REDUCE_MAX, mask, INT64_C(1) << weft_axis(b, mask, -1));
+    return (masking){mask, weft_onnx_equals(b, peak, -INFINITY)};
+}
+
+/* A query that sees no key is computed without its mask, and its result is then replaced by zeros.
+ * A guard on the softmax would also hide the NaN of a run that has diverged. */
+static weft_value *zero_if_blind(weft_builder *b, masking mask, weft_value *x) {
+    return mask.blind ? weft_select(b, mask.blind, weft_scalar_like(b, x, 0), x) : x;
+}
+
+/* In the order of "qk_matmul_output_mode". */
 enum {
     SCALED,
-    MASKED,
     CAPPED,
+    MASKED,
     PROBABILITIES,
     STAGE_COUNT
 };
 
-/* The primitive has no cap, and shows no scores. What the mask hides stays hidden under the cap. */
-static void spell_out(weft_builder *b, weft_value *q, weft_value *k, weft_value *mask, double scale,
+/* The primitive has no cap, and shows no scores. */
+static void spell_out(weft_builder *b, weft_value *q, weft_value *k, masking mask, double scale,
                       double cap, weft_value **stages) {
-    stages[SCALED] = weft_scale(b, weft_matmul(b, q, weft_move_axis(b, k, -1, -2), NULL), scale);
-    stages[MASKED] = stages[CAPPED] = weft_add(b, stages[SCALED], mask);
-    if (cap > 0) {
-        weft_value *curve = weft_unary(b, WEFT_TANH, weft_scale(b, stages[MASKED], 1 / cap));
-        weft_value *seen = weft_binary(b, WEFT_LESS, weft_scalar_like(b, q, -INFINITY), mask);
-        stages[CAPPED] = only_where(b, seen, weft_scale(b, curve, cap));
-    }
-    stages[PROBABILITIES] = weft_softmax(b, stages[CAPPED], -1, false);
+    weft_value *x = weft_scale(b, weft_matmul(b, q, weft_move_axis(b, k, -1, -2), NULL), scale);
+    stages[SCALED] = x;
+    if (cap > 0)
+        x = weft_scale(b, weft_unary(b, WEFT_TANH, weft_scale(b, x, 1 / cap)), cap);
+    stages[CAPPED] = x;
+    stages[MASKED] = weft_add(b, x, mask.added);
+    x = weft_softmax(b, weft_add(b, x, zero_if_blind(b, mask, mask.added)), -1, false);
+    stages[PROBABILITIES] = zero_if_blind(b, mask, x);
 }
 
-/* Attention(q, k, v) = softmax(cap(scale q k' + mask)) v */
+/* Attention(q, k, v) = softmax(cap(scale q k') + mask) v */
 static weft_value *lower_attention(weft_builder *b, weft_onnx_call *node) {
     weft_value *q = by_head(b, node, Q, 0), *k = by_head(b, node, K, PAST_K);
-    weft_value *v = by_head(b, node, V, PAST_V), *stages[STAGE_COUNT] = {0};
+    weft_value *v = by_head(b, node, V, PAST_V), *stages[STAGE_COUNT] = {0}, *y;
     int64_t shown = weft_onnx_int(b, node, "qk_matmul_output_mode", SCALED);
     if (weft_failed(b) || shown < 0 || shown >= STAGE_COUNT)
         return weft_reject(b, "attribute \"qk_matmul_output_mode\" must be from 0 to 3");
     for (int i = K; i <= V && i < node->output_count; i++)
         node->outputs[i] = i == K ? k : v;
-    weft_dtype given = q->dtype, asked = WEFT_F32;
-    weft_onnx_dtype(weft_onnx_int(b, node, "softmax_precision", 1), &asked);
+    weft_dtype given = q->dtype, asked = weft_onnx_type_of(b, node, "softmax_precision", WEFT_F32);
     weft_dtype dtype = given == WEFT_F64 || asked == WEFT_F64 ? WEFT_F64 : WEFT_F32;
     q = weft_cast(b, q, dtype);
     k = for_each_head(b, weft_cast(b, k, dtype), q->shape.dims[1]);
     v = for_each_head(b, weft_cast(b, v, dtype), q->shape.dims[1]);
-    weft_value *mask = mask_of(b, node, q, k->shape.dims[2]);
+    masking mask = masking_of(b, node, q, k->shape.dims[2]);
     double scale = weft_onnx_float(b, node, "scale", 1 / sqrt((double)q->shape.dims[3]));
     double cap = weft_onnx_float(b, node, "softcap", 0);
     if (cap > 0 || node->output_count > 3)
         spell_out(b, q, k, mask, scale, cap, stages);
     if (node->output_count > 3)
         node->outputs[3] = weft_cast(b, stages[shown], given);
-    weft_attention_attributes attributes = {.scale = scale, .guarded = true};
-    weft_value *y = cap > 0 ? weft_matmul(b, stages[PROBABILITIES], v, NULL)
-                            : weft_attention(b, q, k, v, mask, NULL, attributes);
+    if (cap > 0) {
+        y = weft_matmul(b, stages[PROBABILITIES], v, NULL);
+    } else {
+        y = weft_attention(b, q, k, v, zero_if_blind(b, mask, mask.added), NULL,
+                           (weft_attention_attributes){.scale = scale});
+        y = zero_if_blind(b, mask, y);
+    }
     y = weft_cast(b, y, given);
-    if (node->inputs[Q]->shape.rank == 4)
-        return y;
-    y = swap_heads_and_length(b, y);
-    const int64_t *size = y->shape.dims;
-    return weft_reshape(b, y, WEFT_SHAPE(size[0], size[1], size[2] * size[3]));
+    return node->inputs[Q]->shape.rank == 4 ? y : join_heads(b, swap_heads_and_length(b, y));
 }
+
+/* ---- LinearAttention ---- */
+
+/* Its inputs after q, k and v. */
+enum {
+    PAST_STATE = 3,
+    DECAY,
+    RATE,
+    LINEAR_INPUTS
+};
+
+/* The bits of the place of "update_rule" among its choices. */
+enum {
+    NO_DECAY = 1,
+    NO_CORRECTION = 2
+};
+
+#define NODES_FOR_A_TOKEN 4
+
+/* An input as [batch, heads, length, width], in float32 or wider. NULL if it is left out. */
+static weft_value *linear_input(weft_builder *b, const weft_onnx_call *node, int input,
+                                int64_t heads) {
+    weft_value *x = node->inputs[input];
+    const int64_t *size = node->inputs[Q]->shape.dims;
+    if (!x || !weft_onnx_expect_float(b, x) ||
+        !weft_onnx_expect_shape(b, node->source->inputs[input], x,
+                                WEFT_SHAPE(size[0], size[1], x->shape.dims[2])))
+        return x;
+    x = weft_onnx_cast(b, x, node->inputs[Q]->dtype == WEFT_F64 ? WEFT_F64 : WEFT_F32);
+    return swap_heads_and_length(b, split_heads(b, x, heads));
+}
+
+/* Gives each input the state's heads, except that q may have several for each. */
+static bool read_linear_inputs(weft_builder *b, weft_onnx_call *node, weft_value **in) {
+    int64_t query_heads = weft_onnx_required_int(b, node, "q_num_heads");
+    int64_t key_heads = weft_onnx_required_int(b, node, "kv_num_heads");
+    int64_t asked = node->opset >= 29 ? weft_onnx_int(b, node, "v_num_heads", 0) : 0;
+    int64_t heads = asked ? asked : key_heads;
+    int rule = weft_onnx_choice(b, node, "update_rule",
+                                WEFT_ONNX_CHOICES("gated_delta", "delta", "gated", "linear"));
+    if (!node->inputs[DECAY] != !!(rule & NO_DECAY) ||
+        !node->inputs[RATE] != !!(rule & NO_CORRECTION))
+        weft_reject(b, "needs \"decay\" just if its \"update_rule\" is gated, and \"beta\" just if "
+                       "that is a delta rule");
+    bool shared_rate = node->inputs[RATE] && node->inputs[RATE]->shape.dims[2] == 1;
+    in[Q] = linear_input(b, node, Q, query_heads);
+    in[K] = linear_input(b, node, K, key_heads);
+    in[V] = linear_input(b, node, V, heads);
+    in[DECAY] = linear_input(b, node, DECAY, heads);
+    in[RATE] = linear_input(b, node, RATE, shared_rate ? 1 : heads);
+    if (weft_failed(b))
+        return false;
+    int64_t width = in[K]->shape.dims[3], decays = in[DECAY] ? in[DECAY]->shape.dims[3] : 1;
+    if ((asked ? query_heads != key_heads : query_heads % key_heads != 0) || width == 0 ||
+        in[Q]->shape.dims[3] != width || (decays != 1 && decays != width) ||
+        (in[RATE] && in[RATE]->shape.dims[3] != 1))
+        weft_reject(b, "the inputs' heads or widths do not fit each other");
+    in[K] = for_each_head(b, in[K], heads);
+    in[Q] = asked ? for_each_head(b, in[Q], heads) : in[Q];
+    return !weft_failed(b);
+}
+
+/* [batch, heads, key width, value width] */
+static weft_value *first_state(weft_builder *b, const weft_onnx_call *node, const weft_value *k,
+                               const weft_value *v) {
+    weft_value *past = node->inputs[PAST_STATE];
+    weft_shape shape = v->shape;
+    shape.dims[2] = k->shape.dims[3];
+    if (past && weft_onnx_expect_shape(b, "past_state", past, shape))
+        return weft_onnx_cast(b, past, v->dtype);
+    return weft_broadcast(b, weft_scalar_like(b, v, 0), shape);
+}
+
+static weft_value *token(weft_builder *b, weft_value *x, int64_t t) {
+    return weft_slice(b, x, 2, t, 1, 1);
+}
+
+/* S = exp(decay) S, and then S + k' u, where u is v, or rate (v - k S) under a delta rule. */
+static weft_value *next_state(weft_builder *b, weft_value *state, weft_value *const *in,
+                              int64_t t) {
+    weft_value *k = token(b, in[K], t), *u = token(b, in[V], t);
+    if (in[DECAY])
+        state = weft_mul(b, state, weft_move_axis(b, token(b, in[DECAY], t), 2, 3));
+    if (in[RATE])
+        u = weft_mul(b, token(b, in[RATE], t), weft_sub(b, u, weft_matmul(b, k, state, NULL)));
+    return weft_add(b, state, weft_mul(b, weft_move_axis(b, k, 2, 3), u));
+}
+
+/* A recurrence over the tokens, unrolled. Token t's result is scale q[t] S, with the state S that
+ * includes it. The state keeps the type of the past one, so this converts its own 16-bit floats. */
+static weft_value *lower_linear_attention(weft_builder *b, weft_onnx_call *node) {
+    weft_value *in[LINEAR_INPUTS] = {0}, *past = node->inputs[PAST_STATE];
+    weft_onnx_int(b, node, "chunk_size", 0); /* a hint for kernels */
+    if (!read_linear_inputs(b, node, in) ||
+        !weft_onnx_unroll(b, node, in[Q]->shape.dims[2], NODES_FOR_A_TOKEN))
+        return &b->poison;
+    const int64_t *size = in[Q]->shape.dims, heads = in[V]->shape.dims[1];
+    double scale = weft_onnx_float(b, node, "scale", 0);
+    weft_value *q = weft_scale(b, in[Q], scale != 0 ? scale : 1 / sqrt((double)size[3]));
+    weft_value *state = first_state(b, node, in[K], in[V]);
+    in[DECAY] = in[DECAY] ? weft_unary(b, WEFT_EXP, in[DECAY]) : NULL;
+    int length = (int)size[2], count = length ? length : 1;
+    weft_value **results = weft_builder_alloc(b, 2 * (int64_t)count, sizeof(weft_value *));
+    if (!results)
+        return &b->poison;
+    weft_value **states = results + count;
+    weft_shape grouped = WEFT_SHAPE(size[0], heads, size[1] / heads, size[3]);
+    weft_shape row = WEFT_SHAPE(size[0], size[1] * in[V]->shape.dims[3]);
+    /* Without tokens, these give the empty outputs their other sizes. */
+    results[0] = weft_broadcast(b, weft_scalar_like(b, q, 0), row);
+    states[0] = state;
+    for (int t = 0; t < length && !weft_failed(b); t++) {
+        states[t] = state = next_state(b, state, in, t);
+        weft_value *queries = weft_reshape(b, token(b, q, t), grouped);
+        results[t] = weft_reshape(b, weft_matmul(b, queries, state, NULL), row);
+    }
+    if (weft_failed(b))
+        return &b->poison;
+    weft_dtype given = node->inputs[Q]->dtype, state_type = past ? past->dtype : given;
+    if (node->output_count > 1)
+        node->outputs[1] = weft_cast(b, state, state_type);
+    if (node->output_count > 2 && node->opset >= 29)
+        node->outputs[2] = weft_cast(
+            b, weft_slice(b, weft_onnx_stack(b, states, count, 1), 1, 0, length, 1), state_type);
+    return weft_cast(b, weft_slice(b, weft_onnx_stack(b, results, count, 1), 1, 0, length, 1),
+                     given);
+}
+
+/* ---- RotaryEmbedding ---- */
 
 /* The cosines or sines, with an axis of size one for the heads. */
 static weft_value *angles(weft_builder *b, const weft_onnx_call *node, int input, int64_t pairs,
@@ -180,6 +373,7 @@ static weft_value *lower_rotary_embedding(weft_builder *b, weft_onnx_call *node)
 const weft_onnx_rule weft_onnx_attention_rules[] = {
     {"Attention", 23, 3, 6, lower_attention, 0},
     {"Attention", 24, 3, 7, lower_attention, 0},
+    {"LinearAttention", 27, 3, 6, lower_linear_attention, 0},
     {"RotaryEmbedding", 23, 3, 4, lower_rotary_embedding, 0},
     {0},
 };

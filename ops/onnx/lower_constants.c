@@ -55,6 +55,8 @@ static weft_value *lower_range(weft_builder *b, weft_onnx_call *node) {
     double first = weft_onnx_known_number(b, node, 0, 0);
     double limit = weft_onnx_known_number(b, node, 1, 0);
     double step = weft_onnx_known_number(b, node, 2, 1);
+    if (node->opset >= 27) /* 16-bit floats are counted in float32, whatever it asks */
+        weft_onnx_int(b, node, "stash_type", 1);
     double count = ceil((limit - first) / step);
     /* Past 2^53 a double does not hold an integer exactly. */
     if (!isfinite(count) || fmax(fabs(first), fabs(limit)) >= 0x1p53)

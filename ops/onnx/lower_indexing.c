@@ -25,10 +25,33 @@ static weft_value *lower_gather_elements(weft_builder *b, weft_onnx_call *node) 
     return weft_gather_elements(b, x, ids, axis);
 }
 
-static int64_t reduction_of(weft_builder *b, weft_onnx_call *node) {
+/* The mean of each element and its updates. That of integers is rounded down. */
+static weft_value *scatter_mean(weft_builder *b, weft_value *x, weft_value *ids,
+                                weft_value *updates, int axis) {
+    if (x->dtype == WEFT_BOOL || updates->dtype != x->dtype)
+        return weft_reject(b, "cannot take the mean of %s and %s", weft_dtype_name(x->dtype),
+                           weft_dtype_name(updates->dtype));
+    bool is_float = weft_dtype_is_float(x->dtype);
+    weft_dtype wide = is_float || x->dtype == WEFT_U64 ? x->dtype : WEFT_I64;
+    weft_value *sums = weft_cast(b, x, wide), *one = weft_scalar(b, wide, 1);
+    sums = weft_scatter_elements(b, WEFT_ADD, sums, ids, weft_cast(b, updates, wide), axis);
+    weft_value *counts =
+        weft_scatter_elements(b, WEFT_ADD, weft_broadcast(b, one, x->shape), ids, one, axis);
+    if (!is_float)
+        sums = weft_sub(b, sums, weft_binary(b, WEFT_MOD, sums, counts));
+    return weft_cast(b, weft_div(b, sums, counts), x->dtype);
+}
+
+/* Combines the updates with x as the node's "reduction" says. */
+static weft_value *scatter(weft_builder *b, weft_onnx_call *node, weft_value *x, weft_value *ids,
+                           weft_value *updates, int axis) {
     static const int64_t functions[] = {WEFT_REPLACE, WEFT_ADD, WEFT_MUL, WEFT_MAX, WEFT_MIN};
-    return functions[weft_onnx_choice(b, node, "reduction",
-                                      WEFT_ONNX_CHOICES("none", "add", "mul", "max", "min"))];
+    int choice = weft_onnx_choice(
+        b, node, "reduction",
+        WEFT_ONNX_CHOICES("none", "add", "mul", "max", "min", node->opset >= 29 ? "mean" : NULL));
+    return choice < WEFT_COUNT_OF(functions)
+               ? weft_scatter_elements(b, functions[choice], x, ids, updates, axis)
+               : scatter_mean(b, x, ids, updates, axis);
 }
 
 /* y[i, ids[i, j]] = updates[i, j], for axis 1 */
@@ -45,7 +68,7 @@ static weft_value *lower_scatter_elements(weft_builder *b, weft_onnx_call *node)
         rests[i] = weft_slice(b, x, i, used, left, 1);
         x = weft_slice(b, x, i, 0, used, 1);
     }
-    x = weft_scatter_elements(b, reduction_of(b, node), x, ids, node->inputs[2], axis);
+    x = scatter(b, node, x, ids, node->inputs[2], axis);
     for (int i = ids->shape.rank - 1; i >= 0; i--)
         x = rests[i] ? weft_concat(b, WEFT_VALUES(x, rests[i]), i) : x;
     return x;
@@ -63,6 +86,8 @@ typedef struct selection {
 static weft_value *flat_positions(weft_builder *b, const int64_t *sizes, weft_value *ids,
                                   int depth) {
     weft_value *positions = NULL;
+    if (depth == 0) /* each names the whole tensor */
+        return weft_pad(b, ids, -1, 0, 1);
     for (int i = 0; i < depth; i++) {
         weft_value *next = weft_slice(b, ids, -1, i, 1, 1);
         next = depth > 1 ? weft_gather(b, weft_onnx_count_up(b, sizes[i]), next, 0) : next;
@@ -75,7 +100,7 @@ static bool select_by(weft_builder *b, const weft_shape *x, weft_value *ids, int
                       selection *s) {
     int last = weft_axis(b, ids, -1);
     int64_t depth = ids->shape.dims[last], dims[2 * WEFT_MAX_RANK];
-    bool fits = batch_axes >= 0 && batch_axes <= last && depth > 0 && depth <= x->rank - batch_axes;
+    bool fits = batch_axes >= 0 && batch_axes <= last && depth <= x->rank - batch_axes;
     for (int i = 0; fits && i < batch_axes; i++)
         fits = ids->shape.dims[i] == x->dims[i];
     if (weft_failed(b) || !fits) {
@@ -117,8 +142,7 @@ static weft_value *lower_scatter_nd(weft_builder *b, weft_onnx_call *node) {
         !weft_onnx_expect_shape(b, "updates", updates, s.result))
         return &b->poison;
     updates = weft_reshape(b, updates, WEFT_SHAPE(1, s.positions->shape.dims[1], s.table.dims[2]));
-    weft_value *y = weft_scatter_elements(b, reduction_of(b, node), weft_reshape(b, x, s.table),
-                                          s.positions, updates, 1);
+    weft_value *y = scatter(b, node, weft_reshape(b, x, s.table), s.positions, updates, 1);
     return weft_reshape(b, y, x->shape);
 }
 

@@ -5,17 +5,21 @@ static weft_value *lower_matmul(weft_builder *b, weft_onnx_call *node) {
     return weft_onnx_matmul(b, node->inputs[0], node->inputs[1]);
 }
 
-static weft_value *matrix(weft_builder *b, weft_onnx_call *node, int input, const char *transpose) {
+/* A matrix, or if `any_rank` also a vector or a stack of matrices. */
+static weft_value *factor(weft_builder *b, weft_onnx_call *node, int input, const char *transpose,
+                          bool any_rank) {
     weft_value *x = node->inputs[input];
-    if (x->shape.rank != 2)
+    if (x->shape.rank != 2 && !any_rank)
         return weft_reject(b, "\"%s\" has shape %s, but must be a matrix",
                            node->source->inputs[input], WEFT_SHAPE_TEXT(&x->shape));
-    return weft_onnx_flag(b, node, transpose, false) ? weft_move_axis(b, x, 0, 1) : x;
+    bool swapped = weft_onnx_flag(b, node, transpose, false) && x->shape.rank > 1;
+    return swapped ? weft_move_axis(b, x, -2, -1) : x;
 }
 
 /* Gemm(x, w, c) = alpha x w + beta c */
 static weft_value *lower_gemm(weft_builder *b, weft_onnx_call *node) {
-    weft_value *x = matrix(b, node, 0, "transA"), *w = matrix(b, node, 1, "transB");
+    weft_value *x = factor(b, node, 0, "transA", node->opset >= 29);
+    weft_value *w = factor(b, node, 1, "transB", false);
     double alpha = weft_onnx_float(b, node, "alpha", 1), beta = weft_onnx_float(b, node, "beta", 1);
     weft_value *c = node->inputs[2] && beta != 0 ? weft_scale(b, node->inputs[2], beta) : NULL;
     bool is_float = weft_dtype_is_float(x->dtype);
@@ -25,6 +29,26 @@ static weft_value *lower_gemm(weft_builder *b, weft_onnx_call *node) {
         return weft_matmul(b, x, w, c);
     weft_value *y = weft_scale(b, weft_onnx_matmul(b, x, w), alpha);
     return c ? weft_add(b, y, c) : y;
+}
+
+/* y[m, i] = x[m] w[ids[m, i]] + bias[ids[m, i]]. A plan cannot know how many rows choose a group,
+ * so each row is multiplied by every group's matrix, and the products are then picked. */
+static weft_value *lower_grouped_matmul(weft_builder *b, weft_onnx_call *node) {
+    weft_value *x = node->inputs[0], *w = node->inputs[1], *ids = node->inputs[2];
+    weft_value *bias = node->inputs[3];
+    if (!weft_onnx_expect_rank(b, x, 2, 2, "[rows, K]") ||
+        !weft_onnx_expect_rank(b, w, 3, 3, "a stack of matrices") ||
+        !weft_onnx_expect_shape(b, "group_indices", ids,
+                                WEFT_SHAPE(x->shape.dims[0], ids->shape.dims[1])))
+        return &b->poison;
+    w = weft_onnx_int(b, node, "transB", 0) ? weft_move_axis(b, w, 1, 2) : w;
+    weft_value *products = weft_onnx_matmul(b, x, w); /* [groups, rows, N] */
+    weft_value *picks = weft_onnx_add_axis(b, weft_move_axis(b, ids, 0, 1), 2);
+    weft_value *y = weft_move_axis(b, weft_gather_elements(b, products, picks, 0), 0, 1);
+    if (!bias)
+        return y;
+    weft_onnx_expect_shape(b, "bias", bias, WEFT_SHAPE(w->shape.dims[0], w->shape.dims[2]));
+    return weft_add(b, y, weft_gather(b, bias, ids, 0));
 }
 
 /* Each round of elimination is a few nodes. */
@@ -100,6 +124,7 @@ const weft_onnx_rule weft_onnx_layer_rules[] = {
     {"Det", 11, 1, 1, lower_det, 0},
     {"Dropout", 7, 1, 3, lower_dropout, 0},
     {"Gemm", 7, 2, 3, lower_gemm, 0},
+    {"GroupedMatMul", 29, 3, 4, lower_grouped_matmul, 0},
     {"LogSoftmax", 1, 1, 1, lower_flat_softmax, true},
     {"LogSoftmax", 13, 1, 1, lower_softmax, true},
     {"MatMul", 1, 2, 2, lower_matmul, 0},

@@ -160,14 +160,17 @@ static weft_value *lower_lp_norm(weft_builder *b, weft_onnx_call *node) {
     return weft_div(b, x, weft_onnx_nonzero(b, weft_onnx_root(b, sum, p)));
 }
 
-/* MeanVarianceNormalization(x) = (x - mean) / (deviation + 1e-9) */
+/* MeanVarianceNormalization(x) = (x - mean) / (deviation + epsilon). An empty list names all axes.
+ */
 static weft_value *lower_mean_variance_norm(weft_builder *b, weft_onnx_call *node) {
     weft_value *x = node->inputs[0];
     weft_onnx_list list = weft_onnx_ints(b, node, "axes"), usual = {(const int64_t[]){0, 2, 3}, 3};
     int64_t axes = weft_onnx_axes(b, list.items ? list : usual, x->shape.rank);
+    axes = axes ? axes : axes_from(x, 0);
+    double epsilon = node->opset >= 29 ? weft_onnx_float(b, node, "epsilon", 1e-9) : 1e-9;
     x = weft_sub(b, x, weft_mean(b, x, axes));
     weft_value *deviation = weft_onnx_root(b, weft_mean(b, weft_mul(b, x, x), axes), 2);
-    return weft_div(b, x, weft_onnx_plus(b, deviation, 1e-9));
+    return weft_div(b, x, weft_onnx_plus(b, deviation, epsilon));
 }
 
 /* LRN(x) = x / (bias + alpha mean(x^2))^beta, with the mean over neighbouring channels */

@@ -127,9 +127,13 @@ weft_value *weft_onnx_pad(weft_builder *b, weft_value *x, int axis, int64_t befo
 static weft_value *pad_axis(weft_builder *b, weft_value *x, int axis, int64_t before, int64_t after,
                             weft_value *fill) {
     int64_t size = x->shape.dims[axis];
-    if (before != clamp(before, -size, INT32_MAX) || after != clamp(after, -size, INT32_MAX))
+    if (before != clamp(before, -size - INT32_MAX, INT32_MAX) ||
+        after != clamp(after, -size - INT32_MAX, INT32_MAX) || size + before + after < 0)
         return weft_reject(b, "cannot pad axis %d of %s by %" PRId64 " and %" PRId64, axis,
                            WEFT_SHAPE_TEXT(&x->shape), before, after);
+    if (before < -size ||
+        after < -size) /* it crops all of x, and some of the other end's padding */
+        return margin(b, x, axis, size + before + after, fill ? fill : weft_scalar_like(b, x, 0));
     int64_t head = before < 0 ? -before : 0, tail = after < 0 ? -after : 0;
     if (head || tail)
         x = weft_slice(b, x, axis, head, size - head - tail, 1);

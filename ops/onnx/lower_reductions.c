@@ -33,12 +33,14 @@ static weft_value *log_sum_of(weft_builder *b, weft_value *x, int64_t axes) {
     return weft_unary(b, WEFT_LOG, sum_of(b, x, axes));
 }
 
+static weft_value *is_finite(weft_builder *b, weft_value *x) {
+    return weft_binary(b, WEFT_LESS, weft_unary(b, WEFT_ABS, x), weft_scalar_like(b, x, INFINITY));
+}
+
 /* log(sum(exp(x - shift))) + shift, where the shift is the maximum if that is finite. */
 static weft_value *log_sum_exp_of(weft_builder *b, weft_value *x, int64_t axes) {
     weft_value *peak = max_of(b, x, axes);
-    weft_value *finite =
-        weft_binary(b, WEFT_LESS, weft_unary(b, WEFT_ABS, peak), weft_scalar_like(b, x, INFINITY));
-    weft_value *shift = weft_select(b, finite, peak, weft_scalar_like(b, x, 0));
+    weft_value *shift = weft_select(b, is_finite(b, peak), peak, weft_scalar_like(b, x, 0));
     weft_value *powers = weft_unary(b, WEFT_EXP, weft_sub(b, x, shift));
     return weft_add(b, log_sum_of(b, powers, axes), shift);
 }
@@ -147,12 +149,33 @@ static weft_value *lower_running(weft_builder *b, weft_onnx_call *node) {
     return x;
 }
 
+/* log(exp(x) + exp(y)) = max + softplus(min - max), and the maximum alone if that is not finite. */
+static weft_value *log_add_exp(weft_builder *b, weft_value *x, weft_value *y) {
+    weft_value *peak = weft_binary(b, WEFT_MAX, x, y);
+    weft_value *gap = weft_sub(b, weft_binary(b, WEFT_MIN, x, y), peak);
+    gap = weft_select(b, is_finite(b, peak), gap, weft_scalar_like(b, x, -INFINITY));
+    return weft_add(b, peak, weft_unary(b, WEFT_SOFTPLUS, gap));
+}
+
+/* In rounds that double the reach, since no one shift keeps all the prefixes' exponentials in
+ * range.
+ */
+static weft_value *lower_log_cum_sum_exp(weft_builder *b, weft_onnx_call *node) {
+    weft_value *x = node->inputs[0];
+    int axis = weft_axis(b, x, weft_onnx_int(b, node, "axis", 0));
+    weft_onnx_expect_float(b, x);
+    for (int64_t reach = 1; reach < x->shape.dims[axis] && !weft_failed(b); reach *= 2)
+        x = log_add_exp(b, x, shifted(b, x, axis, reach, false, -INFINITY));
+    return x;
+}
+
 const weft_onnx_rule weft_onnx_reduction_rules[] = {
     {"ArgMax", 1, 1, 1, lower_arg_reduce, WEFT_REDUCE_MAX},
     {"ArgMin", 1, 1, 1, lower_arg_reduce, WEFT_REDUCE_MIN},
     {"CumProd", 26, 2, 2, lower_running, PRODUCT},
     {"CumSum", 11, 2, 2, lower_running, SUM},
     {"Hardmax", 1, 1, 1, lower_hardmax, 0},
+    {"LogCumSumExp", 29, 1, 1, lower_log_cum_sum_exp, 0},
     {"ReduceL1", 1, 1, 2, lower_reduce, L1},
     {"ReduceL2", 1, 1, 2, lower_reduce, L2},
     {"ReduceLogSum", 1, 1, 2, lower_reduce, LOG_SUM},

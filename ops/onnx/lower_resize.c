@@ -15,7 +15,8 @@ enum {
     ROUND_DOWN,
     ROUND_UP,
     FLOOR,
-    CEIL
+    CEIL,
+    CEIL_IF_SHRINKING /* not a choice: what opset 10 does */
 };
 enum {
     STRETCH,
@@ -36,9 +37,6 @@ typedef struct method {
     int filter, rounding, mapping;
     bool antialias, exclude_outside;
     double cubic_a, extrapolation;
-    /* With `scales`, the specification aligns corners to the size before it is rounded down, and
-     * PyTorch to the size after. A file means what its exporter computes. */
-    bool whole_sizes;
 } method;
 
 /* One axis. The scale is a fraction, so that a coordinate that should be whole comes out whole. */
@@ -52,11 +50,11 @@ typedef struct stretch {
 /* Where in the input result i lies. */
 static double source_of(const stretch *s, int64_t i) {
     double from = (double)s->from, last = from - 1, at = (double)i;
-    double to = s->method->whole_sizes ? (double)s->to : from * s->numerator / s->denominator;
+    double to = (double)s->to;
     double centre = (at + 0.5) * s->denominator / s->numerator;
     switch (s->method->mapping) {
     case SYMMETRIC:
-        return centre - 0.5 + (from - (double)s->to * s->denominator / s->numerator) / 2;
+        return centre - 0.5 + (from - to * s->denominator / s->numerator) / 2;
     case PYTORCH:
         return s->to > 1 ? centre - 0.5 : 0;
     case CORNERS:
@@ -81,7 +79,8 @@ static double nearest_place(const void *context, int64_t i) {
     const stretch *s = context;
     /* A scale is a float32, so its last bit must not decide the rounding. */
     double x = s->denominator == 1 ? (float)source_of(s, i) : source_of(s, i);
-    const double rounded[] = {ceil(x - 0.5), floor(x + 0.5), floor(x), ceil(x)};
+    const double rounded[] = {ceil(x - 0.5), floor(x + 0.5), floor(x), ceil(x),
+                              s->numerator < s->denominator ? ceil(x) : floor(x)};
     return clamped(s, rounded[s->method->rounding]);
 }
 
@@ -154,8 +153,15 @@ static weft_value *resize_axis(weft_builder *b, weft_value *x, int axis, const s
                        weft_scalar_like(b, x, s->method->extrapolation));
 }
 
+/* Before opset 11 a node does not say how `nearest` rounds. ONNX's example and ONNX Runtime round
+ * up on an axis that shrinks. PyTorch rounds down, and a file means what its exporter computes. */
+static int early_rounding(const weft_onnx_model *model) {
+    bool pytorch = model->producer && !strncmp(model->producer, "pytorch", strlen("pytorch"));
+    return pytorch ? FLOOR : CEIL_IF_SHRINKING;
+}
+
 static method read_method(weft_builder *b, weft_onnx_call *node) {
-    method m = {.rounding = FLOOR, .mapping = ASYMMETRIC};
+    method m = {.rounding = early_rounding(node->import->model), .mapping = ASYMMETRIC};
     m.filter = weft_onnx_choice(b, node, "mode", WEFT_ONNX_CHOICES("nearest", "linear", "cubic"));
     if (node->variant)
         return m;
@@ -171,8 +177,6 @@ static method read_method(weft_builder *b, weft_onnx_call *node) {
     m.exclude_outside = weft_onnx_flag(b, node, "exclude_outside", false);
     m.cubic_a = weft_onnx_float(b, node, "cubic_coeff_a", -0.75);
     m.extrapolation = weft_onnx_float(b, node, "extrapolation_value", 0);
-    const char *producer = node->import->model->producer;
-    m.whole_sizes = producer && !strncmp(producer, "pytorch", strlen("pytorch"));
     return m;
 }
 

@@ -58,8 +58,10 @@ weft_value *weft_onnx_drop_axes(weft_builder *b, weft_value *x, int64_t axes) {
 static weft_value *lower_squeeze(weft_builder *b, weft_onnx_call *node) {
     weft_value *x = node->inputs[0];
     weft_onnx_list axes = weft_onnx_moved_ints(b, node, "axes", 1, 13);
-    return axes.items ? weft_onnx_drop_axes(b, x, weft_onnx_axes(b, axes, x->shape.rank))
-                      : weft_reshape(b, x, weft_shape_squeezed(&x->shape));
+    /* An empty input names no axis, but an empty attribute counts as left out. */
+    bool named = node->opset < 13 ? axes.count > 0 : axes.items != NULL;
+    return named ? weft_onnx_drop_axes(b, x, weft_onnx_axes(b, axes, x->shape.rank))
+                 : weft_reshape(b, x, weft_shape_squeezed(&x->shape));
 }
 
 weft_value *weft_onnx_add_axes(weft_builder *b, weft_value *x, weft_onnx_list list) {
@@ -144,7 +146,7 @@ static weft_value *lower_depth_to_space(weft_builder *b, weft_onnx_call *node) {
     return weft_reshape(b, x, WEFT_SHAPE(n, c, h * k, w * k));
 }
 
-/* The inverse of mode DCR. */
+/* The inverse of DepthToSpace. Before opset 28 the mode is DCR. */
 static weft_value *lower_space_to_depth(weft_builder *b, weft_onnx_call *node) {
     weft_value *x = node->inputs[0];
     int64_t k = block_of(b, node);
@@ -152,8 +154,10 @@ static weft_value *lower_space_to_depth(weft_builder *b, weft_onnx_call *node) {
         return &b->poison;
     int64_t n = x->shape.dims[0], c = x->shape.dims[1];
     int64_t h = x->shape.dims[2] / k, w = x->shape.dims[3] / k;
-    x = weft_transpose(b, weft_reshape(b, x, WEFT_SHAPE(n, c, h, k, w, k)),
-                       (const int64_t[]){0, 3, 5, 1, 2, 4});
+    static const int64_t orders[][6] = {{0, 3, 5, 1, 2, 4}, {0, 1, 3, 5, 2, 4}};
+    int mode =
+        node->opset >= 28 ? weft_onnx_choice(b, node, "mode", WEFT_ONNX_CHOICES("DCR", "CRD")) : 0;
+    x = weft_transpose(b, weft_reshape(b, x, WEFT_SHAPE(n, c, h, k, w, k)), orders[mode]);
     return weft_failed(b) ? x : weft_reshape(b, x, WEFT_SHAPE(n, k * k * c, h, w));
 }
 

@@ -105,6 +105,12 @@ static weft_value *lower_window(weft_builder *b, weft_onnx_call *node) {
     int64_t size = weft_onnx_known_int(b, node, 0, 0);
     cosine_window w = {terms[node->variant],
                        (double)size - !weft_onnx_flag(b, node, "periodic", true)};
+    double given[3] = {0};
+    if (node->variant == HAMMING && node->opset >= 29) {
+        given[0] = weft_onnx_float(b, node, "alpha", 0.54F);
+        given[1] = weft_onnx_float(b, node, "beta", 0.46F);
+        w.terms = given;
+    }
     return weft_onnx_tabulate(b, weft_onnx_type_of(b, node, "output_datatype", WEFT_F32),
                               WEFT_SHAPE(size), cosine_sum, &w);
 }

@@ -139,7 +139,38 @@ static weft_value *lower_conv(weft_builder *b, weft_onnx_call *node) {
     return weft_conv(b, node->inputs[0], node->inputs[1], node->inputs[2], &conv);
 }
 
-/* The result's size follows from the pads, or the pads from a size that is asked for. */
+/* A depthwise convolution of [N, C, length] that reads no later position. The state is the end of
+ * the sequence so far, as much of it as the next position needs. */
+static weft_value *lower_causal_conv(weft_builder *b, weft_onnx_call *node) {
+    weft_value *x = node->inputs[0], *w = node->inputs[1], *past = node->inputs[3];
+    const int64_t *size = x->shape.dims, taps = w->shape.dims[2];
+    int64_t dilation = node->opset >= 29 ? weft_onnx_int(b, node, "dilation", 1) : 1;
+    bool gated =
+        weft_onnx_choice(b, node, "activation", WEFT_ONNX_CHOICES("none", "silu", "swish"));
+    if (!weft_onnx_expect_rank(b, x, 3, 3, "[N, C, length]") ||
+        !weft_onnx_expect_shape(b, "weight", w, WEFT_SHAPE(size[1], 1, taps)))
+        return &b->poison;
+    if (taps < 1 || taps > MAX_WINDOW_NUMBER || dilation < 1 || dilation > MAX_WINDOW_NUMBER)
+        return weft_reject(b, "cannot convolve with %" PRId64 " taps at dilation %" PRId64, taps,
+                           dilation);
+    int64_t kept = (taps - 1) * dilation;
+    if (past && !weft_onnx_expect_shape(b, "past_state", past, WEFT_SHAPE(size[0], size[1], kept)))
+        return &b->poison;
+    weft_value *whole = past ? weft_concat(b, WEFT_VALUES(past, x), 2) : weft_pad(b, x, 2, kept, 0);
+    if (node->output_count > 1)
+        node->outputs[1] = weft_slice(b, whole, 2, kept ? size[2] : 0, kept, 1);
+    if (size[2] == 0)
+        return x;
+    weft_conv_attributes conv = {unit_window(), size[1]};
+    conv.window.size[0] = taps;
+    conv.window.dilation[0] = dilation;
+    conv.window.pad_before[0] = past ? 0 : kept;
+    weft_value *y = weft_conv(b, past ? whole : x, w, node->inputs[2], &conv);
+    return gated ? weft_unary_with(b, WEFT_SWISH, y, 1, 0) : y;
+}
+
+/* The result's size follows from the pads, or the pads from a size that is asked for. What the
+ * windows leave uncovered is zeros: at the end, or at both ends under SAME. */
 static weft_value *lower_conv_transpose(weft_builder *b, weft_onnx_call *node) {
     weft_value *x = node->inputs[0], *w = node->inputs[1], *bias = node->inputs[2];
     weft_conv_attributes conv = {.groups = weft_onnx_int(b, node, "group", 1)};
@@ -147,7 +178,7 @@ static weft_value *lower_conv_transpose(weft_builder *b, weft_onnx_call *node) {
     padding mode = read_window(b, node, w, window);
     int spatial = spatial_rank(b, x);
     weft_shape shape = x->shape;
-    int64_t extra[WEFT_MAX_SPATIAL] = {0}, *sizes = shape.dims + 2;
+    int64_t extra[WEFT_MAX_SPATIAL] = {0}, lead[WEFT_MAX_SPATIAL] = {0}, *sizes = shape.dims + 2;
     read_numbers(b, node, "output_padding", spatial, 0, extra);
     bool asked = read_numbers(b, node, "output_shape", spatial, 1, sizes);
     if (__builtin_mul_overflow(w->shape.dims[1], conv.groups, &shape.dims[1]))
@@ -161,9 +192,14 @@ static weft_value *lower_conv_transpose(weft_builder *b, weft_onnx_call *node) {
                                           : whole - window->pad_before[i] - window->pad_after[i];
         if (asked || mode >= SAME_UPPER)
             share_padding(window, i, whole - sizes[i], mode);
+        if (mode >= SAME_UPPER && sizes[i] > whole)
+            lead[i] = (sizes[i] - whole + (mode == SAME_LOWER)) / 2;
+        sizes[i] -= lead[i];
     }
     weft_record(b, weft_shape_check(&shape));
     weft_value *y = weft_conv_transpose(b, x, w, shape, &conv);
+    for (int i = 0; i < spatial; i++)
+        y = lead[i] ? weft_pad(b, y, 2 + i, lead[i], 0) : y;
     return bias ? weft_add(b, y, weft_onnx_per_channel(b, bias, y)) : y;
 }
 
@@ -238,10 +274,28 @@ static weft_value *lower_max_unpool(weft_builder *b, weft_onnx_call *node) {
         b, weft_scatter_elements(b, WEFT_REPLACE, zeros, ids, weft_reshape(b, x, lines), 2), shape);
 }
 
+/* How far the last window on spatial axis i reaches past the padding, as `ceil_mode` lets it. */
+static int64_t overhang(const weft_window *window, int i, const weft_shape *x,
+                        const weft_shape *y) {
+    return coverage(window, i, y->dims[2 + i]) - window->pad_before[i] - x->dims[2 + i] -
+           window->pad_after[i];
+}
+
+/* The specification does not say whether an overhang counts as padding. In PyTorch, which it cites,
+ * it does not. But PyTorch has no dilated average, and there ONNX's releases disagree. */
 static weft_value *lower_average_pool(weft_builder *b, weft_onnx_call *node) {
+    weft_value *x = node->inputs[0];
     weft_pool_attributes pool = read_pool(b, node);
     pool.count_padding = weft_onnx_flag(b, node, "count_include_pad", false);
-    return weft_average_pool(b, node->inputs[0], &pool);
+    weft_value *y = weft_average_pool(b, x, &pool);
+    for (int i = 0; pool.count_padding && i < x->shape.rank - 2 && !weft_failed(b); i++)
+        if (pool.window.dilation[i] > 1 && overhang(&pool.window, i, &x->shape, &y->shape) > 0)
+            return weft_reject(b,
+                               "with \"ceil_mode\" a dilated window overhangs axis %d, and ONNX's "
+                               "releases disagree on whether \"count_include_pad\" counts the "
+                               "overhang; set that to 0, or replace \"ceil_mode\" by \"pads\"",
+                               2 + i);
+    return y;
 }
 
 /* The root of a sum, which is a mean times the window's size if the overhang counts as padding. */
@@ -255,8 +309,7 @@ static weft_value *lp_pool(weft_builder *b, weft_onnx_call *node, weft_pool_attr
         return &b->poison;
     double places = 1;
     for (int i = 0; i < y.rank - 2; i++) {
-        int64_t after =
-            coverage(window, i, y.dims[2 + i]) - window->pad_before[i] - x->shape.dims[2 + i];
+        int64_t after = window->pad_after[i] + overhang(window, i, &x->shape, &y);
         window->pad_after[i] = after > 0 ? after : 0;
         places *= (double)window->size[i];
     }
@@ -326,6 +379,7 @@ static weft_value *lower_col_to_image(weft_builder *b, weft_onnx_call *node) {
 
 const weft_onnx_rule weft_onnx_window_rules[] = {
     {"AveragePool", 7, 1, 1, lower_average_pool, 0},
+    {"CausalConvWithState", 27, 2, 4, lower_causal_conv, 0},
     {"Col2Im", 18, 3, 3, lower_col_to_image, 0},
     {"Conv", 1, 2, 3, lower_conv, 0},
     {"ConvTranspose", 1, 2, 3, lower_conv_transpose, 0},

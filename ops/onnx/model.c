@@ -38,6 +38,8 @@ static const struct {
     {.unsupported = "float8e8m0"},
     {.unsupported = "uint2"},
     {.unsupported = "int2"},
+    {.unsupported = "float6e2m3"},
+    {.unsupported = "float6e3m2"},
 };
 
 const char *weft_onnx_dtype(int64_t number, weft_dtype *dtype) {

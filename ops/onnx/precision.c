@@ -5,8 +5,8 @@
 
 /* Operators whose names start so choose their results' types, or hand tensors on as they are. */
 static const char *const as_they_are[] = {
-    "Bernoulli", "BitCast", "Cast", "EyeLike",  "Identity",        "If", "Loop", "OneHot",
-    "Optional",  "Random",  "Scan", "Sequence", "SplitToSequence",
+    "Bernoulli", "BitCast", "Cast",     "EyeLike", "Identity", "If",       "LinearAttention",
+    "Loop",      "OneHot",  "Optional", "Random",  "Scan",     "Sequence", "SplitToSequence",
 };
 
 static bool is_short(weft_dtype dtype) {

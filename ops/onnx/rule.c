@@ -19,6 +19,7 @@ const weft_onnx_family weft_onnx_families[] = {
     {"layers", weft_onnx_layer_rules},
     {"losses", weft_onnx_loss_rules},
     {"normalization", weft_onnx_norm_rules},
+    {"packing", weft_onnx_packing_rules},
     {"pieces", weft_onnx_piece_rules},
     {"random", weft_onnx_random_rules},
     {"recurrent", weft_onnx_recurrent_rules},

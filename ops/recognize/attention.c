@@ -4,9 +4,6 @@
 
 #include "ops/recognize/match.h"
 
-/* A score that is replaced by this or less has no weight beside one that is not. */
-#define HIDING_FILL (-1e9)
-
 typedef struct parts {
     weft_value *q, *k, *mask, *key;
     weft_attention_attributes attributes;
@@ -68,14 +65,14 @@ static bool continues(weft_builder *b, const weft_value *y, weft_value *inner, i
            match_scores(b, inner, depth + 1, found);
 }
 
-/* Adding a finite fill differs from putting it in place only in a row that is all filled, whose
- * scores then count for nothing. A query of zeros there has that effect, unless other masks or
- * scales are in play. */
+/* The fill becomes a mask that replaces the scores. In a row that is all filled, a finite fill
+ * leaves probabilities, and a query of zeros keeps their gradient from the queries and keys. That
+ * holds unless other masks or scales are in play. */
 static bool match_filled(weft_builder *b, const weft_node *select, int depth, parts *found) {
     weft_value *y = select->outputs[0], *condition = select->inputs[0];
     bool fills_where_true = !isnan(weft_match_number(select->inputs[1]));
     double fill = weft_match_number(select->inputs[fills_where_true ? 1 : 2]);
-    if (!(fill <= HIDING_FILL) ||
+    if (!(fill <= WEFT_HIDING_FILL) ||
         !continues(b, y, select->inputs[fills_where_true ? 2 : 1], depth, found))
         return false;
     weft_value *seen = fills_where_true ? weft_not(b, condition) : condition;
@@ -86,6 +83,8 @@ static bool match_filled(weft_builder *b, const weft_node *select, int depth, pa
         weft_value *any = weft_reduce(b, WEFT_REDUCE_MAX, seen, INT64_C(1) << (y->shape.rank - 1));
         found->q = weft_select(b, any, found->q, zero);
     }
+    found->attributes.options |=
+        isfinite(fill) ? WEFT_ATTENTION_FINITE_FILL : WEFT_ATTENTION_INFINITE_FILL;
     found->mask =
         weft_select(b, seen, found->mask ? found->mask : zero, weft_scalar_like(b, y, fill));
     return true;
@@ -138,9 +137,10 @@ static weft_value *without_guard(weft_value *y, parts *found) {
     weft_pair negation = weft_match_binary(select->inputs[0], WEFT_EQUAL);
     weft_pair test = weft_match_binary(negation.left, WEFT_EQUAL);
     weft_value *p = select->inputs[2];
-    found->attributes.guarded =
-        weft_match_number(negation.right) == 0 && test.left == p && test.right == p;
-    return found->attributes.guarded ? p : y;
+    if (weft_match_number(negation.right) != 0 || test.left != p || test.right != p)
+        return y;
+    found->attributes.options |= WEFT_ATTENTION_GUARDED;
+    return p;
 }
 
 weft_value *weft_recognize_attention(weft_builder *b, weft_value *y) {

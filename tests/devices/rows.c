@@ -75,6 +75,16 @@ static weft_value *attend_with_fixed_mask(weft_builder *b, weft_value *const *in
                   (weft_value *[]){in[0], in[1], in[2], weft_cast(b, in[3], in[0]->dtype), NULL});
 }
 
+/* The products of a hidden key are so large that adding the fill would not hide them. */
+static weft_value *attend_with_fill(weft_builder *b, weft_value *const *in) {
+    weft_dtype dtype = in[0]->dtype;
+    weft_value *mask = weft_constant(b, WEFT_F64, WEFT_SHAPE(4), (double[]){0, -1e9, 0, 0});
+    weft_value *boost = weft_constant(b, WEFT_F64, WEFT_SHAPE(4, 1), (double[]){0, 1e12, 0, 0});
+    weft_attention_attributes attributes = {.scale = 0.4, .options = WEFT_ATTENTION_FINITE_FILL};
+    return weft_attention(b, in[0], weft_add(b, in[1], weft_cast(b, boost, dtype)), in[2],
+                          weft_cast(b, mask, dtype), NULL, attributes);
+}
+
 // clang-format off
 const row rows[] = {
     {"bag sum", .build = sum_bags, .whole_axes = ~1, .inputs = {X(7, 4), WHOLE(WEFT_I64, -7, 7, 12)}},
@@ -90,6 +100,8 @@ const row rows[] = {
     {"sqrt", UNARY(WEFT_SQRT), {POSITIVE(5, 6)}, .tuned = true},
     {"exp", UNARY(WEFT_EXP), {X(5, 3, 6)}},
     {"log", UNARY(WEFT_LOG), {POSITIVE(5, 6)}, .tuned = true},
+    {"expm1", UNARY(WEFT_EXPM1), {X(5, 6)}},
+    {"log1p", UNARY(WEFT_LOG1P), {FRACTION(5, 6)}},
     {"sin", UNARY(WEFT_SIN), {X(5, 6)}},
     {"cos", UNARY(WEFT_COS), {X(5, 6)}},
     {"atan", UNARY(WEFT_ATAN), {X(5, 6)}},
@@ -263,6 +275,7 @@ const row rows[] = {
     {"log softmax", OP(softmax, weft_softmax_attributes, 2, 1), {X(5, 2, 19)}, .whole_axes = 4, .tuned = true},
     {"log softmax outside", OP(softmax, weft_softmax_attributes, 0, 1), {X(5, 6)}, .whole_axes = 1},
     {"attention", .inputs = {X(5, 3, 2), X(5, 4, 2), X(5, 4, 3), X(3, 4)}, .build = attend, .whole_axes = ~1},
+    {"attention with a fill", .inputs = {X(5, 3, 2), X(5, 4, 2), X(5, 4, 3)}, .build = attend_with_fill, .whole_axes = ~1},
     {"attention in two tiles", .inputs = {X(2, 35, 2), X(2, 3, 2), X(2, 3, 2), X(1, 35, 3), SCALAR(WEFT_U64, 77)},
      .build = attend, .whole_axes = ~1},
     {"attention with dropout", .inputs = {X(4, 6, 3, 2), X(4, 6, 4, 2), X(4, 6, 4, 1), X(4, 1, 1, 4),

@@ -106,8 +106,8 @@ def test_causal_attention_with_turned_queries_and_shared_keys(cap):
         for q in np.split(x @ w["wq"], 2, -1):
             a, b = np.split(q, 2, -1)
             q = np.concatenate([a * w["cos"] - b * w["sin"], a * w["sin"] + b * w["cos"]], -1)
-            scores = q @ (x @ w["wk"]).swapaxes(1, 2) / np.sqrt(2) + w["bias"]
-            scores = cap * np.tanh(scores / cap) if cap else scores
+            scores = q @ (x @ w["wk"]).swapaxes(1, 2) / np.sqrt(2)
+            scores = (cap * np.tanh(scores / cap) if cap else scores) + w["bias"]
             heads.append(softmax(np.where(np.tri(3), scores, -np.inf)) @ x)
         return np.concatenate(heads, -1)
 

@@ -120,6 +120,17 @@ const gradient_example onnx_gradients[] = {
     {23, IMAGE "xk = f64[2,2,3,2]; xv = f64[2,2,3,2]; y = Attention x xk xv is_causal=1"},
     {26, IMAGE "xk = f64[2,4,3,2]; m = f64[3,3]; y = Attention x xk xk m softcap=2.0"},
     {26, IMAGE "xc = f64[2,3,1]; xs = f64[2,3,1]; y = RotaryEmbedding x xc xs"},
+    {24, IMAGE "xk = f64[2,4,3,2]; xn = i64[2] 3 2; y = Attention x xk xk _ _ _ xn is_causal=1"},
+    {29, X "e = Expm1 x; y = Log1p x; z = Mul e y"},
+    {29, X "xb = f64[2,3]; g = GeGLU x xb; y = SwiGLU g xb"},
+    {29, LINE "y = LogCumSumExp x axis=2"},
+    {29, X "xi = i64[2,2] 0 0 2 1; xu = f64[2,2]; y = ScatterElements x xi xu axis=1 reduction=mean"},
+    {29, LINE "w = f64[2,3]; b = f64[3]; y = Gemm x w b transA=1"},
+    {29, X "w = f64[4,3,2]; xi = i64[2,2] 3 0 1 3; y = GroupedMatMul x w xi"},
+    {29, LINE "w = f64[2,1,2]; b = f64[2]; y = CausalConvWithState x w b dilation=2 activation=silu"},
+    {27, LINE "w = f64[2,1,3]; xp = f64[2,2,2]; z,s = CausalConvWithState x w _ xp; y = Concat z s axis=2"},
+    {27, "x = f64[2,3,4]; xk = f64[2,3,2]; xv = f64[2,3,3]; xs = f64[2,1,2,3]; xd = f64[2,3,2]; xb = f64[2,3,1]; "
+         "y = LinearAttention x xk xv xs xd xb q_num_heads=2 kv_num_heads=1"},
     {0},
 };
 // clang-format on

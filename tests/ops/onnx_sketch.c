@@ -29,7 +29,8 @@ static char *read_list(char *text, int64_t *items, int *count) {
 static char *read_type(char *text, weft_dtype *dtype, weft_shape *shape) {
     static const char *const names[WEFT_DTYPE_COUNT] = {
         [WEFT_F32] = "f32[", [WEFT_F64] = "f64[", [WEFT_F16] = "f16[", [WEFT_BF16] = "bf16[",
-        [WEFT_U8] = "u8[",   [WEFT_I32] = "i32[", [WEFT_I64] = "i64[", [WEFT_BOOL] = "bool["};
+        [WEFT_U8] = "u8[",   [WEFT_I32] = "i32[", [WEFT_I64] = "i64[", [WEFT_BOOL] = "bool[",
+        [WEFT_I8] = "i8[",   [WEFT_U32] = "u32["};
     for (int i = 0; i < WEFT_DTYPE_COUNT; i++)
         if (names[i] && !strncmp(text, names[i], strlen(names[i]))) {
             *dtype = (weft_dtype)i;

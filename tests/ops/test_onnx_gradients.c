@@ -23,8 +23,8 @@
 static const char without_gradient[] =
     " And ArgMax ArgMin Bernoulli BitCast BitShift BitwiseAnd BitwiseNot BitwiseOr BitwiseXor BlackmanWindow"
     " Constant ConstantOfShape Equal EyeLike Greater GreaterOrEqual HammingWindow HannWindow Hardmax IsInf IsNaN"
-    " Less LessOrEqual MelWeightMatrix Multinomial Not OptionalHasElement Or RandomNormal RandomNormalLike"
-    " RandomUniform RandomUniformLike Range SequenceEmpty SequenceLength Shape Size Xor ";
+    " Less LessOrEqual MelWeightMatrix Multinomial Not OptionalHasElement Or Pack RandomNormal"
+    " RandomNormalLike RandomUniform RandomUniformLike Range SequenceEmpty SequenceLength Shape Size Unpack Xor ";
 
 /* The gradient of the result's sum with respect to x, as PyTorch gives it. */
 static const struct {

@@ -30,6 +30,7 @@ typedef struct weft_scores {
     void *products, *gradients;
     void *probabilities, *score_gradients;
     double gradient_scale;
+    double fill_limit; /* weft_attention_fill_limit */
     bool rounded;
 } weft_scores;
 
@@ -126,10 +127,12 @@ WEFT_BODY void TYPED(weft_weigh_keys)(const weft_scores *a, weft_thread t) {
         (const real *)a->mask + weft_locate(&a->heads, head).of[1] + query * a->mask_row_stride;
     real *x = (real *)a->products + start, peak;
     WEFT_UNROLL
-    for (int64_t i = t.lane; i < a->keys; i += t.lanes)
-        x[i] = x[i] * (real)a->attributes.scale + mask[i * a->mask_step];
+    for (int64_t i = t.lane; i < a->keys; i += t.lanes) {
+        real added = mask[i * a->mask_step];
+        x[i] = added <= (real)a->fill_limit ? added : x[i] * (real)a->attributes.scale + added;
+    }
     real inverse = (real)(1 / TYPED(weft_exponential_sum)(t, x, a->keys, 1, &peak));
-    bool void_row = a->attributes.guarded && inverse != inverse;
+    bool void_row = (a->attributes.options & WEFT_ATTENTION_GUARDED) && inverse != inverse;
 
     const weft_random_attributes *random = &a->attributes.random;
     uint64_t key = a->key ? weft_random_key(*a->key, (uint64_t)random->stream) : 0;
