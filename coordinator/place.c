@@ -7,6 +7,12 @@
 #include "graph/passes.h"
 #include "ops/update.h"
 
+/* How many of a node's inputs may suggest an option. Weighing one takes a pass over all of them, and
+ * a concat or a sum may have thousands. */
+enum {
+    MAX_SUGGESTIONS = 32
+};
+
 static const weft_placement replicated = {.kind = WEFT_REPLICATED};
 
 static const weft_placement *offered(const weft_placer *p, const weft_node *reader, int input) {
@@ -60,7 +66,9 @@ static weft_status choose_option(weft_placer *p, const weft_node *node, weft_pla
         return NULL;
     double least = traffic(p, node, *best, &replicated);
     bool settled = p->axis == WEFT_TENSOR_AXIS;
-    for (int i = 0; i < node->input_count && !(settled && least == 0); i++) {
+    int left = MAX_SUGGESTIONS;
+    for (int i = 0; i < node->input_count && left && !(settled && least == 0); i++) {
+        left -= offered(p, node, i)->kind != WEFT_REPLICATED;
         if (!weft_ask_rule(p, node, i, offered(p, node, i), trial))
             continue;
         double bytes = traffic(p, node, trial, offered(p, node, i));

@@ -3,6 +3,7 @@
  *
  * Every stage walks the same ticks, and after each posts its sends and receives together. So the
  * transfers of all stages follow one order, and cannot wait for each other in a circle. */
+#include "core/table.h"
 #include "graph/passes.h"
 #include "ops/elementwise.h"
 #include "ops/exchange.h"
@@ -33,6 +34,7 @@ typedef struct unroller {
     weft_node ***nodes; /* by node, then micro-batch */
     crossing *crossings;
     int crossing_count;
+    weft_table listed; /* the crossings, by value and peer */
     messages sends, receives; /* since the last transfer */
 } unroller;
 
@@ -100,9 +102,10 @@ static weft_status note_read(unroller *u, const weft_value *value, int stage) {
         (from != u->stage && stage != u->stage))
         return NULL;
     crossing added = {value, from == u->stage ? stage : from};
-    for (int i = 0; i < u->crossing_count; i++)
-        if (u->crossings[i].value == value && u->crossings[i].peer == added.peer)
-            return NULL;
+    int key[] = {value->id, added.peer};
+    if (weft_table_get(&u->listed, key, sizeof key))
+        return NULL;
+    WEFT_TRY(weft_table_put(&u->scratch, &u->listed, key, sizeof key, u));
     WEFT_TRY_APPEND(&u->scratch, u->crossings, u->crossing_count, added);
     return NULL;
 }

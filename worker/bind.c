@@ -11,6 +11,11 @@
 #include "worker/holdings.h"
 #include "worker/rewrite/rewrite.h"
 
+/* A kernel adds its result to a term of the same sum that is at most this far from it. */
+enum {
+    NEIGHBOURING_TERMS = 32
+};
+
 typedef struct binder {
     weft_worker *worker;
     weft_arena *arena;
@@ -134,7 +139,9 @@ static const weft_value *find_accumulator(const binder *s, const weft_value *val
     if (holding_of(s, value)->pending_reads != 1 || !sum || sum->op != &weft_op_sum ||
         value->kind != WEFT_DENSE)
         return NULL;
-    for (int i = 0; i < sum->input_count; i++) {
+    int own = holding_of(s, value)->last_operand;
+    for (int i = own > NEIGHBOURING_TERMS ? own - NEIGHBOURING_TERMS : 0;
+         i < sum->input_count && i <= own + NEIGHBOURING_TERMS; i++) {
         const weft_value *term = sum->inputs[i];
         const weft_holding *holding = holding_of(s, term);
         if (term->kind == WEFT_DENSE && holding->buffer_count && !holding->absorbed &&
@@ -369,7 +376,7 @@ weft_status weft_worker_bind(weft_worker *worker, const weft_plan *plan, bool pl
         WEFT_TRY(weft_within(bind_node(&s, s.graph.nodes[n]), "%s", s.graph.nodes[n]->origin));
     for (int i = 0; i < s.graph.output_count; i++)
         WEFT_TRY(bind_graph_output(&s, &s.graph.outputs[i]));
-    WEFT_TRY(weft_plan_offsets(arena, s.holdings.lifetimes, s.holdings.lifetime_count,
+    WEFT_TRY(weft_plan_offsets(s.holdings.lifetimes, s.holdings.lifetime_count,
                                &s.listing->arena_bytes));
     s.listing->worker = worker;
     s.program->listing = s.listing;

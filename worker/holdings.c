@@ -11,6 +11,7 @@ weft_status weft_holdings_start(weft_arena *arena, const weft_graph *graph,
             weft_holding *holding = &holdings->of[node->inputs[i]->id];
             holding->pending_reads++;
             holding->last_reader = node;
+            holding->last_operand = i;
             holding->backward_reads += node->forward && node->forward == node->inputs[i]->producer;
         }
     }

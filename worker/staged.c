@@ -84,7 +84,7 @@ weft_status weft_stage_exchanges(weft_worker *worker) {
         int first = all.count;
         WEFT_TRY(stage_program(arena, worker->programs[i]->listing->streamed, &all));
         if (all.count > first)
-            WEFT_TRY(weft_plan_offsets(arena, all.lifetimes + first, all.count - first, &bytes));
+            WEFT_TRY(weft_plan_offsets(all.lifetimes + first, all.count - first, &bytes));
         most = bytes > most ? bytes : most;
     }
     WEFT_TRY(weft_within(worker->device.driver->allocate_pinned(arena, most, &pinned),

@@ -1,8 +1,15 @@
-/* The sum of any number of terms, each in the layout that it has. */
+/* The sum of dense terms, each in the layout that it has. */
 #include "devices/onednn/kernels.h"
+
+/* oneDNN misreads the arguments of a sum of over 512 terms. The portable kernel takes any number. */
+enum {
+    MAX_TERMS = 512
+};
 
 static dnnl_status_t describe(weft_onednn_draft *draft) {
     const weft_executor *executor = draft->executor;
+    if (executor->input_count > MAX_TERMS)
+        return dnnl_unimplemented;
     weft_onednn_format *terms =
         weft_arena_alloc(draft->arena, executor->input_count, sizeof *terms);
     float *scales = weft_arena_alloc(draft->arena, executor->input_count, sizeof *scales);

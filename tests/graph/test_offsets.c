@@ -8,12 +8,13 @@ enum {
 };
 
 static size_t plan(weft_lifetime *buffers, int count) {
-    weft_lifetime *pointers[COUNT];
     weft_arena scratch = {0};
+    weft_lifetime **pointers = weft_arena_alloc(&scratch, count, sizeof(weft_lifetime *));
+    assert_non_null(pointers);
     size_t bytes;
     for (int i = 0; i < count; i++)
         pointers[i] = &buffers[i];
-    assert_ok(weft_plan_offsets(&scratch, pointers, count, &bytes));
+    assert_ok(weft_plan_offsets(pointers, count, &bytes));
     weft_arena_release(&scratch);
     return bytes;
 }
