@@ -26,11 +26,15 @@ weft_status weft_dlpack_dtype(DLDataType type, weft_dtype *dtype) {
                        type.code, type.bits, type.lanes);
 }
 
-DLTensor weft_dlpack_of(const weft_tensor *view) {
+DLTensor weft_dlpack_of(const weft_tensor *view, weft_strides *strides) {
+    bool empty = weft_shape_count(&view->shape) == 0; /* its other sizes may be any */
+    for (int axis = 0; axis < view->shape.rank; axis++)
+        strides->of[axis] = empty ? 1 : weft_shape_span(&view->shape, axis + 1, view->shape.rank);
     return (DLTensor){
         .data = view->data,
         .device = {view->device.kind == WEFT_CUDA ? kDLCUDA : kDLCPU, view->device.index},
         .ndim = view->shape.rank,
         .dtype = weft_dlpack_type(view->dtype),
-        .shape = (int64_t *)view->shape.dims};
+        .shape = (int64_t *)view->shape.dims,
+        .strides = strides->of};
 }

@@ -9,7 +9,12 @@
 DLDataType weft_dlpack_type(weft_dtype dtype);
 WEFT_CHECKED weft_status weft_dlpack_dtype(DLDataType type, weft_dtype *dtype);
 
-/* A row-major DLTensor, without strides. It points at view->shape, so `view` must outlive it. */
-DLTensor weft_dlpack_of(const weft_tensor *view);
+typedef struct weft_strides {
+    int64_t of[WEFT_MAX_RANK];
+} weft_strides;
+
+/* A row-major DLTensor. It points at view->shape and at `strides`, which this fills, so both must
+ * outlive it. */
+DLTensor weft_dlpack_of(const weft_tensor *view, weft_strides *strides);
 
 #endif

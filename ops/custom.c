@@ -118,13 +118,14 @@ weft_status weft_custom_shapes(const weft_operator *registered, const weft_attri
                                const weft_tensor *inputs, int count, weft_tensor *outputs) {
     DLTensor views[2 * WEFT_OPERATOR_LIMIT], *results = views + count;
     weft_tensor blanks[WEFT_OPERATOR_LIMIT];
+    weft_strides strides[2 * WEFT_OPERATOR_LIMIT] = {0};
     int64_t samples = -1;
     for (int i = 0; i < registered->outputs; i++) {
         blanks[i] = inputs[0];
-        results[i] = weft_dlpack_of(&blanks[i]);
+        results[i] = weft_dlpack_of(&blanks[i], &strides[count + i]);
     }
     for (int i = 0; i < count; i++)
-        views[i] = weft_dlpack_of(&inputs[i]);
+        views[i] = weft_dlpack_of(&inputs[i], &strides[i]);
     for (int i = 0; i < count; i++)
         if (has_bit(registered->sample_inputs, i))
             WEFT_TRY(check_samples("input", i, &inputs[i].shape, &samples));

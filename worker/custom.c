@@ -16,6 +16,7 @@ typedef struct slot {
     int operand;   /* that holds it, inputs first; or -1 */
     size_t offset; /* within the scratch, for a forward result that is not kept */
     weft_tensor tensor;
+    weft_strides strides;
 } slot;
 
 typedef struct custom_state {
@@ -84,7 +85,7 @@ static weft_status lay_out(weft_arena *arena, const weft_executor *executor,
         const weft_tensor *x = &operand_of(executor, like)->tensor;
         s->slots[i].tensor = (weft_tensor){.dtype = x->dtype, .shape = x->shape};
         s->slots[i].operand = i < operands ? i : weft_dtype_is_float(x->dtype) ? next++ : -1;
-        s->views[i] = weft_dlpack_of(&s->slots[i].tensor);
+        s->views[i] = weft_dlpack_of(&s->slots[i].tensor, &s->slots[i].strides);
     }
     s->call = (weft_call){.context = s->registered->context,
                           .attributes = custom->attributes,

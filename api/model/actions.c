@@ -46,6 +46,8 @@ static weft_status list_results(weft_model *model, const weft_batch *batch,
     int count = program->output_count - first;
     weft_named_tensor *items;
     weft_tensor *views;
+    weft_strides *strides;
+    WEFT_TRY_NEW(&model->lent, strides, count);
     WEFT_TRY_NEW(&model->lent, items, count);
     WEFT_TRY_NEW(&model->lent, views, count);
     for (int i = 0; i < count; i++) {
@@ -57,7 +59,8 @@ static weft_status list_results(weft_model *model, const weft_batch *batch,
             WEFT_TRY_APPEND(&model->lent, model->fleeting, model->fleeting_count, views[i]);
         if (batch->action == WEFT_ACTION_RUN)
             cut_own_rows(model, batch, i, &views[i]);
-        items[i] = (weft_named_tensor){program->outputs[first + i].name, weft_dlpack_of(&views[i])};
+        items[i] = (weft_named_tensor){program->outputs[first + i].name,
+                                       weft_dlpack_of(&views[i], &strides[i])};
     }
     model->results = (weft_tensors){items, count};
     return NULL;

@@ -80,10 +80,12 @@ weft_status weft_outline_share(weft_session *session, weft_strings shared, const
     WEFT_TRY(weft_comm_broadcast(job->comm, &outline->loss_output, sizeof outline->loss_output));
     weft_named_tensor *listed;
     const weft_outlined *parameters = outline->parameters.items;
+    weft_strides *strides;
+    WEFT_TRY_NEW(&session->arena, strides, outline->parameters.count);
     WEFT_TRY_NEW(&session->arena, listed, outline->parameters.count);
     for (int i = 0; i < outline->parameters.count; i++)
-        listed[i] =
-            (weft_named_tensor){parameters[i].name, weft_dlpack_of(&parameters[i].declared)};
+        listed[i] = (weft_named_tensor){parameters[i].name,
+                                        weft_dlpack_of(&parameters[i].declared, &strides[i])};
     outline->listed = (weft_tensors){listed, outline->parameters.count};
     return NULL;
 }

@@ -65,7 +65,7 @@ static weft_status read_parameter(weft_model *model, const char *name, DLTensor 
     const weft_outlined *parameter;
     bool is_spread;
     WEFT_TRY(find(model, name, &parameter));
-    *value = weft_dlpack_of(&parameter->declared);
+    *value = model->outline.listed.items[parameter - model->outline.parameters.items].tensor;
     const weft_held *held = weft_worker_find_variable(worker, name);
     bool is_whole = held && weft_share_count(&held->share) == weft_shape_count(&held->shape);
     WEFT_TRY(holds_anywhere(job->comm, !is_whole, &is_spread));

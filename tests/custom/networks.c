@@ -30,6 +30,9 @@ static weft_status wave_forward(const weft_call *call) {
     const double *x = call->inputs[0].data, *a = call->inputs[1].data;
     double *y = call->outputs[0].data, *cosines = call->state;
     count_forward(call);
+    const int64_t *strides = call->outputs[0].strides;
+    if (!call->inputs[0].strides || !strides || strides[0] != WIDTH || strides[1] != 1)
+        return weft_operator_error("the strides are missing or wrong");
     for (int64_t i = 0; i < rows_of(call) * WIDTH; i++) {
         y[i] = x[i] + call->attributes[0].real * sin(a[i % WIDTH] * x[i]);
         cosines[i] = call->has_backward ? cos(a[i % WIDTH] * x[i]) : NAN;

@@ -96,6 +96,12 @@ static void tensors_are_not_copied(void **state) {
     weft_model_close(model);
 }
 
+static void assert_strides(const DLTensor *matrix) {
+    assert_int_equal(matrix->ndim, 2);
+    assert_true(matrix->strides && matrix->strides[0] == matrix->shape[1] &&
+                matrix->strides[1] == 1);
+}
+
 static void strides_and_types_are_followed(void **state) {
     const host *h = *state;
     double columns[] = {1, 3, 5, 2, 4, 6};
@@ -111,7 +117,11 @@ static void strides_and_types_are_followed(void **state) {
         weft_tensors outputs;
         assert_ok(weft_model_run(model, BATCH({"x", forms[i]}), &outputs));
         assert_close(&outputs.items[0].tensor, (float[]){5.25F, 11.25F, 17.25F}, 3);
+        assert_strides(&outputs.items[0].tensor);
     }
+    assert_ok(weft_model_read(model, "w", &w));
+    assert_strides(&w);
+    assert_non_null(weft_model_parameters(model).items[0].tensor.strides);
     weft_model_close(model);
 }
 
