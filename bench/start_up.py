@@ -52,7 +52,9 @@ class Model:
             )
             for name, array in self.inputs.items()
         ]
-        ends = [helper.make_tensor_value_info(y, TensorProto.FLOAT, ["batch", WIDTH]) for y in outputs]
+        ends = [
+            helper.make_tensor_value_info(y, TensorProto.FLOAT, ["batch", WIDTH]) for y in outputs
+        ]
         graph = helper.make_graph(self.nodes, "grown", inputs, ends, self.weights)
         model = helper.make_model(graph, opset_imports=[helper.make_opsetid("", 18)])
         save(model, str(folder / "model.onnx"))
@@ -102,10 +104,11 @@ def scan_steps(m: Model, size: int) -> list[str]:
 
 
 def indexed_steps(m: Model, size: int) -> list[str]:
-    """A recurrence written as a Python loop over x[:, t]."""
+    """A recurrence written as Python loops over x[:, t], forward and back."""
     m.inputs["x"] = np.ones((SAMPLES, size, WIDTH), np.float32)
     x = m.layer("x")
-    steps = [m.add("Gather", x, m.given(np.array(t)), axis=1) for t in range(size)]
+    steps = [m.add("Gather", x, m.given(np.array(t)), axis=1) for t in range(1, size)]
+    steps += [m.add("Gather", x, m.given(np.array(-t)), axis=1) for t in range(1, size)]
     h = steps[0]
     for step in steps[1:]:
         h = m.add("Tanh", m.add("Add", h, step))
@@ -198,7 +201,9 @@ def main() -> int:
     print("| model | size |", " | ".join(args.commands), "|")
     for name in args.models:
         size = MODELS[name][1]
-        times = list(zip(*(measure(name, n, args.commands) for n in (size, 10 * size)), strict=True))
+        times = list(
+            zip(*(measure(name, n, args.commands) for n in (size, 10 * size)), strict=True)
+        )
         cells = " | ".join(f"{small:.2f}, {large:.2f}" for small, large in times)
         print(f"| {name} | {size:,} | {cells} |", flush=True)
         grew |= any(large > 20 * max(small, SHORTEST) for small, large in times)

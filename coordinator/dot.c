@@ -17,9 +17,11 @@ typedef struct artist {
     FILE *out;
     const weft_graph *graph;
     bool *weighted, *fed;
-    const weft_node **source; /* by value: the drawn node that it comes from, or NULL */
-    int *column;              /* by drawn node */
-    int columns, rows;        /* so far; in the newest column */
+    const weft_node **source;   /* by value: the drawn node that it comes from, or NULL */
+    const weft_value **weights; /* by value that depends on no input: the variable behind it */
+    const weft_node **linked;   /* by drawn node: where its latest edge leads */
+    int *column;                /* by drawn node */
+    int columns, rows;          /* so far; in the newest column */
 } artist;
 
 static void put_name(FILE *out, const char *name) {
@@ -34,11 +36,17 @@ static void put_name(FILE *out, const char *name) {
     }
 }
 
-/* The variable behind a value that depends on no input. */
 static const weft_value *weight_behind(const artist *a, const weft_value *value) {
-    while (value->producer && !a->fed[value->id] && value->producer->input_count)
-        value = value->producer->inputs[0];
-    return value->role == WEFT_VARIABLE ? value : NULL;
+    return value->role == WEFT_VARIABLE ? value : a->weights[value->id];
+}
+
+static void find_weights(artist *a) {
+    for (int n = 0; n < a->graph->node_count; n++) {
+        const weft_node *node = a->graph->nodes[n];
+        for (int i = 0; i < node->output_count && node->input_count; i++)
+            if (!a->fed[node->outputs[i]->id])
+                a->weights[node->outputs[i]->id] = weight_behind(a, node->inputs[0]);
+    }
 }
 
 static const weft_value *weight_of(const artist *a, const weft_node *node) {
@@ -111,13 +119,13 @@ static void put_stage(artist *a, int stage) {
 static void put_edges(const artist *a, const weft_node *node) {
     for (int i = 0; i < node->input_count; i++) {
         const weft_node *from = a->source[node->inputs[i]->id];
-        for (int k = 0; k < i; k++)
-            from = a->source[node->inputs[k]->id] == from ? NULL : from;
-        if (from)
-            (void)fprintf(
-                a->out, "  n%d -> n%d [%s%s]\n", from->id, node->id,
-                a->column[from->id] == a->column[node->id] ? "" : "constraint=false, style=dashed",
-                from->stage == node->stage ? "" : ", color=\"#c0392b\", penwidth=2");
+        if (!from || a->linked[from->id] == node)
+            continue;
+        a->linked[from->id] = node;
+        (void)fprintf(a->out, "  n%d -> n%d [%s%s]\n", from->id, node->id,
+                      a->column[from->id] == a->column[node->id] ? ""
+                                                                 : "constraint=false, style=dashed",
+                      from->stage == node->stage ? "" : ", color=\"#c0392b\", penwidth=2");
     }
 }
 
@@ -149,6 +157,9 @@ weft_status weft_draw_plan(weft_arena *arena, const weft_plan *plan, const weft_
     WEFT_TRY(weft_graph_find_dependents(arena, a.graph, WEFT_INPUT, &a.fed));
     WEFT_TRY_NEW(arena, a.source, a.graph->value_count);
     WEFT_TRY_NEW(arena, a.column, a.graph->node_count);
+    WEFT_TRY_NEW(arena, a.weights, a.graph->value_count);
+    WEFT_TRY_NEW(arena, a.linked, a.graph->node_count);
+    find_weights(&a);
     char *written = NULL;
     WEFT_TRY_POINTER(a.out = open_memstream(&written, &text->size));
     put_plan(&a, plan, estimate);

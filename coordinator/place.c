@@ -7,8 +7,8 @@
 #include "graph/passes.h"
 #include "ops/update.h"
 
-/* How many of a node's inputs may suggest an option. Weighing one takes a pass over all of them, and
- * a concat or a sum may have thousands. */
+/* How many of a node's inputs may suggest an option. Weighing one takes a pass over all of them,
+ * and a concat or a sum may have thousands. */
 enum {
     MAX_SUGGESTIONS = 32
 };

@@ -17,6 +17,7 @@ typedef struct rehearsal {
     const weft_mesh *mesh;
     weft_arena *scratch;
     player *players;
+    int *searched; /* by stage, while a transfer is played: the receives there that it has passed */
     int64_t exchanges;
 } rehearsal;
 
@@ -88,21 +89,27 @@ static const int64_t *peers_of(const weft_node *transfer) {
 }
 
 /* The first receive from a stage that the player has posted and not yet been given, or -1. */
-static int open_receive(const player *p, int from) {
+static int open_receive(const player *p, int from, int *searched) {
     const weft_node *node = node_of(p);
     if (!node || node->op != &weft_op_transfer)
         return -1;
-    for (int i = node->input_count; i < node->input_count + node->output_count; i++)
+    for (; *searched < node->output_count; ++*searched) {
+        int i = node->input_count + *searched;
         if (!p->passed[i] && peers_of(node)[i] == from)
             return i;
+    }
     return -1;
 }
 
 static weft_status play_transfer(rehearsal *r, player *p, int64_t *messages) {
     const weft_node *node = node_of(p);
+    for (int i = 0; i < node->input_count; i++)
+        r->searched[peers_of(node)[i]] = 0;
     for (int i = 0; i < node->input_count; i++) {
         player *peer = member(r, p, WEFT_PIPELINE_AXIS, peers_of(node)[i]);
-        int receive = p->passed[i] ? -1 : open_receive(peer, p->position.on[WEFT_PIPELINE_AXIS]);
+        int receive = p->passed[i] ? -1
+                                   : open_receive(peer, p->position.on[WEFT_PIPELINE_AXIS],
+                                                  &r->searched[peers_of(node)[i]]);
         if (receive < 0)
             continue;
         const weft_value *sent = node->inputs[i],
@@ -123,6 +130,7 @@ static weft_status play_transfer(rehearsal *r, player *p, int64_t *messages) {
 static weft_status rehearse(rehearsal *r, const weft_graph *stages) {
     int ranks = weft_mesh_ranks(r->mesh);
     WEFT_TRY_NEW(r->scratch, r->players, ranks);
+    WEFT_TRY_NEW(r->scratch, r->searched, r->mesh->sizes[WEFT_PIPELINE_AXIS]);
     for (int rank = 0; rank < ranks; rank++) {
         weft_position position = weft_mesh_position(r->mesh, rank);
         r->players[rank] = (player){position, &stages[position.on[WEFT_PIPELINE_AXIS]], .next = -1};

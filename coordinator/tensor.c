@@ -10,6 +10,7 @@
 enum {
     MAX_PIECES = 4,     /* of a fused projection: queries, keys and values; a gate and its input */
     MAX_FOLLOWED = 256, /* nodes, in seeing whether a split lasts */
+    MAX_INPUTS = 64,    /* of a node that is followed, and the splits that a wider one is offered */
     MAX_CHAIN = 16      /* nodes between a weight and its layer */
 };
 
@@ -73,6 +74,9 @@ static weft_status follow(splitter *s, const weft_value *value, const weft_place
             continue;
         s->visits[node->id] = s->visit;
         s->followed++;
+        if (node->input_count >
+            MAX_INPUTS) /* each of its branches would pass over all the others */
+            continue;
         while (node->inputs[operand] != value)
             operand++;
         WEFT_TRY(ask(s, node, operand, split, &option));
@@ -139,8 +143,8 @@ static bool is_layer(const weft_node *node) {
 
 static weft_status choose_option(splitter *s, const weft_node *node, weft_placement **option) {
     *option = NULL;
-    for (int i = 0; i < node->input_count && !*option; i++)
-        if (s->at[node->inputs[i]->id].kind == WEFT_SPLIT)
+    for (int i = 0, offers = 0; i < node->input_count && !*option; i++)
+        if (s->at[node->inputs[i]->id].kind == WEFT_SPLIT && offers++ < MAX_INPUTS)
             WEFT_TRY(ask(s, node, i, &s->at[node->inputs[i]->id], option));
     if (*option || !is_layer(node) || is_weight(s, node->outputs[0]))
         return NULL;

@@ -1,6 +1,8 @@
-/* An arena is a list of separate allocations, so that sanitizers see the bounds of each. */
+/* An arena is a list of allocations. Small ones share blocks, since a graph has millions, except
+ * under AddressSanitizer, which should see the bounds of each. */
 #include "core/arena.h"
 
+#include <stdbool.h>
 #include <stdio.h>
 #include <stdlib.h>
 #include <string.h>
@@ -15,12 +17,22 @@ typedef struct weft_arena_entry {
 } arena_entry;
 
 enum {
-    FIRST_CAPACITY = 8
+    FIRST_CAPACITY = 8,
+    SMALL_BYTES = 1 << 10,
+    BLOCK_BYTES = 64 << 10
 };
+
+#if defined(__SANITIZE_ADDRESS__)
+#define SHARES_BLOCKS false
+#elif defined(__has_feature)
+#define SHARES_BLOCKS (!__has_feature(address_sanitizer))
+#else
+#define SHARES_BLOCKS true
+#endif
 
 void weft_arena_release(weft_arena *arena) {
     arena_entry *entry = arena->newest;
-    arena->newest = NULL;
+    *arena = (weft_arena){0};
     while (entry) {
         arena_entry *older = entry->older;
         if (entry->release)
@@ -30,16 +42,39 @@ void weft_arena_release(weft_arena *arena) {
     }
 }
 
-void *weft_arena_alloc(weft_arena *arena, int64_t count, size_t size) {
-    size_t bytes;
-    if (count < 0 || __builtin_mul_overflow((size_t)count, size, &bytes) || bytes > SIZE_MAX / 2)
-        return NULL;
+static void *add_entry(weft_arena *arena, size_t bytes) {
     arena_entry *entry = calloc(1, sizeof *entry + bytes);
     if (!entry)
         return NULL;
     entry->older = arena->newest;
     arena->newest = entry;
     return entry->payload;
+}
+
+/* An arena that stays smaller than a block never takes one. */
+static void *allocate_small(weft_arena *arena, size_t bytes) {
+    bytes = bytes ? bytes + -bytes % _Alignof(max_align_t) : _Alignof(max_align_t);
+    arena->small_bytes += bytes;
+    if (arena->small_bytes < BLOCK_BYTES)
+        return add_entry(arena, bytes);
+    if (arena->spare_bytes < bytes) {
+        char *block = add_entry(arena, BLOCK_BYTES);
+        if (!block)
+            return NULL;
+        arena->spare = block;
+        arena->spare_bytes = BLOCK_BYTES;
+    }
+    arena->spare += bytes;
+    arena->spare_bytes -= bytes;
+    return arena->spare - bytes;
+}
+
+void *weft_arena_alloc(weft_arena *arena, int64_t count, size_t size) {
+    size_t bytes;
+    if (count < 0 || __builtin_mul_overflow((size_t)count, size, &bytes) || bytes > SIZE_MAX / 2)
+        return NULL;
+    return SHARES_BLOCKS && bytes <= SMALL_BYTES ? allocate_small(arena, bytes)
+                                                 : add_entry(arena, bytes);
 }
 
 void *weft_arena_copy(weft_arena *arena, const void *source, int64_t count, size_t size) {
@@ -70,7 +105,7 @@ char *weft_arena_printf(weft_arena *arena, const char *format, ...) {
 }
 
 weft_status weft_arena_defer(weft_arena *arena, void (*release)(void *), void *object) {
-    if (!weft_arena_alloc(arena, 0, 0)) {
+    if (!add_entry(arena, 0)) {
         release(object);
         return weft_out_of_memory();
     }

@@ -9,6 +9,8 @@
 /* Starts as {0}. Not safe to share between threads. */
 typedef struct weft_arena {
     struct weft_arena_entry *newest;
+    char *spare;                     /* what is left of the newest block of small allocations */
+    size_t spare_bytes, small_bytes; /* its size, and that of all small allocations so far */
 } weft_arena;
 
 /* Runs the deferred calls and frees the memory, newest first. The arena can be used again. */

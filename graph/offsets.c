@@ -57,7 +57,8 @@ static size_t end_of(const weft_lifetime *buffer) {
 static void splice(range_list *list, int at, int count, range by) {
     range *ranges = list->ranges;
     if (count != 1)
-        memmove(ranges + at + 1, ranges + at + count, (size_t)(list->count - at - count) * sizeof by);
+        memmove(ranges + at + 1, ranges + at + count,
+                (size_t)(list->count - at - count) * sizeof by);
     ranges[at] = by;
     list->count += 1 - count;
 }

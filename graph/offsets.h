@@ -13,6 +13,7 @@ typedef struct weft_lifetime {
 } weft_lifetime;
 
 /* Gives aligned offsets such that buffers that are alive together do not overlap. */
-WEFT_CHECKED weft_status weft_plan_offsets(weft_lifetime *const *buffers, int count, size_t *arena_bytes);
+WEFT_CHECKED weft_status weft_plan_offsets(weft_lifetime *const *buffers, int count,
+                                           size_t *arena_bytes);
 
 #endif

@@ -34,7 +34,7 @@ typedef struct unroller {
     weft_node ***nodes; /* by node, then micro-batch */
     crossing *crossings;
     int crossing_count;
-    weft_table listed; /* the crossings, by value and peer */
+    weft_table listed;        /* the crossings, by value and peer */
     messages sends, receives; /* since the last transfer */
 } unroller;
 

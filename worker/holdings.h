@@ -9,7 +9,7 @@ typedef struct weft_holding {
     int buffer_count;
     int pending_reads;
     const weft_node *last_reader;
-    int last_operand; /* which of that reader's inputs it is */
+    int last_operand;   /* which of that reader's inputs it is */
     int backward_reads; /* by the backward ops of its own producer */
     bool absorbed;      /* another term of the sum that reads it has been added to it */
 } weft_holding;

@@ -1,7 +1,8 @@
 /* The sum of dense terms, each in the layout that it has. */
 #include "devices/onednn/kernels.h"
 
-/* oneDNN misreads the arguments of a sum of over 512 terms. The portable kernel takes any number. */
+/* oneDNN misreads the arguments of a sum of over 512 terms. The portable kernel takes any number.
+ */
 enum {
     MAX_TERMS = 512
 };

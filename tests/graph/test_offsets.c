@@ -19,12 +19,47 @@ static size_t plan(weft_lifetime *buffers, int count) {
     return bytes;
 }
 
+static void assert_apart(weft_lifetime *buffers, int count) {
+    size_t bytes = plan(buffers, count);
+    for (const weft_lifetime *a = buffers; a < buffers + count; a++) {
+        assert_true(a->offset % WEFT_BUFFER_ALIGNMENT == 0 && a->offset + a->bytes <= bytes);
+        for (const weft_lifetime *b = buffers; b < a; b++)
+            assert_true(a->last < b->first || b->last < a->first ||
+                        a->offset + a->bytes <= b->offset || b->offset + b->bytes <= a->offset);
+    }
+}
+
 static void a_chain_needs_two_buffers(void **state) {
     (void)state;
     weft_lifetime chain[COUNT];
     for (int i = 0; i < COUNT; i++)
         chain[i] = (weft_lifetime){.bytes = 1000, .first = i, .last = i + 1};
     assert_int_equal(plan(chain, COUNT), 2 * 1024);
+}
+
+/* Activations that the backward pass reads in reverse, and a short-lived gradient beside each. */
+static void a_deep_network_needs_its_activations_and_two_gradients(void **state) {
+    (void)state;
+    const int depth = 100000;
+    weft_lifetime *buffers = calloc(2 * (size_t)depth, sizeof *buffers);
+    assert_non_null(buffers);
+    for (int i = 0; i < depth; i++) {
+        buffers[i] = (weft_lifetime){.bytes = 128, .first = i, .last = 2 * depth - i};
+        buffers[depth + i] =
+            (weft_lifetime){.bytes = 64, .first = depth + i, .last = depth + i + 1};
+    }
+    assert_int_equal(plan(buffers, 2 * depth), 128 * depth + 2 * 64);
+    free(buffers);
+}
+
+/* The long-lived buffers leave more gaps between them than the planner keeps track of. */
+static void many_gaps_cause_no_overlap(void **state) {
+    (void)state;
+    weft_lifetime buffers[1500];
+    for (int i = 0; i < WEFT_COUNT_OF(buffers); i++)
+        buffers[i] = i < 1000 ? (weft_lifetime){.bytes = 64 * (size_t)(2000 - i), .last = i % 2 * 9}
+                              : (weft_lifetime){.bytes = 50000, .first = 1 + i % 3, .last = 5};
+    assert_apart(buffers, WEFT_COUNT_OF(buffers));
 }
 
 static void contemporaries_never_overlap(void **state) {
@@ -38,19 +73,15 @@ static void contemporaries_never_overlap(void **state) {
                                          .first = first,
                                          .last = first + (int)((bits >> 40) % 30)};
         }
-        size_t bytes = plan(buffers, COUNT);
-        for (const weft_lifetime *a = buffers; a < buffers + COUNT; a++) {
-            assert_true(a->offset % WEFT_BUFFER_ALIGNMENT == 0 && a->offset + a->bytes <= bytes);
-            for (const weft_lifetime *b = buffers; b < a; b++)
-                assert_true(a->last < b->first || b->last < a->first ||
-                            a->offset + a->bytes <= b->offset || b->offset + b->bytes <= a->offset);
-        }
+        assert_apart(buffers, COUNT);
     }
 }
 
 int main(void) {
     const struct CMUnitTest tests[] = {
         cmocka_unit_test(a_chain_needs_two_buffers),
+        cmocka_unit_test(a_deep_network_needs_its_activations_and_two_gradients),
+        cmocka_unit_test(many_gaps_cause_no_overlap),
         cmocka_unit_test(contemporaries_never_overlap),
     };
     return cmocka_run_group_tests(tests, NULL, NULL);
