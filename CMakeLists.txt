@@ -26,7 +26,7 @@ weft_folder(data USES core LIBRARIES Found::zip PkgConfig::zlib PkgConfig::janss
 weft_folder(devices USES ops EXCLUDE /devices/cuda/ ${WEFT_UNBUILT_DEVICES}
             LIBRARIES PkgConfig::openblas Found::hwloc OpenMP::OpenMP_C ${WEFT_ONEDNN_LIBRARY}
                       ${CMAKE_DL_LIBS})
-weft_folder(comm USES core LIBRARIES MPI::MPI_C Threads::Threads m ${CMAKE_DL_LIBS}
+weft_folder(comm USES core LIBRARIES MPI::MPI_C Threads::Threads m rt ${CMAKE_DL_LIBS}
                                      ${WEFT_NCCL_TARGET})
 weft_folder(coordinator USES onnx)
 weft_folder(worker USES proto data devices comm LIBRARIES Found::dlpack)

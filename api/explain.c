@@ -3,6 +3,7 @@
 #include "api/session.h"
 #include "coordinator/dot.h"
 #include "coordinator/rehearse.h"
+#include "devices/gpu.h"
 #include "ops/exchange.h"
 #include "ops/onnx/import.h"
 
@@ -87,16 +88,30 @@ static json_t *count_exchanges(const weft_graph *graph) {
     return counts;
 }
 
+/* 0 if this host has no GPU. */
+static double memory_of_gpu(void) {
+    weft_gpu first = {0};
+    int count;
+    weft_status none = weft_gpu_count(&count);
+    weft_status_free(none ? none : weft_gpu_describe(0, &first));
+    return (double)first.memory;
+}
+
+/* Every node is taken to be like this host, and within this process's limits. */
 static weft_status choose_machine(explanation *e) {
     weft_compiler *compiler = &e->session.compiler;
     int ranks = compiler->wishes.ranks, per_node = e->options.ranks_per_node;
-    bool gpu = e->job.device == WEFT_DEVICE_CUDA;
+    double gpu_memory = e->job.device == WEFT_DEVICE_CPU ? 0 : memory_of_gpu();
+    bool gpu = e->job.device == WEFT_DEVICE_CUDA || gpu_memory > 0;
     if (per_node < 0 || e->job.threads < 0)
         return weft_refuse("--ranks-per-node and --threads must be positive");
     per_node = per_node ? per_node : gpu ? GPU_RANKS_PER_NODE : CPU_RANKS_PER_NODE;
     per_node = per_node < ranks ? per_node : ranks;
-    WEFT_TRY(weft_cores_find(&e->session.cores));
-    int threads = weft_cores_share(&e->session.cores, 1, 0).bound / per_node;
+    weft_cores *cores = &e->session.cores;
+    WEFT_TRY(weft_cores_find(cores));
+    compiler->wishes.memory_at_hand =
+        gpu ? gpu_memory : weft_cores_allowance(cores, 1, 0, WEFT_MEMORY_BYTES) / per_node;
+    int threads = weft_cores_share(cores, 1, 0).threads / per_node;
     threads = e->job.threads ? e->job.threads : threads + !threads;
     compiler->machine = gpu ? weft_gpu_machine(per_node) : weft_cpu_machine(threads, per_node);
     return NULL;
@@ -168,16 +183,18 @@ static weft_status explain(explanation *e, const weft_explain_options *given, ch
         WEFT_TRY(write_file(e, e->options.save, e->encoded));
 
     const weft_ranking *ranking = &session->compiler.ranking;
+    double limit =
+        job->memory_limit ? wishes.memory_limit : session->compiler.wishes.memory_at_hand;
     return weft_json_dump(
-        json_pack("{so si si sI so so so so so sI sI}", "model", weft_json_text(arena, job->model),
-                  "ranks", weft_mesh_ranks(&e->plan.mesh), "ranks_per_node",
-                  session->compiler.machine.ranks_per_node, "batch",
-                  (json_int_t)e->plan.first_samples[e->plan.micro_batches], "chosen",
-                  describe_candidate(ranking->candidates), "runners_up",
-                  describe_runners_up(ranking), "stages", describe_stages(e), "collectives",
-                  count_exchanges(&e->plan.graph), "replicated",
-                  describe_replicated(arena, &e->plan.graph), "verified_exchanges",
-                  (json_int_t)e->exchanges, "plan_bytes", (json_int_t)e->encoded.size),
+        json_pack(
+            "{so si si sI sI so so so so so sI sI}", "model", weft_json_text(arena, job->model),
+            "ranks", weft_mesh_ranks(&e->plan.mesh), "ranks_per_node",
+            session->compiler.machine.ranks_per_node, "memory_limit_bytes", (json_int_t)limit,
+            "batch", (json_int_t)e->plan.first_samples[e->plan.micro_batches], "chosen",
+            describe_candidate(ranking->candidates), "runners_up", describe_runners_up(ranking),
+            "stages", describe_stages(e), "collectives", count_exchanges(&e->plan.graph),
+            "replicated", describe_replicated(arena, &e->plan.graph), "verified_exchanges",
+            (json_int_t)e->exchanges, "plan_bytes", (json_int_t)e->encoded.size),
         json);
 }
 

@@ -3,8 +3,8 @@
 #include "onnx/intent/intent.h"
 #include "onnx/intent/parameters.h"
 
+#include <math.h>
 #include <string.h>
-#include <unistd.h>
 
 enum {
     MAX_THREADS = WEFT_MAX_CORES
@@ -18,6 +18,20 @@ static weft_status check_options(const weft_machine_options *options) {
     if (options->threads < 0 || options->threads > MAX_THREADS)
         return weft_refuse("--threads is %d, but must be from 1 to %d", options->threads,
                            MAX_THREADS);
+    return NULL;
+}
+
+/* `sizes` is room for a size for each rank. */
+static weft_status find_least_memory(weft_session *session, double own, size_t *sizes) {
+    int ranks = weft_job_size(session->job);
+    double *all;
+    WEFT_TRY_NEW(&session->arena, all, ranks);
+    for (int r = 0; r < ranks; r++)
+        sizes[r] = sizeof own;
+    WEFT_TRY(weft_comm_all_gather(session->job->comm, &own, all, sizes));
+    session->host_memory = own;
+    for (int r = 0; r < ranks; r++)
+        session->host_memory = fmin(session->host_memory, all[r]);
     return NULL;
 }
 
@@ -35,7 +49,8 @@ static weft_status share_cores(weft_session *session) {
     session->share = weft_cores_share(all, ranks, weft_comm_rank(comm));
     for (int r = 0; r < weft_comm_rank(comm); r++)
         session->local_rank += strcmp(all[r].host, session->cores.host) == 0;
-    return NULL;
+    return find_least_memory(
+        session, weft_cores_allowance(all, ranks, weft_comm_rank(comm), WEFT_MEMORY_BYTES), sizes);
 }
 
 weft_status weft_session_read_model(weft_session *session, const char *path, weft_strings freeze,
@@ -63,11 +78,10 @@ static weft_status start_coordinator(weft_session *session, const char *model,
                                      weft_strings train) {
     int per_node = session->share.ranks_on_host;
     bool gpu = session->device.driver != NULL;
-    double memory = (double)sysconf(_SC_PHYS_PAGES) * (double)sysconf(_SC_PAGESIZE);
     weft_wishes wishes = {
         weft_job_size(session->job),   options->parallel,
         options->micro_batches,        options->shard,
-        (double)options->memory_limit, gpu ? session->gpu_memory : memory / per_node};
+        (double)options->memory_limit, gpu ? session->gpu_memory : session->host_memory};
     WEFT_TRY(weft_compiler_start(&session->arena, wishes, options->plan, &session->compiler));
     session->compiler.machine =
         gpu ? weft_gpu_machine(per_node) : weft_cpu_machine(session->device.threads, per_node);
@@ -146,7 +160,8 @@ void weft_session_advise(const weft_session *session) {
     else if (threads > share->threads)
         weft_job_note(session->job, "--threads %d is more than a rank has cores (%d); leave it out",
                       threads, share->threads);
-    else if (weft_job_size(session->job) > 1 && 2 * share->used_on_host <= session->cores.on_host)
+    else if (weft_job_size(session->job) > 1 && 2 * share->used_on_host <= session->cores.on_host &&
+             session->cores.limits[WEFT_CPU_QUOTA][0].amount == 0)
         weft_job_note(session->job,
                       "the ranks are bound to %d of the %d cores of %s; to use them "
                       "all, start more ranks or pass mpirun --bind-to none",

@@ -34,6 +34,7 @@ typedef struct weft_session {
     bool has_mesh;          /* which the first plan gives */
     double gpu_memory;      /* this rank's share, in bytes */
     weft_strings normalize; /* each NAME=MEAN,STD: the flags, and what the model records */
+    double host_memory;     /* the least share that any rank has */
     /* On the coordinator only. */
     weft_bytes bytes; /* of a model that has no path; borrowed until it is read */
     weft_compiler compiler;

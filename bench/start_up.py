@@ -36,8 +36,9 @@ class Model:
         return name
 
     def given(self, array: np.ndarray) -> str:
-        self.weights.append(numpy_helper.from_array(array, f"layer{len(self.weights)}.weight"))
-        return self.weights[-1].name
+        name = f"layer{len(self.weights)}.weight"
+        self.weights.append(numpy_helper.from_array(array, name))
+        return name
 
     def weight(self, *shape: int) -> str:
         return self.given(np.random.default_rng(0).normal(0, 0.1, shape).astype(np.float32))

@@ -7,11 +7,15 @@
 #include <stdio.h>
 #include <stdlib.h>
 #include <string.h>
+#include <sys/statvfs.h>
 #include <unistd.h>
 
 enum {
     TICK_MILLISECONDS = 100,
-    SIGNALS = 3
+    SIGNALS = 3,
+    /* What a rank may come to use of /dev/shm: Open MPI 5's segment of 16 MiB, and weft's windows.
+     */
+    SHARED_BYTES_A_RANK = 18 << 20
 };
 
 /* 0 if it is not set. */
@@ -20,9 +24,30 @@ static long number_in(const char *variable) {
     return text ? strtol(text, NULL, 10) : 0;
 }
 
+/* Whether a person started this process, from the shell of `srun --pty` or `salloc`. The step's
+ * variables then describe that shell, and no other task runs the same command. */
+static bool is_from_interactive_shell(void) {
+    long task = number_in("SLURM_TASK_PID");
+    /* A shell gives each command a process group. A script or a wrapper stays in the task's. */
+    if (!getenv("SLURM_PTY_PORT") || number_in("SLURM_PROCID") != 0 || task == getpid() ||
+        task == getpgrp())
+        return false;
+    /* The tasks of an srun that was typed in such a shell inherit SLURM_PTY_PORT, but no terminal.
+     */
+    char path[64], input[sizeof "/dev/pts"] = "";
+    (void)snprintf(path, sizeof path, "/proc/%ld/fd/0", task);
+    return readlink(path, input, sizeof input - 1) < 0 || !strcmp(input, "/dev/pts");
+}
+
 weft_status weft_launcher_detect(bool *launched) {
     long ranks = number_in("OMPI_COMM_WORLD_SIZE"), tasks = number_in("SLURM_STEP_NUM_TASKS");
     bool pmix = getenv("PMIX_RANK");
+    if (getenv("MPI_LOCALNRANKS")) /* MPICH's mpiexec, whose ranks are not the step's tasks */
+        tasks = 0;
+    if (!ranks && (tasks == 1 || (tasks > 1 && is_from_interactive_shell()))) {
+        *launched = false;
+        return NULL;
+    }
     if (tasks > 1 && !pmix && !ranks)
         return weft_refuse("srun started %ld tasks without PMIx, so each would work alone; pass "
                            "--mpi=pmix to srun",
@@ -43,9 +68,27 @@ static bool on_one_host(void) {
                  : number_in("SLURM_STEP_NUM_NODES") == 1;
 }
 
+/* Open MPI's messages within a host pass through files in /dev/shm, whose pages it does not
+ * reserve. Where they may not fit, as in a container, they go to the temporary folder. Returns as
+ * setenv. */
+static int avoid_small_shm(void) {
+    long ranks = number_in("OMPI_COMM_WORLD_LOCAL_SIZE"), nodes = number_in("SLURM_STEP_NUM_NODES");
+    if (!ranks)
+        ranks = nodes > 0 ? (number_in("SLURM_STEP_NUM_TASKS") + nodes - 1) / nodes : 1;
+    struct statvfs shm;
+    if (statvfs("/dev/shm", &shm) != 0 || shm.f_blocks == 0 || /* it has no limit */
+        (double)shm.f_bavail * (double)shm.f_frsize >= (double)ranks * SHARED_BYTES_A_RANK)
+        return 0;
+    /* The launcher empties its own folder, however the job ends. */
+    const char *folder = getenv("PMIX_SERVER_TMPDIR");
+    folder = folder && access(folder, W_OK) == 0 ? folder : P_tmpdir;
+    return setenv("OMPI_MCA_btl_vader_backing_directory", folder,
+                  0); /* version 5 calls it sm too */
+}
+
 weft_status weft_launcher_set_defaults(void) {
-    /* weft's only window is in shared memory, and UCX's part in windows prints errors. */
-    int failed = setenv("OMPI_MCA_osc", "^ucx", 0);
+    /* weft uses none of MPI's windows, and UCX's part in them prints errors. */
+    int failed = setenv("OMPI_MCA_osc", "^ucx", 0) | avoid_small_shm();
     /* NCCL would register the buffers of captured calls, which has hung jobs across hosts. */
     failed |= setenv("NCCL_GRAPH_REGISTER", "0", 0);
     /* Probing for networks takes up to a second, which one host can spare. */

@@ -137,7 +137,7 @@ static weft_status open_node(weft_arena *arena, weft_mpi_group *mpi) {
     if (mpi->node->size == all->size)
         weft_channel_set_local(all);
     if (mpi->lanes == 0)
-        mpi->node->slots = NULL; /* freeing is collective, so they stay until the end */
+        weft_window_unmap(mpi->node);
     if (mpi->lanes == 0 || mpi->node->size == 1)
         mpi->node = NULL;
     return NULL;

@@ -3,13 +3,20 @@
  * than that without passing a barrier. */
 #include "comm/window.h"
 
+#include <fcntl.h>
+#include <inttypes.h>
+#include <stdio.h>
 #include <string.h>
+#include <sys/mman.h>
+#include <sys/stat.h>
+#include <unistd.h>
 
 enum {
     LINE_BYTES = 128,       /* processors fetch cache lines in pairs */
     SLOT_BYTES = 128 << 10, /* a chunk stays in the L2 cache from its copy to its sum */
     TINY_BYTES = 32 << 10, /* over all ranks: below it a barrier costs more than adding all terms */
-    SPINS = 1000           /* before the clock is worth reading */
+    NAME_BYTES = 32,
+    SPINS = 1000 /* before the clock is worth reading */
 };
 
 _Static_assert(ATOMIC_LLONG_LOCK_FREE == 2, "atomics must work between processes");
@@ -154,21 +161,52 @@ weft_status weft_window_sum(weft_window *window, weft_bucket bucket) {
     return NULL;
 }
 
-/* Rank 0 owns all the memory. */
-static void map_slots(weft_window *window) {
+/* Returns a descriptor, or -1 and an empty name. The pages are reserved now: where /dev/shm is
+ * full, touching one that was only promised would raise SIGBUS. */
+static int create_segment(char *name, size_t bytes) {
+    uint64_t unique;
+    int file = -1;
+    if (getentropy(&unique, sizeof unique) == 0) {
+        (void)snprintf(name, NAME_BYTES, "/weft-%016" PRIx64, unique);
+        file = shm_open(name, O_RDWR | O_CREAT | O_EXCL, S_IRUSR | S_IWUSR);
+    }
+    if (file >= 0 && posix_fallocate(file, 0, (off_t)bytes) == 0)
+        return file;
+    if (file >= 0) {
+        close(file);
+        shm_unlink(name);
+    }
+    name[0] = '\0';
+    return -1;
+}
+
+/* Leaves `slots` NULL on a rank that cannot map them. Every rank makes the same MPI calls whatever
+ * fails, which is not so inside MPI_Win_allocate_shared: there one rank's failure hangs the rest.
+ */
+static weft_status map_slots(weft_window *window) {
     size_t ranks = (size_t)window->size, lines = SLOT_BYTES / LINE_BYTES / ranks;
     window->slot_bytes = (lines ? lines : 1) * LINE_BYTES * ranks;
-    MPI_Aint bytes = (MPI_Aint)(LINE_BYTES + sizeof(weft_slots) + 2 * ranks * window->slot_bytes);
-    char *base;
-    int unit;
-    if (MPI_Win_allocate_shared(window->rank ? 0 : bytes, 1, MPI_INFO_NULL, window->ranks, &base,
-                                &window->handle) != MPI_SUCCESS ||
-        MPI_Win_shared_query(window->handle, 0, &bytes, &unit, &base) != MPI_SUCCESS)
-        return;
-    /* Mappings start on a page, so all ranks skip the same bytes. */
-    window->slots = (weft_slots *)(base + -(uintptr_t)base % LINE_BYTES);
-    if (window->rank == 0)
-        atomic_store(&window->slots->arrivals, 0);
+    size_t bytes = window->mapped_bytes = sizeof(weft_slots) + 2 * ranks * window->slot_bytes;
+    char name[NAME_BYTES] = "";
+    int file = window->rank == 0 ? create_segment(name, bytes) : -1;
+    int code = MPI_Bcast(name, sizeof name, MPI_CHAR, 0, window->ranks);
+    if (window->rank > 0 && name[0])
+        file = shm_open(name, O_RDWR, 0);
+    if (file >= 0) {
+        void *memory = mmap(NULL, bytes, PROT_READ | PROT_WRITE, MAP_SHARED, file, 0);
+        window->slots = memory == MAP_FAILED ? NULL : memory;
+        close(file);
+    }
+    code = code == MPI_SUCCESS ? MPI_Barrier(window->ranks) : code;
+    if (window->rank == 0 && name[0])
+        shm_unlink(name);
+    return weft_mpi_status(code, "share memory on this node");
+}
+
+void weft_window_unmap(weft_window *window) {
+    if (window->slots)
+        munmap(window->slots, window->mapped_bytes);
+    window->slots = NULL;
 }
 
 static weft_status join(MPI_Comm parent, weft_window *window) {
@@ -177,19 +215,16 @@ static weft_status join(MPI_Comm parent, weft_window *window) {
         "find the ranks on this node"));
     MPI_Comm_rank(window->ranks, &window->rank);
     MPI_Comm_size(window->ranks, &window->size);
-    if (window->size > 1)
-        map_slots(window);
-    return NULL;
+    return window->size > 1 ? map_slots(window) : NULL;
 }
 
 static void close_window(void *object) {
     weft_window *window = object;
     weft_watch *watch = window->waiter->watch;
+    weft_window_unmap(window);
     if (weft_watch_failed(watch))
         return;
     weft_watch_guard(watch, "ending MPI");
-    if (window->slots)
-        MPI_Win_free(&window->handle);
     MPI_Comm_free(&window->ranks);
     weft_watch_leave(watch);
 }

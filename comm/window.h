@@ -9,11 +9,10 @@
 typedef struct weft_window {
     MPI_Comm ranks;
     int rank, size;
-    weft_waiter *waiter; /* the caller's to set */
-    weft_bucket *parts;  /* one for each rank, for the caller */
-    MPI_Win handle;
+    weft_waiter *waiter;      /* the caller's to set */
+    weft_bucket *parts;       /* one for each rank, for the caller */
     struct weft_slots *slots; /* NULL if this rank could not have them, or is alone */
-    size_t slot_bytes;
+    size_t slot_bytes, mapped_bytes;
     unsigned long long due; /* the arrivals that complete the latest barrier */
     int set;                /* of slots, 0 or 1 */
 } weft_window;
@@ -22,6 +21,9 @@ typedef struct weft_window {
  * they use it. */
 WEFT_CHECKED weft_status weft_window_open(weft_arena *arena, MPI_Comm parent, weft_waiter *waiter,
                                           weft_window **window);
+
+/* Gives the memory back, where some rank could not have it. Not collective. */
+void weft_window_unmap(weft_window *window);
 
 /* As those of comm/ring.h. */
 WEFT_CHECKED weft_status weft_window_gather(weft_window *window, weft_bucket *parts);

@@ -161,6 +161,18 @@ static bool is_later_lone_task(void) {
     return task && strcmp(task, "0") != 0 && !getenv("PMIX_RANK") && !getenv("PMI_RANK");
 }
 
+/* Only training and running need the other tasks of a launch. The rest work without them. */
+static weft_status open_job(const weft_request *request, weft_job_options options, weft_job **job) {
+    weft_status status = weft_job_open(&options, job);
+    bool collective = request->command & (WEFT_COMMAND_TRAIN | WEFT_COMMAND_RUN) &&
+                      !request->help && !request->version;
+    if (collective || weft_status_code(status) != WEFT_REFUSED)
+        return status;
+    weft_status_free(status);
+    options.ranks = WEFT_RANKS_ALONE;
+    return weft_job_open(&options, job);
+}
+
 int main(int count, char **arguments) {
     weft_request request;
     weft_request_parse(count, arguments, &request);
@@ -176,7 +188,7 @@ int main(int count, char **arguments) {
     options.on_note = weft_progress_on_note;
     options.context = &progress;
     weft_job *job = NULL;
-    weft_code code = conclude(weft_job_open(&options, &job), !is_later_lone_task());
+    weft_code code = conclude(open_job(&request, options, &job), !is_later_lone_task());
     if (code == WEFT_OK) {
         weft_start_ranks(job, &request, count, arguments);
         code = take_part(job, &request, &progress);

@@ -30,6 +30,21 @@ static char *find_mpirun(const char *self, char *installed, size_t room) {
     return (size_t)length < room && access(installed, X_OK) == 0 ? installed : WEFT_MPIRUN;
 }
 
+static bool starts_with(const char *text, const char *prefix) {
+    return strncmp(text, prefix, strlen(prefix)) == 0;
+}
+
+/* Under Slurm, mpirun would start no more ranks than the job has tasks, and join the step's PMIx.
+ */
+static void hide_slurm(void) {
+    char **kept = environ;
+    for (char **entry = environ; *entry; entry++)
+        if (!starts_with(*entry, "SLURM_") && !starts_with(*entry, "PMI_") &&
+            (!starts_with(*entry, "PMIX_") || starts_with(*entry, "PMIX_MCA_")))
+            *kept++ = *entry;
+    *kept = NULL;
+}
+
 static void become_mpirun(weft_request *request, int count, char **arguments) {
     char ranks[16], host[32], self[PATH_MAX], installed[PATH_MAX];
     (void)snprintf(ranks, sizeof ranks, "%d", request->gpus);
@@ -44,6 +59,8 @@ static void become_mpirun(weft_request *request, int count, char **arguments) {
         start[0] = find_mpirun(self, installed, sizeof installed);
         memcpy(line, start, sizeof start);
         memcpy(line + words, arguments + 1, (size_t)(count - 1) * sizeof *line);
+        if (getenv("SLURM_PROCID") || getenv("SLURM_JOB_ID"))
+            hide_slurm();
         execvp(line[0], line);
     }
     weft_request_refuse(request, "--gpus cannot start %s: %s", start[0], strerror(errno));
@@ -58,7 +75,7 @@ void weft_start_ranks(const weft_job *job, weft_request *request, int count, cha
     request->options.device = WEFT_DEVICE_CUDA;
     if (weft_job_size(job) == request->gpus)
         return;
-    if (weft_job_size(job) > 1 || getenv("PMIX_RANK"))
+    if (weft_job_size(job) > 1 || getenv("OMPI_COMM_WORLD_SIZE"))
         weft_request_refuse(request,
                             "--gpus %d starts the ranks itself, but a launcher has started %d; "
                             "leave out one of the two",

@@ -96,7 +96,8 @@ install_python() {
 test_cluster() {
     local root=()
     apt_ensure slurmctld slurmd slurm-client munge libpmix-dev iproute2
-    cmake --build "$build" --parallel "$jobs" --target weft test_comm_collectives test_comm_limits
+    cmake --build "$build" --parallel "$jobs" --target weft weft_on_test_device \
+        test_comm_collectives test_comm_limits
     ((EUID == 0)) || root=(sudo)
     "${root[@]}" env WEFT_BUILD="$build" PYTHONDONTWRITEBYTECODE=1 \
         scripts/two-hosts.sh tests/cluster/slurm.sh "$(find_python)" -m pytest -v tests/cluster

@@ -1,8 +1,9 @@
-/* Finding a rank's cores with hwloc, and dividing a host's among its ranks. */
+/* Finding a rank's cores with hwloc, and dividing a host's cores and memory among its ranks. */
 #include "devices/cpu/cores.h"
 
 #include <errno.h>
 #include <hwloc.h>
+#include <math.h>
 #include <omp.h>
 #include <stdbool.h>
 #include <stdio.h>
@@ -67,6 +68,9 @@ static weft_status cannot_find(void) {
 
 weft_status weft_cores_find(weft_cores *cores) {
     memset(cores, 0, sizeof *cores); /* padding too, since the bytes are sent */
+    cores->memory = (double)sysconf(_SC_PHYS_PAGES) * (double)sysconf(_SC_PAGESIZE);
+    for (weft_resource resource = 0; resource < WEFT_RESOURCE_COUNT; resource++)
+        weft_cgroup_find_limits("/proc/self", resource, cores->limits[resource]);
     hwloc_topology_t topology;
     if (gethostname(cores->host, sizeof cores->host - 1) || hwloc_topology_init(&topology))
         return cannot_find();
@@ -79,6 +83,30 @@ weft_status weft_cores_find(weft_cores *cores) {
     hwloc_bitmap_free(binding);
     hwloc_topology_destroy(topology);
     return status;
+}
+
+/* The ranks on the host of all[rank]; unless `limit` is NULL, only those that it covers. */
+static int count_sharers(const weft_cores *all, int count, int rank, weft_resource resource,
+                         const weft_limit *limit) {
+    int sharers = 0;
+    for (const weft_cores *other = all; other < all + count; other++) {
+        bool covered = !limit;
+        for (int i = 0; i < WEFT_MAX_LIMITS && !covered; i++)
+            covered = other->limits[resource][i].group == limit->group;
+        sharers += covered && strcmp(other->host, all[rank].host) == 0;
+    }
+    return sharers;
+}
+
+double weft_cores_allowance(const weft_cores *all, int count, int rank, weft_resource resource) {
+    const weft_limit *limits = all[rank].limits[resource];
+    double least = resource == WEFT_MEMORY_BYTES
+                       ? all[rank].memory / count_sharers(all, count, rank, resource, NULL)
+                       : INFINITY;
+    for (int i = 0; i < WEFT_MAX_LIMITS && limits[i].amount > 0; i++)
+        least =
+            fmin(least, limits[i].amount / count_sharers(all, count, rank, resource, &limits[i]));
+    return least;
 }
 
 weft_core_share weft_cores_share(const weft_cores *all, int count, int rank) {
@@ -99,6 +127,7 @@ weft_core_share weft_cores_share(const weft_cores *all, int count, int rank) {
             portion += 1.0 / sharers[core];
         }
     }
+    portion = fmin(portion, weft_cores_allowance(all, count, rank, WEFT_CPU_QUOTA));
     share.threads = portion < 1 ? 1 : (int)portion;
     return share;
 }

@@ -1,12 +1,17 @@
-"""The batch scripts, under a real Slurm of two nodes."""
+"""The batch scripts and interactive shells, under a real Slurm of two nodes."""
 
 import os
+import pty
 import re
 import signal
+import subprocess
+from contextlib import suppress
 from pathlib import Path
 
+import pytest
+
 import networks
-from command import ROOT, Run, message_of, save_inputs
+from command import BUILD, ROOT, SECONDS, Run, message_of, save_inputs
 from jobs import TRAIN, call, has_begun, ranks, until
 from networks import classes
 from reference import assert_close
@@ -78,3 +83,57 @@ def test_srun_without_pmix_is_refused_once():
     done = call(f"srun --nodes 2 --ntasks 4 weft train {FLAGS} --out run", status=2)
     assert "--mpi=pmix" in message_of(done)
     assert not Path("run").exists()
+
+
+def typed(launcher, *lines):
+    """Types the lines into the shell that the launcher opens, and returns the last one's status."""
+    terminal, other_end = pty.openpty()
+    shell = f"setsid --ctty timeout --foreground {SECONDS} {launcher} bash --norc".split()
+    with subprocess.Popen(shell, stdin=other_end, stdout=other_end, stderr=other_end):
+        os.close(other_end)
+        shown = b""
+        while not re.search(rb"bash-\S+ $", shown):
+            shown += os.read(terminal, 4096)
+        os.write(terminal, f"{' && '.join(lines)}; echo $? >status; exit\n".encode())
+        with suppress(OSError):  # how a terminal says that it has ended
+            while text := os.read(terminal, 4096):
+                print(text.decode(errors="replace"), end="")
+    os.close(terminal)
+    return int(Path("status").read_text())
+
+
+@pytest.mark.parametrize(
+    "launcher",
+    [
+        "salloc -n 4",
+        "salloc -n 4 srun --interactive --preserve-env --pty",
+        "srun -n 4 --pty",
+        "srun -n 4 --mpi=pmix --pty",
+    ],
+)
+def test_commands_work_in_an_interactive_shell(launcher):
+    save_inputs(networks.perceptron(), classes(64))
+    commands = ["--version", "inspect model.onnx", f"train {TRAIN} --out run"]
+    commands.append("run run/model.onnx --data data.npz --out y.npz")
+    assert typed(launcher, *(f"weft {command}" for command in commands)) == 0
+    assert Path("y.npz").exists()
+
+
+@pytest.mark.parametrize("wrapper", ["", "sh wrapper.sh"])
+def test_srun_without_pmix_is_refused_in_an_interactive_shell_too(wrapper):
+    save_inputs(networks.perceptron(), classes(64))
+    Path("wrapper.sh").write_text('timeout 60 "$@" || exit\n')
+    line = f"srun --overlap -n 4 {wrapper} weft train {TRAIN} --out run"
+    assert typed("srun -n 4 --pty", line) == 2
+    assert not Path("run").exists()
+
+
+@pytest.mark.parametrize("launcher", ["salloc -n 1", "srun -n 1", "srun -n 1 --mpi=pmix"])
+def test_gpus_starts_its_ranks_in_a_job_of_one_task(launcher, monkeypatch):
+    """On the stand-in for a GPU."""
+    save_inputs(networks.perceptron(), classes(64))
+    monkeypatch.setenv("CUDA_VISIBLE_DEVICES", "0,1,2")
+    done = call(
+        f"{launcher} {BUILD}/tests/streams/weft train {TRAIN} --out run --gpus 3 --transport mpi"
+    )
+    assert "3 ranks" in done.stderr

@@ -1,4 +1,7 @@
 /* What weft makes of each launcher's environment. */
+#include <stdio.h>
+#include <unistd.h>
+
 #include "comm/launcher.h"
 #include "tests/support/check.h"
 
@@ -40,6 +43,23 @@ static void refuses_tasks_that_would_work_alone(void **state) {
     assert_refused(weft_launcher_check_world(1), "started 3 ranks");
 }
 
+static void a_shell_in_a_step_is_no_launch(void **state) {
+    (void)state;
+    bool found;
+    GIVEN("SLURM_STEP_NUM_TASKS=4", "SLURM_PROCID=0", "SLURM_PTY_PORT=1", "PMIX_RANK=0");
+    assert_false(launched());
+    GIVEN("SLURM_STEP_NUM_TASKS=4", "SLURM_PROCID=0", "SLURM_PTY_PORT=1", "OMPI_COMM_WORLD_SIZE=2");
+    assert_true(launched());
+    GIVEN("SLURM_STEP_NUM_TASKS=4", "SLURM_PROCID=1", "SLURM_PTY_PORT=1");
+    assert_refused(weft_launcher_detect(&found), "--mpi=pmix");
+    char task[32];
+    (void)snprintf(task, sizeof task, "SLURM_TASK_PID=%d", (int)getpid());
+    GIVEN("SLURM_STEP_NUM_TASKS=4", "SLURM_PROCID=0", "SLURM_PTY_PORT=1", task);
+    assert_refused(weft_launcher_detect(&found), "--mpi=pmix");
+    GIVEN("SLURM_STEP_NUM_TASKS=1", "PMIX_RANK=0");
+    assert_false(launched());
+}
+
 static void leaves_the_network_and_the_users_settings_alone(void **state) {
     (void)state;
     GIVEN("OMPI_COMM_WORLD_SIZE=4", "OMPI_COMM_WORLD_LOCAL_SIZE=2", "SLURM_STEP_NUM_NODES=1");
@@ -55,6 +75,7 @@ int main(void) {
     const struct CMUnitTest tests[] = {
         cmocka_unit_test(starts_mpi_only_under_a_launcher),
         cmocka_unit_test(refuses_tasks_that_would_work_alone),
+        cmocka_unit_test(a_shell_in_a_step_is_no_launch),
         cmocka_unit_test(leaves_the_network_and_the_users_settings_alone),
     };
     return cmocka_run_group_tests(tests, NULL, NULL);

@@ -87,7 +87,8 @@ def test_workload(name):
 def test_fused_kernels_of_resnet_compile(monkeypatch):
     """Those of the other workloads also run, above."""
     monkeypatch.setenv("STAND_IN_IDLE", "1")
-    assert counted(train(*workload("resnet18")), "compiled") > 0
+    network, data, flags = workload("resnet18")
+    assert counted(train(network, data, f"{flags} --device cuda"), "compiled") > 0
 
 
 def images():
@@ -99,7 +100,7 @@ def images():
 def test_bf16_is_near_f32_and_keeps_f32_weights(name):
     network, data, flags = workload(name) if name else images()
     exact = train(network, data, f"{flags} --device cpu")
-    run = train(network, data, f"{flags} --precision bf16")
+    run = train(network, data, f"{flags} --device cuda --precision bf16")
     np.testing.assert_allclose(run.column("loss"), exact.column("loss"), rtol=0.05)
     assert run.column("loss") != exact.column("loss")
     largest = max(run.weights.values(), key=np.size)
@@ -137,7 +138,8 @@ def test_partitioned(name, spread):
 @on_gpu
 @pytest.mark.parametrize("name", WORKLOADS)
 def test_every_run_gives_the_same_bits(name):
-    first, second = (train(*workload(name)).weights for _ in range(2))
+    network, data, flags = workload(name)
+    first, second = (train(network, data, f"{flags} --device cuda").weights for _ in range(2))
     assert all(np.array_equal(first[key], second[key]) for key in first)
 
 
