@@ -15,28 +15,28 @@ typedef struct summary {
     int64_t rows;    /* -1 if no input has any */
 } summary;
 
-static weft_status check_names(const weft_outline *outline, weft_tensors given) {
+/* Sorts the tensors into `sorted`, which has a place for each input and then one for the labels. */
+static weft_status sort_by_name(const weft_outline *outline, weft_tensors given,
+                                const DLTensor **sorted) {
     if (given.count < 0 || (given.count > 0 && !given.items))
         return weft_refuse("the batch has a count of %d, and no list of so many", given.count);
     for (int i = 0; i < given.count; i++) {
         const char *name = given.items[i].name;
         if (!name)
             return weft_refuse("tensor %d of the batch has no name", i);
-        if (weft_outlined_find(outline->inputs, name) < 0 && strcmp(name, WEFT_LABEL_NAME) != 0)
+        int input = weft_outlined_find(outline->inputs, name);
+        bool is_label = strcmp(name, WEFT_LABEL_NAME) == 0;
+        if (input < 0 && !is_label)
             return weft_refuse("the batch has \"%s\", but the model has no such input%s%s", name,
                                outline->inputs.count ? "; its first is " : "",
                                outline->inputs.count ? outline->inputs.items->name : "");
-        for (int k = 0; k < i; k++)
-            if (!strcmp(name, given.items[k].name))
-                return weft_refuse("the batch has \"%s\" twice", name);
+        if (sorted[is_label ? outline->inputs.count : input])
+            return weft_refuse("the batch has \"%s\" twice", name);
+        if (input >= 0)
+            sorted[input] = &given.items[i].tensor;
+        if (is_label) /* which may be an input too */
+            sorted[outline->inputs.count] = &given.items[i].tensor;
     }
-    return NULL;
-}
-
-static const DLTensor *find(weft_tensors given, const char *name) {
-    for (int i = 0; i < given.count; i++)
-        if (!strcmp(given.items[i].name, name))
-            return &given.items[i].tensor;
     return NULL;
 }
 
@@ -98,11 +98,13 @@ static weft_status take_own(weft_model *model, weft_tensors given, bool is_examp
     static const weft_outlined label = {.name = WEFT_LABEL_NAME};
     const weft_outlined_list *ports = &model->outline.inputs;
     const char *counted = NULL;
-    WEFT_TRY(check_names(&model->outline, given));
+    const DLTensor **sorted;
+    WEFT_TRY_NEW(&model->lent, sorted, ports->count + 1);
+    WEFT_TRY(sort_by_name(&model->outline, given, sorted));
     WEFT_TRY_NEW(&model->lent, batch->inputs, batch->count);
     for (int i = 0; i < batch->count; i++) {
         const weft_outlined *port = i < ports->count ? &ports->items[i] : &label;
-        const DLTensor *tensor = find(given, port->name);
+        const DLTensor *tensor = sorted[i];
         weft_batch_input *input = &batch->inputs[i];
         input->name = port->name;
         if (!tensor)

@@ -6,10 +6,14 @@
 #include "api/dlpack.h"
 
 int weft_outlined_find(weft_outlined_list list, const char *name) {
-    for (int i = 0; name && i < list.count; i++)
-        if (!strcmp(list.items[i].name, name))
-            return i;
-    return -1;
+    const weft_outlined *found = name ? weft_table_find(&list.by_name, name) : NULL;
+    return found ? (int)(found - list.items) : -1;
+}
+
+static weft_status index_names(weft_arena *arena, weft_outlined_list *list) {
+    for (int i = list->count - 1; i >= 0; i--)
+        WEFT_TRY(weft_table_name(arena, &list->by_name, list->items[i].name, &list->items[i]));
+    return NULL;
 }
 
 static weft_status list_ports(weft_arena *arena, const weft_onnx_port *ports, int count,
@@ -36,6 +40,7 @@ static weft_status draw(weft_session *session, weft_strings shared, const char *
         if (one->use != WEFT_ONNX_CONSTANT)
             WEFT_TRY_APPEND(arena, outline->parameters.items, outline->parameters.count, listed);
     }
+    WEFT_TRY(index_names(arena, &outline->inputs));
     for (int i = 0; i < shared.count; i++) {
         int input = weft_outlined_find(outline->inputs, shared.items[i]);
         if (input < 0)
@@ -65,7 +70,7 @@ static weft_status send_list(weft_session *session, weft_outlined_list *list) {
     WEFT_TRY(weft_comm_broadcast(comm, names, sizes[1]));
     for (int i = 0; i < list->count; names += strlen(names) + 1)
         list->items[i++].name = names;
-    return NULL;
+    return index_names(&session->arena, list);
 }
 
 weft_status weft_outline_share(weft_session *session, weft_strings shared, const char *output,

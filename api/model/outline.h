@@ -15,6 +15,7 @@ typedef struct weft_outlined {
 typedef struct weft_outlined_list {
     weft_outlined *items;
     int count;
+    weft_table by_name;
 } weft_outlined_list;
 
 typedef struct weft_outline {
