@@ -11,7 +11,7 @@
 enum {
     /* A list that grows past this gives up its narrowest gap. That bounds the work for each buffer,
      * and can only waste memory. */
-    MAX_RANGES = 128,
+    MAX_RANGES = 512,
     MAX_LISTS = 4 * 32 /* a lifetime meets at most four nodes on each level of the tree */
 };
 
@@ -71,6 +71,19 @@ static void close_narrowest_gap(range_list *list) {
     splice(list, at, 2, (range){r[at].start, r[at + 1].end});
 }
 
+/* The index of the first range that ends at or after the address, or else the count. */
+static int first_reaching(const range_list *list, size_t address) {
+    int low = 0, high = list->count;
+    while (low < high) {
+        int middle = (low + high) / 2;
+        if (list->ranges[middle].end < address)
+            low = middle + 1;
+        else
+            high = middle;
+    }
+    return low;
+}
+
 static weft_status add_range(weft_arena *arena, range_list *list, range added) {
     if (list->count == MAX_RANGES)
         close_narrowest_gap(list);
@@ -82,9 +95,7 @@ static weft_status add_range(weft_arena *arena, range_list *list, range added) {
             larger[i] = list->ranges[i];
         list->ranges = larger;
     }
-    int at = 0, end;
-    while (at < list->count && list->ranges[at].end < added.start)
-        at++;
+    int at = first_reaching(list, added.start), end;
     for (end = at; end < list->count && list->ranges[end].start <= added.end; end++) {
         const range *met = &list->ranges[end];
         added.start = met->start < added.start ? met->start : added.start;

@@ -55,9 +55,9 @@ static void a_deep_network_needs_its_activations_and_two_gradients(void **state)
 /* The long-lived buffers leave more gaps between them than the planner keeps track of. */
 static void many_gaps_cause_no_overlap(void **state) {
     (void)state;
-    weft_lifetime buffers[1500];
+    weft_lifetime buffers[3000];
     for (int i = 0; i < WEFT_COUNT_OF(buffers); i++)
-        buffers[i] = i < 1000 ? (weft_lifetime){.bytes = 64 * (size_t)(2000 - i), .last = i % 2 * 9}
+        buffers[i] = i < 2500 ? (weft_lifetime){.bytes = 64 * (size_t)(4000 - i), .last = i % 2 * 9}
                               : (weft_lifetime){.bytes = 50000, .first = 1 + i % 3, .last = 5};
     assert_apart(buffers, WEFT_COUNT_OF(buffers));
 }
