@@ -11,6 +11,7 @@ typedef struct player {
     int next;           /* the node that it is at: an exchange, or the end */
     uint64_t signature; /* of a collective there */
     bool *passed;       /* by operand of a transfer there */
+    int64_t tried_at;   /* the rehearsal's `changes` when it last tried its transfer */
 } player;
 
 typedef struct rehearsal {
@@ -19,6 +20,7 @@ typedef struct rehearsal {
     player *players;
     int *searched; /* by stage, while a transfer is played: the receives there that it has passed */
     int64_t exchanges;
+    int64_t changes; /* transfers posted and messages passed; only those can free a waiting one */
 } rehearsal;
 
 static const weft_node *node_of(const player *p) {
@@ -51,6 +53,7 @@ static weft_status advance(rehearsal *r, player *p) {
         node = node_of(p);
     } while (node && !node->op->exchanges);
     r->exchanges += node != NULL;
+    r->changes += node && node->op == &weft_op_transfer;
     if (node && node->op == &weft_op_transfer)
         WEFT_TRY_NEW(r->scratch, p->passed, node->input_count + node->output_count);
     else if (node)
@@ -103,6 +106,9 @@ static int open_receive(const player *p, int from, int *searched) {
 
 static weft_status play_transfer(rehearsal *r, player *p, int64_t *messages) {
     const weft_node *node = node_of(p);
+    if (p->tried_at == r->changes)
+        return NULL;
+    p->tried_at = r->changes;
     for (int i = 0; i < node->input_count; i++)
         r->searched[peers_of(node)[i]] = 0;
     for (int i = 0; i < node->input_count; i++) {
@@ -118,6 +124,7 @@ static weft_status play_transfer(rehearsal *r, player *p, int64_t *messages) {
             (sent->varies && sent->micro_batch != taken->micro_batch))
             return mismatch(r, p, peer);
         p->passed[i] = peer->passed[receive] = true;
+        r->changes++;
         ++*messages;
     }
     for (int i = 0; i < node->input_count + node->output_count; i++)
