@@ -1,10 +1,9 @@
-/* Attention, LinearAttention and RotaryEmbedding. They work on [batch, heads, length, width], and
- * take [batch, length, heads x width] too. */
+/* Attention and RotaryEmbedding. Both work on [batch, heads, length, width], and take
+ * [batch, length, heads x width] too. */
 #include <inttypes.h>
 #include <math.h>
 
-#include "ops/onnx/formulas.h"
-#include "ops/onnx/precision.h"
+#include "ops/onnx/heads.h"
 
 enum {
     Q,
@@ -20,8 +19,7 @@ static weft_value *swap_heads_and_length(weft_builder *b, weft_value *x) {
     return weft_move_axis(b, x, 2, 1);
 }
 
-/* [batch, length, heads, width] */
-static weft_value *split_heads(weft_builder *b, weft_value *x, int64_t heads) {
+weft_value *weft_onnx_split_heads(weft_builder *b, weft_value *x, int64_t heads) {
     const int64_t *size = x->shape.dims;
     if (x->shape.rank != 3 || heads < 1 || size[2] % heads)
         return weft_reject(b, "cannot divide %s into %" PRId64 " heads", WEFT_SHAPE_TEXT(&x->shape),
@@ -29,8 +27,7 @@ static weft_value *split_heads(weft_builder *b, weft_value *x, int64_t heads) {
     return weft_reshape(b, x, WEFT_SHAPE(size[0], size[1], heads, size[2] / heads));
 }
 
-/* From [batch, length, heads, width] */
-static weft_value *join_heads(weft_builder *b, weft_value *x) {
+weft_value *weft_onnx_join_heads(weft_builder *b, weft_value *x) {
     const int64_t *size = x->shape.dims;
     return weft_reshape(b, x, WEFT_SHAPE(size[0], size[1], size[2] * size[3]));
 }
@@ -39,12 +36,11 @@ static weft_value *by_head(weft_builder *b, weft_onnx_call *node, int input, int
     weft_value *x = node->inputs[input];
     int64_t heads = weft_onnx_int(b, node, input == Q ? "q_num_heads" : "kv_num_heads", 0);
     if (x->shape.rank != 4)
-        x = swap_heads_and_length(b, split_heads(b, x, heads));
+        x = swap_heads_and_length(b, weft_onnx_split_heads(b, x, heads));
     return past && node->inputs[past] ? weft_concat(b, WEFT_VALUES(node->inputs[past], x), 2) : x;
 }
 
-/* Neighbouring heads of queries share a head of keys and values. */
-static weft_value *for_each_head(weft_builder *b, weft_value *x, int64_t heads) {
+weft_value *weft_onnx_for_each_head(weft_builder *b, weft_value *x, int64_t heads) {
     const int64_t *size = x->shape.dims;
     if (size[1] == heads)
         return x;
@@ -181,8 +177,8 @@ static weft_value *lower_attention(weft_builder *b, weft_onnx_call *node) {
     weft_dtype given = q->dtype, asked = weft_onnx_type_of(b, node, "softmax_precision", WEFT_F32);
     weft_dtype dtype = given == WEFT_F64 || asked == WEFT_F64 ? WEFT_F64 : WEFT_F32;
     q = weft_cast(b, q, dtype);
-    k = for_each_head(b, weft_cast(b, k, dtype), q->shape.dims[1]);
-    v = for_each_head(b, weft_cast(b, v, dtype), q->shape.dims[1]);
+    k = weft_onnx_for_each_head(b, weft_cast(b, k, dtype), q->shape.dims[1]);
+    v = weft_onnx_for_each_head(b, weft_cast(b, v, dtype), q->shape.dims[1]);
     masking mask = masking_of(b, node, q, k->shape.dims[2]);
     double scale = weft_onnx_float(b, node, "scale", 1 / sqrt((double)q->shape.dims[3]));
     double cap = weft_onnx_float(b, node, "softcap", 0);
@@ -198,137 +194,9 @@ static weft_value *lower_attention(weft_builder *b, weft_onnx_call *node) {
         y = zero_if_blind(b, mask, y);
     }
     y = weft_cast(b, y, given);
-    return node->inputs[Q]->shape.rank == 4 ? y : join_heads(b, swap_heads_and_length(b, y));
+    return node->inputs[Q]->shape.rank == 4 ? y
+                                            : weft_onnx_join_heads(b, swap_heads_and_length(b, y));
 }
-
-/* ---- LinearAttention ---- */
-
-/* Its inputs after q, k and v. */
-enum {
-    PAST_STATE = 3,
-    DECAY,
-    RATE,
-    LINEAR_INPUTS
-};
-
-/* The bits of the place of "update_rule" among its choices. */
-enum {
-    NO_DECAY = 1,
-    NO_CORRECTION = 2
-};
-
-#define NODES_FOR_A_TOKEN 4
-
-/* An input as [batch, heads, length, width], in float32 or wider. NULL if it is left out. */
-static weft_value *linear_input(weft_builder *b, const weft_onnx_call *node, int input,
-                                int64_t heads) {
-    weft_value *x = node->inputs[input];
-    const int64_t *size = node->inputs[Q]->shape.dims;
-    if (!x || !weft_onnx_expect_float(b, x) ||
-        !weft_onnx_expect_shape(b, node->source->inputs[input], x,
-                                WEFT_SHAPE(size[0], size[1], x->shape.dims[2])))
-        return x;
-    x = weft_onnx_cast(b, x, node->inputs[Q]->dtype == WEFT_F64 ? WEFT_F64 : WEFT_F32);
-    return swap_heads_and_length(b, split_heads(b, x, heads));
-}
-
-/* Gives each input the state's heads, except that q may have several for each. */
-static bool read_linear_inputs(weft_builder *b, weft_onnx_call *node, weft_value **in) {
-    int64_t query_heads = weft_onnx_required_int(b, node, "q_num_heads");
-    int64_t key_heads = weft_onnx_required_int(b, node, "kv_num_heads");
-    int64_t asked = node->opset >= 29 ? weft_onnx_int(b, node, "v_num_heads", 0) : 0;
-    int64_t heads = asked ? asked : key_heads;
-    int rule = weft_onnx_choice(b, node, "update_rule",
-                                WEFT_ONNX_CHOICES("gated_delta", "delta", "gated", "linear"));
-    if (!node->inputs[DECAY] != !!(rule & NO_DECAY) ||
-        !node->inputs[RATE] != !!(rule & NO_CORRECTION))
-        weft_reject(b, "needs \"decay\" just if its \"update_rule\" is gated, and \"beta\" just if "
-                       "that is a delta rule");
-    bool shared_rate = node->inputs[RATE] && node->inputs[RATE]->shape.dims[2] == 1;
-    in[Q] = linear_input(b, node, Q, query_heads);
-    in[K] = linear_input(b, node, K, key_heads);
-    in[V] = linear_input(b, node, V, heads);
-    in[DECAY] = linear_input(b, node, DECAY, heads);
-    in[RATE] = linear_input(b, node, RATE, shared_rate ? 1 : heads);
-    if (weft_failed(b))
-        return false;
-    int64_t width = in[K]->shape.dims[3], decays = in[DECAY] ? in[DECAY]->shape.dims[3] : 1;
-    if ((asked ? query_heads != key_heads : query_heads % key_heads != 0) || width == 0 ||
-        in[Q]->shape.dims[3] != width || (decays != 1 && decays != width) ||
-        (in[RATE] && in[RATE]->shape.dims[3] != 1))
-        weft_reject(b, "the inputs' heads or widths do not fit each other");
-    in[K] = for_each_head(b, in[K], heads);
-    in[Q] = asked ? for_each_head(b, in[Q], heads) : in[Q];
-    return !weft_failed(b);
-}
-
-/* [batch, heads, key width, value width] */
-static weft_value *first_state(weft_builder *b, const weft_onnx_call *node, const weft_value *k,
-                               const weft_value *v) {
-    weft_value *past = node->inputs[PAST_STATE];
-    weft_shape shape = v->shape;
-    shape.dims[2] = k->shape.dims[3];
-    if (past && weft_onnx_expect_shape(b, "past_state", past, shape))
-        return weft_onnx_cast(b, past, v->dtype);
-    return weft_broadcast(b, weft_scalar_like(b, v, 0), shape);
-}
-
-static weft_value *token(weft_builder *b, weft_value *x, int64_t t) {
-    return weft_slice(b, x, 2, t, 1, 1);
-}
-
-/* S = exp(decay) S, and then S + k' u, where u is v, or rate (v - k S) under a delta rule. */
-static weft_value *next_state(weft_builder *b, weft_value *state, weft_value *const *in,
-                              int64_t t) {
-    weft_value *k = token(b, in[K], t), *u = token(b, in[V], t);
-    if (in[DECAY])
-        state = weft_mul(b, state, weft_move_axis(b, token(b, in[DECAY], t), 2, 3));
-    if (in[RATE])
-        u = weft_mul(b, token(b, in[RATE], t), weft_sub(b, u, weft_matmul(b, k, state, NULL)));
-    return weft_add(b, state, weft_mul(b, weft_move_axis(b, k, 2, 3), u));
-}
-
-/* A recurrence over the tokens, unrolled. Token t's result is scale q[t] S, with the state S that
- * includes it. The state keeps the type of the past one, so this converts its own 16-bit floats. */
-static weft_value *lower_linear_attention(weft_builder *b, weft_onnx_call *node) {
-    weft_value *in[LINEAR_INPUTS] = {0}, *past = node->inputs[PAST_STATE];
-    weft_onnx_int(b, node, "chunk_size", 0); /* a hint for kernels */
-    if (!read_linear_inputs(b, node, in) ||
-        !weft_onnx_unroll(b, node, in[Q]->shape.dims[2], NODES_FOR_A_TOKEN))
-        return &b->poison;
-    const int64_t *size = in[Q]->shape.dims, heads = in[V]->shape.dims[1];
-    double scale = weft_onnx_float(b, node, "scale", 0);
-    weft_value *q = weft_scale(b, in[Q], scale != 0 ? scale : 1 / sqrt((double)size[3]));
-    weft_value *state = first_state(b, node, in[K], in[V]);
-    in[DECAY] = in[DECAY] ? weft_unary(b, WEFT_EXP, in[DECAY]) : NULL;
-    int length = (int)size[2], count = length ? length : 1;
-    weft_value **results = weft_builder_alloc(b, 2 * (int64_t)count, sizeof(weft_value *));
-    if (!results)
-        return &b->poison;
-    weft_value **states = results + count;
-    weft_shape grouped = WEFT_SHAPE(size[0], heads, size[1] / heads, size[3]);
-    weft_shape row = WEFT_SHAPE(size[0], size[1] * in[V]->shape.dims[3]);
-    /* Without tokens, these give the empty outputs their other sizes. */
-    results[0] = weft_broadcast(b, weft_scalar_like(b, q, 0), row);
-    states[0] = state;
-    for (int t = 0; t < length && !weft_failed(b); t++) {
-        states[t] = state = next_state(b, state, in, t);
-        weft_value *queries = weft_reshape(b, token(b, q, t), grouped);
-        results[t] = weft_reshape(b, weft_matmul(b, queries, state, NULL), row);
-    }
-    if (weft_failed(b))
-        return &b->poison;
-    weft_dtype given = node->inputs[Q]->dtype, state_type = past ? past->dtype : given;
-    if (node->output_count > 1)
-        node->outputs[1] = weft_cast(b, state, state_type);
-    if (node->output_count > 2 && node->opset >= 29)
-        node->outputs[2] = weft_cast(
-            b, weft_slice(b, weft_onnx_stack(b, states, count, 1), 1, 0, length, 1), state_type);
-    return weft_cast(b, weft_slice(b, weft_onnx_stack(b, results, count, 1), 1, 0, length, 1),
-                     given);
-}
-
-/* ---- RotaryEmbedding ---- */
 
 /* The cosines or sines, with an axis of size one for the heads. */
 static weft_value *angles(weft_builder *b, const weft_onnx_call *node, int input, int64_t pairs,
@@ -346,7 +214,7 @@ static weft_value *angles(weft_builder *b, const weft_onnx_call *node, int input
 static weft_value *lower_rotary_embedding(weft_builder *b, weft_onnx_call *node) {
     weft_value *x = node->inputs[0];
     int64_t heads = weft_onnx_int(b, node, "num_heads", 0), heads_axis = x->shape.rank == 4 ? 1 : 2;
-    x = x->shape.rank == 4 ? x : split_heads(b, x, heads);
+    x = x->shape.rank == 4 ? x : weft_onnx_split_heads(b, x, heads);
     int64_t width = x->shape.dims[3], turned = weft_onnx_int(b, node, "rotary_embedding_dim", 0);
     turned = turned ? turned : width;
     if (turned < 2 || turned > width || turned % 2)
@@ -373,7 +241,6 @@ static weft_value *lower_rotary_embedding(weft_builder *b, weft_onnx_call *node)
 const weft_onnx_rule weft_onnx_attention_rules[] = {
     {"Attention", 23, 3, 6, lower_attention, 0},
     {"Attention", 24, 3, 7, lower_attention, 0},
-    {"LinearAttention", 27, 3, 6, lower_linear_attention, 0},
     {"RotaryEmbedding", 23, 3, 4, lower_rotary_embedding, 0},
     {0},
 };

@@ -17,6 +17,7 @@ const weft_onnx_family weft_onnx_families[] = {
     {"einsum", weft_onnx_einsum_rules},
     {"indexing", weft_onnx_indexing_rules},
     {"layers", weft_onnx_layer_rules},
+    {"linear attention", weft_onnx_linear_attention_rules},
     {"losses", weft_onnx_loss_rules},
     {"normalization", weft_onnx_norm_rules},
     {"packing", weft_onnx_packing_rules},

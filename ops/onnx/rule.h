@@ -48,11 +48,11 @@ typedef struct weft_onnx_rule {
 extern const weft_onnx_rule weft_onnx_activation_rules[], weft_onnx_arithmetic_rules[],
     weft_onnx_attention_rules[], weft_onnx_bag_rules[], weft_onnx_constant_rules[],
     weft_onnx_control_rules[], weft_onnx_einsum_rules[], weft_onnx_indexing_rules[],
-    weft_onnx_layer_rules[], weft_onnx_loss_rules[], weft_onnx_norm_rules[],
-    weft_onnx_packing_rules[], weft_onnx_piece_rules[], weft_onnx_random_rules[],
-    weft_onnx_recurrent_rules[], weft_onnx_reduction_rules[], weft_onnx_resize_rules[],
-    weft_onnx_sampling_rules[], weft_onnx_sequence_rules[], weft_onnx_shape_rules[],
-    weft_onnx_signal_rules[], weft_onnx_window_rules[];
+    weft_onnx_layer_rules[], weft_onnx_linear_attention_rules[], weft_onnx_loss_rules[],
+    weft_onnx_norm_rules[], weft_onnx_packing_rules[], weft_onnx_piece_rules[],
+    weft_onnx_random_rules[], weft_onnx_recurrent_rules[], weft_onnx_reduction_rules[],
+    weft_onnx_resize_rules[], weft_onnx_sampling_rules[], weft_onnx_sequence_rules[],
+    weft_onnx_shape_rules[], weft_onnx_signal_rules[], weft_onnx_window_rules[];
 
 typedef struct weft_onnx_family {
     const char *name; /* as the manual's table has it */
