@@ -4,11 +4,15 @@
 
 #include <errno.h>
 #include <inttypes.h>
+#include <limits.h>
 #include <string.h>
 #include <sys/stat.h>
 #include <unistd.h>
 
+#include "api/best.h"
+#include "api/overwrite.h"
 #include "api/resume.h"
+#include "api/saving.h"
 #include "api/shelf.h"
 #include "core/clock.h"
 
@@ -33,8 +37,8 @@ static weft_status check_shelf_is_shared(const weft_checkpoints *c) {
 /* Checkpoints go first: metrics without one are started again, but the reverse would leave a gap.
  */
 static weft_status clear_what_came_later(const weft_checkpoints *c) {
-    if (!c->options->resume)
-        WEFT_TRY(weft_shelf_prune(c->shelf, 0));
+    if (weft_folder_is_pending(c->folder))
+        return weft_shelf_prune(c->shelf, INT_MAX);
     for (int64_t step;;) {
         WEFT_TRY(weft_shelf_newest(c->shelf, INT64_MAX, &step));
         if (step <= c->saved_step)
@@ -61,7 +65,10 @@ static void set_pace(weft_checkpoints *c, double started_at) {
 weft_status weft_checkpoints_start(weft_session *session, const weft_run_givens *givens,
                                    weft_checkpoints *c) {
     *c = (weft_checkpoints){
-        .session = session, .options = givens->options, .state.best_loss = INFINITY};
+        .session = session,
+        .options = givens->options,
+        .audit = {session, givens->training, givens->validation, .started_at = weft_now()},
+        .state.best_loss = INFINITY};
     WEFT_TRY(weft_job_agree(
         session->job, coordinates(c) ? weft_settings_list(session, givens, &c->state) : NULL));
     return weft_checkpoint_writer_open(&session->arena, session->worker, &c->writer);
@@ -73,16 +80,34 @@ weft_status weft_checkpoints_tidy(weft_checkpoints *c) {
     return weft_job_agree(job, coordinates(c) ? clear_what_came_later(c) : NULL);
 }
 
+static weft_status spare_old_run(weft_checkpoints *c) {
+    const char *found;
+    WEFT_TRY(weft_folder_find_run(c->folder, &found));
+    if (!found)
+        return NULL;
+    weft_job_note(
+        c->session->job,
+        "the run in %s stays until this one has a checkpoint; until then this one writes to %s",
+        c->folder->path, c->folder->pending.folder);
+    return weft_overwrite_begin(&c->session->arena, c->folder, c->session->file);
+}
+
+static weft_status prepare_folder(weft_checkpoints *c) {
+    WEFT_TRY(weft_overwrite_take_over(c->folder, c->session->file)); /* for a job that was killed */
+    return c->options->overwrite ? spare_old_run(c) : NULL;
+}
+
 weft_status weft_checkpoints_open(weft_session *session, const weft_run_givens *givens,
-                                  const weft_folder *folder, double started_at,
-                                  weft_checkpoints *c) {
+                                  weft_folder *folder, double started_at, weft_checkpoints *c) {
     WEFT_TRY(weft_checkpoints_start(session, givens, c));
-    c->folder = folder;
+    c->folder = coordinates(c) ? folder : NULL;
     WEFT_TRY_POINTER(c->shelf = weft_shelf_of(&session->arena, c->options->out));
+    /* First, or a rank that cannot see the checkpoints would take them for damaged. */
+    WEFT_TRY(weft_job_agree(session->job, check_shelf_is_shared(c)));
+    WEFT_TRY(weft_job_agree(session->job, c->folder ? prepare_folder(c) : NULL));
     if (c->options->resume) {
-        /* Or a rank that cannot see the checkpoints would take them for damaged. */
-        WEFT_TRY(weft_job_agree(session->job, check_shelf_is_shared(c)));
         WEFT_TRY(weft_resume(c, givens->steps));
+        WEFT_TRY(weft_resume_guard_models(c, givens->steps));
     }
     WEFT_TRY(weft_checkpoints_tidy(c));
     set_pace(c, started_at);
@@ -98,11 +123,15 @@ static weft_status begin(const weft_checkpoints *c, const char *partial) {
 /* Consumes the status of the writing. What cannot be removed only takes room, and is tried again
  * next time: NFS keeps a folder while another process, such as an export, has a file open. */
 static weft_status finish(weft_checkpoints *c, weft_status written) {
+    bool pending = weft_folder_is_pending(c->folder);
     if (!written)
-        written = weft_shelf_rename(c->shelf, c->state.step, WEFT_SHELF_PARTIAL, WEFT_SHELF_WHOLE);
+        written = weft_shelf_rename(c->shelf, c->state.step, WEFT_SHELF_PARTIAL,
+                                    pending ? WEFT_SHELF_NEW : WEFT_SHELF_WHOLE);
     if (!written)
         c->saved_step = c->state.step;
-    weft_status pruned = weft_shelf_prune(c->shelf, c->options->keep);
+    if (!written && pending)
+        written = weft_overwrite_take_over(c->folder, c->session->file);
+    weft_status pruned = weft_shelf_prune(c->shelf, written ? INT_MAX : c->options->keep);
     if (pruned)
         weft_job_note(c->session->job, "%s", weft_status_message(pruned));
     weft_status_free(pruned);
@@ -112,6 +141,7 @@ static weft_status finish(weft_checkpoints *c, weft_status written) {
 static weft_status save(weft_checkpoints *c, const char *partial) {
     weft_job *job = c->session->job;
     WEFT_TRY_POINTER(partial);
+    WEFT_TRY(weft_audit_continue(&c->audit, c->stopping, &c->state));
     WEFT_TRY(weft_job_agree(job, coordinates(c) ? begin(c, partial) : NULL));
     weft_status written = weft_checkpoint_write(&c->writer, partial, &c->state);
     WEFT_TRY(weft_job_agree(job, coordinates(c) ? finish(c, written) : written));
@@ -137,6 +167,7 @@ weft_status weft_checkpoints_consider(weft_checkpoints *c, bool validated) {
         weft_pace_decide(&c->pace, c->state.step, validated, requested, weft_now(), &decision));
     if (decision == WEFT_CARRY_ON)
         return NULL;
+    c->stopping = decision != WEFT_CHECKPOINT;
     WEFT_TRY(weft_checkpoints_save(c));
     weft_pace_checkpointed(&c->pace, weft_now());
     if (decision == WEFT_CHECKPOINT)
@@ -149,12 +180,43 @@ weft_status weft_checkpoints_consider(weft_checkpoints *c, bool validated) {
                        c->state.step));
 }
 
+weft_status weft_checkpoints_keep_best(weft_checkpoints *c, double loss) {
+    weft_job *job = c->session->job;
+    const weft_run_files *files = c->folder ? c->folder->files : NULL;
+    if (!(loss < c->state.best_loss))
+        return NULL;
+    WEFT_TRY(weft_job_agree(job, weft_dataset_check_unchanged(c->audit.data)));
+    WEFT_TRY(weft_job_agree(job, files ? weft_best_announce(files, &c->state, loss) : NULL));
+    c->state.best_loss = loss;
+    return weft_session_save(c->session, files ? files->best_model : NULL);
+}
+
+static weft_status remove_obsolete_best(const weft_checkpoints *c) {
+    const weft_run_files *files = c->folder->files;
+    weft_best best;
+    WEFT_TRY(weft_best_read(files, &c->state, &best));
+    if (!best.obsolete)
+        return NULL;
+    WEFT_TRY(weft_onnx_remove_saved(c->session->file, files->best_model));
+    return weft_file_remove(files->best_record);
+}
+
+weft_status weft_checkpoints_finish(weft_checkpoints *c) {
+    WEFT_TRY(weft_checkpoints_save(c));
+    WEFT_TRY(weft_session_save(c->session, c->folder ? c->folder->model : NULL));
+    return weft_job_agree(c->session->job, c->folder ? remove_obsolete_best(c) : NULL);
+}
+
 weft_status weft_checkpoints_reassure(const weft_checkpoints *c, weft_status status) {
-    if (!status || !c->saved_step)
+    if (!status || (!c->saved_step && !weft_folder_is_pending(c->folder)))
         return status;
-    weft_status longer = weft_error_new(
-        weft_status_code(status), "%s; the checkpoint of step %" PRId64 " is kept for --resume",
-        weft_status_message(status), c->saved_step);
+    weft_status longer =
+        !c->saved_step
+            ? weft_error_new(weft_status_code(status), "%s; the run that was in %s is kept",
+                             weft_status_message(status), c->folder->path)
+            : weft_error_new(weft_status_code(status),
+                             "%s; the checkpoint of step %" PRId64 " is kept for --resume",
+                             weft_status_message(status), c->saved_step);
     weft_status_free(status);
     return longer;
 }

@@ -2,6 +2,7 @@
 #ifndef WEFT_API_CHECKPOINTS_H
 #define WEFT_API_CHECKPOINTS_H
 
+#include "api/audit.h"
 #include "api/folder.h"
 #include "api/settings.h"
 #include "worker/checkpoint.h"
@@ -10,10 +11,12 @@
 typedef struct weft_checkpoints {
     weft_session *session;
     const weft_train_options *options;
-    const weft_folder *folder; /* on the coordinator; NULL for a run without metrics */
+    weft_folder *folder; /* on the coordinator; NULL for a run without metrics */
     const char *shelf;
     weft_checkpoint_writer writer;
     weft_pace pace;
+    weft_audit audit;
+    bool stopping; /* so that the last checkpoint must be quick */
     /* Where the run stands, which the caller keeps up to date. Only the coordinator has settings.
      */
     weft_run_state state;
@@ -28,7 +31,7 @@ typedef struct weft_checkpoints {
  * the options say so, and only if nothing is refused clears the folder of what came later. The
  * time limit counts from `started_at`, a value of weft_now. */
 WEFT_CHECKED weft_status weft_checkpoints_open(weft_session *session, const weft_run_givens *givens,
-                                               const weft_folder *folder, double started_at,
+                                               weft_folder *folder, double started_at,
                                                weft_checkpoints *checkpoints);
 
 /* The two ends of that, for a caller that sets the shelf and resumes by itself. Tidying checks that
@@ -44,6 +47,12 @@ WEFT_CHECKED weft_status weft_checkpoints_save(weft_checkpoints *checkpoints);
 /* After a step that is not the last: writes one if it is due. Gives WEFT_STOPPED if the run is to
  * stop there. */
 WEFT_CHECKED weft_status weft_checkpoints_consider(weft_checkpoints *checkpoints, bool validated);
+
+/* Saves the model as the run's best, if this validation loss is the lowest so far. */
+WEFT_CHECKED weft_status weft_checkpoints_keep_best(weft_checkpoints *checkpoints, double loss);
+
+/* Saves the final model, after its checkpoint, and removes what is left of an overwritten run. */
+WEFT_CHECKED weft_status weft_checkpoints_finish(weft_checkpoints *checkpoints);
 
 /* Not collective. Adds to a failure's message what is left to resume from. */
 WEFT_CHECKED weft_status weft_checkpoints_reassure(const weft_checkpoints *checkpoints,

@@ -50,14 +50,20 @@ static weft_status recall_normalization(weft_arena *arena, weft_onnx_model *mode
     return weft_intent_choose_normalization(arena, model, flags, true, &chosen);
 }
 
+typedef struct origins {
+    const weft_manifest *manifest;
+    const weft_onnx_file *file;
+} origins;
+
 static weft_status fetch(void *context, const weft_onnx_initializer *initializer,
                          const weft_chunk *chunk) {
-    const weft_manifest *manifest = context;
+    const origins *from = context;
+    const weft_manifest *manifest = from->manifest;
     const weft_piece *pieces = weft_table_find(&manifest->tensors, initializer->name);
     if (pieces)
         return weft_checkpoint_read_chunk(manifest, pieces, chunk);
     memcpy(chunk->data, weft_onnx_chunk(initializer, chunk->first).data, weft_chunk_bytes(chunk));
-    return NULL;
+    return weft_onnx_check_intact(from->file, initializer);
 }
 
 static weft_status convert(weft_arena *arena, const weft_export_options *given, int64_t *step) {
@@ -73,7 +79,8 @@ static weft_status convert(weft_arena *arena, const weft_export_options *given, 
     WEFT_TRY(match(arena, file, &manifest));
     WEFT_TRY(recall_normalization(arena, weft_onnx_file_model(file), &manifest.state));
     *step = manifest.state.step;
-    return weft_onnx_save(file, options.out, WEFT_INLINE_WEIGHT_BYTES, fetch, &manifest);
+    return weft_onnx_save(file, options.out, WEFT_INLINE_WEIGHT_BYTES, fetch,
+                          &(origins){&manifest, file});
 }
 
 weft_status weft_export(const weft_export_options *options, int64_t *step) {

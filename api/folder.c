@@ -3,6 +3,7 @@
 
 #include <dirent.h>
 #include <errno.h>
+#include <fcntl.h>
 #include <fnmatch.h>
 #include <jansson.h>
 #include <string.h>
@@ -19,25 +20,42 @@ enum {
     MICROSECONDS_BETWEEN_ATTEMPTS = 50000
 };
 
-static weft_status refuse_used(const weft_folder *folder, const char *path) {
-    return weft_refuse("%s already holds a run (%s); choose another --out, or pass --resume or "
-                       "--overwrite",
-                       folder->path, strrchr(path, '/') + 1);
-}
-
 /* Empty metrics are no run: they are this job's own, or those of one that never took a step. */
-static weft_status check_unused(const weft_folder *folder) {
-    const char *files[] = {folder->metrics_path, folder->model, folder->best_model};
-    int64_t step;
-    if (folder->reuse)
-        return NULL;
+weft_status weft_folder_find_run(const weft_folder *folder, const char **found) {
+    const char *files[] = {folder->own.metrics, folder->model, folder->own.best_model};
+    int64_t whole, taking_over;
     for (int i = 0; i < WEFT_COUNT_OF(files); i++) {
         struct stat facts;
-        if (stat(files[i], &facts) == 0 && (i > 0 || facts.st_size > 0))
-            return refuse_used(folder, files[i]);
+        bool exists = stat(*found = files[i], &facts) == 0;
+        if (!exists && errno != ENOENT && errno != ENOTDIR)
+            return weft_fail("%s: %s", files[i], strerror(errno));
+        if (exists && (i > 0 || facts.st_size > 0))
+            return NULL;
     }
-    WEFT_TRY(weft_recode(weft_shelf_newest(folder->shelf, INT64_MAX, &step), WEFT_REFUSED));
-    return step ? refuse_used(folder, folder->shelf) : NULL;
+    WEFT_TRY(weft_shelf_newest(folder->shelf, INT64_MAX, &whole));
+    WEFT_TRY(weft_shelf_find(folder->shelf, WEFT_SHELF_NEW, INT64_MAX, &taking_over));
+    *found = whole || taking_over ? folder->shelf : NULL;
+    return NULL;
+}
+
+static weft_status check_unused(const weft_folder *folder) {
+    const char *found = NULL;
+    if (!folder->reuse)
+        WEFT_TRY(weft_recode(weft_folder_find_run(folder, &found), WEFT_REFUSED));
+    return found
+               ? weft_refuse("%s already holds a run (%s); choose another --out, or pass --resume "
+                             "or --overwrite",
+                             folder->path, strrchr(found, '/') + 1)
+               : NULL;
+}
+
+static weft_status name_files(weft_arena *arena, const char *folder, weft_run_files *files) {
+    WEFT_TRY_POINTER(files->folder = folder);
+    WEFT_TRY_POINTER(files->metrics = weft_arena_printf(arena, "%s/metrics.jsonl", folder));
+    WEFT_TRY_POINTER(files->report = weft_arena_printf(arena, "%s/report.html", folder));
+    WEFT_TRY_POINTER(files->best_model = weft_arena_printf(arena, "%s/best.onnx", folder));
+    WEFT_TRY_POINTER(files->best_record = weft_arena_printf(arena, "%s/.best.json", folder));
+    return NULL;
 }
 
 weft_status weft_folder_check(weft_arena *arena, const char *path, bool reuse,
@@ -46,11 +64,12 @@ weft_status weft_folder_check(weft_arena *arena, const char *path, bool reuse,
         return weft_refuse("--out must name a folder for the run");
     *folder = (weft_folder){.path = path,
                             .model = weft_arena_printf(arena, "%s/model.onnx", path),
-                            .best_model = weft_arena_printf(arena, "%s/best.onnx", path),
-                            .metrics_path = weft_arena_printf(arena, "%s/metrics.jsonl", path),
                             .shelf = weft_shelf_of(arena, path),
+                            .files = &folder->own,
                             .reuse = reuse};
-    WEFT_TRY_POINTER(folder->model && folder->best_model && folder->metrics_path && folder->shelf);
+    WEFT_TRY_POINTER(folder->model && folder->shelf);
+    WEFT_TRY(name_files(arena, path, &folder->own));
+    WEFT_TRY(name_files(arena, weft_arena_printf(arena, "%s/pending-run", path), &folder->pending));
     return check_unused(folder);
 }
 
@@ -71,14 +90,24 @@ static void close_stream(void *stream) {
 }
 
 static weft_status cannot_write(const weft_folder *folder) {
-    return weft_fail("cannot write %s: %s", folder->metrics_path, strerror(errno));
+    return weft_fail("cannot write %s: %s", folder->files->metrics, strerror(errno));
 }
 
-/* The lock ends with its process, so a killed job leaves none. Some cluster file systems have no
- * locks, which is no reason to refuse. */
+/* Not flock, which GPFS keeps to one host, nor a process's own fcntl lock, which closing any
+ * descriptor of the file would end. Some cluster file systems have no locks at all, which is no
+ * reason to refuse. */
+static bool is_held_by_another(int descriptor) {
+    struct flock whole = {.l_type = F_WRLCK, .l_whence = SEEK_SET};
+    if (!fcntl(descriptor, F_OFD_SETLK, &whole))
+        return false;
+    if (errno == EAGAIN || errno == EACCES)
+        return true;
+    return flock(descriptor, LOCK_EX | LOCK_NB) && errno == EWOULDBLOCK;
+}
+
+/* The lock ends with its process, so a killed job leaves none. */
 static weft_status lock(const weft_folder *folder) {
-    for (int attempt = 1; flock(fileno(folder->metrics), LOCK_EX | LOCK_NB) && errno == EWOULDBLOCK;
-         attempt++) {
+    for (int attempt = 1; is_held_by_another(fileno(folder->locked)); attempt++) {
         if (!folder->reuse || attempt == LOCK_ATTEMPTS)
             return weft_refuse("%s is in use by another job; choose another --out", folder->path);
         usleep(MICROSECONDS_BETWEEN_ATTEMPTS);
@@ -86,12 +115,21 @@ static weft_status lock(const weft_folder *folder) {
     return NULL;
 }
 
+weft_status weft_folder_open_metrics(weft_arena *arena, const char *path, const char *mode,
+                                     FILE **stream) {
+    *stream = fopen(path, mode);
+    if (!*stream)
+        return weft_fail("cannot %s %s: %s", *mode == 'r' ? "read" : "write", path,
+                         strerror(errno));
+    return weft_arena_defer(arena, close_stream, *stream);
+}
+
 weft_status weft_folder_claim(weft_arena *arena, weft_folder *folder) {
     WEFT_TRY(weft_make_folders(arena, folder->path));
-    folder->metrics = fopen(folder->metrics_path, "a+e");
-    if (!folder->metrics)
-        return weft_recode(cannot_write(folder), WEFT_REFUSED);
-    WEFT_TRY(weft_arena_defer(arena, close_stream, folder->metrics));
+    WEFT_TRY(
+        weft_recode(weft_folder_open_metrics(arena, folder->own.metrics, "a+e", &folder->locked),
+                    WEFT_REFUSED));
+    folder->metrics = folder->locked;
     WEFT_TRY(lock(folder));
     WEFT_TRY(check_unused(folder));
     WEFT_TRY(weft_make_folders(arena, folder->shelf));
@@ -100,12 +138,13 @@ weft_status weft_folder_claim(weft_arena *arena, weft_folder *folder) {
 
 /* They only take room, so one that cannot be removed is no error. */
 static void remove_partial_files(const weft_folder *folder) {
-    DIR *listing = opendir(folder->path);
+    DIR *listing = opendir(folder->files->folder);
     if (!listing)
         return;
     for (const struct dirent *entry; (entry = readdir(listing));)
         if (!fnmatch("model.onnx.*.partial", entry->d_name, 0) ||
             !fnmatch("best.onnx.*.partial", entry->d_name, 0) ||
+            !fnmatch(".best.json.*.partial", entry->d_name, 0) ||
             !fnmatch("report.html.*.partial", entry->d_name, 0))
             (void)unlinkat(dirfd(listing), entry->d_name, 0);
     closedir(listing);

@@ -4,6 +4,8 @@
 
 #include <inttypes.h>
 
+#include "api/best.h"
+#include "api/report/history.h"
 #include "api/shelf.h"
 
 static weft_status check_is_this_run(weft_checkpoints *c, const weft_manifest *manifest,
@@ -51,6 +53,7 @@ static weft_status try_one(weft_checkpoints *c, weft_arena *scratch, int64_t ste
     if (*damage)
         return NULL;
     WEFT_TRY(weft_job_agree(job, check_is_this_run(c, &manifest, steps)));
+    WEFT_TRY(weft_audit_compare(&c->audit, &manifest, &c->state));
     weft_worker *worker = c->session->worker;
     weft_status status =
         c->verifies_first ? weft_job_agree(job, weft_checkpoint_verify(worker, &manifest)) : NULL;
@@ -89,4 +92,56 @@ weft_status weft_resume(weft_checkpoints *c, int64_t steps) {
         weft_status_free(damage);
     }
     return NULL;
+}
+
+static weft_status refuse_to_replace(const weft_checkpoints *c, const char *model) {
+    return weft_refuse("cannot resume: %s has no checkpoint, and starting again would replace %s; "
+                       "pass --overwrite for that, or choose another --out",
+                       c->folder->path, model);
+}
+
+/* The final model may be of a later step than any checkpoint that is left. Only the metrics say
+ * where the last job ended. */
+static weft_status guard_final_model(const weft_checkpoints *c, int64_t steps) {
+    const weft_folder *folder = c->folder;
+    weft_history *history;
+    bool exists;
+    WEFT_TRY(weft_path_exists(folder->model, &exists));
+    if (!exists)
+        return NULL;
+    if (!c->saved_step)
+        return refuse_to_replace(c, folder->model);
+    WEFT_TRY_NEW(&c->session->arena, history, 1);
+    WEFT_TRY(weft_history_read(history, folder->own.metrics));
+    int64_t reached = history->job_count ? history->jobs[history->job_count - 1].last_step : 0;
+    if (reached <= steps)
+        return NULL;
+    return weft_refuse("cannot resume: the run in %s reached step %" PRId64 ", whose checkpoint is "
+                       "gone, and this one would replace %s at step %" PRId64 "; raise --steps or "
+                       "--epochs, move that model away, or start again with --overwrite",
+                       folder->path, reached, folder->model, steps);
+}
+
+/* A job that was killed before its first checkpoint may have saved a best model. */
+static weft_status guard_best_model(weft_checkpoints *c) {
+    const weft_run_files *files = c->folder->files;
+    weft_best best;
+    bool exists;
+    WEFT_TRY(weft_path_exists(files->best_model, &exists));
+    WEFT_TRY(weft_best_read(files, &c->state, &best));
+    if (exists && !c->saved_step && !best.same_run)
+        return refuse_to_replace(c, files->best_model);
+    if (best.other_data)
+        return weft_refuse("cannot resume: %s was chosen on other --val-data; give that data, or "
+                           "choose another --out",
+                           files->best_model);
+    c->state.best_loss = fmin(c->state.best_loss, best.loss);
+    return NULL;
+}
+
+weft_status weft_resume_guard_models(weft_checkpoints *c, int64_t steps) {
+    weft_job *job = c->session->job;
+    WEFT_TRY(weft_job_agree(job, c->folder ? guard_final_model(c, steps) : NULL));
+    WEFT_TRY(weft_job_agree(job, c->folder ? guard_best_model(c) : NULL));
+    return weft_comm_broadcast(job->comm, &c->state.best_loss, sizeof c->state.best_loss);
 }

@@ -8,4 +8,8 @@
  * Changes no file. */
 WEFT_CHECKED weft_status weft_resume(weft_checkpoints *checkpoints, int64_t steps);
 
+/* After that, for a run with a folder: refuses to go on if it would replace a model that it cannot
+ * make again, and lowers the best loss to that of the best model there. */
+WEFT_CHECKED weft_status weft_resume_guard_models(weft_checkpoints *checkpoints, int64_t steps);
+
 #endif

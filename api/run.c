@@ -1,6 +1,7 @@
 /* weft_run: inference, with the batches' outputs joined on the coordinator. */
 #include <inttypes.h>
 
+#include "api/audit.h"
 #include "api/session.h"
 #include "api/trace.h"
 #include "data/results.h"
@@ -114,6 +115,7 @@ static weft_status run(inference *r, const weft_run_options *given) {
     WEFT_TRY(weft_timing_start(session, options->trace, &r->timing));
     WEFT_TRY(weft_recode(run_batches(r), WEFT_FAILED));
     weft_timing_stop(&r->timing);
+    WEFT_TRY(weft_audit_data(job, r->sources.dataset));
     WEFT_TRY(weft_job_agree(job, coordinates ? weft_results_commit(r->results) : NULL));
     return weft_trace_write(&r->timing);
 }

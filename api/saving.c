@@ -37,8 +37,8 @@ static weft_status fetch(void *context, const weft_onnx_initializer *initializer
     bool found;
     WEFT_TRY(weft_collect(s->collector, initializer->name, chunk, &found));
     if (!found) {
-        WEFT_TRY(weft_onnx_check_intact(s->file, initializer));
         memcpy(chunk->data, original, weft_chunk_bytes(chunk));
+        WEFT_TRY(weft_onnx_check_intact(s->file, initializer));
     }
     bool changes =
         initializer->use == WEFT_ONNX_PARAMETER || initializer->use == WEFT_ONNX_STATISTIC;

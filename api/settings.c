@@ -30,10 +30,10 @@ static weft_status add(lister *l, weft_setting setting) {
 
 weft_status weft_settings_list_model(weft_arena *arena, weft_onnx_file *file,
                                      weft_run_state *state) {
-    weft_strings paths = weft_onnx_file_paths(file);
+    weft_mappings files = weft_onnx_file_mappings(file);
     weft_fingerprint fingerprint = {0};
-    for (int i = 0; i < paths.count; i++)
-        WEFT_TRY(weft_fingerprint_add(&fingerprint, paths.items[i]));
+    for (int i = 0; i < files.count; i++)
+        WEFT_TRY(weft_fingerprint_add(&fingerprint, files.items[i]->path));
     return add(
         &(lister){arena, state},
         (weft_setting){"the model", weft_onnx_file_model(file)->path, true, fingerprint.number});
@@ -125,13 +125,30 @@ weft_status weft_settings_list(weft_session *session, const weft_run_givens *giv
     return add_optimizer(l, givens->optimizer, givens->steps);
 }
 
-static bool may_change(const char *name, const weft_run_state *before) {
-    if (!strcmp(name, VALIDATION)) /* a best loss means nothing on other data */
-        return isinf(before->best_loss);
+static bool is_adjustable(const char *name) {
     for (int i = 0; i < WEFT_COUNT_OF(adjustable); i++)
         if (!strcmp(name, adjustable[i]))
             return true;
     return false;
+}
+
+static bool may_change(const char *name, const weft_run_state *before) {
+    /* A best loss means nothing on other data. */
+    return strcmp(name, VALIDATION) ? is_adjustable(name) : isinf(before->best_loss);
+}
+
+weft_run_identity weft_settings_identity(const weft_run_state *state) {
+    weft_run_identity identity = {0};
+    for (const weft_setting *one = state->settings; one < state->settings + state->setting_count;
+         one++) {
+        uint64_t value = one->has_fingerprint ? one->fingerprint
+                                              : weft_checksum(one->text, strlen(one->text), 0);
+        if (!strcmp(one->name, VALIDATION))
+            identity.validation = value;
+        if (!is_adjustable(one->name))
+            identity.run += weft_checksum(one->name, strlen(one->name), value);
+    }
+    return identity;
 }
 
 static weft_status describe(weft_arena *arena, const weft_setting *was, const weft_setting *is,

@@ -23,6 +23,13 @@ WEFT_CHECKED weft_status weft_settings_list(weft_session *session, const weft_ru
 WEFT_CHECKED weft_status weft_settings_list_model(weft_arena *arena, weft_onnx_file *file,
                                                   weft_run_state *state);
 
+typedef struct weft_run_identity {
+    uint64_t run;        /* a checksum of the settings that no resume may change */
+    uint64_t validation; /* the fingerprint of --val-data, or 0 */
+} weft_run_identity;
+
+weft_run_identity weft_settings_identity(const weft_run_state *state);
+
 /* Each is a list in words, or empty. */
 typedef struct weft_changes {
     const char *forbidden; /* that would make it another run */

@@ -14,7 +14,7 @@
 #define PREFIX "step-"
 #define NAME_FORMAT PREFIX "%08" PRId64 "%s"
 
-static const char *const suffixes[] = {"", ".partial", ".damaged"};
+static const char *const suffixes[] = {"", ".partial", ".damaged", ".new"};
 
 const char *weft_shelf_of(weft_arena *arena, const char *run) {
     return weft_arena_printf(arena, "%s/checkpoints", run);
@@ -35,24 +35,26 @@ static int64_t step_of(const char *entry, weft_shelf_name name) {
     return strcmp(entry, own) == 0 ? step : 0;
 }
 
-static weft_status find_newest(const char *shelf, weft_shelf_name name, int64_t before,
-                               int64_t *newest) {
+weft_status weft_shelf_find(const char *shelf, weft_shelf_name name, int64_t before,
+                            int64_t *newest) {
     DIR *listing = opendir(shelf);
     *newest = 0;
     if (!listing)
         return errno == ENOENT || errno == ENOTDIR
                    ? NULL
                    : weft_fail("cannot list %s: %s", shelf, strerror(errno));
-    for (const struct dirent *entry; (entry = readdir(listing));) {
+    for (const struct dirent *entry; (errno = 0, entry = readdir(listing));) {
         int64_t step = step_of(entry->d_name, name);
         *newest = step > *newest && step < before ? step : *newest;
     }
+    /* A listing that broke off may lack the newest. */
+    weft_status status = errno ? weft_fail("cannot list %s: %s", shelf, strerror(errno)) : NULL;
     closedir(listing);
-    return NULL;
+    return status;
 }
 
 weft_status weft_shelf_newest(const char *shelf, int64_t before, int64_t *step) {
-    return find_newest(shelf, WEFT_SHELF_WHOLE, before, step);
+    return weft_shelf_find(shelf, WEFT_SHELF_WHOLE, before, step);
 }
 
 static int remove_entry(const char *path, const struct stat *facts, int kind, struct FTW *walk) {
@@ -85,14 +87,19 @@ weft_status weft_shelf_rename(const char *shelf, int64_t step, weft_shelf_name f
     return status;
 }
 
-static weft_status prune(weft_arena *arena, const char *shelf, int keep) {
+weft_status weft_shelf_retire(const char *shelf, int keep) {
     for (int64_t step = INT64_MAX, seen = 0; step; seen++) {
         WEFT_TRY(weft_shelf_newest(shelf, step, &step));
         if (step && seen >= keep)
             WEFT_TRY(weft_shelf_rename(shelf, step, WEFT_SHELF_WHOLE, WEFT_SHELF_PARTIAL));
     }
+    return NULL;
+}
+
+static weft_status prune(weft_arena *arena, const char *shelf, int keep) {
+    WEFT_TRY(weft_shelf_retire(shelf, keep));
     for (int64_t step = INT64_MAX; step;) {
-        WEFT_TRY(find_newest(shelf, WEFT_SHELF_PARTIAL, step, &step));
+        WEFT_TRY(weft_shelf_find(shelf, WEFT_SHELF_PARTIAL, step, &step));
         if (step)
             WEFT_TRY(remove_folder(weft_shelf_path(arena, shelf, step, WEFT_SHELF_PARTIAL)));
     }

@@ -4,7 +4,6 @@
 
 #include "api/checkpoints.h"
 #include "api/report/report.h"
-#include "api/saving.h"
 #include "api/trace.h"
 #include "core/clock.h"
 #include "onnx/intent/warnings.h"
@@ -65,7 +64,7 @@ static weft_status open_files(training *t) {
                                    options->overwrite || options->resume, &t->folder));
         WEFT_TRY(weft_onnx_check_destination(session->file, t->folder.model));
         if (options->keep_best)
-            WEFT_TRY(weft_onnx_check_destination(session->file, t->folder.best_model));
+            WEFT_TRY(weft_onnx_check_destination(session->file, t->folder.own.best_model));
         WEFT_TRY(weft_trace_check(options->trace, options->out));
         WEFT_TRY(weft_find_output(session->model, options->output, &t->output));
         WEFT_TRY(weft_onnx_ask_for(session->model, t->output));
@@ -173,16 +172,15 @@ static weft_status after_step(void *context, const weft_step_report *report) {
 
 static weft_status after_validation(void *context, const weft_validation_report *report) {
     training *t = context;
+    WEFT_TRY(weft_job_agree(t->session.job,
+                            weft_dataset_check_unchanged(t->sources[WEFT_VALIDATION].dataset)));
     if (weft_is_coordinator(t->session.job)) {
         WEFT_TRY(weft_folder_log_validation(&t->folder, report));
         weft_report_validation(&t->report, report);
         if (t->options.on_validation)
             t->options.on_validation(t->options.context, report);
     }
-    if (!t->options.keep_best || !(report->loss < t->checkpoints.state.best_loss))
-        return NULL;
-    t->checkpoints.state.best_loss = report->loss;
-    return weft_session_save(&t->session, t->folder.best_model);
+    return t->options.keep_best ? weft_checkpoints_keep_best(&t->checkpoints, report->loss) : NULL;
 }
 
 static weft_status between_steps(void *context, bool validated) {
@@ -241,15 +239,8 @@ static weft_status report_timing(training *t) {
 }
 
 static weft_status finish(training *t) {
-    WEFT_TRY(weft_checkpoints_save(&t->checkpoints));
-    WEFT_TRY(weft_session_save(&t->session, t->folder.model));
-    WEFT_TRY(report_timing(t));
-    /* An overwritten run's models stay until this one has its own. */
-    bool stale = weft_is_coordinator(t->session.job) && t->options.overwrite &&
-                 isinf(t->checkpoints.state.best_loss);
-    return weft_job_agree(t->session.job,
-                          stale ? weft_onnx_remove_saved(t->session.file, t->folder.best_model)
-                                : NULL);
+    WEFT_TRY(weft_checkpoints_finish(&t->checkpoints));
+    return report_timing(t);
 }
 
 static weft_status run_to_the_end(training *t, int64_t steps) {

@@ -4,7 +4,8 @@ include(GNUInstallDirs)
 add_library(libweft SHARED $<TARGET_OBJECTS:weft_api>)
 target_include_directories(libweft PUBLIC $<BUILD_INTERFACE:${PROJECT_SOURCE_DIR}/include>)
 target_link_libraries(libweft PUBLIC $<BUILD_INTERFACE:Found::dlpack> PRIVATE weft_api)
-target_link_options(libweft PRIVATE LINKER:--no-undefined)
+# It is never unloaded, since a host's SIGBUS handler may pass signals on to that of core/mapping.c.
+target_link_options(libweft PRIVATE LINKER:--no-undefined LINKER:-z,nodelete)
 set_target_properties(libweft PROPERTIES
   OUTPUT_NAME weft
   EXPORT_NAME weft

@@ -1,4 +1,4 @@
-/* File mapping and atomic replacement, on POSIX. */
+/* Reading files and replacing them atomically, on POSIX. */
 #include "core/file.h"
 
 #include <errno.h>
@@ -11,46 +11,18 @@
 #include <sys/stat.h>
 #include <unistd.h>
 
+#include "core/mapping.h"
+
 bool weft_bytes_start_with(weft_bytes bytes, const char *prefix) {
     size_t size = strlen(prefix);
     return bytes.size >= size && !memcmp(bytes.data, prefix, size);
 }
 
-static void unmap(void *object) {
-    const weft_bytes *mapping = object;
-    munmap((void *)mapping->data, mapping->size);
-}
-
-static weft_status map_descriptor(weft_arena *arena, int descriptor, weft_bytes *bytes) {
-    struct stat facts;
-    if (fstat(descriptor, &facts))
-        return weft_refuse("%s", strerror(errno));
-    if (!S_ISREG(facts.st_mode))
-        return weft_refuse(S_ISDIR(facts.st_mode) ? "is a folder, not a file"
-                                                  : "is not a regular file");
-    *bytes = (weft_bytes){(const uint8_t *)"", 0};
-    if (facts.st_size == 0)
-        return NULL;
-    weft_bytes *mapping;
-    WEFT_TRY_NEW(arena, mapping, 1);
-    void *data = mmap(NULL, (size_t)facts.st_size, PROT_READ, MAP_PRIVATE, descriptor, 0);
-    if (data == MAP_FAILED)
-        return weft_refuse("cannot be mapped: %s", strerror(errno));
-    *bytes = *mapping = (weft_bytes){data, (size_t)facts.st_size};
-    return weft_arena_defer(arena, unmap, mapping);
-}
-
-static int open_to_read(const char *path) {
-    return open(path, O_RDONLY | O_CLOEXEC | O_NONBLOCK); /* a pipe must not block */
-}
-
 weft_status weft_file_map(weft_arena *arena, const char *path, weft_bytes *bytes) {
-    int descriptor = open_to_read(path);
-    if (descriptor < 0)
-        return weft_refuse("%s: %s", path, strerror(errno));
-    weft_status status = map_descriptor(arena, descriptor, bytes);
-    close(descriptor);
-    return weft_within(status, "%s", path);
+    weft_mapping *mapping;
+    WEFT_TRY(weft_mapping_open(arena, path, &mapping));
+    *bytes = mapping->bytes;
+    return NULL;
 }
 
 static void advise(const void *mapped, size_t size, int advice) {
@@ -70,11 +42,18 @@ static void close_file(void *file) {
     close(((weft_open_file *)file)->descriptor);
 }
 
+static weft_status cannot_read(const char *path) {
+    bool absent = errno == ENOENT || errno == ENOTDIR || errno == EISDIR;
+    return weft_surely_error(
+        weft_error_new(absent ? WEFT_REFUSED : WEFT_FAILED, "%s: %s", path, strerror(errno)));
+}
+
 weft_status weft_file_open(weft_arena *arena, const char *path, weft_open_file **file) {
     WEFT_TRY_NEW(arena, *file, 1);
-    **file = (weft_open_file){path, open_to_read(path)};
+    /* A pipe must not block. */
+    **file = (weft_open_file){path, open(path, O_RDONLY | O_CLOEXEC | O_NONBLOCK)};
     if ((*file)->descriptor < 0)
-        return weft_refuse("%s: %s", path, strerror(errno));
+        return cannot_read(path);
     return weft_arena_defer(arena, close_file, *file);
 }
 
@@ -86,10 +65,32 @@ weft_status weft_file_read(const weft_open_file *file, int64_t offset, void *dat
             return weft_refuse("%s: ends too soon for %zu bytes at offset %" PRId64, file->path,
                                size, offset);
         if (got < 0 && errno != EINTR)
-            return weft_refuse("%s: %s", file->path, strerror(errno));
+            return cannot_read(file->path);
         done += got > 0 ? (size_t)got : 0;
     }
     return NULL;
+}
+
+weft_status weft_file_read_all(weft_arena *arena, const char *path, weft_bytes *bytes) {
+    weft_open_file *file;
+    struct stat facts;
+    uint8_t *data;
+    WEFT_TRY(weft_file_open(arena, path, &file));
+    if (fstat(file->descriptor, &facts))
+        return cannot_read(path);
+    WEFT_TRY_NEW(arena, data, facts.st_size);
+    *bytes = (weft_bytes){data, (size_t)facts.st_size};
+    return weft_file_read(file, 0, data, bytes->size);
+}
+
+typedef struct descriptor_path {
+    char text[32];
+} descriptor_path;
+
+static descriptor_path path_of(int descriptor) {
+    descriptor_path path;
+    (void)snprintf(path.text, sizeof path.text, "/proc/self/fd/%d", descriptor);
+    return path;
 }
 
 weft_status weft_file_in_memory(weft_arena *arena, weft_bytes bytes, const char **path) {
@@ -105,7 +106,18 @@ weft_status weft_file_in_memory(weft_arena *arena, weft_bytes bytes, const char 
             return weft_fail("cannot copy %zu bytes: %s", bytes.size, strerror(errno));
         done += (size_t)written;
     }
-    WEFT_TRY_POINTER(*path = weft_arena_printf(arena, "/proc/self/fd/%d", file->descriptor));
+    WEFT_TRY_POINTER(*path = weft_arena_string(arena, path_of(file->descriptor).text));
+    return NULL;
+}
+
+weft_status weft_path_exists(const char *path, bool *exists) {
+    *exists = access(path, F_OK) == 0;
+    return *exists || errno == ENOENT || errno == ENOTDIR ? NULL : cannot_read(path);
+}
+
+weft_status weft_file_remove(const char *path) {
+    if (unlink(path) && errno != ENOENT)
+        return weft_fail("cannot remove %s: %s", path, strerror(errno));
     return NULL;
 }
 
@@ -118,7 +130,7 @@ bool weft_same_file(const char *a, const char *b) {
 struct weft_new_file {
     const char *path, *temporary, *folder;
     FILE *stream;
-    bool committed;
+    bool nameless, committed;
 };
 
 static void discard(void *object) {
@@ -133,6 +145,20 @@ static weft_status cannot_write(const weft_new_file *file) {
     return weft_fail("cannot write %s: %s", file->path, strerror(errno));
 }
 
+/* A file without a name goes with its process, so a killed job leaves nothing behind. NULL where
+ * the file system has no such files, or the file could not be given its name later. */
+static FILE *open_nameless(const weft_new_file *file) {
+    if (unlink(file->temporary) && errno != ENOENT)
+        return NULL;
+    int descriptor = open(file->folder, O_TMPFILE | O_RDWR | O_CLOEXEC, 0666);
+    if (descriptor < 0)
+        return NULL;
+    FILE *stream = access(path_of(descriptor).text, F_OK) ? NULL : fdopen(descriptor, "w+b");
+    if (!stream)
+        close(descriptor);
+    return stream;
+}
+
 weft_status weft_file_create(weft_arena *arena, const char *path, weft_new_file **file) {
     weft_new_file *made;
     WEFT_TRY_NEW(arena, made, 1);
@@ -141,7 +167,10 @@ weft_status weft_file_create(weft_arena *arena, const char *path, weft_new_file 
     made->temporary = weft_arena_printf(arena, "%s.%ld.partial", path, (long)getpid());
     WEFT_TRY_POINTER(folder && made->path && made->temporary);
     made->folder = dirname(folder);
-    made->stream = fopen(made->temporary, "w+be");
+    made->stream = open_nameless(made);
+    made->nameless = made->stream != NULL;
+    if (!made->nameless)
+        made->stream = fopen(made->temporary, "w+be");
     if (!made->stream)
         return cannot_write(made);
     *file = made;
@@ -186,9 +215,14 @@ bool weft_sync_path(const char *path) {
 }
 
 weft_status weft_file_commit(weft_new_file *file) {
+    int descriptor = fileno(file->stream);
+    if (fflush(file->stream) || (fsync(descriptor) && errno != EINVAL) ||
+        (file->nameless &&
+         linkat(AT_FDCWD, path_of(descriptor).text, AT_FDCWD, file->temporary, AT_SYMLINK_FOLLOW)))
+        return cannot_write(file);
     int closed = fclose(file->stream);
     file->stream = NULL;
-    if (closed || !weft_sync_path(file->temporary) || rename(file->temporary, file->path))
+    if (closed || rename(file->temporary, file->path))
         return cannot_write(file);
     file->committed = true;
     return weft_sync_path(file->folder) ? NULL : cannot_write(file);

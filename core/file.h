@@ -16,7 +16,7 @@ bool weft_bytes_start_with(weft_bytes bytes, const char *prefix);
 /* How the text starts that Git leaves in place of a large file that has not been fetched. */
 #define WEFT_LFS_POINTER "version https://git-lfs"
 
-/* Maps a regular file read-only until the arena is released. A refusal names the path. */
+/* weft_mapping_open, for a file that is parsed at once and not checked for changes. */
 WEFT_CHECKED weft_status weft_file_map(weft_arena *arena, const char *path, weft_bytes *bytes);
 
 /* Lets the pages of these bytes of a mapped file stop being resident. They can be read again. */
@@ -26,7 +26,9 @@ void weft_file_forget(const void *mapped, size_t size);
 void weft_file_expect(const void *mapped, size_t size);
 
 /* A file that is read in parts, none of which stays resident. The arena closes it, and every
- * refusal names the path, which is borrowed. */
+ * error names the path, which is borrowed. A refusal means that the file is absent or too short.
+ * Any other error of the system, such as ESTALE or EIO, is a failure: it says nothing about the
+ * file's contents. */
 typedef struct weft_open_file {
     const char *path;
     int descriptor;
@@ -36,9 +38,17 @@ WEFT_CHECKED weft_status weft_file_open(weft_arena *arena, const char *path, wef
 WEFT_CHECKED weft_status weft_file_read(const weft_open_file *file, int64_t offset, void *data,
                                         size_t size);
 
+WEFT_CHECKED weft_status weft_file_read_all(weft_arena *arena, const char *path, weft_bytes *bytes);
+
 /* Copies the bytes to a file that is on no disk, and has this path until the arena is released. */
 WEFT_CHECKED weft_status weft_file_in_memory(weft_arena *arena, weft_bytes bytes,
                                              const char **path);
+
+/* Fails where the system cannot tell, as on ESTALE. */
+WEFT_CHECKED weft_status weft_path_exists(const char *path, bool *exists);
+
+/* A file that is absent is no error. */
+WEFT_CHECKED weft_status weft_file_remove(const char *path);
 
 /* Whether both paths exist and lead to one file. */
 bool weft_same_file(const char *a, const char *b);
@@ -46,8 +56,8 @@ bool weft_same_file(const char *a, const char *b);
 /* Puts a file, or the names in a folder, on disk. Sets errno if it cannot. */
 bool weft_sync_path(const char *path);
 
-/* A file that is written under a temporary name beside its path. Releasing the arena removes it,
- * unless it was committed. Every error names the path. */
+/* A file that is written beside its path, with a temporary name or none. Releasing the arena
+ * removes it, unless it was committed. Every error names the path. */
 typedef struct weft_new_file weft_new_file;
 
 WEFT_CHECKED weft_status weft_file_create(weft_arena *arena, const char *path,

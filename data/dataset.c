@@ -7,6 +7,7 @@
 #include "core/fingerprint.h"
 #include "core/spelling.h"
 #include "core/table.h"
+#include "data/advice.h"
 #include "data/format.h"
 #include "data/paths.h"
 
@@ -19,6 +20,7 @@ typedef struct origin {
     const weft_format *format;
     weft_member member;
     bool named_by_user;
+    weft_watched_file *file;
 } origin;
 
 /* All that the sources give under one name. */
@@ -39,6 +41,8 @@ struct weft_dataset {
     const char **file_names; /* the NAME of NAME=FILE, or "" */
     int file_count, fingerprinted;
     weft_fingerprint fingerprint;
+    weft_file_watch watch;
+    weft_mappings mappings;
     weft_effort effort;
     const char **wanted; /* names, whether it has them or not */
     int wanted_count;
@@ -68,16 +72,23 @@ static weft_status choose_member(const char *name, weft_members *members) {
             *members = (weft_members){&members->items[i], 1};
             return NULL;
         }
-        weft_guess_consider(&guess, members->items[i].name);
+        if (strcmp(name, WEFT_TARGETS_ARRAY) != 0) /* see refuse_missing */
+            weft_guess_consider(&guess, members->items[i].name);
     }
-    return weft_refuse("holds %d arrays and none is \"%s\"%s; save one under that name, or give "
-                       "the file without \"%s=\"",
-                       members->count, name, WEFT_GUESS_TEXT(&guess), name);
+    return weft_refuse("holds %d arrays and none is \"%s\"%s; give the file without \"%s=\"%s",
+                       members->count, name, WEFT_GUESS_TEXT(&guess), name,
+                       strcmp(name, WEFT_TARGETS_ARRAY) ? ", or save one under that name" : "");
 }
 
 /* `name` may be NULL. */
 static weft_status add_file(weft_dataset *dataset, const char *name, const char *path) {
-    weft_bytes file;
+    weft_watched_file *watched = &dataset->watch.files[dataset->watch.count];
+    WEFT_TRY(weft_mapping_open(dataset->arena, path, &watched->mapping));
+    watched->was_read = true;
+    dataset->watch.count++;
+    WEFT_TRY_APPEND(dataset->arena, dataset->mappings.items, dataset->mappings.count,
+                    watched->mapping);
+    weft_bytes file = watched->mapping->bytes;
     const weft_format *format;
     WEFT_TRY(weft_format_open(dataset->arena, &dataset->effort, path, &file, &format));
     dataset->file_names[dataset->file_count] = name ? name : "";
@@ -88,7 +99,7 @@ static weft_status add_file(weft_dataset *dataset, const char *name, const char 
                            path, path);
     if (!format->list)
         return add_origin(dataset, name,
-                          (origin){path, format, {.name = name, .bytes = file}, true});
+                          (origin){path, format, {.name = name, .bytes = file}, true, watched});
     weft_members members = {0};
     WEFT_TRY(weft_within(format->list(dataset->arena, file, &members), "%s", path));
     if (!members.count)
@@ -97,7 +108,7 @@ static weft_status add_file(weft_dataset *dataset, const char *name, const char 
         WEFT_TRY(weft_within(choose_member(name, &members), "%s", path));
     for (int i = 0; i < members.count; i++)
         WEFT_TRY(add_origin(dataset, name ? name : members.items[i].name,
-                            (origin){path, format, members.items[i], name != NULL}));
+                            (origin){path, format, members.items[i], name != NULL, watched}));
     return NULL;
 }
 
@@ -109,6 +120,7 @@ weft_status weft_dataset_open(weft_arena *arena, const char *const *sources, int
     (*dataset)->arena = arena;
     WEFT_TRY_NEW(arena, (*dataset)->files, paths.count);
     WEFT_TRY_NEW(arena, (*dataset)->file_names, paths.count);
+    WEFT_TRY_NEW(arena, (*dataset)->watch.files, paths.count);
     for (int i = 0; i < paths.count; i++)
         WEFT_TRY(add_file(*dataset, paths.items[i].name, paths.items[i].path));
     return NULL;
@@ -142,11 +154,23 @@ static weft_status check_inflation(weft_effort effort, const entry *named) {
     return NULL;
 }
 
-static weft_status decode(weft_arena *arena, entry *named) {
+static void note_reading(weft_watched_file *file, weft_array_part *part) {
+    weft_bytes mapped = file->mapping->bytes;
+    bool is_mapped = (uintptr_t)part->data - (uintptr_t)mapped.data < mapped.size;
+    file->was_read = true;
+    file->feeds_batches |= is_mapped;
+    if (!is_mapped) /* gzip's own CRC has covered it */
+        part->unverified.size = 0;
+}
+
+static weft_status decode(weft_dataset *dataset, entry *named) {
+    weft_arena *arena = dataset->arena;
     weft_array *array;
     WEFT_TRY_NEW(arena, array, 1);
-    *array = (weft_array){
-        .name = named->name, .path = named->origins[0].path, .part_count = named->origin_count};
+    *array = (weft_array){.name = named->name,
+                          .path = named->origins[0].path,
+                          .part_count = named->origin_count,
+                          .watch = &dataset->watch};
     WEFT_TRY_NEW(arena, array->parts, array->part_count);
     for (int i = 0; i < array->part_count; i++) {
         const origin *from = &named->origins[i];
@@ -154,6 +178,7 @@ static weft_status decode(weft_arena *arena, entry *named) {
         part->path = from->path;
         WEFT_TRY(weft_within(from->format->decode(arena, &from->member, part), "%s: \"%s\"",
                              from->path, from->member.name));
+        note_reading(from->file, part);
         if (i == 0)
             array->shape = part->shape;
         else
@@ -163,7 +188,49 @@ static weft_status decode(weft_arena *arena, entry *named) {
     return NULL;
 }
 
-static weft_status refuse_missing(const weft_dataset *dataset, const char *name) {
+static weft_status read_entry(weft_dataset *dataset, entry *named) {
+    if (named->array)
+        return NULL;
+    WEFT_TRY(check_inflation(dataset->effort, named));
+    return decode(dataset, named);
+}
+
+/* NULL if it cannot be read, which is no concern of a message about another array. */
+static const weft_array *try_to_read(weft_dataset *dataset, entry *named) {
+    weft_status_free(read_entry(dataset, named));
+    return named->array;
+}
+
+/* Refuses if an array repeats the ids of an input. *ids is an input that could be a sequence's. */
+static weft_status refuse_unshifted(weft_dataset *dataset, const weft_array **ids) {
+    for (int i = 0; i < dataset->wanted_count; i++) {
+        entry *input = weft_table_find(&dataset->by_name, dataset->wanted[i]);
+        if (!input || !try_to_read(dataset, input) || !weft_may_be_token_ids(input->array))
+            continue;
+        if (!*ids && input->array->parts->dtype != WEFT_U8) /* those are mostly pixels */
+            *ids = input->array;
+        for (int k = 0; k < dataset->count; k++) {
+            entry *other = dataset->entries[k];
+            if (other != input && try_to_read(dataset, other) &&
+                weft_repeats_token_ids(other->array, input->array))
+                return weft_refuse(
+                    "%s: the data has no array \"" WEFT_TARGETS_ARRAY "\", and "
+                    "\"%s\" cannot serve as that, since it repeats \"%s\"; " WEFT_SHIFT_TARGETS,
+                    other->array->path, other->name, input->name, other->name);
+        }
+    }
+    return NULL;
+}
+
+/* A causal language model shifts its "labels" by itself, and weft's loss does not. Renaming them
+ * would teach the model to copy its input. */
+static weft_status refuse_missing(weft_dataset *dataset, const char *name) {
+    const weft_array *ids = NULL;
+    if (!strcmp(name, WEFT_TARGETS_ARRAY))
+        WEFT_TRY(refuse_unshifted(dataset, &ids));
+    const char *shift =
+        ids ? weft_arena_printf(dataset->arena, "; " WEFT_SHIFT_TARGETS, ids->name) : "";
+    WEFT_TRY_POINTER(shift);
     const char *names = dataset->count ? "" : "nothing";
     const char *more = dataset->count > MOST_NAMES_LISTED ? " and more" : "";
     for (int i = 0; i < dataset->count && i < MOST_NAMES_LISTED; i++)
@@ -179,9 +246,9 @@ static weft_status refuse_missing(const weft_dataset *dataset, const char *name)
                            "for \"%s\"?); rename it",
                            near->origins[0].path, name, names, more, name, near->name);
     return weft_refuse("%s: the data has no array \"%s\"; it holds %s%s; save one under that name, "
-                       "or give a file of one array as %s=FILE",
+                       "or give a file of one array as %s=FILE%s",
                        dataset->count ? dataset->entries[0]->origins[0].path : "--data", name,
-                       names, more, name);
+                       names, more, name, shift);
 }
 
 weft_status weft_dataset_want(weft_dataset *dataset, const char *name) {
@@ -201,12 +268,42 @@ weft_status weft_dataset_files(weft_dataset *dataset, const weft_data_file **fil
     for (; dataset->fingerprinted < dataset->file_count; dataset->fingerprinted++) {
         weft_data_file *file = &dataset->files[dataset->fingerprinted];
         const char *name = dataset->file_names[dataset->fingerprinted];
+        weft_watched_file *watched = &dataset->watch.files[dataset->fingerprinted];
+        watched->before = *so_far;
         WEFT_TRY(weft_fingerprint_add(so_far, file->path));
+        watched->after = *so_far;
+        watched->was_read = watched->fingerprinted = true;
         file->fingerprint = so_far->number = weft_checksum(name, strlen(name), so_far->number);
     }
     *files = dataset->files;
     *count = dataset->file_count;
     return NULL;
+}
+
+weft_status weft_dataset_check_unchanged(weft_dataset *dataset) {
+    return dataset ? weft_data_check_unchanged(&dataset->watch) : NULL;
+}
+
+weft_status weft_dataset_verify(weft_dataset *dataset, double deadline, bool *done) {
+    *done = true;
+    for (int i = 0; dataset && i < dataset->count; i++) {
+        const weft_array *array = dataset->entries[i]->array;
+        for (int k = 0; array && k < array->part_count; k++) {
+            weft_array_part *part = &array->parts[k];
+            weft_status damage = weft_npz_verify(part, deadline);
+            if (damage)
+                return weft_first_error(
+                    weft_dataset_check_unchanged(dataset),
+                    weft_recode(weft_within(damage, "%s: \"%s\"", part->path, array->name),
+                                WEFT_FAILED));
+            *done = *done && !part->unverified.size;
+        }
+    }
+    return NULL;
+}
+
+weft_mappings weft_dataset_mappings(const weft_dataset *dataset) {
+    return dataset ? dataset->mappings : (weft_mappings){0};
 }
 
 bool weft_dataset_reads(const weft_dataset *dataset, const char *path) {
@@ -243,10 +340,7 @@ weft_status weft_dataset_find(weft_dataset *dataset, const char *name, const wef
     entry *named = weft_table_find(&dataset->by_name, name);
     if (!named)
         return refuse_missing(dataset, name);
-    if (!named->array) {
-        WEFT_TRY(check_inflation(dataset->effort, named));
-        WEFT_TRY(decode(dataset->arena, named));
-    }
+    WEFT_TRY(read_entry(dataset, named));
     *array = named->array;
     return NULL;
 }

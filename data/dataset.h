@@ -3,7 +3,9 @@
 #define WEFT_DATA_DATASET_H
 
 #include "core/arena.h"
+#include "core/digest.h"
 #include "core/tensor.h"
+#include "data/changes.h"
 #include "data/order.h"
 
 /* An array as stored: the parts of one name, from one file or several, joined on axis 0. */
@@ -13,6 +15,7 @@ typedef struct weft_array {
     weft_shape shape;
     struct weft_array_part *parts;
     int part_count;
+    weft_file_watch *watch; /* of all its data set's files */
 } weft_array;
 
 typedef struct weft_dataset weft_dataset;
@@ -33,6 +36,14 @@ typedef struct weft_data_file {
 /* One for each file, in order. Reads a bounded part of each file, and keeps none of it. */
 WEFT_CHECKED weft_status weft_dataset_files(weft_dataset *dataset, const weft_data_file **files,
                                             int *count);
+
+/* weft_data_check_unchanged, for a data set that may be NULL. Call it before keeping a result. */
+WEFT_CHECKED weft_status weft_dataset_check_unchanged(weft_dataset *dataset);
+
+/* Goes on checking the CRCs that start-up left out, of the arrays in use, until weft_now passes the
+ * deadline. This and the next also take NULL. */
+WEFT_CHECKED weft_status weft_dataset_verify(weft_dataset *dataset, double deadline, bool *done);
+weft_mappings weft_dataset_mappings(const weft_dataset *dataset);
 
 /* Whether the file at `path` is one of its sources. */
 bool weft_dataset_reads(const weft_dataset *dataset, const char *path);

@@ -22,6 +22,9 @@ static const struct {
     {"\x80\x05", "a pickle", "load it in Python and " SAVE_ARRAYS},
     {"\x89HDF", "an HDF5 file", SAVE_ARRAYS},
     {"PAR1", "a Parquet file", SAVE_ARRAYS},
+    {"\x89PNG", "a picture", WEFT_CONVERT_PICTURES},
+    {"\xff\xd8\xff", "a picture", WEFT_CONVERT_PICTURES},
+    {"GIF8", "a picture", WEFT_CONVERT_PICTURES},
     {"BZh", "compressed with bzip2", UNPACK_IT},
     {"\xfd\x37zXZ", "compressed with xz", UNPACK_IT},
     {"\x28\xb5\x2f\xfd", "compressed with Zstandard", UNPACK_IT},
@@ -67,7 +70,6 @@ weft_status weft_format_recognise(weft_bytes start, const weft_format **format) 
 
 weft_status weft_format_open(weft_arena *arena, weft_effort *effort, const char *path,
                              weft_bytes *file, const weft_format **format) {
-    WEFT_TRY(weft_file_map(arena, path, file));
     return weft_within(weft_bytes_start_with(*file, "\x1f\x8b\x08")
                            ? weft_gzip_inflate(arena, effort, path, file, format)
                            : weft_format_recognise(*file, format),

@@ -16,6 +16,11 @@
 /* An array up to this size is checked whole at start-up: its checksum and its values. */
 #define WEFT_QUICK_BYTES ((size_t)64 << 20)
 
+#define WEFT_CONVERT_PICTURES                                                                      \
+    "weft reads arrays, so decode the pictures in Python, as with PIL.Image.open, resize them "    \
+    "alike, and save them with their class numbers: numpy.savez(FILE, INPUT=pixels, "              \
+    "label=classes), where `weft inspect` gives the name and the shape of INPUT"
+
 _Static_assert(__BYTE_ORDER__ == __ORDER_LITTLE_ENDIAN__,
                "the formats assume a little-endian host");
 
@@ -27,6 +32,10 @@ typedef struct weft_array_part {
     weft_dtype dtype;
     weft_shape shape;
     bool big_endian, fortran_order;
+    /* Of an archive's member that is too large to check at start-up: the bytes that are left to
+     * check, the CRC-32 of those before them, and the one that the archive states. */
+    weft_bytes unverified;
+    uint32_t crc, stated_crc;
 } weft_array_part;
 
 /* The bytes that a data set has cost so far, which are bounded however many files it has. */
@@ -89,7 +98,8 @@ extern const weft_format weft_npy_format, weft_npz_format, weft_idx_format, weft
 /* A refusal says what else the file is. */
 WEFT_CHECKED weft_status weft_format_recognise(weft_bytes start, const weft_format **format);
 
-/* Maps a file, or inflates it if it is gzipped, and tells its format by its content. */
+/* Inflates `file`, which is the file at `path`, if it is gzipped. Tells its format by its content.
+ */
 WEFT_CHECKED weft_status weft_format_open(weft_arena *arena, weft_effort *effort, const char *path,
                                           weft_bytes *file, const weft_format **format);
 
@@ -99,6 +109,9 @@ WEFT_CHECKED weft_status weft_format_for_results(const char *path, const weft_fo
 /* Gives a part of known dtype and shape its values, which must be exactly as many as those say. */
 WEFT_CHECKED weft_status weft_part_take_values(weft_array_part *part, const uint8_t *values,
                                                size_t size);
+
+/* Checks more of a mapped part's CRC, until weft_now passes the deadline. */
+WEFT_CHECKED weft_status weft_npz_verify(weft_array_part *part, double deadline);
 
 uint64_t weft_little_endian(const uint8_t *bytes, size_t size);
 

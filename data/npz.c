@@ -3,10 +3,13 @@
 #include <zip.h>
 #include <zlib.h>
 
+#include "core/clock.h"
 #include "data/format.h"
 
 /* So that start-up does not grow with the number of files. */
 #define MOST_CHECKSUMMED_BYTES (2 * WEFT_QUICK_BYTES)
+
+#define CRC_BLOCK_BYTES ((size_t)4 << 20)
 
 typedef struct archive {
     zip_t *zip;
@@ -74,7 +77,7 @@ static weft_status list(weft_arena *arena, weft_bytes file, weft_members *member
 /* libzip has no call for where a member lies, but reading its first byte leaves the archive's
  * source just past that byte. */
 static weft_status map_stored(const weft_member *member, zip_file_t *stream,
-                              const zip_stat_t *facts, weft_bytes *bytes) {
+                              const zip_stat_t *facts, weft_bytes *bytes, weft_array_part *part) {
     const archive *opened = member->handle;
     uint8_t first;
     if (zip_fread(stream, &first, 1) != 1)
@@ -83,10 +86,13 @@ static weft_status map_stored(const weft_member *member, zip_file_t *stream,
     if (offset >= member->bytes.size || facts->size > member->bytes.size - offset)
         return unreadable("the member ends past the end of the file");
     *bytes = (weft_bytes){member->bytes.data + offset, facts->size};
+    part->unverified = *bytes;
+    part->stated_crc = facts->crc;
     if (bytes->size > WEFT_QUICK_BYTES ||
         bytes->size > MOST_CHECKSUMMED_BYTES - member->effort->checksummed)
         return NULL;
     member->effort->checksummed += bytes->size;
+    part->unverified.size = 0;
     return crc32_z(0, bytes->data, bytes->size) == facts->crc ? NULL : unreadable("CRC error");
 }
 
@@ -120,10 +126,23 @@ static weft_status decode(weft_arena *arena, const weft_member *member, weft_arr
                            zip_strerror(zip));
     weft_member npy = {0};
     weft_status status = facts.comp_method == ZIP_CM_STORE
-                             ? map_stored(member, stream, &facts, &npy.bytes)
+                             ? map_stored(member, stream, &facts, &npy.bytes, part)
                              : inflate_member(arena, member, stream, &facts, &npy.bytes);
     (void)zip_fclose(stream);
     return status ? status : weft_npy_format.decode(arena, &npy, part);
+}
+
+weft_status weft_npz_verify(weft_array_part *part, double deadline) {
+    weft_bytes *left = &part->unverified;
+    while (left->size && weft_now() <= deadline) {
+        size_t size = left->size < CRC_BLOCK_BYTES ? left->size : CRC_BLOCK_BYTES;
+        part->crc = (uint32_t)crc32_z(part->crc, left->data, size);
+        weft_file_forget(left->data, size);
+        *left = (weft_bytes){left->data + size, left->size - size};
+        if (!left->size && part->crc != part->stated_crc)
+            return unreadable("CRC error");
+    }
+    return NULL;
 }
 
 const weft_format weft_npz_format = {.recognises = recognises,

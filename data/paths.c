@@ -8,11 +8,16 @@
 #include <string.h>
 #include <sys/stat.h>
 
+#include "data/advice.h"
+
 static weft_status add_path(weft_arena *arena, const char *name, const char *path,
                             weft_named_paths *paths) {
     if (paths->count == WEFT_MAX_DATA_FILES)
         return weft_refuse("%s: is past the limit of %d data files; join them into larger ones",
                            path, WEFT_MAX_DATA_FILES);
+    struct stat facts;
+    if (!stat(path, &facts) && S_ISDIR(facts.st_mode))
+        return weft_refuse_folder(arena, name, path);
     char *copy = weft_arena_string(arena, path);
     WEFT_TRY_POINTER(copy);
     WEFT_TRY_APPEND(arena, paths->items, paths->count, (weft_named_path){name, copy});
@@ -29,9 +34,6 @@ static weft_status add_matches(weft_arena *arena, const char *name, const char *
                                weft_named_paths *paths) {
     struct stat facts;
     bool exists = !stat(pattern, &facts);
-    if (exists && S_ISDIR(facts.st_mode))
-        return weft_refuse("%s: is a folder; name its files, as with the quoted pattern '%s/*.npz'",
-                           pattern, pattern);
     if (exists || errno == EACCES)
         return add_path(arena, name, pattern, paths);
     glob_t found = {0};

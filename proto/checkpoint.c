@@ -11,6 +11,7 @@ typedef Weft__Pb__Checkpoint__Manifest manifest_message;
 typedef Weft__Pb__Checkpoint__Setting setting_message;
 typedef Weft__Pb__Checkpoint__Share share_message;
 typedef Weft__Pb__Checkpoint__Piece piece_message;
+typedef Weft__Pb__Checkpoint__Digest digest_message;
 
 #define MANIFEST_PATH "%s/manifest"
 #define BASE_OF(type) PROTOBUF_C_MESSAGE_INIT(&weft__pb__checkpoint__##type##__descriptor)
@@ -58,13 +59,28 @@ weft_status weft_pieces_encode(weft_arena *arena, const weft_piece *pieces, int 
     return pack(arena, &message, (weft_bytes){0}, bytes);
 }
 
+static digest_message encode_digest(weft_digest digest) {
+    return (digest_message){BASE_OF(digest), .bytes = digest.bytes, .checksum = digest.checksum,
+                            .stamp = digest.stamp};
+}
+
+static weft_digest decode_digest(const digest_message *message) {
+    return message ? (weft_digest){message->bytes, message->checksum, message->stamp}
+                   : (weft_digest){0};
+}
+
 weft_status weft_manifest_write(weft_arena *arena, const char *folder, const weft_run_state *state,
                                 weft_bytes pieces) {
     Weft__Pb__Checkpoint__Progress progress = {BASE_OF(progress), .step = state->step,
                                                .seconds = state->seconds,
                                                .best_loss = state->best_loss};
-    manifest_message message = {BASE_OF(manifest), .has_version = true,
-                                .version = WEFT_CHECKPOINT_VERSION, .progress = &progress,
+    digest_message model = encode_digest(state->model), data = encode_digest(state->data);
+    manifest_message message = {BASE_OF(manifest),
+                                .model = &model,
+                                .data = &data,
+                                .has_version = true,
+                                .version = WEFT_CHECKPOINT_VERSION,
+                                .progress = &progress,
                                 .n_settings = (size_t)state->setting_count};
     WEFT_TRY_NEW(arena, message.settings, state->setting_count);
     for (int i = 0; i < state->setting_count; i++) {
@@ -132,10 +148,14 @@ static weft_status add_piece(weft_arena *arena, const piece_message *message,
 
 static weft_status read_state(weft_arena *arena, const manifest_message *message,
                               weft_run_state *state) {
+    if ((message->model && message->model->bytes < 0) ||
+        (message->data && message->data->bytes < 0))
+        return weft_refuse("has a digest of a negative size");
     if (!message->progress || message->progress->step < 1)
         return weft_refuse("names no step");
-    *state = (weft_run_state){message->progress->step, message->progress->seconds,
-                              message->progress->best_loss, NULL, (int)message->n_settings};
+    *state = (weft_run_state){
+        message->progress->step,  message->progress->seconds,    message->progress->best_loss, NULL,
+        (int)message->n_settings, decode_digest(message->model), decode_digest(message->data)};
     WEFT_TRY_NEW(arena, state->settings, state->setting_count);
     for (int i = 0; i < state->setting_count; i++) {
         const setting_message *setting = message->settings[i];
@@ -176,7 +196,7 @@ weft_status weft_manifest_read(weft_arena *arena, const char *folder, weft_manif
     weft_bytes bytes;
     *manifest = (weft_manifest){.folder = folder};
     WEFT_TRY_POINTER(path);
-    WEFT_TRY(weft_file_map(arena, path, &bytes));
+    WEFT_TRY(weft_file_read_all(arena, path, &bytes));
     return weft_within(decode(arena, bytes, manifest), "%s", path);
 }
 

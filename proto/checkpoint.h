@@ -2,7 +2,7 @@
 #ifndef WEFT_PROTO_CHECKPOINT_H
 #define WEFT_PROTO_CHECKPOINT_H
 
-#include "core/file.h"
+#include "core/digest.h"
 #include "core/share.h"
 #include "core/table.h"
 #include "core/tensor.h"
@@ -23,6 +23,7 @@ typedef struct weft_run_state {
     double seconds, best_loss;
     weft_setting *settings;
     int setting_count;
+    weft_digest model, data; /* of the files that the run was given */
 } weft_run_state;
 
 typedef struct weft_piece {
@@ -52,7 +53,8 @@ WEFT_CHECKED weft_status weft_pieces_encode(weft_arena *arena, const weft_piece 
 WEFT_CHECKED weft_status weft_manifest_write(weft_arena *arena, const char *folder,
                                              const weft_run_state *state, weft_bytes pieces);
 
-/* A refusal means that it is missing or damaged. The arena owns the result. */
+/* A refusal means that it is missing or damaged, and a failure that it could not be read. The arena
+ * owns the result. */
 WEFT_CHECKED weft_status weft_manifest_read(weft_arena *arena, const char *folder,
                                             weft_manifest *manifest);
 

@@ -2,7 +2,7 @@
 #ifndef WEFT_PROTO_ONNX_FILE_H
 #define WEFT_PROTO_ONNX_FILE_H
 
-#include "core/file.h"
+#include "core/digest.h"
 #include "ops/onnx/model.h"
 
 typedef struct weft_onnx_file weft_onnx_file;
@@ -16,12 +16,17 @@ WEFT_CHECKED weft_status weft_onnx_read_bytes(weft_arena *arena, weft_bytes byte
 
 weft_onnx_model *weft_onnx_file_model(weft_onnx_file *file);
 
-/* The path of the model, and then those of its data files. */
-weft_strings weft_onnx_file_paths(const weft_onnx_file *file);
+/* The model's file, and then its data files. */
+weft_mappings weft_onnx_file_mappings(const weft_onnx_file *file);
 
-/* Fails if the initializer's data is mapped from a file that has since been written to. */
+/* Fails if the initializer's data is mapped from a file that has since been written to. Call it
+ * after reading the data. */
 WEFT_CHECKED weft_status weft_onnx_check_intact(const weft_onnx_file *file,
                                                 const weft_onnx_initializer *initializer);
+
+/* The same for all the model's files. It also fails if a data file is no longer at its path, where
+ * the ranks read it. */
+WEFT_CHECKED weft_status weft_onnx_check_files(const weft_onnx_file *file);
 
 /* Refuses a path that is one of the files that the model was read from. Saving checks this too. */
 WEFT_CHECKED weft_status weft_onnx_check_destination(const weft_onnx_file *file, const char *path);

@@ -2,7 +2,6 @@
 #ifndef WEFT_PROTO_ONNX_INTERNAL_H
 #define WEFT_PROTO_ONNX_INTERNAL_H
 
-#include "core/file.h"
 #include "core/table.h"
 #include "proto/onnx.pb-c.h"
 #include "proto/onnx_file.h"
@@ -35,18 +34,22 @@ struct weft_onnx_file {
      * initializers are in the order of the message's. */
     weft_onnx_subgraph written;
     weft_onnx_model model;
-    weft_table mapped;     /* from the address of such a one's message to its weft_bytes */
-    weft_table data_files; /* by location */
-    weft_table stamps;     /* from each of the paths to its `struct stat` when it was mapped */
-    const char **paths;    /* of the model and its data files */
-    int path_count;
+    weft_table mapped;           /* from the address of such a one's message to its weft_bytes */
+    weft_table data_files;       /* by location */
+    weft_mappings mappings;      /* of the model, and of the data file at each location */
+    weft_table by_path;          /* the same mappings */
     double tensor_bytes;         /* of all initializers and attributes */
     int node_count, entry_count; /* so far */
     bool in_memory;              /* so that `model.path` is only a name */
 };
 
-/* Maps one of the model's files, and adds it to the paths. */
+/* Maps one of the model's files, and adds it to the mappings. */
 WEFT_CHECKED weft_status weft_onnx_map(weft_onnx_file *file, const char *path, weft_bytes *bytes);
+
+/* Finds the data file at `location`, and refuses one that is not the model's to read. `real_path`
+ * has room for PATH_MAX bytes. */
+WEFT_CHECKED weft_status weft_onnx_locate(const weft_onnx_file *file, const char *location,
+                                          char *real_path);
 
 /* Adds what unpacking these bytes would make to the file's counts, and refuses it past the limits.
  * What is malformed is left for protobuf-c to refuse. */

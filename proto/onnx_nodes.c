@@ -92,6 +92,10 @@ static weft_status read_attribute(weft_onnx_file *file, const Weft__Onnxpb__Attr
         if (!message->tensor)
             return weft_refuse("holds no tensor");
         WEFT_TRY(weft_onnx_read_tensor(file, message->tensor, &tensor));
+        if (tensor.mapped) /* every plan and every save reads it, and its file may change */
+            WEFT_TRY_POINTER(tensor.data =
+                                 weft_arena_copy(file->arena, tensor.data, 1,
+                                                 weft_bytes_of(tensor.dtype, &tensor.shape)));
         set_numbers(attribute, tensor.dtype, tensor.shape, tensor.data);
         break;
     default:

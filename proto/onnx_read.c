@@ -146,7 +146,8 @@ static weft_status read_as(weft_arena *arena, const char *path, const char *name
     (*file)->model.path = name ? name : path;
     (*file)->in_memory = name != NULL;
     WEFT_TRY(weft_onnx_map(*file, path, &bytes));
-    return weft_within(read_model(*file, bytes), "%s", (*file)->model.path);
+    weft_status status = weft_within(read_model(*file, bytes), "%s", (*file)->model.path);
+    return weft_first_error(weft_onnx_check_files(*file), status);
 }
 
 weft_status weft_onnx_read(weft_arena *arena, const char *path, weft_onnx_file **file) {
@@ -163,6 +164,6 @@ weft_onnx_model *weft_onnx_file_model(weft_onnx_file *file) {
     return &file->model;
 }
 
-weft_strings weft_onnx_file_paths(const weft_onnx_file *file) {
-    return (weft_strings){file->paths, file->path_count};
+weft_mappings weft_onnx_file_mappings(const weft_onnx_file *file) {
+    return file->mappings;
 }

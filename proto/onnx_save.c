@@ -41,8 +41,8 @@ typedef struct saving {
                                                  sizeof(__typeof__(*(pointer)))))
 
 static bool is_input_file(const weft_onnx_file *file, const char *path) {
-    for (int i = 0; i < file->path_count; i++)
-        if (weft_same_file(file->paths[i], path))
+    for (int i = 0; i < file->mappings.count; i++)
+        if (weft_same_file(file->mappings.items[i]->path, path))
             return true;
     return false;
 }
@@ -124,14 +124,15 @@ static weft_status write_contents(saving *s, const weft_onnx_initializer *initia
                                   weft_new_file *file) {
     for (int64_t first = 0; first < weft_shape_count(&initializer->shape);) {
         weft_chunk chunk = weft_onnx_chunk(initializer, first);
-        if (changes(initializer) ||
-            (initializer->mapped && bytes_of(initializer) >= WEFT_ONNX_MAPPED_BYTES)) {
+        bool fetched = changes(initializer) ||
+                       (initializer->mapped && bytes_of(initializer) >= WEFT_ONNX_MAPPED_BYTES);
+        if (fetched) {
             chunk.data = s->chunk;
             WEFT_TRY(s->fetch(s->context, initializer, &chunk));
-        } else {
-            WEFT_TRY(weft_onnx_check_intact(s->file, initializer));
         }
-        WEFT_TRY(weft_file_write(file, chunk.data, weft_chunk_bytes(&chunk)));
+        weft_status written = weft_file_write(file, chunk.data, weft_chunk_bytes(&chunk));
+        WEFT_TRY(weft_first_error(fetched ? NULL : weft_onnx_check_intact(s->file, initializer),
+                                  written));
         weft_onnx_forget(initializer, &chunk);
         first += chunk.count;
     }
@@ -194,7 +195,7 @@ static weft_status hold_contents(saving *s, Weft__Onnxpb__Tensor *message,
         WEFT_TRY(s->fetch(s->context, initializer, &chunk));
         first += chunk.count;
     }
-    return NULL;
+    return changes(initializer) ? NULL : weft_onnx_check_intact(s->file, initializer);
 }
 
 static weft_status store_subgraph(saving *s, ProtobufCBinaryData *bytes,
@@ -369,15 +370,9 @@ static weft_status write_model(saving *s, weft_new_file *file, const char *path)
     return NULL;
 }
 
-static weft_status remove_file(const char *path) {
-    if (unlink(path) && errno != ENOENT)
-        return weft_fail("cannot remove %s: %s", path, strerror(errno));
-    return NULL;
-}
-
 static weft_status remove_old_data(const saving *s) {
     for (int i = 0; i < s->old_data_count; i++)
-        WEFT_TRY(remove_file(s->old_data[i]));
+        WEFT_TRY(weft_file_remove(s->old_data[i]));
     return NULL;
 }
 
@@ -408,7 +403,7 @@ weft_status weft_onnx_remove_saved(const weft_onnx_file *file, const char *path)
     if (is_input_file(file, path))
         return NULL;
     saving s = {.file = file};
-    weft_status status = remove_file(path);
+    weft_status status = weft_file_remove(path);
     if (!status)
         status = find_old_data(&s, path);
     if (!status)

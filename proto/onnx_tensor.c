@@ -1,11 +1,8 @@
 /* Finding a tensor's elements: as raw bytes, in a typed field, or in a data file. */
-#include <errno.h>
 #include <inttypes.h>
-#include <libgen.h>
 #include <limits.h>
 #include <stdlib.h>
 #include <string.h>
-#include <sys/stat.h>
 
 #include "proto/onnx_internal.h"
 
@@ -22,63 +19,33 @@ const char *weft_onnx_entry(Weft__Onnxpb__Entry *const *entries, size_t count, c
 }
 
 weft_status weft_onnx_map(weft_onnx_file *file, const char *path, weft_bytes *bytes) {
-    struct stat *stamp;
-    WEFT_TRY_NEW(file->arena, stamp, 1);
-    WEFT_TRY(weft_file_map(file->arena, path, bytes));
-    if (stat(path, stamp))
-        return weft_refuse("%s: %s", path, strerror(errno));
-    WEFT_TRY_APPEND(file->arena, file->paths, file->path_count, path);
-    return weft_table_name(file->arena, &file->stamps, path, stamp);
+    weft_mapping *mapping = weft_table_find(&file->by_path, path);
+    if (!mapping)
+        WEFT_TRY(weft_mapping_open(file->arena, path, &mapping));
+    *bytes = mapping->bytes;
+    WEFT_TRY_APPEND(file->arena, file->mappings.items, file->mappings.count, mapping);
+    return weft_table_name(file->arena, &file->by_path, path, mapping);
 }
 
-/* A file that has been removed or replaced lives on in its mapping. */
 weft_status weft_onnx_check_intact(const weft_onnx_file *file,
                                    const weft_onnx_initializer *initializer) {
-    bool external = initializer->source.kind == WEFT_FROM_FILE;
-    const char *path = external ? initializer->source.path : file->paths[0];
-    const struct stat *then = weft_table_find(&file->stamps, path);
-    struct stat now;
-    if (!initializer->mapped || stat(path, &now) || now.st_dev != then->st_dev ||
-        now.st_ino != then->st_ino ||
-        (now.st_size == then->st_size && now.st_mtim.tv_sec == then->st_mtim.tv_sec &&
-         now.st_mtim.tv_nsec == then->st_mtim.tv_nsec))
+    if (!initializer->mapped)
         return NULL;
-    return weft_fail("%s has been written to since it was read, and \"%s\" must be taken from it; "
-                     "put it back as it was",
-                     path, initializer->name);
+    weft_mapping *mapping = initializer->source.kind == WEFT_FROM_FILE
+                                ? weft_table_find(&file->by_path, initializer->source.path)
+                                : file->mappings.items[0];
+    return weft_within(weft_mapping_check(mapping, NULL), "cannot take \"%s\" from the model",
+                       initializer->name);
 }
 
-static bool is_inside(const char *path, const char *folder) {
-    char real[PATH_MAX];
-    if (!realpath(folder, real))
-        return false;
-    size_t length = strcmp(real, "/") ? strlen(real) : 0;
-    return !strncmp(path, real, length) && path[length] == '/';
-}
-
-/* A model must not be able to read the user's other files. Where the model is itself a link, as in
- * a download cache, its data may lie beside the link's target. */
-static weft_status locate(weft_onnx_file *file, const char *location, char *real_path) {
-    if (file->in_memory)
-        return weft_refuse("its data is in the file \"%s\", so open the model by its path",
-                           location);
-    char *folder = weft_arena_string(file->arena, file->model.path), real_model[PATH_MAX];
-    WEFT_TRY_POINTER(folder);
-    folder = dirname(folder);
-    char *path = weft_arena_printf(file->arena, "%s/%s", folder, location);
-    char *steps = weft_arena_printf(file->arena, "/%s/", location);
-    WEFT_TRY_POINTER(path && steps);
-    if (*location != '/' && !strstr(steps, "/../")) {
-        if (!realpath(path, real_path))
-            return weft_refuse("data file %s: %s; it must be kept with the model", path,
-                               strerror(errno));
-        if (is_inside(real_path, folder) ||
-            (realpath(file->model.path, real_model) && is_inside(real_path, dirname(real_model))))
-            return NULL;
+weft_status weft_onnx_check_files(const weft_onnx_file *file) {
+    for (int i = 0; i < file->mappings.count; i++) {
+        weft_mapping *mapping = file->mappings.items[i];
+        WEFT_TRY(weft_mapping_check(mapping, NULL));
+        if (i > 0 && !weft_mapping_is_at_its_path(mapping))
+            return weft_fail("%s has been replaced or removed since it was opened", mapping->path);
     }
-    return weft_refuse("data file \"%s\" must be named by a relative path that stays inside the "
-                       "model's folder",
-                       location);
+    return NULL;
 }
 
 static weft_status open_data_file(weft_onnx_file *file, const char *location, data_file **data) {
@@ -86,7 +53,7 @@ static weft_status open_data_file(weft_onnx_file *file, const char *location, da
     if (*data)
         return NULL;
     WEFT_TRY_NEW(file->arena, *data, 1);
-    WEFT_TRY(locate(file, location, (*data)->path));
+    WEFT_TRY(weft_onnx_locate(file, location, (*data)->path));
     WEFT_TRY(weft_onnx_map(file, (*data)->path, &(*data)->bytes));
     if (weft_bytes_start_with((*data)->bytes, WEFT_LFS_POINTER))
         return weft_refuse("data file %s is a Git LFS pointer; fetch the file with `git lfs pull`",

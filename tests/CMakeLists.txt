@@ -71,6 +71,13 @@ if(NOT WEFT_SANITIZE)
             ${PROJECT_BINARY_DIR} ${WEFT_PACKAGES})
 endif()
 
+add_library(faults MODULE launch/faults.c) # preloaded by tests/launch/
+set_target_properties(faults PROPERTIES C_VISIBILITY_PRESET default
+                                        LIBRARY_OUTPUT_DIRECTORY ${CMAKE_CURRENT_BINARY_DIR})
+target_compile_options(faults PRIVATE -fno-sanitize=all -U_FORTIFY_SOURCE -Wno-pedantic)
+target_link_options(faults PRIVATE -fno-sanitize=all)
+target_link_libraries(faults PRIVATE ${CMAKE_DL_LIBS})
+
 file(GLOB scripts CONFIGURE_DEPENDS RELATIVE ${CMAKE_CURRENT_SOURCE_DIR} test_*.py launch/test_*.py)
 foreach(script ${scripts})
   string(REGEX REPLACE "test_|\\.py$" "" name ${script})

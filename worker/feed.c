@@ -118,7 +118,7 @@ static const weft_feed *feed_of(const batch *b) {
     return full ? &b->batches->full : &b->batches->last;
 }
 
-static weft_status fill_data(const batch *b) {
+static weft_status fill_inputs(const batch *b) {
     const weft_feed *feed = feed_of(b);
     stretch s;
     s.first = s.count = 0;
@@ -127,6 +127,19 @@ static weft_status fill_data(const batch *b) {
                                  : fill(&feed->program->inputs[i], &feed->columns[i], b->order,
                                         b->index * b->batches->batch, &s));
     return NULL;
+}
+
+/* A file that has changed may be why a value is bad, so that error comes first. */
+static weft_status fill_data(const batch *b) {
+    const weft_feed *feed = feed_of(b);
+    weft_status filled = fill_inputs(b);
+    for (int i = 0; i < feed->program->input_count; i++) {
+        const weft_array *array = feed->columns[i].array;
+        if (array)
+            return filled ? weft_first_error(weft_data_check_unchanged(array->watch), filled)
+                          : weft_data_check_when_due(array->watch);
+    }
+    return filled;
 }
 
 static void ask_for_rows(const batch *b) {

@@ -114,6 +114,9 @@ static weft_status receive(reception *r, const wish *chosen, const char *name) {
     for (int64_t first = 0; first < chosen->count;) {
         weft_chunk chunk = whole ? weft_onnx_chunk(whole, first)
                                  : weft_chunk_at(first, chosen->count, chosen->dtype, r->buffer);
+        /* MPI may have the kernel copy it, and would not survive a file that was cut short. */
+        if (whole && whole->mapped && weft_comm_size(worker->comm) > 1)
+            chunk.data = memcpy(r->buffer, chunk.data, weft_chunk_bytes(&chunk));
         WEFT_TRY(weft_comm_broadcast(worker->comm, chunk.data, weft_chunk_bytes(&chunk)));
         if (held)
             weft_chunk_pick(&chunk, &held->share, own);

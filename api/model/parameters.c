@@ -51,8 +51,8 @@ static weft_status assemble(void *context, weft_collector *collector) {
         bool found;
         WEFT_TRY(weft_collect(collector, a->name, &chunk, &found));
         if (!found) {
-            WEFT_TRY(weft_onnx_check_intact(a->session->file, initial));
             memcpy(chunk.data, weft_onnx_chunk(initial, first).data, weft_chunk_bytes(&chunk));
+            WEFT_TRY(weft_onnx_check_intact(a->session->file, initial));
         }
         first += chunk.count;
     }

@@ -63,7 +63,7 @@ static weft_status compile(weft_model *model, weft_arena *scratch, const weft_ba
 }
 
 /* What a branch alone holds goes with it. */
-static weft_status check_branch(const weft_session *session, const weft_worker *branch) {
+static weft_status check_branch(const weft_worker *branch) {
     for (int i = 0; i < weft_worker_variable_count(branch); i++) {
         const weft_held *held = weft_worker_variable_at(branch, i);
         if (held->changes)
@@ -71,8 +71,6 @@ static weft_status check_branch(const weft_session *session, const weft_worker *
                 "this batch trains \"%s\", which the example did not; open the model "
                 "with an example that does",
                 held->name);
-        const weft_onnx_initializer *initial = weft_table_find(&session->initializers, held->name);
-        WEFT_TRY(initial ? weft_onnx_check_intact(session->file, initial) : NULL);
     }
     return NULL;
 }
@@ -95,7 +93,7 @@ static weft_status plan(weft_model *model, weft_arena *scratch, const weft_batch
     WEFT_TRY(weft_session_bind(session, is_first ? &session->arena : &routine->arena,
                                routine->worker, bytes, &routine->program));
     if (!is_first)
-        WEFT_TRY(weft_job_agree(job, check_branch(session, routine->worker)));
+        WEFT_TRY(weft_job_agree(job, check_branch(routine->worker)));
     return weft_session_load(session, routine->worker);
 }
 

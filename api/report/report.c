@@ -21,6 +21,13 @@ static weft_status check_is_report(weft_arena *scratch, const char *path) {
     return weft_fail("%s is some other file, and is left as it is", path);
 }
 
+void weft_report_remove(const char *path) {
+    weft_arena scratch = {0};
+    weft_status other = check_is_report(&scratch, path);
+    weft_arena_release(&scratch);
+    weft_status_free(other ? other : weft_file_remove(path));
+}
+
 static weft_status save(weft_arena *scratch, const char *path, const weft_page *page) {
     char *text = NULL;
     size_t size = 0;
@@ -59,8 +66,7 @@ static weft_page describe(const weft_report *report) {
 
 static weft_status try_update(weft_report *report, weft_arena *scratch, weft_run_outcome outcome,
                               const char *reason) {
-    const char *path = weft_arena_printf(scratch, "%s/report.html", report->run->folder->path);
-    WEFT_TRY_POINTER(path);
+    const char *path = report->path = report->run->folder->files->report;
     bool exists = access(path, F_OK) == 0;
     if (exists)
         WEFT_TRY(check_is_report(scratch, path));
@@ -100,7 +106,7 @@ static void update(weft_report *report, weft_run_outcome outcome, const char *re
 static weft_status recall(weft_report *report) {
     weft_history *history;
     WEFT_TRY_NEW(&report->run->session->arena, history, 1);
-    WEFT_TRY(weft_history_read(history, report->run->folder->metrics_path));
+    WEFT_TRY(weft_history_read(history, report->run->folder->files->metrics));
     report->history = history;
     return NULL;
 }
@@ -117,7 +123,7 @@ void weft_report_step(weft_report *report, const weft_step_report *step) {
     if (!report->history)
         return;
     weft_history_add_step(report->history, step);
-    if (weft_now() >= report->due)
+    if (weft_now() >= report->due || report->path != report->run->folder->files->report)
         update(report, WEFT_RUN_UNDER_WAY, NULL);
 }
 

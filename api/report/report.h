@@ -17,6 +17,7 @@ typedef struct weft_report {
     struct weft_history *history; /* NULL where there is no report to write */
     int64_t first_step;           /* that this job takes */
     double due;                   /* a value of weft_now */
+    const char *path;             /* written last; it changes when a run takes its folder over */
     bool complained;
 } weft_report;
 
@@ -27,5 +28,8 @@ void weft_report_validation(weft_report *report, const weft_validation_report *v
 
 /* Borrows the status that the run ends with. */
 void weft_report_end(weft_report *report, weft_status status);
+
+/* Removes the report at that path, unless it is some other file. */
+void weft_report_remove(const char *path);
 
 #endif

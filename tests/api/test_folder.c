@@ -6,7 +6,7 @@
 #include "tests/support/check.h"
 
 static void remove_folder(const weft_folder *folder) {
-    assert_int_equal(unlink(folder->metrics_path), 0);
+    assert_int_equal(unlink(folder->own.metrics), 0);
     assert_int_equal(rmdir(folder->shelf), 0);
     assert_int_equal(rmdir(folder->path), 0);
 }

@@ -92,12 +92,15 @@ static void inflates_into_a_temporary_file_once_memory_is_spent(void **state) {
     const weft_format *format;
     weft_effort effort = {.in_memory = WEFT_INFLATED_IN_MEMORY_BYTES};
     assert_int_equal(setenv("TMPDIR", "absent", 1), 0);
+    file = bytes_of(*state, "x.gz");
     assert_refused(weft_format_open(*state, &effort, "x.gz", &file, &format), "set TMPDIR");
     assert_int_equal(setenv("TMPDIR", ".", 1), 0);
+    file = bytes_of(*state, "x.gz");
     assert_ok(weft_format_open(*state, &effort, "x.gz", &file, &format));
     assert_int_equal(file.size, whole.size);
     assert_memory_equal(file.data, whole.data, whole.size);
     effort.inflated = WEFT_MAX_INFLATED_BYTES - whole.size + 1;
+    file = bytes_of(*state, "x.gz");
     assert_refused(weft_format_open(*state, &effort, "x.gz", &file, &format), "limit of 16 GiB");
 }
 

@@ -5,7 +5,7 @@ add_library(helpers_fuzz STATIC ${shared})
 target_link_libraries(helpers_fuzz PUBLIC helpers_ops weft_worker weft_coordinator)
 target_compile_definitions(helpers_fuzz PRIVATE TESTS="${PROJECT_SOURCE_DIR}/tests")
 target_compile_options(helpers_fuzz PRIVATE $<$<BOOL:${WEFT_FUZZ}>:-fno-sanitize=fuzzer-no-link>)
-target_link_options(helpers_fuzz INTERFACE LINKER:--wrap=weft_file_map,--wrap=weft_file_forget)
+target_link_options(helpers_fuzz INTERFACE LINKER:--wrap=weft_mapping_open,--wrap=weft_file_forget)
 
 add_executable(test_fuzz_mutations test_mutations.c)
 target_link_libraries(test_fuzz_mutations PRIVATE helpers_fuzz)

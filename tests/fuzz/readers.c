@@ -10,6 +10,8 @@
 #include <string.h>
 #include <unistd.h>
 
+#include "core/mapping.h"
+
 #define SEEDS TESTS "/fuzz/seeds/"
 
 const reader readers[READER_COUNT] = {
@@ -28,12 +30,13 @@ const reader readers[READER_COUNT] = {
 };
 
 /* AddressSanitizer knows no bounds of a mapping, so the linker has weft read a copy on the heap. */
-weft_status __real_weft_file_map(weft_arena *arena, const char *path, weft_bytes *bytes);
-weft_status __wrap_weft_file_map(weft_arena *arena, const char *path, weft_bytes *bytes);
+weft_status __real_weft_mapping_open(weft_arena *arena, const char *path, weft_mapping **mapping);
+weft_status __wrap_weft_mapping_open(weft_arena *arena, const char *path, weft_mapping **mapping);
 void __wrap_weft_file_forget(const void *mapped, size_t size);
 
-weft_status __wrap_weft_file_map(weft_arena *arena, const char *path, weft_bytes *bytes) {
-    WEFT_TRY(__real_weft_file_map(arena, path, bytes));
+weft_status __wrap_weft_mapping_open(weft_arena *arena, const char *path, weft_mapping **mapping) {
+    WEFT_TRY(__real_weft_mapping_open(arena, path, mapping));
+    weft_bytes *bytes = &(*mapping)->bytes;
     if (!bytes->size)
         return NULL;
     uint8_t *copy = malloc(bytes->size);

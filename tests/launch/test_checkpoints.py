@@ -1,13 +1,11 @@
 """A run that is stopped, in whatever way, and resumed, is the run that was never stopped."""
 
-import contextlib
 import os
 import resource
 import shutil
 import signal
 import subprocess
 import sys
-import time
 from pathlib import Path
 
 import numpy as np
@@ -27,6 +25,7 @@ from command import (
     weft,
     weights_of,
 )
+from mishaps import run_ranks, started, wait_for
 from networks import classes, normal
 
 # Five steps an epoch, of which the last is short.
@@ -311,36 +310,9 @@ def test_a_large_frozen_weight_is_saved_though_its_file_is_written_over():
     np.testing.assert_array_equal(weights_of("out/best.onnx")["frozen"], weights["frozen"])
 
 
-def with_prelude(arguments, ranks, prelude):
-    """Each rank runs a shell command before it becomes weft."""
-    line = command_line(arguments, ranks)
-    at = line.index(BUILD / "bin/weft")
-    return [*line[:at], "sh", "-c", f'{prelude}; exec "$@"', "sh", *line[at:]]
-
-
-def run_ranks(arguments, ranks, prelude):
-    line = with_prelude(arguments, ranks, prelude)
-    return subprocess.run(line, stdin=subprocess.DEVNULL, capture_output=True, text=True)
-
-
-def wait_for(job, path):
-    """`timeout` ends the job, if the file never comes."""
-    while not path.exists() or not path.stat().st_size:
-        assert job.poll() is None
-        time.sleep(0.001)
-
-
-@contextlib.contextmanager
 def under_way(flags, ranks=None):
     """Gives the job and its ranks' process ids, once it has taken a step."""
-    prelude = 'echo $$ > "pid-${OMPI_COMM_WORLD_RANK:-0}"'
-    line = with_prelude(f"{TRAIN} --out out {ENDLESS} {flags}", ranks, prelude)
-    with subprocess.Popen(line, stdin=subprocess.DEVNULL, stderr=subprocess.PIPE, text=True) as job:
-        try:
-            wait_for(job, Path("out/metrics.jsonl"))
-            yield job, [int(Path(f"pid-{rank}").read_text()) for rank in range(ranks or 1)]
-        finally:
-            job.terminate()
+    return started(f"{TRAIN} --out out {ENDLESS} {flags}", "out/metrics.jsonl", ranks)
 
 
 def assert_stopped_and_resumes(ranks, more=""):
