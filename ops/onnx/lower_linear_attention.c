@@ -18,21 +18,31 @@ enum {
 /* The bits of the place of "update_rule" among its choices. */
 enum {
     NO_DECAY = 1,
-    NO_CORRECTION = 2
+    NO_RATE = 2
 };
 
 #define NODES_FOR_A_TOKEN 4
 
-/* An input as [batch, heads, length, width], in float32 or wider. NULL if it is left out. */
+/* An input as [batch, heads, length, width], in float32 or wider. */
 static weft_value *by_head(weft_builder *b, const weft_onnx_call *node, int input, int64_t heads) {
     weft_value *x = node->inputs[input];
     const int64_t *size = node->inputs[Q]->shape.dims;
-    if (!x || !weft_onnx_expect_float(b, x) ||
+    if (!weft_onnx_expect_float(b, x) ||
         !weft_onnx_expect_shape(b, node->source->inputs[input], x,
                                 WEFT_SHAPE(size[0], size[1], x->shape.dims[2])))
-        return x;
+        return &b->poison;
     x = weft_onnx_cast(b, x, node->inputs[Q]->dtype == WEFT_F64 ? WEFT_F64 : WEFT_F32);
     return weft_move_axis(b, weft_onnx_split_heads(b, x, heads), 2, 1);
+}
+
+/* The inputs that are present decide what is computed, and must be those of the update rule. */
+static void check_update_rule(weft_builder *b, weft_onnx_call *node) {
+    int rule = weft_onnx_choice(b, node, "update_rule",
+                                WEFT_ONNX_CHOICES("gated_delta", "delta", "gated", "linear"));
+    if (rule != (node->inputs[DECAY] ? 0 : NO_DECAY) + (node->inputs[RATE] ? 0 : NO_RATE))
+        weft_reject(b,
+                    "needs \"decay\" exactly when \"update_rule\" is gated, and \"beta\" exactly "
+                    "when it is a delta rule");
 }
 
 /* Gives each input the state's heads, except that q may have several for each. */
@@ -41,18 +51,14 @@ static bool read_inputs(weft_builder *b, weft_onnx_call *node, weft_value **in) 
     int64_t key_heads = weft_onnx_required_int(b, node, "kv_num_heads");
     int64_t asked = node->opset >= 29 ? weft_onnx_int(b, node, "v_num_heads", 0) : 0;
     int64_t heads = asked ? asked : key_heads;
-    int rule = weft_onnx_choice(b, node, "update_rule",
-                                WEFT_ONNX_CHOICES("gated_delta", "delta", "gated", "linear"));
-    if (!node->inputs[DECAY] != !!(rule & NO_DECAY) ||
-        !node->inputs[RATE] != !!(rule & NO_CORRECTION))
-        weft_reject(b, "needs \"decay\" just if its \"update_rule\" is gated, and \"beta\" just if "
-                       "that is a delta rule");
-    bool shared_rate = node->inputs[RATE] && node->inputs[RATE]->shape.dims[2] == 1;
+    check_update_rule(b, node);
     in[Q] = by_head(b, node, Q, query_heads);
     in[K] = by_head(b, node, K, key_heads);
     in[V] = by_head(b, node, V, heads);
-    in[DECAY] = by_head(b, node, DECAY, heads);
-    in[RATE] = by_head(b, node, RATE, shared_rate ? 1 : heads);
+    if (node->inputs[DECAY])
+        in[DECAY] = by_head(b, node, DECAY, heads);
+    if (node->inputs[RATE]) /* one may serve all heads */
+        in[RATE] = by_head(b, node, RATE, node->inputs[RATE]->shape.dims[2] == 1 ? 1 : heads);
     if (weft_failed(b))
         return false;
     int64_t width = in[K]->shape.dims[3], decays = in[DECAY] ? in[DECAY]->shape.dims[3] : 1;
