@@ -4,6 +4,11 @@
 #include "ops/movement.h"
 #include "ops/rules.h"
 
+/* A kernel merges selected rows by looking at every term for each id, so longer sums are halved. */
+enum {
+    MAX_MERGED_TERMS = 32
+};
+
 static bool is_empty(const weft_value *x) {
     return weft_shape_count(&x->shape) == 0;
 }
@@ -64,9 +69,20 @@ const weft_op_def weft_op_sum = {
 
 };
 
+static bool are_all_rows(weft_value *const *terms, int count) {
+    for (int i = 0; i < count; i++)
+        if (terms[i]->kind != WEFT_ROWS)
+            return false;
+    return true;
+}
+
 weft_value *weft_sum(weft_builder *b, weft_value *const *terms, int count) {
     if (count > 1 && terms[0]->kind == WEFT_LIST)
         return weft_sum_lists(b, terms, count);
+    if (count > MAX_MERGED_TERMS && are_all_rows(terms, count)) {
+        weft_value *front = weft_sum(b, terms, count / 2);
+        return weft_sum(b, WEFT_VALUES(front, weft_sum(b, terms + count / 2, count - count / 2)));
+    }
     return count == 1 ? terms[0] : weft_apply(b, &weft_op_sum, NULL, NULL, terms, count);
 }
 

@@ -5,7 +5,8 @@
 #include "comm/comm.h"
 #include "tests/support/check.h"
 
-static void assert_sums_by_messages(weft_comm *comm, int limited_rank, int resource, rlim_t most) {
+static void assert_sums_by_messages(weft_comm *comm, int limited_rank, unsigned resource,
+                                    rlim_t most) {
     int size = weft_comm_size(comm);
     if (size == 1)
         skip();

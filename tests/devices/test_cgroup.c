@@ -17,13 +17,12 @@ static void put(const char *path, const char *text) {
     assert_true(file && fputs(text, file) >= 0 && fclose(file) == 0);
 }
 
-/* `expected` ends with 0. */
-static void assert_limits(const char *process, weft_resource resource, const double *expected) {
+static void assert_limits(const char *process, weft_resource resource, const double expected[3]) {
     weft_limit limits[WEFT_MAX_LIMITS] = {0};
     weft_cgroup_find_limits(process, resource, limits);
-    for (int i = 0; i == 0 || expected[i - 1] > 0; i++) {
+    for (int i = 0; i < 3; i++) {
         assert_true(limits[i].amount == expected[i]);
-        assert_true(i == 0 || limits[i].group != limits[i - 1].group);
+        assert_true(i == 0 || expected[i] == 0 || limits[i].group != limits[i - 1].group);
     }
 }
 
@@ -38,12 +37,12 @@ static void version_2_has_limits_on_any_level(void **state) {
     put("all groups/job/step/cpu.max", "250000 100000\n");
     put("all groups/job/step/task/memory.max", "5000\n");
     put("all groups/job/step/task/memory.high", "3000\n");
-    assert_limits("new", WEFT_MEMORY_BYTES, (double[]){3000, 8000, 0});
-    assert_limits("new", WEFT_CPU_QUOTA, (double[]){2.5, 0});
+    assert_limits("new", WEFT_MEMORY_BYTES, (double[3]){3000, 8000, 0});
+    assert_limits("new", WEFT_CPU_QUOTA, (double[3]){2.5, 0});
     put("new/cgroup", "0::/\n"); /* in a namespace */
     put("all groups/memory.max", "700\n");
-    assert_limits("new", WEFT_MEMORY_BYTES, (double[]){700, 0});
-    assert_limits("absent", WEFT_MEMORY_BYTES, (double[]){0});
+    assert_limits("new", WEFT_MEMORY_BYTES, (double[3]){700, 0});
+    assert_limits("absent", WEFT_MEMORY_BYTES, (double[3]){0});
 }
 
 static void version_1_in_a_container_shows_only_its_own_groups(void **state) {
@@ -58,10 +57,10 @@ static void version_1_in_a_container_shows_only_its_own_groups(void **state) {
     put("memory/inner/memory.limit_in_bytes", "9223372036854771712\n");
     put("cpu/cpu.cfs_quota_us", "150000\n");
     put("cpu/cpu.cfs_period_us", "50000\n");
-    assert_limits("old", WEFT_MEMORY_BYTES, (double[]){4096, 0});
-    assert_limits("old", WEFT_CPU_QUOTA, (double[]){3, 0});
+    assert_limits("old", WEFT_MEMORY_BYTES, (double[3]){4096, 0});
+    assert_limits("old", WEFT_CPU_QUOTA, (double[3]){3, 0});
     put("cpu/cpu.cfs_quota_us", "-1\n");
-    assert_limits("old", WEFT_CPU_QUOTA, (double[]){0});
+    assert_limits("old", WEFT_CPU_QUOTA, (double[3]){0});
 }
 
 static void a_limit_is_divided_among_the_ranks_that_it_covers(void **state) {

@@ -13,6 +13,7 @@ import onnx
 import pytest
 
 import networks
+import test_large_graphs
 import test_ragged
 import test_tables
 from command import BUILD, assert_refused, message_of, save_inputs, train, weft
@@ -148,6 +149,12 @@ def test_bad_id_names_its_step_and_node():
     flags = "--loss mse --batch 4 --no-shuffle --device cuda"
     done = weft(f"train model.onnx --data data.npz --out run {flags}", status=1)
     assert re.search("step 4: .*/embed/Gather.*id 5 .*height 5", message_of(done))
+
+
+@pytest.mark.parametrize(("operator", "width"), [("Sum", 2), ("Concat", 1200)])
+def test_a_node_joins_600_branches(operator, width):
+    data = {"x": normal(4, 3), "label": normal(4, width)}
+    train_as_on_cpu(test_large_graphs.branching(operator), data, f"--loss mse {SGD}")
 
 
 def test_devices_lists_the_gpu():

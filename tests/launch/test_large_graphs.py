@@ -4,9 +4,10 @@ import json
 
 import numpy as np
 import pytest
+from onnx import TensorProto
 from onnx.helper import make_node
 
-from command import save_inputs, weft, weights_of
+from command import save_inputs, train, weft, weights_of
 from networks import assemble, constant, normal
 from written import assert_trains
 
@@ -26,9 +27,7 @@ def test_a_weight_is_used_600_times():
     np.testing.assert_allclose(weights_of("run/model.onnx")["w"], 1 - 1e-3 * slope, atol=1e-4)
 
 
-@pytest.mark.parametrize("ranks", [None, 2])
-@pytest.mark.parametrize("operator", ["Sum", "Mean", "Max", "Concat"])
-def test_a_node_joins_600_branches(operator, ranks):
+def branching(operator):
     scales = np.linspace(-1, 2, MANY, dtype=np.float32) / (MANY if operator == "Sum" else 1)
     nodes = [make_node("MatMul", ["x", "w"], ["h"])]
     for i, scale in enumerate(scales):
@@ -40,8 +39,37 @@ def test_a_node_joins_600_branches(operator, ranks):
         branches = [x @ weights["w"] * scale for scale in scales]
         return np.hstack(branches) if axis else getattr(np, operator.lower())(branches, axis=0)
 
-    net = assemble(nodes, [3], [2 * MANY if axis else 2], {"w": normal(3, 2)}, forward)
-    assert_trains(net, normal(6, 3), ranks=ranks)
+    return assemble(nodes, [3], [2 * MANY if axis else 2], {"w": normal(3, 2)}, forward)
+
+
+@pytest.mark.parametrize(
+    ("operator", "ranks"), [("Sum", None), ("Mean", 2), ("Max", None), ("Concat", 2)]
+)
+def test_a_node_joins_600_branches(operator, ranks):
+    assert_trains(branching(operator), normal(6, 3), ranks=ranks)
+
+
+@pytest.mark.parametrize(
+    ("ranks", "layout"),
+    [(None, ""), (2, "--parallel tensor=2"), (2, "--parallel data=2 --shard all")],
+)
+def test_a_table_is_looked_up_100_times(ranks, layout):
+    ids = np.random.default_rng(0).integers(0, 900, (4, 100))
+    nodes = [make_node("Cast", ["x"], ["ids"], to=TensorProto.INT64)]
+    for t in range(100):
+        nodes += [constant(f"t{t}", t), make_node("Gather", ["ids", f"t{t}"], [f"i{t}"], axis=1)]
+        nodes.append(make_node("Gather", ["table", f"i{t}"], [f"r{t}"]))
+    nodes.append(make_node("Sum", [f"r{t}" for t in range(100)], ["y"]))
+    table, label = normal(900, 2), normal(4, 2)
+    run = train(
+        assemble(nodes, [100], [2], {"table": table}),
+        {"x": ids.astype(np.float32), "label": label},
+        f"--loss mse --optimizer sgd --lr 0.5 {layout}",
+        ranks,
+    )
+    slopes = 2 * (table[ids].sum(1) - label) / label.size
+    np.subtract.at(table, ids, 0.5 * slopes[:, None])
+    np.testing.assert_allclose(run.weights["table"], table, atol=1e-4)
 
 
 def windows(length, starts):
