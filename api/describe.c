@@ -44,17 +44,24 @@ static json_t *describe_initializers(weft_arena *arena, const weft_onnx_model *m
                                        [WEFT_ONNX_FROZEN] = "frozen",
                                        [WEFT_ONNX_STATISTIC] = "statistic",
                                        [WEFT_ONNX_PARAMETER] = "parameter"};
+    static const char *const sources[] = {[WEFT_ONNX_BY_STRUCTURE] = "structure",
+                                          [WEFT_ONNX_BY_NAME] = "name",
+                                          [WEFT_ONNX_BY_RECORD] = "exporter's record",
+                                          [WEFT_ONNX_BY_FLAG] = "flag",
+                                          [WEFT_ONNX_UNDECIDED] = NULL};
     json_t *list = json_array();
     for (int i = 0; i < model->initializer_count; i++) {
         const weft_onnx_initializer *entry = &model->initializers[i];
         json_int_t elements = weft_shape_count(&entry->shape);
-        *trained += entry->use == WEFT_ONNX_PARAMETER ? elements : 0;
-        json_array_append_new(list, json_pack("{so so ss so sI ss}", "name",
-                                              weft_json_text(arena, entry->name), "original_name",
-                                              weft_json_text(arena, entry->original_name), "dtype",
-                                              weft_dtype_name(entry->dtype), "shape",
-                                              describe_shape(arena, &entry->shape, NULL),
-                                              "elements", elements, "use", uses[entry->use]));
+        bool undecided = entry->basis == WEFT_ONNX_UNDECIDED;
+        *trained += entry->use == WEFT_ONNX_PARAMETER && !undecided ? elements : 0;
+        json_array_append_new(
+            list,
+            json_pack("{so so ss so sI ss ss?}", "name", weft_json_text(arena, entry->name),
+                      "original_name", weft_json_text(arena, entry->original_name), "dtype",
+                      weft_dtype_name(entry->dtype), "shape",
+                      describe_shape(arena, &entry->shape, NULL), "elements", elements, "use",
+                      undecided ? "undecided" : uses[entry->use], "source", sources[entry->basis]));
     }
     return list;
 }

@@ -7,6 +7,29 @@
 #include "api/best.h"
 #include "api/report/history.h"
 #include "api/shelf.h"
+#include "onnx/intent/dependence.h"
+
+/* A tensor that has trained, and now would not, would silently go back to its first value. The
+ * settings do not show that where it is weft's own reading of the model that has changed. */
+static weft_status check_still_trains(weft_session *session, const weft_manifest *manifest) {
+    const weft_onnx_model *model = session->model;
+    weft_table reached = {0};
+    WEFT_TRY(weft_trace_outputs(&session->arena, model, WEFT_DEPENDS_BY_GRADIENT, &reached));
+    for (int i = 0; i < model->initializer_count; i++) {
+        const weft_onnx_initializer *one = &model->initializers[i];
+        if (one->use == WEFT_ONNX_STATISTIC || !weft_table_find(&manifest->tensors, one->name))
+            continue;
+        if (one->use != WEFT_ONNX_PARAMETER || !weft_table_find(&reached, one->name))
+            return weft_refuse(
+                "cannot resume from %s: \"%s\" trained in that run, and would not in "
+                "this one; %s",
+                manifest->folder, one->name,
+                one->use != WEFT_ONNX_PARAMETER
+                    ? "name it with --train"
+                    : "`weft export` the checkpoint, and train that model");
+    }
+    return NULL;
+}
 
 static weft_status check_is_this_run(weft_checkpoints *c, const weft_manifest *manifest,
                                      int64_t steps) {
@@ -18,6 +41,7 @@ static weft_status check_is_this_run(weft_checkpoints *c, const weft_manifest *m
             return weft_refuse("cannot resume from %s: %s; give what that run was given, or choose "
                                "another --out",
                                manifest->folder, changes.forbidden);
+        WEFT_TRY(check_still_trains(c->session, manifest));
         c->changed = *changes.allowed ? changes.allowed : NULL;
     }
     if (manifest->state.step > steps)

@@ -63,18 +63,18 @@ static weft_status add_normalization(lister *l, weft_strings given) {
 }
 
 /* By their effect, so that the globs may be written in another way. */
-static weft_status add_overrides(lister *l, const weft_onnx_model *model) {
+static weft_status add_parameters(lister *l, const weft_onnx_model *model) {
     uint64_t fingerprint = 0;
     int count = 0;
     for (int i = 0; i < model->initializer_count; i++) {
         const weft_onnx_initializer *one = &model->initializers[i];
-        if (one->use != one->default_use) {
+        if (one->use == WEFT_ONNX_PARAMETER) {
             fingerprint = weft_checksum(one->name, strlen(one->name), fingerprint);
             count++;
         }
     }
-    const char *text = weft_arena_printf(l->arena, "%d overridden", count);
-    return add(l, (weft_setting){"--freeze or --train", text, true, fingerprint});
+    const char *text = weft_arena_printf(l->arena, "%d tensors", count);
+    return add(l, (weft_setting){"what trains (--freeze, --train)", text, true, fingerprint});
 }
 
 static weft_status add_optimizer(lister *l, const weft_optimizer *optimizer, int64_t steps) {
@@ -121,7 +121,7 @@ weft_status weft_settings_list(weft_session *session, const weft_run_givens *giv
     WEFT_TRY(ADD(l, "--loss", "%s", losses[options->loss]));
     WEFT_TRY(ADD(l, "--output", "%s", givens->output));
     WEFT_TRY(ADD(l, "--batch-norm", "%s", modes[options->batch_norm]));
-    WEFT_TRY(add_overrides(l, session->model));
+    WEFT_TRY(add_parameters(l, session->model));
     return add_optimizer(l, givens->optimizer, givens->steps);
 }
 

@@ -2,6 +2,7 @@
 #include "coordinator/step.h"
 
 #include "graph/passes.h"
+#include "onnx/intent/objections.h"
 #include "ops/elementwise.h"
 #include "ops/loss.h"
 #include "ops/onnx/import.h"
@@ -119,6 +120,8 @@ static weft_status build(weft_builder *b, const weft_step_request *request,
     const weft_onnx_model *model = request->model;
     weft_onnx_import import;
     WEFT_TRY(import_model(b, request, &import));
+    if (request->purpose == WEFT_TRAINING)
+        WEFT_TRY(weft_intent_check_training(model, request->batch_norm));
     if (request->purpose == WEFT_INFERENCE) {
         for (int i = 0; i < model->output_count; i++)
             weft_mark_output(b, model->outputs[i].name, import.outputs[i]);

@@ -42,15 +42,16 @@ static char *describe_shape(const json_t *shape) {
     return text;
 }
 
-/* An input, an output or an initializer: only the last has a use and an original name. */
+/* An input, an output or an initializer: only the last has a use, its source and an
+ * original name. */
 static void print_tensor(const json_t *row, int name_width) {
     const char *name = text_of(row, "name"), *original = text_of(row, "original_name");
-    const char *use = text_of(row, "use");
+    const char *use = text_of(row, "use"), *source = text_of(row, "source");
     int renamed = *original && strcmp(original, name) != 0;
     char *shape = describe_shape(json_object_get(row, "shape"));
-    weft_print_line(stdout, "  %-*s  %-*s%s %s%s%s", name_width, name, *use ? 11 : 0, use,
+    weft_print_line(stdout, "  %-*s  %-*s%s %s%s%s%s%s%s", name_width, name, *use ? 11 : 0, use,
                     text_of(row, "dtype"), shape ? shape : "of any shape", renamed ? "  from " : "",
-                    renamed ? original : "");
+                    renamed ? original : "", *source ? "  (by " : "", source, *source ? ")" : "");
     free(shape);
 }
 

@@ -33,6 +33,7 @@ typedef struct saving {
     char *location;
     size_t data_size;
     void *chunk;
+    weft_table constant_weights; /* the initializers in Constant nodes, by their data's address */
 } saving;
 
 /* Points `pointer` at a copy of its `count` items, so that the message that was read stays. */
@@ -166,37 +167,64 @@ static weft_status store(saving *s, Weft__Onnxpb__Tensor **message,
     return tensor->has_data_location ? store_external(s, tensor, contents) : NULL;
 }
 
-static weft_status store_attribute(saving *s, Weft__Onnxpb__Tensor **message,
-                                   const weft_onnx_attribute *attribute) {
-    weft_onnx_initializer contents = {
-        .dtype = attribute->dtype, .shape = attribute->shape, .data = attribute->data};
-    WEFT_TRY(store(s, message, &contents));
-    (*message)->has_raw_data = !(*message)->has_data_location;
-    (*message)->raw_data = (ProtobufCBinaryData){bytes_of(&contents), (uint8_t *)contents.data};
-    return NULL;
-}
-
-static weft_status store_graph(saving *s, Weft__Onnxpb__Graph **message,
-                               const weft_onnx_subgraph *graph);
-
-/* A subgraph is packed whole, so its elements pass through memory unless they are external. */
-static weft_status hold_contents(saving *s, Weft__Onnxpb__Tensor *message,
-                                 const weft_onnx_initializer *initializer) {
-    if (message->has_data_location)
-        return NULL;
-    uint8_t *data = weft_arena_copy(&s->arena, initializer->data, 1, bytes_of(initializer));
-    WEFT_TRY_POINTER(data);
-    message->has_raw_data = true;
-    message->raw_data = (ProtobufCBinaryData){bytes_of(initializer), data};
+/* The tensor's present elements, whole and in memory. */
+static weft_status copy_contents(saving *s, const weft_onnx_initializer *initializer, void **copy) {
+    WEFT_TRY_POINTER(*copy =
+                         weft_arena_copy(&s->arena, initializer->data, 1, bytes_of(initializer)));
     for (int64_t first = 0;
          changes(initializer) && first < weft_shape_count(&initializer->shape);) {
         weft_chunk chunk = weft_onnx_chunk(initializer, first);
-        chunk.data = data + (size_t)first * chunk.element_size;
+        chunk.data = (char *)*copy + (size_t)first * chunk.element_size;
         WEFT_TRY(s->fetch(s->context, initializer, &chunk));
         first += chunk.count;
     }
     return changes(initializer) ? NULL : weft_onnx_check_intact(s->file, initializer);
 }
+
+/* Subgraphs and nodes are packed whole, so their tensors pass through memory unless external. */
+static weft_status hold_contents(saving *s, Weft__Onnxpb__Tensor *message,
+                                 const weft_onnx_initializer *initializer) {
+    if (message->has_data_location)
+        return NULL;
+    void *data = (void *)initializer->data;
+    if (changes(initializer))
+        WEFT_TRY(copy_contents(s, initializer, &data));
+    message->has_raw_data = true;
+    message->raw_data = (ProtobufCBinaryData){bytes_of(initializer), data};
+    return NULL;
+}
+
+static weft_status index_constant_weights(saving *s) {
+    const weft_onnx_model *model = &s->file->model;
+    for (int i = 0; i < model->initializer_count; i++) {
+        weft_onnx_initializer *one = &model->initializers[i];
+        if (one->in_constant_node)
+            WEFT_TRY(weft_table_put(&s->arena, &s->constant_weights, (const void *)&one->data,
+                                    sizeof one->data, one));
+    }
+    return NULL;
+}
+
+/* Stores an attribute's numbers, which have trained if they are a layer's weights. */
+static weft_status store_numbers(saving *s, Weft__Onnxpb__Attribute *message,
+                                 const weft_onnx_attribute *attribute) {
+    weft_onnx_initializer fixed = {
+        .dtype = attribute->dtype, .shape = attribute->shape, .data = attribute->data};
+    const weft_onnx_initializer *weights = weft_table_get(
+        &s->constant_weights, (const void *)&attribute->data, sizeof attribute->data);
+    if (attribute->kind == WEFT_ONNX_FLOATS && weights) {
+        void *numbers;
+        WEFT_TRY(copy_contents(s, weights, &numbers));
+        message->reals = numbers;
+    }
+    if (attribute->kind != WEFT_ONNX_TENSOR)
+        return NULL;
+    WEFT_TRY(store(s, &message->tensor, weights ? weights : &fixed));
+    return hold_contents(s, message->tensor, weights ? weights : &fixed);
+}
+
+static weft_status store_graph(saving *s, Weft__Onnxpb__Graph **message,
+                               const weft_onnx_subgraph *graph);
 
 static weft_status store_subgraph(saving *s, ProtobufCBinaryData *bytes,
                                   const weft_onnx_subgraph *graph) {
@@ -227,8 +255,7 @@ static weft_status store_attributes(saving *s, Weft__Onnxpb__Attribute ***messag
         }
         if (attribute->graph)
             WEFT_TRY(store_subgraph(s, &message->graph, attribute->graph));
-        if (attribute->kind == WEFT_ONNX_TENSOR)
-            WEFT_TRY(store_attribute(s, &message->tensor, attribute));
+        WEFT_TRY(store_numbers(s, message, attribute));
     }
     return NULL;
 }
@@ -379,6 +406,7 @@ static weft_status remove_old_data(const saving *s) {
 static weft_status save(saving *s, const char *path, size_t inline_limit) {
     WEFT_TRY(weft_onnx_check_destination(s->file, path));
     WEFT_TRY(find_old_data(s, path));
+    WEFT_TRY(index_constant_weights(s));
     if (needs_data_file(s->file, inline_limit))
         WEFT_TRY(create_data_file(s));
     weft_new_file *file;

@@ -103,8 +103,9 @@ weft_status weft_checkpoint_check_fit(const weft_worker *worker, const weft_mani
         const weft_piece *piece = weft_table_find(&manifest->tensors, held->name);
         if (is_checkpointed(held) && (!piece || piece->dtype != held->dtype ||
                                       !weft_shape_equal(&piece->shape, &held->shape)))
-            return weft_refuse("%s has no \"%s\" of %s %s, which this run needs", manifest->folder,
-                               held->name, weft_dtype_name(held->dtype),
+            return weft_refuse("%s has no \"%s\" of %s %s, which this run needs; --freeze it if "
+                               "that run did not train it",
+                               manifest->folder, held->name, weft_dtype_name(held->dtype),
                                WEFT_SHAPE_TEXT(&held->shape));
     }
     return NULL;

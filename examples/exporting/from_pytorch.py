@@ -12,6 +12,8 @@ import torch
 from onnx import numpy_helper
 from torch import nn
 
+RECORD_KEY = "pkg.torch.export.ExportedProgram.graph_signature"
+
 
 def export(model: nn.Module, example: torch.Tensor, path: Path) -> None:
     """The model takes one tensor, `x`. `example` is a batch of at least two samples."""
@@ -48,6 +50,11 @@ def export_with_batch_norm(model: nn.Module, example: torch.Tensor, path: Path) 
     for tensor in exported.graph.initializer:
         if tensor.name in buffers:
             tensor.CopyFrom(numpy_helper.from_array(buffers[tensor.name].numpy(), tensor.name))
+    # This exporter does not record which tensors are parameters. The default one's form is this.
+    stored = {tensor.name for tensor in exported.graph.initializer}
+    names = [name for name, _ in model.named_parameters() if name in stored]
+    record = "".join(f"p_{i}: PARAMETER target='{name}'\n" for i, name in enumerate(names))
+    exported.graph.metadata_props.add(key=RECORD_KEY, value=record)
     onnx.save(exported, path)
 
 

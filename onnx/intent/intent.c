@@ -2,10 +2,10 @@
 #include "onnx/intent/intent.h"
 
 #include "onnx/intent/normalization.h"
-#include "onnx/intent/parameters.h"
+#include "onnx/intent/training.h"
 
 weft_status weft_intent_decide(weft_arena *arena, weft_onnx_model *model) {
-    WEFT_TRY(weft_intent_find_parameters(arena, model));
+    WEFT_TRY(weft_intent_decide_training(arena, model));
     WEFT_TRY(weft_intent_find_normalization(arena, model));
     return NULL;
 }

@@ -1,4 +1,4 @@
-/* Signs that an exporter, preparing a model for inference, has changed how it trains. */
+/* Signs that a model was exported for inference. */
 #ifndef WEFT_ONNX_INTENT_WARNINGS_H
 #define WEFT_ONNX_INTENT_WARNINGS_H
 

@@ -187,6 +187,8 @@ static weft_status add_node(flattening *f, frame *in, weft_onnx_node node) {
     node.inputs = inputs;
     node.outputs = outputs;
     node.opset = in->declaration ? in->declaration->opset : 0;
+    if (in->call && !node.traced_call) /* PyTorch records its call on the function's */
+        node.traced_call = in->call->traced_call;
     const weft_onnx_function *function = weft_table_find(&f->functions, key);
     if (function)
         return add_call(f, in, &node, function);

@@ -12,13 +12,7 @@ static weft_status bind(weft_onnx_scope *scope, const char *name, weft_onnx_bind
     return weft_table_name(scope->scratch, &scope->bindings, name, copy);
 }
 
-static weft_value *lower_initializer(weft_builder *b, const weft_onnx_import *import,
-                                     const weft_onnx_initializer *initializer) {
-    if (import->training && initializer->detached && initializer->use == WEFT_ONNX_PARAMETER)
-        return weft_reject(b,
-                           "\"%s\" is the exporter's copy of the tied weight \"%s\", and the two "
-                           "would drift apart in training; export with optimize=False",
-                           initializer->name, initializer->original_name);
+static weft_value *lower_initializer(weft_builder *b, const weft_onnx_initializer *initializer) {
     bool changes =
         initializer->use == WEFT_ONNX_PARAMETER || initializer->use == WEFT_ONNX_STATISTIC;
     if (changes || weft_shape_count(&initializer->shape) > WEFT_MAX_FOLDED_ELEMENTS)
@@ -60,7 +54,7 @@ static weft_value *value_of(weft_builder *b, weft_onnx_scope *scope, const char 
     if (binding->value)
         return binding->value;
     if (binding->initializer) {
-        binding->value = lower_initializer(b, import, binding->initializer);
+        binding->value = lower_initializer(b, binding->initializer);
         import->initializers[binding->initializer - import->model->initializers] = binding->value;
         return binding->value;
     }
@@ -128,6 +122,12 @@ static weft_status bind_outputs(weft_onnx_scope *scope, const weft_onnx_call *ca
     return NULL;
 }
 
+static weft_value *without_gradient(weft_builder *b, weft_value *x) {
+    bool has_one =
+        x->kind != WEFT_LIST && x->role != WEFT_CONSTANT && weft_dtype_is_float(x->dtype);
+    return has_one ? weft_detach(b, x) : x;
+}
+
 /* Returns errors without the node's name; those of the builder stay in it. */
 static weft_status lower_node(weft_builder *b, weft_onnx_scope *scope, const weft_onnx_node *node,
                               int64_t stream) {
@@ -160,6 +160,8 @@ static weft_status lower_node(weft_builder *b, weft_onnx_scope *scope, const wef
         call.outputs[0] = rule->lower(b, &call);
     if (call.outputs[0] && call.outputs[0] != call.inputs[0])
         call.outputs[0] = weft_recognize(b, call.outputs[0]);
+    if (node->traced.stops_gradient && scope->import->training && !weft_failed(b))
+        call.outputs[0] = without_gradient(b, call.outputs[0]);
     weft_onnx_narrow_outputs(b, &call, precision);
     return weft_failed(b) ? NULL : bind_outputs(scope, &call);
 }

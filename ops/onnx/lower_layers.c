@@ -1,8 +1,19 @@
 /* Matrix products and determinants, softmax and dropout. */
 #include "ops/onnx/formulas.h"
 
+/* kept ? x / (1 - ratio) : 0 */
+static weft_value *drop(weft_builder *b, const weft_onnx_call *node, weft_value *x, double ratio,
+                        weft_value **kept) {
+    weft_value *draws = weft_random(b, node->import->random_key, node->stream, x->shape);
+    *kept = weft_binary(b, WEFT_LESS_EQUAL, weft_scalar_like(b, draws, ratio), draws);
+    return weft_select(b, *kept, weft_scale(b, x, 1 / (1 - ratio)), weft_scalar_like(b, x, 0));
+}
+
 static weft_value *lower_matmul(weft_builder *b, weft_onnx_call *node) {
-    return weft_onnx_matmul(b, node->inputs[0], node->inputs[1]);
+    weft_value *x = node->inputs[0], *kept;
+    if (node->import->training && node->source->traced.dropout > 0)
+        x = drop(b, node, x, node->source->traced.dropout, &kept);
+    return weft_onnx_matmul(b, x, node->inputs[1]);
 }
 
 /* A matrix, or if `any_rank` also a vector or a stack of matrices. */
@@ -99,21 +110,19 @@ static weft_value *lower_flat_softmax(weft_builder *b, weft_onnx_call *node) {
     return weft_reshape(b, weft_softmax(b, rows, 1, node->variant), x->shape);
 }
 
-/* Dropout(x) = kept ? x / (1 - ratio) : 0. Before opset 12 a node does not say whether it is on. */
+/* Before opset 12 a Dropout does not say whether it is on. */
 static weft_value *lower_dropout(weft_builder *b, weft_onnx_call *node) {
     const weft_onnx_import *import = node->import;
     weft_value *x = node->inputs[0], *kept = weft_scalar(b, WEFT_BOOL, 1);
     weft_onnx_int(b, node, "seed", 0); /* the run's own seed decides */
-    bool on = import->training && (node->opset < 12 || weft_onnx_known_number(b, node, 2, 0) != 0);
+    bool on = import->training && (node->opset < 12 || node->source->traced.training_mode ||
+                                   weft_onnx_known_number(b, node, 2, 0) != 0);
     double ratio =
         on || node->opset < 12 ? weft_onnx_moved_number(b, node, "ratio", 1, 12, 0.5) : 0;
     if (!(ratio >= 0 && ratio < 1))
         return weft_reject(b, "the ratio is %g, but must be at least 0 and less than 1", ratio);
-    if (on && ratio > 0) {
-        weft_value *draws = weft_random(b, import->random_key, node->stream, x->shape);
-        kept = weft_binary(b, WEFT_LESS_EQUAL, weft_scalar_like(b, draws, ratio), draws);
-        x = weft_select(b, kept, weft_scale(b, x, 1 / (1 - ratio)), weft_scalar_like(b, x, 0));
-    }
+    if (on && ratio > 0)
+        x = drop(b, node, x, ratio, &kept);
     if (node->output_count > 1)
         node->outputs[1] =
             weft_broadcast(b, node->opset < 10 ? weft_cast(b, kept, x->dtype) : kept, x->shape);

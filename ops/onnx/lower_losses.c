@@ -37,6 +37,20 @@ static weft_value *ignored_labels(weft_builder *b, weft_onnx_call *node, weft_va
                        weft_constant(b, WEFT_I64, label->shape, label->data));
 }
 
+/* Label smoothing mixes each loss with the mean of the losses that each class would have as the
+ * label, which are weighted as the label's is. */
+static weft_value *smoothed(weft_builder *b, const weft_onnx_call *node, weft_value *losses,
+                            weft_value *ignored) {
+    double smoothing = node->source->traced.label_smoothing;
+    weft_value *scores = node->inputs[0], *class_weights = node->inputs[2];
+    weft_value *logs = weft_softmax(b, scores, 1, true);
+    if (class_weights)
+        logs = weft_mul(b, logs, weft_onnx_per_channel(b, class_weights, logs));
+    weft_value *mean = weft_reshape(b, weft_mean(b, logs, INT64_C(1) << 1), losses->shape);
+    mean = weft_select(b, ignored, weft_scalar_like(b, mean, 0), mean);
+    return weft_sub(b, weft_scale(b, losses, 1 - smoothing), weft_scale(b, mean, smoothing));
+}
+
 /* The mean divides by the counted labels' weights. If none counts it is 0, and not NaN. */
 static weft_value *lower_loss(weft_builder *b, weft_onnx_call *node) {
     enum {
@@ -67,6 +81,8 @@ static weft_value *lower_loss(weft_builder *b, weft_onnx_call *node) {
                               weft_select(b, ignored, weft_scalar_like(b, labels, 0), labels), 0);
         losses = weft_mul(b, losses, weights);
     }
+    if (node->source->traced.label_smoothing > 0)
+        losses = smoothed(b, node, losses, ignored);
     weft_value *sum = reduction == NONE ? losses : weft_reduce_all(b, WEFT_REDUCE_SUM, losses);
     if (reduction != MEAN)
         return sum;

@@ -70,8 +70,9 @@ static weft_value *lower_batch_norm(weft_builder *b, weft_onnx_call *node) {
     if (!weft_onnx_flag(b, node, "spatial", true))
         return weft_reject(b, "attribute \"spatial\" is 0, but weft implements only 1");
     weft_batch_norm_mode mode = node->import->batch_norm;
-    bool trains = node->import->training && mode != WEFT_BATCH_NORM_FROZEN &&
-                  (exported_training || mode == WEFT_BATCH_NORM_TRAIN);
+    bool trains =
+        node->import->training && mode != WEFT_BATCH_NORM_FROZEN &&
+        (exported_training || node->source->traced.training_mode || mode == WEFT_BATCH_NORM_TRAIN);
     check_statistic(b, node, RUNNING_MEAN, trains);
     check_statistic(b, node, RUNNING_VARIANCE, trains);
     weft_statistics used = {.mean = in[RUNNING_MEAN], .variance = in[RUNNING_VARIANCE]};

@@ -1,7 +1,5 @@
 /* Operators that take pieces of tensors, or put pieces together. */
-#include <ctype.h>
 #include <inttypes.h>
-#include <stdio.h>
 #include <stdlib.h>
 #include <string.h>
 
@@ -15,23 +13,12 @@ static weft_value *lower_concat(weft_builder *b, weft_onnx_call *node) {
     return weft_concat(b, node->inputs, node->input_count, weft_onnx_required_int(b, node, "axis"));
 }
 
-/* ONNX has no padding_idx, but PyTorch's default exporter records the call that it traced:
- * `...aten.embedding.default](args = (%weight, %ids, 0), ...`. Negative if there is none. */
-static int64_t padding_id_of(const weft_onnx_node *node) {
-    const char *call =
-        node->traced_call ? strstr(node->traced_call, "aten.embedding.default](args = (") : NULL;
-    int start = 0;
-    if (call)
-        (void)sscanf(call, "%*[^%]%%%*[^,)], %%%*[^,)], %n", &start);
-    return start && isdigit((unsigned char)call[start]) ? strtoll(call + start, NULL, 10) : -1;
-}
-
 static weft_value *lower_gather(weft_builder *b, weft_onnx_call *node) {
     weft_value *table = node->inputs[0], *ids = node->inputs[1];
-    int64_t axis = weft_onnx_int(b, node, "axis", 0), padding = padding_id_of(node->source);
+    int64_t axis = weft_onnx_int(b, node, "axis", 0), padding = node->source->traced.padding_id;
     weft_value *rows = weft_gather(b, table, ids, axis);
-    if (padding < 0 || axis != 0 || table->shape.rank != 2 || !node->import->training ||
-        weft_failed(b))
+    if (!node->source->traced.has_padding_id || axis != 0 || table->shape.rank != 2 ||
+        !node->import->training || weft_failed(b))
         return rows;
     /* The padding row is looked up like any other, but gets no gradient from that. */
     weft_shape column = rows->shape;

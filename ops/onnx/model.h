@@ -35,6 +35,17 @@ typedef enum weft_onnx_use {
     WEFT_ONNX_PARAMETER, /* trains */
 } weft_onnx_use;
 
+/* What decided an initializer's use. */
+typedef enum weft_onnx_basis {
+    WEFT_ONNX_BY_STRUCTURE, /* its type, and the nodes that read it */
+    WEFT_ONNX_BY_NAME,
+    WEFT_ONNX_BY_RECORD, /* the exporter's */
+    WEFT_ONNX_BY_FLAG,
+    WEFT_ONNX_UNDECIDED, /* it may be a parameter or a buffer, so training needs a flag */
+} weft_onnx_basis;
+
+/* A tensor that the file stores: an initializer, or a Constant node that holds a layer's weights.
+ * The importer skips such a node, whose output has this name. */
 typedef struct weft_onnx_initializer {
     const char *name;
     const char *original_name; /* in the exporting framework; `name` where that is unknown */
@@ -46,10 +57,12 @@ typedef struct weft_onnx_initializer {
     weft_onnx_use use;
     const char *folded_from; /* the exporter's list of what it computed this from, or NULL */
 
-    /* Found by onnx/intent/parameters.c. */
+    bool in_constant_node;
+
+    /* Found by onnx/intent/. The defaults are what holds without flags. */
     weft_onnx_use default_use;
+    weft_onnx_basis basis, default_basis;
     int statistic_reads, other_reads; /* by layers, directly or through Identity and the like */
-    bool detached;                    /* folded from a parameter that the model holds once more */
 } weft_onnx_initializer;
 
 /* The numbers are the file format's. */
@@ -79,6 +92,16 @@ typedef struct weft_onnx_attribute {
     const char *reference; /* within a function: the call's attribute that it stands for, or NULL */
 } weft_onnx_attribute;
 
+/* What PyTorch computed at a node, beyond what the operator says. Found by onnx/intent/pytorch/. */
+typedef struct weft_onnx_traced_options {
+    bool stops_gradient; /* the result is detached */
+    bool training_mode;  /* of a Dropout or BatchNorm that the exporter wrote in eval mode */
+    bool has_padding_id; /* of an embedding's Gather: a row that gets no gradient */
+    int64_t padding_id;
+    double label_smoothing; /* of a cross-entropy */
+    double dropout;         /* of a MatMul's first input: attention's, which the exporter removed */
+} weft_onnx_traced_options;
+
 typedef struct weft_onnx_node {
     const char *type; /* with its domain, outside the default one */
     const char *name; /* its first output's, if it has none of its own */
@@ -91,6 +114,7 @@ typedef struct weft_onnx_node {
     bool unused;                     /* no output needs it, so it is neither lowered nor listed */
     const char *overload;            /* tells apart the functions of one type; may be NULL */
     int64_t opset;                   /* of the function that it came from; otherwise 0 */
+    weft_onnx_traced_options traced;
 } weft_onnx_node;
 
 /* An If's branch, or the body of a loop or a function. */
@@ -135,6 +159,8 @@ typedef struct weft_onnx_model {
     const struct weft_table *operators; /* the user's weft_operator by type, or NULL */
     weft_onnx_decision *decisions;
     int decision_count;
+    struct weft_intent_objection *objections; /* to training; see onnx/intent/objections.h */
+    int objection_count;
     weft_onnx_property *properties; /* as they will be saved */
     int property_count;
 } weft_onnx_model;

@@ -45,7 +45,7 @@ def test_inspect_text():
     expected = [
         "x float32 [batch, 4]",
         "hidden float32 [batch, 5]",
-        "first.weight parameter float32 [5, 4]",
+        "first.weight parameter float32 [5, 4] (by structure)",
         "Gemm 2",
         "parameters that train: 43",
         "weft can run this model",

@@ -2,6 +2,7 @@
 #include <math.h>
 
 #include "onnx/intent/intent.h"
+#include "onnx/intent/objections.h"
 #include "onnx/intent/parameters.h"
 #include "ops/ops.h"
 #include "tests/ops/onnx_sketch.h"
@@ -44,6 +45,10 @@ static int count_nodes(const sketch *s, const weft_op_def *op) {
     return count;
 }
 
+static weft_status check_training(const sketch *s) {
+    return weft_intent_check_training(&s->model, WEFT_BATCH_NORM_AS_EXPORTED);
+}
+
 static void without_a_record_the_uses_decide(void **state) {
     redraw(*state, 17,
            "x = input f32[-1,1]; table = f32[2]; ids = i64[2]; mask = f32[2] 0 -inf; "
@@ -77,19 +82,20 @@ static void the_exporters_record_decides(void **state) {
 
     s->model.initializers[1].folded_from = "['t']";
     assert_ok(weft_intent_decide(&s->arena, &s->model));
-    assert_refused(sketch_lower(s, 1), "copy of the tied weight \"t\"");
+    assert_refused(check_training(s), "copy of the tied weight \"t\"");
 }
 
 static void two_copies_of_a_weight_are_refused_and_two_pieces_are_not(void **state) {
     sketch *s = *state;
-    redraw(s, 17, "a = f32[2] 1 2; copy = f32[2] 1 2; piece = f32[2] 3 4; y = Sum a copy piece");
+    redraw(s, 17,
+           "val_1 = f32[2] 1 2; val_2 = f32[2] 1 2; val_3 = f32[2] 3 4; y = Sum val_1 val_2 val_3");
     s->model.signature = "p_w: PARAMETER target='w'";
     s->model.initializers[0].folded_from = s->model.initializers[2].folded_from = "['w']";
     assert_ok(weft_intent_decide(&s->arena, &s->model));
-    assert_ok(sketch_lower(s, 1));
+    assert_ok(check_training(s));
     s->model.initializers[1].folded_from = "['w']";
     assert_ok(weft_intent_decide(&s->arena, &s->model));
-    assert_refused(sketch_lower(s, 1), "\"copy\" is the exporter's copy of the tied weight \"w\"");
+    assert_refused(check_training(s), "\"val_2\" is the exporter's copy of the tied weight \"w\"");
 }
 
 static void statistics_never_train(void **state) {

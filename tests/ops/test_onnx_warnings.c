@@ -1,5 +1,7 @@
-/* Warnings about exports. The sketches follow what PyTorch's exporters write. */
+/* Warnings about exports, and objections to training them. The sketches follow what PyTorch's
+ * exporters write. */
 #include "onnx/intent/intent.h"
+#include "onnx/intent/objections.h"
 #include "onnx/intent/parameters.h"
 #include "onnx/intent/warnings.h"
 #include "tests/ops/onnx_sketch.h"
@@ -8,6 +10,7 @@
 typedef struct sample {
     const char *producer, *signature, *model;
     const char *warning; /* a part of the only one, or NULL for none */
+    const char *refusal; /* of training, likewise */
 } sample;
 
 #define DEFAULT(signature) "pytorch 2.9", signature
@@ -27,38 +30,38 @@ typedef struct sample {
 #define CONV(weight, bias)                                                                         \
     X weight " = f32[1,1,1] 2; " bias " = f32[1] 3; y = Conv x " weight " " bias
 
+#define REFUSED(part) NULL, part
+#define FINE NULL, NULL
+#define RENAMED "PyTorch cannot load them back by name"
+
 static const sample exports[] = {
     {DEFAULT(P("a.weight") P("b.weight")), TWO_NORMS,
-     "train as one, such as \"a.weight\"; export with optimize=False"},
-    /* One norm that is applied twice; then with some other weight tied, and not optimized. */
-    {DEFAULT(P("a.weight")), TWO_NORMS, NULL},
-    {DEFAULT(P("a.weight") P("tied.weight")), "c = Constant value_int=1; " TWO_NORMS, NULL},
-    {DEFAULT(P("a.weight") P("b.weight") P("tied.weight")), "b.weight = f32[2] 1 1; " TWO_NORMS,
-     NULL},
+     REFUSED("train as one; export with optimize=False")},
+    /* One norm that is applied twice. */
+    {DEFAULT(P("a.weight")), TWO_NORMS, FINE},
     /* The user's own tie. */
-    {DEFAULT(P("a.weight") P("b.weight")), LINEAR "; z = Gemm y a.weight", NULL},
-    {TORCHSCRIPT, X "a = f32[2]; b = Identity a; y = Add x b", "\"a\"; export with dynamo=False"},
-    {OTHER, X "a = f32[2]; b = Identity a; y = Add x b", NULL},
-    {TORCHSCRIPT, TWO_NORMS, NULL},
+    {DEFAULT(P("a.weight") P("b.weight")), LINEAR "; z = Gemm y a.weight", FINE},
+    {TORCHSCRIPT, X "a.bias = f32[2]; b.bias = Identity a.bias; y = Add x b.bias",
+     REFUSED("merged \"b.bias\" into the equal \"a.bias\"")},
+    {OTHER, X "a = f32[2]; b = Identity a; y = Add x b", FINE},
+    {TORCHSCRIPT, TWO_NORMS, FINE},
 
-    {DEFAULT(P("a.weight") P("a.bias")), LINEAR, "removed \"a.bias\""},
-    {DEFAULT(P("a.weight") P("unused.weight") P("unused.bias")), LINEAR, NULL},
+    {DEFAULT(P("a.weight") P("a.bias")), LINEAR, REFUSED("removed the parameter \"a.bias\"")},
+    {DEFAULT(P("a.weight") P("unused.weight") P("unused.bias")), LINEAR, FINE},
 
-    {TORCHSCRIPT,
-     X "onnx::MatMul_3 = f32[2,2]; onnx::MatMul_4 = Identity onnx::MatMul_3; y = MatMul x "
-       "onnx::MatMul_4",
-     "\"onnx::MatMul_3\", so PyTorch cannot load them back by name, and tied ones train apart"},
+    {TORCHSCRIPT, X "onnx::MatMul_3 = f32[2,2]; y = MatMul x onnx::MatMul_3", RENAMED, NULL},
 
-    {DEFAULT(P("w") P("b") BUFFER("1.running_mean")), CONV("w", "b"), "folded 1 BatchNorm into"},
-    {DEFAULT(P("s") P("b") BUFFER("1.running_mean")), NORM " training_mode=1", NULL},
-    {TORCHSCRIPT, CONV("onnx::Conv_1", "onnx::Conv_2"), "folded 1 BatchNorm into"},
-    {TORCHSCRIPT, CONV("w", "b"), NULL},
+    {DEFAULT(P("w") P("b") BUFFER("1.running_mean")), CONV("w", "b"),
+     REFUSED("folded a BatchNorm")},
+    {DEFAULT(P("s") P("b") BUFFER("1.running_mean")), NORM " training_mode=1", FINE},
+    {TORCHSCRIPT, CONV("onnx::Conv_1", "onnx::Conv_2"), RENAMED, "folded a BatchNorm"},
+    {TORCHSCRIPT, CONV("weight", "bias"), FINE},
 
-    {OTHER, NORM, "BatchNorm is in eval mode, first at node y"},
-    {OTHER, NORM " training_mode=0", "choose with --batch-norm"},
-    {OTHER, X "y = Dropout x", "Dropout is in eval mode, first at node y"},
-    {OTHER, X "t = bool[] 0; y = Dropout x _ t", "drops nothing"},
-    {OTHER, X "t = bool[] 1; y = Dropout x _ t", NULL},
+    {OTHER, NORM, "BatchNorm is in eval mode, first at node y", NULL},
+    {OTHER, NORM " training_mode=0", "choose with --batch-norm", NULL},
+    {OTHER, X "y = Dropout x", "Dropout is in eval mode, first at node y", NULL},
+    {OTHER, X "t = bool[] 0; y = Dropout x _ t", "drops nothing", NULL},
+    {OTHER, X "t = bool[] 1; y = Dropout x _ t", FINE},
 };
 
 static void assert_warns(sketch *s, weft_batch_norm_mode mode, const char *part, const char *text) {
@@ -81,6 +84,11 @@ static void traps_are_told_from_their_look_alikes(void **state) {
         sketch s;
         sketch_export(&s, 17, e);
         assert_warns(&s, WEFT_BATCH_NORM_AS_EXPORTED, e->warning, e->model);
+        weft_status status = weft_intent_check_training(&s.model, WEFT_BATCH_NORM_AS_EXPORTED);
+        if (e->refusal)
+            assert_refused(status, e->refusal);
+        else
+            assert_ok(status);
         weft_arena_release(&s.arena);
     }
 }
@@ -89,7 +97,7 @@ static void a_renamed_weight_matters_only_if_it_trains(void **state) {
     (void)state;
     sketch s;
     sketch_export(
-        &s, 17, &(sample){DEFAULT(P("a.weight")), X "val_1 = f32[2,2]; y = MatMul x val_1", NULL});
+        &s, 17, &(sample){DEFAULT(P("a.weight")), X "val_1 = f32[2,2]; y = MatMul x val_1", FINE});
     s.model.initializers[0].folded_from = "['a.weight']";
     assert_ok(weft_intent_decide(&s.arena, &s.model));
     assert_warns(&s, WEFT_BATCH_NORM_AS_EXPORTED, "\"val_1\", so PyTorch cannot", "trained");
@@ -103,7 +111,7 @@ static void a_renamed_weight_matters_only_if_it_trains(void **state) {
 static void old_opsets_and_the_flag_decide_the_mode(void **state) {
     (void)state;
     sketch s;
-    sketch_export(&s, 11, &(sample){OTHER, NORM "; z = Dropout y", NULL});
+    sketch_export(&s, 11, &(sample){OTHER, NORM "; z = Dropout y", FINE});
     assert_warns(&s, WEFT_BATCH_NORM_AS_EXPORTED, "BatchNorm is in eval mode", "as exported");
     assert_warns(&s, WEFT_BATCH_NORM_TRAIN, NULL, "train");
     assert_warns(&s, WEFT_BATCH_NORM_FROZEN, NULL, "frozen");

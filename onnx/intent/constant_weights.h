@@ -1,0 +1,10 @@
+/* A layer's weights that the file keeps in Constant nodes. */
+#ifndef WEFT_ONNX_INTENT_CONSTANT_WEIGHTS_H
+#define WEFT_ONNX_INTENT_CONSTANT_WEIGHTS_H
+
+#include "onnx/intent/inquiry.h"
+
+/* Appends them to the model's initializers, which move. */
+WEFT_CHECKED weft_status weft_intent_find_constant_weights(weft_inquiry *q);
+
+#endif

@@ -1,0 +1,120 @@
+/* Walks along a model's nodes and against them, without lowering them. */
+#include "onnx/intent/dependence.h"
+
+#include "onnx/intent/inquiry.h"
+
+bool weft_is_setting(const weft_onnx_node *node, int input) {
+    return weft_node_is_among(node, "MelWeightMatrix Range") ||
+           (input >= 1 && weft_node_is_among(node, "Dropout OneHot Pad Resize Upsample")) ||
+           (input >= 2 &&
+            weft_node_is_among(node, "NegativeLogLikelihoodLoss SoftmaxCrossEntropyLoss"));
+}
+
+static bool casts_to_integers(const weft_onnx_node *node) {
+    for (int i = 0; i < node->attribute_count && weft_node_is(node, "Cast"); i++) {
+        const weft_onnx_attribute *to = &node->attributes[i];
+        weft_dtype dtype;
+        if (!strcmp(to->name, "to") && to->kind == WEFT_ONNX_INT &&
+            !weft_onnx_dtype(*(const int64_t *)to->data, &dtype))
+            return !weft_dtype_is_float(dtype);
+    }
+    return false;
+}
+
+bool weft_depends(const weft_onnx_node *node, int input, weft_dependence kind) {
+    if (kind >= WEFT_DEPENDS_ON_VALUES &&
+        (weft_node_is_among(node, "EyeLike RandomNormalLike RandomUniformLike Shape Size") ||
+         (input == 1 && weft_node_is(node, "CastLike"))))
+        return false;
+    if (kind >= WEFT_DEPENDS_BY_GRADIENT &&
+        (node->traced.stops_gradient || weft_is_setting(node, input) || casts_to_integers(node) ||
+         (input == 1 && weft_node_is_among(node, "Gather GatherElements GatherND")) ||
+         weft_node_is_among(node, "ArgMax ArgMin Bernoulli Equal Greater GreaterOrEqual Hardmax "
+                                  "IsInf IsNaN Less LessOrEqual Multinomial")))
+        return false;
+    return kind < WEFT_DEPENDS_BY_SLOPE || !weft_node_is_among(node, "Ceil Floor Round Sign");
+}
+
+typedef struct walk {
+    weft_arena *arena;
+    weft_dependence kind;
+    weft_table *names;
+} walk;
+
+static weft_status add_all(const walk *w, const char *const *names, int count) {
+    for (int i = 0; i < count; i++)
+        if (*names[i])
+            WEFT_TRY(weft_table_name(w->arena, w->names, names[i], w->names));
+    return NULL;
+}
+
+static bool has_any(const walk *w, const char *const *names, int count) {
+    for (int i = 0; i < count; i++)
+        if (weft_table_find(w->names, names[i]))
+            return true;
+    return false;
+}
+
+/* A loop's body may be handed anything by its earlier runs, so its inputs always count. */
+static weft_status walk_forward(const walk *w, const weft_onnx_node *nodes, int count) {
+    for (const weft_onnx_node *node = nodes; count--; node++) {
+        bool depends = false;
+        for (int i = 0; i < node->input_count && !depends; i++)
+            depends = has_any(w, &node->inputs[i], 1) && weft_depends(node, i, w->kind);
+        for (int i = 0; i < node->attribute_count; i++) {
+            const weft_onnx_subgraph *graph = node->attributes[i].graph;
+            if (!graph)
+                continue;
+            WEFT_TRY(add_all(w, graph->inputs, graph->input_count));
+            WEFT_TRY(walk_forward(w, graph->nodes, graph->node_count));
+            depends |= has_any(w, graph->outputs, graph->output_count);
+        }
+        if (depends)
+            WEFT_TRY(add_all(w, node->outputs, node->output_count));
+    }
+    return NULL;
+}
+
+static weft_status walk_backward(const walk *w, const weft_onnx_node *nodes, int count) {
+    for (int n = count - 1; n >= 0; n--) {
+        const weft_onnx_node *node = &nodes[n];
+        if (!has_any(w, node->outputs, node->output_count))
+            continue;
+        for (int i = 0; i < node->input_count; i++)
+            if (weft_depends(node, i, w->kind))
+                WEFT_TRY(add_all(w, &node->inputs[i], 1));
+        for (int i = 0; i < node->attribute_count; i++) {
+            const weft_onnx_subgraph *graph = node->attributes[i].graph;
+            if (!graph)
+                continue;
+            WEFT_TRY(add_all(w, graph->outputs, graph->output_count));
+            WEFT_TRY(walk_backward(w, graph->nodes, graph->node_count));
+        }
+    }
+    return NULL;
+}
+
+weft_status weft_follow_inputs(weft_arena *arena, const weft_onnx_model *model, weft_table *names) {
+    walk w = {arena, WEFT_DEPENDS_ON_VALUES, names};
+    for (int i = 0; i < model->input_count; i++)
+        WEFT_TRY(add_all(&w, &model->inputs[i].name, 1));
+    return walk_forward(&w, model->nodes, model->node_count);
+}
+
+weft_status weft_follow_parameters(weft_arena *arena, const weft_onnx_model *model,
+                                   weft_dependence kind, weft_table *names) {
+    walk w = {arena, kind, names};
+    for (int i = 0; i < model->initializer_count; i++)
+        if (model->initializers[i].use == WEFT_ONNX_PARAMETER)
+            WEFT_TRY(add_all(&w, &model->initializers[i].name, 1));
+    return walk_forward(&w, model->nodes, model->node_count);
+}
+
+weft_status weft_trace_outputs(weft_arena *arena, const weft_onnx_model *model,
+                               weft_dependence kind, weft_table *names) {
+    walk w = {arena, kind, names};
+    for (int i = 0; i < model->output_count; i++)
+        if (!model->outputs[i].unused)
+            WEFT_TRY(add_all(&w, &model->outputs[i].name, 1));
+    return walk_backward(&w, model->nodes, model->node_count);
+}

@@ -1,0 +1,107 @@
+"""Exports whose simplifications change how they train are refused, until a flag accepts them."""
+
+import numpy as np
+import pytest
+
+from exports import assert_training_refused, exported, moved, record
+from networks import normal
+
+W, ONES = normal(3, 3), np.ones(3, np.float32)
+TWO_NORMS = 'h = LayerNormalization(x, "a.weight") y = LayerNormalization(h, "{}")'
+FIRST_NORM = {"h": "layer_norm = layer_norm.default(%x, [3], %p_a_weight)"}
+
+
+@pytest.mark.parametrize("second", ["%p_b_weight", "None"])
+def test_a_parameter_that_the_optimizer_merged(second):
+    net = exported(TWO_NORMS.format("a.weight"), {"a.weight": ONES})
+    call = f"layer_norm_1 = layer_norm.default(%layer_norm, [3], {second})"
+    record(net, ["a.weight", "b.weight"], calls=FIRST_NORM | {"y": call})
+    assert_training_refused(net, ["merged", "optimize=False", "--train a.weight"])
+    assert_training_refused(net, ["merged"], "--train 'a.*'")
+    assert moved(net, "--train a.weight") == {"a.weight"}
+
+
+def test_a_tie_of_the_users_own_trains_as_one():
+    net = exported(TWO_NORMS.format("a.weight"), {"a.weight": ONES})
+    call = "layer_norm_1 = layer_norm.default(%layer_norm, [3], %p_a_weight)"
+    record(net, ["a.weight", "b.weight"], calls=FIRST_NORM | {"y": call})
+    assert moved(net) == {"a.weight"}
+
+
+def test_a_parameter_that_torchscript_merged():
+    body = '"b.weight" = Identity("a.weight") ' + TWO_NORMS.format("b.weight")
+    net = exported(
+        body.replace("(x,", "(p,").replace(" h =", " p = MatMul(x, weight) h ="),
+        {"a.weight": ONES, "weight": W},
+    )
+    assert_training_refused(net, ["merged", "do_constant_folding=False", "--train a.weight"])
+    assert_training_refused(net, ["--freeze b.weight"], "--freeze a.weight")
+    assert moved(net, "--freeze '?.weight'") == {"weight"}
+    assert moved(net, "--train a.weight") == {"weight", "a.weight"}
+
+
+@pytest.mark.parametrize(
+    ("second", "same"), [("/layers.0/fc_1/MatMul", True), ("/layers.1/fc/MatMul", False)]
+)
+def test_a_layer_that_is_applied_twice_is_told_from_a_copy_of_it(second, same):
+    body = """ "onnx::MatMul_2" = Identity("onnx::MatMul_1")
+        h = MatMul(x, "onnx::MatMul_1") y = MatMul(h, "onnx::MatMul_2")"""
+    net = exported(body, {"onnx::MatMul_1": W})
+    net.model.graph.node[1].name, net.model.graph.node[2].name = "/layers.0/fc/MatMul", second
+    if same:
+        assert moved(net) == {"onnx::MatMul_1"}
+    else:
+        assert_training_refused(net, ["merged", "--train onnx::MatMul_1"])
+
+
+def test_a_tied_weight_that_torchscript_transposed():
+    body = 'h = Gemm(x, "fc.weight") y = MatMul(h, "onnx::MatMul_1")'
+    net = exported(body, {"fc.weight": W, "onnx::MatMul_1": W.T.copy()})
+    assert_training_refused(net, ["drift apart", "--train onnx::MatMul_1 --train fc.weight"])
+    assert moved(net, "--train onnx::MatMul_1 --train fc.weight") == set(net.weights)
+
+
+@pytest.mark.parametrize(
+    ("lost", "calls"),
+    [
+        ("fc.bias", {}),
+        ("scale", {"y": "tanh = tanh.default(%mul_2,)"}),
+    ],
+)
+def test_a_parameter_that_the_optimizer_removed(lost, calls):
+    net = exported('h = Gemm(x, "fc.weight") y = Tanh(h)', {"fc.weight": W})
+    record(net, ["fc.weight", lost], calls=calls)
+    assert_training_refused(net, [f'removed the parameter "{lost}"', f"--freeze {lost}"])
+    assert moved(net, f"--freeze {lost}") == {"fc.weight"}
+
+
+@pytest.mark.parametrize(
+    ("name", "sources", "computed"),
+    [
+        ("val_3", ["t_1", "val_2", "w"], False),
+        ("exp", ["w"], True),
+        ("val_3", ["mul_4", "w"], True),
+    ],
+)
+def test_what_was_computed_from_a_parameter_does_not_train_in_its_place(name, sources, computed):
+    net = record(exported(f"y = MatMul(x, {name})", {name: W}), ["w"], folded={name: sources})
+    if computed:
+        assert_training_refused(net, ["computed", f"--train {name}"])
+    assert moved(net, f"--train {name}" * computed) == {name}
+
+
+def test_a_buffer_that_the_forward_pass_changes():
+    net = exported("h = Mul(x, u) y = MatMul(h, w)", {"u": normal(3), "w": W})
+    record(net, ["w"], ["u"], mutated=["u"])
+    assert_training_refused(net, ['changes "u"', "--freeze u"])
+    assert moved(net, "--freeze u") == {"w"}
+
+
+def test_a_folded_batch_norm_is_refused_while_its_layer_trains():
+    weights = {"onnx::Conv_1": normal(1, 1, 1), "onnx::Conv_2": normal(1), "weight": W}
+    body = """one = Constant<value_ints = [1]>() u = Unsqueeze(x, one)
+        c = Conv(u, "onnx::Conv_1", "onnx::Conv_2") h = Squeeze(c, one) y = MatMul(h, weight)"""
+    net = exported(body, weights)
+    assert_training_refused(net, ["folded a BatchNorm", "--batch-norm frozen"])
+    assert moved(net, "--batch-norm frozen") == set(weights)
+    assert moved(net, "--freeze 'onnx::*'") == {"weight"}
