@@ -94,7 +94,9 @@ static void on_bus_error(int number, siginfo_t *info, void *context) {
 static void install_handler(void) {
     struct sigaction present,
         own = {.sa_sigaction = on_bus_error, .sa_flags = SA_SIGINFO | SA_ONSTACK | SA_RESTART};
-    if (sigaction(SIGBUS, NULL, &present) || (guard.installed && is_handler(&present)))
+    if (sigaction(SIGBUS, NULL, &present) || present.sa_sigaction == on_bus_error)
+        return;
+    if (guard.installed && is_handler(&present) && present.sa_handler != guard.previous.sa_handler)
         return;
     guard.previous = present;
     guard.installed = !sigaction(SIGBUS, &own, NULL);

@@ -49,6 +49,7 @@ static void a_read_past_a_cut_gives_zeros_and_an_error(void **state) {
     assert_int_equal(last_byte(mapping->bytes.data), 0);
     assert_int_equal(weft_mapping_faults(), faults + 1);
     assert_error(weft_mapping_check(mapping, NULL), WEFT_FAILED, "cut short");
+    weft_arena_release(&f->arena); /* before cmocka changes the handler */
 }
 
 static void more_files_are_watched_than_may_be_open(void **state) {
@@ -62,6 +63,7 @@ static void more_files_are_watched_than_may_be_open(void **state) {
     assert_int_equal(setrlimit(RLIMIT_NOFILE, &limit), 0);
     assert_int_equal(ftruncate(f->descriptor, FILE_BYTES + 1), 0);
     assert_error(weft_mapping_check(mapping, NULL), WEFT_FAILED, "written to");
+    weft_arena_release(&f->arena);
 }
 
 static void exit_with_7(int number) {
