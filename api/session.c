@@ -131,29 +131,26 @@ static const weft_onnx_initializer *find_weights(void *context, const char *name
     return weft_table_find(&session->initializers, name);
 }
 
-/* A branch takes from the model's files only the weights that it alone holds, and the constants in
- * its plan. If it needs none, those files may have been written over meanwhile. */
-static bool reads_files(const weft_session *session, const weft_worker *worker) {
+/* A branch takes from the model's mappings only the weights that it alone holds, and the constants
+ * in its plan. If it needs none, those files may have been written over meanwhile. */
+static weft_status check_what_was_loaded(const weft_session *session, const weft_worker *worker) {
+    if (worker == session->worker)
+        return weft_onnx_check_files(session->file);
     for (int i = 0; i < session->model->initializer_count; i++) {
         const weft_onnx_initializer *one = &session->model->initializers[i];
-        if (!one->mapped)
-            continue;
         bool needed = weft_shape_count(&one->shape) <= WEFT_MAX_FOLDED_ELEMENTS ||
                       weft_worker_find_variable(worker, one->name);
-        if (worker == session->worker ||
-            (needed && !weft_worker_find_variable(session->worker, one->name)))
-            return true;
+        if (needed && !weft_worker_find_variable(session->worker, one->name))
+            WEFT_TRY(weft_onnx_check_intact(session->file, one));
     }
-    return false;
+    return NULL;
 }
 
 /* A file that has changed may be why the loading failed, so that error comes first. */
 static weft_status agree_on_loading(weft_session *session, const weft_worker *worker,
                                     weft_status loaded) {
-    bool checks = session->file && reads_files(session, worker);
-    return weft_job_agree(
-        session->job,
-        weft_first_error(checks ? weft_onnx_check_files(session->file) : NULL, loaded));
+    weft_status changed = session->file ? check_what_was_loaded(session, worker) : NULL;
+    return weft_job_agree(session->job, weft_first_error(changed, loaded));
 }
 
 weft_status weft_session_load(weft_session *session, weft_worker *worker) {
