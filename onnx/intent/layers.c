@@ -30,7 +30,9 @@ typedef struct search {
 static bool is_operand(const weft_onnx_node *node, int input) {
     if (weft_node_is_among(node, "GRU LSTM RNN")) /* the last is an LSTM's peepholes */
         return (input >= 1 && input <= 3) || input == 7;
-    if (weft_node_is(node, "DeformConv"))
+    if (weft_node_is(node, "CausalConvWithState"))
+        return input == 1 || input == 2;
+    if (weft_node_is_among(node, "DeformConv GroupedMatMul"))
         return input == 1 || input == 3;
     return input > 0 && weft_node_is_among(node, "Conv ConvTranspose Gemm MatMul PRelu " NORMS);
 }
@@ -95,7 +97,7 @@ static weft_table *what_may_follow(search *s, const weft_onnx_node *node) {
     if (weighted && weft_node_is(norm, "Reshape") && weft_node_is(node, "Mul"))
         return &s->unbiased;
     return weighted && !*weft_node_input(node, 2) &&
-                   weft_node_is_among(node, "Conv ConvTranspose Gemm MatMul")
+                   weft_node_is_among(node, "CausalConvWithState Conv ConvTranspose Gemm MatMul")
                ? &s->unbiased
                : NULL;
 }

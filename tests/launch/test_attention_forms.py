@@ -2,6 +2,7 @@
 
 import numpy as np
 import pytest
+from onnx import helper, load, numpy_helper
 
 from command import save_inputs, weft
 from networks import normal
@@ -147,3 +148,23 @@ def test_linear_attention_and_experts_train_on_two_ranks():
 
     net = network("(float[N, 3, 2] x) => (float[N, 2, 2] y)", body, weights, forward, opset=29)
     assert_trains(net, normal(5, 3, 2) / 2, ranks=2)
+
+
+def test_weights_of_causal_convolutions_and_experts_train_in_constant_nodes():
+    weights = {"taps": normal(3, 1, 2), "b": normal(3), "experts": normal(3, 6, 2)}
+    weights["biases"] = normal(3, 2)
+    body = """
+        c = CausalConvWithState(x, taps, b)
+        rows = Flatten(c)
+        best = ArgMax<axis = 1, keepdims = 0>(x)
+        y = GroupedMatMul(rows, experts, best, biases)"""
+    net = network("(float[N, 3, 2] x) => (float[N, 2, 2] y)", body, weights, opset=29)
+    graph = net.model.graph
+    while graph.initializer:
+        tensor = graph.initializer.pop()
+        graph.node.insert(0, helper.make_node("Constant", [], [tensor.name], value=tensor))
+    save_inputs(net, {"x": normal(4, 3, 2), "label": normal(4, 2, 2)})
+    weft("train model.onnx --data data.npz --loss mse --batch 4 --out trained")
+    saved = {node.output[0]: node for node in load("trained/model.onnx").graph.node}
+    for name, before in weights.items():
+        assert (numpy_helper.to_array(saved[name].attribute[0].t) != before).any(), name
