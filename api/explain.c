@@ -4,6 +4,7 @@
 #include "coordinator/dot.h"
 #include "coordinator/rehearse.h"
 #include "devices/gpu.h"
+#include "onnx/intent/evaluation.h"
 #include "ops/exchange.h"
 #include "ops/onnx/import.h"
 
@@ -134,6 +135,7 @@ static weft_status make_plan(explanation *e) {
     if (trains)
         WEFT_TRY(weft_onnx_ask_for(session->model, request.output));
     WEFT_TRY(weft_onnx_check_support(session->model));
+    WEFT_TRY(weft_intent_choose_evaluation(&session->arena, session->model, job->eval_random));
     WEFT_TRY(weft_intent_choose_normalization(&session->arena, session->model, job->normalize,
                                               trains && job->loss != WEFT_LOSS_OUTPUT,
                                               &session->normalize));

@@ -4,6 +4,7 @@
 #include "api/saving.h"
 #include "api/settings.h"
 #include "api/shelf.h"
+#include "onnx/intent/evaluation.h"
 #include "onnx/intent/intent.h"
 #include "worker/checkpoint.h"
 
@@ -50,6 +51,21 @@ static weft_status recall_normalization(weft_arena *arena, weft_onnx_model *mode
     return weft_intent_choose_normalization(arena, model, flags, true, &chosen);
 }
 
+/* The saved model evaluates as the run did, unless `given` says otherwise. */
+static weft_status recall_evaluation(weft_arena *arena, weft_onnx_model *model,
+                                     const weft_run_state *run, weft_strings given) {
+    weft_strings flags = {0};
+    for (int i = 0; i < run->setting_count; i++)
+        if (!strcmp(run->settings[i].name, WEFT_EVAL_RANDOM_SETTING))
+            WEFT_TRY(weft_evaluation_flags_split(arena, run->settings[i].text, &flags));
+    WEFT_TRY(weft_intent_choose_evaluation(arena, model, flags));
+    WEFT_TRY(weft_intent_choose_evaluation(arena, model, given));
+    const weft_onnx_node *node = weft_intent_doubtful_draw(model);
+    return node
+               ? weft_refuse("%s: %s node %s: %s", model->path, node->type, node->name, node->doubt)
+               : NULL;
+}
+
 typedef struct origins {
     const weft_manifest *manifest;
     const weft_onnx_file *file;
@@ -78,6 +94,8 @@ static weft_status convert(weft_arena *arena, const weft_export_options *given, 
     WEFT_TRY(weft_intent_decide(arena, weft_onnx_file_model(file)));
     WEFT_TRY(match(arena, file, &manifest));
     WEFT_TRY(recall_normalization(arena, weft_onnx_file_model(file), &manifest.state));
+    WEFT_TRY(
+        recall_evaluation(arena, weft_onnx_file_model(file), &manifest.state, options.eval_random));
     *step = manifest.state.step;
     return weft_onnx_save(file, options.out, WEFT_INLINE_WEIGHT_BYTES, fetch,
                           &(origins){&manifest, file});

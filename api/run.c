@@ -85,8 +85,8 @@ static weft_status run_batches(inference *r) {
     int count = r->results ? r->batches.full.program->output_count : 0;
     for (int64_t index = 0; index < weft_batch_count(&r->batches); index++) {
         const weft_port *outputs;
-        WEFT_TRY(
-            weft_run_batch(&r->batches, &(weft_order){0}, index, &(weft_controls){0}, &outputs));
+        weft_controls controls = weft_evaluation_controls(0, index);
+        WEFT_TRY(weft_run_batch(&r->batches, &(weft_order){0}, index, &controls, &outputs));
         for (int i = 0; i < count; i++)
             WEFT_TRY(weft_results_append(r->results, i, 0, &outputs[i].tensor));
     }
@@ -104,6 +104,7 @@ static weft_status run(inference *r, const weft_run_options *given) {
                                     options->shard,    options->memory_limit, options->plan};
     WEFT_TRY(
         weft_session_open(session, options->model, &machine, (weft_strings){0}, (weft_strings){0}));
+    WEFT_TRY(weft_session_settle_random(session, options->eval_random, true));
     WEFT_TRY(weft_session_normalize(session, options->normalize, false));
     WEFT_TRY(weft_job_agree(job, open_data(r)));
     weft_step_facts facts;

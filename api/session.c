@@ -1,5 +1,6 @@
 /* Opening and ending a session. */
 #include "api/session.h"
+#include "onnx/intent/evaluation.h"
 #include "onnx/intent/intent.h"
 #include "onnx/intent/parameters.h"
 
@@ -123,6 +124,17 @@ weft_status weft_session_normalize(weft_session *session, weft_strings flags, bo
     for (int i = flags.count; i < chosen.count; i++)
         weft_job_note(job, "the model was trained with --normalize %s, which still applies",
                       texts[i]);
+    return NULL;
+}
+
+weft_status weft_session_settle_random(weft_session *session, weft_strings flags, bool infers) {
+    weft_onnx_model *model = session->model;
+    WEFT_TRY(weft_job_agree(
+        session->job, model ? weft_intent_choose_evaluation(&session->arena, model, flags) : NULL));
+    const weft_onnx_node *node = model && infers ? weft_intent_doubtful_draw(model) : NULL;
+    if (node)
+        weft_job_note(session->job, "%s node %s draws as written; %s", node->type, node->name,
+                      node->doubt);
     return NULL;
 }
 

@@ -55,6 +55,11 @@ WEFT_CHECKED weft_status weft_session_open(weft_session *session, const char *mo
 WEFT_CHECKED weft_status weft_session_normalize(weft_session *session, weft_strings flags,
                                                 bool labelled);
 
+/* Applies the coordinator's --eval-random. A job that only `infers` runs a random node that is left
+ * in doubt as it is written, and says so. */
+WEFT_CHECKED weft_status weft_session_settle_random(weft_session *session, weft_strings flags,
+                                                    bool infers);
+
 /* The part of weft_session_open which chooses the devices and opens the workers. */
 WEFT_CHECKED weft_status weft_session_open_device(weft_session *session,
                                                   const weft_machine_options *options);

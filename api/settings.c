@@ -5,6 +5,7 @@
 #include <string.h>
 
 #include "core/fingerprint.h"
+#include "onnx/intent/evaluation.h"
 
 #define VALIDATION "--val-data"
 
@@ -60,6 +61,12 @@ static weft_status add_normalization(lister *l, weft_strings given) {
                                                           i ? " " : "", given.items[i]));
     }
     return add(l, setting);
+}
+
+static weft_status add_eval_random(lister *l, weft_strings given) {
+    weft_setting setting = {.name = WEFT_EVAL_RANDOM_SETTING};
+    WEFT_TRY(weft_evaluation_flags_join(l->arena, given, &setting.text));
+    return given.count ? add(l, setting) : NULL;
 }
 
 /* By their effect, so that the globs may be written in another way. */
@@ -121,6 +128,7 @@ weft_status weft_settings_list(weft_session *session, const weft_run_givens *giv
     WEFT_TRY(ADD(l, "--loss", "%s", losses[options->loss]));
     WEFT_TRY(ADD(l, "--output", "%s", givens->output));
     WEFT_TRY(ADD(l, "--batch-norm", "%s", modes[options->batch_norm]));
+    WEFT_TRY(add_eval_random(l, options->eval_random));
     WEFT_TRY(add_parameters(l, session->model));
     return add_optimizer(l, givens->optimizer, givens->steps);
 }

@@ -6,7 +6,9 @@
 #include "proto/checkpoint.h"
 
 /* On the coordinator, once the run is planned. */
+/* The settings that a model which is exported from a checkpoint keeps. */
 #define WEFT_NORMALIZE_SETTING "--normalize"
+#define WEFT_EVAL_RANDOM_SETTING "--eval-random"
 
 typedef struct weft_run_givens {
     const weft_train_options *options;

@@ -109,6 +109,7 @@ static weft_status prepare(training *t) {
     WEFT_TRY(weft_session_open(session, options->model, &machine, options->freeze, options->train));
     WEFT_TRY(
         weft_session_normalize(session, options->normalize, options->loss != WEFT_LOSS_OUTPUT));
+    WEFT_TRY(weft_session_settle_random(session, options->eval_random, false));
     WEFT_TRY(weft_job_agree(job, open_files(t)));
     for (int set = 0; set < t->set_count; set++) {
         weft_step_facts of_validation;

@@ -146,6 +146,8 @@ const weft_flag weft_flags[] = {
 
     {"shape", "NAME=SIZES", INSPECT, weft_read_list, FIELD(shapes),
      "an input's sizes, such as image=8,3,224,224; repeats"},
+    {"eval-random", "[GLOB=]HOW", TRAIN | PLAN | RUN | EXPORT, weft_read_list, OPTION(eval_random),
+     "random nodes in evaluation: on, off, mean, a number"},
     {"freeze", "GLOB", TRAIN | PLAN | INSPECT, weft_read_list, OPTION(freeze),
      "initializers that do not train; repeats"},
     {"train", "GLOB", TRAIN | PLAN | INSPECT, weft_read_list, OPTION(train),

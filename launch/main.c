@@ -33,6 +33,7 @@ static weft_status run(weft_job *job, const weft_request *request) {
     options.out = given->out;
     options.data = given->data;
     options.normalize = given->normalize;
+    options.eval_random = given->eval_random;
     options.batch = given->batch;
     options.parallel = given->parallel;
     options.device = given->device;
@@ -56,6 +57,7 @@ static weft_status export_model(weft_job *job, const weft_request *request) {
     options.model = request->options.model;
     options.checkpoint = request->checkpoint;
     options.out = request->options.out;
+    options.eval_random = request->options.eval_random;
     int64_t step;
     weft_status status = weft_export(&options, &step);
     if (!status)

@@ -5,6 +5,7 @@
 #include "proto/onnx_internal.h"
 
 #define TRACED_CALL_KEY "pkg.torch.onnx.fx_node"
+#define MODULES_KEY "pkg.torch.onnx.class_hierarchy"
 
 enum {
     MAX_DEPTH = 16
@@ -44,6 +45,7 @@ static weft_status read_subgraph(weft_onnx_file *file, ProtobufCBinaryData bytes
     WEFT_TRY(weft_onnx_count_entries(file, &weft__onnxpb__graph__descriptor,
                                      (weft_bytes){bytes.data, bytes.len}));
     WEFT_TRY(weft_onnx_unpack_graph(file->arena, bytes, &message));
+    WEFT_TRY(weft_onnx_to_training(file, message->nodes, &message->n_nodes));
     WEFT_TRY_NEW(file->arena, graph, 1);
     graph->parent = parent;
     attribute->kind = WEFT_ONNX_GRAPH;
@@ -135,6 +137,8 @@ static weft_status read_nodes(weft_onnx_file *file, Weft__Onnxpb__Node *const *m
             .attribute_count = (int)message->n_attributes,
             .traced_call = weft_onnx_entry(message->metadata, message->n_metadata, TRACED_CALL_KEY),
             .overload = message->overload,
+            .modules = weft_onnx_entry(message->metadata, message->n_metadata, MODULES_KEY),
+            .written = &graph->nodes[i],
         };
         WEFT_TRY(read_attributes(file, message->attributes, graph, &graph->nodes[i]));
     }

@@ -103,6 +103,10 @@ static weft_status read_ports(weft_onnx_file *file) {
 static weft_status read_nodes(weft_onnx_file *file) {
     const Weft__Onnxpb__Model *message = file->message;
     weft_onnx_model *model = &file->model;
+    WEFT_TRY(weft_onnx_to_training(file, message->graph->nodes, &message->graph->n_nodes));
+    for (size_t i = 0; i < message->n_functions; i++)
+        WEFT_TRY(weft_onnx_to_training(file, message->functions[i]->nodes,
+                                       &message->functions[i]->n_nodes));
     WEFT_TRY(weft_onnx_read_graph(file, message->graph, &file->written));
     model->nodes = file->written.nodes;
     model->node_count = file->written.node_count;

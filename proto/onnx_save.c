@@ -34,6 +34,7 @@ typedef struct saving {
     size_t data_size;
     void *chunk;
     weft_table constant_weights; /* the initializers in Constant nodes, by their data's address */
+    int64_t opset;               /* of the graph or function that is being stored */
 } saving;
 
 /* Points `pointer` at a copy of its `count` items, so that the message that was read stays. */
@@ -230,6 +231,7 @@ static weft_status store_subgraph(saving *s, ProtobufCBinaryData *bytes,
                                   const weft_onnx_subgraph *graph) {
     Weft__Onnxpb__Graph *message;
     WEFT_TRY(weft_onnx_unpack_graph(&s->arena, *bytes, &message));
+    WEFT_TRY(weft_onnx_to_training(NULL, message->nodes, &message->n_nodes));
     WEFT_TRY(store_graph(s, &message, graph));
     for (int i = 0; i < graph->initializer_count; i++)
         WEFT_TRY(hold_contents(s, message->initializers[i],
@@ -247,12 +249,6 @@ static weft_status store_attributes(saving *s, Weft__Onnxpb__Attribute ***messag
         const weft_onnx_attribute *attribute = &node->attributes[i];
         TRY_UNSHARE(s, (*messages)[i], 1);
         Weft__Onnxpb__Attribute *message = (*messages)[i];
-        if (!strcmp(node->type, "BatchNormalization") &&
-            !strcmp(attribute->name, "training_mode")) {
-            message->reference = NULL;
-            message->has_integer = true;
-            message->integer = 0;
-        }
         if (attribute->graph)
             WEFT_TRY(store_subgraph(s, &message->graph, attribute->graph));
         WEFT_TRY(store_numbers(s, message, attribute));
@@ -261,20 +257,15 @@ static weft_status store_attributes(saving *s, Weft__Onnxpb__Attribute ***messag
 }
 
 /* Stores the nodes' tensors, and takes them out of training mode. */
-static weft_status store_nodes(saving *s, Weft__Onnxpb__Node ***messages,
+static weft_status store_nodes(saving *s, Weft__Onnxpb__Node ***messages, size_t *count,
                                const weft_onnx_subgraph *graph) {
     TRY_UNSHARE(s, *messages, graph->node_count);
     for (int i = 0; i < graph->node_count; i++) {
         const weft_onnx_node *node = &graph->nodes[i];
         TRY_UNSHARE(s, (*messages)[i], 1);
-        Weft__Onnxpb__Node *message = (*messages)[i];
-        if (!strcmp(node->type, "BatchNormalization") && message->n_outputs > 1)
-            message->n_outputs = 1;
-        if (!strcmp(node->type, "Dropout") && message->n_inputs > 2)
-            message->n_inputs = 2;
-        WEFT_TRY(store_attributes(s, &message->attributes, node));
+        WEFT_TRY(store_attributes(s, &(*messages)[i]->attributes, node));
     }
-    return NULL;
+    return weft_onnx_to_evaluation(&s->arena, graph, s->opset, messages, count);
 }
 
 static weft_status store_graph(saving *s, Weft__Onnxpb__Graph **message,
@@ -284,7 +275,7 @@ static weft_status store_graph(saving *s, Weft__Onnxpb__Graph **message,
     for (int i = 0; i < graph->initializer_count; i++)
         WEFT_TRY(store(s, &(*message)->initializers[i],
                        &s->file->model.initializers[graph->first_initializer + i]));
-    return store_nodes(s, &(*message)->nodes, graph);
+    return store_nodes(s, &(*message)->nodes, &(*message)->n_nodes, graph);
 }
 
 static weft_status store_properties(saving *s, Weft__Onnxpb__Model *message) {
@@ -305,8 +296,11 @@ static weft_status store_model(saving *s, Weft__Onnxpb__Model *message) {
         const weft_onnx_function *function = &model->functions[i];
         TRY_UNSHARE(s, message->functions[i], 1);
         WEFT_TRY(store_attributes(s, &message->functions[i]->defaults, &function->declaration));
-        WEFT_TRY(store_nodes(s, &message->functions[i]->nodes, &function->body));
+        s->opset = weft_onnx_opset_of(model, &function->declaration);
+        WEFT_TRY(store_nodes(s, &message->functions[i]->nodes, &message->functions[i]->n_nodes,
+                             &function->body));
     }
+    s->opset = model->opset;
     return store_graph(s, &message->graph, &s->file->written);
 }
 

@@ -32,6 +32,7 @@ static weft_train_options as_training(const weft_model_options *given, int ranks
                                 .seed = given->seed,
                                 .batch_norm = given->batch_norm,
                                 .keep = given->keep,
+                                .eval_random = given->eval_random,
                                 .resume = true,
                                 .parallel = has_mesh ? *mesh : (weft_parallel){.data = ranks},
                                 .micro_batches = given->micro_batches ? given->micro_batches : 1};
@@ -65,6 +66,7 @@ static weft_status check_options(weft_model *model, const weft_model_options *gi
     WEFT_TRY(check_strings("freeze", options->freeze));
     WEFT_TRY(check_strings("train", options->train));
     WEFT_TRY(check_strings("normalize", options->normalize));
+    WEFT_TRY(check_strings("eval_random", options->eval_random));
     if (options->keep < 1)
         return weft_refuse("`keep` is %d, but must be at least 1", options->keep);
     if (options->schedule != WEFT_SCHEDULE_CONSTANT && options->steps < 1)
@@ -133,6 +135,7 @@ static weft_status open_model(weft_model *model, const weft_model_options *given
                                     model->trains && options.loss != WEFT_LOSS_OUTPUT));
     WEFT_TRY(
         weft_normalizations_parse(&session->arena, session->normalize, &model->normalizations));
+    WEFT_TRY(weft_session_settle_random(session, options.eval_random, !model->trains));
     weft_worker_borrow_inputs(session->worker);
     WEFT_TRY(weft_outline_share(session, options.shared, options.output, &model->outline));
     WEFT_TRY(weft_batch_take(model, model->trains ? WEFT_ACTION_STEP : WEFT_ACTION_RUN, example,

@@ -60,6 +60,7 @@ typedef struct weft_model_options {
 
     /* Each NAME=MEAN,STD. Other inputs are normalized as the model's metadata says, if it does. */
     weft_strings normalize;
+    weft_strings eval_random;
 } weft_model_options;
 
 /* What WEFT_MODEL_OPTIONS does, for other languages. `size` is that of the caller's struct. */

@@ -242,6 +242,10 @@ typedef struct weft_train_options {
     weft_shard shard;
     int64_t memory_limit; /* bytes a rank; 0 for none */
     const char *plan;     /* a saved plan whose layout to take, or NULL */
+
+    /* What random nodes compute outside training, where the file does not show it. Each is
+     * [GLOB=]on, off, mean or a number. */
+    weft_strings eval_random;
 } weft_train_options;
 
 static inline weft_train_options weft_train_defaults(void) {
@@ -264,9 +268,10 @@ WEFT_API WEFT_CHECKED weft_status weft_train(weft_job *job, const weft_train_opt
 
 typedef struct weft_export_options {
     size_t size;
-    const char *model;      /* that the run started from */
-    const char *checkpoint; /* one checkpoint's folder, or a run's for its newest */
-    const char *out;        /* an .onnx file */
+    const char *model;        /* that the run started from */
+    const char *checkpoint;   /* one checkpoint's folder, or a run's for its newest */
+    const char *out;          /* an .onnx file */
+    weft_strings eval_random; /* applied after the run's own */
 } weft_export_options;
 
 #define WEFT_EXPORT_OPTIONS WEFT_ZEROED_OPTIONS(weft_export_options)
@@ -291,6 +296,7 @@ typedef struct weft_run_options {
     weft_shard shard;
     int64_t memory_limit;
     const char *plan;
+    weft_strings eval_random;
 } weft_run_options;
 
 #define WEFT_RUN_OPTIONS WEFT_ZEROED_OPTIONS(weft_run_options)

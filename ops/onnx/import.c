@@ -128,6 +128,13 @@ static weft_value *without_gradient(weft_builder *b, weft_value *x) {
     return has_one ? weft_detach(b, x) : x;
 }
 
+static weft_value *in_evaluation(weft_builder *b, const weft_onnx_evaluation *evaluation,
+                                 weft_value *y) {
+    if (evaluation->change == WEFT_ONNX_FILLED)
+        return weft_broadcast(b, weft_scalar_like(b, y, evaluation->number), y->shape);
+    return evaluation->change == WEFT_ONNX_SCALED ? weft_scale(b, y, evaluation->number) : y;
+}
+
 /* Returns errors without the node's name; those of the builder stay in it. */
 static weft_status lower_node(weft_builder *b, weft_onnx_scope *scope, const weft_onnx_node *node,
                               int64_t stream) {
@@ -139,6 +146,8 @@ static weft_status lower_node(weft_builder *b, weft_onnx_scope *scope, const wef
     if (!rule)
         return weft_refuse("the operator is not supported in opset %" PRId64, opset);
     WEFT_TRY(check_counts(rule, node));
+    if (scope->import->training && node->doubt)
+        return weft_refuse("%s", node->doubt);
     weft_onnx_call call = {.import = scope->import,
                            .source = node,
                            .opset = opset,
@@ -162,6 +171,8 @@ static weft_status lower_node(weft_builder *b, weft_onnx_scope *scope, const wef
         call.outputs[0] = weft_recognize(b, call.outputs[0]);
     if (node->traced.stops_gradient && scope->import->training && !weft_failed(b))
         call.outputs[0] = without_gradient(b, call.outputs[0]);
+    if (call.outputs[0] && !scope->import->training && !weft_failed(b))
+        call.outputs[0] = in_evaluation(b, &node->evaluation, call.outputs[0]);
     weft_onnx_narrow_outputs(b, &call, precision);
     return weft_failed(b) ? NULL : bind_outputs(scope, &call);
 }

@@ -31,10 +31,11 @@ typedef struct weft_onnx_import {
     /* If not NULL, one for each input: where it holds the offsets of ragged data, the spans that
      * bags take in its place (see ops/rows.h), and elsewhere NULL. */
     weft_value *const *spans;
-    /* If false, dropout is off and BatchNorm uses its running statistics, however exported. */
+    /* If false, dropout is off and BatchNorm uses its running statistics, however exported, and
+     * each node's `evaluation` applies. */
     bool training;
     weft_batch_norm_mode batch_norm; /* in training */
-    weft_value *random_key;          /* in training; see ops/random.h */
+    weft_value *random_key;          /* see ops/random.h */
 
     /* Results, in arrays that the import allocates. */
     weft_value **outputs; /* NULL for one that is unused */

@@ -102,6 +102,19 @@ typedef struct weft_onnx_traced_options {
     double dropout;         /* of a MatMul's first input: attention's, which the exporter removed */
 } weft_onnx_traced_options;
 
+typedef enum weft_onnx_change {
+    WEFT_ONNX_UNCHANGED,
+    WEFT_ONNX_FILLED, /* every element is the number */
+    WEFT_ONNX_SCALED, /* every element is multiplied by it */
+} weft_onnx_change;
+
+/* How a node's result differs outside training; see onnx/intent/evaluation.h. */
+typedef struct weft_onnx_evaluation {
+    weft_onnx_change change;
+    double number;
+    weft_dtype dtype; /* of the result, as far as the file shows; otherwise float32 */
+} weft_onnx_evaluation;
+
 typedef struct weft_onnx_node {
     const char *type; /* with its domain, outside the default one */
     const char *name; /* its first output's, if it has none of its own */
@@ -115,6 +128,10 @@ typedef struct weft_onnx_node {
     const char *overload;            /* tells apart the functions of one type; may be NULL */
     int64_t opset;                   /* of the function that it came from; otherwise 0 */
     weft_onnx_traced_options traced;
+    const char *modules; /* PyTorch's list of the classes of the modules around it, or NULL */
+    struct weft_onnx_node *written; /* the node of the file that it is a copy of, or NULL */
+    weft_onnx_evaluation evaluation;
+    const char *doubt; /* why a model with this node cannot train as it is, or NULL */
 } weft_onnx_node;
 
 /* An If's branch, or the body of a loop or a function. */
@@ -163,6 +180,7 @@ typedef struct weft_onnx_model {
     int objection_count;
     weft_onnx_property *properties; /* as they will be saved */
     int property_count;
+    struct weft_onnx_draws *draws; /* what onnx/intent/evaluation.c knows of the random nodes */
 } weft_onnx_model;
 
 /* Translates the file format's number for an element type. Returns NULL, or else the name of a type

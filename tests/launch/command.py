@@ -3,6 +3,7 @@
 import itertools
 import json
 import os
+import re
 import shlex
 import subprocess
 from dataclasses import dataclass
@@ -15,6 +16,7 @@ from onnx import numpy_helper
 ROOT = Path(__file__).resolve().parents[2]
 BUILD = Path(os.environ.get("WEFT_BUILD", ROOT / "build")).resolve()
 PROGRAM = BUILD / "bin/weft"
+LIBRARY = BUILD / "lib/libweft.so"
 SECONDS = 60
 # Telling Open MPI's leaks from weft's doubles the cost of each rank. The tests in C do it.
 NO_LEAK_CHECK = "ASAN_OPTIONS=detect_leaks=0"
@@ -36,6 +38,19 @@ def weft(arguments, ranks=None, status=0):
     )
     assert done.returncode == status, f"weft {arguments} on {ranks} ranks:\n{done.stderr}"
     return done
+
+
+def client_environment():
+    """For a Python program that loads the library. A sanitizer's runtime must be loaded first, and
+    then needs the C++ library at hand."""
+    needed = subprocess.run(["ldd", LIBRARY], capture_output=True, text=True, check=True).stdout
+    first = re.findall(r"lib(?:asan|stdc\+\+)\S* => (\S+)", needed) if "libasan" in needed else []
+    return {
+        **os.environ,
+        "LD_PRELOAD": " ".join(first),
+        "ASAN_OPTIONS": "detect_leaks=0",
+        "CUDA_VISIBLE_DEVICES": "",
+    }
 
 
 def message_of(done):

@@ -1,6 +1,5 @@
 """The shared library and its headers, as other languages see them."""
 
-import os
 import re
 import shutil
 import subprocess
@@ -12,9 +11,7 @@ import onnx
 import pytest
 from onnx import TensorProto, helper, numpy_helper
 
-from command import BUILD, ROOT
-
-LIBRARY = BUILD / "lib/libweft.so"
+from command import BUILD, LIBRARY, ROOT, client_environment
 
 
 def run(*arguments, **options):
@@ -40,16 +37,8 @@ def test_numpy_exchanges_tensors_through_dlpack():
     model = helper.make_model(graph, opset_imports=[helper.make_opsetid("", 17)])
     onnx.save(model, "model.onnx", save_as_external_data=True, location="v.data")
 
-    # A sanitizer's runtime must be loaded first, and then needs the C++ library at hand.
-    needed = run("ldd", LIBRARY)
-    first = re.findall(r"lib(?:asan|stdc\+\+)\S* => (\S+)", needed) if "libasan" in needed else []
-    environment = {
-        **os.environ,
-        "LD_PRELOAD": " ".join(first),
-        "ASAN_OPTIONS": "detect_leaks=0",
-        "CUDA_VISIBLE_DEVICES": "",
-    }
     client = Path(__file__).with_name("dlpack_client.py")
+    environment = client_environment()
     assert run(sys.executable, client, LIBRARY, "model.onnx", env=environment) == "exchanged\n"
 
 
