@@ -1,6 +1,7 @@
 /* One rank cannot have the window of shared memory, and all use messages. */
 #include <signal.h>
 #include <sys/resource.h>
+#include <unistd.h>
 
 #include "comm/comm.h"
 #include "tests/support/check.h"
@@ -35,7 +36,9 @@ static void the_first_rank_finds_no_room(void **state) {
 }
 
 static void another_rank_cannot_open_it(void **state) {
-    assert_sums_by_messages(*state, 1, RLIMIT_NOFILE, 0);
+    int lowest_free = dup(STDERR_FILENO); /* a limit of 0 would break poll() as well */
+    assert_int_equal(close(lowest_free), 0);
+    assert_sums_by_messages(*state, 1, RLIMIT_NOFILE, (rlim_t)lowest_free);
 }
 
 int main(void) {
