@@ -154,6 +154,7 @@ static weft_status write_file(explanation *e, const char *path, weft_bytes bytes
     weft_new_file *file;
     if (weft_same_file(path, e->job.model))
         return weft_refuse("%s is the model, and would be lost; write elsewhere", path);
+    WEFT_TRY(weft_onnx_check_files(e->session.file));
     WEFT_TRY(weft_file_create(&e->session.arena, path, &file));
     WEFT_TRY(weft_file_write(file, bytes.data, bytes.size));
     return weft_file_commit(file);

@@ -32,6 +32,8 @@ static void check_archive(const char *path) {
     assert_non_null(zip);
     for (zip_int64_t i = 0; i < zip_get_num_entries(zip, 0); i++) {
         zip_file_t *member = zip_fopen_index(zip, (zip_uint64_t)i, 0);
+        if (!member)
+            give_up("%s", zip_strerror(zip));
         char bytes[4096];
         zip_int64_t got;
         while ((got = zip_fread(member, bytes, sizeof bytes)) > 0)

@@ -16,6 +16,14 @@
 #include <unistd.h>
 
 #define REAL(name) ((__typeof__(&(name)))dlsym(RTLD_NEXT, #name))
+#define REPLACES(name) __typeof__(name) faulty_##name __asm__(#name)
+
+REPLACES(pread);
+REPLACES(pwrite);
+REPLACES(readdir);
+REPLACES(flock);
+REPLACES(rename);
+REPLACES(unlink);
 
 static const char *setting(const char *name) {
     const char *text = getenv(name);
@@ -35,19 +43,19 @@ static bool fails(const char *fault, int descriptor) {
     return true;
 }
 
-ssize_t pread(int descriptor, void *data, size_t size, off_t offset) {
+ssize_t faulty_pread(int descriptor, void *data, size_t size, off_t offset) {
     return fails("read-error", descriptor) ? -1 : REAL(pread)(descriptor, data, size, offset);
 }
 
-ssize_t pwrite(int descriptor, const void *data, size_t size, off_t offset) {
+ssize_t faulty_pwrite(int descriptor, const void *data, size_t size, off_t offset) {
     return fails("disk-full", descriptor) ? -1 : REAL(pwrite)(descriptor, data, size, offset);
 }
 
-struct dirent *readdir(DIR *listing) {
+struct dirent *faulty_readdir(DIR *listing) {
     return fails("list-error", dirfd(listing)) ? NULL : REAL(readdir)(listing);
 }
 
-int flock(int descriptor, int operation) {
+int faulty_flock(int descriptor, int operation) {
     return strikes("local-flock", "") ? 0 : REAL(flock)(descriptor, operation);
 }
 
@@ -57,12 +65,12 @@ static void count_change(const char *path) {
         (void)raise(SIGKILL);
 }
 
-int rename(const char *from, const char *to) {
+int faulty_rename(const char *from, const char *to) {
     count_change(to);
     return REAL(rename)(from, to);
 }
 
-int unlink(const char *path) {
+int faulty_unlink(const char *path) {
     if (!access(path, F_OK))
         count_change(path);
     return REAL(unlink)(path);

@@ -122,17 +122,17 @@ def test_what_leaves_the_batches_as_they_were_does_not_end_training(change, save
 
 
 def has_reserved_its_output(pid):
-    """It is the only file here of over 10 MB."""
+    """It is the only file here of over 30 MB."""
     with contextlib.suppress(FileNotFoundError):
-        paths = [path for path in Path(f"/proc/{pid}/fd").iterdir() if path.stat().st_size > 10**7]
+        paths = [path for path in Path(f"/proc/{pid}/fd").iterdir() if path.stat().st_size > 3e7]
         return any(path.readlink().parent == Path.cwd() for path in paths)
     return False
 
 
 @pytest.mark.parametrize("harm", [cut_short, write_in_place, None])
 def test_inference_that_is_cut_off_leaves_no_file(harm):
-    """A million batches last long enough. Without a harm to the data, the job is killed."""
-    np.savez("data.npz", x=np.zeros((10**6, 4), np.uint8))
+    """Millions of batches last long enough. Without a harm to the data, the job is killed."""
+    np.savez("data.npz", x=np.zeros((4 * 10**6, 4), np.uint8))
     os.utime("data.npz", (1, 1))
     with started("run model.onnx --data data.npz --batch 1 --out y.npz", "pid-0") as (job, pids):
         wait_until(job, lambda: has_reserved_its_output(pids[0]))

@@ -29,7 +29,7 @@ GOOD = {
         ["mine/m.onnx", MODEL, f"{BLOBS}/1"],
         ["mine/m.data", DATA, f"{BLOBS}/2", "hub/blobs/bb/bb2"],
     ),
-    "git-annex": (["r/m.onnx", "r/.git/objects/a/b/1"], ["r/m.data", "r/.git/objects/c/d/2"]),
+    "git-annex": (["r/x/m.onnx", "r/.git/objects/a/b/1"], ["r/x/m.data", "r/.git/objects/c/d/2"]),
 }
 BAD = {
     "a plain model": (["got/m.onnx"], ["got/m.data", "home/key"]),
