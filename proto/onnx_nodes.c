@@ -4,6 +4,7 @@
 
 #include "proto/onnx_internal.h"
 
+#define TRACED_STACK_KEY "pkg.torch.onnx.stack_trace"
 #define TRACED_CALL_KEY "pkg.torch.onnx.fx_node"
 #define MODULES_KEY "pkg.torch.onnx.class_hierarchy"
 
@@ -136,6 +137,8 @@ static weft_status read_nodes(weft_onnx_file *file, Weft__Onnxpb__Node *const *m
             .output_count = (int)message->n_outputs,
             .attribute_count = (int)message->n_attributes,
             .traced_call = weft_onnx_entry(message->metadata, message->n_metadata, TRACED_CALL_KEY),
+            .traced_stack =
+                weft_onnx_entry(message->metadata, message->n_metadata, TRACED_STACK_KEY),
             .overload = message->overload,
             .modules = weft_onnx_entry(message->metadata, message->n_metadata, MODULES_KEY),
             .written = &graph->nodes[i],

@@ -38,34 +38,40 @@ static bool is_weight(const candidates *c, const weft_onnx_initializer *tensor,
     const weft_inquiry *q = c->q;
     if (q->record.present)
         return weft_table_find(&q->record.by_name, tensor->name);
-    if (weft_is_from_pytorch(q->model)) {
-        bool named = weft_is_layers_name(tensor->name) || weft_is_statistics_name(tensor->name);
-        if (named && strchr(tensor->name, '.'))
-            return true;
-        /* A traced function or a frozen module has no parameters, and its weights are constants. */
-        if (c->has_stored_floats)
-            return false;
-    }
+    if ((weft_is_layers_name(tensor->name) || weft_is_statistics_name(tensor->name)) &&
+        strchr(tensor->name, '.'))
+        return true;
+    /* A traced function or a frozen module has no parameters, and its weights are constants. */
+    if (weft_is_from_pytorch(q->model) && c->has_stored_floats)
+        return false;
     return tensor->statistic_reads || (roles->on_data && (roles->operand || !weft_is_mask(tensor)));
 }
 
-/* A function's Constant is written out at each call, and all of those are one weight. */
+/* The name of the weight that has this tensor's data, or NULL. */
+static const char *const *weight_of(const candidates *c, const weft_onnx_initializer *tensor) {
+    return (const char *const *)weft_table_get(&c->chosen, (const void *)&tensor->data,
+                                               sizeof tensor->data);
+}
+
 static weft_status adopt(candidates *c, const weft_onnx_initializer *tensor) {
-    weft_inquiry *q = c->q;
-    const void *key = (const void *)&tensor->data;
-    const char *const *first = weft_table_get(&c->chosen, key, sizeof tensor->data);
-    if (first) {
-        weft_onnx_node *node = weft_table_find(&q->producers, tensor->name);
-        node->type = "Identity";
-        node->inputs = first;
-        node->input_count = 1;
-        node->attribute_count = 0;
-        return NULL;
-    }
-    weft_onnx_initializer *added = &q->model->initializers[q->model->initializer_count++];
+    weft_onnx_model *model = c->q->model;
+    weft_onnx_initializer *added = &model->initializers[model->initializer_count++];
     *added = *tensor;
-    q->model->inner_initializer_count++;
-    return weft_table_put(q->scratch, &c->chosen, key, sizeof tensor->data, (void *)&added->name);
+    model->inner_initializer_count++;
+    return weft_table_put(c->q->scratch, &c->chosen, (const void *)&tensor->data,
+                          sizeof tensor->data, (void *)&added->name);
+}
+
+/* A function's Constant is written out at each call, and all of those are one weight. */
+static void join_copy(const candidates *c, const weft_onnx_initializer *tensor) {
+    const char *const *weight = weight_of(c, tensor);
+    if (!weight || *weight == tensor->name)
+        return;
+    weft_onnx_node *node = weft_table_find(&c->q->producers, tensor->name);
+    node->type = "Identity";
+    node->inputs = weight;
+    node->input_count = 1;
+    node->attribute_count = 0;
 }
 
 weft_status weft_intent_find_constant_weights(weft_inquiry *q) {
@@ -84,7 +90,9 @@ weft_status weft_intent_find_constant_weights(weft_inquiry *q) {
     WEFT_TRY_POINTER(model->initializers =
                          weft_arena_copy(q->arena, c.tensors, c.count, sizeof *c.tensors));
     for (int i = stored; i < c.count; i++)
-        if (is_weight(&c, &c.tensors[i], &roles[i]))
+        if (!weight_of(&c, &c.tensors[i]) && is_weight(&c, &c.tensors[i], &roles[i]))
             WEFT_TRY(adopt(&c, &c.tensors[i]));
+    for (int i = stored; i < c.count; i++)
+        join_copy(&c, &c.tensors[i]);
     return NULL;
 }

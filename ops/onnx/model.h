@@ -127,6 +127,7 @@ typedef struct weft_onnx_node {
     bool unused;                     /* no output needs it, so it is neither lowered nor listed */
     const char *overload;            /* tells apart the functions of one type; may be NULL */
     int64_t opset;                   /* of the function that it came from; otherwise 0 */
+    const char *traced_stack;        /* PyTorch's record of the call's stack, or NULL */
     weft_onnx_traced_options traced;
     const char *modules; /* PyTorch's list of the classes of the modules around it, or NULL */
     struct weft_onnx_node *written; /* the node of the file that it is a copy of, or NULL */

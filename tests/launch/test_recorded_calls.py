@@ -54,6 +54,18 @@ def test_a_parameter_behind_a_detach_does_not_even_decay():
     assert moved(net, "--weight-decay 0.1") == {"w"}
 
 
+def test_a_block_that_may_be_no_grad_is_refused_if_a_gradient_would_pass_it():
+    net = record(exported("h = MatMul(x, w) y = MatMul(h, v)", {"w": W, "v": V}), ["w", "v"])
+    generated = (
+        'File "<eval_with_key>.4", line 5, in forward\n    h = torch.ops.aten.mm.default(x, w)'
+    )
+    for node, stack in zip(net.model.graph.node, [generated, 'File "net.py", line 7'], strict=True):
+        node.metadata_props.add(key="pkg.torch.onnx.stack_trace", value=stack)
+    assert_training_refused(net, ["no_grad", "--train h"])
+    assert moved(net, "--freeze w") == {"v"}
+    assert moved(net, "--train h") == {"w", "v"}
+
+
 def test_a_folded_detach_of_a_weight_does_not_train():
     net = exported("h = MatMul(x, w) y = MatMul(h, val_1)", {"w": W, "val_1": V})
     assert moved(record(net, ["w", "v"], folded={"val_1": ["detach_1", "v"]})) == {"w"}

@@ -138,6 +138,45 @@ static weft_status follow_call(void *context, const weft_onnx_node *visited) {
     return object_to_unfollowed(q, node);
 }
 
+/* torch.export moves a no_grad or autocast block into a generated module, and then writes that out
+ * again. The nodes' stacks name the generated file, as in `File "<eval_with_key>.42", line 5`.
+ * Returns the length of that name with its start, or 0 for a node outside such a block. */
+static size_t block_of(const weft_onnx_node *node) {
+    const char *stack = node->traced_stack;
+    bool in_block = stack && weft_starts_with(stack, "File \"<eval_with_key>") &&
+                    strstr(stack, "torch.ops.aten.");
+    return in_block ? strcspn(stack, ",") : 0;
+}
+
+/* The user's flag names a block by its first node. A module that was generated whole has no block.
+ */
+static weft_status object_to_blocks(weft_inquiry *q) {
+    const weft_onnx_node *nodes = q->model->nodes;
+    weft_table firsts = {0};
+    bool has_source = false;
+    for (int n = 0; n < q->model->node_count; n++)
+        has_source |= nodes[n].traced_stack && *nodes[n].traced_stack && !block_of(&nodes[n]);
+    for (int n = 0; has_source && n < q->model->node_count; n++) {
+        weft_word block = {nodes[n].traced_stack, block_of(&nodes[n])};
+        if (!block.length)
+            continue;
+        const weft_onnx_node *first = weft_table_word(&firsts, block);
+        if (!first) {
+            first = &nodes[n];
+            WEFT_TRY(weft_table_put(q->scratch, &firsts, block.start, block.length, (void *)first));
+        }
+        const char *result = weft_node_result(&nodes[n]);
+        WEFT_TRY(weft_object(
+            q, (weft_intent_objection){.reached = result, .learned = result, .train = first->name},
+            "node %s ran under no_grad or under autocast, and the file does not say which, so the "
+            "gradient would pass it; for no_grad, .detach() the block's results or --freeze the "
+            "parameters before them",
+            nodes[n].name));
+    }
+    return NULL;
+}
+
 weft_status weft_intent_follow_calls(weft_inquiry *q) {
+    WEFT_TRY(object_to_blocks(q));
     return weft_onnx_visit(q->model->nodes, q->model->node_count, follow_call, q);
 }
