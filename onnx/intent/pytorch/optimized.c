@@ -160,7 +160,7 @@ static weft_status review_input(const review *r, const weft_onnx_node *node, con
     weft_word name = traced_name(r, call, value), own = weft_call_name(node);
     if (name.length == own.length && !strncmp(name.start, own.start, own.length))
         return NULL;
-    int left;
+    int left = 0;
     WEFT_TRY(count_read(q->scratch, &call->counts, name, -1, &left));
     if (left >= 0)
         return NULL;
