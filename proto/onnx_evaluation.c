@@ -215,7 +215,7 @@ static weft_status write_changed(writer *w, const node_message *original,
 
 static weft_status write_batch_norm(writer *w, const node_message *original) {
     node_message node = *original;
-    node.n_outputs = 1;
+    node.n_outputs = node.n_outputs > 0;
     WEFT_TRY_NEW(w->arena, node.attributes, (int64_t)node.n_attributes);
     for (size_t i = 0; i < node.n_attributes; i++) {
         attribute_message copy = *original->attributes[i];
@@ -231,7 +231,7 @@ static weft_status write_batch_norm(writer *w, const node_message *original) {
 
 static weft_status write_node(writer *w, node_message *original, const weft_onnx_node *node) {
     const attribute_message *mode = attribute_of(original, "training_mode");
-    if (node->evaluation.change)
+    if (node->evaluation.change && original->n_outputs)
         return write_changed(w, original, &node->evaluation);
     if (!strcmp(node->type, "BatchNormalization") &&
         (original->n_outputs > 1 || (mode && (mode->integer || mode->reference))))

@@ -25,7 +25,7 @@ typedef struct fact {
     fact_kind kind;
     weft_dtype dtype;
     /* A number, twice. A mask's, by side. The ends of uniform noise, or normal noise's mean and its
-     * mean plus one deviation. */
+     * mean plus one deviation; NAN for noise whose size is not known. */
     double values[2];
     /* Of noise and masks. */
     weft_draw *draw;
@@ -55,7 +55,7 @@ static bool is_random(const fact *f) {
 }
 
 static bool is_normal(const weft_draw *draw) {
-    return weft_node_is_among(draw->node, "RandomNormal RandomNormalLike");
+    return draw && weft_node_is_among(draw->node, "RandomNormal RandomNormalLike");
 }
 
 static fact number(double value, weft_dtype dtype) {
@@ -181,6 +181,8 @@ static bool compute(const weft_onnx_node *node, double x, double y, double *resu
         {"Floor", floor(x)},
         {"Ceil", ceil(x)},
         {"Round", nearbyint(x)},
+        {"Sign", (x > 0) - (x < 0)},
+        {"Relu", x < 0 ? 0 : x},
     };
     for (int i = 0; i < WEFT_COUNT_OF(results); i++)
         if (weft_node_is(node, results[i].type)) {
@@ -242,6 +244,17 @@ static bool cast(const weft_onnx_node *node, const fact *x, const fact *like, fa
     return true;
 }
 
+static bool sign_of_noise(const fact *noise, fact *made) {
+    const fact zero = number(0, noise->dtype);
+    if (!threshold_noise(&(weft_onnx_node){.type = "Greater"}, noise, &zero, made))
+        return false;
+    made->dtype = noise->dtype;
+    made->rate = NULL;
+    for (int side = WEFT_LOW; side <= WEFT_HIGH; side++)
+        made->values[side] = 2 * made->values[side] - 1;
+    return true;
+}
+
 static bool is_affine(const weft_onnx_node *node, const fact *x) {
     return weft_node_is_among(node, "Add Sub Mul Neg") ||
            (weft_node_is(node, "Div") && x->kind == NOISE);
@@ -258,6 +271,8 @@ static bool calculate(const weft_onnx_node *node, const fact *x, const fact *y, 
         return threshold_noise(node, x, y, made);
     if (main->kind == NOISE && weft_node_is_among(node, "Floor Ceil Round"))
         return round_noise(node, x, made);
+    if (x->kind == NOISE && weft_node_is(node, "Sign"))
+        return sign_of_noise(x, made);
     if (main->kind == NOISE && !is_affine(node, x))
         return false;
     *made = *main;
@@ -302,6 +317,11 @@ static bool derive(const analysis *a, const weft_onnx_node *node, fact *made) {
     }
     if (weft_node_is_among(node, "Cast CastLike"))
         return (x->kind == NUMBER || is_random(x)) && cast(node, x, y, made);
+    if (weft_node_is(node, "Clip") && x->kind == NOISE && y->kind <= FIXED && z->kind <= FIXED) {
+        *made = *x;
+        made->values[WEFT_LOW] = made->values[WEFT_HIGH] = NAN;
+        return true;
+    }
     if (weft_node_is_among(node, "Pad MaxPool"))
         return pad_or_pool(node, x, z, made);
     if (weft_node_is(node, "Where") && x->kind == MASK && y->kind == NUMBER && z->kind == NUMBER) {

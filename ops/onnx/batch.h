@@ -23,7 +23,8 @@ typedef struct weft_onnx_refit {
     const weft_onnx_scope *traced;
     weft_table splits; /* by value */
     int64_t bounds[2];
-    /* The first Reshape at which the axis of a single exported sample had to be chosen. */
+    /* The first Reshape or random node at which the axis of a single exported sample had to be
+     * chosen. */
     const weft_onnx_node *guess;
 } weft_onnx_refit;
 

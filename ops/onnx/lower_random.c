@@ -1,6 +1,7 @@
 /* Random tensors. As with dropout, the run's seed decides, and the number of ranks does not. */
 #include <math.h>
 
+#include "ops/onnx/batch.h"
 #include "ops/onnx/formulas.h"
 
 /* float32 in [0, 1). A node has a `second` stream too. */
@@ -15,7 +16,7 @@ static weft_value *draw_exponential(weft_builder *b, weft_onnx_call *node, weft_
     return weft_unary(b, WEFT_NEG, weft_unary(b, WEFT_LOG, rest));
 }
 
-static weft_shape shape_of(weft_builder *b, weft_onnx_call *node) {
+static weft_shape written_shape(weft_builder *b, weft_onnx_call *node) {
     if (node->inputs[0])
         return node->inputs[0]->shape;
     weft_onnx_list sizes = weft_onnx_ints(b, node, "shape");
@@ -23,6 +24,20 @@ static weft_shape shape_of(weft_builder *b, weft_onnx_call *node) {
     weft_onnx_expect_count(b, "shape", sizes, sizes.count);
     return weft_record(b, weft_shape_from(sizes.items, sizes.count, &shape)) ? shape
                                                                              : (weft_shape){0};
+}
+
+/* In a model that was exported for one sample, a first axis of size 1 would broadcast one draw over
+ * a larger batch. Each sample gets its own, and batch.c then checks that the samples stay apart. */
+static weft_shape shape_of(weft_builder *b, weft_onnx_call *node) {
+    weft_shape shape = written_shape(b, node);
+    weft_onnx_refit *refit = node->scope->refit;
+    if (!refit || refit->exported_batch != 1 || shape.rank == 0 || shape.dims[0] != 1 ||
+        (node->inputs[0] && weft_onnx_batch_axis(node->scope, node->source->inputs[0]) >= 0) ||
+        (!node->import->training && node->source->evaluation.change))
+        return shape;
+    refit->guess = refit->guess ? refit->guess : node->source;
+    shape.dims[0] = refit->batch;
+    return shape;
 }
 
 static weft_value *in_type(weft_builder *b, weft_onnx_call *node, weft_value *y) {
@@ -50,7 +65,7 @@ static weft_value *lower_normal(weft_builder *b, weft_onnx_call *node) {
 static weft_value *lower_bernoulli(weft_builder *b, weft_onnx_call *node) {
     weft_value *chances = weft_cast(b, node->inputs[0], WEFT_F32);
     return in_type(b, node,
-                   weft_binary(b, WEFT_LESS, draw(b, node, chances->shape, false), chances));
+                   weft_binary(b, WEFT_LESS, draw(b, node, shape_of(b, node), false), chances));
 }
 
 /* The class with the largest logit after Gumbel noise is added. */

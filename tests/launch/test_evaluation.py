@@ -28,6 +28,7 @@ MASK = "u = RandomUniformLike(h)  b = Less(u, keep)  m = Cast<to = 1>(b) "
 UNSCALED = MASK + "y = Mul(h, m)"
 SCALED = MASK + "s = Div(m, keep)  y = Mul(h, s)"
 NOISY = "n = RandomNormalLike(h)  s = Mul(n, drop)  y = Add(h, s)"
+CLIPPED = "n = RandomNormalLike(h)  low = Neg(one)  s = Clip(n, low, one)  y = Add(h, s)"
 SKIPS = """u = RandomUniform<shape: ints = []>()  b = Less(u, drop)
     y = If(b) <then_branch = a() => (float[N, 3] out) { out = Identity(x) },
                else_branch = c() => (float[N, 3] out) { out = Identity(h) }>"""
@@ -52,6 +53,8 @@ TRAINING_ONLY = {
         m = Sub(one, d)  s = Mul(h, m)  y = Div(s, keep)""",
     "computed rate": """rate = Min(keep, one)  u = RandomUniformLike(h)  b = Less(u, rate)
         m = Cast<to = 1>(b)  s = Div(m, rate)  y = Mul(h, s)""",
+    "sign": """u = RandomUniformLike(h)  v = Sub(keep, u)  d = Sign(v)  m = Relu(d)
+        s = Div(m, keep)  y = Mul(h, s)""",
     "function": "y = local.Drop<rate = 0.75>(h)",
     "loop": f"""trips = Constant<value = int64 {{2}}>()  yes = Constant<value = bool {{1}}>()
         y = Loop(trips, yes, h) <body = step(int64 i, bool go, float[N, 3] g)
@@ -145,10 +148,11 @@ def test_the_exporters_record_settles_an_unscaled_drop_path():
         (UNSCALED, "off", H),
         (UNSCALED, "mean", 0.75 * H),
         (NOISY, "off", H),
+        (CLIPPED, "off", H),
         (SKIPS, "1", H),
         (SKIPS, "0", DATA["x"]),
     ],
-    ids=["mask off", "mask mean", "noise", "no skip", "skip"],
+    ids=["mask off", "mask mean", "noise", "clipped noise", "no skip", "skip"],
 )
 def test_a_doubt_is_refused_until_a_flag_settles_it(body, how, expected):
     net = model_with(body)
@@ -235,3 +239,23 @@ def test_each_batch_draws_its_own_noise_alike_on_any_ranks():
     assert len(np.unique(y)) == y.size
     assert_close(output_of("model.onnx", "--batch 4", ranks=3), y)
     assert_close(run.column("val_loss"), [np.mean(y**2)] * 2)
+
+
+@pytest.mark.parametrize(
+    "draw",
+    [
+        "u = RandomUniform<shape = [1, 1]>()  b = Less(u, keep)  m = Cast<to = 1>(b)",
+        "sizes = Constant<value_ints = [1, 1]>()  p = Expand(keep, sizes)  m = Bernoulli(p)",
+    ],
+    ids=["uniform", "bernoulli"],
+)
+def test_a_model_exported_for_one_sample_draws_for_each(draw):
+    """One mask for the whole batch would give a loss of 0 or 1 / keep squared."""
+    net = model_with(f"{draw}  s = Div(m, keep)  y = Mul(h, s)")
+    for port in (*net.model.graph.input, *net.model.graph.output):
+        port.type.tensor_type.shape.dim[0].dim_value = 1
+    net.model.graph.initializer[0].raw_data = np.eye(3, dtype="f").tobytes()
+    data = {"x": np.ones((20000, 3), "f"), "label": np.zeros((20000, 3), "f")}
+    [loss] = train(net, data, "--loss mse --lr 0 --batch 20000").column("loss")
+    assert loss * 0.75**2 == pytest.approx(0.75, abs=0.02)
+    assert_close(output_of("model.onnx"), data["x"])
