@@ -6,6 +6,7 @@
 #include <string.h>
 
 #include "core/random.h"
+#include "devices/cpu/walk.h"
 
 _Static_assert(WEFT_MAX_RANK <= DNNL_MAX_NDIMS, "oneDNN can describe every shape");
 
@@ -149,6 +150,24 @@ static int list_loops(weft_onednn_format format, loop *loops) {
         stride *= block.size;
     }
     return rank + blocks;
+}
+
+int64_t weft_onednn_offset(const weft_operand *operand, int axis, int64_t index) {
+    if (!operand->layout)
+        return index * weft_stride(&operand->tensor.shape, axis);
+    loop loops[2 * DNNL_MAX_NDIMS];
+    int64_t offset = 0;
+    for (int i = list_loops(weft_onednn_format_of(operand->layout), loops) - 1; i >= 0; i--) {
+        if (loops[i].axis != axis)
+            continue;
+        offset += index % loops[i].size * loops[i].stride;
+        index /= loops[i].size;
+    }
+    return offset;
+}
+
+dnnl_data_type_t weft_onednn_type(weft_onednn_format format) {
+    return (dnnl_data_type_t)query_number(format, dnnl_query_data_type);
 }
 
 static signature signature_of(weft_onednn_format format) {

@@ -48,6 +48,11 @@ weft_onednn_format weft_onednn_tagged(weft_arena *arena, const weft_shape *shape
 weft_onednn_format weft_onednn_offered(weft_arena *arena, const weft_operand *operand);
 
 weft_shape weft_onednn_shape(weft_onednn_format format);
+dnnl_data_type_t weft_onednn_type(weft_onednn_format format);
+
+/* In elements: what an index on one axis adds to an element's place in the operand's memory. Its
+ * layout must have the tensor's own rank. */
+int64_t weft_onednn_offset(const weft_operand *operand, int axis, int64_t index);
 
 /* Its shape may be the tensor's with the first axis split into groups. */
 weft_onednn_format weft_onednn_format_of(const weft_layout *layout);

@@ -1,9 +1,7 @@
 /* Max and average pooling, in the layout that the input has. A backward primitive takes its layouts
  * from the forward one, and for a maximum its workspace too. */
-#include <float.h>
-#include <math.h>
-
 #include "devices/onednn/kernels.h"
+#include "devices/onednn/nan_repair.h"
 
 typedef struct pooling {
     dnnl_alg_kind_t algorithm;
@@ -74,39 +72,12 @@ static dnnl_status_t describe_backward(weft_onednn_draft *draft) {
         p.window.gaps, p.window.before, p.window.after, draft->hint, draft->attributes);
 }
 
-static size_t stored_count(const weft_operand *operand) {
-    return weft_operand_bytes(operand) / sizeof(float);
-}
-
-/* oneDNN's maximum starts at -FLT_MAX and passes over NaN, which would hide a layer that has
- * diverged from the check of the loss. So a window that ends there gets the least of x, or NaN if x
- * has one. A NaN beside a number is still passed over. */
-static weft_status run_max(weft_executor *executor) {
-    WEFT_TRY(weft_onednn_run(executor));
-    const float *x = executor->inputs[0].tensor.data;
-    float *y = executor->outputs[0].tensor.data;
-    size_t count = y ? stored_count(&executor->outputs[0]) : 0;
-    int unmoved = 0;
-#pragma omp parallel for simd reduction(| : unmoved) num_threads(executor->threads)
-    for (size_t i = 0; i < count; i++)
-        unmoved |= y[i] == -FLT_MAX;
-    if (!unmoved)
-        return NULL;
-
-    float least = -FLT_MAX;
-    for (size_t i = 0; i < stored_count(&executor->inputs[0]); i++)
-        least = x[i] < least || isnan(x[i]) ? x[i] : least;
-    for (size_t i = 0; i < count; i++)
-        y[i] = y[i] == -FLT_MAX ? least : y[i];
-    return NULL;
-}
-
 const weft_onednn_kernel weft_onednn_max_pool = {
     {.op = &weft_op_max_pool,
      .takes_layouts = true,
      .supports = weft_onednn_supports,
      .prepare = weft_onednn_prepare,
-     .run = run_max},
+     .run = weft_onednn_run_max_pool},
     .describe = describe_max,
     .inputs = {DNNL_ARG_SRC},
     .outputs = {DNNL_ARG_DST, DNNL_ARG_WORKSPACE},

@@ -1,5 +1,6 @@
-/* Softmax and its logarithm. A NaN shows in its own place, not in all of its row. */
+/* Softmax and its logarithm. */
 #include "devices/onednn/kernels.h"
+#include "devices/onednn/nan_repair.h"
 
 static dnnl_status_t describe(weft_onednn_draft *draft) {
     const weft_executor *executor = draft->executor;
@@ -17,8 +18,14 @@ static dnnl_status_t describe(weft_onednn_draft *draft) {
 }
 
 const weft_onednn_kernel weft_onednn_softmax = {
-    WEFT_ONEDNN_DEF(&weft_op_softmax), .describe = describe, .inputs = {DNNL_ARG_SRC},
-    .outputs = {DNNL_ARG_DST},         .in_place = true,
+    {.op = &weft_op_softmax,
+     .supports = weft_onednn_supports,
+     .prepare = weft_onednn_prepare,
+     .run = weft_onednn_run_softmax},
+    .describe = describe,
+    .inputs = {DNNL_ARG_SRC},
+    .outputs = {DNNL_ARG_DST},
+    .in_place = true,
 };
 
 const weft_onednn_kernel weft_onednn_softmax_grad = {

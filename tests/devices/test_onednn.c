@@ -424,6 +424,40 @@ static void max_pooling_does_not_hide_a_channel_that_diverged(void **state) {
     }
 }
 
+/* In a layout with padding and in row-major, with places in bytes and in words. The gradient shows
+ * the places. */
+static void max_pooling_picks_a_nan_beside_numbers(void **state) {
+    bench *b = *state;
+    for (int kind = 0; kind < 4; kind++) {
+        int64_t size = kind / 2 ? 17 : 3, side = kind / 2 ? 2 : 9;
+        weft_shape large = WEFT_SHAPE(2, 20, 18, 18), small = WEFT_SHAPE(2, 20, side, side);
+        weft_pool_attributes pool = {.window = cube(size, 2, 1)};
+        const weft_layout *layout = convolve(b, drawn(b, large), 1)->outputs[0].layout;
+        weft_operand x = drawn(b, large), dy = drawn(b, small), y[2], dx[2];
+        weft_operand places = {.tensor = {.dtype = WEFT_I32, .shape = small},
+                               .only_for_backward = true};
+        for (int64_t i = 0; i < weft_shape_count(&large); i += 211)
+            ((float *)x.tensor.data)[i] = NAN;
+        for (int tuned = 0; tuned < 2; tuned++) {
+            const weft_device *device = tuned ? &b->tuned : &b->portable;
+            weft_operand given = in_layout(b, x, tuned && kind % 2 ? layout : NULL);
+            const weft_executor *forward =
+                perform(b, device,
+                        NODE(max_pool, &pool, INPUTS(given), OUTPUTS(result(small), places),
+                             .has_backward = true));
+            assert_int_equal(is_onednn(b, forward), tuned);
+            y[tuned] = in_layout(b, forward->outputs[0], NULL);
+            dx[tuned] = perform(b, device,
+                                NODE(max_pool_grad, &pool, INPUTS(dy, forward->outputs[1]),
+                                     OUTPUTS(result(large)), .forward = forward))
+                            ->outputs[0];
+        }
+        assert_true(isnan(*(const float *)y[1].tensor.data));
+        assert_memory_equal(y[1].tensor.data, y[0].tensor.data, weft_operand_bytes(y));
+        assert_same(b, dx[1], dx[0]);
+    }
+}
+
 static void what_onednn_would_get_wrong_is_left_to_others(void **state) {
     bench *b = *state;
     weft_operand x = drawn(b, WEFT_SHAPE(2, 16, 8, 8)), none = drawn(b, WEFT_SHAPE(0, 64, 2, 2));
@@ -458,6 +492,7 @@ int main(void) {
         TEST(a_sum_mixes_layouts_skips_empty_terms_and_works_in_place),
         TEST(max_pooling_shares_its_workspace_only_with_its_backward),
         TEST(max_pooling_does_not_hide_a_channel_that_diverged),
+        TEST(max_pooling_picks_a_nan_beside_numbers),
         TEST(what_onednn_would_get_wrong_is_left_to_others),
     };
     return cmocka_run_group_tests(tests, NULL, NULL);
