@@ -117,7 +117,8 @@ static weft_status prepare(training *t) {
                                      .loss = options->loss,
                                      .output = t->output,
                                      .optimizer = &t->optimizer,
-                                     .batch_norm = options->batch_norm};
+                                     .batch_norm = options->batch_norm,
+                                     .defers_faults = session->device.driver != NULL};
         WEFT_TRY(weft_session_plan(session, request, &t->sources[set], options->batch,
                                    &t->batches[set],
                                    set == WEFT_TRAINING ? &t->facts : &of_validation));

@@ -23,7 +23,8 @@ static weft_status check_node(const weft_plan *plan, const weft_node *node) {
         node->outputs[0]->placements[WEFT_DATA_AXIS].kind != WEFT_PARTIAL)
         return weft_refuse("%s: its statistics are not over the samples; use --micro-batches 1",
                            node->origin);
-    if (node->op == &weft_op_update && node->inputs[WEFT_UPDATE_GRADIENT]->varies)
+    if (node->op == &weft_op_update &&
+        (node->inputs[WEFT_UPDATE_GRADIENT]->varies || node->inputs[WEFT_UPDATE_STEP]->varies))
         return refuse_mixing(node);
     for (int i = 0; i < node->input_count; i++) {
         const weft_value *x = node->inputs[i];

@@ -1,10 +1,12 @@
 /* Joins the model, the loss, the gradients and the optimizer into one graph. */
 #include "coordinator/step.h"
 
+#include "coordinator/gates.h"
 #include "graph/passes.h"
 #include "onnx/intent/objections.h"
 #include "ops/elementwise.h"
 #include "ops/loss.h"
+#include "ops/mixed_precision.h"
 #include "ops/onnx/import.h"
 #include "ops/recognize/recognize.h"
 #include "proto/plan.h"
@@ -112,7 +114,8 @@ static weft_status add_training(weft_builder *b, const weft_step_request *reques
         give_gradients(b, parameters, gradients, count);
     WEFT_TRY(weft_builder_finish(b));
     WEFT_TRY(weft_check_severed(b->graph, mean, parameters, count, gradients));
-    return take_stock(b->graph->arena, import, gradients, facts);
+    WEFT_TRY(take_stock(b->graph->arena, import, gradients, facts));
+    return request->optimizer ? weft_gate_updates(b, import, request->defers_faults) : NULL;
 }
 
 static weft_status build(weft_builder *b, const weft_step_request *request,
@@ -172,6 +175,7 @@ weft_status weft_build_step(const weft_step_request *request, weft_graph *graph,
     status = weft_first_error(status, weft_builder_finish(&b));
     WEFT_TRY(weft_within(status, "%s", request->model->path));
     WEFT_TRY(weft_graph_prune(graph));
+    WEFT_TRY(weft_mark_float32_products(graph));
     facts->lazy_speedup = lazy_speedup(graph);
     return NULL;
 }

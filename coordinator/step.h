@@ -32,6 +32,7 @@ typedef struct weft_step_request {
     /* If NULL, nothing changes, and the gradients follow the loss under their parameters' names. */
     const weft_optimizer *optimizer;
     weft_batch_norm_mode batch_norm;
+    bool defers_faults; /* the device's kernels go on after a bad id; see devices/driver.h */
 } weft_step_request;
 
 /* What building a step finds out. */

@@ -156,8 +156,12 @@ static weft_status add_node(weft_builder *b, weft_node *like, const weft_shape *
     WEFT_TRY(spend_values(b, like->output_count));
     WEFT_TRY(spend_bytes(b, like->input_count, sizeof *like->inputs)); /* a Concat may have many */
     WEFT_TRY_NEW(b->graph->arena, like->outputs, like->output_count);
+    bool from_weight = false;
+    for (int i = 0; i < like->input_count; i++)
+        from_weight = from_weight || (like->inputs[i] && like->inputs[i]->from_weight);
     for (int i = 0; i < like->output_count; i++) {
-        weft_value output = {.shape = shape && i == 0 ? *shape : (weft_shape){0}};
+        weft_value output = {.shape = shape && i == 0 ? *shape : (weft_shape){0},
+                             .from_weight = from_weight};
         WEFT_TRY(weft_graph_add_value(b->graph, &output, &like->outputs[i]));
     }
     WEFT_TRY(weft_node_infer(like));

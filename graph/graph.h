@@ -46,6 +46,8 @@ typedef struct weft_value {
     weft_role role;
     bool packed; /* an input that holds ragged samples, so that its axis 0 does not count them */
     bool counts_samples; /* a float64 scalar constant that is in proportion to the batch's size */
+    bool from_weight;    /* before planning: a weight, frozen or not, or computed from one */
+    bool is_choice;      /* before planning: the result of a select that stands for control flow */
     bool varies;         /* in a plan: each micro-batch has its own */
     int micro_batch;     /* in an unrolled graph: whose it is */
     weft_node *producer;
@@ -111,6 +113,7 @@ struct weft_node {
     int site;           /* shared by a forward node and the backward nodes that differentiate it */
     const char *origin; /* for messages: the model's node that it came from; never NULL */
     const weft_node *forward; /* of a backward op: the node whose state it may share, or NULL */
+    bool keeps_float32;       /* --precision bf16 does not round its factors */
 };
 
 typedef struct weft_output {

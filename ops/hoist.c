@@ -32,12 +32,22 @@ static void find_ends(const weft_graph *graph, int *ends) {
     }
 }
 
-/* How many nodes must have run before this one. */
-static int earliest(const weft_node *node, const int *ends) {
-    int count = is_update(node) ? 0 : node->id;
-    for (int i = 0; is_update(node) && i < node->input_count; i++) {
+/* An update moves, and so does the arithmetic on scalars that decides whether it is skipped. */
+static bool moves(const weft_node *node) {
+    bool scalar = node->section == WEFT_UPDATE && !node->op->mutates && !node->op->exchanges;
+    for (int i = 0; scalar && i < node->input_count + node->output_count; i++)
+        scalar = weft_node_operand(node, i)->shape.rank == 0;
+    return scalar || is_update(node);
+}
+
+/* How many nodes must have run before this one, given the sort keys of the earlier ones. */
+static int earliest(const weft_node *node, const int *ends, const int *keys) {
+    if (!moves(node))
+        return node->id;
+    int count = 0;
+    for (int i = 0; i < node->input_count; i++) {
         const weft_value *x = node->inputs[i];
-        count = later(count, x->producer ? x->producer->id + 1 : 0);
+        count = later(count, x->producer ? (keys[x->producer->id] + 1) / 2 : 0);
         count = later(count, weft_op_mutates(node->op, i) ? ends[x->id] : 0);
     }
     return count < node->id ? count : node->id;
@@ -54,7 +64,7 @@ static weft_status hoist(weft_arena *scratch, weft_graph *graph) {
     find_ends(graph, ends);
     /* A user's kernel may fail, and a step that fails must change nothing. */
     for (int n = 0, safe = 0; n < count; n++) {
-        int place = later(earliest(nodes[n], ends), safe);
+        int place = later(earliest(nodes[n], ends, keys), safe);
         safe = weft_as_custom(nodes[n]->op) ? n + 1 : safe;
         keys[n] = 2 * place + (place == n);
         starts[keys[n] + 1]++;

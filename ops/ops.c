@@ -53,6 +53,7 @@ const weft_op_def *const weft_ops[] = {
     &weft_op_softmax_grad,
     &weft_op_cross_entropy,
     &weft_op_cross_entropy_grad,
+    &weft_op_fault_flag,
     &weft_op_update,
     &weft_op_running_average,
     &weft_op_all_reduce,

@@ -5,6 +5,7 @@
 #include "ops/attention.h"
 #include "ops/elementwise.h"
 #include "ops/exchange.h"
+#include "ops/faults.h"
 #include "ops/lines.h"
 #include "ops/list.h"
 #include "ops/matmul.h"

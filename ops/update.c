@@ -14,6 +14,11 @@ int weft_update_state_count(const weft_update_attributes *attributes) {
     }
 }
 
+bool weft_update_reads_step(const weft_update_attributes *attributes) {
+    return attributes->optimizer == WEFT_OPTIMIZER_ADAM ||
+           attributes->optimizer == WEFT_OPTIMIZER_ADAMW;
+}
+
 bool weft_update_skips_rows(const weft_update_attributes *attributes) {
     bool coasts =
         attributes->optimizer != WEFT_OPTIMIZER_ADAGRAD && weft_update_state_count(attributes);
@@ -56,6 +61,9 @@ const weft_op_def weft_op_update = {
 
 static weft_status infer_running_average(weft_node *node) {
     WEFT_TRY(weft_expect_floats(node, 2));
+    if (node->input_count > 2)
+        WEFT_TRY(weft_expect_dtype(node, 2, WEFT_I64));
+    WEFT_TRY(weft_expect_shape(node, 2, 3, (weft_shape){0}));
     return weft_expect_shape(node, 1, 2, node->inputs[0]->shape);
 }
 
@@ -63,7 +71,7 @@ const weft_op_def weft_op_running_average = {
     .name = "running_average",
     .attributes_size = sizeof(weft_running_average_attributes),
     .min_inputs = 2,
-    .max_inputs = 2,
+    .max_inputs = 3,
     .mutates = 1U,
     .infer = infer_running_average,
     .place = place_update,

@@ -17,7 +17,7 @@ enum {
     WEFT_UPDATE_PARAMETER,      /* mutated */
     WEFT_UPDATE_GRADIENT,       /* of the parameter's dtype and shape; may be selected rows */
     WEFT_UPDATE_LEARNING_RATE,  /* float64 scalar */
-    WEFT_UPDATE_STEP,           /* int64 scalar, from 1 */
+    WEFT_UPDATE_STEP,           /* int64 scalar, from 1. If it is less, nothing changes */
     WEFT_UPDATE_GRADIENT_SCALE, /* float64 scalar: clipping's factor, applied before weight decay */
     /* Mutated, like the parameter, zero at first. SGD: the momentum buffer, unless momentum is 0.
      * Adam and AdamW: the first moment, then the second. Adagrad: the sum of squares. */
@@ -28,6 +28,13 @@ extern const weft_op_def weft_op_update;
 
 int weft_update_state_count(const weft_update_attributes *attributes);
 
+/* Whether the arithmetic depends on the step's number, as Adam's bias correction does. */
+bool weft_update_reads_step(const weft_update_attributes *attributes);
+
+/* After a parameter's name, that of a float64 scalar variable: how many steps gave the parameter no
+ * gradient. Only weights in branches have one, and only where the optimizer reads the step. */
+#define WEFT_SKIPPED_SUFFIX "@SKIPPED"
+
 /* Whether only the selected rows need be visited: the others are to stay, or would anyway. */
 bool weft_update_skips_rows(const weft_update_attributes *attributes);
 
@@ -35,7 +42,7 @@ typedef struct weft_running_average_attributes {
     double keep;
 } weft_running_average_attributes;
 
-/* (variable, x): variable = keep variable + (1 - keep) x */
+/* (variable, x, optional step as for an update): variable = keep variable + (1 - keep) x */
 extern const weft_op_def weft_op_running_average;
 
 /* Adds the node to the update section, whichever section is being built. */

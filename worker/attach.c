@@ -7,7 +7,7 @@
 
 /* The key is all that `prepare` can see, as whole words so that it has no padding. */
 typedef struct executor_key {
-    uint64_t op, forward, has_backward, input_count;
+    uint64_t op, forward, has_backward, keeps_float32, input_count;
 } executor_key;
 
 typedef struct operand_key {
@@ -29,7 +29,8 @@ static weft_status make_key(weft_arena *scratch, const weft_executor *executor,
     executor_key *head = weft_arena_alloc(scratch, 1, size);
     WEFT_TRY_POINTER(head);
     *head = (executor_key){(uintptr_t)executor->op, forward ? (uintptr_t)forward->preparation : 0,
-                           executor->has_backward, (uint64_t)executor->input_count};
+                           executor->has_backward, executor->keeps_float32,
+                           (uint64_t)executor->input_count};
     operand_key *operands = (operand_key *)(head + 1);
     for (int i = 0; i < count; i++) {
         const weft_operand *operand = operand_of(executor, i);

@@ -1,7 +1,9 @@
 /* Putting a share together from the pieces that overlap it, whatever layout wrote them. */
 #include <inttypes.h>
+#include <string.h>
 
 #include "core/fingerprint.h"
+#include "ops/update.h"
 #include "worker/checkpoint.h"
 
 typedef struct reader {
@@ -97,12 +99,20 @@ static bool is_checkpointed(const weft_held *held) {
     return held->changes && weft_share_count(&held->share) > 0;
 }
 
+/* Earlier versions skipped no step, so their checkpoints have no counts of skipped steps. */
+static bool is_absent_count(const weft_manifest *manifest, const weft_held *held) {
+    const char *suffix = strrchr(held->name, '@');
+    return suffix && !strcmp(suffix, WEFT_SKIPPED_SUFFIX) &&
+           !weft_table_find(&manifest->tensors, held->name);
+}
+
 weft_status weft_checkpoint_check_fit(const weft_worker *worker, const weft_manifest *manifest) {
     for (int i = 0; i < weft_worker_variable_count(worker); i++) {
         const weft_held *held = weft_worker_variable_at(worker, i);
         const weft_piece *piece = weft_table_find(&manifest->tensors, held->name);
-        if (is_checkpointed(held) && (!piece || piece->dtype != held->dtype ||
-                                      !weft_shape_equal(&piece->shape, &held->shape)))
+        if (is_checkpointed(held) && !is_absent_count(manifest, held) &&
+            (!piece || piece->dtype != held->dtype ||
+             !weft_shape_equal(&piece->shape, &held->shape)))
             return weft_refuse("%s has no \"%s\" of %s %s, which this run needs; --freeze it if "
                                "that run did not train it",
                                manifest->folder, held->name, weft_dtype_name(held->dtype),
@@ -116,7 +126,7 @@ weft_status weft_checkpoint_verify(const weft_worker *worker, const weft_manifes
     weft_status status = NULL;
     for (int i = 0; !status && i < weft_worker_variable_count(worker); i++) {
         const weft_held *held = weft_worker_variable_at(worker, i);
-        if (is_checkpointed(held))
+        if (is_checkpointed(held) && !is_absent_count(manifest, held))
             status =
                 read_share(&r, weft_table_find(&manifest->tensors, held->name), &held->share, NULL);
     }
@@ -127,7 +137,11 @@ static weft_status restore_one(reader *r, weft_worker *worker, weft_arena *scrat
                                const weft_held *held) {
     void *own;
     WEFT_TRY(weft_variable_view(worker, scratch, held, false, &own));
-    WEFT_TRY(read_share(r, weft_table_find(&r->manifest->tensors, held->name), &held->share, own));
+    if (is_absent_count(r->manifest, held))
+        memset(own, 0, weft_bytes_of(held->dtype, &held->shape));
+    else
+        WEFT_TRY(
+            read_share(r, weft_table_find(&r->manifest->tensors, held->name), &held->share, own));
     return weft_variable_store(worker, scratch, held, own);
 }
 

@@ -75,7 +75,6 @@ static weft_status make_launch(weft_streams *streams, const weft_launch *launch)
     if (!launch->instruction)
         return streams->driver->copy(streams->compute, &launch->copy);
     weft_executor *executor = &launch->instruction->bound->executor;
-    /* An earlier kernel's fault is not to be reported as this node's. */
     if (executor->kernel->needs_host && launch->instruction->call == executor->kernel->run)
         WEFT_TRY(weft_streams_drain(streams));
     if (launch->twin)

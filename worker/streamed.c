@@ -157,8 +157,12 @@ static weft_status run_step(weft_streamed *s, weft_streams *streams) {
     for (int i = 0; i < s->landing_count; i++)
         WEFT_TRY(streams->driver->copy(streams->compute, &s->landings[i]));
     WEFT_TRY(streams->driver->record(streams->compute, s->landed));
-    WEFT_TRY(weft_make_launches(s));
-    return weft_streams_drain(streams);
+    streams->in_step = true;
+    weft_status status = weft_make_launches(s);
+    streams->in_step = false;
+    /* A fault may be what made the host's part of the step fail. */
+    return status ? weft_first_error(streams->driver->take_fault(streams->driver_context), status)
+                  : weft_streams_drain(streams);
 }
 
 weft_status weft_streamed_run(weft_streamed *s, weft_callback meanwhile) {

@@ -57,7 +57,7 @@ weft_status weft_streams_drain(weft_streams *streams) {
     if (meanwhile.call)
         WEFT_TRY(meanwhile.call(meanwhile.context));
     WEFT_TRY(weft_streams_wait(streams, streams->drained));
-    return streams->driver->take_fault(streams->driver_context);
+    return streams->in_step ? NULL : streams->driver->take_fault(streams->driver_context);
 }
 
 static size_t piece_of(size_t left) {

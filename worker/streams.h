@@ -20,6 +20,9 @@ typedef struct weft_streams {
     /* With NCCL: called between the polls of a wait, which an error ends. */
     weft_status (*pause)(void *context, bool first_of_wait);
     void *pause_context;
+    /* A fault waits for the step's end. The other ranks then finish the step too, and learn of the
+     * fault through the loss. */
+    bool in_step;
 } weft_streams;
 
 WEFT_CHECKED weft_status weft_streams_open(weft_arena *arena, const weft_device *device,
@@ -31,7 +34,8 @@ WEFT_CHECKED weft_status weft_streams_copy(const weft_streams *streams, void *to
 
 WEFT_CHECKED weft_status weft_streams_wait(const weft_streams *streams, weft_event *event);
 
-/* Waits for all that the compute stream has been given, and returns its kernels' first fault. */
+/* Waits for all that the compute stream has been given, and returns its kernels' first fault,
+ * unless `in_step`. */
 WEFT_CHECKED weft_status weft_streams_drain(weft_streams *streams);
 
 /* Each copies between the device and host memory that need not be pinned, and waits. */

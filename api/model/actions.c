@@ -74,6 +74,27 @@ static weft_status check_schedule(const weft_model *model) {
         weft_refuse("the schedule has ended, after its %" PRId64 " `steps`", model->options.steps));
 }
 
+/* The plan changes nothing unless the loss is finite. A GPU goes on after a bad id and makes the
+ * loss NaN on every rank, so a failure that leaves such a loss is one that all ranks can share. */
+static weft_status take_step(weft_model *model, const weft_routine *routine,
+                             const void *const *memory, double *loss) {
+    weft_job *job = model->session.job;
+    const weft_tensor *port = &routine->program->outputs[WEFT_TRAINING_LOSS].tensor;
+    bool defers_faults = model->session.device.driver != NULL;
+    if (defers_faults)
+        *(double *)port->data = 0;
+    weft_status status = weft_program_run_on(routine->worker, routine->program, memory);
+    if (status && !(defers_faults && isnan(*(const double *)port->data)))
+        return status;
+    *loss = *(const double *)port->data;
+    if (isfinite(*loss)) {
+        model->steps++;
+        return NULL;
+    }
+    WEFT_TRY(weft_job_agree(job, status));
+    return weft_job_agree(job, weft_diverged(*loss, model->steps + 1));
+}
+
 static weft_status act(weft_model *model, weft_action action, weft_tensors given, double *loss) {
     weft_batch batch;
     weft_routine *routine;
@@ -91,14 +112,12 @@ static weft_status act(weft_model *model, weft_action action, weft_tensors given
                                                     model->steps + 1, model->options.steps);
     WEFT_TRY(weft_batch_feed(model, &batch, routine, &controls, &memory));
     model->runs += action == WEFT_ACTION_RUN;
+    if (action == WEFT_ACTION_STEP)
+        return take_step(model, routine, memory, loss);
     WEFT_TRY(weft_program_run_on(routine->worker, routine->program, memory));
     if (action != WEFT_ACTION_RUN)
         *loss = *(const double *)routine->program->outputs[WEFT_TRAINING_LOSS].tensor.data;
-    if (action != WEFT_ACTION_STEP)
-        return list_results(model, &batch, routine->program, memory);
-    model->steps++;
-    return isfinite(*loss) ? NULL
-                           : weft_job_agree(model->session.job, weft_diverged(*loss, model->steps));
+    return list_results(model, &batch, routine->program, memory);
 }
 
 /* What was lent before stays to the end of the call, since the batch may be made of it. */

@@ -25,7 +25,8 @@ static weft_status build_step(weft_model *model, const weft_batch *batch, weft_g
                                  .class_place = model->class_place,
                                  .optimizer =
                                      batch->action == WEFT_ACTION_STEP ? &model->optimizer : NULL,
-                                 .batch_norm = model->options.batch_norm};
+                                 .batch_norm = model->options.batch_norm,
+                                 .defers_faults = model->session.device.driver != NULL};
     if (batch->count > onnx->input_count)
         request.label_shape = weft_batch_shape(batch, onnx->input_count);
     WEFT_TRY(weft_onnx_ask_for(onnx, infers ? WEFT_ONNX_ALL_OUTPUTS : request.output));

@@ -12,7 +12,8 @@ weft_form weft_form_of(const weft_operand *operand) {
 }
 
 bool weft_cuda_rounds(const weft_executor *executor) {
-    return weft_cuda_of(executor)->rounds && weft_in_dtype(executor, 0) == WEFT_F32;
+    return weft_cuda_of(executor)->rounds && !executor->keeps_float32 &&
+           weft_in_dtype(executor, 0) == WEFT_F32;
 }
 
 /* Its fingerprint is 0 if it is row-major after all. */

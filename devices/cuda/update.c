@@ -1,4 +1,4 @@
-/* Primitives that change variables. */
+/* Primitives that change variables, and the flag that gates them. */
 #include "devices/cuda/backend.h"
 
 /* Works out the step, which all tensors of a group share. */
@@ -54,12 +54,19 @@ static weft_status run_update_rows(weft_executor *executor) {
 
 static weft_status run_running_average(weft_executor *executor) {
     weft_average average = {weft_in(executor, 0), weft_in(executor, 1),
-                            ((const weft_running_average_attributes *)executor->attributes)->keep};
+                            ((const weft_running_average_attributes *)executor->attributes)->keep,
+                            executor->input_count > 2 ? weft_in(executor, 2) : NULL};
     return weft_launch_move_average(executor, weft_in_dtype(executor, 0), &average,
                                     weft_count_of(executor->inputs), WEFT_ALONE);
 }
 
+static weft_status run_fault_flag(weft_executor *executor) {
+    weft_fault_flag flag = {weft_cuda_of(executor)->fault, weft_out(executor, 0)};
+    return weft_launch_flag_fault(executor, &flag, 1, WEFT_ALONE);
+}
+
 const weft_named_kernel weft_cuda_updates[] = {
+    {"fault_flag", {.run = run_fault_flag}},
     {"update", {.supports = weft_cuda_computes, .run = run_update, .run_many = run_updates}},
     {"update", {.on_rows = true, .supports = weft_cuda_computes, .run = run_update_rows}},
     {"running_average", {.supports = weft_cuda_computes, .run = run_running_average}},

@@ -22,7 +22,7 @@ typedef const_dnnl_memory_desc_t weft_onednn_format;
 WEFT_CHECKED weft_status weft_onednn_check(dnnl_status_t status);
 
 static inline bool weft_onednn_rounds(const weft_executor *executor) {
-    return ((const weft_onednn *)executor->context)->rounds;
+    return ((const weft_onednn *)executor->context)->rounds && !executor->keeps_float32;
 }
 
 /* Formats are float32 unless a type is given, and belong to the arena. A function that cannot make

@@ -85,9 +85,8 @@ WEFT_API void weft_model_close(weft_model *model);
 /* ---- Computing. All are collective, and `loss`, `gradients` and `outputs` may be NULL. ---- */
 
 /* One step of the optimizer. *loss is the mean over the whole batch, before the update. One that is
- * not finite is a failure of all ranks, but the step has been taken and may have spoiled the
- * parameters: restore a checkpoint. A bad index, or an error of a registered operator, comes before
- * any update. */
+ * not finite is a failure of all ranks. After that, a bad index or an error of a registered
+ * operator, the model is as it was, and the step is not counted. */
 WEFT_API WEFT_CHECKED weft_status weft_model_step(weft_model *model, weft_tensors batch,
                                                   double *loss);
 

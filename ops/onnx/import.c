@@ -21,6 +21,13 @@ static weft_value *lower_initializer(weft_builder *b, const weft_onnx_initialize
     return weft_constant(b, initializer->dtype, initializer->shape, initializer->data);
 }
 
+/* A matrix of 8-bit integers is a quantized weight, though it cannot train. */
+static bool is_weight(const weft_onnx_initializer *initializer) {
+    bool has_bytes = initializer->dtype == WEFT_I8 || initializer->dtype == WEFT_U8;
+    return initializer->use == WEFT_ONNX_PARAMETER || initializer->use == WEFT_ONNX_FROZEN ||
+           (has_bytes && initializer->shape.rank > 1);
+}
+
 weft_onnx_binding *weft_onnx_binding_of(const weft_onnx_scope *scope, const char *name) {
     weft_onnx_binding *binding = NULL;
     for (; scope && !binding; scope = scope->outer)
@@ -55,6 +62,7 @@ static weft_value *value_of(weft_builder *b, weft_onnx_scope *scope, const char 
         return binding->value;
     if (binding->initializer) {
         binding->value = lower_initializer(b, binding->initializer);
+        binding->value->from_weight = is_weight(binding->initializer);
         import->initializers[binding->initializer - import->model->initializers] = binding->value;
         return binding->value;
     }
@@ -238,8 +246,10 @@ weft_value **weft_onnx_lower_subgraph(weft_builder *b, const weft_onnx_call *nod
     b->origin = origin;
     for (int i = 0; i < graph->output_count && !weft_failed(b); i++)
         outputs[i] = value_of(b, &scope, graph->outputs[i]);
-    if (gate)
+    if (gate) {
         refuse_mutations(b, first_node);
+        weft_mask_faults(b, first_node, gate);
+    }
     return weft_failed(b) ? NULL : outputs;
 }
 
@@ -249,6 +259,7 @@ weft_status weft_onnx_open_scope(weft_arena *arena, weft_onnx_scope *scope) {
     const weft_onnx_model *model = import->model;
     WEFT_TRY_NEW(arena, import->outputs, model->output_count);
     WEFT_TRY_NEW(arena, import->initializers, model->initializer_count);
+    WEFT_TRY_NEW(arena, import->in_known_branch, model->initializer_count);
     for (int i = 0; i < model->input_count; i++)
         WEFT_TRY(
             bind(scope, model->inputs[i].name, (weft_onnx_binding){.value = import->inputs[i]}));

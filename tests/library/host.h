@@ -11,6 +11,7 @@ typedef struct host {
     weft_job *job, *by_messages; /* both of all ranks */
     weft_job *alone;
     int rank, ranks;
+    bool on_gpus;
     char folder[32]; /* that all ranks share */
 } host;
 
@@ -62,6 +63,7 @@ weft_model_options line_options(void);
 
 /* Each file's tests, whose state is the host. They return the number that failed. */
 int test_arithmetic(host *h);
+int test_failed_steps(host *h);
 int test_layouts(host *h);
 int test_refusals(host *h);
 int test_sums(host *h);

@@ -113,7 +113,9 @@ static void a_loss_that_overflows_is_a_failure(void **state) {
     assert_ok(weft_model_write(model, "w", &huge));
     assert_error(weft_model_step(model, GOOD, NULL), WEFT_FAILED, "at step 2");
     assert_false(weft_job_failed_alone(h->job));
-    assert_error(weft_model_checkpoint(model, path_in(h, "diverged").text), WEFT_FAILED, "NaN");
+    DLTensor unchanged;
+    assert_ok(weft_model_read(model, "w", &unchanged));
+    assert_same(&unchanged, &huge);
     assert_ok(weft_model_restore(model, folder.text, NULL));
     assert_ok(weft_model_gradients(model, GOOD, &again, NULL));
     assert_true(again == first);

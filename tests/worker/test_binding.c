@@ -151,6 +151,23 @@ static void an_update_follows_the_last_reader_of_its_parameter(void **state) {
     run_with(program, (float[]){1, 2}, (float[]){25});
 }
 
+/* Otherwise every gradient would be kept until the step's end. */
+static void an_update_takes_along_the_scalars_that_gate_it(void **state) {
+    weft_builder *b = *state;
+    weft_value *x = float_input(b, "x", WEFT_SHAPE(2, 2)), *w = float_variable(b, "w", x->shape);
+    weft_value *loss = weft_reduce_all(b, WEFT_REDUCE_SUM, x);
+    weft_value *gradient = weft_matmul(b, x, x, NULL);
+    weft_mark_output(b, "y", weft_softmax(b, x, 1, false));
+    b->section = WEFT_UPDATE;
+    weft_value *step = weft_select(b, weft_binary(b, WEFT_EQUAL, loss, loss),
+                                   weft_scalar(b, WEFT_I64, 1), weft_scalar(b, WEFT_I64, 0));
+    weft_build_updates(b, &(weft_optimizer){0}, weft_scalar(b, WEFT_F64, 1), step, &w, &gradient,
+                       1);
+    const weft_listing *listing = bind_graph(new_worker(b, true), b)->listing;
+    const weft_instruction *last = &listing->instructions[listing->instruction_count - 1];
+    assert_ptr_equal(last->bound->executor.op, &weft_op_softmax);
+}
+
 enum {
     WIDE = 300
 };
@@ -233,6 +250,7 @@ int main(void) {
         builder_test(forward_state_is_kept_only_for_a_backward_pass),
         builder_test(a_new_shape_shares_variables_and_the_executors_that_fit),
         builder_test(an_update_follows_the_last_reader_of_its_parameter),
+        builder_test(an_update_takes_along_the_scalars_that_gate_it),
         builder_test(inference_converts_weights_only_when_they_are_written),
         builder_test(a_failure_names_its_node),
     };

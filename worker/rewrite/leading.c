@@ -69,9 +69,10 @@ typedef struct sizes {
 static weft_status attach_size(const weft_executor *whole, weft_arena *arena, int64_t rows,
                                sized_product *size) {
     const sizes *all = whole->state;
-    *size = (sized_product){rows, .executor = {&weft_op_matmul, &all->attributes, size->operands,
-                                               size->operands + Y, whole->input_count - 1,
-                                               .output_count = 1}};
+    *size = (sized_product){rows,
+                            .executor = {&weft_op_matmul, &all->attributes, size->operands,
+                                         size->operands + Y, whole->input_count - 1,
+                                         .output_count = 1, .keeps_float32 = whole->keeps_float32}};
     memcpy(size->operands, whole->inputs, (size_t)(whole->input_count - 1) * sizeof(weft_operand));
     size->operands[Y] = whole->outputs[0];
     size->operands[0].tensor.shape.dims[0] = rows;

@@ -15,7 +15,8 @@
     X(merge_runs, weft_merge) X(tag_keys, weft_lines) X(tag_ids, weft_lines)                       \
     X(read_tags, weft_lines) X(find_extreme, weft_lines) X(sum_prefixes, weft_lines)               \
     X(check_bags, weft_bags) X(tag_bags, weft_bags) X(tag_rows, weft_row_term)                     \
-    X(count_segments, weft_segments) X(number_segments, weft_segments)
+    X(count_segments, weft_segments) X(number_segments, weft_segments)                             \
+    X(flag_fault, weft_fault_flag)
 
 /* Each of these is two kernels, for float32 and for float64. */
 #define WEFT_TYPED_KERNELS(X)                                                                      \

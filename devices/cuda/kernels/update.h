@@ -1,4 +1,4 @@
-/* Kernels that change variables. */
+/* Kernels that change variables, and the flag that gates them. */
 #ifndef WEFT_DEVICES_CUDA_KERNELS_UPDATE_H
 #define WEFT_DEVICES_CUDA_KERNELS_UPDATE_H
 
@@ -29,7 +29,17 @@ typedef struct weft_average {
     void *variable;
     const void *x;
     double keep;
+    const int64_t *number; /* of the step, or NULL */
 } weft_average;
+
+typedef struct weft_fault_flag {
+    const weft_fault *fault;
+    double *flag;
+} weft_fault_flag;
+
+WEFT_BODY void weft_flag_fault(const weft_fault_flag *a, weft_thread t) {
+    a->flag[t.item] = *(const volatile int *)&a->fault->claimed != 0;
+}
 
 #endif
 
@@ -42,6 +52,8 @@ WEFT_BODY void TYPED(weft_plan_step)(const weft_updates *a, weft_thread t) {
 
 WEFT_BODY void TYPED(weft_update_pack)(const weft_updates *a, const weft_updated *x, int64_t at,
                                        int64_t width, TYPED(weft_pack) g) {
+    if (*a->number < 1)
+        return;
     const TYPED(weft_step) step = *(const TYPED(weft_step) *)a->step;
     TYPED(weft_pack) p = TYPED(weft_load)(x->parameter, false, at, width);
     TYPED(weft_pack) first = TYPED(weft_load)(x->state[0], false, at, x->state[0] ? width : 0);
@@ -91,6 +103,8 @@ WEFT_BODY void TYPED(weft_update_rows)(const weft_updates *a, weft_thread t) {
 }
 
 WEFT_BODY void TYPED(weft_move_average)(const weft_average *a, weft_thread t) {
+    if (a->number && *a->number < 1)
+        return;
     real *variable = (real *)a->variable + t.item;
     *variable = (real)(a->keep * *variable + (1 - a->keep) * ((const real *)a->x)[t.item]);
 }

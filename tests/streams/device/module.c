@@ -8,6 +8,7 @@
 #include "devices/cpu/cpu.h"
 #include "devices/cpu/walk.h"
 #include "ops/chain.h"
+#include "ops/faults.h"
 #include "tests/streams/device/device.h"
 
 #define real double
@@ -106,12 +107,18 @@ typedef struct launch {
     weft_operand operands[];
 } launch;
 
-/* A portable kernel that fails leaves its outputs unwritten, so nothing runs after a fault. */
+/* As on a GPU, the stream goes on after a fault. A portable kernel that fails leaves its outputs
+ * unwritten, so they are cleared. */
 static bool run_late(void *job) {
     weft_executor *executor = job;
     weft_status *fault = test_device_fault();
-    if (!*fault)
-        *fault = weft_within(executor->kernel->run(executor), "%s", executor->origin);
+    weft_status status = weft_within(executor->kernel->run(executor), "%s", executor->origin);
+    for (int i = 0; status && i < executor->output_count; i++)
+        if (executor->outputs[i].request != WEFT_SKIP)
+            memset(weft_out(executor, i), 0, weft_operand_bytes(&executor->outputs[i]));
+    *fault = weft_first_error(*fault, status);
+    if (executor->op == &weft_op_fault_flag)
+        *(double *)weft_out(executor, 0) = *fault != NULL;
     return true;
 }
 

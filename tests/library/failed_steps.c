@@ -1,0 +1,150 @@
+/* A step that fails changes nothing: a model that is given bad batches between its good ones ends
+ * as one that had only the good ones, with the same Adam state, statistics and dropout masks. */
+#include "tests/library/host.h"
+
+enum {
+    ROWS = 8,
+    WIDTH = 4,
+    HEIGHT = 7,
+    STEPS = 3
+};
+
+typedef enum flaw {
+    NONE,
+    HUGE_LABEL, /* whose square overflows */
+    BAD_ID,
+} flaw;
+
+typedef struct samples {
+    float x[ROWS * WIDTH], label[ROWS * WIDTH];
+    int64_t ids[ROWS], shape[2];
+    weft_named_tensor items[3];
+} samples;
+
+/* The flaw is in the last row, so one rank and one micro-batch has it. */
+static weft_tensors batch_of(samples *s, const weft_job *job, int step, flaw kind) {
+    fill(s->x, WEFT_COUNT_OF(s->x), step);
+    fill(s->label, WEFT_COUNT_OF(s->label), step + STEPS);
+    for (int i = 0; i < ROWS; i++)
+        s->ids[i] = (i * i + step) % HEIGHT;
+    if (kind == HUGE_LABEL)
+        s->label[ROWS * WIDTH - 1] = 1e30F;
+    if (kind == BAD_ID)
+        s->ids[ROWS - 1] = HEIGHT;
+    share own = share_of(job, ROWS, 0);
+    s->shape[0] = own.count;
+    s->shape[1] = WIDTH;
+    int64_t at = own.first * WIDTH;
+    s->items[0] = (weft_named_tensor){"x", tensor_of(FLOAT32, s->x + at, 2, s->shape)};
+    s->items[1] = (weft_named_tensor){"ids", tensor_of(INT64, s->ids + own.first, 1, s->shape)};
+    s->items[2] = (weft_named_tensor){"label", tensor_of(FLOAT32, s->label + at, 2, s->shape)};
+    return (weft_tensors){s->items, 3};
+}
+
+static void add_weights(weft_draft *draft, const char *name, int ndim, int64_t *shape) {
+    float values[HEIGHT * WIDTH];
+    fill(values, WEFT_COUNT_OF(values), name[0]);
+    DLTensor tensor = tensor_of(FLOAT32, values, ndim, shape);
+    weft_draft_parameter(draft, name, &tensor);
+}
+
+static weft_draft *draft_network(void) {
+    weft_draft *draft = weft_draft_new(18);
+    DLTensor ones = TENSOR(FLOAT32, ((float[WIDTH]){1, 1, 1, 1}), WIDTH);
+    DLTensor ratio = tensor_of(FLOAT32, (float[]){0.25F}, 0, NULL);
+    DLTensor yes = tensor_of((DLDataType){6, 8, 1}, (bool[]){true}, 0, NULL);
+    weft_draft_input(draft, "x", FLOAT32, DIMS(WEFT_DYNAMIC, WIDTH));
+    weft_draft_input(draft, "ids", INT64, DIMS(WEFT_DYNAMIC));
+    add_weights(draft, "table", DIMS(HEIGHT, WIDTH));
+    add_weights(draft, "first", DIMS(WIDTH, WIDTH));
+    add_weights(draft, "gain", DIMS(WIDTH));
+    add_weights(draft, "shift", DIMS(WIDTH));
+    add_weights(draft, "last", DIMS(WIDTH, WIDTH));
+    weft_draft_constant(draft, "mean", &ones);
+    weft_draft_constant(draft, "variance", &ones);
+    weft_draft_constant(draft, "ratio", &ratio);
+    weft_draft_constant(draft, "yes", &yes);
+    weft_draft_node(draft, "Gather", "table, ids", "looked up");
+    weft_draft_node(draft, "Add", "x, looked up", "joined");
+    weft_draft_node(draft, "MatMul", "joined, first", "hidden");
+    weft_draft_node(draft, "BatchNormalization", "hidden, gain, shift, mean, variance", "normal");
+    weft_draft_node(draft, "Dropout", "normal, ratio, yes", "dropped");
+    weft_draft_node(draft, "MatMul", "dropped, last", "y");
+    weft_draft_output(draft, "y", FLOAT32, DIMS(WEFT_DYNAMIC, WIDTH));
+    return draft;
+}
+
+static void fail_a_step(weft_model *model, weft_job *job, int step, flaw kind) {
+    samples s;
+    assert_error(weft_model_step(model, batch_of(&s, job, step, kind), NULL), WEFT_FAILED,
+                 kind == BAD_ID ? "id 7 is out of range" : "the loss is infinite");
+    assert_false(weft_job_failed_alone(job));
+    assert_int_equal(weft_model_steps(model), step);
+}
+
+/* Leaves this rank's rows of an inference in y. They depend on every weight and statistic. */
+static void train(weft_job *job, weft_model_options options, flaw kind, float *y) {
+    samples s;
+    weft_tensors outputs;
+    weft_model *model = open_draft(job, draft_network(), options, batch_of(&s, job, 0, NONE));
+    for (int step = 0; step < STEPS; step++) {
+        if (kind != NONE)
+            fail_a_step(model, job, step, kind);
+        assert_ok(weft_model_step(model, batch_of(&s, job, step, NONE), NULL));
+    }
+    assert_ok(weft_model_run(model, batch_of(&s, job, 0, NONE), &outputs));
+    const DLTensor *output = &outputs.items[0].tensor;
+    for (int64_t i = 0; i < output->shape[0] * WIDTH; i++)
+        y[i] = ((const float *)output->data)[i];
+    weft_model_close(model);
+}
+
+static void compare_layouts(weft_job *job, flaw kind) {
+    int ranks = weft_job_size(job);
+    const struct {
+        weft_parallel parallel;
+        int micro_batches;
+        weft_shard shard;
+        double clip_norm;
+    } layouts[] = {{.micro_batches = 1},
+                   {.micro_batches = 2, .clip_norm = 0.5},
+                   {.shard = WEFT_SHARD_OPTIMIZER},
+                   {.parallel.tensor = ranks},
+                   {.parallel.pipeline = ranks, .micro_batches = 2}};
+    for (int i = 0; i < (ranks > 1 ? WEFT_COUNT_OF(layouts) : 2); i++) {
+        if (kind == BAD_ID && layouts[i].shard) /* the host checks the ids of a sharded table */
+            continue;
+        weft_model_options options = line_options();
+        options.optimizer = WEFT_OPTIMIZER_ADAMW;
+        options.batch_norm = WEFT_BATCH_NORM_TRAIN;
+        options.parallel = layouts[i].parallel;
+        options.micro_batches = layouts[i].micro_batches;
+        options.shard = layouts[i].shard;
+        options.clip_norm = layouts[i].clip_norm;
+        float found[ROWS * WIDTH] = {0}, expected[ROWS * WIDTH] = {0};
+        train(job, options, NONE, expected);
+        train(job, options, kind, found);
+        DLTensor y = TENSOR(FLOAT32, found, ROWS, WIDTH);
+        assert_close(&y, expected, WEFT_COUNT_OF(found));
+    }
+}
+
+static void a_loss_that_is_not_finite_changes_nothing(void **state) {
+    const host *h = *state;
+    compare_layouts(h->job, HUGE_LABEL);
+    if (h->by_messages && h->ranks > 1)
+        compare_layouts(h->by_messages, HUGE_LABEL);
+}
+
+/* On the CPU a rank that meets one stops at once, and the job must be aborted. */
+static void a_bad_id_changes_nothing(void **state) {
+    const host *h = *state;
+    compare_layouts(h->on_gpus ? h->job : h->alone, BAD_ID);
+}
+
+int test_failed_steps(host *h) {
+    const struct CMUnitTest tests[] = {
+        cmocka_unit_test_prestate(a_loss_that_is_not_finite_changes_nothing, h),
+        cmocka_unit_test_prestate(a_bad_id_changes_nothing, h)};
+    return cmocka_run_group_tests(tests, NULL, NULL);
+}
