@@ -51,11 +51,11 @@ typedef struct analysis {
 static const fact data = {.kind = DATA, .dtype = WEFT_F32};
 
 static bool is_random(const fact *f) {
-    return f->kind == NOISE || f->kind == MASK;
+    return f->draw != NULL;
 }
 
 static bool is_normal(const weft_draw *draw) {
-    return draw && weft_node_is_among(draw->node, "RandomNormal RandomNormalLike");
+    return weft_node_is_among(draw->node, "RandomNormal RandomNormalLike");
 }
 
 static fact number(double value, weft_dtype dtype) {
@@ -410,15 +410,15 @@ static const fact *describe_where(const analysis *a, const weft_onnx_node *node,
     return kept;
 }
 
-static weft_status use_input(analysis *a, weft_onnx_node *node, int i, fact *made) {
+static weft_status use_input(analysis *a, weft_onnx_node *node, int i, const fact *own,
+                             fact *made) {
     weft_draw_use *use;
     const fact *other = input(a, node, i == 0);
     weft_draw_role role = role_in(node, i);
-    /* Noise times noise is a sample of something, as when a diffusion model draws its noise level.
-     */
-    if (role == WEFT_DRAW_MULTIPLIES && other->kind == NOISE && input(a, node, i)->kind == NOISE)
+    /* Noise times noise is a sample, as when a diffusion model draws its noise level. */
+    if (role == WEFT_DRAW_MULTIPLIES && other->kind == NOISE && own->kind == NOISE)
         role = WEFT_DRAW_DOES_OTHER;
-    WEFT_TRY(add_use(a, node, input(a, node, i), role, &use));
+    WEFT_TRY(add_use(a, node, own, role, &use));
     if (weft_node_is(node, "Where") && i == 0 && use->is_mask)
         other = describe_where(a, node, use);
     if (use->role != WEFT_DRAW_MULTIPLIES && use->role != WEFT_DRAW_ZEROES &&
@@ -463,7 +463,7 @@ static weft_status meet(analysis *a, weft_onnx_node *node, fact *made) {
     for (int i = 0; i < (weft_node_is(node, "CastLike") ? 1 : node->input_count); i++) {
         const fact *x = input(a, node, i);
         if (is_random(x))
-            WEFT_TRY(use_input(a, node, i, made));
+            WEFT_TRY(use_input(a, node, i, x, made));
         if (x->kind > made->kind)
             made->kind = is_random(x) ? DATA : x->kind;
     }

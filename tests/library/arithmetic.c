@@ -231,7 +231,7 @@ static void the_callers_threads_are_left_alone(void **state) {
 
 /* A field that is added later must change the size, so none may find room in padding at the end. */
 _Static_assert(sizeof(weft_model_options) ==
-                   offsetof(weft_model_options, normalize) + sizeof(weft_strings),
+                   offsetof(weft_model_options, eval_random) + sizeof(weft_strings),
                "");
 _Static_assert(sizeof(weft_job_options) == offsetof(weft_job_options, communicator) + sizeof(int),
                "");

@@ -11,6 +11,7 @@
 #include "onnx/intent/intent.h"
 #include "onnx/intent/parameters.h"
 #include "ops/onnx/import.h"
+#include "proto/onnx.pb-c.h"
 #include "proto/onnx_file.h"
 #include "tests/support/wire.h"
 
@@ -292,6 +293,17 @@ static weft_status fill(void *context, const weft_onnx_initializer *initializer,
     return NULL;
 }
 
+/* As another runtime sees the file. weft's reader gives the nodes their training form again. */
+static void assert_in_evaluation_mode(weft_arena *a, const char *path) {
+    weft_bytes bytes;
+    assert_ok(weft_file_map(a, path, &bytes));
+    Weft__Onnxpb__Model *model = weft__onnxpb__model__unpack(NULL, bytes.size, bytes.data);
+    Weft__Onnxpb__Node **nodes = model->graph->nodes;
+    assert_true(nodes[1]->n_outputs == 1 && nodes[3]->n_inputs == 2);
+    assert_int_equal(nodes[1]->attributes[0]->integer, 0);
+    weft__onnxpb__model__free_unpacked(model, NULL);
+}
+
 static void assert_saved(weft_arena *a, char byte, const char *data_file) {
     const weft_onnx_model *saved = weft_onnx_file_model(load(a, "out.onnx"));
     const float seven = 7;
@@ -299,8 +311,9 @@ static void assert_saved(weft_arena *a, char byte, const char *data_file) {
     assert_memory_equal(saved->initializers[1].data, &seven, sizeof seven); /* frozen */
     assert_int_equal(*(const char *)saved->initializers[3].data, byte);
     assert_memory_equal(saved->nodes[0].attributes->data, &seven, sizeof seven);
-    assert_true(saved->nodes[1].output_count == 1 && saved->nodes[3].input_count == 2);
-    assert_int_equal(*(const int64_t *)saved->nodes[1].attributes->data, 0);
+    assert_true(saved->nodes[1].output_count > 1 && saved->nodes[3].input_count == 3);
+    assert_int_equal(*(const int64_t *)saved->nodes[1].attributes->data, 1);
+    assert_in_evaluation_mode(a, "out.onnx");
     glob_t beside = {0};
     (void)glob("out.onnx?*", 0, NULL, &beside);
     assert_int_equal(beside.gl_pathc, data_file != NULL);
