@@ -5,7 +5,6 @@
 
 #include "coordinator/partition.h"
 #include "core/spelling.h"
-#include "devices/cpu/cpu.h"
 #include "graph/passes.h"
 
 static weft_status follow_saved(weft_arena *scratch, const char *path, weft_wishes *wishes) {
@@ -54,19 +53,9 @@ weft_status weft_find_output(const weft_onnx_model *model, const char *name, int
 
 static weft_status build_step(weft_step_request request, const weft_sources *sources, int64_t rows,
                               weft_graph *step, weft_step_facts *facts) {
-    const weft_onnx_model *model = request.model;
-    weft_tensor *inputs =
-        weft_arena_copy(step->arena, sources->inputs, model->input_count, sizeof *inputs);
-    WEFT_TRY_POINTER(inputs);
-    for (int i = 0; i < model->input_count; i++)
-        if (sources->batched[i])
-            inputs[i].shape.dims[0] = rows;
-    WEFT_TRY(weft_sources_shape_ragged(sources, model, rows, inputs, &request.ragged));
-    request.inputs = inputs;
-    request.evaluate = weft_cpu_evaluate;
+    WEFT_TRY(weft_sources_feed(sources, request.feed.model, rows, &request.feed));
+    request.target = sources->intent.target;
     request.label_shape = sources->label_shape;
-    request.label_shape.dims[0] = rows;
-    request.class_place = sources->class_place;
     return weft_build_step(&request, step, facts);
 }
 
@@ -103,7 +92,7 @@ weft_status weft_compile(weft_compiler *compiler, weft_arena *arena, weft_step_r
     WEFT_TRY(build_step(request, sources, rows, &step, facts));
     WEFT_TRY(weft_within(weft_compile_step(compiler, arena, &step, request.purpose,
                                            rows ? rows : sources->samples, plan),
-                         "%s", request.model->path));
+                         "%s", request.feed.model->path));
     if (request.purpose == WEFT_INFERENCE)
         plan->output_stage = 0; /* the coordinator's */
     return NULL;

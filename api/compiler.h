@@ -18,8 +18,8 @@ typedef struct weft_compiler {
 WEFT_CHECKED weft_status weft_compiler_start(weft_arena *arena, weft_wishes wishes,
                                              const char *saved, weft_compiler *compiler);
 
-/* `request` lacks what the sources know. `rows` of 0 stands for the arrays whole. The plan is in
- * `arena`, and has been verified. */
+/* `request` has the model, and lacks what the interpreted sources know. `rows` of 0 stands for the
+ * arrays whole. The plan is in `arena`, and has been verified. */
 WEFT_CHECKED weft_status weft_compile(weft_compiler *compiler, weft_arena *arena,
                                       weft_step_request request, const weft_sources *sources,
                                       int64_t rows, weft_plan *plan, weft_step_facts *facts);

@@ -113,12 +113,17 @@ static weft_status apply_shape(weft_onnx_model *model, const char *given) {
 }
 
 /* A `batch` of 0 keeps a fixed one. Sets *guessed if the data might have other sizes or values. */
-static weft_status make_up_inputs(weft_arena *arena, const weft_onnx_model *model, int64_t batch,
-                                  weft_tensor **inputs, bool *guessed) {
-    WEFT_TRY_NEW(arena, *inputs, model->input_count);
+static weft_status make_up_feed(weft_arena *arena, const weft_onnx_model *model, int64_t batch,
+                                weft_onnx_feed *feed, bool *guessed) {
+    weft_tensor *inputs;
+    bool *batched;
+    WEFT_TRY(weft_onnx_check_support(model));
+    WEFT_TRY_NEW(arena, inputs, model->input_count);
+    WEFT_TRY_NEW(arena, batched, model->input_count);
+    *feed = (weft_onnx_feed){model, inputs, batched, .evaluate = weft_cpu_evaluate};
     for (int i = 0; i < model->input_count; i++) {
         const weft_onnx_port *port = &model->inputs[i];
-        weft_tensor *input = &(*inputs)[i];
+        weft_tensor *input = &inputs[i];
         *input = (weft_tensor){.dtype = port->dtype, .shape = port->shape};
         int64_t *sizes = input->shape.dims;
         bool has_batch = sizes[0] < 0;
@@ -128,6 +133,11 @@ static weft_status make_up_inputs(weft_arena *arena, const weft_onnx_model *mode
             *guessed |= sizes[axis] < 0;
             sizes[axis] = sizes[axis] < 0 ? GUESSED_SIZE : sizes[axis];
         }
+        if (port->shape.rank && !port->ragged.offsets && !feed->rows)
+            feed->rows = sizes[0];
+        /* As for data: only arrays with equally many rows can be cut into batches together. */
+        batched[i] =
+            feed->rows && port->shape.rank && !port->ragged.offsets && sizes[0] == feed->rows;
         WEFT_TRY(weft_shape_check(&input->shape));
         *guessed |= !port->has_shape ||
                     (!has_batch && port->shape.rank < 2 && weft_may_decide_a_shape(port, input));
@@ -138,15 +148,10 @@ static weft_status make_up_inputs(weft_arena *arena, const weft_onnx_model *mode
 /* Plans a step and binds its kernels. Training is tried on the mean of the first output. */
 static weft_status try_to_plan(weft_arena *arena, const weft_onnx_model *model,
                                weft_purpose purpose, int64_t batch, bool *guessed) {
-    weft_tensor *inputs;
-    WEFT_TRY(weft_onnx_check_support(model));
-    WEFT_TRY(make_up_inputs(arena, model, batch, &inputs, guessed));
-    weft_step_request request = {.model = model,
-                                 .purpose = purpose,
-                                 .inputs = inputs,
-                                 .evaluate = weft_cpu_evaluate,
-                                 .loss = WEFT_LOSS_OUTPUT,
+    weft_step_request request = {.purpose = purpose,
+                                 .target.kind = WEFT_LOSS_OUTPUT,
                                  .optimizer = &(weft_optimizer){.learning_rate = 1}};
+    WEFT_TRY(make_up_feed(arena, model, batch, &request.feed, guessed));
     weft_graph step = {.arena = arena};
     weft_step_facts facts;
     weft_plan plan;
@@ -188,8 +193,17 @@ static int64_t try_another_batch(weft_arena *arena, const weft_onnx_model *model
     return batch;
 }
 
+/* A model that cannot be imported has no such decisions, and the verdicts say why. */
+static void note_batch(weft_arena *arena, weft_onnx_model *model) {
+    weft_onnx_feed feed;
+    bool guessed = false;
+    if (weft_passes(make_up_feed(arena, model, 0, &feed, &guessed)))
+        weft_status_free(weft_intent_note_batch(arena, model, &feed));
+}
+
 static weft_status add_verdicts(weft_arena *arena, weft_onnx_model *model, json_t *document) {
     add_verdict(arena, document, "runs", "problem", model, WEFT_INFERENCE, 0);
+    note_batch(arena, model);
     WEFT_TRY(weft_onnx_ask_for(model, 0));
     int64_t batch = try_another_batch(arena, model, json_object_get(document, "warnings"));
     add_verdict(arena, document, "trains", "training_problem", model, WEFT_TRAINING, batch);

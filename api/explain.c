@@ -125,15 +125,17 @@ static weft_status make_plan(explanation *e) {
     weft_sources sources;
     weft_step_facts facts;
     bool trains = !e->options.inference;
-    weft_step_request request = {session->model, trains ? WEFT_TRAINING : WEFT_INFERENCE,
-                                 .loss = job->loss, .optimizer = &optimizer,
+    weft_step_request request = {.feed.model = session->model,
+                                 .purpose = trains ? WEFT_TRAINING : WEFT_INFERENCE,
+                                 .optimizer = &optimizer,
                                  .batch_norm = job->batch_norm};
+    int output;
     if (job->batch < trains || (size_t)job->loss > WEFT_LOSS_OUTPUT)
         return weft_refuse("--batch must be at least 1, and the loss a known one");
     WEFT_TRY(weft_optimizer_configure(job, &optimizer));
-    WEFT_TRY(weft_find_output(session->model, job->output, &request.output));
+    WEFT_TRY(weft_find_output(session->model, job->output, &output));
     if (trains)
-        WEFT_TRY(weft_onnx_ask_for(session->model, request.output));
+        WEFT_TRY(weft_onnx_ask_for(session->model, output));
     WEFT_TRY(weft_onnx_check_support(session->model));
     WEFT_TRY(weft_intent_choose_evaluation(&session->arena, session->model, job->eval_random));
     WEFT_TRY(weft_intent_choose_normalization(&session->arena, session->model, job->normalize,
@@ -145,6 +147,10 @@ static weft_status make_plan(explanation *e) {
                                 : trains && job->loss != WEFT_LOSS_OUTPUT
                                     ? WEFT_FEED_LABELLED_BATCHES
                                     : WEFT_FEED_BATCHES));
+    weft_batch_questions questions = weft_training_questions(job, output);
+    questions.has_loss = trains;
+    questions.spans_batches = !trains;
+    WEFT_TRY(weft_sources_interpret(&sources, session->model, questions, job->batch));
     /* A few samples are enough to plan for a batch of any size. */
     return weft_compile(&session->compiler, &session->arena, request, &sources, job->batch,
                         &e->plan, &facts);

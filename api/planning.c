@@ -15,7 +15,7 @@ static weft_status compile(weft_session *session, weft_step_request request,
                            weft_step_facts *facts) {
     weft_arena scratch = {0};
     weft_plan plan;
-    request.model = session->model;
+    request.feed.model = session->model;
     weft_status status =
         weft_compile(&session->compiler, &scratch, request, sources, rows, &plan, facts);
     status = status ? status : weft_plan_encode(&session->arena, &plan, bytes);
@@ -63,7 +63,7 @@ static weft_status plan_feed(weft_session *session, const weft_step_request *req
     if (coordinates) {
         *news = (announcement){.classes = facts->classes};
         if (facts->classes)
-            strncpy(news->output, session->model->outputs[request->output].name,
+            strncpy(news->output, session->model->outputs[sources->intent.target.output].name,
                     sizeof news->output - 1);
     }
     WEFT_TRY(weft_comm_broadcast(job->comm, news, sizeof *news));

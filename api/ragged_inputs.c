@@ -81,9 +81,9 @@ weft_status weft_sources_shape_ragged(const weft_sources *sources, const weft_on
         const weft_ragged *array = sources->ragged[i];
         if (!array)
             continue;
-        int64_t samples = rows ? rows : array->samples, length = samples + port->ragged.last_offset;
+        int64_t length = rows + port->ragged.last_offset;
         if (port->ragged.offsets != port)
-            WEFT_TRY(weft_ragged_longest(array, samples, &length));
+            WEFT_TRY(weft_ragged_longest(array, rows, &length));
         inputs[i] = (weft_tensor){.dtype = port->dtype, .shape = WEFT_SHAPE(length)};
         (*ragged)[i] = array->values->name;
     }

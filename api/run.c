@@ -39,26 +39,37 @@ static weft_status open_data(inference *r) {
     if (r->sources.dataset && weft_dataset_reads(r->sources.dataset, options->out))
         return weft_refuse("--out %s is also given as --data, and would be lost; write elsewhere",
                            options->out);
-    return weft_sources_match(&r->sources, r->session.model,
-                              options->batch ? WEFT_FEED_BATCHES : WEFT_FEED_WHOLE);
+    WEFT_TRY(weft_sources_match(&r->sources, r->session.model,
+                                options->batch ? WEFT_FEED_BATCHES : WEFT_FEED_WHOLE));
+    weft_batch_questions questions = {options->sample_axes, .spans_batches = true};
+    return weft_sources_interpret(&r->sources, r->session.model, questions, options->batch);
 }
 
-/* Batches can be joined only if an output has one row for each sample. */
-static weft_status joined_shape(const weft_batches *batches, int output, weft_shape *shape) {
+/* The axis on which an output's batches are joined. Without one, the first batch gives it whole. */
+static weft_sample_axis joined_on(const inference *r, int output) {
+    return weft_batch_count(&r->batches) > 1 ? r->sources.intent.axes.outputs[output].on
+                                             : (weft_sample_axis){-1, 1, 1};
+}
+
+static weft_shape with_samples(weft_shape shape, weft_sample_axis on, int64_t samples) {
+    if (on.axis >= 0 && __builtin_mul_overflow(on.outer * on.inner, samples, &shape.dims[on.axis]))
+        shape.dims[on.axis] = INT64_MAX;
+    return shape;
+}
+
+static weft_status joined_shape(const inference *r, int output, weft_shape *shape) {
+    const weft_batches *batches = &r->batches;
     const weft_port *port = &batches->full.program->outputs[output];
-    *shape = port->tensor.shape;
-    if (weft_batch_count(batches) == 1)
-        return NULL;
-    bool per_sample = shape->rank > 0 && shape->dims[0] == batches->batch;
-    shape->dims[0] = batches->samples % batches->batch;
-    if (batches->last.program)
-        per_sample = per_sample &&
-                     weft_shape_equal(shape, &batches->last.program->outputs[output].tensor.shape);
-    if (!per_sample)
-        return weft_refuse("output \"%s\" has shape %s for %" PRId64 " samples, so its batches "
-                           "cannot be joined; leave out --batch",
-                           port->name, WEFT_SHAPE_TEXT(&port->tensor.shape), batches->batch);
-    shape->dims[0] = batches->samples;
+    weft_shape last =
+        with_samples(port->tensor.shape, joined_on(r, output), batches->samples % batches->batch);
+    if (batches->last.program &&
+        !weft_shape_equal(&last, &batches->last.program->outputs[output].tensor.shape))
+        return weft_refuse(
+            "output \"%s\" has shape %s for a full batch and %s for the last, so its "
+            "batches cannot be joined; leave out --batch",
+            port->name, WEFT_SHAPE_TEXT(&port->tensor.shape),
+            WEFT_SHAPE_TEXT(&batches->last.program->outputs[output].tensor.shape));
+    *shape = with_samples(port->tensor.shape, joined_on(r, output), batches->samples);
     return weft_shape_check(shape);
 }
 
@@ -72,13 +83,16 @@ static weft_status open_results(inference *r) {
     for (int i = 0; i < program->output_count; i++) {
         names[i] = program->outputs[i].name;
         arrays[i].dtype = program->outputs[i].tensor.dtype;
-        WEFT_TRY(joined_shape(&r->batches, i, &arrays[i].shape));
+        WEFT_TRY(joined_shape(r, i, &arrays[i].shape));
     }
     for (int i = 0; i < program->input_count; i++)
         if (r->batches.full.columns[i].array)
             WEFT_TRY(weft_column_check(&r->batches.full.columns[i]));
-    return weft_results_open(arena, r->options.out, names, arrays, program->output_count,
-                             &r->results);
+    WEFT_TRY(weft_results_open(arena, r->options.out, names, arrays, program->output_count,
+                               &r->results));
+    for (int i = 0; i < program->output_count; i++)
+        weft_results_interleave(r->results, i, joined_on(r, i).outer);
+    return NULL;
 }
 
 static weft_status run_batches(inference *r) {
@@ -87,8 +101,12 @@ static weft_status run_batches(inference *r) {
         const weft_port *outputs;
         weft_controls controls = weft_evaluation_controls(0, index);
         WEFT_TRY(weft_run_batch(&r->batches, &(weft_order){0}, index, &controls, &outputs));
-        for (int i = 0; i < count; i++)
-            WEFT_TRY(weft_results_append(r->results, i, 0, &outputs[i].tensor));
+        for (int i = 0; i < count; i++) {
+            int axis = joined_on(r, i).axis;
+            if (axis >= 0 || index == 0)
+                WEFT_TRY(
+                    weft_results_append(r->results, i, axis < 0 ? 0 : axis, &outputs[i].tensor));
+        }
     }
     return NULL;
 }

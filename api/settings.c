@@ -116,6 +116,7 @@ static weft_status add_batches(lister *l, const weft_run_givens *givens) {
 weft_status weft_settings_list(weft_session *session, const weft_run_givens *givens,
                                weft_run_state *state) {
     static const char *const losses[] = {"cross-entropy", "bce", "mse", "output"};
+    static const char *const holds[] = {"auto", "logits", "probabilities"};
     static const char *const modes[] = {"exported", "train", "frozen"};
     const weft_train_options *options = givens->options;
     lister *l = &(lister){&session->arena, state};
@@ -127,6 +128,8 @@ weft_status weft_settings_list(weft_session *session, const weft_run_givens *giv
     WEFT_TRY(ADD(l, "--seed", "%" PRIu64, options->seed));
     WEFT_TRY(ADD(l, "--loss", "%s", losses[options->loss]));
     WEFT_TRY(ADD(l, "--output", "%s", givens->output));
+    WEFT_TRY(ADD(l, "--output-holds", "%s", holds[options->output_holds]));
+    WEFT_TRY(ADD(l, "--class-axis", "%d", options->class_axis));
     WEFT_TRY(ADD(l, "--batch-norm", "%s", modes[options->batch_norm]));
     WEFT_TRY(add_eval_random(l, options->eval_random));
     WEFT_TRY(add_parameters(l, session->model));

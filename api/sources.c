@@ -90,14 +90,9 @@ static weft_status count_samples(weft_sources *sources, const weft_array *array,
 
 static weft_status match_labels(weft_sources *sources, const weft_array **first) {
     weft_column column;
-    bool along_first, along_last;
     WEFT_TRY(find_column(sources, WEFT_LABEL_NAME, WEFT_F32, &column));
     WEFT_TRY(count_samples(sources, column.array, first));
-    WEFT_TRY(weft_array_sums_to_one(column.array, &along_first, &along_last));
     sources->label_shape = column.array->shape;
-    sources->class_place = along_first == along_last ? WEFT_CLASSES_UNKNOWN
-                           : along_first             ? WEFT_CLASSES_FIRST
-                                                     : WEFT_CLASSES_LAST;
     return NULL;
 }
 
@@ -131,7 +126,6 @@ static weft_status prepare_names(const weft_sources *sources, const weft_onnx_mo
 weft_status weft_sources_match(weft_sources *sources, const weft_onnx_model *model,
                                weft_feeding feeding) {
     const weft_array *array, *first = NULL;
-    bool rows_kept = true;
     WEFT_TRY(prepare_names(sources, model));
     WEFT_TRY_NEW(sources->arena, sources->inputs, model->input_count);
     WEFT_TRY_NEW(sources->arena, sources->batched, model->input_count);
@@ -143,17 +137,15 @@ weft_status weft_sources_match(weft_sources *sources, const weft_onnx_model *mod
         WEFT_TRY(match_input(sources, &model->inputs[i], i, feeding, &array));
         if (sources->batched[i]) {
             WEFT_TRY(count_samples(sources, array, &first));
-        } else if (feeding == WEFT_FEED_WHOLE && !input->data && input->shape.rank > 0) {
-            rows_kept =
-                rows_kept && array->shape.rank > 0 && array->shape.dims[0] == input->shape.dims[0];
+        } else if (feeding == WEFT_FEED_WHOLE && !input->data && input->shape.rank > 0 &&
+                   array->shape.rank > 0 && array->shape.dims[0] == input->shape.dims[0]) {
+            sources->batched[i] = true; /* so far only a candidate, for ranks to share */
             sources->samples = sources->samples ? sources->samples : input->shape.dims[0];
         }
     }
     if (feeding == WEFT_FEED_LABELLED_BATCHES)
         WEFT_TRY(match_labels(sources, &first));
     WEFT_TRY(count_ragged_samples(sources, model, feeding, first));
-    if (!rows_kept)
-        sources->samples = 0;
     if (feeding != WEFT_FEED_WHOLE && sources->samples == 0)
         return weft_refuse("%s has no input with an axis of samples to make batches of",
                            model->path);

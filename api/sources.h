@@ -3,9 +3,8 @@
 #define WEFT_API_SOURCES_H
 
 #include "core/table.h"
+#include "onnx/intent/batch.h"
 #include "onnx/intent/normalization.h"
-#include "ops/loss.h"
-#include "ops/onnx/model.h"
 #include "worker/feed.h"
 
 typedef struct weft_sources {
@@ -21,8 +20,9 @@ typedef struct weft_sources {
     bool *batched;              /* for each: whether its axis 0 counts them */
     const weft_ragged **ragged; /* for each: the array whose values or offsets it takes, or NULL */
     weft_shape label_shape;
-    weft_class_place class_place;
     int64_t samples; /* 0 where the arrays are fed whole and cannot be split */
+
+    weft_batch_intent intent; /* set by weft_sources_interpret, unless the arrays are fed whole */
 } weft_sources;
 
 /* Every rank opens the files. `files` may be empty. */
@@ -39,6 +39,17 @@ typedef enum weft_feeding {
  * that is the same for all batches gets its data too, since it may decide a shape. */
 WEFT_CHECKED weft_status weft_sources_match(weft_sources *sources, const weft_onnx_model *model,
                                             weft_feeding feeding);
+
+/* On the coordinator, after that: decides where the samples lie and what the loss finds, for
+ * batches of at most `batch` rows, and refuses to cut the arrays where that could change the
+ * result. The loss's question needs no labels' shape. A `batch` of 0 feeds the arrays whole. */
+WEFT_CHECKED weft_status weft_sources_interpret(weft_sources *sources, const weft_onnx_model *model,
+                                                weft_batch_questions questions, int64_t batch);
+
+/* What a batch of any `rows` samples feeds the model; 0 stands for the arrays whole. */
+WEFT_CHECKED weft_status weft_sources_feed(const weft_sources *sources,
+                                           const weft_onnx_model *model, int64_t rows,
+                                           weft_onnx_feed *feed);
 
 /* Gives each of the program's inputs its column. Unless `classes` is 0, labels must be below it,
  * or be probabilities if the program takes them as floats. */
@@ -62,8 +73,7 @@ WEFT_CHECKED weft_status weft_sources_match_ragged(weft_sources *sources,
                                                    const weft_onnx_model *model,
                                                    weft_feeding feeding);
 
-/* Shapes the ragged ones of `inputs` for any `rows` samples, or for all if that is 0. *ragged is as
- * a step's request wants it. */
+/* Shapes the ragged ones of `inputs` for any `rows` samples. *ragged is as a feed wants it. */
 WEFT_CHECKED weft_status weft_sources_shape_ragged(const weft_sources *sources,
                                                    const weft_onnx_model *model, int64_t rows,
                                                    weft_tensor *inputs, const char ***ragged);

@@ -80,8 +80,13 @@ static weft_status open_files(training *t) {
                                    session->normalize, &t->sources[set]));
         t->sources[set].for_training = true;
         t->sources[set].labels_are_probabilities = options->loss == WEFT_LOSS_BCE;
-        if (coordinates)
-            WEFT_TRY(weft_sources_match(&t->sources[set], session->model, feeding));
+        if (!coordinates)
+            continue;
+        weft_batch_questions questions = weft_training_questions(options, t->output);
+        questions.spans_batches = set == WEFT_VALIDATION;
+        WEFT_TRY(weft_sources_match(&t->sources[set], session->model, feeding));
+        WEFT_TRY(
+            weft_sources_interpret(&t->sources[set], session->model, questions, options->batch));
     }
     return NULL;
 }
@@ -114,8 +119,6 @@ static weft_status prepare(training *t) {
     for (int set = 0; set < t->set_count; set++) {
         weft_step_facts of_validation;
         weft_step_request request = {.purpose = (weft_purpose)set,
-                                     .loss = options->loss,
-                                     .output = t->output,
                                      .optimizer = &t->optimizer,
                                      .batch_norm = options->batch_norm,
                                      .defers_faults = session->device.driver != NULL};
@@ -185,6 +188,15 @@ static weft_status after_validation(void *context, const weft_validation_report 
     return t->options.keep_best ? weft_checkpoints_keep_best(&t->checkpoints, report->loss) : NULL;
 }
 
+/* Only the coordinator has the formula, and only if there are several batches. */
+static weft_status loss_of_sums(void *context, const double *sums, double count, double *loss) {
+    const training *t = context;
+    const weft_loss_formula *formula = t->sources[WEFT_VALIDATION].intent.target.formula;
+    WEFT_TRY(weft_job_agree(t->session.job,
+                            formula ? weft_loss_formula_value(formula, sums, count, loss) : NULL));
+    return weft_comm_broadcast(t->session.job->comm, loss, sizeof *loss);
+}
+
 static weft_status between_steps(void *context, bool validated) {
     training *t = context;
     return weft_checkpoints_consider(&t->checkpoints, validated);
@@ -211,6 +223,11 @@ static weft_status open_checkpoints(training *t, int64_t steps, double started_a
 
 static weft_status take_steps(training *t, int64_t steps) {
     const weft_train_options *options = &t->options;
+    /* Rows whose places matter have been accepted as one batch, and must stay where they are. */
+    const weft_sample_axes *axes = &t->sources[WEFT_TRAINING].intent.axes;
+    bool keeps_order =
+        (axes->orderer || axes->rival) && weft_batch_count(&t->batches[WEFT_TRAINING]) == 1;
+    WEFT_TRY(weft_comm_broadcast(t->session.job->comm, &keeps_order, sizeof keeps_order));
     weft_loop loop = {
         .comm = t->session.job->comm,
         .training = &t->batches[WEFT_TRAINING],
@@ -220,11 +237,12 @@ static weft_status take_steps(training *t, int64_t steps) {
         .resumed_step = t->checkpoints.state.step,
         .resumed_seconds = t->checkpoints.state.seconds,
         .validate_every = options->validate_every,
-        .shuffle = options->shuffle,
+        .shuffle = options->shuffle && !keeps_order,
         .seed = options->seed,
         .on_step = after_step,
         .on_validation = after_validation,
         .between_steps = between_steps,
+        .loss_of_sums = options->loss == WEFT_LOSS_OUTPUT ? loss_of_sums : NULL,
         .context = t,
     };
     WEFT_TRY(weft_timing_start(&t->session, options->trace, &t->timing));

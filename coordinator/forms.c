@@ -180,7 +180,7 @@ static weft_status convert(weft_placer *p, const weft_node *site, const weft_op_
             site->origin);
     WEFT_TRY(new_value(p, from, to, x));
     (*x)->role = WEFT_COMPUTED;
-    (*x)->counts_samples = (*x)->packed = false;
+    (*x)->counts_samples = (*x)->unbatched = false;
     return weft_add_to_placed(p, &like, &node);
 }
 

@@ -24,8 +24,7 @@ static weft_status split_batch(weft_graph *graph, int64_t samples, const int64_t
     split.parts = count * ranks;
     for (int i = 0; i < graph->value_count && samples > 0 && split.parts > 1; i++) {
         weft_value *value = graph->values[i];
-        bool batched = value->role == WEFT_INPUT && !value->packed &&
-                       weft_placement_fits(&split, &value->shape);
+        bool batched = value->role == WEFT_INPUT && !value->unbatched && value->shape.rank > 0;
         if (batched)
             value->placements[WEFT_DATA_AXIS] = split;
         value->varies = count > 1 && (batched || value->counts_samples);
@@ -109,12 +108,12 @@ weft_status weft_partition_as(weft_arena *arena, const weft_graph *step, int64_t
     return record_homes(graph, homes);
 }
 
-weft_status weft_leave_rows_in_place(weft_plan *plan, const int64_t *rows) {
+weft_status weft_leave_rows_in_place(weft_plan *plan, const bool *has_rows, const int64_t *rows) {
     weft_placement by_row = {WEFT_SPLIT, 0, plan->mesh.sizes[WEFT_DATA_AXIS], 1, 1, rows};
     for (int i = 0; i < plan->graph.output_count; i++) {
         weft_value **output = &plan->graph.outputs[i].value;
         const weft_node *gather = (*output)->producer;
-        if (gather && gather->op == &weft_op_all_gather &&
+        if (has_rows[i] && gather && gather->op == &weft_op_all_gather &&
             weft_placement_equal(&gather->inputs[0]->placements[WEFT_DATA_AXIS], &by_row))
             *output = gather->inputs[0];
     }

@@ -5,7 +5,7 @@
 #include "coordinator/strategy.h"
 #include "proto/plan.h"
 
-/* The batch is the first axis of the inputs that have `samples` entries there and are not packed.
+/* The batch is the first axis of the inputs that are neither scalars nor `unbatched`.
  * The plan is in `arena`, and borrows from `step`, which is left as it is. Refuses micro-batches
  * where the samples of a batch depend on each other, other than through batch statistics. */
 WEFT_CHECKED weft_status weft_partition_as(weft_arena *arena, const weft_graph *step,
@@ -16,8 +16,10 @@ WEFT_CHECKED weft_status weft_partition_as(weft_arena *arena, const weft_graph *
 WEFT_CHECKED weft_status weft_partition(const weft_graph *step, int64_t samples, int ranks,
                                         weft_plan *plan);
 
-/* For a plan of plain data parallelism: outputs that are split at `rows` are not gathered. */
-WEFT_CHECKED weft_status weft_leave_rows_in_place(weft_plan *plan, const int64_t *rows);
+/* For a plan of plain data parallelism: each output that `has_rows` is not gathered, if it is split
+ * at `rows`. */
+WEFT_CHECKED weft_status weft_leave_rows_in_place(weft_plan *plan, const bool *has_rows,
+                                                  const int64_t *rows);
 
 /* ---- The passes behind it, in order ---- */
 

@@ -5,51 +5,9 @@
 #include "graph/passes.h"
 #include "onnx/intent/objections.h"
 #include "ops/elementwise.h"
-#include "ops/loss.h"
 #include "ops/mixed_precision.h"
-#include "ops/onnx/import.h"
 #include "ops/recognize/recognize.h"
 #include "proto/plan.h"
-
-/* Of the model's input of offsets only the shape is used: bags are fed spans instead. */
-static weft_status add_spans(weft_builder *b, const weft_step_request *request,
-                             weft_value *const *inputs, weft_value **spans) {
-    for (int i = 0; request->ragged && i < request->model->input_count; i++) {
-        const weft_onnx_port *port = &request->model->inputs[i];
-        inputs[i]->packed = request->ragged[i] != NULL;
-        if (!inputs[i]->packed || port->ragged.offsets != port)
-            continue;
-        char *name = weft_arena_printf(b->graph->arena, WEFT_SPANS_INPUT "%s", request->ragged[i]);
-        WEFT_TRY_POINTER(name);
-        int64_t samples = inputs[i]->shape.dims[0] - port->ragged.last_offset;
-        spans[i] = weft_input(b, name, WEFT_I64, WEFT_SHAPE(samples, 2));
-    }
-    return NULL;
-}
-
-static weft_status import_model(weft_builder *b, const weft_step_request *request,
-                                weft_onnx_import *import) {
-    const weft_onnx_model *model = request->model;
-    weft_value **inputs, **spans;
-    WEFT_TRY_NEW(b->graph->arena, spans, model->input_count);
-    WEFT_TRY_NEW(b->graph->arena, inputs, model->input_count);
-    for (int i = 0; i < model->input_count; i++) {
-        const weft_tensor *given = &request->inputs[i];
-        inputs[i] = given->data ? weft_constant(b, given->dtype, given->shape, given->data)
-                                : weft_input(b, model->inputs[i].name, given->dtype, given->shape);
-    }
-    WEFT_TRY(add_spans(b, request, inputs, spans));
-    *import = (weft_onnx_import){
-        .model = model,
-        .inputs = inputs,
-        .spans = spans,
-        .training = request->purpose == WEFT_TRAINING,
-        .batch_norm = request->batch_norm,
-        .random_key = weft_input(b, WEFT_RANDOM_KEY_INPUT, WEFT_U64, (weft_shape){0}),
-    };
-    weft_onnx_lower(b, import);
-    return weft_builder_finish(b);
-}
 
 /* Notes what trains and what does not. gradients[i] is that of the i-th parameter with a value. */
 static weft_status take_stock(weft_arena *arena, const weft_onnx_import *import,
@@ -91,7 +49,7 @@ static void give_gradients(weft_builder *b, weft_value *const *parameters,
 static weft_status add_training(weft_builder *b, const weft_step_request *request,
                                 const weft_onnx_import *import, const weft_loss *loss,
                                 weft_step_facts *facts) {
-    const weft_onnx_model *model = request->model;
+    const weft_onnx_model *model = request->feed.model;
     weft_value **parameters, **gradients;
     int count = 0;
     WEFT_TRY_NEW(b->graph->arena, parameters, model->initializer_count);
@@ -120,21 +78,32 @@ static weft_status add_training(weft_builder *b, const weft_step_request *reques
 
 static weft_status build(weft_builder *b, const weft_step_request *request,
                          weft_step_facts *facts) {
-    const weft_onnx_model *model = request->model;
-    weft_onnx_import import;
-    WEFT_TRY(import_model(b, request, &import));
+    const weft_onnx_model *model = request->feed.model;
+    const weft_loss_target *target = &request->target;
+    weft_onnx_import import = {.training = request->purpose == WEFT_TRAINING,
+                               .batch_norm = request->batch_norm};
+    WEFT_TRY(weft_onnx_import_fed(b, &request->feed, &import));
     if (request->purpose == WEFT_TRAINING)
         WEFT_TRY(weft_intent_check_training(model, request->batch_norm));
     if (request->purpose == WEFT_INFERENCE) {
         for (int i = 0; i < model->output_count; i++)
-            weft_mark_output(b, model->outputs[i].name, import.outputs[i]);
+            if (import.outputs[i])
+                weft_mark_output(b, model->outputs[i].name, import.outputs[i]);
         return weft_builder_finish(b);
     }
 
-    const char *output = model->outputs[request->output].name;
-    WEFT_TRY_POINTER(b->origin = weft_arena_printf(b->graph->arena, "the loss on \"%s\"", output));
-    weft_loss loss = weft_build_loss(b, request->loss, import.outputs[request->output],
-                                     &request->label_shape, request->class_place);
+    const char *name = model->outputs[target->output].name;
+    weft_value *output = import.outputs[target->output];
+    weft_shape labels = request->label_shape;
+    labels.dims[0] = request->feed.rows;
+    WEFT_TRY_POINTER(b->origin = weft_arena_printf(b->graph->arena, "the loss on \"%s\"", name));
+    weft_loss loss = {0};
+    if (target->formula) {
+        loss.sum = weft_loss_formula_terms(b, target->formula, output, request->feed.rows);
+        loss.count = weft_scalar(b, WEFT_F64, (double)request->feed.rows);
+    } else {
+        loss = weft_build_target_loss(b, target, output, &labels);
+    }
     WEFT_TRY(weft_builder_finish(b));
     facts->classes = loss.classes;
     if (request->purpose == WEFT_TRAINING)
@@ -169,11 +138,11 @@ static double lazy_speedup(const weft_graph *graph) {
 weft_status weft_build_step(const weft_step_request *request, weft_graph *graph,
                             weft_step_facts *facts) {
     weft_builder b;
-    weft_builder_start(&b, graph, request->evaluate);
+    weft_builder_start(&b, graph, request->feed.evaluate);
     *facts = (weft_step_facts){0};
     weft_status status = build(&b, request, facts);
     status = weft_first_error(status, weft_builder_finish(&b));
-    WEFT_TRY(weft_within(status, "%s", request->model->path));
+    WEFT_TRY(weft_within(status, "%s", request->feed.model->path));
     WEFT_TRY(weft_graph_prune(graph));
     WEFT_TRY(weft_mark_float32_products(graph));
     facts->lazy_speedup = lazy_speedup(graph);

@@ -2,8 +2,7 @@
 #ifndef WEFT_COORDINATOR_STEP_H
 #define WEFT_COORDINATOR_STEP_H
 
-#include "ops/loss.h"
-#include "ops/onnx/model.h"
+#include "onnx/intent/loss/target.h"
 #include "ops/optimizer.h"
 
 typedef enum weft_purpose {
@@ -13,20 +12,12 @@ typedef enum weft_purpose {
 } weft_purpose;
 
 typedef struct weft_step_request {
-    const weft_onnx_model *model;
+    weft_onnx_feed feed;
     weft_purpose purpose;
-    /* One for each of the model's. One that has data is a constant, and so may decide a shape. */
-    const weft_tensor *inputs;
-    /* If not NULL, one for each input: the ragged array whose values or offsets it takes, or NULL.
-     */
-    const char **ragged;
-    weft_evaluator evaluate;
 
     /* For training and validation. */
-    weft_loss_kind loss;
-    int output; /* the index of the model's that the loss is taken on */
-    weft_shape label_shape;
-    weft_class_place class_place;
+    weft_loss_target target;
+    weft_shape label_shape; /* axis 0 is not read */
 
     /* For training. */
     /* If NULL, nothing changes, and the gradients follow the loss under their parameters' names. */

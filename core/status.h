@@ -3,6 +3,7 @@
 #define WEFT_CORE_STATUS_H
 
 #include <stdarg.h>
+#include <stdbool.h>
 #include <stddef.h>
 
 #include "weft/status.h"
@@ -42,5 +43,12 @@ WEFT_CHECKED weft_status weft_recode(weft_status status, weft_code code);
 
 /* Returns the first error of the two, and frees the other. */
 WEFT_CHECKED weft_status weft_first_error(weft_status first, weft_status second);
+
+/* Whether a call succeeded, where the reason for a failure is of no use. Frees the status. */
+static inline bool weft_passes(weft_status status) {
+    bool passed = !status;
+    weft_status_free(status);
+    return passed;
+}
 
 #endif

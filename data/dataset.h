@@ -67,10 +67,6 @@ WEFT_CHECKED weft_status weft_dataset_find(weft_dataset *dataset, const char *na
 WEFT_CHECKED weft_status weft_array_fit(const weft_array *array, const weft_shape *declared,
                                         bool samples, weft_shape *shape);
 
-/* Whether its first rows sum to one along their first axis, and along their last, axes of size one
- * aside. Both are false, and nothing is read, unless those are two axes. */
-WEFT_CHECKED weft_status weft_array_sums_to_one(const weft_array *array, bool *first, bool *last);
-
 /* How an array is read. */
 typedef struct weft_column {
     const weft_array *array;

@@ -26,6 +26,7 @@ typedef struct growing_array {
     weft_stored_array *stored;
     weft_dtype dtype; /* of the pieces */
     int axis;         /* -1 before the first piece */
+    int64_t blocks;   /* that the axis is made of; they count towards `outer` */
     int64_t outer, rows, inner;
     int64_t written_rows;
     char *gathered; /* [outer, capacity, inner], with the rows that follow the written rows */
@@ -87,7 +88,7 @@ weft_status weft_results_open(weft_arena *arena, const char *path, const char *c
     WEFT_TRY_NEW(arena, r->scratch, SCRATCH_BYTES);
     for (int i = 0; i < count; i++) {
         r->stored[i] = (weft_stored_array){names[i], .tensor = arrays[i]};
-        r->arrays[i] = (growing_array){&r->stored[i], arrays[i].dtype, .axis = -1};
+        r->arrays[i] = (growing_array){&r->stored[i], arrays[i].dtype, .axis = -1, .blocks = 1};
     }
     WEFT_TRY(create(arena, path, &r->format, &r->file));
     WEFT_TRY(weft_within(r->format->lay_out(arena, r->file, r->stored, count), "%s", path));
@@ -178,12 +179,13 @@ static weft_status gather(weft_results *r, growing_array *array, const char *fro
 }
 
 /* [outer, rows, inner]. A scalar is one row. */
-static weft_shape round_axis(const weft_shape *shape, int axis) {
-    return shape->rank ? weft_shape_flat_3d(shape, axis, axis + 1) : WEFT_SHAPE(1, 1, 1);
+static weft_shape round_axis(const growing_array *array, const weft_shape *shape, int axis) {
+    weft_shape view = shape->rank ? weft_shape_flat_3d(shape, axis, axis + 1) : WEFT_SHAPE(1, 1, 1);
+    return WEFT_SHAPE(view.dims[0] * array->blocks, view.dims[1] / array->blocks, view.dims[2]);
 }
 
 static void choose_axis(const weft_results *r, growing_array *array, int axis) {
-    weft_shape view = round_axis(&array->stored->tensor.shape, axis);
+    weft_shape view = round_axis(array, &array->stored->tensor.shape, axis);
     array->axis = axis;
     array->outer = view.dims[0];
     array->rows = view.dims[1];
@@ -198,9 +200,15 @@ static bool continues(const growing_array *array, int axis, const weft_tensor *p
     if (piece->dtype != array->dtype || shape.rank != whole.rank || axis < 0 ||
         (axis && axis >= whole.rank) || (array->axis >= 0 && axis != array->axis))
         return false;
-    int64_t left = round_axis(&whole, axis).dims[1] - array->written_rows - array->gathered_rows;
+    int64_t left =
+        round_axis(array, &whole, axis).dims[1] - array->written_rows - array->gathered_rows;
     shape.dims[axis] = whole.dims[axis];
-    return weft_shape_equal(&shape, &whole) && round_axis(&piece->shape, axis).dims[1] <= left;
+    return weft_shape_equal(&shape, &whole) &&
+           round_axis(array, &piece->shape, axis).dims[1] <= left;
+}
+
+void weft_results_interleave(weft_results *r, int index, int64_t blocks) {
+    r->arrays[index].blocks = blocks;
 }
 
 weft_status weft_results_append(weft_results *r, int index, int axis, const weft_tensor *piece) {
@@ -214,7 +222,7 @@ weft_status weft_results_append(weft_results *r, int index, int axis, const weft
         return NULL;
     if (array->axis < 0)
         choose_axis(r, array, axis);
-    int64_t rows = round_axis(&piece->shape, axis).dims[1];
+    int64_t rows = round_axis(array, &piece->shape, axis).dims[1];
     if (array->gathered_rows + rows > array->capacity)
         WEFT_TRY(write_gathered(r, array));
     return rows >= array->capacity ? write_rows(r, array, piece->data, rows, rows)

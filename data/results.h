@@ -25,6 +25,10 @@ WEFT_CHECKED weft_status weft_results_open(weft_arena *arena, const char *path,
 WEFT_CHECKED weft_status weft_results_append(weft_results *results, int index, int axis,
                                              const weft_tensor *piece);
 
+/* Before an array's first piece: its axis is made of equal blocks, as the merged axis of
+ * [steps x samples, width] is, and each piece has the next rows of every block. */
+void weft_results_interleave(weft_results *results, int index, int64_t blocks);
+
 /* Fails if an array lacks rows. */
 WEFT_CHECKED weft_status weft_results_commit(weft_results *results);
 

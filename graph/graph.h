@@ -44,7 +44,7 @@ typedef struct weft_value {
     const struct weft_list_item *items; /* of a list */
     int length;                         /* likewise */
     weft_role role;
-    bool packed; /* an input that holds ragged samples, so that its axis 0 does not count them */
+    bool unbatched;      /* an input whose axis 0 does not count the samples */
     bool counts_samples; /* a float64 scalar constant that is in proportion to the batch's size */
     bool from_weight;    /* before planning: a weight, frozen or not, or computed from one */
     bool is_choice;      /* before planning: the result of a select that stands for control flow */

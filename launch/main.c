@@ -34,6 +34,7 @@ static weft_status run(weft_job *job, const weft_request *request) {
     options.data = given->data;
     options.normalize = given->normalize;
     options.eval_random = given->eval_random;
+    options.sample_axes = given->sample_axes;
     options.batch = given->batch;
     options.parallel = given->parallel;
     options.device = given->device;

@@ -148,7 +148,7 @@ void weft_request_release(weft_request *request) {
     const weft_train_options *options = &request->options;
     weft_strings lists[] = {request->owned,      request->shapes,    options->data,
                             options->validation, options->normalize, options->eval_random,
-                            options->freeze,     options->train};
+                            options->freeze,     options->train,     options->sample_axes};
     for (size_t i = 0; i < sizeof lists / sizeof *lists; i++)
         free((void *)lists[i].items);
 }

@@ -166,6 +166,12 @@ void weft_read_small_count(weft_request *request, const weft_flag *flag, const c
     *(int *)field_of(request, flag) = (int)whole_between(request, flag, text, 1, INT_MAX);
 }
 
+void weft_read_axis(weft_request *request, const weft_flag *flag, const char *text) {
+    bool from_end = *text == '-';
+    int axis = (int)whole_between(request, flag, text + from_end, 1, INT_MAX);
+    *(int *)field_of(request, flag) = from_end ? -axis : axis;
+}
+
 void weft_read_choice(weft_request *request, const weft_flag *flag, const char *text) {
     const char *choice = flag->value;
     for (int index = 0; *choice; index++) {

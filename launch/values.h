@@ -29,6 +29,7 @@ weft_reader weft_read_duration;    /* double, seconds above 0 */
 weft_reader weft_read_whole;       /* int64_t or uint64_t, from 0 */
 weft_reader weft_read_count;       /* int64_t, from 1 */
 weft_reader weft_read_small_count; /* int, from 1 */
+weft_reader weft_read_axis;        /* int: an axis but the first, or one counted from the end */
 weft_reader weft_read_choice;      /* an enum, whose order is that of the flag's "a|b|c" */
 weft_reader weft_read_size;        /* int64_t bytes, from such as 512M or 1.5GiB */
 weft_reader weft_read_document;

@@ -14,18 +14,24 @@ typedef struct weft_loss {
     int64_t classes;     /* of cross-entropy; otherwise 0 */
 } weft_loss;
 
-/* Among several axes of a sample, the one along which its labels are probabilities of classes. */
-typedef enum weft_class_place {
-    WEFT_CLASSES_UNKNOWN,
-    WEFT_CLASSES_FIRST,
-    WEFT_CLASSES_LAST,
-} weft_class_place;
+/* How a loss reads the output and the labels. All zeros: logits, with the classes last. */
+typedef struct weft_loss_form {
+    int class_axis;   /* of cross-entropy */
+    bool soft_labels; /* of cross-entropy: probabilities in the output's shape, not class numbers */
+    bool probabilities; /* the output holds those, and not logits */
+} weft_loss_form;
 
 /* Adds the input WEFT_LABEL_NAME, of the given shape, if the loss needs one. Its shape may differ
- * from what the output asks for in axes of size one. Cross-entropy takes labels of the output's own
- * shape as probabilities, and only those need `place`. */
+ * from what the output asks for in axes of size one. */
 weft_loss weft_build_loss(weft_builder *b, weft_loss_kind kind, weft_value *output,
-                          const weft_shape *label_shape, weft_class_place place);
+                          const weft_shape *label_shape, weft_loss_form form);
+
+/* Whether labels of that shape have a class number for each position, with the classes on `axis`.
+ */
+bool weft_labels_fit(const weft_shape *output, int axis, const weft_shape *labels);
+
+/* Whether they have a number for each of the output's. */
+bool weft_labels_are_soft(const weft_shape *output, const weft_shape *labels);
 
 weft_value *weft_loss_mean(weft_builder *b, const weft_loss *loss);
 

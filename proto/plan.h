@@ -22,7 +22,7 @@ enum {
     WEFT_TRAINING_LOSS
 };
 enum {
-    WEFT_VALIDATION_SUM,
+    WEFT_VALIDATION_SUM, /* a vector of several, for a loss that the model computes itself */
     WEFT_VALIDATION_COUNT,
     WEFT_VALIDATION_CORRECT, /* absent where the loss has no accuracy */
 };

@@ -7,29 +7,42 @@
 #include "core/random.h"
 #include "worker/checkpoint.h"
 
-static weft_status add_scalar(const weft_port *port, double *total) {
-    const double *value;
-    WEFT_TRY(weft_tensor_access(&port->tensor, &value));
-    *total += *value;
+static weft_status add_numbers(const weft_port *port, double *totals) {
+    const double *numbers;
+    WEFT_TRY(weft_tensor_access(&port->tensor, &numbers));
+    for (int64_t i = 0; i < weft_shape_count(&port->tensor.shape); i++)
+        totals[i] += numbers[i];
     return NULL;
 }
 
-static weft_status measure(const weft_loop *loop, weft_validation_report *report) {
+static weft_status measure_in(weft_arena *scratch, const weft_loop *loop,
+                              weft_validation_report *report) {
     const weft_batches *batches = loop->validation;
-    double totals[WEFT_VALIDATION_CORRECT + 1] = {0};
-    int count = batches->full.program->output_count;
+    const weft_program *program = batches->full.program;
+    bool has_accuracy = program->output_count > WEFT_VALIDATION_CORRECT;
+    double *sums, counted = 0, correct = has_accuracy ? 0 : NAN;
+    WEFT_TRY_NEW(scratch, sums,
+                 weft_shape_count(&program->outputs[WEFT_VALIDATION_SUM].tensor.shape));
     for (int64_t index = 0; index < weft_batch_count(batches); index++) {
         const weft_port *outputs;
         weft_controls controls = weft_evaluation_controls(loop->seed, index);
         WEFT_TRY(weft_run_batch(batches, &(weft_order){0}, index, &controls, &outputs));
-        for (int i = 0; i < count && i < WEFT_COUNT_OF(totals); i++)
-            WEFT_TRY(add_scalar(&outputs[i], &totals[i]));
+        WEFT_TRY(add_numbers(&outputs[WEFT_VALIDATION_SUM], sums));
+        WEFT_TRY(add_numbers(&outputs[WEFT_VALIDATION_COUNT], &counted));
+        if (has_accuracy)
+            WEFT_TRY(add_numbers(&outputs[WEFT_VALIDATION_CORRECT], &correct));
     }
-    double counted = totals[WEFT_VALIDATION_COUNT]; /* if none, neither figure is a number */
-    report->loss = totals[WEFT_VALIDATION_SUM] / counted;
-    report->accuracy =
-        count > WEFT_VALIDATION_CORRECT ? totals[WEFT_VALIDATION_CORRECT] / counted : NAN;
-    return NULL;
+    report->loss = sums[0] / counted; /* if nothing counts, neither figure is a number */
+    report->accuracy = correct / counted;
+    return loop->loss_of_sums ? loop->loss_of_sums(loop->context, sums, counted, &report->loss)
+                              : NULL;
+}
+
+static weft_status measure(const weft_loop *loop, weft_validation_report *report) {
+    weft_arena scratch = {0};
+    weft_status status = measure_in(&scratch, loop, report);
+    weft_arena_release(&scratch);
+    return status;
 }
 
 weft_controls weft_controls_at(const weft_optimizer *optimizer, uint64_t seed, int64_t step,
@@ -63,7 +76,7 @@ static weft_status take_step(const weft_loop *loop, int64_t index, weft_step_rep
     WEFT_TRY(weft_run_batch(batches, &order, index, &controls, &outputs));
     report->exchanged_bytes = weft_comm_exchanged_bytes(loop->comm) - exchanged;
     report->samples = weft_batch_samples(batches, index);
-    return add_scalar(&outputs[WEFT_TRAINING_LOSS], &report->loss);
+    return add_numbers(&outputs[WEFT_TRAINING_LOSS], &report->loss);
 }
 
 /* A wait that ran out does not know where it stood, as the other errors here do. */

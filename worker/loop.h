@@ -20,6 +20,8 @@ typedef struct weft_loop {
     weft_status (*on_step)(void *context, const weft_step_report *report);
     weft_status (*on_validation)(void *context, const weft_validation_report *report);
     weft_status (*between_steps)(void *context, bool validated);
+    /* Replaces a validation's loss, where that is not one sum over the count. May be NULL. */
+    weft_status (*loss_of_sums)(void *context, const double *sums, double count, double *loss);
     void *context;
 } weft_loop;
 

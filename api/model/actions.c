@@ -6,21 +6,10 @@
 #include "core/fingerprint.h"
 #include "worker/loop.h"
 
-static bool has_dynamic_batch(const weft_outline *outline, const weft_batch *batch) {
-    for (int i = 0; i < outline->inputs.count; i++)
-        if (batch->inputs[i].has_rows && outline->inputs.items[i].declared.shape.dims[0] < 0)
-            return true;
-    return false;
-}
-
-/* An output that the plan has left split is this rank's rows already. One that is declared with a
- * fixed size, though the inputs are not, is as long as the batch only by chance. */
-static void cut_own_rows(const weft_model *model, const weft_batch *batch, int output,
-                         weft_tensor *view) {
+/* For an output with rows. One that the plan has left split is this rank's rows already. */
+static void cut_own_rows(const weft_model *model, const weft_batch *batch, weft_tensor *view) {
     const int64_t *own = batch->bounds + weft_job_rank(model->session.job);
-    const weft_shape *declared = &model->outline.outputs.items[output].declared.shape;
-    if (batch->samples == 0 || view->shape.rank == 0 || view->shape.dims[0] != batch->samples ||
-        (declared->dims[0] == batch->samples && has_dynamic_batch(&model->outline, batch)))
+    if (view->shape.dims[0] < batch->samples)
         return;
     view->shape.dims[0] = own[0];
     view->data = (char *)view->data + weft_tensor_bytes(view);
@@ -41,7 +30,8 @@ static void forget_results(weft_model *model) {
 }
 
 static weft_status list_results(weft_model *model, const weft_batch *batch,
-                                const weft_program *program, const void *const *inputs) {
+                                const weft_routine *routine, const void *const *inputs) {
+    const weft_program *program = routine->program;
     int first = batch->action == WEFT_ACTION_RUN ? 0 : WEFT_TRAINING_LOSS + 1;
     int count = program->output_count - first;
     weft_named_tensor *items;
@@ -57,8 +47,8 @@ static weft_status list_results(weft_model *model, const weft_batch *batch,
                                                              weft_tensor_bytes(&views[i])));
         else
             WEFT_TRY_APPEND(&model->lent, model->fleeting, model->fleeting_count, views[i]);
-        if (batch->action == WEFT_ACTION_RUN)
-            cut_own_rows(model, batch, i, &views[i]);
+        if (batch->action == WEFT_ACTION_RUN && routine->has_rows[i])
+            cut_own_rows(model, batch, &views[i]);
         items[i] = (weft_named_tensor){program->outputs[first + i].name,
                                        weft_dlpack_of(&views[i], &strides[i])};
     }
@@ -117,7 +107,7 @@ static weft_status act(weft_model *model, weft_action action, weft_tensors given
     WEFT_TRY(weft_program_run_on(routine->worker, routine->program, memory));
     if (action != WEFT_ACTION_RUN)
         *loss = *(const double *)routine->program->outputs[WEFT_TRAINING_LOSS].tensor.data;
-    return list_results(model, &batch, routine->program, memory);
+    return list_results(model, &batch, routine, memory);
 }
 
 /* What was lent before stays to the end of the call, since the batch may be made of it. */

@@ -31,6 +31,8 @@ static weft_train_options as_training(const weft_model_options *given, int ranks
                                 .clip_norm = given->clip_norm,
                                 .seed = given->seed,
                                 .batch_norm = given->batch_norm,
+                                .class_axis = given->class_axis,
+                                .output_holds = given->output_holds,
                                 .keep = given->keep,
                                 .eval_random = given->eval_random,
                                 .resume = true,
@@ -47,6 +49,15 @@ static weft_status check_strings(const char *field, weft_strings list) {
                : weft_refuse("`%s` has a count of %d, but not so many strings", field, list.count);
 }
 
+static weft_status keep_strings(weft_arena *arena, weft_strings given, weft_strings *kept) {
+    const char **items;
+    WEFT_TRY_NEW(arena, items, given.count);
+    for (int i = 0; i < given.count; i++)
+        WEFT_TRY_POINTER(items[i] = weft_arena_string(arena, given.items[i]));
+    *kept = (weft_strings){items, given.count};
+    return NULL;
+}
+
 static weft_status check_options(weft_model *model, const weft_model_options *given,
                                  weft_model_options *options) {
     WEFT_TRY(weft_copy_options(options, given));
@@ -58,11 +69,10 @@ static weft_status check_options(weft_model *model, const weft_model_options *gi
     if ((size_t)options->loss > WEFT_LOSS_OUTPUT ||
         (size_t)options->batch_norm > WEFT_BATCH_NORM_FROZEN)
         return weft_refuse("unknown loss or BatchNorm mode");
-    if (options->class_axis < -1 || options->class_axis > 1)
-        return weft_refuse("`class_axis` is %d, but must be 1, -1 or 0", options->class_axis);
-    if (options->class_axis)
-        model->class_place = options->class_axis == 1 ? WEFT_CLASSES_FIRST : WEFT_CLASSES_LAST;
     WEFT_TRY(check_strings("shared", options->shared));
+    WEFT_TRY(check_strings("sample_axes", options->sample_axes));
+    WEFT_TRY(
+        keep_strings(&model->session.arena, options->sample_axes, &model->options.sample_axes));
     WEFT_TRY(check_strings("freeze", options->freeze));
     WEFT_TRY(check_strings("train", options->train));
     WEFT_TRY(check_strings("normalize", options->normalize));

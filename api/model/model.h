@@ -20,6 +20,7 @@ typedef struct weft_routine {
     uint64_t key;          /* its batches' */
     int64_t used_at;
     int64_t classes; /* that labels may name, or 0 */
+    bool *has_rows;  /* for each output in inference: whether its first axis counts the samples */
     bool keeps_rows; /* each rank computes on those that it passed */
 } weft_routine;
 
@@ -27,9 +28,8 @@ typedef struct weft_routine {
 
 struct weft_model {
     weft_session session;
-    weft_train_options options; /* without its strings, once it is open */
+    weft_train_options options; /* without its strings, but for `sample_axes`, once it is open */
     bool trains;
-    weft_class_place class_place;
     weft_optimizer optimizer;
     weft_outline outline;
     weft_normalizations normalizations;

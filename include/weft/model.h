@@ -54,13 +54,13 @@ typedef struct weft_model_options {
     int threads;
     weft_precision precision;
 
-    /* For probabilities as labels, where a sample has several axes: 1 if the classes come first, as
-     * in [N, classes, H, W], or -1 if last. With 0 such labels are refused. */
     int class_axis;
 
     /* Each NAME=MEAN,STD. Other inputs are normalized as the model's metadata says, if it does. */
     weft_strings normalize;
     weft_strings eval_random;
+    weft_output_holds output_holds;
+    weft_strings sample_axes;
 } weft_model_options;
 
 /* What WEFT_MODEL_OPTIONS does, for other languages. `size` is that of the caller's struct. */

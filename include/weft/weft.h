@@ -141,6 +141,13 @@ typedef enum weft_loss_kind {
     WEFT_LOSS_OUTPUT, /* the mean of the output itself; needs no label */
 } weft_loss_kind;
 
+/* What the output that cross-entropy or bce is taken on holds. */
+typedef enum weft_output_holds {
+    WEFT_HOLDS_AUTO, /* what its last nodes say: probabilities after a softmax or a sigmoid */
+    WEFT_HOLDS_LOGITS,
+    WEFT_HOLDS_PROBABILITIES,
+} weft_output_holds;
+
 typedef enum weft_optimizer_kind {
     WEFT_OPTIMIZER_SGD,
     WEFT_OPTIMIZER_ADAM,
@@ -246,6 +253,10 @@ typedef struct weft_train_options {
     /* What random nodes compute outside training, where the file does not show it. Each is
      * [GLOB=]on, off, mean or a number. */
     weft_strings eval_random;
+    /* These settle what the model's graph leaves in doubt. A refusal says when one is needed. */
+    weft_strings sample_axes; /* each NAME=AXIS, of an input or output */
+    int class_axis;           /* of the output, perhaps from its end; 0 for its layer's */
+    weft_output_holds output_holds;
 } weft_train_options;
 
 static inline weft_train_options weft_train_defaults(void) {
@@ -297,6 +308,7 @@ typedef struct weft_run_options {
     int64_t memory_limit;
     const char *plan;
     weft_strings eval_random;
+    weft_strings sample_axes;
 } weft_run_options;
 
 #define WEFT_RUN_OPTIONS WEFT_ZEROED_OPTIONS(weft_run_options)

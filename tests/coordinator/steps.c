@@ -120,7 +120,7 @@ static void add_training(network *n, weft_value *logits) {
     weft_shape labels = logits->shape;
     labels.rank--;
     weft_loss loss =
-        weft_build_loss(b, WEFT_LOSS_CROSS_ENTROPY, logits, &labels, WEFT_CLASSES_UNKNOWN);
+        weft_build_loss(b, WEFT_LOSS_CROSS_ENTROPY, logits, &labels, (weft_loss_form){0});
     weft_value *mean = weft_loss_mean(b, &loss), *gradients[MAX_PARAMETERS];
     weft_mark_output(b, "loss", mean);
     weft_differentiate(b, mean, weft_scalar_like(b, mean, 1), n->parameters, n->count, weft_sum,

@@ -5,6 +5,7 @@
 #include "coordinator/step.h"
 #include "devices/cpu/cpu.h"
 #include "graph/passes.h"
+#include "onnx/intent/batch.h"
 #include "onnx/intent/intent.h"
 #include "onnx/intent/parameters.h"
 #include "onnx/intent/warnings.h"
@@ -76,13 +77,20 @@ static weft_status build_step(const weft_onnx_model *model, weft_graph *step, in
     weft_step_facts facts;
     WEFT_TRY(make_up_inputs(step->arena, model, 0, &inputs));
     WEFT_TRY(import(step->arena, model, inputs, true)); /* to see that it is small */
-    weft_step_request request = {.model = model,
-                                 .purpose = WEFT_TRAINING,
-                                 .inputs = inputs,
-                                 .evaluate = weft_cpu_evaluate,
-                                 .loss = WEFT_LOSS_OUTPUT,
-                                 .optimizer = &(weft_optimizer){.learning_rate = 1}};
+    bool *batched;
+    WEFT_TRY_NEW(step->arena, batched, model->input_count);
     *samples = model->input_count ? inputs->shape.dims[0] : 0;
+    for (int i = 0; i < model->input_count; i++)
+        batched[i] = *samples && inputs[i].shape.rank && inputs[i].shape.dims[0] == *samples;
+    weft_step_request request = {
+        .feed = {model, inputs, batched, .rows = *samples, .evaluate = weft_cpu_evaluate},
+        .purpose = WEFT_TRAINING,
+        .target.kind = WEFT_LOSS_OUTPUT,
+        .optimizer = &(weft_optimizer){.learning_rate = 1}};
+    weft_batch_questions questions = {
+        .has_loss = true, .loss.kind = WEFT_LOSS_OUTPUT, .spans_batches = true};
+    weft_batch_intent intent;
+    WEFT_TRY(weft_intent_of_batch(step->arena, &request.feed, &questions, &intent));
     return weft_build_step(&request, step, &facts);
 }
 

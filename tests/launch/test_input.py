@@ -182,10 +182,10 @@ def softmax(x, axis):
 
 @pytest.mark.parametrize(
     ("leading", "axis", "ranks", "flags"),
-    [((), 1, 3, ""), ((3,), 1, None, "--micro-batches 2"), ((3,), 2, None, "")],
+    [((), 1, 3, ""), ((3,), 1, None, "--micro-batches 2 --class-axis 1"), ((3,), 2, None, "")],
 )
 def test_labels_may_be_probabilities(leading, axis, ranks, flags, monkeypatch):
-    """With logits of [N, 3, 3], only the labels' sums tell which axis has the classes."""
+    """With logits of [N, 3, 3], the classes are the layer's units unless a flag differs."""
 
     def loss(y, label):
         return -(label * np.log(softmax(y, axis))).sum(axis).mean()
@@ -203,10 +203,12 @@ def test_labels_may_be_probabilities(leading, axis, ranks, flags, monkeypatch):
     assert_close(run.column("val_accuracy"), [right.mean()])
 
 
-def test_probabilities_whose_axis_is_not_clear():
-    data = {"x": normal(9, 2, 4), "label": np.full((9, 2, 3), 0.1)}
-    save_inputs(networks.linear(normal(4, 3), [2]), data)
-    assert_refused(f"{TRAIN} --data data.npz", ["sum to 1", "axis 1 or axis 2"])
+def test_the_labels_values_do_not_choose_the_class_axis():
+    network = networks.linear(normal(4, 3), [2])
+    data = {"x": normal(9, 2, 4), "label": softmax(normal(9, 2, 3), 1)}
+    run = train(network, data, "--loss cross-entropy")
+    y = network.forward(network.weights, data["x"], None)
+    assert_close(run.column("loss"), [-(data["label"] * np.log(softmax(y, 2))).sum(2).mean()])
 
 
 def sparse_file(path, dtype, shape):

@@ -216,6 +216,50 @@ static void probabilities_lie_along_the_class_axis(void **state) {
     weft_draft_free(draft);
 }
 
+/* From x [rows, columns]: "turned" is its transpose, and "y" its softmax down each column. */
+static weft_draft *draft_columns(const char *output) {
+    weft_draft *draft = weft_draft_new(18);
+    weft_draft_input(draft, "x", FLOAT32, DIMS(WEFT_DYNAMIC, WEFT_DYNAMIC));
+    weft_draft_node(draft, "Transpose", "x", "turned");
+    weft_draft_node(draft, "Softmax", "turned", "normalized");
+    weft_draft_node(draft, "Transpose", "normalized", "y");
+    weft_draft_output(draft, output, FLOAT32, DIMS(WEFT_DYNAMIC, WEFT_DYNAMIC));
+    return draft;
+}
+
+static void an_output_has_rows_by_structure_and_not_by_size(void **state) {
+    const host *h = *state;
+    float row[8] = {(float)h->rank}, expected[8 * 8] = {0};
+    weft_tensors batch = BATCH({"x", TENSOR(FLOAT32, row, 1, h->ranks)}), outputs;
+    weft_model_options options = WEFT_MODEL_OPTIONS;
+    options.inference_only = true;
+    weft_model *model = open_draft(h->job, draft_columns("turned"), options, batch);
+    assert_ok(weft_model_run(model, batch, &outputs));
+    for (int r = 0; r < h->ranks; r++)
+        expected[r] = (float)r;
+    assert_close(&outputs.items[0].tensor, expected, (int64_t)h->ranks * h->ranks);
+    weft_model_close(model);
+}
+
+static void ranks_rows_are_joined_only_on_the_axis_of_the_samples(void **state) {
+    const host *h = *state;
+    weft_tensors batch = BATCH({"x", TENSOR(FLOAT32, ((float[]){1, 2}), 1, 2)}), outputs;
+    weft_model_options options = WEFT_MODEL_OPTIONS;
+    weft_draft *draft = draft_columns("y");
+    weft_model *model;
+    options.inference_only = true;
+    assert_ok(weft_draft_bytes(draft, &options.bytes, &options.byte_count));
+    if (h->ranks > 1)
+        assert_refused(weft_model_open(h->job, &options, batch, &model), "samples on axis 1");
+    options.sample_axes = (weft_strings){(const char *[]){"x=0"}, 1};
+    assert_ok(weft_model_open(h->job, &options, batch, &model));
+    assert_ok(weft_model_run(model, batch, &outputs));
+    float part = 1 / (float)h->ranks;
+    assert_close(&outputs.items[0].tensor, (float[]){part, part}, 2);
+    weft_model_close(model);
+    weft_draft_free(draft);
+}
+
 static void the_callers_threads_are_left_alone(void **state) {
     const host *h = *state;
     int before = omp_get_max_threads();
@@ -231,7 +275,7 @@ static void the_callers_threads_are_left_alone(void **state) {
 
 /* A field that is added later must change the size, so none may find room in padding at the end. */
 _Static_assert(sizeof(weft_model_options) ==
-                   offsetof(weft_model_options, eval_random) + sizeof(weft_strings),
+                   offsetof(weft_model_options, sample_axes) + sizeof(weft_strings),
                "");
 _Static_assert(sizeof(weft_job_options) == offsetof(weft_job_options, communicator) + sizeof(int),
                "");
@@ -270,6 +314,8 @@ int test_arithmetic(host *h) {
         cmocka_unit_test_prestate(an_output_may_be_the_next_input, h),
         cmocka_unit_test_prestate(an_output_outlasts_the_input_that_it_repeats, h),
         cmocka_unit_test_prestate(probabilities_lie_along_the_class_axis, h),
+        cmocka_unit_test_prestate(an_output_has_rows_by_structure_and_not_by_size, h),
+        cmocka_unit_test_prestate(ranks_rows_are_joined_only_on_the_axis_of_the_samples, h),
         cmocka_unit_test_prestate(the_callers_threads_are_left_alone, h),
         cmocka_unit_test_prestate(older_and_shorter_options_work, h)};
     return cmocka_run_group_tests_name("arithmetic", tests, NULL, NULL);

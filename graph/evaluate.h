@@ -1,0 +1,25 @@
+/* Computing a value of a graph on the spot, outside any plan. */
+#ifndef WEFT_GRAPH_EVALUATE_H
+#define WEFT_GRAPH_EVALUATE_H
+
+#include "core/table.h"
+#include "graph/builder.h"
+
+/* Starts with its first three fields. Release `scratch` to free the results. */
+typedef struct weft_evaluation {
+    weft_evaluator evaluate;
+    /* If not NULL: whether a value counts as zeros, whatever it is computed from. */
+    bool (*is_zero)(const void *context, const weft_value *value);
+    const void *context;
+
+    weft_arena scratch;
+    weft_table results; /* by value */
+    int nodes;
+    size_t bytes;
+} weft_evaluation;
+
+/* A constant equal to x, which may be larger than the builder folds. NULL if x depends on an input
+ * or a variable, if a node fails, or past 256 nodes or 512 MiB. */
+const weft_value *weft_evaluate(weft_evaluation *evaluation, const weft_value *x);
+
+#endif

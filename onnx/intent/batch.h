@@ -1,0 +1,32 @@
+/* The part of a model's meaning that shows once its inputs have shapes: where the samples lie, and
+ * what a loss finds in its output. */
+#ifndef WEFT_ONNX_INTENT_BATCH_H
+#define WEFT_ONNX_INTENT_BATCH_H
+
+#include "onnx/intent/loss/target.h"
+
+typedef struct weft_batch_questions {
+    weft_strings sample_axes; /* the flags, each NAME=AXIS */
+    bool has_loss;
+    weft_loss_question loss;
+    bool spans_batches; /* results of several batches are joined, or make one validation loss */
+} weft_batch_questions;
+
+/* The questions of a job that takes its loss on that output. They lack the labels' shape. */
+weft_batch_questions weft_training_questions(const weft_train_options *options, int output);
+
+typedef struct weft_batch_intent {
+    weft_sample_axes axes;
+    weft_loss_target target;
+} weft_batch_intent;
+
+/* The answers are in `arena`, and hold for any number of rows. A refusal starts with the path. */
+WEFT_CHECKED weft_status weft_intent_of_batch(weft_arena *arena, const weft_onnx_feed *feed,
+                                              const weft_batch_questions *questions,
+                                              weft_batch_intent *intent);
+
+/* Keeps, for `weft inspect`, all answers that need no labels. `model` is the feed's. */
+WEFT_CHECKED weft_status weft_intent_note_batch(weft_arena *arena, weft_onnx_model *model,
+                                                const weft_onnx_feed *feed);
+
+#endif

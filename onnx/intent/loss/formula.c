@@ -1,0 +1,218 @@
+/* Cutting the nodes after the last sums over the samples out of a probe, and evaluating them. */
+#include "onnx/intent/loss/formula.h"
+
+#include <math.h>
+#include <stdlib.h>
+
+#include "core/table.h"
+#include "ops/loss.h"
+#include "ops/ops.h"
+
+/* The loss comes first, and every part after the first part that reads it. */
+typedef struct part {
+    weft_dtype dtype;
+    weft_shape shape;
+    const weft_op_def *op; /* NULL for a term, which validation adds up */
+    const void *attributes;
+    int *inputs, input_count;
+    int order;   /* of its node in the graph */
+    bool is_sum; /* a term that grows with the samples. Any other is averaged over them */
+} part;
+
+struct weft_loss_formula {
+    part *parts;
+    int count;
+    bool exact;
+    weft_evaluator evaluate;
+};
+
+typedef struct extraction {
+    weft_arena *arena;
+    weft_probe *probe;
+    bool *weighted;             /* by value */
+    weft_table indices;         /* from a value to its part's index */
+    const weft_value **values;  /* by part */
+    const weft_value **doubled; /* by part: the same at twice the batch size, or NULL */
+    weft_loss_formula *formula;
+} extraction;
+
+static weft_value *mean_of(weft_builder *b, weft_value *output) {
+    weft_loss loss = weft_build_loss(b, WEFT_LOSS_OUTPUT, output, NULL, (weft_loss_form){0});
+    return weft_loss_mean(b, &loss);
+}
+
+static weft_status add_part(extraction *e, const weft_value *x, const weft_value *doubled,
+                            int *index) {
+    int *known = weft_table_get(&e->indices, &x, sizeof(weft_value *));
+    if (known) {
+        *index = *known;
+        return NULL;
+    }
+    int values = *index = e->formula->count, partners = values;
+    WEFT_TRY_APPEND(&e->probe->arena, e->values, values, x);
+    WEFT_TRY_APPEND(&e->probe->arena, e->doubled, partners, doubled);
+    WEFT_TRY_APPEND(e->arena, e->formula->parts, e->formula->count,
+                    (part){x->dtype, .shape = x->shape});
+    WEFT_TRY_POINTER(known = weft_arena_copy(&e->probe->arena, index, 1, sizeof *index));
+    return weft_table_put(&e->probe->arena, &e->indices, &x, sizeof(weft_value *), known);
+}
+
+static double first_number(const weft_value *constant) {
+    double number;
+    weft_convert(&number, WEFT_F64, constant->data, constant->dtype, 1);
+    return number;
+}
+
+/* A constant is a setting, or else counts the batch's elements, as a mean's divisor does. */
+static bool classify_constant(const weft_value *x, const weft_value *doubled, part *term) {
+    if (!doubled || weft_is_same_constant(x, doubled))
+        return true;
+    term->is_sum = true;
+    return doubled->data && weft_shape_count(&x->shape) == 1 &&
+           fabs(first_number(doubled) / first_number(x) - 2) < 1e-6;
+}
+
+static bool reads_single_samples(const weft_probe *probe, const weft_node *node) {
+    for (int i = 0; i < node->input_count; i++)
+        if (weft_mark_of(probe, node->inputs[i])->kind == WEFT_SAMPLES_APART)
+            return true;
+    return false;
+}
+
+/* Makes a part a term, or a node whose inputs become parts. Clears `exact` if it can be neither. */
+static weft_status classify(extraction *e, int index) {
+    const weft_value *x = e->values[index], *doubled = e->doubled[index];
+    const weft_sample_mark *mark = weft_mark_of(e->probe, x);
+    const weft_node *node = x->producer, *partner = doubled ? doubled->producer : node;
+    part made = e->formula->parts[index];
+    bool fits = weft_shape_count(&x->shape) <= WEFT_MAX_FOLDED_ELEMENTS &&
+                (!doubled || weft_shape_equal(&x->shape, &doubled->shape));
+    if (mark->kind == WEFT_NO_SAMPLES) {
+        fits =
+            fits && (x->data ? classify_constant(x, doubled, &made) : !node || e->weighted[x->id]);
+    } else if (mark->summed && reads_single_samples(e->probe, node)) {
+        made.is_sum = doubled != NULL; /* a model with one batch size may hide that in a constant */
+    } else if ((fits = fits && mark->summed && node->outputs[0] == x && partner &&
+                       partner->op == node->op && partner->input_count == node->input_count)) {
+        made.op = node->op;
+        made.order = node->id;
+        made.input_count = node->input_count;
+        WEFT_TRY_POINTER(made.attributes = weft_arena_copy(e->arena, node->attributes, 1,
+                                                           node->op->attributes_size));
+        WEFT_TRY_NEW(e->arena, made.inputs, node->input_count);
+        for (int i = 0; i < node->input_count; i++)
+            WEFT_TRY(
+                add_part(e, node->inputs[i], doubled ? partner->inputs[i] : NULL, &made.inputs[i]));
+    }
+    e->formula->parts[index] = made;
+    e->formula->exact = fits;
+    return NULL;
+}
+
+/* Appends the output's mean to a probe, and traces that too. */
+static weft_status add_mean(weft_probe *probe, int output, const weft_value **mean) {
+    *mean = mean_of(&probe->builder, probe->import.outputs[output]);
+    WEFT_TRY(weft_builder_finish(&probe->builder));
+    return weft_trace_batch(probe);
+}
+
+weft_status weft_find_loss_formula(weft_arena *arena, weft_probes *probes, int output,
+                                   const weft_loss_formula **found) {
+    extraction e = {arena, .probe = &probes->first};
+    const weft_value *mean, *doubled = NULL;
+    int root;
+    WEFT_TRY_NEW(arena, e.formula, 1);
+    *e.formula = (weft_loss_formula){.exact = true, .evaluate = probes->feed->evaluate};
+    *found = e.formula;
+    WEFT_TRY(add_mean(e.probe, output, &mean));
+    if (weft_probes_doubled(probes))
+        WEFT_TRY(add_mean(&probes->doubled, output, &doubled));
+    WEFT_TRY(
+        weft_graph_find_dependents(&e.probe->arena, &e.probe->graph, WEFT_VARIABLE, &e.weighted));
+    WEFT_TRY(add_part(&e, mean, doubled, &root));
+    for (int i = 0; i < e.formula->count && e.formula->exact; i++)
+        WEFT_TRY(classify(&e, i));
+    if (!e.formula->exact) {
+        e.formula->parts[root] = (part){mean->dtype, .shape = mean->shape};
+        e.formula->count = 1;
+    }
+    return NULL;
+}
+
+bool weft_loss_formula_is_exact(const weft_loss_formula *formula) {
+    return formula->exact;
+}
+
+weft_value *weft_loss_formula_terms(weft_builder *b, const weft_loss_formula *formula,
+                                    weft_value *output, int64_t rows) {
+    weft_value **values = weft_builder_alloc(b, formula->count, sizeof(weft_value *));
+    weft_value **terms = weft_builder_alloc(b, formula->count, sizeof(weft_value *));
+    int count = 0;
+    if (!values || !terms)
+        return &b->poison;
+    values[0] = mean_of(b, output);
+    for (int p = 0; p < formula->count && !weft_failed(b); p++) {
+        const part *own = &formula->parts[p];
+        const weft_node *node = values[p]->producer;
+        if (!weft_shape_equal(&own->shape, &values[p]->shape) ||
+            (own->op && !(node && node->op == own->op && node->input_count == own->input_count)))
+            return weft_reject(b, "the loss is computed in another way for a batch of this size; "
+                                  "choose a --batch that divides the validation data");
+        for (int i = 0; i < own->input_count; i++)
+            values[own->inputs[i]] = node->inputs[i];
+        if (own->op)
+            continue;
+        weft_value *term =
+            weft_reshape(b, weft_cast(b, values[p], WEFT_F64), weft_shape_flat_1d(&own->shape));
+        terms[count++] = own->is_sum ? term : weft_scale(b, term, (double)rows);
+    }
+    return weft_concat(b, terms, count, 0);
+}
+
+static int by_order(const void *a, const void *b) {
+    return (*(const part *const *)a)->order - (*(const part *const *)b)->order;
+}
+
+/* Builds the formula on constants, which the builder folds. */
+static weft_status fold(weft_builder *b, const weft_loss_formula *formula, const double *totals,
+                        double samples, double *loss) {
+    weft_value **values, **inputs;
+    const part **nodes;
+    int count = 0;
+    WEFT_TRY_NEW(b->graph->arena, values, formula->count);
+    WEFT_TRY_NEW(b->graph->arena, nodes, formula->count);
+    for (int p = 0; p < formula->count; p++) {
+        const part *own = nodes[count] = &formula->parts[p];
+        count += own->op != NULL;
+        if (own->op)
+            continue;
+        weft_value *total = weft_constant(b, WEFT_F64, own->shape, totals);
+        total = weft_div(b, total, weft_scalar(b, WEFT_F64, own->is_sum ? 1 : samples));
+        total = weft_dtype_is_float(own->dtype) ? total : weft_unary(b, WEFT_ROUND, total);
+        values[p] = weft_cast(b, total, own->dtype);
+        totals += weft_shape_count(&own->shape);
+    }
+    qsort((void *)nodes, (size_t)count, sizeof(part *), by_order);
+    for (int n = 0; n < count; n++) {
+        const part *own = nodes[n];
+        WEFT_TRY_NEW(b->graph->arena, inputs, own->input_count);
+        for (int i = 0; i < own->input_count; i++)
+            inputs[i] = values[own->inputs[i]];
+        values[own - formula->parts] =
+            weft_apply(b, own->op, own->attributes, &own->shape, inputs, own->input_count);
+    }
+    *loss = !weft_failed(b) && values[0]->data ? first_number(values[0]) : NAN;
+    return NULL;
+}
+
+weft_status weft_loss_formula_value(const weft_loss_formula *formula, const double *totals,
+                                    double samples, double *loss) {
+    weft_arena scratch = {0};
+    weft_builder b;
+    weft_graph graph = {.arena = &scratch};
+    weft_builder_start(&b, &graph, formula->evaluate);
+    weft_status status = fold(&b, formula, totals, samples, loss);
+    status = weft_first_error(status, weft_builder_finish(&b));
+    weft_arena_release(&scratch);
+    return status;
+}

@@ -1,0 +1,193 @@
+/* Deciding how a loss reads its output, and building the loss so. */
+#include "onnx/intent/loss/target.h"
+
+#include <math.h>
+
+#include "onnx/intent/loss/class_axis.h"
+#include "ops/ops.h"
+
+#define MAX_VIEWS 64 /* between a softmax or sigmoid and the output */
+
+weft_value *weft_samples_first(weft_builder *b, weft_value *y, weft_sample_axis samples) {
+    if (samples.axis < 0)
+        return y;
+    int64_t dims[WEFT_MAX_RANK + 1];
+    int rank = 0;
+    for (int axis = 0; axis < y->shape.rank; axis++) {
+        bool is_merged = axis == samples.axis && samples.outer > 1;
+        if (is_merged)
+            dims[rank++] = samples.outer;
+        dims[rank++] = y->shape.dims[axis] / (is_merged ? samples.outer : 1);
+    }
+    weft_shape apart;
+    if (!weft_record(b, weft_shape_from(dims, rank, &apart)))
+        return &b->poison;
+    int axis = samples.axis + (samples.outer > 1);
+    return axis ? weft_move_axis(b, weft_reshape(b, y, apart), axis, 0) : y;
+}
+
+int weft_axis_in_output(int axis, weft_sample_axis samples) {
+    return samples.axis < 0 ? axis : axis <= samples.axis ? axis - 1 : axis - (samples.outer > 1);
+}
+
+static bool is_view(const weft_node *node) {
+    return node->op == &weft_op_reshape || node->op == &weft_op_transpose ||
+           node->op == &weft_op_copy ||
+           (node->op == &weft_op_cast && weft_dtype_is_float(node->inputs[0]->dtype));
+}
+
+/* The softmax or sigmoid of which y is a view, or NULL. `views` are the nodes between, last first.
+ */
+static const weft_node *last_squash(const weft_value *y, const weft_node **views, int *count) {
+    const weft_node *node = y->producer;
+    for (*count = 0; node && is_view(node) && *count < MAX_VIEWS; node = node->inputs[0]->producer)
+        views[(*count)++] = node;
+    bool is_sigmoid = node && node->op == &weft_op_unary &&
+                      ((const weft_unary_attributes *)node->attributes)->function == WEFT_SIGMOID;
+    return is_sigmoid || (node && node->op == &weft_op_softmax) ? node : NULL;
+}
+
+/* What y would be without its softmax or sigmoid; NULL if it has none. */
+static weft_value *logits_of(weft_builder *b, const weft_value *y) {
+    const weft_node *views[MAX_VIEWS];
+    int count;
+    const weft_node *squash = last_squash(y, views, &count);
+    weft_value *logits = squash ? squash->inputs[0] : NULL;
+    while (logits && count--)
+        if (views[count]->op != &weft_op_cast)
+            logits = weft_apply(b, views[count]->op, views[count]->attributes,
+                                &views[count]->outputs[0]->shape, WEFT_VALUES(logits));
+    return logits;
+}
+
+weft_loss weft_build_target_loss(weft_builder *b, const weft_loss_target *target,
+                                 weft_value *output, const weft_shape *label_shape) {
+    weft_loss_form form = target->form;
+    weft_value *logits = target->through_logits ? logits_of(b, output) : NULL;
+    form.probabilities &= !logits;
+    if (!logits && target->logarithms)
+        output = weft_unary(b, WEFT_EXP, output);
+    output = weft_samples_first(b, logits ? logits : output, target->samples);
+    return weft_build_loss(b, target->kind, output, label_shape, form);
+}
+
+weft_output_holds weft_holds_by_range(const weft_range *range) {
+    if (range->squash == WEFT_BY_LOG_SOFTMAX || (range->low >= 0 && range->high <= 1 + 1e-6))
+        return WEFT_HOLDS_PROBABILITIES;
+    return range->squash && range->low >= 0 ? WEFT_HOLDS_AUTO : WEFT_HOLDS_LOGITS;
+}
+
+static weft_status decide_holds(const weft_range *range, const weft_loss_question *question,
+                                weft_loss_target *target) {
+    weft_output_holds holds = question->holds ? question->holds : weft_holds_by_range(range);
+    const char *origin = range->squasher ? range->squasher->origin : "its last nodes";
+    if (!holds)
+        return weft_refuse("the output is computed from the probabilities of %s, and may or may "
+                           "not be probabilities itself; pass --output-holds probabilities or "
+                           "--output-holds logits",
+                           origin);
+    if (!question->holds && holds == WEFT_HOLDS_PROBABILITIES &&
+        question->kind == WEFT_LOSS_CROSS_ENTROPY && range->squash < WEFT_BY_SOFTMAX)
+        return weft_refuse("the output lies between 0 and 1, through %s, but need not sum to 1 "
+                           "over the classes. Use --loss bce, or export the model without that "
+                           "node, or pass --output-holds logits to take a softmax of it",
+                           origin);
+    target->form.probabilities = holds == WEFT_HOLDS_PROBABILITIES;
+    target->logarithms = target->form.probabilities && range->squash == WEFT_BY_LOG_SOFTMAX;
+    return NULL;
+}
+
+/* The one axis that `possible` and, unless it is NULL, `layers` have; 0 for none, -1 for several.
+ */
+static int only_axis(const weft_shape *y, const bool *possible, const weft_node *const *layers) {
+    int found = 0;
+    for (int axis = 1; axis < y->rank; axis++)
+        if (possible[axis] && (!layers || layers[axis]))
+            found = found ? -1 : axis;
+    return found;
+}
+
+static weft_status take_class_axis_flag(const weft_value *output, int flag, const weft_value *y,
+                                        weft_loss_target *target) {
+    int wanted = flag < 0 ? flag + output->shape.rank : flag;
+    for (int axis = y->shape.rank - 1; axis > 0; axis--) {
+        target->form.class_axis = axis;
+        if (weft_axis_in_output(axis, target->samples) == wanted)
+            return NULL;
+    }
+    return weft_refuse("--class-axis is %d, but the output has shape %s", flag,
+                       WEFT_SHAPE_TEXT(&output->shape));
+}
+
+/* The labels' shape rules axes out. Where it leaves several, the layer before decides. */
+static weft_status decide_class_axis(const weft_value *y, const weft_shape *labels,
+                                     const weft_node *const *layers, weft_loss_target *target) {
+    bool possible[WEFT_MAX_RANK] = {0};
+    int last = y->shape.rank - 1;
+    for (int axis = 1; axis <= last; axis++)
+        possible[axis] = target->form.soft_labels ? y->shape.dims[axis] > 1
+                                                  : weft_labels_fit(&y->shape, axis, labels);
+    int by_shape = only_axis(&y->shape, possible, NULL);
+    int by_layer = only_axis(&y->shape, possible, layers);
+    /* If none fits, the loss refuses the labels, and says what shape that axis needs. */
+    for (int axis = 1; !by_shape && axis <= last; axis++)
+        by_layer = layers[axis] || (axis == last && !by_layer) ? axis : by_layer;
+    target->form.class_axis = by_shape > 0 ? by_shape : by_layer;
+    if (target->form.class_axis > 0 || last < 1)
+        return NULL;
+    int first = 1;
+    while (!possible[first])
+        first++;
+    while (!possible[last])
+        last--;
+    return weft_refuse("the output's classes could be on several axes of its shape %s, and the "
+                       "layer that produces it does not say which; pass --class-axis %d or "
+                       "--class-axis %d (for a model in memory, set `class_axis`)",
+                       WEFT_SHAPE_TEXT(&y->shape), weft_axis_in_output(first, target->samples),
+                       weft_axis_in_output(last, target->samples));
+}
+
+static weft_status find_classes(weft_probe *probe, weft_value *output,
+                                const weft_loss_question *question, weft_loss_target *target) {
+    const weft_node *layers[WEFT_MAX_RANK] = {0}, *views[MAX_VIEWS];
+    weft_shape labels = question->label_shape;
+    bool *fed;
+    int count;
+    labels.dims[0] = probe->rows;
+    const weft_value *y = weft_samples_first(&probe->builder, output, target->samples);
+    WEFT_TRY(weft_builder_finish(&probe->builder));
+    WEFT_TRY(weft_graph_find_dependents(&probe->arena, &probe->graph, WEFT_INPUT, &fed));
+    WEFT_TRY(weft_find_feature_axes(y, fed, layers));
+    target->form.soft_labels = weft_labels_are_soft(&y->shape, &labels);
+    WEFT_TRY(question->class_axis ? take_class_axis_flag(output, question->class_axis, y, target)
+                                  : decide_class_axis(y, &labels, layers, target));
+    const weft_node *squash = last_squash(output, views, &count);
+    int axis = target->form.class_axis;
+    target->through_logits =
+        target->form.probabilities && squash && layers[axis] == squash &&
+        y->shape.dims[axis] ==
+            squash->outputs[0]
+                ->shape.dims[((const weft_softmax_attributes *)squash->attributes)->axis];
+    return NULL;
+}
+
+weft_status weft_find_loss_target(weft_probe *probe, const weft_sample_axes *axes,
+                                  const weft_loss_question *question, weft_loss_target *target) {
+    weft_value *output = probe->import.outputs[question->output];
+    const weft_node *views[MAX_VIEWS];
+    weft_range *ranges;
+    int count;
+    *target = (weft_loss_target){question->kind, question->output, .samples = {-1}};
+    if (question->kind != WEFT_LOSS_OUTPUT)
+        target->samples = axes->outputs[question->output].on;
+    if (question->kind == WEFT_LOSS_OUTPUT || question->kind == WEFT_LOSS_MSE ||
+        !weft_dtype_is_float(output->dtype))
+        return NULL;
+    WEFT_TRY(weft_find_ranges(&probe->arena, &probe->graph, &ranges));
+    WEFT_TRY(decide_holds(&ranges[output->id], question, target));
+    if (question->kind == WEFT_LOSS_CROSS_ENTROPY)
+        return find_classes(probe, output, question, target);
+    const weft_node *squash = last_squash(output, views, &count);
+    target->through_logits = target->form.probabilities && squash && squash->op == &weft_op_unary;
+    return NULL;
+}

@@ -1,0 +1,44 @@
+/* What the output that a loss is taken on holds: where its samples and classes lie, and whether it
+ * has logits or probabilities. */
+#ifndef WEFT_ONNX_INTENT_LOSS_TARGET_H
+#define WEFT_ONNX_INTENT_LOSS_TARGET_H
+
+#include "onnx/intent/loss/formula.h"
+#include "onnx/intent/loss/range.h"
+#include "ops/loss.h"
+
+typedef struct weft_loss_question {
+    weft_loss_kind kind;
+    int output;
+    weft_shape label_shape;  /* axis 0 is not read; without axes if there are no labels */
+    int class_axis;          /* the flag: an axis of the output, perhaps from the end, or 0 */
+    weft_output_holds holds; /* likewise */
+} weft_loss_question;
+
+typedef struct weft_loss_target {
+    weft_loss_kind kind;
+    int output;
+    weft_sample_axis samples; /* they are moved to the front, where the labels have them */
+    weft_loss_form form;      /* of the output once they are */
+    bool logarithms;          /* its probabilities come as their logarithms */
+    bool through_logits;      /* the loss would undo its softmax or sigmoid, so that is left out */
+    const weft_loss_formula *formula; /* to validate WEFT_LOSS_OUTPUT with, or NULL */
+} weft_loss_target;
+
+/* Appends nodes to the probe, which its trace does not cover. */
+WEFT_CHECKED weft_status weft_find_loss_target(weft_probe *probe, const weft_sample_axes *axes,
+                                               const weft_loss_question *question,
+                                               weft_loss_target *target);
+
+/* What an output of that range holds; WEFT_HOLDS_AUTO if that is in doubt. */
+weft_output_holds weft_holds_by_range(const weft_range *range);
+
+/* The output with its samples on axis 0, and back from an axis of that to one of the output. */
+weft_value *weft_samples_first(weft_builder *b, weft_value *output, weft_sample_axis samples);
+int weft_axis_in_output(int axis, weft_sample_axis samples);
+
+/* As weft_build_loss, on the model's own output. */
+weft_loss weft_build_target_loss(weft_builder *b, const weft_loss_target *target,
+                                 weft_value *output, const weft_shape *label_shape);
+
+#endif

@@ -1,0 +1,210 @@
+/* Marking each value of a probe with what it holds of the samples. */
+#include "onnx/intent/samples/trace.h"
+
+#include <string.h>
+
+#include "ops/ops.h"
+
+static weft_status open_probe(const weft_onnx_feed *feed, weft_probe *probe) {
+    WEFT_TRY(weft_onnx_import_fed(&probe->builder, feed, &probe->import));
+    WEFT_TRY_NEW(&probe->arena, probe->stored, probe->graph.value_count);
+    for (int i = 0; i < feed->model->initializer_count; i++)
+        if (probe->import.initializers[i] && feed->model->initializers[i].use == WEFT_ONNX_CONSTANT)
+            probe->stored[probe->import.initializers[i]->id] = feed->model->initializers[i].data;
+    return NULL;
+}
+
+weft_status weft_probe_open(const weft_onnx_feed *feed, int64_t rows, weft_probe *probe) {
+    weft_onnx_feed resized = *feed;
+    weft_arena_release(&probe->arena);
+    *probe = (weft_probe){.graph.arena = &probe->arena, .rows = rows};
+    resized.rows = rows;
+    weft_builder_start(&probe->builder, &probe->graph, feed->evaluate);
+    weft_status status = open_probe(&resized, probe);
+    return weft_first_error(status, weft_builder_finish(&probe->builder));
+}
+
+/* Whether each sample's part of a tensor is the same. */
+static bool repeats(const char *data, const weft_value *x, const weft_placement *split) {
+    weft_shape flat = weft_shape_flat_3d(&x->shape, split->axis, split->axis + 1);
+    size_t part = (size_t)(split->inner * flat.dims[2]) * weft_dtype_size(x->dtype);
+    size_t run = (size_t)split->bounds[1] * part;
+    for (int64_t i = 0; i < flat.dims[0] * split->outer; i++, data += run)
+        if (memcmp(data, data + part, run - part) != 0)
+            return false;
+    return true;
+}
+
+/* A walk back through values that have no samples. */
+typedef struct lining_up {
+    weft_probe *probe;
+    const weft_value **seen;
+    int count;
+    bool differs; /* from sample to sample */
+} lining_up;
+
+static weft_status visit(lining_up *walk, const weft_value *x, const weft_placement *split) {
+    weft_sample_mark *mark = &walk->probe->marks[x->id];
+    if (split->kind != WEFT_SPLIT || weft_shape_count(&x->shape) == 0)
+        return NULL;
+    if (weft_placement_equal(&mark->split, split)) {
+        walk->differs |= mark->orderer != NULL;
+        return NULL;
+    }
+    *mark = (weft_sample_mark){.split = *split};
+    WEFT_TRY_APPEND(&walk->probe->arena, walk->seen, walk->count, x);
+    return NULL;
+}
+
+/* The walk ends well at a broadcast, at noise and at a constant that repeats. */
+static weft_status step_back(lining_up *walk, const weft_value *x) {
+    const weft_placement *split = &weft_mark_of(walk->probe, x)->split;
+    const void *data = x->role == WEFT_VARIABLE ? walk->probe->stored[x->id] : x->data;
+    const weft_node *node = x->producer;
+    if (!node) {
+        walk->differs |= !data || !repeats(data, x, split);
+        return NULL;
+    }
+    weft_placement *placements;
+    WEFT_TRY_NEW(&walk->probe->arena, placements, node->input_count + node->output_count);
+    int operand = node->input_count;
+    while (weft_node_operand(node, operand) != x)
+        operand++;
+    bool found = weft_place_node(node, operand, split, placements);
+    walk->differs |= !found;
+    for (int i = 0; found && i < node->input_count; i++)
+        WEFT_TRY(visit(walk, node->inputs[i], &placements[i]));
+    return NULL;
+}
+
+weft_status weft_trace_line_up(weft_probe *probe, const weft_node *reader, const weft_value *x,
+                               const weft_placement *split) {
+    lining_up walk = {.probe = probe};
+    WEFT_TRY(visit(&walk, x, split));
+    for (int i = 0; i < walk.count; i++)
+        WEFT_TRY(step_back(&walk, walk.seen[i]));
+    for (int i = 0; i < walk.count && walk.differs; i++)
+        probe->marks[walk.seen[i]->id].orderer = reader;
+    return NULL;
+}
+
+/* When these mix samples, they pick them by place. A sum or a softmax treats all alike. */
+static bool goes_by_place(const weft_op_def *op) {
+    static const weft_op_def *const ops[] = {&weft_op_slice,
+                                             &weft_op_pad,
+                                             &weft_op_concat,
+                                             &weft_op_reshape,
+                                             &weft_op_gather,
+                                             &weft_op_gather_elements,
+                                             &weft_op_scatter_elements,
+                                             &weft_op_prefix_sum,
+                                             &weft_op_conv,
+                                             &weft_op_conv_grad_input,
+                                             &weft_op_max_pool,
+                                             &weft_op_average_pool,
+                                             &weft_op_bag};
+    for (int i = 0; i < WEFT_COUNT_OF(ops); i++)
+        if (op == ops[i])
+            return true;
+    return false;
+}
+
+/* Whether the node's rule takes all the samples where they lie. `first` is an input that has some.
+ */
+static bool rule_applies(const weft_probe *probe, const weft_node *node, int first,
+                         weft_placement *placements) {
+    bool applies =
+        weft_place_node(node, first, &weft_mark_of(probe, node->inputs[first])->split, placements);
+    for (int i = first; applies && i < node->input_count; i++) {
+        const weft_sample_mark *mark = weft_mark_of(probe, node->inputs[i]);
+        applies =
+            mark->kind == WEFT_NO_SAMPLES || weft_placement_equal(&mark->split, &placements[i]);
+    }
+    return applies;
+}
+
+static void mark_outputs(weft_probe *probe, const weft_node *node, weft_sample_mark mark,
+                         const weft_placement *placements) {
+    for (int i = 0; i < node->output_count; i++) {
+        weft_sample_mark own = mark;
+        if (placements && placements[node->input_count + i].kind == WEFT_SPLIT)
+            own = (weft_sample_mark){WEFT_SAMPLES_APART, placements[node->input_count + i],
+                                     .orderer = mark.orderer};
+        if (weft_shape_count(&node->outputs[i]->shape) > 0)
+            probe->marks[node->outputs[i]->id] = own;
+    }
+}
+
+/* For a node whose inputs have their samples apart, or none. */
+static weft_status trace_apart(weft_probe *probe, const weft_node *node, int first) {
+    weft_sample_mark mixed = {WEFT_SAMPLES_MIXED, .mixer = node};
+    weft_placement *placements;
+    WEFT_TRY_NEW(&probe->arena, placements, node->input_count + node->output_count);
+    bool applies = rule_applies(probe, node, first, placements);
+    bool own_samples =
+        !applies && weft_indexes_own_samples(
+                        probe, node, &weft_mark_of(probe, node->inputs[first])->split, placements);
+    mixed.summed = applies || own_samples;
+    for (int i = 0; i < node->input_count; i++) {
+        const weft_sample_mark *mark = weft_mark_of(probe, node->inputs[i]);
+        bool lines_up = mixed.summed && placements[i].kind == WEFT_SPLIT;
+        if ((own_samples && i == 1) || (mark->kind == WEFT_NO_SAMPLES && !lines_up))
+            continue; /* ids of each sample's own rows differ, and yet all are treated alike */
+        if (mark->kind == WEFT_NO_SAMPLES)
+            WEFT_TRY(weft_trace_line_up(probe, node, node->inputs[i], &placements[i]));
+        mixed.orderer = mixed.orderer ? mixed.orderer : mark->orderer;
+    }
+    if (!mixed.summed && !mixed.orderer && goes_by_place(node->op))
+        mixed.orderer = node;
+    mark_outputs(probe, node, mixed, mixed.summed ? placements : NULL);
+    return NULL;
+}
+
+static weft_status trace_node(weft_probe *probe, const weft_node *node) {
+    weft_sample_mark mixed = {WEFT_SAMPLES_MIXED, .summed = true};
+    int first_apart = -1;
+    for (int i = node->input_count - 1; i >= 0; i--) {
+        const weft_sample_mark *mark = weft_mark_of(probe, node->inputs[i]);
+        if (mark->kind == WEFT_NO_SAMPLES)
+            continue;
+        first_apart = mark->kind == WEFT_SAMPLES_APART ? i : first_apart;
+        mixed.summed &= mark->summed;
+        mixed.mixer = mark->mixer ? mark->mixer : mixed.mixer;
+        mixed.orderer = mark->orderer ? mark->orderer : mixed.orderer;
+    }
+    if (node == probe->uses_batch_size)
+        mixed = (weft_sample_mark){WEFT_SAMPLES_MIXED, .mixer = node};
+    if (mixed.mixer)
+        mark_outputs(probe, node, mixed, NULL);
+    return mixed.mixer || first_apart < 0 ? NULL : trace_apart(probe, node, first_apart);
+}
+
+static weft_status seed(weft_probe *probe, const weft_value *input, int axis) {
+    if (!input || axis < 0 || weft_shape_count(&input->shape) == 0)
+        return NULL;
+    weft_sample_mark *mark = &probe->marks[input->id];
+    mark->kind = WEFT_SAMPLES_APART;
+    return weft_split_evenly(&probe->arena, axis, input->shape.dims[axis], 1, &mark->split);
+}
+
+weft_status weft_trace_axes(weft_probe *probe, const int *axes) {
+    const weft_onnx_import *import = &probe->import;
+    WEFT_TRY_NEW(&probe->arena, probe->marks, probe->graph.value_count);
+    for (int i = 0; i < import->model->input_count; i++) {
+        WEFT_TRY(seed(probe, import->inputs[i], axes[i]));
+        WEFT_TRY(seed(probe, import->spans[i], 0));
+    }
+    for (int n = 0; n < probe->graph.node_count; n++)
+        WEFT_TRY(trace_node(probe, probe->graph.nodes[n]));
+    return NULL;
+}
+
+weft_status weft_trace_batch(weft_probe *probe) {
+    int *axes, count = probe->import.model->input_count;
+    WEFT_TRY_NEW(&probe->arena, axes, count);
+    for (int i = 0; i < count; i++) {
+        const weft_value *input = probe->import.inputs[i];
+        axes[i] = input->role == WEFT_INPUT && !input->unbatched ? 0 : -1;
+    }
+    return weft_trace_axes(probe, axes);
+}
