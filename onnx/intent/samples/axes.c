@@ -93,6 +93,12 @@ static weft_status follow_one_input(weft_probe *probe, int input, int axis, int 
     return NULL;
 }
 
+/* A model without layers treats its features separately too, and that makes them no samples. */
+static bool holds_features(const weft_onnx_port *port, int axis) {
+    return weft_dtype_is_float(port->dtype) && axis == port->shape.rank - 1 &&
+           port->shape.dims[0] < 0 && port->shape.dims[axis] >= 0;
+}
+
 /* Looks for another choice of axes under which no sample sees another. */
 static weft_status find_rival(weft_probes *probes, weft_sample_axes *found) {
     const weft_onnx_feed *feed = probes->feed;
@@ -101,7 +107,8 @@ static weft_status find_rival(weft_probes *probes, weft_sample_axes *found) {
     WEFT_TRY_NEW(&probe->arena, axes, feed->model->input_count);
     for (int axis = 0; input >= 0 && axis < feed->inputs[input].shape.rank && !found->rival;
          axis++) {
-        if (probe->import.inputs[input]->shape.dims[axis] < 2)
+        if (probe->import.inputs[input]->shape.dims[axis] < 2 ||
+            holds_features(&feed->model->inputs[input], axis))
             continue;
         WEFT_TRY(follow_one_input(probe, input, axis, axes));
         int moved = 0;
