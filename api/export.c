@@ -1,6 +1,7 @@
 /* weft_export: a checkpoint's weights, in the model that it was trained from. */
 #include <string.h>
 
+#include "api/merged.h"
 #include "api/saving.h"
 #include "api/settings.h"
 #include "api/shelf.h"
@@ -92,6 +93,7 @@ static weft_status convert(weft_arena *arena, const weft_export_options *given, 
     WEFT_TRY(read_checkpoint(arena, options.checkpoint, &manifest));
     WEFT_TRY(weft_onnx_read(arena, options.model, &file));
     WEFT_TRY(weft_intent_decide(arena, weft_onnx_file_model(file)));
+    WEFT_TRY(weft_separate_merged_pieces(arena, NULL, weft_onnx_file_model(file), &manifest));
     WEFT_TRY(match(arena, file, &manifest));
     WEFT_TRY(recall_normalization(arena, weft_onnx_file_model(file), &manifest.state));
     WEFT_TRY(

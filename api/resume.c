@@ -5,6 +5,7 @@
 #include <inttypes.h>
 
 #include "api/best.h"
+#include "api/merged.h"
 #include "api/report/history.h"
 #include "api/shelf.h"
 #include "onnx/intent/dependence.h"
@@ -76,6 +77,7 @@ static weft_status try_one(weft_checkpoints *c, weft_arena *scratch, int64_t ste
         sort_out(weft_job_agree(job, read_manifest(scratch, folder, step, &manifest)), damage));
     if (*damage)
         return NULL;
+    WEFT_TRY(weft_separate_merged_pieces(scratch, job->comm, c->session->model, &manifest));
     WEFT_TRY(weft_job_agree(job, check_is_this_run(c, &manifest, steps)));
     WEFT_TRY(weft_audit_compare(&c->audit, &manifest, &c->state));
     weft_worker *worker = c->session->worker;

@@ -81,7 +81,7 @@ static weft_status add_parameters(lister *l, const weft_onnx_model *model) {
         }
     }
     const char *text = weft_arena_printf(l->arena, "%d tensors", count);
-    return add(l, (weft_setting){"what trains (--freeze, --train)", text, true, fingerprint});
+    return add(l, (weft_setting){WEFT_WHAT_TRAINS, text, true, fingerprint});
 }
 
 static weft_status add_optimizer(lister *l, const weft_optimizer *optimizer, int64_t steps) {

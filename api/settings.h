@@ -5,6 +5,9 @@
 #include "api/session.h"
 #include "proto/checkpoint.h"
 
+/* The name of the setting that stands for the set of parameters. */
+#define WEFT_WHAT_TRAINS "what trains (--freeze, --train)"
+
 /* On the coordinator, once the run is planned. */
 /* The settings that a model which is exported from a checkpoint keeps. */
 #define WEFT_NORMALIZE_SETTING "--normalize"

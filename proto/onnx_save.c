@@ -368,26 +368,83 @@ static weft_status write_initializer(saving *s, weft_new_file *file,
     return write_contents(s, contents, file);
 }
 
-static weft_status write_model(saving *s, weft_new_file *file, const char *path) {
+/* The graph's own initializers in the order of their messages. */
+typedef struct listing {
+    Weft__Onnxpb__Tensor **messages;
+    const weft_onnx_initializer **contents;
+    int count;
+    weft_table by_name; /* of the contents */
+} listing;
+
+/* Those that the file had, and then those that were separated from them. */
+static weft_status list_initializers(saving *s, const Weft__Onnxpb__Graph *graph, listing *list) {
     const weft_onnx_model *model = &s->file->model;
+    WEFT_TRY_NEW(&s->arena, list->messages, model->initializer_count);
+    WEFT_TRY_NEW(&s->arena, list->contents, model->initializer_count);
+    for (int i = 0; i < model->initializer_count; i++) {
+        weft_onnx_initializer *one = &model->initializers[i];
+        const weft_onnx_initializer *kept =
+            one->merged_into ? weft_table_find(&list->by_name, one->merged_into) : NULL;
+        if (i >= s->file->written.initializer_count && !kept)
+            continue;
+        Weft__Onnxpb__Tensor **message = &list->messages[list->count];
+        *message = graph->initializers[kept ? kept - model->initializers : i];
+        if (kept) {
+            WEFT_TRY(store(s, message, one));
+            (*message)->name = (char *)one->name;
+        }
+        list->contents[list->count++] = one;
+        WEFT_TRY(weft_table_name(&s->arena, &list->by_name, one->name, one));
+    }
+    return NULL;
+}
+
+/* Points the nodes at the initializers that were separated for them. */
+static weft_status store_separated_reads(saving *s, Weft__Onnxpb__Graph *graph,
+                                         const listing *list) {
+    const weft_onnx_model *model = &s->file->model;
+    weft_table nodes = {0}; /* by their first outputs */
+    for (int n = 0; n < model->node_count; n++)
+        if (model->nodes[n].output_count)
+            WEFT_TRY(
+                weft_table_name(&s->arena, &nodes, model->nodes[n].outputs[0], &model->nodes[n]));
+    for (size_t n = 0; n < graph->n_nodes; n++) {
+        Weft__Onnxpb__Node *message = graph->nodes[n];
+        const weft_onnx_node *node =
+            message->n_outputs ? weft_table_find(&nodes, message->outputs[0]) : NULL;
+        for (int i = 0; node && i < node->input_count && (size_t)i < message->n_inputs; i++) {
+            const weft_onnx_initializer *read = weft_table_find(&list->by_name, node->inputs[i]);
+            if (!read || !read->merged_into || strcmp(message->inputs[i], read->merged_into) != 0)
+                continue;
+            TRY_UNSHARE(s, message->inputs, message->n_inputs);
+            message->inputs[i] = (char *)read->name;
+        }
+    }
+    return NULL;
+}
+
+static weft_status write_model(saving *s, weft_new_file *file, const char *path) {
     Weft__Onnxpb__Model outer = *s->file->message;
     WEFT_TRY(store_model(s, &outer));
     Weft__Onnxpb__Graph graph = *outer.graph;
-    int own = s->file->written.initializer_count;
+    listing list = {0};
+    WEFT_TRY(list_initializers(s, &graph, &list));
+    if (list.count > s->file->written.initializer_count)
+        WEFT_TRY(store_separated_reads(s, &graph, &list));
     outer.graph = NULL;
     graph.n_initializers = 0;
     size_t size = protobuf_c_message_get_packed_size(&graph.base);
-    for (int i = 0; i < own; i++)
+    for (int i = 0; i < list.count; i++)
         size += field_size(WEFT_ONNX_INITIALIZER_FIELD,
-                           initializer_size(graph.initializers[i], &model->initializers[i]));
+                           initializer_size(list.messages[i], list.contents[i]));
     if (protobuf_c_message_get_packed_size(&outer.base) + field_size(WEFT_ONNX_GRAPH_FIELD, size) >
         INT32_MAX)
         return weft_fail("cannot write %s: the graph exceeds ONNX's limit of 2 GiB", path);
     WEFT_TRY(write_message(file, &outer.base));
     WEFT_TRY(start_field(file, WEFT_ONNX_GRAPH_FIELD, size));
     WEFT_TRY(write_message(file, &graph.base));
-    for (int i = 0; i < own; i++)
-        WEFT_TRY(write_initializer(s, file, graph.initializers[i], &model->initializers[i]));
+    for (int i = 0; i < list.count; i++)
+        WEFT_TRY(write_initializer(s, file, list.messages[i], list.contents[i]));
     return NULL;
 }
 

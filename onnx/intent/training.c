@@ -4,6 +4,7 @@
 #include "onnx/intent/constant_weights.h"
 #include "onnx/intent/parameters.h"
 #include "onnx/intent/pytorch/call_options.h"
+#include "onnx/intent/pytorch/merged.h"
 #include "onnx/intent/pytorch/optimized.h"
 #include "onnx/intent/pytorch/straight_through.h"
 #include "onnx/intent/pytorch/torchscript.h"
@@ -14,6 +15,7 @@ static weft_status decide(weft_inquiry *q) {
     WEFT_TRY(weft_inquiry_index(q));
     WEFT_TRY(weft_intent_find_constant_weights(q));
     WEFT_TRY(weft_inquiry_index(q));
+    WEFT_TRY(weft_intent_separate_merged(q));
     WEFT_TRY(weft_intent_follow_calls(q));
     WEFT_TRY(weft_intent_find_parameters(q));
     WEFT_TRY(weft_intent_find_straight_through(q));

@@ -58,6 +58,7 @@ typedef struct weft_onnx_initializer {
     const char *folded_from; /* the exporter's list of what it computed this from, or NULL */
 
     bool in_constant_node;
+    const char *merged_into; /* if the file lacks it: the equal initializer that stood for it */
 
     /* Found by onnx/intent/. The defaults are what holds without flags. */
     weft_onnx_use default_use;

@@ -1,31 +1,61 @@
 """Exports whose simplifications change how they train are refused, until a flag accepts them."""
 
+import shutil
+from pathlib import Path
+
 import numpy as np
+import onnx
 import pytest
 
-from exports import assert_training_refused, exported, moved, record
+from command import weft, weights_of
+from exports import X, assert_training_refused, exported, moved, record, slope, step
 from networks import normal
+from reference import assert_close
 
 W, ONES = normal(3, 3), np.ones(3, np.float32)
 TWO_NORMS = 'h = LayerNormalization(x, "a.weight") y = LayerNormalization(h, "{}")'
 FIRST_NORM = {"h": "layer_norm = layer_norm.default(%x, [3], %p_a_weight)"}
 
 
-@pytest.mark.parametrize("second", ["%p_b_weight", "None"])
-def test_a_parameter_that_the_optimizer_merged(second):
+def merged_norms(second):
     net = exported(TWO_NORMS.format("a.weight"), {"a.weight": ONES})
     call = f"layer_norm_1 = layer_norm.default(%layer_norm, [3], {second})"
-    record(net, ["a.weight", "b.weight"], calls=FIRST_NORM | {"y": call})
+    return record(net, ["a.weight", "b.weight"], calls=FIRST_NORM | {"y": call})
+
+
+@pytest.mark.parametrize("ranks", [None, 3])
+def test_merged_parameters_train_apart_and_are_saved_apart(ranks):
+    net = exported("h = Mul(x, a) y = Add(h, a)", {"a": ONES})
+    calls = {"h": "mul = mul.Tensor(%x, %p_a)", "y": "add = add.Tensor(%mul, %p_b)"}
+    run = step(record(net, ["a", "b"], calls=calls), ranks=ranks)
+    assert_close(run.weights["a"], 1 - (slope(X + 1) * X).sum(0))
+    assert_close(run.weights["b"], 1 - slope(X + 1).sum(0))
+    saved = onnx.load(run.folder / "model.onnx")
+    assert [list(node.input) for node in saved.graph.node] == [["x", "a"], ["h", "b"]]
+    assert np.array_equal(step(net, "--freeze b").weights["b"], ONES)
+
+
+def test_a_checkpoint_in_which_merged_parameters_trained_as_one():
+    """weft wrote it before it separated them, at step 2 of the command below."""
+    shutil.copytree(Path(__file__).parent / "checkpoint_merged", ".", dirs_exist_ok=True)
+    weft("export model.onnx --checkpoint out --out exported.onnx")
+    before = weights_of("exported.onnx")
+    assert np.array_equal(before["a.weight"], before["b.weight"])
+    assert not np.array_equal(before["b.weight"], ONES)
+    train = "train model.onnx --data data.npz --loss mse --optimizer adam --out out --steps 3"
+    weft(f"{train} --resume --lr 0", ranks=2)
+    assert_close(weights_of("out/model.onnx")["b.weight"], before["b.weight"])
+
+
+def test_a_parameter_that_was_merged_with_a_constant():
+    net = merged_norms("None")
     assert_training_refused(net, ["merged", "optimize=False", "--train a.weight"])
     assert_training_refused(net, ["merged"], "--train 'a.*'")
     assert moved(net, "--train a.weight") == {"a.weight"}
 
 
 def test_a_tie_of_the_users_own_trains_as_one():
-    net = exported(TWO_NORMS.format("a.weight"), {"a.weight": ONES})
-    call = "layer_norm_1 = layer_norm.default(%layer_norm, [3], %p_a_weight)"
-    record(net, ["a.weight", "b.weight"], calls=FIRST_NORM | {"y": call})
-    assert moved(net) == {"a.weight"}
+    assert set(step(merged_norms("%p_a_weight")).weights) == {"a.weight"}
 
 
 def test_a_parameter_that_torchscript_merged():
