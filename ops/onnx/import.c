@@ -21,8 +21,11 @@ static weft_value *lower_initializer(weft_builder *b, const weft_onnx_initialize
     return weft_constant(b, initializer->dtype, initializer->shape, initializer->data);
 }
 
-/* A matrix of 8-bit integers is a quantized weight, though it cannot train. */
+/* A matrix of 8-bit integers is a quantized weight, though it cannot train. An initializer that may
+ * as well be a buffer is not taken for a weight. */
 static bool is_weight(const weft_onnx_initializer *initializer) {
+    if (initializer->basis == WEFT_ONNX_UNDECIDED)
+        return false;
     bool has_bytes = initializer->dtype == WEFT_I8 || initializer->dtype == WEFT_U8;
     return initializer->use == WEFT_ONNX_PARAMETER || initializer->use == WEFT_ONNX_FROZEN ||
            (has_bytes && initializer->shape.rank > 1);

@@ -79,3 +79,12 @@ def test_a_small_frozen_weight_is_still_a_weight(bf16):
     run = train(net, {"x": X, "label": exact}, f"{ONE_STEP} --freeze frozen {bf16}")
     expected = np.mean((rounded(X) @ rounded(W) - exact) ** 2)
     np.testing.assert_allclose(run.column("loss"), [expected], rtol=0.01)
+
+
+def test_a_tensor_that_may_be_a_buffer_is_not_rounded(bf16):
+    """PyTorch's older exporter writes buffers as it writes parameters."""
+    net = network(ROWS, "y = MatMul(x, basis)", {"basis": W})
+    net.model.producer_name = "pytorch"
+    save_inputs(net, {"x": X})
+    weft(f"run model.onnx --data data.npz --out y.npz --batch 48 {bf16}")
+    assert is_near(np.load("y.npz")["y"], X64 @ W)
