@@ -33,6 +33,7 @@ weft_status weft_sources_interpret(weft_sources *sources, const weft_onnx_model 
     questions.spans_batches &= several;
     questions.loss.label_shape = sources->label_shape;
     WEFT_TRY(weft_sources_feed(sources, model, several ? batch : sources->samples, &feed));
+    feed.trains = questions.has_loss;
     WEFT_TRY(weft_intent_of_batch(sources->arena, &feed, &questions, &sources->intent));
     weft_status status = questions.has_loss
                              ? weft_check_batches(sources->arena, axes, sources->samples, batch)

@@ -223,10 +223,11 @@ static weft_status open_checkpoints(training *t, int64_t steps, double started_a
 
 static weft_status take_steps(training *t, int64_t steps) {
     const weft_train_options *options = &t->options;
-    /* Rows whose places matter have been accepted as one batch, and must stay where they are. */
+    /* Rows that see each other, as the nodes of one graph do, stay in place if all are one batch.
+     */
     const weft_sample_axes *axes = &t->sources[WEFT_TRAINING].intent.axes;
     bool keeps_order =
-        (axes->orderer || axes->rival) && weft_batch_count(&t->batches[WEFT_TRAINING]) == 1;
+        (axes->orderer || axes->mixer) && weft_batch_count(&t->batches[WEFT_TRAINING]) == 1;
     WEFT_TRY(weft_comm_broadcast(t->session.job->comm, &keeps_order, sizeof keeps_order));
     weft_loop loop = {
         .comm = t->session.job->comm,

@@ -13,6 +13,7 @@ typedef struct weft_onnx_feed {
         *ragged;  /* may be NULL; the ragged array whose values or offsets it takes, or NULL */
     int64_t rows; /* the samples in the batch; 0 if no input is batched or ragged */
     weft_evaluator evaluate;
+    bool trains; /* the job changes the parameters, so their present values say nothing */
 } weft_onnx_feed;
 
 /* Adds the inputs to the builder's graph, and lowers the model onto them. The caller has set the

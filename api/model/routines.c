@@ -49,6 +49,7 @@ static weft_status build_step(weft_model *model, const weft_batch *batch, weft_r
     WEFT_TRY(weft_onnx_ask_for(onnx, infers ? WEFT_ONNX_ALL_OUTPUTS : questions.loss.output));
     WEFT_TRY(weft_onnx_check_support(onnx));
     WEFT_TRY(describe_feed(step->arena, onnx, batch, &request.feed));
+    request.feed.trains = model->trains;
     WEFT_TRY(weft_intent_of_batch(step->arena, &request.feed, &questions, &intent));
     if (!one_rank_has_all_rows(batch))
         WEFT_TRY(weft_within(weft_check_sample_axis(step->arena, &intent.axes), "%s", onnx->path));

@@ -192,6 +192,17 @@ def test_ids_of_rows_in_the_data_need_all_rows():
     assert_refused(f"{TRAIN} --batch 3", ["Gather node", "--batch 6"])
 
 
+def test_an_adjacency_matrix_in_the_data_keeps_its_columns_in_line():
+    body = "h = MatMul(a, x) y = MatMul(h, w)"
+    net = network("(float[6, 4] x, float[6, 6] a) => (float[6, 4] y)", body, W)
+    data = {"x": normal(6, 4), "a": ADJACENCY, "label": normal(6, 4, seed=1)}
+    run = train(net, data, "--loss mse --lr 0")
+    errors = data["x"][NEIGHBOURS] @ W["w"] - data["label"]
+    assert_close(run.column("loss"), [(errors**2).mean()])
+    save_inputs(net, {name: np.concatenate([array, array]) for name, array in data.items()})
+    assert_refused(f"{TRAIN} --batch 6", ["MatMul node", "--no-shuffle"])
+
+
 def test_a_model_that_treats_all_of_a_batch_alike_trains_in_batches():
     net = network(
         "(float[n, 4] x) => (float[n, 4] y)",

@@ -9,7 +9,8 @@ static weft_status open_probe(const weft_onnx_feed *feed, weft_probe *probe) {
     WEFT_TRY(weft_onnx_import_fed(&probe->builder, feed, &probe->import));
     WEFT_TRY_NEW(&probe->arena, probe->stored, probe->graph.value_count);
     for (int i = 0; i < feed->model->initializer_count; i++)
-        if (probe->import.initializers[i] && feed->model->initializers[i].use == WEFT_ONNX_CONSTANT)
+        if (probe->import.initializers[i] &&
+            !(feed->trains && feed->model->initializers[i].use == WEFT_ONNX_PARAMETER))
             probe->stored[probe->import.initializers[i]->id] = feed->model->initializers[i].data;
     return NULL;
 }
@@ -123,6 +124,29 @@ static bool rule_applies(const weft_probe *probe, const weft_node *node, int fir
     return applies;
 }
 
+/* Whether one input's samples line up with an axis of another that is not its samples', as a
+ * graph's nodes do with the columns of its adjacency matrix. `placements` is scratch memory. */
+static bool meets_other_axis(const weft_probe *probe, const weft_node *node, int input,
+                             weft_placement *placements) {
+    if (!weft_place_node(node, input, &weft_mark_of(probe, node->inputs[input])->split, placements))
+        return false;
+    for (int i = 0; i < node->input_count; i++) {
+        const weft_sample_mark *mark = weft_mark_of(probe, node->inputs[i]);
+        if (mark->kind == WEFT_SAMPLES_APART && placements[i].kind == WEFT_SPLIT &&
+            !weft_placement_equal(&mark->split, &placements[i]))
+            return true;
+    }
+    return false;
+}
+
+static bool places_matter(const weft_probe *probe, const weft_node *node, weft_placement *scratch) {
+    bool matter = goes_by_place(node->op);
+    for (int i = 0; i < node->input_count && !matter; i++)
+        matter = weft_mark_of(probe, node->inputs[i])->kind == WEFT_SAMPLES_APART &&
+                 meets_other_axis(probe, node, i, scratch);
+    return matter;
+}
+
 static void mark_outputs(weft_probe *probe, const weft_node *node, weft_sample_mark mark,
                          const weft_placement *placements) {
     for (int i = 0; i < node->output_count; i++) {
@@ -154,7 +178,7 @@ static weft_status trace_apart(weft_probe *probe, const weft_node *node, int fir
             WEFT_TRY(weft_trace_line_up(probe, node, node->inputs[i], &placements[i]));
         mixed.orderer = mixed.orderer ? mixed.orderer : mark->orderer;
     }
-    if (!mixed.summed && !mixed.orderer && goes_by_place(node->op))
+    if (!mixed.summed && !mixed.orderer && places_matter(probe, node, placements))
         mixed.orderer = node;
     mark_outputs(probe, node, mixed, mixed.summed ? placements : NULL);
     return NULL;
