@@ -180,7 +180,8 @@ static weft_status lower_node(weft_builder *b, weft_onnx_scope *scope, const wef
         call.outputs[0] = rule->lower(b, &call);
     if (call.outputs[0] && call.outputs[0] != call.inputs[0])
         call.outputs[0] = weft_recognize(b, call.outputs[0]);
-    if (node->traced.stops_gradient && scope->import->training && !weft_failed(b))
+    if (call.outputs[0] && node->traced.stops_gradient && scope->import->training &&
+        !weft_failed(b))
         call.outputs[0] = without_gradient(b, call.outputs[0]);
     if (call.outputs[0] && !scope->import->training && !weft_failed(b))
         call.outputs[0] = in_evaluation(b, &node->evaluation, call.outputs[0]);

@@ -185,9 +185,10 @@ def test_an_index_or_a_divisor_fails_only_in_the_branch_that_is_taken():
         @ = Gather(table, shifted)"""
     body = f"{TESTS} y = {branches('first', looked_up, '@ = Neg(x)', 'out')}"
     net = network(ROWS, body, {"table": np.float32([5, 6, 7])})
-    save_inputs(net, {"x": np.float32([[1, 2], [-9, 0]])})
-    weft("run model.onnx --data data.npz --out y.npz --batch 1")
-    assert_close(np.load("y.npz")["y"], [[6, 7], [9, 0]])
+    for x, y in ([1, 2], [6, 7]), ([-9, 0], [9, 0]):
+        save_inputs(net, {"x": np.float32([x])})
+        weft("run model.onnx --data data.npz --out y.npz")
+        assert_close(np.load("y.npz")["y"], [y])
     save_inputs(net, {"x": np.float32([[9, 1]])})
     assert (
         "id 9 is out of range"
