@@ -94,7 +94,16 @@ static weft_status spare_old_run(weft_checkpoints *c) {
 
 static weft_status prepare_folder(weft_checkpoints *c) {
     WEFT_TRY(weft_overwrite_take_over(c->folder, c->session->file)); /* for a job that was killed */
-    return c->options->overwrite ? spare_old_run(c) : NULL;
+    if (c->options->overwrite)
+        return spare_old_run(c);
+    bool abandoned;
+    WEFT_TRY(weft_path_exists(c->folder->pending.metrics, &abandoned));
+    if (abandoned)
+        weft_job_note(c->session->job,
+                      "the --overwrite run in %s ended before its first checkpoint, so --resume "
+                      "applies to the older run; pass --overwrite to start the new one again",
+                      c->folder->pending.folder);
+    return NULL;
 }
 
 weft_status weft_checkpoints_open(weft_session *session, const weft_run_givens *givens,

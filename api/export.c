@@ -57,7 +57,8 @@ static weft_status recall_evaluation(weft_arena *arena, weft_onnx_model *model,
                                      const weft_run_state *run, weft_strings given) {
     weft_strings flags = {0};
     for (int i = 0; i < run->setting_count; i++)
-        if (!strcmp(run->settings[i].name, WEFT_EVAL_RANDOM_SETTING))
+        if (!strcmp(run->settings[i].name, WEFT_EVAL_RANDOM_SETTING) &&
+            strcmp(run->settings[i].text, WEFT_NO_FLAGS) != 0)
             WEFT_TRY(weft_evaluation_flags_split(arena, run->settings[i].text, &flags));
     WEFT_TRY(weft_intent_choose_evaluation(arena, model, flags));
     WEFT_TRY(weft_intent_choose_evaluation(arena, model, given));

@@ -1,11 +1,12 @@
 /* Opening and ending a session. */
 #include "api/session.h"
-#include "onnx/intent/evaluation.h"
-#include "onnx/intent/intent.h"
-#include "onnx/intent/parameters.h"
 
 #include <math.h>
 #include <string.h>
+
+#include "onnx/intent/evaluation.h"
+#include "onnx/intent/intent.h"
+#include "onnx/intent/parameters.h"
 
 enum {
     MAX_THREADS = WEFT_MAX_CORES

@@ -54,7 +54,7 @@ static weft_status add_data(lister *l, const char *flag, weft_dataset *dataset) 
 
 /* In any order, since they are summed. */
 static weft_status add_normalization(lister *l, weft_strings given) {
-    weft_setting setting = {WEFT_NORMALIZE_SETTING, given.count ? "" : "none", true, 0};
+    weft_setting setting = {WEFT_NORMALIZE_SETTING, given.count ? "" : WEFT_NO_FLAGS, true, 0};
     for (int i = 0; i < given.count; i++) {
         setting.fingerprint += weft_checksum(given.items[i], strlen(given.items[i]), 0);
         WEFT_TRY_POINTER(setting.text = weft_arena_printf(l->arena, "%s%s%s", setting.text,
@@ -64,9 +64,10 @@ static weft_status add_normalization(lister *l, weft_strings given) {
 }
 
 static weft_status add_eval_random(lister *l, weft_strings given) {
-    weft_setting setting = {.name = WEFT_EVAL_RANDOM_SETTING};
-    WEFT_TRY(weft_evaluation_flags_join(l->arena, given, &setting.text));
-    return given.count ? add(l, setting) : NULL;
+    weft_setting setting = {WEFT_EVAL_RANDOM_SETTING, .text = WEFT_NO_FLAGS};
+    if (given.count)
+        WEFT_TRY(weft_evaluation_flags_join(l->arena, given, &setting.text));
+    return add(l, setting);
 }
 
 /* By their effect, so that the globs may be written in another way. */

@@ -8,11 +8,13 @@
 /* The name of the setting that stands for the set of parameters. */
 #define WEFT_WHAT_TRAINS "what trains (--freeze, --train)"
 
-/* On the coordinator, once the run is planned. */
 /* The settings that a model which is exported from a checkpoint keeps. */
 #define WEFT_NORMALIZE_SETTING "--normalize"
 #define WEFT_EVAL_RANDOM_SETTING "--eval-random"
+/* The text of such a setting where the flag was not given. */
+#define WEFT_NO_FLAGS "none"
 
+/* On the coordinator, once the run is planned. */
 typedef struct weft_run_givens {
     const weft_train_options *options;
     const weft_optimizer *optimizer;

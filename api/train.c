@@ -65,6 +65,8 @@ static weft_status open_files(training *t) {
         WEFT_TRY(weft_onnx_check_destination(session->file, t->folder.model));
         if (options->keep_best)
             WEFT_TRY(weft_onnx_check_destination(session->file, t->folder.own.best_model));
+        if (options->overwrite)
+            WEFT_TRY(weft_onnx_check_destination(session->file, t->folder.pending.best_model));
         WEFT_TRY(weft_trace_check(options->trace, options->out));
         WEFT_TRY(weft_find_output(session->model, options->output, &t->output));
         WEFT_TRY(weft_onnx_ask_for(session->model, t->output));

@@ -21,8 +21,7 @@ typedef struct guarded {
     weft_mapping mapping;
     void *start;
     size_t size;
-    int descriptor;        /* -1 if none could be spared; the file is then checked by its path */
-    const char *real_path; /* which a change of the working folder does not affect */
+    int descriptor; /* -1 if none could be spared; the file is then checked by its path */
     struct statx opened;
     atomic_bool faulted;
     struct guarded *newer, *older;
@@ -140,7 +139,7 @@ static void release(void *object) {
 
 /* A network file system is made to ask its server, in place of what it remembers. */
 static bool get_status(const guarded *g, bool by_path, struct statx *status) {
-    return !statx(by_path ? AT_FDCWD : g->descriptor, by_path ? g->real_path : "",
+    return !statx(by_path ? AT_FDCWD : g->descriptor, by_path ? g->mapping.real_path : "",
                   AT_EMPTY_PATH | AT_STATX_FORCE_SYNC, STATX_BASIC_STATS, status);
 }
 
@@ -177,8 +176,8 @@ weft_status weft_mapping_open(weft_arena *arena, const char *path, weft_mapping 
     char real[PATH_MAX];
     WEFT_TRY_NEW(arena, g, 1);
     g->mapping = (weft_mapping){weft_arena_string(arena, path), .bytes = {(const uint8_t *)"", 0}};
-    g->real_path = weft_arena_string(arena, realpath(path, real) ? real : path);
-    WEFT_TRY_POINTER(g->mapping.path && g->real_path);
+    g->mapping.real_path = weft_arena_string(arena, realpath(path, real) ? real : path);
+    WEFT_TRY_POINTER(g->mapping.path && g->mapping.real_path);
     WEFT_TRY(weft_within(map(arena, g), "%s", path));
     if (!can_spare(g->descriptor)) {
         close(g->descriptor);
@@ -208,7 +207,7 @@ weft_status weft_mapping_check(weft_mapping *mapping, bool *in_doubt) {
         return weft_fail("%s has been cut short since it was opened, from %llu to %llu bytes",
                          mapping->path, g->opened.stx_size, now.stx_size);
     if (now.stx_size > g->opened.stx_size || !same_time(now.stx_mtime, g->opened.stx_mtime))
-        return weft_fail("%s has been written to since it was opened", mapping->path);
+        return weft_fail("%s has been written to or touched since it was opened", mapping->path);
     if (g->faulted)
         return weft_fail("%s could not be read: its disk or its server failed, or it was cut short "
                          "for a while",

@@ -10,6 +10,7 @@
 
 typedef struct weft_mapping {
     const char *path;
+    const char *real_path; /* which no change of a link or of the working folder affects */
     weft_bytes bytes;
     uint64_t stamp; /* a checksum of the file's inode number and times, when it was opened */
 } weft_mapping;
@@ -25,7 +26,7 @@ WEFT_CHECKED weft_status weft_mapping_open(weft_arena *arena, const char *path,
  * check. That is what chmod leaves, but also a writer that puts the modification time back. */
 WEFT_CHECKED weft_status weft_mapping_check(weft_mapping *mapping, bool *in_doubt);
 
-/* Whether the path still leads to the file that is mapped. */
+/* Whether the real path still leads to the file that is mapped. */
 bool weft_mapping_is_at_its_path(const weft_mapping *mapping);
 
 /* How many reads of any mapping have failed in this process. No system call. */

@@ -7,8 +7,9 @@
  *     weft.training_node.v1   the checksum of the graph, a colon, and the NodeProto in hexadecimal.
  *                             An added node has only the checksum.
  *
- * The checksum covers the operators and names of all nodes of that graph or function. If another
- * tool has changed those, the training forms may no longer fit, and are dropped. */
+ * The checksum covers the operators and names of all nodes of that graph or function, and the
+ * scalar attributes of the marked nodes. If another tool has changed those, the training forms may
+ * no longer fit, and are dropped. */
 #include <inttypes.h>
 #include <stdio.h>
 #include <stdlib.h>
@@ -33,6 +34,15 @@ static uint64_t add_names(uint64_t checksum, char *const *names, size_t count) {
     return checksum;
 }
 
+static uint64_t add_scalars(uint64_t checksum, const node_message *node) {
+    for (size_t i = 0; i < node->n_attributes; i++) {
+        const attribute_message *one = node->attributes[i];
+        checksum = weft_checksum(&one->integer, sizeof one->integer, checksum);
+        checksum = weft_checksum(&one->real, sizeof one->real, checksum);
+    }
+    return checksum;
+}
+
 static void write_checksum(node_message *const *nodes, size_t count,
                            char text[CHECKSUM_DIGITS + 1]) {
     uint64_t checksum = 0;
@@ -40,6 +50,8 @@ static void write_checksum(node_message *const *nodes, size_t count,
         checksum = add_names(checksum, &nodes[i]->op_type, 1);
         checksum = add_names(checksum, nodes[i]->inputs, nodes[i]->n_inputs);
         checksum = add_names(checksum, nodes[i]->outputs, nodes[i]->n_outputs);
+        if (weft_onnx_entry(nodes[i]->metadata, nodes[i]->n_metadata, MARK_KEY))
+            checksum = add_scalars(checksum, nodes[i]);
     }
     (void)snprintf(text, CHECKSUM_DIGITS + 1, "%016" PRIx64, checksum);
 }

@@ -1,7 +1,8 @@
 /* An abstract evaluation of the graph, in one pass. Each value gets a fact: that it is a known
  * number, or noise or a mask that is made from one draw, or else what it depends on. Arithmetic
  * with numbers keeps noise noise and a mask a mask, so every spelling of a mask comes to the same
- * fact. Any other node that reads noise or a mask is a use of the draw. */
+ * fact. Any other node that reads noise or a mask is a use of the draw. Past a use, only the draw's
+ * group is followed, for its effects on the data. */
 #include "onnx/intent/draws.h"
 
 #include <math.h>
@@ -36,9 +37,11 @@ typedef struct fact {
     bool pooled;
     weft_side spared; /* the side that pooling did not widen */
     /* Of other values. */
-    double factor;         /* the constant that it was last multiplied by, or 0 */
-    weft_draw_use *masked; /* the use of a mask that it is a multiple of, or NULL */
-    double factor_since;   /* the product of the constants since that use */
+    double factor;               /* the constant that it was last multiplied by, or 0 */
+    weft_draw_use *masked;       /* the use of a mask that it is a multiple of, or NULL */
+    double factor_since;         /* the product of the constants since that use */
+    weft_draw *drawn_from;       /* one of its draws, if it is made only of draws and constants */
+    const struct fact *measured; /* the value whose size it is: a multiple, a norm or a deviation */
 } fact;
 
 typedef struct analysis {
@@ -84,15 +87,8 @@ static weft_status define(analysis *a, const char *name, fact made) {
     return weft_table_name(a->scratch, &a->facts, name, (void *)kept);
 }
 
-static const weft_onnx_attribute *attribute_of(const weft_onnx_node *node, const char *name) {
-    for (int i = 0; i < node->attribute_count; i++)
-        if (!strcmp(node->attributes[i].name, name))
-            return &node->attributes[i];
-    return NULL;
-}
-
 static double real_attribute(const weft_onnx_node *node, const char *name, double otherwise) {
-    const weft_onnx_attribute *found = attribute_of(node, name);
+    const weft_onnx_attribute *found = weft_onnx_find_attribute(node, name);
     return found && found->kind == WEFT_ONNX_FLOAT ? *(const float *)found->data : otherwise;
 }
 
@@ -138,6 +134,7 @@ static weft_status start_draw(analysis *a, weft_onnx_node *node, fact *made) {
     if (weft_node_is(node, "Multinomial") ||
         (weft_node_is(node, "Bernoulli") && x->kind > SETTING)) {
         *made = data;
+        made->drawn_from = x->kind <= FIXED ? draw : NULL;
     } else if (weft_node_is(node, "Bernoulli")) {
         made->kind = MASK;
         made->values[WEFT_LOW] = draw->sides[WEFT_LOW] = 1;
@@ -264,9 +261,17 @@ static bool is_unit_mask(const fact *f) {
     return f->kind == MASK && f->values[WEFT_LOW] == 1 && f->values[WEFT_HIGH] == 0;
 }
 
+/* A draw that is like another value has that value's type, which is not followed. */
+static bool has_unknown_type(const fact *f) {
+    return f->kind == NOISE && f->maker == f->draw->node && f->maker->input_count &&
+           !weft_onnx_find_attribute(f->maker, "dtype");
+}
+
 /* An elementwise operator of one or two operands. */
 static bool calculate(const weft_onnx_node *node, const fact *x, const fact *y, fact *made) {
     const fact *main = is_random(y) ? y : x, *other = main == x ? y : x;
+    if (has_unknown_type(main) && other->kind == NUMBER && node->input_count > 1)
+        main->draw->dtype = other->dtype; /* since both operands have one type */
     if (main->kind == NOISE && is_order(node))
         return threshold_noise(node, x, y, made);
     if (main->kind == NOISE && weft_node_is_among(node, "Floor Ceil Round"))
@@ -455,12 +460,92 @@ static void follow_factors(const analysis *a, const weft_onnx_node *node, fact *
         consider_factor(made->masked, made->factor_since);
 }
 
+static weft_draw *root_of(weft_draw *draw) {
+    for (; draw->group; draw = draw->group)
+        if (draw->group->group) /* halves the path */
+            draw->group = draw->group->group;
+    return draw;
+}
+
+/* The group of draws that a value is made of, or NULL if it depends on more than those. */
+static weft_draw *group_of(const fact *f) {
+    weft_draw *draw = is_random(f) ? f->draw : f->drawn_from;
+    return draw ? root_of(draw) : NULL;
+}
+
+static bool is_model_value(const fact *f) {
+    return f->kind > FIXED && !group_of(f);
+}
+
+static weft_draw_effect effect_of(const analysis *a, const weft_onnx_node *node, int i) {
+    const fact *own = input(a, node, i);
+    bool on_data = input(a, node, i == 0)->kind == DATA;
+    bool centered = own->kind == NOISE && !(fabs(mean_of(own)) > 1e-6);
+    if (weft_node_is(node, "Mul") && on_data && !centered)
+        return WEFT_DRAW_SCALES;
+    if (role_in(node, i) == WEFT_DRAW_ADDS)
+        return WEFT_DRAW_SHIFTS;
+    bool is_index = i > 0 && on_data &&
+                    weft_node_is_among(node, "Gather GatherElements GatherND ScatterElements "
+                                             "ScatterND Slice Pad GridSample");
+    return is_index || (i == 0 && weft_node_is_among(node, "Where If")) ? WEFT_DRAW_SELECTS
+                                                                        : WEFT_DRAW_SAMPLES;
+}
+
+/* Follows draws past the nodes that end noise and masks, until they meet the model's values. */
+static void follow_groups(const analysis *a, const weft_onnx_node *node, int inputs, fact *made) {
+    bool meets = weft_node_is_among(node, "If Loop Scan");
+    for (int i = 0; i < inputs; i++)
+        meets |= is_model_value(input(a, node, i));
+    for (int i = 0; i < inputs; i++) {
+        weft_draw *group = group_of(input(a, node, i));
+        if (!group)
+            continue;
+        if (meets) {
+            group->effects |= effect_of(a, node, i);
+            group->meetings++;
+            continue;
+        }
+        if (!made->drawn_from)
+            made->drawn_from = group;
+        if (group != made->drawn_from) {
+            group->group = made->drawn_from;
+            made->drawn_from->effects |= group->effects;
+            made->drawn_from->meetings += group->meetings;
+        }
+        if (is_order(node) || weft_node_is_among(node, "Equal Floor Ceil Round"))
+            made->drawn_from->effects |= WEFT_DRAW_SELECTS;
+        if (weft_node_is(node, "Log")) /* Gumbel noise, to sample a class */
+            made->drawn_from->effects |= WEFT_DRAW_SAMPLES;
+    }
+}
+
+/* Finds noise in proportion to its signal, as in x + 0.1 * x.std() * noise. A VAE's spread is no
+ * measure of its mean, since it has a layer or an exponential of its own. */
+static void follow_sizes(const analysis *a, const weft_onnx_node *node, fact *made) {
+    if (!weft_node_is_among(node, "Add Sub Mul Div Abs Sqrt Pow ReduceMean ReduceSum ReduceMax "
+                                  "ReduceL1 ReduceL2"))
+        return;
+    const fact *x = input(a, node, 0), *y = input(a, node, 1);
+    const fact *of_x = !is_model_value(x) ? NULL : x->measured ? x->measured : x;
+    const fact *of_y = !is_model_value(y) ? NULL : y->measured ? y->measured : y;
+    if (of_x == &data || of_y == &data || (of_x && of_y && of_x != of_y))
+        return;
+    made->measured = of_x ? of_x : of_y;
+    weft_draw_use *noise = x->masked ? x->masked : y->masked;
+    if (of_x && of_y && noise && weft_node_is_among(node, "Add Sub"))
+        noise->relative = true;
+}
+
 static weft_status meet(analysis *a, weft_onnx_node *node, fact *made) {
+    int inputs = weft_node_is(node, "CastLike") ? 1 : node->input_count;
     *made = (fact){FIXED, .dtype = WEFT_F32};
     if (weft_node_is_among(node, "Shape Size"))
         return NULL;
     follow_factors(a, node, made);
-    for (int i = 0; i < (weft_node_is(node, "CastLike") ? 1 : node->input_count); i++) {
+    follow_groups(a, node, inputs, made);
+    follow_sizes(a, node, made);
+    for (int i = 0; i < inputs; i++) {
         const fact *x = input(a, node, i);
         if (is_random(x))
             WEFT_TRY(use_input(a, node, i, x, made));
@@ -472,6 +557,11 @@ static weft_status meet(analysis *a, weft_onnx_node *node, fact *made) {
 
 static weft_status use_as_output(analysis *a, const char *name, weft_draw_role role) {
     const fact *f = fact_of(a, name);
+    weft_draw *group = group_of(f);
+    if (group) {
+        group->effects |= role == WEFT_DRAW_IS_PASSED ? WEFT_DRAW_SAMPLES : 0;
+        group->meetings++;
+    }
     return is_random(f) ? add_use(a, NULL, f, role, &(weft_draw_use *){NULL}) : NULL;
 }
 
@@ -526,8 +616,11 @@ static weft_status follow_nodes(analysis *a, weft_onnx_node *nodes, int count) {
             for (int k = 0; k < graph->output_count; k++)
                 WEFT_TRY(use_as_output(a, graph->outputs[k], WEFT_DRAW_IS_PASSED));
         }
-        for (int i = 0; i < node->output_count; i++)
+        for (int i = 0; i < node->output_count; i++) {
+            if (i > 0 && found->kind == DATA) /* the parts of a Split do not measure each other */
+                WEFT_TRY(keep(a, found, &found));
             WEFT_TRY(weft_table_name(a->scratch, &a->facts, node->outputs[i], (void *)found));
+        }
     }
     return NULL;
 }
@@ -548,6 +641,11 @@ static weft_status follow(analysis *a, const weft_onnx_model *model) {
     WEFT_TRY(follow_nodes(a, model->nodes, model->node_count));
     for (int i = 0; i < model->output_count; i++)
         WEFT_TRY(use_as_output(a, model->outputs[i].name, WEFT_DRAW_IS_OUTPUT));
+    for (int i = 0; i < a->draw_count; i++) {
+        const weft_draw *root = root_of(a->draws[i]);
+        a->draws[i]->effects = root->effects;
+        a->draws[i]->meetings = root->meetings;
+    }
     return NULL;
 }
 

@@ -38,8 +38,17 @@ typedef struct weft_draw_use {
     bool in_blocks;         /* a mask whose dropped places were widened by pooling */
     /* A constant factor in or next to the mask makes its mean 1; or its count is a divisor. */
     bool scaled;
+    bool relative; /* noise that is scaled by the size of the values that it is then added to */
     struct weft_draw_use *next;
 } weft_draw_use;
+
+/* What a draw does to the data in the end, after any calculation with constants and other draws. */
+typedef enum weft_draw_effect {
+    WEFT_DRAW_SCALES = 1,  /* multiplies the data, and is not centered on 0 */
+    WEFT_DRAW_SELECTS = 2, /* decides which of the data's elements are kept, or where they go */
+    WEFT_DRAW_SHIFTS = 4,  /* is added or subtracted */
+    WEFT_DRAW_SAMPLES = 8, /* anything else: it feeds a layer, or the model's values scale it */
+} weft_draw_effect;
 
 typedef struct weft_draw {
     weft_onnx_node *node;
@@ -47,6 +56,10 @@ typedef struct weft_draw {
     double sides[2], mean; /* numbers that it can draw: a low and a high one, and their mean */
     weft_draw_use *uses;   /* a list; none if it samples from probabilities that the data sets */
     int use_count;
+    /* Draws that are combined before they meet the data are a group, with the same effects. */
+    struct weft_draw *group; /* leads to the group's root; NULL in the root */
+    unsigned effects;        /* of weft_draw_effect */
+    int meetings;            /* with the model's values, or as its output */
 } weft_draw;
 
 /* Lists the model's random nodes other than Dropout, in `arena`. The initializers must have their

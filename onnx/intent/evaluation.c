@@ -109,19 +109,29 @@ static answer judge_mask(const weft_draw *draw, const tally *t) {
                                     : "a random mask that does not scale by its keep rate"};
 }
 
+/* Whether the draw only moves or blanks out the data, as a random crop or SpecAugment does. */
+static bool only_selects(const weft_draw *draw) {
+    return (draw->effects & ~(unsigned)WEFT_DRAW_SCALES) == WEFT_DRAW_SELECTS;
+}
+
 /* A VAE's noise is scaled by values of the model's, and a diffusion model's too, or is the target
  * of its loss as well. A layer of noise has a fixed size and one use. */
 static answer judge_noise(const weft_draw *draw, const tally *t) {
     const weft_draw_use *factor = t->last[WEFT_DRAW_MULTIPLIES];
     const weft_onnx_node *node = draw->node;
-    if (t->of_mean_one == t->uses)
+    if (t->uses && t->of_mean_one == t->uses)
         return (answer){MEAN, "a random factor whose mean is 1", .source = STRUCTURE};
     if (t->uses == 1 && t->last[WEFT_DRAW_IS_SLOPE])
         return (answer){MEAN, "the slope of an RReLU", .source = STRUCTURE};
-    if (t->last[WEFT_DRAW_IS_SORTED])
+    if (t->last[WEFT_DRAW_IS_SORTED] || only_selects(draw))
         return (answer){ON, .what = "a random subset or order"};
-    if (draw->use_count == 1 && (t->last[WEFT_DRAW_ADDS] || (factor && fabs(factor->mean) > 1e-6)))
+    bool is_added = draw->effects & WEFT_DRAW_SHIFTS && !(draw->effects & WEFT_DRAW_SAMPLES);
+    if (draw->meetings == 1 && (is_added || (factor && fabs(factor->mean) > 1e-6)))
         return (answer){ON, .what = "noise of a fixed size"};
+    if (t->uses == 1 && factor && factor->relative)
+        return (answer){ON, .what = "noise in proportion to the values that it is added to"};
+    if (draw->effects == WEFT_DRAW_SCALES)
+        return (answer){ON, .what = "a random factor"};
     if (is_in_module(node, "Noise'") || is_in_module(node, ".Noisy") ||
         is_in_module(node, "Dropout"))
         return (answer){ON, .what = "noise in a module that is named as a regularizer"};
@@ -131,9 +141,9 @@ static answer judge_noise(const weft_draw *draw, const tally *t) {
 /* A comparison beside other uses of the same draw only guards a sampler, as against log(0). */
 static answer judge(const weft_draw *draw) {
     tally t = count_uses(draw);
-    if (t.uses == 0)
+    if (t.uses == 0 && !only_selects(draw))
         return (answer){ON, "a sampler", .source = STRUCTURE};
-    return t.masks == t.uses ? judge_mask(draw, &t) : judge_noise(draw, &t);
+    return t.masks && t.masks == t.uses ? judge_mask(draw, &t) : judge_noise(draw, &t);
 }
 
 static bool is_possible(const weft_draw *draw, treatment wanted) {
@@ -141,7 +151,7 @@ static bool is_possible(const weft_draw *draw, treatment wanted) {
     if (wanted == ON || (wanted == FIXED_NUMBER && strcmp(draw->node->type, "Multinomial") != 0))
         return true;
     if (t.masks == 0)
-        return !isnan(draw->mean) && !t.last[WEFT_DRAW_IS_SORTED];
+        return !isnan(draw->mean) && !t.last[WEFT_DRAW_IS_SORTED] && !only_selects(draw);
     return wanted == OFF ? t.keeps != WEFT_NO_SIDE : t.averaged == t.uses;
 }
 
@@ -187,6 +197,9 @@ static const char *describe_doubt(weft_arena *arena, const weft_draw *draw, cons
     else if (t.masks)
         ways = "0 or " FLAG " 1 for the number that it then always draws, or " FLAG
                " on if it stays random";
+    else if (is_possible(draw, FIXED_NUMBER))
+        ways = "on if it stays random, or " FLAG " with a number that it then always draws; "
+               "otherwise export the model without it";
     return weft_arena_printf(
         arena,
         "it is %s, and the file does not show what evaluation does with it; pass " FLAG " %s", what,

@@ -111,13 +111,6 @@ static weft_status copy_subgraph(flattening *f, const frame *outer,
     return look_up(f, &in, written->outputs, written->output_count, &in.graph->outputs);
 }
 
-static const weft_onnx_attribute *attribute_of(const weft_onnx_node *node, const char *name) {
-    for (int i = 0; node && i < node->attribute_count; i++)
-        if (!strcmp(node->attributes[i].name, name))
-            return &node->attributes[i];
-    return NULL;
-}
-
 /* An attribute that refers to one that the call lacks, and that has no default, is left out. */
 static weft_status copy_attributes(flattening *f, const frame *in, weft_onnx_node *node) {
     weft_onnx_attribute *copies;
@@ -125,8 +118,8 @@ static weft_status copy_attributes(flattening *f, const frame *in, weft_onnx_nod
     WEFT_TRY_NEW(f->arena, copies, node->attribute_count);
     for (int i = 0; i < node->attribute_count; i++) {
         const weft_onnx_attribute *written = &node->attributes[i], *meant = written;
-        if (written->reference && !(meant = attribute_of(in->call, written->reference)))
-            meant = attribute_of(in->declaration, written->reference);
+        if (written->reference && !(meant = weft_onnx_find_attribute(in->call, written->reference)))
+            meant = weft_onnx_find_attribute(in->declaration, written->reference);
         if (!meant)
             continue;
         if (meant->graph && meant != written)

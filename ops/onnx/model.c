@@ -151,3 +151,10 @@ weft_status weft_onnx_ask_for(weft_onnx_model *model, int output) {
     weft_arena_release(&scratch);
     return status;
 }
+
+const weft_onnx_attribute *weft_onnx_find_attribute(const weft_onnx_node *node, const char *name) {
+    for (int i = 0; node && i < node->attribute_count; i++)
+        if (!strcmp(node->attributes[i].name, name))
+            return &node->attributes[i];
+    return NULL;
+}

@@ -217,6 +217,9 @@ WEFT_CHECKED weft_status weft_onnx_visit(const weft_onnx_node *nodes, int count,
 /* Marks the other outputs as unused, and the nodes that this one does not need. */
 WEFT_CHECKED weft_status weft_onnx_ask_for(weft_onnx_model *model, int output);
 
+/* NULL if the node has no such attribute, or is NULL itself. */
+const weft_onnx_attribute *weft_onnx_find_attribute(const weft_onnx_node *node, const char *name);
+
 static inline int64_t weft_onnx_opset_of(const weft_onnx_model *model, const weft_onnx_node *node) {
     return node->opset ? node->opset : model->opset;
 }

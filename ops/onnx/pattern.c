@@ -15,20 +15,13 @@ static bool has_type(const weft_onnx_node *node, const char *type, int inputs) {
     return !strcmp(node->type, type) && node->input_count == inputs;
 }
 
-static const weft_onnx_attribute *attribute_of(const weft_onnx_node *node, const char *name) {
-    for (int i = 0; i < node->attribute_count; i++)
-        if (!strcmp(node->attributes[i].name, name))
-            return &node->attributes[i];
-    return NULL;
-}
-
 static const weft_onnx_subgraph *subgraph_of(const weft_onnx_node *node, const char *name) {
-    const weft_onnx_attribute *attribute = attribute_of(node, name);
+    const weft_onnx_attribute *attribute = weft_onnx_find_attribute(node, name);
     return attribute ? attribute->graph : NULL;
 }
 
 int64_t weft_onnx_setting(const weft_onnx_node *node, const char *name, int64_t otherwise) {
-    const weft_onnx_attribute *attribute = attribute_of(node, name);
+    const weft_onnx_attribute *attribute = weft_onnx_find_attribute(node, name);
     if (!attribute)
         return otherwise;
     return attribute->kind == WEFT_ONNX_INT ? *(const int64_t *)attribute->data : -1;
@@ -240,7 +233,7 @@ static bool fits_node(weft_onnx_match *m, const weft_onnx_term *term, const char
         term->output != (take(cursor, '#') ? take_number(cursor) : 0) || !take(cursor, '(') ||
         !fits_list(m, term->graph, node->inputs, node->input_count, cursor))
         return false;
-    const weft_onnx_attribute *axes = attribute_of(node, "axes");
+    const weft_onnx_attribute *axes = weft_onnx_find_attribute(node, "axes");
     if (!axes)
         return take(cursor, ')');
     if (!axes->data)

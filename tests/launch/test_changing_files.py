@@ -121,6 +121,19 @@ def test_what_leaves_the_batches_as_they_were_does_not_end_training(change, save
         assert job.wait() == 75, job.stderr.read()
 
 
+def test_a_link_that_is_pointed_elsewhere_does_not_end_training():
+    Path("data.npz").rename("first.npz")
+    Path("data.npz").symlink_to("first.npz")
+    save_again("second.npz")
+    with started(ENDLESS, METRICS) as (job, pids):
+        with paused(pids):
+            Path("data.npz").unlink()
+            Path("data.npz").symlink_to("second.npz")
+            os.link("first.npz", "archived.npz")
+            os.kill(pids[0], signal.SIGUSR1)
+        assert job.wait() == 75, job.stderr.read()
+
+
 def has_reserved_its_output(pid):
     """It is the only file here of over 30 MB."""
     with contextlib.suppress(FileNotFoundError):

@@ -32,6 +32,13 @@ CLIPPED = "n = RandomNormalLike(h)  low = Neg(one)  s = Clip(n, low, one)  y = A
 SKIPS = """u = RandomUniform<shape: ints = []>()  b = Less(u, drop)
     y = If(b) <then_branch = a() => (float[N, 3] out) { out = Identity(x) },
                else_branch = c() => (float[N, 3] out) { out = Identity(h) }>"""
+SHAKES = "u = RandomUniformLike(h)  v = Sub(one, u)  a = Mul(u, h)  b = Mul(v, x)  y = Add(a, b)"
+LOG_NORMAL = "n = RandomNormalLike(h)  s = Exp(n)  y = Mul(h, s)"
+RELATIVE = """n = RandomNormalLike(h)  axis = Constant<value_ints = [1]>()
+    size = ReduceL2(h, axis)  level = Mul(size, drop)  s = Mul(level, n)  y = Add(h, s)"""
+RANDOM_LEVEL = "u = RandomUniformLike(h)  n = RandomNormalLike(h)  s = Mul(u, n)  y = Add(h, s)"
+COLUMNS = """u = RandomUniformLike(h)  three = Constant<value_float = 3.0>()  v = Mul(u, three)
+    f = Floor(v)  at = Cast<to = 7>(f) """
 VAE = "n = RandomNormalLike(h)  spread = Exp(h)  s = Mul(spread, n)  y = Add(h, s)"
 
 # Each is from h to y, which in evaluation is h.
@@ -149,10 +156,17 @@ def test_the_exporters_record_settles_an_unscaled_drop_path():
         (UNSCALED, "mean", 0.75 * H),
         (NOISY, "off", H),
         (CLIPPED, "off", H),
+        (SHAKES, "off", (H + DATA["x"]) / 2),
+        (LOG_NORMAL, "off", H),
+        (RELATIVE, "off", H),
+        (RANDOM_LEVEL, "off", H),
         (SKIPS, "1", H),
         (SKIPS, "0", DATA["x"]),
     ],
-    ids=["mask off", "mask mean", "noise", "clipped noise", "no skip", "skip"],
+    ids=[
+        *("mask off", "mask mean", "noise", "clipped noise", "shake-shake", "log-normal"),
+        *("relative noise", "random level", "no skip", "skip"),
+    ],
 )
 def test_a_doubt_is_refused_until_a_flag_settles_it(body, how, expected):
     net = model_with(body)
@@ -166,16 +180,48 @@ def test_a_doubt_is_refused_until_a_flag_settles_it(body, how, expected):
 
 
 @pytest.mark.parametrize(
+    "body",
+    [
+        COLUMNS + "y = GatherElements<axis = 1>(h, at)",
+        COLUMNS + "i = Constant<value_ints = [0, 1, 2]>()  b = Less(i, at)  y = Where(b, zero, h)",
+        """u = RandomUniformLike(h)  v = Sub(u, drop)  far = Abs(v)  b = Greater(far, drop)
+        m = Cast<to = 1>(b)  y = Mul(h, m)""",
+        """even = Constant<value = float[1, 3] {0, 0, 0}>()  flat = Constant<value_ints = [3]>()
+        i = Multinomial<sample_size = 3>(even)  at = Reshape(i, flat)
+        y = Gather<axis = 1>(h, at)""",
+    ],
+    ids=["random crop", "masked span", "cutout", "multinomial"],
+)
+def test_an_augmentation_is_not_taken_for_a_sampler(body):
+    """Its mean would crop or mask at a fixed place, so `off` is not offered."""
+    save_inputs(model_with(body), DATA)
+    line = f"train model.onnx --data data.npz --out out {STILL}"
+    assert_refused(line, ["a random subset or order", "--eval-random on"])
+    assert_refused(f"{line} --eval-random off", ["cannot set so"])
+    weft(f"{line} --eval-random on")
+
+
+@pytest.mark.parametrize(
     ("body", "flags"),
     [
         (VAE, ""),
         ("n = RandomNormalLike(x)  s = Add(x, n)  guess = MatMul(s, w)  y = Sub(guess, n)", ""),
         ("n = RandomNormalLike(x)  y = MatMul(n, w)", ""),
         ("p = Sigmoid(x)  m = Bernoulli(p)  y = Mul(h, m)", ""),
+        (COLUMNS + "e = GatherElements<axis = 1>(h, at)  t = MatMul(f, w)  y = Add(e, t)", ""),
+        ("u = RandomUniformLike(h)  e = Log(u)  f = Neg(e)  g = Log(f)  y = Sub(h, g)", ""),
+        (
+            """both = Concat<axis = 1>(h, x)  mu, raw = Split<axis = 1, num_outputs = 2>(both)
+            spread = Abs(raw)  n = RandomNormalLike(mu)  s = Mul(spread, n)  y = Add(mu, s)""",
+            "",
+        ),
         (NOISY, "--eval-random on"),
         (SCALED, "--eval-random u=on"),
     ],
-    ids=["vae", "diffusion", "gan", "gate", "noise by flag", "mask by flag"],
+    ids=[
+        *("vae", "diffusion", "gan", "gate", "time step", "gumbel", "split vae"),
+        *("noise by flag", "mask by flag"),
+    ],
 )
 def test_samplers_train_and_stay_random(body, flags):
     same_rows = {name: np.repeat(array[:1], 16, 0) for name, array in DATA.items()}
@@ -193,6 +239,27 @@ def test_a_glob_overrides_a_decision_and_bad_flags_are_refused():
     assert_refused(f"{line} never", ["expected on, off, mean or a number"])
     save_inputs(model_with(SKIPS), DATA)
     assert_refused(f"{line} off", ["node u is a random choice"])
+
+
+@pytest.mark.parametrize(
+    ("first", "then"), [("--eval-random n=off", ""), ("", "--eval-random n=off")]
+)
+def test_a_resume_keeps_what_evaluation_computes(first, then):
+    folder = train(model_with(VAE), DATA, f"{STILL} {first}").folder
+    line = f"train model.onnx --data data.npz --out {folder} {STILL} --resume --epochs 2"
+    assert_refused(f"{line} {then}", ["--eval-random", "n=off"])
+    weft(f"export model.onnx --checkpoint {folder} --out exported.onnx")
+    assert is_random("exported.onnx") == (not first)
+
+
+def test_a_mask_is_saved_in_the_models_type_without_cast_like():
+    body = """keep = Constant<value = double {0.75}>()  h = MatMul(x, w)  u = RandomUniformLike(h)
+        b = Less(u, keep)  m = Cast<to = 11>(b)  s = Div(m, keep)  y = Mul(h, s)"""
+    weights = {"w": W["w"].astype(np.float64)}
+    net = network(ROWS.replace("float", "double"), body, weights, opset=13)
+    saved = train(net, DATA, STILL).folder / "model.onnx"
+    onnx.checker.check_model(saved, full_check=True)
+    assert_close(output_of(saved), H)
 
 
 def test_inspect_gives_the_decision():
@@ -231,10 +298,21 @@ def test_a_saved_model_that_was_edited_is_taken_as_it_stands():
     assert_evaluates_to(net, H)
 
 
+def test_an_attribute_that_was_edited_in_a_saved_model_counts():
+    body = "y, a, b = BatchNormalization<training_mode = 1, epsilon = 0.5>(x, g, z, m, v)"
+    weights = {name: np.full(3, name in "gv", "f") for name in "gzmv"}
+    saved = train(network(ROWS, body, weights), DATA, f"{STILL} --batch-norm frozen").folder
+    model = onnx.load(saved / "model.onnx")
+    [epsilon] = [one for one in model.graph.node[0].attribute if one.name == "epsilon"]
+    epsilon.f = 3
+    onnx.save(model, "edited.onnx")
+    assert_close(output_of("edited.onnx"), DATA["x"] / 2)
+
+
 def test_each_batch_draws_its_own_noise_alike_on_any_ranks():
     net = model_with("n = RandomNormalLike(h)  s = Mul(n, n)  y = Add(h, s)")
     zeros = {"x": np.zeros((12, 3), "f"), "label": np.zeros((12, 3), "f")}
-    run = train(net, zeros, f"{STILL} --epochs 2")
+    run = train(net, zeros, f"{STILL} --epochs 2 --eval-random on")
     y = output_of("model.onnx", "--batch 4")
     assert len(np.unique(y)) == y.size
     assert_close(output_of("model.onnx", "--batch 4", ranks=3), y)

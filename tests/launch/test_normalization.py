@@ -50,6 +50,13 @@ def test_every_saved_model_has_the_record_beside_the_users_own():
     assert_close(output_of("exported.onnx"), fed(8.5, 4))
 
 
+def test_an_export_takes_the_last_of_two_flags_in_a_checkpoint_of_version_1():
+    """That run had --normalize x=1,2 --normalize x=3,4."""
+    shutil.copytree(Path(__file__).parent / "checkpoint_1", ".", dirs_exist_ok=True)
+    weft("export model.onnx --checkpoint normalized_twice --out exported.onnx")
+    assert metadata_of("exported.onnx") == {"weft.normalize.v1.x": "3,4"}
+
+
 def test_the_record_applies_once_unless_a_flag_replaces_it():
     saved = train(linear(), DATA, f"{STILL} --normalize x=8.5,4").folder / "model.onnx"
     assert_close(output_of(saved, "--batch 4", ranks=2), fed(8.5, 4))

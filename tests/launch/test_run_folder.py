@@ -102,6 +102,7 @@ def test_an_overwrite_that_fails_leaves_the_old_run(ranks):
     assert run_in_out() == old
     assert Path("out/pending-run/best.onnx").exists()
     run = Run(Path("out"), weft(f"{TRAIN} --steps 5 {BEST} --resume"))
+    assert "--resume applies to the older run" in run.done.stderr
     assert run.column("lr") == [0.1] * 5
     assert (weight("model"), weight("best")) == (1.34464, 0.976)
 
@@ -130,6 +131,13 @@ def test_an_overwrite_that_is_killed_at_any_point_leaves_one_run_or_the_other(be
             break
     assert outcomes == sorted(outcomes, reverse=True)
     assert outcomes.count("old") > 2 < outcomes.count("new")
+
+
+def test_an_overwrite_does_not_clear_away_the_model_that_it_reads():
+    weft(f"{TRAIN} --steps 1")
+    weft(f"{TRAIN} --steps 900 {BEST} --overwrite --lr 1e4", status=1)
+    line = TRAIN.replace("model.onnx", "out/pending-run/best.onnx")
+    assert_refused(f"{line} --overwrite", ["would overwrite the model being read"])
 
 
 def test_an_overwrite_leaves_the_data_file_of_the_model_that_it_reads():
