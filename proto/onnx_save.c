@@ -224,7 +224,16 @@ static weft_status store_numbers(saving *s, Weft__Onnxpb__Attribute *message,
     return hold_contents(s, message->tensor, weights ? weights : &fixed);
 }
 
-static weft_status store_graph(saving *s, Weft__Onnxpb__Graph **message,
+static weft_status store_initializers(saving *s, Weft__Onnxpb__Graph *message,
+                                      const weft_onnx_subgraph *graph) {
+    TRY_UNSHARE(s, message->initializers, graph->initializer_count);
+    for (int i = 0; i < graph->initializer_count; i++)
+        WEFT_TRY(store(s, &message->initializers[i],
+                       &s->file->model.initializers[graph->first_initializer + i]));
+    return NULL;
+}
+
+static weft_status store_nodes(saving *s, Weft__Onnxpb__Node ***messages, size_t *count,
                                const weft_onnx_subgraph *graph);
 
 static weft_status store_subgraph(saving *s, ProtobufCBinaryData *bytes,
@@ -232,7 +241,9 @@ static weft_status store_subgraph(saving *s, ProtobufCBinaryData *bytes,
     Weft__Onnxpb__Graph *message;
     WEFT_TRY(weft_onnx_unpack_graph(&s->arena, *bytes, &message));
     WEFT_TRY(weft_onnx_to_training(NULL, message->nodes, &message->n_nodes));
-    WEFT_TRY(store_graph(s, &message, graph));
+    TRY_UNSHARE(s, message, 1);
+    WEFT_TRY(store_initializers(s, message, graph));
+    WEFT_TRY(store_nodes(s, &message->nodes, &message->n_nodes, graph));
     for (int i = 0; i < graph->initializer_count; i++)
         WEFT_TRY(hold_contents(s, message->initializers[i],
                                &s->file->model.initializers[graph->first_initializer + i]));
@@ -268,16 +279,6 @@ static weft_status store_nodes(saving *s, Weft__Onnxpb__Node ***messages, size_t
     return weft_onnx_to_evaluation(&s->arena, graph, s->opset, messages, count);
 }
 
-static weft_status store_graph(saving *s, Weft__Onnxpb__Graph **message,
-                               const weft_onnx_subgraph *graph) {
-    TRY_UNSHARE(s, *message, 1);
-    TRY_UNSHARE(s, (*message)->initializers, graph->initializer_count);
-    for (int i = 0; i < graph->initializer_count; i++)
-        WEFT_TRY(store(s, &(*message)->initializers[i],
-                       &s->file->model.initializers[graph->first_initializer + i]));
-    return store_nodes(s, &(*message)->nodes, &(*message)->n_nodes, graph);
-}
-
 static weft_status store_properties(saving *s, Weft__Onnxpb__Model *message) {
     const weft_onnx_model *model = &s->file->model;
     message->n_metadata = (size_t)model->property_count;
@@ -288,9 +289,8 @@ static weft_status store_properties(saving *s, Weft__Onnxpb__Model *message) {
     return NULL;
 }
 
-static weft_status store_model(saving *s, Weft__Onnxpb__Model *message) {
+static weft_status store_functions(saving *s, Weft__Onnxpb__Model *message) {
     const weft_onnx_model *model = &s->file->model;
-    WEFT_TRY(store_properties(s, message));
     TRY_UNSHARE(s, message->functions, model->function_count);
     for (int i = 0; i < model->function_count; i++) {
         const weft_onnx_function *function = &model->functions[i];
@@ -300,8 +300,7 @@ static weft_status store_model(saving *s, Weft__Onnxpb__Model *message) {
         WEFT_TRY(store_nodes(s, &message->functions[i]->nodes, &message->functions[i]->n_nodes,
                              &function->body));
     }
-    s->opset = model->opset;
-    return store_graph(s, &message->graph, &s->file->written);
+    return NULL;
 }
 
 static bool needs_data_file(const weft_onnx_file *file, size_t inline_limit) {
@@ -408,7 +407,9 @@ static weft_status store_separated_reads(saving *s, Weft__Onnxpb__Graph *graph,
         if (model->nodes[n].output_count)
             WEFT_TRY(
                 weft_table_name(&s->arena, &nodes, model->nodes[n].outputs[0], &model->nodes[n]));
+    TRY_UNSHARE(s, graph->nodes, graph->n_nodes);
     for (size_t n = 0; n < graph->n_nodes; n++) {
+        TRY_UNSHARE(s, graph->nodes[n], 1);
         Weft__Onnxpb__Node *message = graph->nodes[n];
         const weft_onnx_node *node =
             message->n_outputs ? weft_table_find(&nodes, message->outputs[0]) : NULL;
@@ -423,14 +424,24 @@ static weft_status store_separated_reads(saving *s, Weft__Onnxpb__Graph *graph,
     return NULL;
 }
 
+/* The nodes come last, since their evaluation form holds a checksum of their inputs' names. */
+static weft_status store_main_graph(saving *s, Weft__Onnxpb__Graph *graph, listing *list) {
+    const weft_onnx_subgraph *written = &s->file->written;
+    s->opset = s->file->model.opset;
+    WEFT_TRY(store_initializers(s, graph, written));
+    WEFT_TRY(list_initializers(s, graph, list));
+    if (list->count > written->initializer_count)
+        WEFT_TRY(store_separated_reads(s, graph, list));
+    return store_nodes(s, &graph->nodes, &graph->n_nodes, written);
+}
+
 static weft_status write_model(saving *s, weft_new_file *file, const char *path) {
     Weft__Onnxpb__Model outer = *s->file->message;
-    WEFT_TRY(store_model(s, &outer));
     Weft__Onnxpb__Graph graph = *outer.graph;
     listing list = {0};
-    WEFT_TRY(list_initializers(s, &graph, &list));
-    if (list.count > s->file->written.initializer_count)
-        WEFT_TRY(store_separated_reads(s, &graph, &list));
+    WEFT_TRY(store_properties(s, &outer));
+    WEFT_TRY(store_functions(s, &outer));
+    WEFT_TRY(store_main_graph(s, &graph, &list));
     outer.graph = NULL;
     graph.n_initializers = 0;
     size_t size = protobuf_c_message_get_packed_size(&graph.base);

@@ -35,6 +35,16 @@ def test_merged_parameters_train_apart_and_are_saved_apart(ranks):
     assert np.array_equal(step(net, "--freeze b").weights["b"], ONES)
 
 
+def test_a_model_whose_parameters_were_separated_trains_on_with_its_dropout():
+    body = """rate = Constant<value_float = 0.5>()  mode = Constant<value = bool {1}>()
+        h = Mul(x, a)  d = Dropout(h, rate, mode)  y = Add(d, a)"""
+    calls = {"h": "mul = mul.Tensor(%x, %p_a)", "y": "add = add.Tensor(%dropout, %p_b)"}
+    net = record(exported(body, {"a": ONES}), ["a", "b"], calls=calls)
+    first = step(net, "--lr 0")
+    net.model = onnx.load(first.folder / "model.onnx")
+    assert step(net, "--lr 0").column("loss") == first.column("loss")
+
+
 def test_a_checkpoint_in_which_merged_parameters_trained_as_one():
     """weft wrote it before it separated them, at step 2 of the command below."""
     shutil.copytree(Path(__file__).parent / "checkpoint_merged", ".", dirs_exist_ok=True)
