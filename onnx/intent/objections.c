@@ -4,9 +4,8 @@
 #include <stdio.h>
 #include <stdlib.h>
 
+#include "core/shell.h"
 #include "onnx/intent/dependence.h"
-
-#define SAFE_IN_A_SHELL "abcdefghijklmnopqrstuvwxyzABCDEFGHIJKLMNOPQRSTUVWXYZ0123456789_.:/-"
 
 weft_status weft_object(weft_inquiry *q, weft_intent_objection objection, const char *format, ...) {
     va_list list;
@@ -29,16 +28,11 @@ typedef struct hearing {
     FILE *message;
 } hearing;
 
-/* Prints " FLAG NAME" so that a shell reads the name as it is. */
-static void print_flag(FILE *message, const char *flag, const char *name) {
-    if (!name[strspn(name, SAFE_IN_A_SHELL)]) {
-        fprintf(message, " %s %s", flag, name);
-        return;
-    }
-    fprintf(message, " %s '", flag);
-    for (; *name; name++)
-        *name == '\'' ? fputs("'\\''", message) : fputc(*name, message);
-    fputc('\'', message);
+static weft_status print_flag(hearing *h, const char *flag, const char *name) {
+    const char *word = weft_shell_word(&h->arena, name);
+    WEFT_TRY_POINTER(word);
+    fprintf(h->message, " %s %s", flag, word);
+    return NULL;
 }
 
 static bool is_in_doubt(const hearing *h, const weft_onnx_initializer *initializer) {
@@ -46,26 +40,28 @@ static bool is_in_doubt(const hearing *h, const weft_onnx_initializer *initializ
            weft_table_find(&h->reached, initializer->name);
 }
 
-static void print_doubt_flags(const hearing *h, const char *flag) {
+static weft_status print_doubt_flags(hearing *h, const char *flag) {
     for (int i = 0; i < h->model->initializer_count; i++)
         if (is_in_doubt(h, &h->model->initializers[i]))
-            print_flag(h->message, flag, h->model->initializers[i].name);
+            WEFT_TRY(print_flag(h, flag, h->model->initializers[i].name));
+    return NULL;
 }
 
-static void print_doubts(const hearing *h) {
+static weft_status print_doubts(hearing *h) {
+    const char *start = ftell(h->message) ? " ; also, the file does not record whether "
+                                          : "the file does not record whether ";
     int count = 0;
     for (int i = 0; i < h->model->initializer_count; i++)
         if (is_in_doubt(h, &h->model->initializers[i]))
-            fprintf(h->message, "%s\"%s\"", count++ ? ", " : "the file does not record whether ",
-                    h->model->initializers[i].name);
+            fprintf(h->message, "%s\"%s\"", count++ ? ", " : start, h->model->initializers[i].name);
     if (!count)
-        return;
+        return NULL;
     fputs(count == 1 ? " is a parameter or a buffer; to train it pass"
                      : " are parameters or buffers; give each a flag: to train them pass",
           h->message);
-    print_doubt_flags(h, "--train");
+    WEFT_TRY(print_doubt_flags(h, "--train"));
     fprintf(h->message, " ; to keep %s fixed pass", count == 1 ? "it" : "them");
-    print_doubt_flags(h, "--freeze");
+    return print_doubt_flags(h, "--freeze");
 }
 
 static bool holds(const weft_table *names, const char *name) {
@@ -92,18 +88,19 @@ static weft_status print_waiver(hearing *h, const weft_intent_objection *objecti
     const char *name = trains ? objection->train : objection->freeze ? objection->freeze : "frozen";
     if (weft_table_find(&h->printed, name))
         return NULL;
-    print_flag(h->message, flag, name);
+    WEFT_TRY(print_flag(h, flag, name));
     return weft_table_name(&h->arena, &h->printed, name, h);
 }
 
-/* Gives one reason: the first that no flag waives, or else the first, with the flags for all. */
-static weft_status print_objections(hearing *h) {
+/* Prints the first objection that no flag waives. Failing that, it prints the first objection and
+ * every flag that training needs, so that the user pastes once. */
+static weft_status print_refusal(hearing *h) {
     const weft_intent_objection *all = h->model->objections, *first = NULL;
     for (int i = 0; i < h->model->objection_count; i++)
         if (stands(h, &all[i]) && (!first || (can_be_waived(first) && !can_be_waived(&all[i]))))
             first = &all[i];
     if (!first)
-        return NULL;
+        return print_doubts(h);
     fputs(first->reason, h->message);
     if (!can_be_waived(first))
         return NULL;
@@ -111,17 +108,14 @@ static weft_status print_objections(hearing *h) {
     for (int i = 0; i < h->model->objection_count; i++)
         if (stands(h, &all[i]))
             WEFT_TRY(print_waiver(h, &all[i]));
-    return NULL;
+    return print_doubts(h);
 }
 
 static weft_status hear(hearing *h) {
     WEFT_TRY(weft_trace_outputs(&h->arena, h->model, WEFT_DEPENDS_AT_ALL, &h->needed));
     WEFT_TRY(weft_trace_outputs(&h->arena, h->model, WEFT_DEPENDS_BY_GRADIENT, &h->reached));
     WEFT_TRY(weft_follow_parameters(&h->arena, h->model, WEFT_DEPENDS_BY_GRADIENT, &h->learned));
-    WEFT_TRY(print_objections(h));
-    if (ftell(h->message) == 0)
-        print_doubts(h);
-    return NULL;
+    return print_refusal(h);
 }
 
 static bool has_nothing_to_hear(const weft_onnx_model *model) {

@@ -121,20 +121,32 @@ static bool matches(const char *glob, const char *name) {
     return !strcmp(glob, name) || fnmatch(glob, name, 0) == 0;
 }
 
+/* Whether a later --train takes back what this --freeze glob says of `name`, as in
+ * `--freeze '*' --train 'head.*'`. A --freeze of the exact name always stands. */
+static bool is_unfrozen(const char *glob, const char *name, weft_strings train) {
+    for (int i = 0; i < train.count && strcmp(glob, name) != 0; i++)
+        if (matches(train.items[i], name))
+            return true;
+    return false;
+}
+
 /* Only an exact name waives by --train: a glob may be meant to choose among the layers. */
-static bool waive(weft_onnx_model *model, const char *glob, bool train) {
+static bool waive(weft_onnx_model *model, const char *glob, bool train, weft_strings trained) {
     bool matched = false;
     for (int i = 0; i < model->objection_count; i++) {
         weft_intent_objection *objection = &model->objections[i];
         const char *name = train ? objection->train : objection->freeze;
-        if (name && (train ? !strcmp(glob, name) : matches(glob, name)))
-            matched = objection->waived = true;
+        if (!name || !(train ? !strcmp(glob, name) : matches(glob, name)))
+            continue;
+        matched = true;
+        objection->waived |= train || !is_unfrozen(glob, name, trained);
     }
     return matched;
 }
 
-static weft_status apply_glob(weft_onnx_model *model, const char *glob, bool train) {
-    bool matched = waive(model, glob, train);
+static weft_status apply_glob(weft_onnx_model *model, const char *glob, bool train,
+                              weft_strings trained) {
+    bool matched = waive(model, glob, train, trained);
     for (int i = 0; i < model->initializer_count; i++) {
         weft_onnx_initializer *initializer = &model->initializers[i];
         if ((train && !can_train(initializer)) ||
@@ -165,8 +177,8 @@ weft_status weft_intent_choose_parameters(weft_onnx_model *model, weft_strings f
     for (int i = 0; i < model->objection_count; i++)
         model->objections[i].waived = false;
     for (int i = 0; i < freeze.count; i++)
-        WEFT_TRY(apply_glob(model, freeze.items[i], false));
+        WEFT_TRY(apply_glob(model, freeze.items[i], false, train));
     for (int i = 0; i < train.count; i++)
-        WEFT_TRY(apply_glob(model, train.items[i], true));
+        WEFT_TRY(apply_glob(model, train.items[i], true, train));
     return NULL;
 }

@@ -33,13 +33,15 @@ def nodes_of(graph):
             yield from nodes_of(attribute.g)
 
 
-def record(net, parameters, buffers=(), calls=None, folded=None, mutated=()):
+def record(net, parameters, buffers=(), calls=None, folded=None, mutated=(), result="y"):
     """Adds the default exporter's record. `calls` has, by a node's output, a call such as
-    "add_1 = add.Tensor(%a, %b)"; `folded`, the names that an initializer was computed from."""
+    "add_1 = add.Tensor(%a, %b)"; `folded`, the names that an initializer was computed from;
+    `result`, the call that the module returns."""
     lines = [f"{placeholder(name)}: PARAMETER target='{name}'" for name in parameters]
     lines += [f"{placeholder(name)}: BUFFER target='{name}' persistent=True" for name in buffers]
     lines += ["x: USER_INPUT", "", "# outputs"]
     lines += [f"new: BUFFER_MUTATION target='{name}'" for name in mutated]
+    lines += [f"{result}: USER_OUTPUT"]
     set_signature(net, "\n# inputs\n" + "\n".join(lines) + "\n")
     for node in nodes_of(net.model.graph):
         if call := (calls or {}).get(node.output[0]):

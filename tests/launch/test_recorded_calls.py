@@ -83,6 +83,17 @@ def test_a_detach_that_the_optimizer_removed_is_refused_if_it_matters():
     assert moved(net) == {"w"}
 
 
+def test_a_detach_that_was_removed_with_its_reader_shows_in_the_source():
+    def cloned(source):
+        net = exported("h = MatMul(x, w) y = Mul(h, h)", {"w": W})
+        stack = f'File "net.py", line 7, in forward\n    return {source} * h'
+        net.model.graph.node[1].metadata_props.add(key="pkg.torch.onnx.stack_trace", value=stack)
+        return record(net, ["w"], calls=LINEAR | {"y": "mul = mul.Tensor(%clone, %linear)"})
+
+    assert_training_refused(cloned("h.detach().clone()"), ["removed a detach", "optimize=False"])
+    assert moved(cloned("h.clone()")) == {"w"}
+
+
 @pytest.mark.parametrize(
     "formula",
     ["d = Sub(q, h) y = Add(h, d)", "d = Sub(q, h) y = Add(d, h)", "d = Sub(h, q) y = Sub(h, d)"],

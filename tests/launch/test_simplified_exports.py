@@ -145,3 +145,44 @@ def test_a_folded_batch_norm_is_refused_while_its_layer_trains():
     assert_training_refused(net, ["folded a BatchNorm", "--batch-norm frozen"])
     assert moved(net, "--batch-norm frozen") == set(weights)
     assert moved(net, "--freeze 'onnx::*'") == {"weight"}
+
+
+@pytest.mark.parametrize("hidden_by", ["the output", "a clone"])
+def test_a_removed_scale_that_no_call_reads(hidden_by):
+    """`fc(x) * scale` is the module's result, or goes through a dropout of 0."""
+    net = exported('h = Gemm(x, "fc.weight") y = Tanh(h)', {"fc.weight": W})
+    calls = {"y": "tanh = tanh.default(%clone,)"} if hidden_by == "a clone" else {}
+    record(net, ["fc.weight", "scale"], calls=calls, result="tanh" if calls else "mul_2")
+    assert_training_refused(net, ['removed the parameter "scale"', "--freeze scale"])
+    assert moved(net, "--freeze scale") == {"fc.weight"}
+
+
+def test_an_unused_parameter_needs_no_flag():
+    net = exported('y = Gemm(x, "fc.weight")', {"fc.weight": W})
+    calls = {"y": "mm = mm.default(%x, %p_fc_weight)"}
+    assert moved(record(net, ["fc.weight", "spare"], calls=calls, result="mm")) == {"fc.weight"}
+
+
+def test_a_freeze_that_train_takes_back_does_not_accept_a_removed_parameter():
+    net = exported('h = Gemm(x, "head.weight") y = Tanh(h)', {"head.weight": W})
+    record(net, ["head.weight", "head.scale"], calls={"y": "tanh = tanh.default(%mul_2,)"})
+    head = "--freeze '*' --train 'head.*'"
+    assert_training_refused(net, ["--freeze head.scale"], head)
+    assert moved(net, f"{head} --freeze head.scale") == {"head.weight"}
+    assert moved(net, "--freeze '*' --train head.weight") == {"head.weight"}
+
+
+def test_a_folded_tensor_that_would_not_follow_its_parameter():
+    """Of `weight + (round(4 * weight) - weight).detach()`."""
+    body = 'q = Round("onnx::Round_1") d = Sub(q, weight) w = Add(weight, d) y = MatMul(x, w)'
+    net = exported(body, {"weight": W, "onnx::Round_1": 4 * W})
+    assert_training_refused(net, ["would not follow", "--freeze onnx::Round_1"])
+    assert moved(net, "--freeze onnx::Round_1") == {"weight"}
+
+
+def test_one_refusal_has_all_the_flags():
+    body = 'h = Gemm(x, "fc.weight") s = Mul(h, gain) y = MatMul(s, "onnx::MatMul_1")'
+    net = exported(body, {"fc.weight": W, "onnx::MatMul_1": W.T.copy(), "gain": normal(3)})
+    tied = "--train onnx::MatMul_1 --train fc.weight"
+    assert_training_refused(net, [tied, "--train gain", "--freeze gain"])
+    assert moved(net, f"{tied} --freeze gain") == {"fc.weight", "onnx::MatMul_1"}

@@ -15,7 +15,8 @@ typedef struct review {
         holders; /* from a recorded name to an initializer that is it, or is folded from it */
     weft_table defined;   /* the names of the inputs, and of the calls that still have a node */
     weft_table named;     /* the names that calls read */
-    bool lost_arithmetic; /* a call reads a sum or a product that is gone */
+    bool lost_arithmetic; /* a call reads, or the module returns, a result that is gone */
+    bool kept_detach;     /* a detach has its node, so none was removed */
     bool lost_parameter;  /* a recorded parameter is neither held nor named */
 } review;
 
@@ -35,15 +36,22 @@ static bool is_held(const review *r, const weft_recorded *tensor) {
     return weft_table_find(&r->holders, tensor->target);
 }
 
+/* The optimizer removes a sum with 0 and a product with 1. A clone, as which a dropout of 0 is
+ * recorded too, is always removed, and with it the name of what it read. */
+static void note_use(review *r, weft_word name) {
+    r->lost_arithmetic |=
+        !weft_table_word(&r->defined, name) && weft_is_named_after(name, "add clone div mul sub");
+}
+
 static weft_status index_call(void *context, const weft_onnx_node *node) {
     review *r = context;
     weft_word name = weft_call_name(node);
+    r->kept_detach |= weft_call_is(node, "detach");
     if (weft_table_word(&r->defined, name))
         return NULL;
     WEFT_TRY(weft_table_put(r->q->scratch, &r->defined, name.start, name.length, r));
     for (const char *cursor = NULL; weft_call_next_value(node, &cursor, &name);) {
-        r->lost_arithmetic |=
-            !weft_table_word(&r->defined, name) && weft_is_named_after(name, "add div mul sub");
+        note_use(r, name);
         WEFT_TRY(weft_table_put(r->q->scratch, &r->named, name.start, name.length, r));
     }
     return NULL;
@@ -99,6 +107,12 @@ static weft_status count_read(weft_arena *arena, weft_table *counts, weft_word n
     return NULL;
 }
 
+/* In `h.detach().clone()` the optimizer removes both calls, and the reader names only the clone.
+ * The reader's stack still quotes the line of source. */
+static bool source_detaches(const weft_onnx_node *node) {
+    return node->traced_stack && strstr(node->traced_stack, ".detach(");
+}
+
 static weft_status read_operands(const review *r, const weft_onnx_node *node, operands *found) {
     weft_word name;
     int total;
@@ -112,6 +126,7 @@ static weft_status read_operands(const review *r, const weft_onnx_node *node, op
         found->removed = true;
         found->detach |= weft_is_named_after(name, "detach detach_");
     }
+    found->detach |= found->removed && !r->kept_detach && source_detaches(node);
     return NULL;
 }
 
@@ -181,10 +196,11 @@ static weft_status object_to_loss(const review *r, const weft_recorded *tensor, 
                                   const char *merged) {
     weft_intent_objection objection = {.reached = value, .train = merged};
     WEFT_TRY_POINTER(objection.freeze = kept(r, tensor->target));
-    return weft_object(r->q, objection,
-                       "the exporter removed the parameter \"%s\", as it does one that adds 0, "
-                       "multiplies by 1 or equals another, so it cannot train; " UNOPTIMIZED,
-                       tensor->target);
+    return weft_object(
+        r->q, objection,
+        "the exporter removed the parameter \"%s\", as it does one that adds 0, "
+        "multiplies by 1, equals another or is unused, so it cannot train; " UNOPTIMIZED,
+        tensor->target);
 }
 
 /* In evaluation PyTorch normalizes by these, and the node by each sample's own. */
@@ -302,7 +318,10 @@ static weft_status index_model(review *r) {
         WEFT_TRY(weft_table_name(q->scratch, &r->holders, one->name, one));
         WEFT_TRY(weft_table_name(q->scratch, &r->defined, one->name, r));
     }
-    return weft_onnx_visit(model->nodes, model->node_count, index_call, r);
+    WEFT_TRY(weft_onnx_visit(model->nodes, model->node_count, index_call, r));
+    for (int i = 0; i < q->record.output_count; i++)
+        note_use(r, q->record.outputs[i]);
+    return NULL;
 }
 
 weft_status weft_intent_review_optimized(weft_inquiry *q) {

@@ -58,6 +58,8 @@ static weft_status read_lines(weft_arena *arena, const char *line, weft_record_t
         weft_word kind = {start, strspn(start, CAPITALS)};
         const char *rest = start + kind.length;
         record->present |= kind.length > 0;
+        if (weft_is_among(kind.start, kind.length, "USER_OUTPUT"))
+            WEFT_TRY_APPEND(arena, record->outputs, record->output_count, placeholder);
         if (weft_starts_with(rest, " target='") && weft_next_quoted(&rest, &target)) {
             WEFT_TRY(add_entry(arena, record, kind, placeholder, target));
             line = rest;
@@ -75,6 +77,8 @@ static weft_status read_specs(weft_arena *arena, const char *cursor, weft_record
         record->present = true;
         if (!weft_next_quoted(&cursor, &placeholder))
             break;
+        if (weft_is_among(kind.start, kind.length, "USER_OUTPUT"))
+            WEFT_TRY_APPEND(arena, record->outputs, record->output_count, placeholder);
         if (weft_starts_with(cursor, "), target=") &&
             strspn(cursor + strlen("), target="), "'\"") && weft_next_quoted(&cursor, &target))
             WEFT_TRY(add_entry(arena, record, kind, placeholder, target));

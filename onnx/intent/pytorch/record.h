@@ -31,6 +31,8 @@ typedef struct weft_record_table {
     weft_recorded **tensors;
     int count;
     weft_table by_name, by_placeholder;
+    weft_word *outputs; /* the calls whose results the module returns */
+    int output_count;
     weft_table unfolded; /* the model's inputs and its nodes' results */
 } weft_record_table;
 

@@ -4,6 +4,8 @@
 
 #include <math.h>
 
+#include "onnx/intent/dependence.h"
+#include "onnx/intent/layers.h"
 #include "onnx/intent/objections.h"
 #include "onnx/intent/pytorch/names.h"
 
@@ -153,6 +155,31 @@ static weft_status review_transposes(weft_inquiry *q) {
     return NULL;
 }
 
+/* Folding makes an initializer only of what it computed from a parameter or a buffer. Such a result
+ * that gets no gradient, as a codebook's norms get none, would not follow its parameter. */
+static weft_status review_fixed_folds(weft_inquiry *q) {
+    weft_table reached = {0};
+    WEFT_TRY(weft_trace_outputs(q->scratch, q->model, WEFT_DEPENDS_BY_GRADIENT, &reached));
+    for (int i = 0; i < q->model->initializer_count; i++) {
+        const weft_onnx_initializer *folded = &q->model->initializers[i];
+        const weft_onnx_node *reader = weft_table_find(&q->readers, folded->name);
+        if (!weft_starts_with(folded->name, "onnx::") || !weft_dtype_is_float(folded->dtype) ||
+            !reader || weft_table_find(&reached, folded->name))
+            continue;
+        bool by_value = false;
+        for (int k = 0; k < reader->input_count; k++)
+            by_value |= !strcmp(reader->inputs[k], folded->name) && !weft_is_setting(reader, k) &&
+                        weft_depends(reader, k, WEFT_DEPENDS_ON_VALUES);
+        if (by_value && !weft_is_mask(folded))
+            WEFT_TRY(weft_object(
+                q, (weft_intent_objection){.needed = folded->name, .freeze = folded->name},
+                "the exporter computed \"%s\" from a parameter or a buffer, and it would not "
+                "follow a parameter in training; " WEFT_EXPORT_FOR_TRAINING,
+                folded->name));
+    }
+    return NULL;
+}
+
 static weft_status review_node(void *context, const weft_onnx_node *node) {
     weft_inquiry *q = context;
     if (node->traced_call)
@@ -175,5 +202,6 @@ weft_status weft_intent_review_torchscript(weft_inquiry *q) {
     for (int n = 0; n < model->node_count; n++)
         if (weft_node_is(&model->nodes[n], "Identity") && !q->record.present)
             WEFT_TRY(review_identity(q, &model->nodes[n]));
+    WEFT_TRY(review_fixed_folds(q));
     return review_transposes(q);
 }
