@@ -375,15 +375,15 @@ typedef struct listing {
     weft_table by_name; /* of the contents */
 } listing;
 
-/* Those that the file had, and then those that were separated from them. */
+/* Those that the file had, and then those that were separated from them or restored. */
 static weft_status list_initializers(saving *s, const Weft__Onnxpb__Graph *graph, listing *list) {
     const weft_onnx_model *model = &s->file->model;
     WEFT_TRY_NEW(&s->arena, list->messages, model->initializer_count);
     WEFT_TRY_NEW(&s->arena, list->contents, model->initializer_count);
     for (int i = 0; i < model->initializer_count; i++) {
         weft_onnx_initializer *one = &model->initializers[i];
-        const weft_onnx_initializer *kept =
-            one->merged_into ? weft_table_find(&list->by_name, one->merged_into) : NULL;
+        const char *source = one->merged_into ? one->merged_into : one->bias_of;
+        const weft_onnx_initializer *kept = source ? weft_table_find(&list->by_name, source) : NULL;
         if (i >= s->file->written.initializer_count && !kept)
             continue;
         Weft__Onnxpb__Tensor **message = &list->messages[list->count];
@@ -391,6 +391,8 @@ static weft_status list_initializers(saving *s, const Weft__Onnxpb__Graph *graph
         if (kept) {
             WEFT_TRY(store(s, message, one));
             (*message)->name = (char *)one->name;
+            (*message)->dims = one->shape.dims;
+            (*message)->n_dims = (size_t)one->shape.rank;
         }
         list->contents[list->count++] = one;
         WEFT_TRY(weft_table_name(&s->arena, &list->by_name, one->name, one));
@@ -398,7 +400,24 @@ static weft_status list_initializers(saving *s, const Weft__Onnxpb__Graph *graph
     return NULL;
 }
 
-/* Points the nodes at the initializers that were separated for them. */
+static weft_status store_restored_bias(saving *s, Weft__Onnxpb__Node *message,
+                                       const weft_onnx_node *node, const listing *list) {
+    if (!node || node->input_count != 3 || message->n_inputs != 2)
+        return NULL;
+    const weft_onnx_initializer *bias = weft_table_find(&list->by_name, node->inputs[2]);
+    if (!bias || !bias->bias_of)
+        return NULL;
+    char **inputs;
+    WEFT_TRY_NEW(&s->arena, inputs, 3);
+    inputs[0] = message->inputs[0];
+    inputs[1] = message->inputs[1];
+    inputs[2] = (char *)bias->name;
+    message->inputs = inputs;
+    message->n_inputs = 3;
+    return NULL;
+}
+
+/* Points the nodes at the initializers that were separated or restored for them. */
 static weft_status store_separated_reads(saving *s, Weft__Onnxpb__Graph *graph,
                                          const listing *list) {
     const weft_onnx_model *model = &s->file->model;
@@ -413,6 +432,7 @@ static weft_status store_separated_reads(saving *s, Weft__Onnxpb__Graph *graph,
         Weft__Onnxpb__Node *message = graph->nodes[n];
         const weft_onnx_node *node =
             message->n_outputs ? weft_table_find(&nodes, message->outputs[0]) : NULL;
+        WEFT_TRY(store_restored_bias(s, message, node, list));
         for (int i = 0; node && i < node->input_count && (size_t)i < message->n_inputs; i++) {
             const weft_onnx_initializer *read = weft_table_find(&list->by_name, node->inputs[i]);
             if (!read || !read->merged_into || strcmp(message->inputs[i], read->merged_into) != 0)

@@ -23,6 +23,35 @@ weft_status weft_inquiry_index(weft_inquiry *q) {
     return weft_onnx_visit(model->nodes, model->node_count, index_node, q);
 }
 
+weft_status weft_inquiry_append(weft_inquiry *q, const weft_onnx_initializer *more, int count) {
+    weft_onnx_model *model = q->model;
+    weft_onnx_initializer *all;
+    if (!count)
+        return NULL;
+    WEFT_TRY_NEW(q->arena, all, model->initializer_count + count);
+    memcpy(all, model->initializers, (size_t)model->initializer_count * sizeof *all);
+    memcpy(all + model->initializer_count, more, (size_t)count * sizeof *all);
+    model->initializers = all;
+    model->initializer_count += count;
+    model->inner_initializer_count += count;
+    return weft_inquiry_index(q);
+}
+
+const weft_onnx_initializer *weft_own_initializer(const weft_inquiry *q, const char *name) {
+    const weft_onnx_initializer *found = weft_table_find(&q->initializers, name);
+    int own = q->model->initializer_count - q->model->inner_initializer_count;
+    return found && found - q->model->initializers < own ? found : NULL;
+}
+
+int64_t weft_node_integer(const weft_onnx_node *node, const char *name, int64_t otherwise) {
+    for (int i = 0; i < node->attribute_count; i++) {
+        const weft_onnx_attribute *attribute = &node->attributes[i];
+        if (!strcmp(attribute->name, name) && attribute->kind == WEFT_ONNX_INT)
+            return *(const int64_t *)attribute->data;
+    }
+    return otherwise;
+}
+
 bool weft_is_among(const char *text, size_t length, const char *words) {
     for (size_t size; *words; words += size + (words[size] == ' '))
         if ((size = strcspn(words, " ")) == length && !strncmp(words, text, length))
@@ -45,10 +74,5 @@ bool weft_norm_trains(const weft_onnx_model *model, const weft_onnx_node *node) 
         return true;
     if (weft_onnx_opset_of(model, node) < 14)
         return node->output_count > 1;
-    for (int i = 0; i < node->attribute_count; i++) {
-        const weft_onnx_attribute *attribute = &node->attributes[i];
-        if (!strcmp(attribute->name, "training_mode") && attribute->kind == WEFT_ONNX_INT)
-            return *(const int64_t *)attribute->data != 0;
-    }
-    return false;
+    return weft_node_integer(node, "training_mode", 0) != 0;
 }

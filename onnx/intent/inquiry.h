@@ -20,6 +20,13 @@ typedef struct weft_inquiry {
 /* Fills the tables of names anew. */
 WEFT_CHECKED weft_status weft_inquiry_index(weft_inquiry *q);
 
+/* Gives the model more initializers, which are not among the file's. All of them move. */
+WEFT_CHECKED weft_status weft_inquiry_append(weft_inquiry *q, const weft_onnx_initializer *more,
+                                             int count);
+
+/* The initializer of this name if the file's main graph has it, or NULL. */
+const weft_onnx_initializer *weft_own_initializer(const weft_inquiry *q, const char *name);
+
 static inline bool weft_starts_with(const char *text, const char *start) {
     return !strncmp(text, start, strlen(start));
 }
@@ -36,6 +43,9 @@ static inline const char *weft_node_input(const weft_onnx_node *node, int input)
 static inline const char *weft_node_result(const weft_onnx_node *node) {
     return node->output_count ? node->outputs[0] : "";
 }
+
+/* The node's integer attribute of this name, or `otherwise`. */
+int64_t weft_node_integer(const weft_onnx_node *node, const char *name, int64_t otherwise);
 
 /* Whether the first `length` characters of `text` are one of `words`, which spaces separate. */
 bool weft_is_among(const char *text, size_t length, const char *words);

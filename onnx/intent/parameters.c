@@ -41,8 +41,7 @@ static weft_status consult_record(weft_inquiry *q, weft_onnx_initializer *initia
 /* The initializer of the same module whose name ends in `leaf`, or NULL. */
 static const weft_onnx_initializer *sibling(const weft_inquiry *q, const char *name,
                                             const char *leaf) {
-    const char *other =
-        weft_arena_printf(q->scratch, "%.*s%s", (int)(weft_leaf_of(name) - name), name, leaf);
+    const char *other = weft_sibling_name(q->scratch, name, leaf);
     return other ? weft_table_find(&q->initializers, other) : NULL;
 }
 

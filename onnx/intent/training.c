@@ -8,6 +8,7 @@
 #include "onnx/intent/pytorch/optimized.h"
 #include "onnx/intent/pytorch/straight_through.h"
 #include "onnx/intent/pytorch/torchscript.h"
+#include "onnx/intent/pytorch/zero_biases.h"
 
 static weft_status decide(weft_inquiry *q) {
     q->model->objection_count = 0;
@@ -16,6 +17,7 @@ static weft_status decide(weft_inquiry *q) {
     WEFT_TRY(weft_intent_find_constant_weights(q));
     WEFT_TRY(weft_inquiry_index(q));
     WEFT_TRY(weft_intent_separate_merged(q));
+    WEFT_TRY(weft_intent_restore_zero_biases(q));
     WEFT_TRY(weft_intent_follow_calls(q));
     WEFT_TRY(weft_intent_find_parameters(q));
     WEFT_TRY(weft_intent_find_straight_through(q));

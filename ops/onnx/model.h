@@ -59,6 +59,7 @@ typedef struct weft_onnx_initializer {
 
     bool in_constant_node;
     const char *merged_into; /* if the file lacks it: the equal initializer that stood for it */
+    const char *bias_of;     /* if the file lacks it because it was zero: its layer's weight */
 
     /* Found by onnx/intent/. The defaults are what holds without flags. */
     weft_onnx_use default_use;

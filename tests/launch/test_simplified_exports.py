@@ -101,15 +101,51 @@ def test_a_tied_weight_that_torchscript_transposed():
     assert moved(net, "--train onnx::MatMul_1 --train fc.weight") == set(net.weights)
 
 
+SIGNAL = "last = Constant<value_ints = [2]>() u = Unsqueeze(x, last) c = {} y = Squeeze(c, last)"
+DIAGONAL = normal(3, 1, 1)
+
+
 @pytest.mark.parametrize(
-    ("lost", "calls"),
+    ("body", "weight", "before", "ranks"),
     [
-        ("fc.bias", {}),
-        ("scale", {"y": "tanh = tanh.default(%mul_2,)"}),
+        ('y = Gemm<transB = 1>(x, "fc.weight")', W, X @ W.T, None),
+        ('y = Gemm(x, "fc.weight")', W, X @ W, 3),
+        (SIGNAL.format('Conv<group = 3>(u, "fc.weight")'), DIAGONAL, X * DIAGONAL.ravel(), None),
+        (
+            SIGNAL.format('ConvTranspose<group = 3>(u, "fc.weight")'),
+            DIAGONAL,
+            X * DIAGONAL.ravel(),
+            None,
+        ),
     ],
 )
-def test_a_parameter_that_the_optimizer_removed(lost, calls):
-    net = exported('h = Gemm(x, "fc.weight") y = Tanh(h)', {"fc.weight": W})
+def test_a_zero_bias_that_the_optimizer_removed_trains_and_is_saved(body, weight, before, ranks):
+    net = record(exported(body, {"fc.weight": weight}), ["fc.weight", "fc.bias"])
+    run = step(net, ranks=ranks)
+    assert_close(run.weights["fc.bias"], -slope(before).sum(0))
+    saved = onnx.load(run.folder / "model.onnx")
+    onnx.checker.check_model(saved, full_check=True)
+    assert ["fc.weight", "fc.bias"] in [node.input[1:] for node in saved.graph.node]
+    weft(f"export model.onnx --checkpoint {run.folder} --out again.onnx")
+    assert onnx.load("again.onnx") == saved
+    assert not step(net, "--freeze fc.bias").weights["fc.bias"].any()
+
+
+def test_a_bias_that_the_module_did_not_pass_is_not_restored():
+    net = exported('y = Gemm(x, "fc.weight")', {"fc.weight": W})
+    record(net, ["fc.weight", "fc.bias"], calls={"y": "linear = linear.default(%x, %p_fc_weight)"})
+    assert set(step(net).weights) == {"fc.weight"}
+
+
+@pytest.mark.parametrize(
+    ("lost", "last", "calls"),
+    [
+        ("fc.bias", 'Gemm(h, "fc.weight")', {}),
+        ("scale", "Tanh(h)", {"y": "tanh = tanh.default(%mul_2,)"}),
+    ],
+)
+def test_a_parameter_that_the_optimizer_removed(lost, last, calls):
+    net = exported(f'h = Gemm(x, "fc.weight") y = {last}', {"fc.weight": W})
     record(net, ["fc.weight", lost], calls=calls)
     assert_training_refused(net, [f'removed the parameter "{lost}"', f"--freeze {lost}"])
     assert moved(net, f"--freeze {lost}") == {"fc.weight"}

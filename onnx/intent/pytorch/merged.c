@@ -66,10 +66,8 @@ static weft_status make_copy(separation *s, const weft_onnx_initializer *kept, c
 
 static weft_status separate_input(separation *s, weft_onnx_node *node, int input) {
     weft_inquiry *q = s->q;
-    const weft_onnx_initializer *kept = weft_table_find(&q->initializers, node->inputs[input]);
-    int own = q->model->initializer_count - q->model->inner_initializer_count;
-    if (!kept || kept - q->model->initializers >= own ||
-        !weft_table_find(&q->record.by_name, kept->name))
+    const weft_onnx_initializer *kept = weft_own_initializer(q, node->inputs[input]);
+    if (!kept || !weft_table_find(&q->record.by_name, kept->name))
         return NULL;
     const weft_recorded *meant = argument_for(s, node, input);
     if (!meant || weft_table_find(&s->held, meant->target) ||
@@ -86,36 +84,15 @@ static weft_status separate_input(separation *s, weft_onnx_node *node, int input
     return original ? NULL : make_copy(s, kept, inputs[input]);
 }
 
-static weft_status find_held(separation *s) {
-    const weft_onnx_model *model = s->q->model;
-    for (int i = 0; i < model->initializer_count; i++) {
-        weft_word name = {model->initializers[i].name, strlen(model->initializers[i].name)};
-        const char *cursor = model->initializers[i].folded_from;
-        do
-            WEFT_TRY(weft_table_put(s->q->scratch, &s->held, name.start, name.length, s));
-        while (weft_next_quoted(&cursor, &name));
-    }
-    return NULL;
-}
-
 /* Only the graph's own nodes can be saved with other inputs, and not those from a function. */
 weft_status weft_intent_separate_merged(weft_inquiry *q) {
     weft_onnx_model *model = q->model;
     separation s = {.q = q};
     if (!q->record.present || model->function_count)
         return NULL;
-    WEFT_TRY(find_held(&s));
+    WEFT_TRY(weft_find_held(q->scratch, model, &s.held));
     for (int n = 0; n < model->node_count; n++)
         for (int i = 0; i < model->nodes[n].input_count; i++)
             WEFT_TRY(separate_input(&s, &model->nodes[n], i));
-    if (!s.count)
-        return NULL;
-    weft_onnx_initializer *all;
-    WEFT_TRY_NEW(q->arena, all, model->initializer_count + s.count);
-    memcpy(all, model->initializers, (size_t)model->initializer_count * sizeof *all);
-    memcpy(all + model->initializer_count, s.copies, (size_t)s.count * sizeof *all);
-    model->initializers = all;
-    model->initializer_count += s.count;
-    model->inner_initializer_count += s.count;
-    return weft_inquiry_index(q);
+    return weft_inquiry_append(q, s.copies, s.count);
 }

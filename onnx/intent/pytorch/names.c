@@ -10,6 +10,10 @@ const char *weft_leaf_of(const char *name) {
     return dot ? dot + 1 : name;
 }
 
+const char *weft_sibling_name(weft_arena *arena, const char *name, const char *leaf) {
+    return weft_arena_printf(arena, "%.*s%s", (int)(weft_leaf_of(name) - name), name, leaf);
+}
+
 /* "weight_ih" of a cell, and "bias_hh_l1_reverse" of a recurrent layer. */
 static bool is_recurrent_name(const char *leaf) {
     const char *gates = strchr(leaf, '_');

@@ -4,8 +4,13 @@
 
 #include <stdbool.h>
 
+#include "core/arena.h"
+
 /* The part after the last dot: "weight" of "layers.0.weight". */
 const char *weft_leaf_of(const char *name);
+
+/* The name of the same module's tensor `leaf`: "fc.bias" beside "fc.weight". NULL on exhaustion. */
+const char *weft_sibling_name(weft_arena *arena, const char *name, const char *leaf);
 
 /* Whether torch.nn gives this name to a layer's weight or bias; or to a norm's running statistic.
  */

@@ -275,15 +275,15 @@ static weft_status object_to_folded_norms(const review *r) {
     return NULL;
 }
 
-/* A layer that is tied or unused lacks its weight too. */
+/* A zero bias that zero_biases.c could not restore. A tied or unused layer lacks its weight too. */
 static weft_status review_lost_bias(const review *r, const weft_recorded *bias) {
     const weft_inquiry *q = r->q;
-    int module = (int)(weft_leaf_of(bias->target) - bias->target);
-    const char *name = weft_arena_printf(q->scratch, "%.*sweight", module, bias->target);
+    const char *name = weft_sibling_name(q->scratch, bias->target, "weight");
     WEFT_TRY_POINTER(name);
     const weft_onnx_initializer *weight = weft_table_find(&r->holders, name);
     const weft_onnx_node *layer = weight ? weft_table_find(&q->readers, weight->name) : NULL;
-    if (!weft_node_is_among(layer, "Conv ConvTranspose Gemm") || *weft_node_input(layer, 2))
+    if (!weft_node_is_among(layer, "Conv ConvTranspose Gemm") || *weft_node_input(layer, 2) ||
+        layer->traced_call)
         return NULL;
     return object_to_loss(r, bias, weft_node_result(layer), NULL);
 }

@@ -147,6 +147,17 @@ weft_folding weft_folding_of(const weft_record_table *record,
     return folding;
 }
 
+weft_status weft_find_held(weft_arena *arena, const weft_onnx_model *model, weft_table *names) {
+    for (int i = 0; i < model->initializer_count; i++) {
+        weft_word name = {model->initializers[i].name, strlen(model->initializers[i].name)};
+        const char *cursor = model->initializers[i].folded_from;
+        do
+            WEFT_TRY(weft_table_put(arena, names, name.start, name.length, names));
+        while (weft_next_quoted(&cursor, &name));
+    }
+    return NULL;
+}
+
 weft_word weft_call_name(const weft_onnx_node *node) {
     const char *call = node ? node->traced_call : NULL;
     return call && *call == '%' ? (weft_word){call + 1, strspn(call + 1, IDENTIFIER)}

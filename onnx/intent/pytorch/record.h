@@ -53,6 +53,10 @@ typedef struct weft_folding {
 weft_folding weft_folding_of(const weft_record_table *record,
                              const weft_onnx_initializer *initializer);
 
+/* Adds the names that an initializer has, or was folded from. */
+WEFT_CHECKED weft_status weft_find_held(weft_arena *arena, const weft_onnx_model *model,
+                                        weft_table *names);
+
 /* ---- Calls, such as
  * `%add_3 : [num_users=1] = call_function[target=torch.ops.aten.add.Tensor](args = (%x, 1), ...`.
  * All the nodes that one call became have its text. */
