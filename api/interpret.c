@@ -1,6 +1,7 @@
 /* Putting the questions of onnx/intent/batch.h to a model and its matched arrays. */
 #include "api/sources.h"
 #include "devices/cpu/cpu.h"
+#include "onnx/intent/objections.h"
 
 weft_status weft_sources_feed(const weft_sources *sources, const weft_onnx_model *model,
                               int64_t rows, weft_onnx_feed *feed) {
@@ -39,5 +40,8 @@ weft_status weft_sources_interpret(weft_sources *sources, const weft_onnx_model 
                              ? weft_check_batches(sources->arena, axes, sources->samples, batch)
                          : several ? weft_check_joining(sources->arena, model, axes)
                                    : NULL;
+    /* The exporter may be the cause, as when it has folded a class token into one for each row. */
+    if (status && questions.has_loss)
+        status = weft_first_error(weft_intent_check_training(model, questions.batch_norm), status);
     return weft_within(status, "%s", model->path);
 }

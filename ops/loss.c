@@ -62,9 +62,12 @@ static int check_class_axis(weft_builder *b, const weft_shape *logits, const wef
     return axis;
 }
 
-/* A probability of 0 gives about -87, so that the loss stays finite. */
+/* A probability of 0 gives -100, as in PyTorch's BCELoss, so that the loss stays finite. */
 static weft_value *logarithm(weft_builder *b, weft_value *p) {
-    return weft_unary(b, WEFT_LOG, weft_unary_with(b, WEFT_CLIP, p, FLT_MIN, INFINITY));
+    weft_value *is_zero = weft_binary(b, WEFT_EQUAL, p, weft_scalar_like(b, p, 0));
+    weft_value *log_p =
+        weft_unary(b, WEFT_LOG, weft_unary_with(b, WEFT_CLIP, p, FLT_MIN, INFINITY));
+    return weft_select(b, is_zero, weft_scalar_like(b, p, -100), log_p);
 }
 
 static weft_value *rows_of_classes(weft_builder *b, weft_value *x, int axis) {

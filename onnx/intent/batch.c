@@ -4,6 +4,7 @@
 weft_batch_questions weft_training_questions(const weft_train_options *options, int output) {
     return (weft_batch_questions){.sample_axes = options->sample_axes,
                                   .has_loss = true,
+                                  .batch_norm = options->batch_norm,
                                   .loss = {options->loss, output, .class_axis = options->class_axis,
                                            .holds = options->output_holds}};
 }
@@ -14,7 +15,7 @@ static weft_status decide(weft_arena *arena, weft_probes *probes,
     if (loss && (size_t)loss->holds > WEFT_HOLDS_PROBABILITIES)
         return weft_refuse("unknown `output_holds`");
     WEFT_TRY(weft_probes_open(probes));
-    if (!loss && questions->spans_batches)
+    if (questions->spans_batches && (!loss || loss->kind == WEFT_LOSS_OUTPUT))
         WEFT_TRY(weft_trace_batch_size(probes));
     WEFT_TRY(weft_find_sample_axes(arena, probes, questions->sample_axes, &intent->axes));
     if (!loss)

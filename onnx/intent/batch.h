@@ -9,6 +9,7 @@ typedef struct weft_batch_questions {
     weft_strings sample_axes; /* the flags, each NAME=AXIS */
     bool has_loss;
     weft_loss_question loss;
+    weft_batch_norm_mode batch_norm; /* of a job with a loss */
     bool spans_batches; /* results of several batches are joined, or make one validation loss */
 } weft_batch_questions;
 

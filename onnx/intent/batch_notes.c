@@ -81,7 +81,7 @@ static weft_status note_outputs(notes *n) {
             weft_samples_first(&probe->builder, probe->import.outputs[i], n->axes.outputs[i].on);
     WEFT_TRY(weft_builder_finish(&probe->builder));
     WEFT_TRY(weft_graph_find_dependents(&probe->arena, &probe->graph, WEFT_INPUT, &fed));
-    WEFT_TRY(weft_find_ranges(&probe->arena, &probe->graph, &n->ranges));
+    WEFT_TRY(weft_find_ranges(probe, &n->ranges));
     for (int i = 0; i < n->model->output_count; i++) {
         const char *subject = TEXT(n, "output %s", n->model->outputs[i].name);
         WEFT_TRY(note_samples(n, subject, &n->axes.outputs[i]));

@@ -36,7 +36,16 @@ def ensemble(z):
     return (softmax(z) + softmax(-z)) / 2
 
 
+def mixture(z):
+    gate = softmax(z[:, :2])
+    return gate[:, :1] * softmax(z) + gate[:, 1:] * softmax(-z)
+
+
 LAST = ints("last", -1)
+EXPERTS = f"""{ints("second", 1)} {ints("to", -1, 2, 4)} {ints("gates", 0, 1)}
+    m = Neg(z) c = Concat<axis = 1>(z, m) d = Reshape(c, to) e = Softmax(d)
+    f = Gather<axis = 1>(z, gates) g = Softmax(f)
+"""
 PROBABILITIES = {
     "softmax": ("y = Softmax(z)", softmax),
     "reshaped": (ints("to", -1, 4, 1) + "p = Softmax(z) y = Reshape(p, to)", softmax),
@@ -46,6 +55,21 @@ PROBABILITIES = {
     "ensemble": (
         TWO + "p = Softmax(z) m = Neg(z) q = Softmax(m) s = Add(p, q) y = Div(s, two)",
         ensemble,
+    ),
+    "mixture, as a product": (
+        EXPERTS + "h = Unsqueeze(g, second) r = MatMul(h, e) y = Squeeze(r, second)",
+        mixture,
+    ),
+    "mixture, as a sum": (
+        EXPERTS
+        + LAST
+        + "h = Unsqueeze(g, last) r = Mul(h, e) y = ReduceSum<keepdims = 0>(r, second)",
+        mixture,
+    ),
+    "merged classes": (
+        ints("ids", 1, 2, 3, 0) + TWO + "e = EyeLike(w) r = Gather(e, ids) s = Add(e, r) "
+        "m = Div(s, two) p = Softmax(z) y = MatMul(p, m)",
+        lambda z: softmax(z) @ (np.eye(4) + np.eye(4)[[1, 2, 3, 0]]) / 2,
     ),
 }
 
@@ -85,6 +109,20 @@ BINARY = {
         "p = Softmax(z) i = Constant<value_int = 1>() y = Gather<axis = 1>(p, i)",
         lambda z: softmax(z)[:, 1],
     ),
+    "upsampled": (
+        "p = Sigmoid(z) s = Constant<value_floats = [1.0, 1.75]>() "
+        'y = Resize<mode = "linear", coordinate_transformation_mode = "align_corners">(p, , s)',
+        lambda z: np.array([np.interp(np.arange(7) / 2, range(4), p) for p in sigmoid(z)]),
+    ),
+    "padded and cropped": (
+        f"p = Sigmoid(z) {ints('pads', 0, 1, 0, 0)} {ints('ids', 2, 3)} q = Pad(p, pads) "
+        "y = Gather<axis = 1>(q, ids)",
+        lambda z: sigmoid(z)[:, 1:3],
+    ),
+    "layer after a sigmoid": (
+        "h = Sigmoid(z) m = Constant<value = float[4] {1, -1, 2, 0}>() y = MatMul(h, m)",
+        lambda z: sigmoid(sigmoid(z) @ [1, -1, 2, 0]),
+    ),
     "gated logits": ("g = Sigmoid(z) y = Mul(z, g)", lambda z: sigmoid(z * sigmoid(z))),
 }
 
@@ -101,11 +139,26 @@ def test_bce_takes_no_second_sigmoid(form):
     )
 
 
+def test_a_probability_of_zero_costs_what_it_does_in_pytorch():
+    net = after_logits(f"p = Sigmoid(z) {ints('pads', 0, 1, 0, 0)} y = Pad(p, pads)")
+    assert_one_step(
+        net,
+        {"x": X, "label": np.ones((6, 5), np.float32)},
+        "--loss bce",
+        lambda z: (100 - np.log(sigmoid(z)).sum(1)).mean() / 5,
+    )
+
+
 @pytest.mark.parametrize(
     ("body", "values"),
     [
         ("y = Sigmoid(z)", sigmoid),
         (TWO + "p = Softmax(z) y = Mul(p, two)", lambda z: 2 * softmax(z)),
+        ("p = Softmax(z) y = Sqrt(p)", lambda z: np.sqrt(softmax(z))),
+        (
+            "p = Softmax(z) i = Constant<value_int = 1>() y = CumSum(p, i)",
+            lambda z: softmax(z).cumsum(1),
+        ),
     ],
 )
 def test_a_doubt_about_probabilities_is_refused_with_its_flag(body, values):
@@ -133,6 +186,25 @@ def test_a_doubt_about_the_class_axis_is_refused_with_its_flag():
         assert_one_step(net, data, f"--loss cross-entropy --class-axis {axis}", loss)
 
 
+def test_a_matrix_that_mixes_positions_is_not_taken_for_the_classes():
+    mixing = np.eye(4, dtype=np.float32)[[1, 2, 3, 0]]
+    x, label = normal(6, 4, 4), np.random.default_rng(0).integers(4, size=(6, 4))
+    signature = "(float[n, 4, 4] x, float[n, 4, 4] a) => (float[] y)"
+    net = network(signature, "z = MatMul(x, w) y = MatMul(a, z)", W)
+    data = {"x": x, "a": np.tile(mixing, (6, 1, 1)), "label": label}
+
+    def loss(z):
+        return surprise(softmax(mixing @ z).reshape(-1, 4), label.ravel())
+
+    assert_one_step(net, data, "--loss cross-entropy", loss)
+    # A fixed matrix may also hold a prototype of each class.
+    net = network(
+        "(float[n, 4, 4] x) => (float[] y)", "z = MatMul(x, w) y = MatMul(a, z)", {**W, "a": mixing}
+    )
+    save_inputs(net, {"x": x, "label": label})
+    assert_refused(f"{TRAIN} --loss cross-entropy --freeze a", ["--class-axis 2"])
+
+
 LABELS = np.array([0, 3, IGNORED, IGNORED, IGNORED, IGNORED, 1, 2, IGNORED, 1])
 ENTROPY = f"SoftmaxCrossEntropyLoss<ignore_index = {IGNORED}>(z, label)"
 SQUARES = "q = Mul(z, z)\n"
@@ -148,6 +220,22 @@ OWN_LOSSES = {
     "sum for each sample": (
         f"{SQUARES} s = ReduceSum(q) size = Shape<end = 1>(x) n = Cast<to = 1>(size) y = Div(s, n)",
         lambda z: (z**2).sum(1).mean(),
+    ),
+    "divided before the sum": (
+        f"{SQUARES} size = Shape<end = 1>(x) n = Cast<to = 1>(size) d = Div(q, n) y = ReduceSum(d)",
+        lambda z: (z**2).sum(1).mean(),
+    ),
+    "masked": (
+        f"{SQUARES} {LAST} zero = Constant<value_int = 0>() one = Constant<value_int = 1>() "
+        "kept = GreaterOrEqual(label, zero) i = Cast<to = 7>(kept) f = Cast<to = 1>(kept) "
+        "r = ReduceSum<keepdims = 0>(q, last) e = Mul(r, f) s = ReduceSum(e) c = ReduceSum(i) "
+        "m = Max(c, one) n = Cast<to = 1>(m) y = Div(s, n)",
+        lambda z: (z[LABELS >= 0] ** 2).sum(1).mean(),
+    ),
+    "smoothed ratio and a mean": (
+        f"{SQUARES} {TWO} a = Abs(z) s = ReduceSum(a) t = ReduceSum(q) d = Add(t, two) "
+        "r = Div(s, d) m = ReduceMean(q) y = Add(r, m)",
+        lambda z: abs(z).sum() / ((z**2).sum() + 2) + (z**2).mean(),
     ),
     "ratio for each class": (
         f"{SQUARES} {ints('first', 0)} a = Abs(z) s = ReduceSum(a, first) t = ReduceSum(q, first) "
@@ -181,9 +269,11 @@ def test_and_on_several_ranks(layout):
     assert_close(found, loss(z))
 
 
-def test_and_at_a_fixed_batch_size():
-    body, loss = OWN_LOSSES["several terms"]
-    found, z = validated(body, "--batch 5", rows=5)
+@pytest.mark.parametrize("rows", [1, 5])
+@pytest.mark.parametrize("form", ["several terms", "masked", "smoothed ratio and a mean"])
+def test_and_at_a_fixed_batch_size(form, rows):
+    body, loss = OWN_LOSSES[form]
+    found, z = validated(body, f"--batch {rows}", rows=rows)
     assert_close(found, loss(z))
 
 

@@ -9,7 +9,7 @@ import reference
 from command import assert_refused, save_inputs, train, weft
 from networks import normal
 from reference import SGD_FLAGS, assert_close, assert_trained_as, batches
-from written import assert_runs, ints, network, softmax
+from written import assert_runs, assert_trains, ints, network, softmax
 
 RUN = "run model.onnx --data data.npz --out y.npz"
 TRAIN = "train model.onnx --data data.npz --out out --loss mse"
@@ -213,6 +213,39 @@ def test_a_model_that_treats_all_of_a_batch_alike_trains_in_batches():
     data = {"x": normal(8, 4), "label": normal(8, 4, seed=1)}
     run = train(net, data, f"--loss mse {SGD_FLAGS} --batch 4 --no-shuffle")
     assert_trained_as(run, reference.train(net, data, batches(range(8), 4), "mse"))
+
+
+CENTRED = "m = ReduceMean(x) c = Sub(x, m)\n"
+
+
+def test_a_statistic_of_the_batch_does_not_hide_that_places_matter():
+    body = CENTRED + "first = Constant<value_int = 0>() s = CumSum(c, first) y = MatMul(s, w)"
+    net = network("(float[n, 4] x) => (float[n, 4] y)", body, W)
+    save_inputs(net, {"x": normal(8, 4), "label": normal(8, 4)})
+    assert_refused(f"{TRAIN} --batch 4", ["CumSum node", "--batch 8"])
+
+
+def test_nor_where_the_samples_lie():
+    body = CENTRED + "p = MatMul(c, w) h = Transpose<perm = [1, 0, 2]>(p)"
+    body += ints("to", -1, 4) + "y = Reshape(h, to)"
+    signature = "(float[n, 4, 4] x) => (float[] y)"
+    data = {"x": normal(8, 4, 4), "label": normal(8, 4, 4, seed=1)}
+    run = train(network(signature, body, W), data, f"--loss mse {SGD_FLAGS} --batch 4 --no-shuffle")
+    samples_first = network(signature, "", W, lambda w, x: (x - x.mean()) @ w["w"])
+    assert_trained_as(run, reference.train(samples_first, data, batches(range(8), 4), "mse"))
+
+
+def test_a_model_for_one_sample_takes_them_one_at_a_time():
+    net = network(
+        "(float[1, 4, 4] x) => (float[1, 4] y)",
+        ints("last", -1)
+        + PICK
+        + "flat = Flatten<axis = 2>(x) h = Gather(flat, i) y = MatMul(h, w)",
+        W,
+        lambda w, x: x[np.arange(len(x)), x.sum(-1).argmax(1)] @ w["w"],
+    )
+    assert_runs(net, normal(3, 4, 4), "--batch 1")
+    assert_trains(net, normal(3, 4, 4), batch=1)
 
 
 def decisions():

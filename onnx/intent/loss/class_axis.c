@@ -36,14 +36,21 @@ static weft_status add_whole_axis(search *s, const weft_value *x, int axis) {
     return add_lead(s, x, split);
 }
 
-/* Whether the axis comes from a weight: the only operand that has it does not depend on the data.
- */
-static bool comes_from_weights(const search *s, const weft_node *node,
-                               const weft_placement *placements) {
-    for (int i = 0; i < 2; i++)
-        if (placements[i].kind == WEFT_SPLIT && placements[!i].kind != WEFT_SPLIT)
-            return !s->fed[node->inputs[i]->id];
-    return false;
+/* A product makes the axis if the one operand that has it does not depend on the data. An axis of
+ * the data ends at a linear layer, x W, but goes on through any other operand, such as an adjacency
+ * matrix that mixes the positions of finished logits. */
+static weft_status follow_product(search *s, const weft_node *node,
+                                  const weft_placement *placements) {
+    for (int i = 0; i < 2; i++) {
+        const weft_value *x = node->inputs[i], *other = node->inputs[!i];
+        if (placements[i].kind != WEFT_SPLIT)
+            continue;
+        if (!s->fed[x->id] && placements[!i].kind != WEFT_SPLIT)
+            s->layer = node;
+        else if (i == 1 || s->fed[other->id] || !other->from_weight)
+            WEFT_TRY(add_lead(s, x, placements[i]));
+    }
+    return NULL;
 }
 
 static weft_status follow(search *s, lead at) {
@@ -58,7 +65,7 @@ static weft_status follow(search *s, lead at) {
     } else if (op == &weft_op_softmax) {
         s->layer = has_rule ? NULL : node;
     } else if (op == &weft_op_matmul || op == &weft_op_bag) {
-        s->layer = has_rule && comes_from_weights(s, node, placements) ? node : NULL;
+        return has_rule ? follow_product(s, node, placements) : NULL;
     } else if (is_table) {
         s->layer = has_rule && placements[0].kind == WEFT_SPLIT ? node : NULL;
     } else if (op != &weft_op_attention) {

@@ -23,6 +23,7 @@ struct weft_loss_formula {
     part *parts;
     int count;
     bool exact;
+    int64_t fixed_rows; /* if the model takes only batches of that size; otherwise 0 */
     weft_evaluator evaluate;
 };
 
@@ -91,7 +92,7 @@ static weft_status classify(extraction *e, int index) {
         fits =
             fits && (x->data ? classify_constant(x, doubled, &made) : !node || e->weighted[x->id]);
     } else if (mark->summed && reads_single_samples(e->probe, node)) {
-        made.is_sum = doubled != NULL; /* a model with one batch size may hide that in a constant */
+        made.is_sum = true;
     } else if ((fits = fits && mark->summed && node->outputs[0] == x && partner &&
                        partner->op == node->op && partner->input_count == node->input_count)) {
         made.op = node->op;
@@ -127,6 +128,8 @@ weft_status weft_find_loss_formula(weft_arena *arena, weft_probes *probes, int o
     WEFT_TRY(add_mean(e.probe, output, &mean));
     if (weft_probes_doubled(probes))
         WEFT_TRY(add_mean(&probes->doubled, output, &doubled));
+    else
+        e.formula->fixed_rows = e.probe->rows;
     WEFT_TRY(
         weft_graph_find_dependents(&e.probe->arena, &e.probe->graph, WEFT_VARIABLE, &e.weighted));
     WEFT_TRY(add_part(&e, mean, doubled, &root));
@@ -137,10 +140,6 @@ weft_status weft_find_loss_formula(weft_arena *arena, weft_probes *probes, int o
         e.formula->count = 1;
     }
     return NULL;
-}
-
-bool weft_loss_formula_is_exact(const weft_loss_formula *formula) {
-    return formula->exact;
 }
 
 weft_value *weft_loss_formula_terms(weft_builder *b, const weft_loss_formula *formula,
@@ -173,35 +172,86 @@ static int by_order(const void *a, const void *b) {
     return (*(const part *const *)a)->order - (*(const part *const *)b)->order;
 }
 
+/* A part's value from the totals of the sums, and from their means over the batches.
+ *
+ * A model with a fixed batch size has written that size into its divisors, so the loss comes from
+ * the means. But a ratio of sums with no such divisor below it, such as a Dice score, comes from
+ * the totals, as do counts. For any other model both values are the same. */
+typedef struct folded {
+    weft_value *total, *mean;
+    bool has_sum, has_divisor;
+} folded;
+
+static weft_value *divided(weft_builder *b, weft_value *x, double divisor) {
+    return weft_div(b, x, weft_scalar_like(b, x, divisor));
+}
+
+static bool is_count(const weft_value *x) {
+    return !weft_dtype_is_float(x->dtype) && x->dtype != WEFT_BOOL;
+}
+
+static folded fold_term(weft_builder *b, const part *term, const double *totals, double samples,
+                        double batches) {
+    weft_value *total =
+        divided(b, weft_constant(b, WEFT_F64, term->shape, totals), term->is_sum ? 1 : samples);
+    weft_value *mean = term->is_sum ? divided(b, total, batches) : total;
+    if (!weft_dtype_is_float(term->dtype))
+        mean = total = weft_unary(b, WEFT_ROUND, total);
+    return (folded){weft_cast(b, total, term->dtype), weft_cast(b, mean, term->dtype),
+                    .has_sum = term->is_sum};
+}
+
+static weft_status fold_node(weft_builder *b, const part *node, const folded *parts, double batches,
+                             folded *result) {
+    weft_value **totals, **means;
+    WEFT_TRY_NEW(b->graph->arena, totals, node->input_count);
+    WEFT_TRY_NEW(b->graph->arena, means, node->input_count);
+    for (int i = 0; i < node->input_count; i++) {
+        const folded *input = &parts[node->inputs[i]];
+        totals[i] = input->total;
+        means[i] = input->mean;
+        result->has_sum |= input->has_sum;
+        result->has_divisor |= input->has_divisor;
+    }
+    bool divides = node->op == &weft_op_binary &&
+                   ((const weft_binary_attributes *)node->attributes)->function == WEFT_DIV;
+    bool is_ratio = divides && parts[node->inputs[0]].has_sum && parts[node->inputs[1]].has_sum;
+    result->has_divisor |= divides && !is_ratio;
+    result->total =
+        weft_apply(b, node->op, node->attributes, &node->shape, totals, node->input_count);
+    if (is_ratio && !result->has_divisor)
+        result->mean = result->total;
+    else if (node->op == &weft_op_cast && weft_dtype_is_float(node->dtype) &&
+             is_count(parts[node->inputs[0]].total))
+        result->mean = divided(b, result->total, batches);
+    else
+        result->mean =
+            weft_apply(b, node->op, node->attributes, &node->shape, means, node->input_count);
+    return NULL;
+}
+
 /* Builds the formula on constants, which the builder folds. */
 static weft_status fold(weft_builder *b, const weft_loss_formula *formula, const double *totals,
                         double samples, double *loss) {
-    weft_value **values, **inputs;
+    double batches = formula->fixed_rows ? samples / (double)formula->fixed_rows : 1;
+    folded *parts;
     const part **nodes;
     int count = 0;
-    WEFT_TRY_NEW(b->graph->arena, values, formula->count);
+    WEFT_TRY_NEW(b->graph->arena, parts, formula->count);
     WEFT_TRY_NEW(b->graph->arena, nodes, formula->count);
     for (int p = 0; p < formula->count; p++) {
-        const part *own = nodes[count] = &formula->parts[p];
-        count += own->op != NULL;
-        if (own->op)
-            continue;
-        weft_value *total = weft_constant(b, WEFT_F64, own->shape, totals);
-        total = weft_div(b, total, weft_scalar(b, WEFT_F64, own->is_sum ? 1 : samples));
-        total = weft_dtype_is_float(own->dtype) ? total : weft_unary(b, WEFT_ROUND, total);
-        values[p] = weft_cast(b, total, own->dtype);
-        totals += weft_shape_count(&own->shape);
+        const part *own = &formula->parts[p];
+        if (own->op) {
+            nodes[count++] = own;
+        } else {
+            parts[p] = fold_term(b, own, totals, samples, batches);
+            totals += weft_shape_count(&own->shape);
+        }
     }
     qsort((void *)nodes, (size_t)count, sizeof(part *), by_order);
-    for (int n = 0; n < count; n++) {
-        const part *own = nodes[n];
-        WEFT_TRY_NEW(b->graph->arena, inputs, own->input_count);
-        for (int i = 0; i < own->input_count; i++)
-            inputs[i] = values[own->inputs[i]];
-        values[own - formula->parts] =
-            weft_apply(b, own->op, own->attributes, &own->shape, inputs, own->input_count);
-    }
-    *loss = !weft_failed(b) && values[0]->data ? first_number(values[0]) : NAN;
+    for (int n = 0; n < count; n++)
+        WEFT_TRY(fold_node(b, nodes[n], parts, batches, &parts[nodes[n] - formula->parts]));
+    *loss = !weft_failed(b) && parts[0].mean->data ? first_number(parts[0].mean) : NAN;
     return NULL;
 }
 

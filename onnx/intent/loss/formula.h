@@ -15,9 +15,6 @@ typedef struct weft_loss_formula weft_loss_formula;
 WEFT_CHECKED weft_status weft_find_loss_formula(weft_arena *arena, weft_probes *probes, int output,
                                                 const weft_loss_formula **formula);
 
-/* Whether it gives the loss that the model gives for all samples at once. */
-bool weft_loss_formula_is_exact(const weft_loss_formula *formula);
-
 /* The float64 vector that validation adds up, for an import of `rows` samples with that output. */
 weft_value *weft_loss_formula_terms(weft_builder *b, const weft_loss_formula *formula,
                                     weft_value *output, int64_t rows);

@@ -3,6 +3,7 @@
 
 #include <math.h>
 
+#include "onnx/intent/loss/weighted_mean.h"
 #include "ops/ops.h"
 
 static const weft_range anything = {.low = -INFINITY, .high = INFINITY};
@@ -11,15 +12,22 @@ static weft_range between(double low, double high) {
     return (weft_range){.low = low, .high = high};
 }
 
-static weft_range of_constant(const weft_value *x) {
+/* Stops early in a large tensor with a negative number, which is a layer's weight or a mask. */
+static weft_range of_numbers(const weft_value *x, const char *data) {
+    double numbers[1024];
     int64_t count = weft_shape_count(&x->shape);
-    if (!x->data || count == 0 || count > WEFT_MAX_FOLDED_ELEMENTS)
-        return anything;
-    double numbers[WEFT_MAX_FOLDED_ELEMENTS];
-    weft_convert(numbers, WEFT_F64, x->data, x->dtype, count);
-    weft_range range = between(numbers[0], numbers[0]);
-    for (int64_t i = 1; i < count; i++)
-        range = between(fmin(range.low, numbers[i]), fmax(range.high, numbers[i]));
+    weft_range range = count ? between(INFINITY, -INFINITY) : between(0, 0);
+    for (int64_t start = 0; start < count; start += WEFT_COUNT_OF(numbers)) {
+        int64_t length =
+            count - start < WEFT_COUNT_OF(numbers) ? count - start : WEFT_COUNT_OF(numbers);
+        if (range.low < 0)
+            return (weft_range){-INFINITY, INFINITY, .has_logits = true};
+        weft_convert(numbers, WEFT_F64, data + (size_t)start * weft_dtype_size(x->dtype), x->dtype,
+                     length);
+        for (int64_t i = 0; i < length; i++)
+            range = between(fmin(range.low, numbers[i]), fmax(range.high, numbers[i]));
+    }
+    range.has_logits = range.low < 0;
     return range;
 }
 
@@ -30,7 +38,7 @@ static weft_range bounded(double low, double high, weft_range a, weft_range b) {
         return anything;
     if (from.squash == WEFT_BY_LOG_SOFTMAX || isinf(low) || isinf(high))
         return between(low, high);
-    return (weft_range){low, high, from.squash, from.squasher};
+    return (weft_range){low, high, from.squash, .squasher = from.squasher};
 }
 
 static weft_range either(weft_range a, weft_range b) {
@@ -59,16 +67,16 @@ static weft_range of_unary(const weft_node *node, weft_range x) {
     switch (a->function) {
     case WEFT_SIGMOID:
     case WEFT_HARD_SIGMOID:
-        return (weft_range){0, 1, WEFT_BY_SIGMOID, node};
+        return (weft_range){0, 1, WEFT_BY_SIGMOID, .squasher = node};
     case WEFT_TANH:
         return between(-1, 1);
     case WEFT_EXP:
         if (x.squash == WEFT_BY_LOG_SOFTMAX)
-            return (weft_range){0, 1, WEFT_BY_SOFTMAX, x.squasher};
+            return (weft_range){0, 1, WEFT_BY_SOFTMAX, .squasher = x.squasher};
         return between(exp(x.low), exp(x.high));
     case WEFT_LOG:
         if (x.squash == WEFT_BY_SOFTMAX && x.low >= 0 && x.high <= 1)
-            return (weft_range){-INFINITY, 0, WEFT_BY_LOG_SOFTMAX, x.squasher};
+            return (weft_range){-INFINITY, 0, WEFT_BY_LOG_SOFTMAX, .squasher = x.squasher};
         return anything;
     case WEFT_CLIP:
         return bounded(fmin(fmax(x.low, a->alpha), a->beta), fmin(fmax(x.high, a->alpha), a->beta),
@@ -82,16 +90,6 @@ static weft_range of_unary(const weft_node *node, weft_range x) {
     }
 }
 
-/* Whether `total` is x summed along some axes, as in a softmax that is spelled out. */
-static bool is_sum_of(const weft_value *total, const weft_value *x) {
-    while (total->producer &&
-           (total->producer->op == &weft_op_reshape || total->producer->op == &weft_op_broadcast))
-        total = total->producer->inputs[0];
-    const weft_node *sum = total->producer;
-    return sum && sum->op == &weft_op_reduce && sum->inputs[0] == x &&
-           ((const weft_reduce_attributes *)sum->attributes)->function == WEFT_REDUCE_SUM;
-}
-
 static weft_range of_binary(const weft_node *node, weft_range a, weft_range b) {
     switch (((const weft_binary_attributes *)node->attributes)->function) {
     case WEFT_ADD:
@@ -101,8 +99,8 @@ static weft_range of_binary(const weft_node *node, weft_range a, weft_range b) {
     case WEFT_MUL:
         return product(a, b);
     case WEFT_DIV:
-        if (a.low >= 0 && is_sum_of(node->inputs[1], node->inputs[0]))
-            return (weft_range){0, 1, WEFT_BY_SOFTMAX, node};
+        if (a.low >= 0 && weft_divides_by_own_sum(node))
+            return (weft_range){0, 1, WEFT_BY_SOFTMAX, .squasher = node};
         return product(a, reciprocal(b));
     case WEFT_MAX:
         return bounded(fmax(a.low, b.low), fmax(a.high, b.high), a, b);
@@ -130,20 +128,46 @@ static bool keeps_range(const weft_op_def *op) {
            op == &weft_op_max_pool || op == &weft_op_average_pool;
 }
 
-static weft_range of_node(const weft_node *node, const weft_range *ranges) {
+/* Of a sum of products: the range of one factor, if the other has weights that sum to 1 at most. */
+static bool of_weighted_mean(const weft_probe *probe, const weft_node *node,
+                             const weft_range *ranges, weft_range *range) {
+    weft_factor factors[2];
+    if (!weft_find_factors(node, factors))
+        return false;
+    for (int i = 0; i < 2; i++) {
+        weft_range values = ranges[factors[i].value->id], weights = ranges[factors[!i].value->id];
+        if (values.low < 0 || values.high > 1 ||
+            !weft_sums_to_one(factors[!i], weights.is_constant ? probe->builder.evaluate : NULL))
+            continue;
+        *range = bounded(0, values.high, values, values.squash ? values : weights);
+        return true;
+    }
+    return false;
+}
+
+static weft_range of_node(const weft_probe *probe, const weft_node *node,
+                          const weft_range *ranges) {
     const weft_op_def *op = node->op;
     weft_range x = ranges[node->inputs[op == &weft_op_select]->id];
+    if (node->outputs[0]->dtype == WEFT_BOOL)
+        return between(0, 1);
+    if (of_weighted_mean(probe, node, ranges, &x))
+        return x;
     if (op == &weft_op_softmax)
         return ((const weft_softmax_attributes *)node->attributes)->logarithm
-                   ? (weft_range){-INFINITY, 0, WEFT_BY_LOG_SOFTMAX, node}
-                   : (weft_range){0, 1, WEFT_BY_SOFTMAX, node};
+                   ? (weft_range){-INFINITY, 0, WEFT_BY_LOG_SOFTMAX, .squasher = node}
+                   : (weft_range){0, 1, WEFT_BY_SOFTMAX, .squasher = node};
     if (op == &weft_op_unary)
         return of_unary(node, x);
     if (op == &weft_op_binary)
         return of_binary(node, x, ranges[node->inputs[1]->id]);
     if (op == &weft_op_reduce)
         return of_reduce(node, x);
-    if (op == &weft_op_select)
+    if (op == &weft_op_pad)
+        return either(x, between(0, 0));
+    if (op == &weft_op_select ||
+        (op == &weft_op_scatter_elements &&
+         ((const weft_scatter_elements_attributes *)node->attributes)->function == WEFT_REPLACE))
         return either(x, ranges[node->inputs[2]->id]);
     if (op != &weft_op_concat && op != &weft_op_sum)
         return keeps_range(op) ? x : anything;
@@ -155,12 +179,59 @@ static weft_range of_node(const weft_node *node, const weft_range *ranges) {
     return x;
 }
 
-weft_status weft_find_ranges(weft_arena *arena, const weft_graph *graph, weft_range **ranges) {
-    WEFT_TRY_NEW(arena, *ranges, graph->value_count);
-    for (int i = 0; i < graph->value_count; i++)
-        (*ranges)[i] = of_constant(graph->values[i]);
-    for (int n = 0; n < graph->node_count; n++)
-        if (graph->nodes[n]->input_count && graph->nodes[n]->output_count)
-            (*ranges)[graph->nodes[n]->outputs[0]->id] = of_node(graph->nodes[n], *ranges);
+static bool takes_logarithm(const weft_node *node) {
+    const weft_unary_attributes *a = node->attributes;
+    return node->op == &weft_op_unary && (a->function == WEFT_LOG || a->function == WEFT_LOG1P);
+}
+
+/* Bounds are easily lost, as in a division. A result that has only probabilities behind it may hold
+ * probabilities all the same, so it stays squashed. One that is known to go below 0 does not. */
+static weft_range with_ancestry(weft_range range, const weft_node *node, const weft_range *ranges) {
+    weft_range from = {0};
+    range.is_constant = true;
+    range.has_logits = takes_logarithm(node) || range.squash == WEFT_BY_LOG_SOFTMAX ||
+                       (range.low < 0 && isfinite(range.low));
+    for (int i = 0; i < node->input_count; i++) {
+        weft_range input = ranges[node->inputs[i]->id];
+        range.is_constant &= input.is_constant;
+        if (!weft_dtype_is_float(node->inputs[i]->dtype))
+            continue;
+        range.has_logits |= input.has_logits && !(range.squash && range.low >= 0);
+        from = input.squash > from.squash ? input : from;
+    }
+    if (!range.squash && !range.has_logits && weft_dtype_is_float(node->outputs[0]->dtype)) {
+        range.squash = from.squash;
+        range.squasher = from.squasher;
+    }
+    return range;
+}
+
+weft_status weft_find_ranges(weft_probe *probe, weft_range **found) {
+    const weft_graph *graph = &probe->graph;
+    const weft_onnx_model *model = probe->import.model;
+    weft_range *ranges;
+    WEFT_TRY_NEW(&probe->arena, ranges, graph->value_count);
+    for (int i = 0; i < graph->value_count; i++) {
+        const weft_value *x = graph->values[i];
+        ranges[i] = x->dtype == WEFT_BOOL ? between(0, 1)
+                    : x->data             ? of_numbers(x, x->data)
+                                          : anything;
+        ranges[i].has_logits |= x->role == WEFT_VARIABLE;
+        ranges[i].is_constant = x->data != NULL;
+    }
+    for (int i = 0; i < model->initializer_count; i++) {
+        const weft_onnx_initializer *entry = &model->initializers[i];
+        const weft_value *x = probe->import.initializers[i];
+        bool is_fixed = entry->use == WEFT_ONNX_CONSTANT || entry->use == WEFT_ONNX_FROZEN;
+        if (x && x->role == WEFT_VARIABLE && is_fixed && entry->data)
+            ranges[x->id] = of_numbers(x, entry->data);
+    }
+    for (int n = 0; n < graph->node_count; n++) {
+        const weft_node *node = graph->nodes[n];
+        for (int i = 0; node->input_count && i < node->output_count; i++)
+            ranges[node->outputs[i]->id] =
+                with_ancestry(i ? anything : of_node(probe, node, ranges), node, ranges);
+    }
+    *found = ranges;
     return NULL;
 }

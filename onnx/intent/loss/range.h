@@ -2,7 +2,7 @@
 #ifndef WEFT_ONNX_INTENT_LOSS_RANGE_H
 #define WEFT_ONNX_INTENT_LOSS_RANGE_H
 
-#include "graph/graph.h"
+#include "onnx/intent/samples/trace.h"
 
 /* The last squashing function that a value has come through, with no layer since. */
 typedef enum weft_squash {
@@ -16,10 +16,11 @@ typedef struct weft_range {
     double low, high; /* bounds on every element, whatever the inputs and weights */
     weft_squash squash;
     const weft_node *squasher; /* NULL if not squashed */
+    bool has_logits;  /* a weight or a logarithm reaches it through no softmax or sigmoid */
+    bool is_constant; /* it depends on no input or variable */
 } weft_range;
 
-/* One for each value's id. */
-WEFT_CHECKED weft_status weft_find_ranges(weft_arena *arena, const weft_graph *graph,
-                                          weft_range **ranges);
+/* One for each value's id, in the probe's arena. */
+WEFT_CHECKED weft_status weft_find_ranges(weft_probe *probe, weft_range **ranges);
 
 #endif

@@ -74,7 +74,7 @@ weft_loss weft_build_target_loss(weft_builder *b, const weft_loss_target *target
 weft_output_holds weft_holds_by_range(const weft_range *range) {
     if (range->squash == WEFT_BY_LOG_SOFTMAX || (range->low >= 0 && range->high <= 1 + 1e-6))
         return WEFT_HOLDS_PROBABILITIES;
-    return range->squash && range->low >= 0 ? WEFT_HOLDS_AUTO : WEFT_HOLDS_LOGITS;
+    return range->squash && !range->has_logits ? WEFT_HOLDS_AUTO : WEFT_HOLDS_LOGITS;
 }
 
 static weft_status decide_holds(const weft_range *range, const weft_loss_question *question,
@@ -88,10 +88,12 @@ static weft_status decide_holds(const weft_range *range, const weft_loss_questio
                            origin);
     if (!question->holds && holds == WEFT_HOLDS_PROBABILITIES &&
         question->kind == WEFT_LOSS_CROSS_ENTROPY && range->squash < WEFT_BY_SOFTMAX)
-        return weft_refuse("the output lies between 0 and 1, through %s, but need not sum to 1 "
-                           "over the classes. Use --loss bce, or export the model without that "
-                           "node, or pass --output-holds logits to take a softmax of it",
-                           origin);
+        return weft_refuse(
+            "the output lies between 0 and 1, through %s, but need not sum to 1 "
+            "over the classes. Use --loss bce, or export the model without that "
+            "node, or pass --output-holds logits to take a softmax of it. If it does "
+            "sum to 1, pass --output-holds probabilities",
+            origin);
     target->form.probabilities = holds == WEFT_HOLDS_PROBABILITIES;
     target->logarithms = target->form.probabilities && range->squash == WEFT_BY_LOG_SOFTMAX;
     return NULL;
@@ -183,7 +185,7 @@ weft_status weft_find_loss_target(weft_probe *probe, const weft_sample_axes *axe
     if (question->kind == WEFT_LOSS_OUTPUT || question->kind == WEFT_LOSS_MSE ||
         !weft_dtype_is_float(output->dtype))
         return NULL;
-    WEFT_TRY(weft_find_ranges(&probe->arena, &probe->graph, &ranges));
+    WEFT_TRY(weft_find_ranges(probe, &ranges));
     WEFT_TRY(decide_holds(&ranges[output->id], question, target));
     if (question->kind == WEFT_LOSS_CROSS_ENTROPY)
         return find_classes(probe, output, question, target);

@@ -50,20 +50,21 @@ static weft_status find_output_axis(weft_arena *arena, weft_probes *probes, int 
     const weft_value *y = probes->first.import.outputs[output];
     const weft_sample_mark *mark = weft_mark_of(&probes->first, y);
     weft_output_samples *found = &axes->outputs[output];
-    if (mark->kind != WEFT_NO_SAMPLES) {
-        WEFT_TRY(keep_origin(arena, mark->mixer, &axes->mixer));
-        WEFT_TRY(keep_origin(arena, mark->orderer, &axes->orderer));
-        WEFT_TRY(keep_origin(arena, mark->mixer ? mark->mixer : mark->orderer, &found->mixer));
+    if (mark->kind == WEFT_NO_SAMPLES)
+        return compare_sizes(probes, output, found);
+    if (probes->first.rows == 1) { /* the model takes no more, so no sample can see another */
+        if (y->shape.rank && y->shape.dims[0] == 1)
+            found->on = (weft_sample_axis){0, 1, 1};
+        else
+            found->mixer = "the fixed batch size of 1";
+        return NULL;
     }
-    if (mark->kind != WEFT_SAMPLES_APART)
-        return y->shape.rank == 0 && found->mixer ? NULL : compare_sizes(probes, output, found);
-    if (probes->first.rows > 1) {
-        found->on = (weft_sample_axis){mark->split.axis, mark->split.outer, mark->split.inner};
-    } else if (y->shape.rank && y->shape.dims[0] == 1) { /* stacking loses nothing */
-        found->on = (weft_sample_axis){0, 1, 1};
-    } else {
-        found->mixer = "the fixed batch size of 1";
-    }
+    WEFT_TRY(keep_origin(arena, mark->mixer, &axes->mixer));
+    WEFT_TRY(keep_origin(arena, mark->orderer, &axes->orderer));
+    WEFT_TRY(keep_origin(arena, mark->mixer ? mark->mixer : mark->orderer, &found->mixer));
+    if (!weft_has_sample_axis(mark))
+        return y->shape.rank ? compare_sizes(probes, output, found) : NULL;
+    found->on = (weft_sample_axis){mark->split.axis, mark->split.outer, mark->split.inner};
     return NULL;
 }
 
@@ -177,7 +178,8 @@ weft_status weft_find_sample_axes(weft_arena *arena, weft_probes *probes, weft_s
     for (int i = 0; i < flags.count; i++)
         WEFT_TRY(weft_within(apply_flag(&probes->first, flags.items[i], axes), "--sample-axis %s",
                              flags.items[i]));
-    return axes->flagged || trace_is_clean(&probes->first) ? NULL : find_rival(probes, axes);
+    bool in_doubt = !axes->flagged && probes->first.rows != 1 && !trace_is_clean(&probes->first);
+    return in_doubt ? find_rival(probes, axes) : NULL;
 }
 
 static bool same_name(const char *a, const char *b) {

@@ -9,7 +9,7 @@
 
 static bool comes_from_the_data_alone(const void *probe, const weft_value *x) {
     const weft_sample_mark *mark = weft_mark_of(probe, x);
-    return mark->kind == WEFT_SAMPLES_APART && !mark->orderer;
+    return weft_has_sample_axis(mark) && !mark->orderer;
 }
 
 /* How many ids in a row name each sample, if they name all samples in turn; otherwise 0. */

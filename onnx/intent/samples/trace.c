@@ -110,13 +110,12 @@ static bool goes_by_place(const weft_op_def *op) {
     return false;
 }
 
-/* Whether the node's rule takes all the samples where they lie. `first` is an input that has some.
- */
+/* Whether the node's rule takes all samples where they lie. Input `first` has a sample axis. */
 static bool rule_applies(const weft_probe *probe, const weft_node *node, int first,
                          weft_placement *placements) {
     bool applies =
         weft_place_node(node, first, &weft_mark_of(probe, node->inputs[first])->split, placements);
-    for (int i = first; applies && i < node->input_count; i++) {
+    for (int i = 0; applies && i < node->input_count; i++) {
         const weft_sample_mark *mark = weft_mark_of(probe, node->inputs[i]);
         applies =
             mark->kind == WEFT_NO_SAMPLES || weft_placement_equal(&mark->split, &placements[i]);
@@ -132,7 +131,7 @@ static bool meets_other_axis(const weft_probe *probe, const weft_node *node, int
         return false;
     for (int i = 0; i < node->input_count; i++) {
         const weft_sample_mark *mark = weft_mark_of(probe, node->inputs[i]);
-        if (mark->kind == WEFT_SAMPLES_APART && placements[i].kind == WEFT_SPLIT &&
+        if (weft_has_sample_axis(mark) && placements[i].kind == WEFT_SPLIT &&
             !weft_placement_equal(&mark->split, &placements[i]))
             return true;
     }
@@ -142,65 +141,75 @@ static bool meets_other_axis(const weft_probe *probe, const weft_node *node, int
 static bool places_matter(const weft_probe *probe, const weft_node *node, weft_placement *scratch) {
     bool matter = goes_by_place(node->op);
     for (int i = 0; i < node->input_count && !matter; i++)
-        matter = weft_mark_of(probe, node->inputs[i])->kind == WEFT_SAMPLES_APART &&
+        matter = weft_has_sample_axis(weft_mark_of(probe, node->inputs[i])) &&
                  meets_other_axis(probe, node, i, scratch);
     return matter;
 }
 
+/* `mark` has what the inputs pass on. An output without a split in `placements` is mixed. */
 static void mark_outputs(weft_probe *probe, const weft_node *node, weft_sample_mark mark,
                          const weft_placement *placements) {
     for (int i = 0; i < node->output_count; i++) {
         weft_sample_mark own = mark;
-        if (placements && placements[node->input_count + i].kind == WEFT_SPLIT)
-            own = (weft_sample_mark){WEFT_SAMPLES_APART, placements[node->input_count + i],
-                                     .orderer = mark.orderer};
+        if (placements && placements[node->input_count + i].kind == WEFT_SPLIT) {
+            own.split = placements[node->input_count + i];
+        } else if (!own.mixer) {
+            own.mixer = node;
+            own.summed = placements != NULL;
+        }
+        own.kind = own.mixer ? WEFT_SAMPLES_MIXED : WEFT_SAMPLES_APART;
         if (weft_shape_count(&node->outputs[i]->shape) > 0)
             probe->marks[node->outputs[i]->id] = own;
     }
 }
 
-/* For a node whose inputs have their samples apart, or none. */
-static weft_status trace_apart(weft_probe *probe, const weft_node *node, int first) {
-    weft_sample_mark mixed = {WEFT_SAMPLES_MIXED, .mixer = node};
+/* For a node whose input `first` has a sample axis. If it also reads a mixed value that has none,
+ * such as the similarities of all pairs, nothing shows whether it picks rows by their place. */
+static weft_status trace_rows(weft_probe *probe, const weft_node *node, int first,
+                              bool reads_axisless, weft_sample_mark result) {
     weft_placement *placements;
     WEFT_TRY_NEW(&probe->arena, placements, node->input_count + node->output_count);
     bool applies = rule_applies(probe, node, first, placements);
     bool own_samples =
         !applies && weft_indexes_own_samples(
                         probe, node, &weft_mark_of(probe, node->inputs[first])->split, placements);
-    mixed.summed = applies || own_samples;
+    bool placed = applies || own_samples;
     for (int i = 0; i < node->input_count; i++) {
         const weft_sample_mark *mark = weft_mark_of(probe, node->inputs[i]);
-        bool lines_up = mixed.summed && placements[i].kind == WEFT_SPLIT;
+        bool lines_up = placed && placements[i].kind == WEFT_SPLIT;
         if ((own_samples && i == 1) || (mark->kind == WEFT_NO_SAMPLES && !lines_up))
             continue; /* ids of each sample's own rows differ, and yet all are treated alike */
         if (mark->kind == WEFT_NO_SAMPLES)
             WEFT_TRY(weft_trace_line_up(probe, node, node->inputs[i], &placements[i]));
-        mixed.orderer = mixed.orderer ? mixed.orderer : mark->orderer;
+        result.orderer = result.orderer ? result.orderer : mark->orderer;
     }
-    if (!mixed.summed && !mixed.orderer && places_matter(probe, node, placements))
-        mixed.orderer = node;
-    mark_outputs(probe, node, mixed, mixed.summed ? placements : NULL);
+    if (!placed && !result.orderer && !reads_axisless && places_matter(probe, node, placements))
+        result.orderer = node;
+    mark_outputs(probe, node, result, placed ? placements : NULL);
     return NULL;
 }
 
 static weft_status trace_node(weft_probe *probe, const weft_node *node) {
-    weft_sample_mark mixed = {WEFT_SAMPLES_MIXED, .summed = true};
-    int first_apart = -1;
+    weft_sample_mark result = {.summed = true,
+                               .mixer = node == probe->uses_batch_size ? node : NULL};
+    bool reads_axisless = false;
+    int first = -1;
     for (int i = node->input_count - 1; i >= 0; i--) {
         const weft_sample_mark *mark = weft_mark_of(probe, node->inputs[i]);
         if (mark->kind == WEFT_NO_SAMPLES)
             continue;
-        first_apart = mark->kind == WEFT_SAMPLES_APART ? i : first_apart;
-        mixed.summed &= mark->summed;
-        mixed.mixer = mark->mixer ? mark->mixer : mixed.mixer;
-        mixed.orderer = mark->orderer ? mark->orderer : mixed.orderer;
+        first = weft_has_sample_axis(mark) ? i : first;
+        reads_axisless |= !weft_has_sample_axis(mark);
+        result.summed &= mark->summed;
+        result.mixer = mark->mixer ? mark->mixer : result.mixer;
+        result.orderer = mark->orderer ? mark->orderer : result.orderer;
     }
-    if (node == probe->uses_batch_size)
-        mixed = (weft_sample_mark){WEFT_SAMPLES_MIXED, .mixer = node};
-    if (mixed.mixer)
-        mark_outputs(probe, node, mixed, NULL);
-    return mixed.mixer || first_apart < 0 ? NULL : trace_apart(probe, node, first_apart);
+    if (first >= 0)
+        return trace_rows(probe, node, first, reads_axisless,
+                          (weft_sample_mark){.mixer = result.mixer});
+    if (result.mixer)
+        mark_outputs(probe, node, result, NULL);
+    return NULL;
 }
 
 static weft_status seed(weft_probe *probe, const weft_value *input, int axis) {

@@ -17,7 +17,8 @@ typedef enum weft_sample_kind {
 /* What a trace knows of one value. */
 typedef struct weft_sample_mark {
     weft_sample_kind kind;
-    /* Where the samples lie, if apart. Of a value without samples: how it lines up with them. */
+    /* Where the samples lie, if apart or mixed only with statistics of the batch, as in
+     * x - mean(x). Of a value without samples: how it lines up with them. */
     weft_placement split;
     bool summed;              /* mixed by sums alone, and never joined with single samples again */
     const weft_node *mixer;   /* the first node that mixed them, or NULL */
@@ -60,6 +61,11 @@ bool weft_indexes_own_samples(const weft_probe *probe, const weft_node *node,
 
 static inline const weft_sample_mark *weft_mark_of(const weft_probe *probe, const weft_value *x) {
     return &probe->marks[x->id];
+}
+
+/* Whether each sample has its own part of the value, which the mark's split gives. */
+static inline bool weft_has_sample_axis(const weft_sample_mark *mark) {
+    return mark->kind != WEFT_NO_SAMPLES && mark->split.kind == WEFT_SPLIT;
 }
 
 #endif
