@@ -143,13 +143,34 @@ static bool waive(weft_onnx_model *model, const char *glob, bool train, weft_str
     return matched;
 }
 
+static bool is_matched(const char *glob, const weft_onnx_initializer *initializer) {
+    return matches(glob, initializer->name) || matches(glob, initializer->original_name);
+}
+
+/* Whether a record or a name such as "running_var" shows that it is no parameter. */
+static bool is_known_to_be_fixed(const weft_onnx_initializer *initializer) {
+    return initializer->default_use != WEFT_ONNX_PARAMETER &&
+           (initializer->default_basis == WEFT_ONNX_BY_RECORD ||
+            initializer->default_basis == WEFT_ONNX_BY_NAME);
+}
+
+/* `--train 'head.*'` chooses a module's parameters, and is not meant for its buffers. */
+static bool matches_a_parameter(const weft_onnx_model *model, const char *glob) {
+    for (int i = 0; i < model->initializer_count; i++)
+        if (model->initializers[i].default_use == WEFT_ONNX_PARAMETER &&
+            is_matched(glob, &model->initializers[i]))
+            return true;
+    return false;
+}
+
 static weft_status apply_glob(weft_onnx_model *model, const char *glob, bool train,
                               weft_strings trained) {
     bool matched = waive(model, glob, train, trained);
+    bool spares_buffers = train && matches_a_parameter(model, glob);
     for (int i = 0; i < model->initializer_count; i++) {
         weft_onnx_initializer *initializer = &model->initializers[i];
         if ((train && !can_train(initializer)) ||
-            !(matches(glob, initializer->name) || matches(glob, initializer->original_name)))
+            (spares_buffers && is_known_to_be_fixed(initializer)) || !is_matched(glob, initializer))
             continue;
         matched = true;
         if (train || initializer->use == WEFT_ONNX_PARAMETER ||

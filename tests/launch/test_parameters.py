@@ -44,6 +44,15 @@ def test_what_may_be_a_parameter_or_a_buffer_needs_a_flag(name, value, producer)
     assert moved(net, f"--train {name}") == {name, *LINEAR}
 
 
+@pytest.mark.parametrize("name", ["fc.mask", "fc.running_var"])
+def test_a_glob_that_chooses_a_module_leaves_its_buffers_fixed(name):
+    net = scaled(name, normal(3))
+    if name == "fc.mask":
+        exports.record(net, LINEAR, [name])
+    assert moved(net, "--freeze '*' --train 'fc.*'") == set(LINEAR)
+    assert moved(net, f"--train '{name}*'") == {name, *LINEAR}
+
+
 def test_the_flags_can_be_pasted_into_a_shell():
     name = "it's $(a) [b]"
     net = scaled(name, normal(3))

@@ -46,7 +46,9 @@ static const sample exports[] = {
     {OTHER, X "a = f32[2]; b = Identity a; y = Add x b", FINE},
     {TORCHSCRIPT, TWO_NORMS, FINE},
 
-    {DEFAULT(P("a.weight") P("a.bias")), LINEAR, REFUSED("removed the parameter \"a.bias\"")},
+    {DEFAULT(P("a.weight") P("a.bias")), LINEAR, FINE}, /* the zero bias is restored */
+    {DEFAULT(P("a.weight") P("a.bias")), LINEAR "; z = Gemm y a.weight",
+     REFUSED("removed the parameter \"a.bias\"")},
     {DEFAULT(P("a.weight") P("unused.weight") P("unused.bias")), LINEAR, FINE},
 
     {TORCHSCRIPT, X "onnx::MatMul_3 = f32[2,2]; y = MatMul x onnx::MatMul_3", RENAMED, NULL},
