@@ -39,6 +39,7 @@ struct weft_onnx_file {
     weft_mappings mappings;      /* of the model, and of the data file at each location */
     weft_table by_path;          /* the same mappings */
     double tensor_bytes;         /* of all initializers and attributes */
+    size_t copied_bytes;         /* of the external tensors that are kept in memory */
     int node_count, entry_count; /* so far */
     bool in_memory;              /* so that `model.path` is only a name */
 };

@@ -6,6 +6,8 @@
 
 #include "proto/onnx_internal.h"
 
+#define MOST_COPIED_BYTES ((size_t)64 << 20)
+
 typedef struct data_file {
     char path[PATH_MAX];
     weft_bytes bytes;
@@ -98,8 +100,15 @@ static weft_status read_external(weft_onnx_file *file, const Weft__Onnxpb__Tenso
                            "truncated, or belongs to another model",
                            bytes, offset, data->path, data->bytes.size);
     tensor->data = data->bytes.data + offset;
-    tensor->mapped = true;
     tensor->source = (weft_source){WEFT_FROM_FILE, data->path, (int64_t)offset};
+    /* Small constants are kept, so that a run can save its model after the file was exported over.
+     */
+    tensor->mapped =
+        bytes >= WEFT_ONNX_MAPPED_BYTES || file->copied_bytes + bytes > MOST_COPIED_BYTES;
+    if (tensor->mapped)
+        return NULL;
+    file->copied_bytes += bytes;
+    WEFT_TRY_POINTER(tensor->data = weft_arena_copy(file->arena, tensor->data, 1, bytes));
     return NULL;
 }
 

@@ -52,7 +52,7 @@ typedef struct weft_onnx_initializer {
     weft_dtype dtype;
     weft_shape shape;
     const void *data;   /* row-major, of any alignment */
-    bool mapped;        /* `data` lies in a file: it is external, or large */
+    bool mapped;        /* `data` lies in a file: mostly because it is large */
     weft_source source; /* WEFT_FROM_COORDINATOR or WEFT_FROM_FILE */
     weft_onnx_use use;
     const char *folded_from; /* the exporter's list of what it computed this from, or NULL */

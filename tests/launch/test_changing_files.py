@@ -175,19 +175,39 @@ def test_a_full_disk_leaves_the_old_outputs():
     assert [path.read_text() for path in Path().glob("y.npz*")] == ["old"]
 
 
-def test_external_weights_that_are_cut_short_are_not_saved():
+def save_with_external_data(**unused):
     nodes = [make_node("MatMul", ["x", "w"], ["sum"]), make_node("Add", ["sum", "b"], ["y"])]
-    network = networks.assemble(nodes, [4], [3], {"w": normal(4, 3), "b": normal(3)})
+    network = networks.assemble(nodes, [4], [3], {"w": normal(4, 3), "b": normal(3), **unused})
     onnx.save(
         network.model, "model.onnx", save_as_external_data=True, location="w", size_threshold=0
     )
-    flags = "--freeze b --data data.npz --steps 1000000000 --val-data data.npz --keep-best"
-    with started(f"{TRAIN} {flags}", METRICS) as (job, pids):
+
+
+def test_external_weights_that_are_cut_short_are_not_saved():
+    save_with_external_data(large=normal(256, 256))
+    flags = "--freeze b --freeze large --data data.npz --val-data data.npz --keep-best"
+    with started(f"{TRAIN} {flags} --steps 1000000000", METRICS) as (job, pids):
         with paused(pids):
             os.truncate("w", 0)
         assert_ends_naming(job, "/w")
     if Path("out/best.onnx").exists():
-        np.testing.assert_array_equal(weights_of("out/best.onnx")["b"], normal(3))
+        np.testing.assert_array_equal(weights_of("out/best.onnx")["large"], normal(256, 256))
+
+
+def test_a_run_saves_its_small_constants_after_their_file_is_written_over():
+    save_with_external_data()
+    flags = (
+        "--freeze b --data data.npz --val-data data.npz --keep-best --lr 1e-6 --steps 1000000000"
+    )
+    best = Path("out/best.onnx")
+    with started(f"{TRAIN} {flags}", METRICS) as (job, pids):
+        with paused(pids):
+            Path("w").write_bytes(bytes(60))
+            best.unlink(missing_ok=True)
+        wait_until(job, best.exists)
+        os.kill(pids[0], signal.SIGUSR1)
+        assert job.wait() == 75, job.stderr.read()
+    np.testing.assert_array_equal(weights_of(best)["b"], normal(3))
 
 
 LARGE_ROWS = 2**22 + 2**16  # just over the 64 MiB that start-up reads whole

@@ -362,8 +362,8 @@ static void a_data_file_that_was_written_over_is_not_saved_from(void **state) {
     assert_ok(weft_intent_choose_parameters(weft_onnx_file_model(file), frozen, (weft_strings){0}));
     const float others[WIDTH + 1] = {8};
     put("in.data", BYTES(others, sizeof others));
-    assert_error(weft_onnx_save(file, "out.onnx", 0, fill, "a"), WEFT_FAILED,
-                 "has been written to");
+    assert_ok(weft_onnx_save(file, "out.onnx", 0, fill, "a"));
+    assert_saved(a, 'a', "out.onnx.1.data"); /* with "b" as it was read */
 }
 
 #define TEST(name) cmocka_unit_test_setup_teardown(name, set_up, tear_down)
