@@ -30,3 +30,13 @@ const weft_value *weft_evaluate(weft_evaluation *e, const weft_value *x) {
     result->data = data;
     return result;
 }
+
+bool weft_counts_up(weft_evaluator evaluate, const weft_value *ids) {
+    weft_evaluation e = {.evaluate = evaluate};
+    const weft_value *known = ids->dtype == WEFT_I64 ? weft_evaluate(&e, ids) : NULL;
+    bool counts = known != NULL;
+    for (int64_t i = 0; counts && i < weft_shape_count(&ids->shape); i++)
+        counts = ((const int64_t *)known->data)[i] == i;
+    weft_arena_release(&e.scratch);
+    return counts;
+}

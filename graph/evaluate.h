@@ -22,4 +22,7 @@ typedef struct weft_evaluation {
  * or a variable, if a node fails, or past 256 nodes or 512 MiB. */
 const weft_value *weft_evaluate(weft_evaluation *evaluation, const weft_value *x);
 
+/* Whether the ids are int64, can be evaluated, and are 0, 1, 2 and so on. */
+bool weft_counts_up(weft_evaluator evaluate, const weft_value *ids);
+
 #endif

@@ -3,23 +3,13 @@
 #include "graph/evaluate.h"
 #include "ops/recognize/match.h"
 
-static bool counts_up(weft_evaluator evaluate, weft_value *ids) {
-    weft_evaluation e = {.evaluate = evaluate};
-    const weft_value *known = weft_evaluate(&e, ids);
-    bool counts = known != NULL;
-    for (int64_t i = 0; counts && i < weft_shape_count(&ids->shape); i++)
-        counts = ((const int64_t *)known->data)[i] == i;
-    weft_arena_release(&e.scratch);
-    return counts;
-}
-
 weft_value *weft_recognize_lookup(weft_builder *b, weft_value *y) {
     const weft_node *gather = weft_match(weft_without_reshape(y), &weft_op_gather);
     if (!gather || !b->evaluate || ((const weft_axis_attributes *)gather->attributes)->axis != 0)
         return NULL;
     weft_value *table = gather->inputs[0], *ids = gather->inputs[1];
     if (table->role == WEFT_VARIABLE || weft_shape_count(&ids->shape) != table->shape.dims[0] ||
-        !counts_up(b->evaluate, ids))
+        !weft_counts_up(b->evaluate, ids))
         return NULL;
     return weft_reshape(b, weft_without_reshape(table), y->shape);
 }

@@ -68,6 +68,8 @@ MIXERS = {
     "MatMul": "t = Transpose(x) s = MatMul(x, t) y = MatMul(s, x)",
     "CumSum": "first = Constant<value_int = 0>() s = CumSum(x, first) y = MatMul(s, w)",
     "Div": SIZE_OF_X + "n = Cast<to = 1>(size) y = Div(x, n)",
+    "Mul": SIZE_OF_X
+    + "n = Cast<to = 1>(size) four = Shape<start = 1>(x) v = Expand(n, four) y = Mul(x, v)",
     "Add": ROW_NUMBERS + ints("last", 1) + "c = Unsqueeze(rows, last) f = Cast<to = 1>(c) "
     "y = Add(x, f)",
 }
@@ -124,6 +126,38 @@ def test_writing_a_position_of_each_sample_keeps_them_apart():
     signature = "(float[n, 4] x) => (float[n, 4] y)"
     net = network(signature, ROW_NUMBERS + ints("last", -1) + body, {}, forward)
     assert_runs(net, normal(10, 4), "--batch 4")
+
+
+SORTED = f"""{ROW_NUMBERS} {ints("last", -1)} t = ReduceSum<keepdims = 0>(x, last)
+    keys, order = TopK(t, size) s = Gather(x, order) c = Unsqueeze(keys, last) h = Mul(s, c)
+"""
+UNSORTED = {
+    "by a scatter": "back = ScatterElements(order, order, rows)",
+    "by a second sort": "same, back = TopK<largest = 0>(order, size)",
+}
+
+
+@pytest.mark.parametrize("form", UNSORTED)
+def test_sorting_a_batch_and_back_keeps_the_samples_apart(form):
+    body = f"{SORTED} {UNSORTED[form]} y = Gather(h, back)"
+    signature = "(float[n, 4] x) => (float[n, 4] y)"
+    net = network(signature, body, {}, lambda w, x: x * x.sum(1, keepdims=True))
+    assert_runs(net, normal(9, 4), "--batch 4")
+
+
+@pytest.mark.parametrize(
+    "ending",
+    [
+        "y = Identity(h)",
+        "y = Gather(h, order)",
+        "same, back = TopK(order, size) y = Gather(h, back)",
+        UNSORTED["by a scatter"] + " a = Add(h, x) y = Gather(a, back)",
+    ],
+)
+def test_samples_that_stay_out_of_order_are_not_joined(ending):
+    net = network("(float[n, 4] x) => (float[n, 4] y)", SORTED + ending, {})
+    save_inputs(net, {"x": normal(8, 4)})
+    assert_refused(f"{RUN} --batch 4", ['output "y"', "--sample-axis y=0"])
 
 
 def recurrent(shape):

@@ -59,9 +59,10 @@ static weft_status find_output_axis(weft_arena *arena, weft_probes *probes, int 
             found->mixer = "the fixed batch size of 1";
         return NULL;
     }
-    WEFT_TRY(keep_origin(arena, mark->mixer, &axes->mixer));
+    const weft_node *mixer = mark->mixer ? mark->mixer : mark->sorter;
+    WEFT_TRY(keep_origin(arena, mixer, &axes->mixer));
     WEFT_TRY(keep_origin(arena, mark->orderer, &axes->orderer));
-    WEFT_TRY(keep_origin(arena, mark->mixer ? mark->mixer : mark->orderer, &found->mixer));
+    WEFT_TRY(keep_origin(arena, mixer ? mixer : mark->orderer, &found->mixer));
     if (!weft_has_sample_axis(mark))
         return y->shape.rank ? compare_sizes(probes, output, found) : NULL;
     found->on = (weft_sample_axis){mark->split.axis, mark->split.outer, mark->split.inner};

@@ -42,7 +42,7 @@ const weft_probe *weft_probes_doubled(weft_probes *probes) {
 }
 
 bool weft_is_same_constant(const weft_value *a, const weft_value *b) {
-    return weft_shape_equal(&a->shape, &b->shape) &&
+    return a->dtype == b->dtype && weft_shape_equal(&a->shape, &b->shape) &&
            (!a->data || !b->data || !memcmp(a->data, b->data, weft_value_bytes(a)));
 }
 
@@ -59,8 +59,7 @@ static const weft_node *next_apart(const weft_probe *probe, int *next) {
 static bool differ_in_a_number(const weft_node *a, const weft_node *b) {
     for (int i = 0; i < a->input_count; i++)
         if (weft_dtype_is_float(a->inputs[i]->dtype) &&
-            weft_shape_count(&a->inputs[i]->shape) == 1 &&
-            weft_shape_count(&b->inputs[i]->shape) == 1 &&
+            weft_shape_equal(&a->inputs[i]->shape, &b->inputs[i]->shape) &&
             !weft_is_same_constant(a->inputs[i], b->inputs[i]))
             return true;
     return false;

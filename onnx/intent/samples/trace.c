@@ -151,8 +151,10 @@ static void mark_outputs(weft_probe *probe, const weft_node *node, weft_sample_m
                          const weft_placement *placements) {
     for (int i = 0; i < node->output_count; i++) {
         weft_sample_mark own = mark;
+        own.sorter = NULL;
         if (placements && placements[node->input_count + i].kind == WEFT_SPLIT) {
             own.split = placements[node->input_count + i];
+            own.sorter = mark.sorter;
         } else if (!own.mixer) {
             own.mixer = node;
             own.summed = placements != NULL;
@@ -192,22 +194,29 @@ static weft_status trace_rows(weft_probe *probe, const weft_node *node, int firs
 static weft_status trace_node(weft_probe *probe, const weft_node *node) {
     weft_sample_mark result = {.summed = true,
                                .mixer = node == probe->uses_batch_size ? node : NULL};
-    bool reads_axisless = false;
+    bool reads_axisless = false, orders_differ = false;
     int first = -1;
+    if (weft_trace_sorting(probe, node))
+        return NULL;
     for (int i = node->input_count - 1; i >= 0; i--) {
         const weft_sample_mark *mark = weft_mark_of(probe, node->inputs[i]);
         if (mark->kind == WEFT_NO_SAMPLES)
             continue;
-        first = weft_has_sample_axis(mark) ? i : first;
-        reads_axisless |= !weft_has_sample_axis(mark);
+        if (weft_has_sample_axis(mark)) {
+            orders_differ |= first >= 0 && mark->sorter != result.sorter;
+            result.sorter = mark->sorter;
+            first = i;
+        } else {
+            reads_axisless = true;
+        }
         result.summed &= mark->summed;
         result.mixer = mark->mixer ? mark->mixer : result.mixer;
         result.orderer = mark->orderer ? mark->orderer : result.orderer;
     }
-    if (first >= 0)
+    if (first >= 0 && !orders_differ)
         return trace_rows(probe, node, first, reads_axisless,
-                          (weft_sample_mark){.mixer = result.mixer});
-    if (result.mixer)
+                          (weft_sample_mark){.mixer = result.mixer, .sorter = result.sorter});
+    if (result.mixer || orders_differ)
         mark_outputs(probe, node, result, NULL);
     return NULL;
 }

@@ -23,6 +23,7 @@ typedef struct weft_sample_mark {
     bool summed;              /* mixed by sums alone, and never joined with single samples again */
     const weft_node *mixer;   /* the first node that mixed them, or NULL */
     const weft_node *orderer; /* the first for which a sample's place in the batch matters */
+    const weft_node *sorter; /* the sort in whose order the samples lie; NULL for the batch's own */
 } weft_sample_mark;
 
 /* A model in evaluation mode, imported to be looked at and never run. Starts as {0}; release its
@@ -58,6 +59,9 @@ WEFT_CHECKED weft_status weft_trace_line_up(weft_probe *probe, const weft_node *
  * x[arange(len(x)), i] does. If so, fills in a placement for each of its operands. */
 bool weft_indexes_own_samples(const weft_probe *probe, const weft_node *node,
                               const weft_placement *samples, weft_placement *placements);
+
+/* Whether the node sorts the samples, or undoes that. If so, marks its output. */
+bool weft_trace_sorting(weft_probe *probe, const weft_node *node);
 
 static inline const weft_sample_mark *weft_mark_of(const weft_probe *probe, const weft_value *x) {
     return &probe->marks[x->id];
