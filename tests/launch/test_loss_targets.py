@@ -154,6 +154,10 @@ def test_a_probability_of_zero_costs_what_it_does_in_pytorch():
     [
         ("y = Sigmoid(z)", sigmoid),
         (TWO + "p = Softmax(z) y = Mul(p, two)", lambda z: 2 * softmax(z)),
+        (
+            TWO + "p = Sigmoid(z) s = Sub(z, two) q = Sigmoid(s) y = Sub(p, q)",
+            lambda z: sigmoid(z) - sigmoid(z - 2),
+        ),
         ("p = Softmax(z) y = Sqrt(p)", lambda z: np.sqrt(softmax(z))),
         (
             "p = Softmax(z) i = Constant<value_int = 1>() y = CumSum(p, i)",

@@ -95,6 +95,8 @@ static weft_range of_binary(const weft_node *node, weft_range a, weft_range b) {
     case WEFT_ADD:
         return bounded(a.low + b.low, a.high + b.high, a, b);
     case WEFT_SUB:
+        if (a.squash && b.squash) /* steps of a cumulative probability, or a margin as a logit */
+            return anything;
         return bounded(a.low - b.high, a.high - b.low, a, b);
     case WEFT_MUL:
         return product(a, b);
