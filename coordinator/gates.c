@@ -6,6 +6,7 @@
 
 #include "core/table.h"
 #include "graph/passes.h"
+#include "onnx/intent/dependence.h"
 #include "ops/branches.h"
 #include "ops/elementwise.h"
 #include "ops/faults.h"
@@ -19,6 +20,7 @@ typedef struct gating {
     int update_count;
     weft_value *step; /* its number, or 0 if the step has failed */
     bool counts_skips;
+    weft_table conditional; /* by name: the parameters that some plan or some step passes over */
 } gating;
 
 /* The new conditions must come before the nodes that read them. */
@@ -70,29 +72,27 @@ static weft_value *own_step(gating *g, const char *parameter, weft_value *reache
 }
 
 /* `reached` is NULL for a parameter that always has a gradient in this plan. */
-static weft_value *step_of(gating *g, const weft_value *parameter, weft_value *reached,
-                           bool in_branch) {
+static weft_value *step_of(gating *g, const weft_value *parameter, weft_value *reached) {
     weft_builder *b = g->b;
     weft_value *step = g->step;
-    if (g->counts_skips && (reached || in_branch))
+    if (g->counts_skips && (reached || weft_table_find(&g->conditional, parameter->name)))
         step = own_step(g, parameter->name, reached ? reached : weft_scalar(b, WEFT_BOOL, 1));
     return reached ? step_if(b, reached, step) : step;
 }
 
-/* Shapes may choose a branch too, and then the plans for two batch sizes update different weights.
- * Lists the weights of such branches by name, and counts a skip for those without an update. */
-static weft_status list_branch_weights(gating *g, const weft_onnx_import *import,
-                                       weft_table *in_branch) {
+/* Shapes may choose a branch or a loop's length too, and then the plans for two batch sizes update
+ * different weights. Counts a skip for each weight that only other plans update. */
+static weft_status count_absent_updates(gating *g, const weft_step_request *request) {
+    const weft_onnx_model *model = request->feed.model;
+    const char *output = model->outputs[request->target.output].name;
     weft_table updated = {0};
+    WEFT_TRY(weft_find_conditional_parameters(&g->scratch, model, output, &g->conditional));
     for (int i = 0; i < g->update_count; i++)
         WEFT_TRY(weft_table_name(&g->scratch, &updated, g->updates[i]->inputs[0]->name, g));
-    for (int i = 0; i < import->model->initializer_count; i++) {
-        const weft_onnx_initializer *weight = &import->model->initializers[i];
-        if (!import->in_known_branch[i] || weight->use != WEFT_ONNX_PARAMETER)
-            continue;
-        WEFT_TRY(weft_table_name(&g->scratch, in_branch, weight->name, g));
-        if (g->counts_skips && !weft_table_find(&updated, weight->name))
-            own_step(g, weight->name, weft_scalar(g->b, WEFT_BOOL, 0));
+    for (int i = 0; i < model->initializer_count; i++) {
+        const char *name = model->initializers[i].name;
+        if (weft_table_find(&g->conditional, name) && !weft_table_find(&updated, name))
+            own_step(g, name, weft_scalar(g->b, WEFT_BOOL, 0));
     }
     return NULL;
 }
@@ -108,10 +108,9 @@ static void put_back(weft_builder *b, weft_node *node, weft_value *step) {
     weft_emit(b, node->op, node->attributes, NULL, node->inputs, node->input_count);
 }
 
-static weft_status gate(gating *g, const weft_onnx_import *import, bool defers_faults) {
+static weft_status gate(gating *g, const weft_step_request *request) {
     weft_builder *b = g->b;
     weft_value **loss = &b->graph->outputs[WEFT_TRAINING_LOSS].value, **variables, **steps;
-    weft_table in_branch = {0};
     WEFT_TRY(weft_graph_prune(b->graph)); /* or a flag would keep an unused lookup alive */
     WEFT_TRY(take_updates(g));
     WEFT_TRY_NEW(&g->scratch, variables, g->update_count);
@@ -120,26 +119,25 @@ static weft_status gate(gating *g, const weft_onnx_import *import, bool defers_f
         variables[i] = g->updates[i]->inputs[0];
     weft_find_reached(b, *loss, variables, g->update_count, steps);
 
-    *loss = defers_faults ? nan_after_fault(b, *loss) : *loss;
+    *loss = request->defers_faults ? nan_after_fault(b, *loss) : *loss;
     weft_value *finite = weft_binary(b, WEFT_LESS, weft_unary(b, WEFT_ABS, *loss),
                                      weft_scalar_like(b, *loss, INFINITY));
     g->step = step_if(b, finite, g->step);
-    WEFT_TRY(list_branch_weights(g, import, &in_branch));
+    if (g->counts_skips)
+        WEFT_TRY(count_absent_updates(g, request));
     /* All conditions first, so that the updates stay neighbours and can share a launch. */
     for (int i = 0; i < g->update_count; i++)
-        steps[i] = g->updates[i]->op == &weft_op_update
-                       ? step_of(g, variables[i], steps[i],
-                                 weft_table_find(&in_branch, variables[i]->name))
-                       : g->step;
+        steps[i] =
+            g->updates[i]->op == &weft_op_update ? step_of(g, variables[i], steps[i]) : g->step;
     for (int i = 0; i < g->update_count; i++)
         put_back(b, g->updates[i], steps[i]);
     return NULL;
 }
 
-weft_status weft_gate_updates(weft_builder *b, const weft_onnx_import *import, bool defers_faults) {
+weft_status weft_gate_updates(weft_builder *b, const weft_step_request *request) {
     gating g = {.b = b};
     b->section = WEFT_UPDATE;
-    weft_status status = gate(&g, import, defers_faults);
+    weft_status status = gate(&g, request);
     weft_arena_release(&g.scratch);
     return weft_first_error(status, weft_builder_finish(b));
 }

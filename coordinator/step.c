@@ -73,7 +73,7 @@ static weft_status add_training(weft_builder *b, const weft_step_request *reques
     WEFT_TRY(weft_builder_finish(b));
     WEFT_TRY(weft_check_severed(b->graph, mean, parameters, count, gradients));
     WEFT_TRY(take_stock(b->graph->arena, import, gradients, facts));
-    return request->optimizer ? weft_gate_updates(b, import, request->defers_faults) : NULL;
+    return request->optimizer ? weft_gate_updates(b, request) : NULL;
 }
 
 static weft_status build(weft_builder *b, const weft_step_request *request,

@@ -32,7 +32,8 @@ int weft_update_state_count(const weft_update_attributes *attributes);
 bool weft_update_reads_step(const weft_update_attributes *attributes);
 
 /* After a parameter's name, that of a float64 scalar variable: how many steps gave the parameter no
- * gradient. Only weights in branches have one, and only where the optimizer reads the step. */
+ * gradient. Only a weight that control flow may pass over has one, if the optimizer reads the step.
+ */
 #define WEFT_SKIPPED_SUFFIX "@SKIPPED"
 
 /* Whether only the selected rows need be visited: the others are to stay, or would anyway. */

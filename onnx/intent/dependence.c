@@ -39,12 +39,19 @@ typedef struct walk {
     weft_arena *arena;
     weft_dependence kind;
     weft_table *names;
+    bool on_every_path; /* only what is reached whichever branches and loop bodies run */
+    /* In the second branch of an If: a name that the first branch reached too goes to `outer`. */
+    const weft_table *first_branch;
+    const struct walk *outer;
 } walk;
 
 static weft_status add_all(const walk *w, const char *const *names, int count) {
-    for (int i = 0; i < count; i++)
+    for (int i = 0; i < count; i++) {
         if (*names[i])
             WEFT_TRY(weft_table_name(w->arena, w->names, names[i], w->names));
+        if (w->first_branch && weft_table_find(w->first_branch, names[i]))
+            WEFT_TRY(add_all(w->outer, &names[i], 1));
+    }
     return NULL;
 }
 
@@ -75,10 +82,33 @@ static weft_status walk_forward(const walk *w, const weft_onnx_node *nodes, int 
     return NULL;
 }
 
+static weft_status walk_backward(const walk *w, const weft_onnx_node *nodes, int count);
+
+/* Adds what both branches of an If reach. */
+static weft_status walk_both_branches(const walk *w, const weft_onnx_node *node) {
+    weft_table reached[2] = {0};
+    for (int i = 0, side = 0; i < node->attribute_count && side < 2; i++) {
+        const weft_onnx_subgraph *graph = node->attributes[i].graph;
+        if (!graph)
+            continue;
+        walk branch = {w->arena, w->kind, &reached[side], true, side ? &reached[0] : NULL, w};
+        for (int k = 0; k < node->output_count && k < graph->output_count; k++)
+            if (has_any(w, &node->outputs[k], 1))
+                WEFT_TRY(add_all(&branch, &graph->outputs[k], 1));
+        WEFT_TRY(walk_backward(&branch, graph->nodes, graph->node_count));
+        side++;
+    }
+    return NULL;
+}
+
 static weft_status walk_backward(const walk *w, const weft_onnx_node *nodes, int count) {
     for (int n = count - 1; n >= 0; n--) {
         const weft_onnx_node *node = &nodes[n];
         if (!has_any(w, node->outputs, node->output_count))
+            continue;
+        if (w->on_every_path && weft_node_is(node, "If"))
+            WEFT_TRY(walk_both_branches(w, node));
+        if (w->on_every_path && weft_node_is_among(node, "If Loop Scan SequenceMap"))
             continue;
         for (int i = 0; i < node->input_count; i++)
             if (weft_depends(node, i, w->kind))
@@ -95,7 +125,7 @@ static weft_status walk_backward(const walk *w, const weft_onnx_node *nodes, int
 }
 
 weft_status weft_follow_inputs(weft_arena *arena, const weft_onnx_model *model, weft_table *names) {
-    walk w = {arena, WEFT_DEPENDS_ON_VALUES, names};
+    walk w = {arena, WEFT_DEPENDS_ON_VALUES, .names = names};
     for (int i = 0; i < model->input_count; i++)
         WEFT_TRY(add_all(&w, &model->inputs[i].name, 1));
     return walk_forward(&w, model->nodes, model->node_count);
@@ -103,7 +133,7 @@ weft_status weft_follow_inputs(weft_arena *arena, const weft_onnx_model *model, 
 
 weft_status weft_follow_parameters(weft_arena *arena, const weft_onnx_model *model,
                                    weft_dependence kind, weft_table *names) {
-    walk w = {arena, kind, names};
+    walk w = {arena, kind, .names = names};
     for (int i = 0; i < model->initializer_count; i++)
         if (model->initializers[i].use == WEFT_ONNX_PARAMETER)
             WEFT_TRY(add_all(&w, &model->initializers[i].name, 1));
@@ -112,9 +142,26 @@ weft_status weft_follow_parameters(weft_arena *arena, const weft_onnx_model *mod
 
 weft_status weft_trace_outputs(weft_arena *arena, const weft_onnx_model *model,
                                weft_dependence kind, weft_table *names) {
-    walk w = {arena, kind, names};
+    walk w = {arena, kind, .names = names};
     for (int i = 0; i < model->output_count; i++)
         if (!model->outputs[i].unused)
             WEFT_TRY(add_all(&w, &model->outputs[i].name, 1));
     return walk_backward(&w, model->nodes, model->node_count);
+}
+
+weft_status weft_find_conditional_parameters(weft_arena *arena, const weft_onnx_model *model,
+                                             const char *output, weft_table *names) {
+    weft_table reached[2] = {0}; /* on some path, and on every path */
+    for (int i = 0; i < 2; i++) {
+        walk w = {arena, WEFT_DEPENDS_BY_GRADIENT, &reached[i], .on_every_path = i};
+        WEFT_TRY(add_all(&w, &output, 1));
+        WEFT_TRY(walk_backward(&w, model->nodes, model->node_count));
+    }
+    for (int i = 0; i < model->initializer_count; i++) {
+        const char *name = model->initializers[i].name;
+        if (model->initializers[i].use == WEFT_ONNX_PARAMETER &&
+            weft_table_find(&reached[0], name) && !weft_table_find(&reached[1], name))
+            WEFT_TRY(weft_table_name(arena, names, name, names));
+    }
+    return NULL;
 }

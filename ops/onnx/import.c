@@ -22,10 +22,10 @@ static weft_value *lower_initializer(weft_builder *b, const weft_onnx_initialize
 }
 
 /* A matrix of 8-bit integers is a quantized weight, though it cannot train. An initializer that may
- * as well be a buffer is not taken for a weight. */
+ * as well be a buffer is a weight only by --train, since --freeze is how users name buffers. */
 static bool is_weight(const weft_onnx_initializer *initializer) {
-    if (initializer->basis == WEFT_ONNX_UNDECIDED)
-        return false;
+    if (initializer->default_basis == WEFT_ONNX_UNDECIDED)
+        return initializer->basis == WEFT_ONNX_BY_FLAG && initializer->use == WEFT_ONNX_PARAMETER;
     bool has_bytes = initializer->dtype == WEFT_I8 || initializer->dtype == WEFT_U8;
     return initializer->use == WEFT_ONNX_PARAMETER || initializer->use == WEFT_ONNX_FROZEN ||
            (has_bytes && initializer->shape.rank > 1);
@@ -263,7 +263,6 @@ weft_status weft_onnx_open_scope(weft_arena *arena, weft_onnx_scope *scope) {
     const weft_onnx_model *model = import->model;
     WEFT_TRY_NEW(arena, import->outputs, model->output_count);
     WEFT_TRY_NEW(arena, import->initializers, model->initializer_count);
-    WEFT_TRY_NEW(arena, import->in_known_branch, model->initializer_count);
     for (int i = 0; i < model->input_count; i++)
         WEFT_TRY(
             bind(scope, model->inputs[i].name, (weft_onnx_binding){.value = import->inputs[i]}));

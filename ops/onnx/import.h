@@ -42,9 +42,6 @@ typedef struct weft_onnx_import {
     /* For each initializer its value, or NULL if no node reads it. One that may change or is large
      * is a variable of the same name, alike in every import; a small constant can be folded. */
     weft_value **initializers;
-    /* In training, for each initializer: whether it is read in either branch of an If whose
-     * condition follows from constants and shapes. */
-    bool *in_known_branch;
 } weft_onnx_import;
 
 /* Errors go to the builder, and name the model's node; the results are then not to be read. */

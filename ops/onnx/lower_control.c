@@ -2,7 +2,7 @@
  * computed, and a loop is unrolled. */
 #include <inttypes.h>
 
-#include "ops/onnx/scope.h"
+#include "ops/onnx/rule.h"
 
 static weft_value **new_values(weft_builder *b, int64_t count) {
     return weft_builder_alloc(b, count, sizeof(weft_value *));
@@ -59,27 +59,6 @@ static weft_value *choose(weft_builder *b, weft_value *condition, weft_value *x,
     return items ? weft_onnx_sequence(b, items, x->length) : &b->poison;
 }
 
-static void note_read(const weft_onnx_scope *scope, const char *name) {
-    const weft_onnx_binding *binding = weft_onnx_binding_of(scope, name);
-    weft_onnx_import *import = scope->import;
-    if (binding && binding->initializer)
-        import->in_known_branch[binding->initializer - import->model->initializers] = true;
-}
-
-/* Notes the initializers that a branch reads, whether or not it is lowered. */
-static void note_known_branch(const weft_onnx_scope *scope, const weft_onnx_subgraph *branch) {
-    for (int i = 0; i < branch->output_count; i++)
-        note_read(scope, branch->outputs[i]);
-    for (int n = 0; n < branch->node_count; n++) {
-        const weft_onnx_node *node = &branch->nodes[n];
-        for (int i = 0; i < node->input_count; i++)
-            note_read(scope, node->inputs[i]);
-        for (int i = 0; i < node->attribute_count; i++)
-            if (node->attributes[i].graph)
-                note_known_branch(scope, node->attributes[i].graph);
-    }
-}
-
 static weft_value *lower_if(weft_builder *b, weft_onnx_call *node) {
     weft_value *condition = as_condition(b, node->inputs[0]), **yes = NULL, **no = NULL;
     const weft_onnx_subgraph *then = subgraph(b, node, "then_branch", 0, node->output_count);
@@ -87,10 +66,6 @@ static weft_value *lower_if(weft_builder *b, weft_onnx_call *node) {
     if (!then || !otherwise)
         return &b->poison;
     if (condition->role == WEFT_CONSTANT) {
-        if (node->import->training) {
-            note_known_branch(node->scope, then);
-            note_known_branch(node->scope, otherwise);
-        }
         yes = no = weft_onnx_lower_subgraph(b, node, is_known(condition, true) ? then : otherwise,
                                             NULL, NULL);
     } else {

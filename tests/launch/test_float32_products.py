@@ -88,3 +88,14 @@ def test_a_tensor_that_may_be_a_buffer_is_not_rounded(bf16):
     save_inputs(net, {"x": X})
     weft(f"run model.onnx --data data.npz --out y.npz --batch 48 {bf16}")
     assert is_near(np.load("y.npz")["y"], X64 @ W)
+
+
+@pytest.mark.parametrize(("flag", "rounds"), [("--freeze", False), ("--train", True)])
+def test_the_flag_says_whether_such_a_tensor_is_a_weight(bf16, flag, rounds):
+    body = "product = MatMul(x, basis)  y = Add(product, bias)"
+    net = network(ROWS, body, {"basis": W, "bias": np.zeros(64, np.float32)})
+    net.model.producer_name = "pytorch"
+    exact = np.float32(X64 @ W)
+    run = train(net, {"x": X, "label": exact}, f"{ONE_STEP} {flag} basis {bf16}")
+    error = np.mean((rounded(X) @ rounded(W) - exact) ** 2)
+    np.testing.assert_allclose(run.column("loss"), [error * rounds], atol=error / 100)

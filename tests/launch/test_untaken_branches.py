@@ -90,6 +90,38 @@ def by_shape():
     return body, lambda w, x: x @ w["a" if len(x) > 3 else "b"], ["a", "b"]
 
 
+def feeds_by_shape():
+    """`outside` is read before such an If. The other branch reads only the shape of its result."""
+    otherwise = "sides = Shape(early)  zeros = ConstantOfShape(sides)  @ = Add(h, zeros)"
+    body = f"""{ints("three", 3)}
+        count = Shape<end = 1>(x)
+        full = Greater(count, three)
+        h = MatMul(x, always)
+        early = MatMul(h, outside)
+        y = {branches("full", "@ = Add(h, early)", otherwise, "out")}"""
+
+    def forward(w, x):
+        h = x @ w["always"]
+        return h + h @ w["outside"] if len(x) > 3 else h
+
+    return body, forward, ["always", "outside"]
+
+
+def loop_by_shape():
+    """The short last batch makes no run."""
+    body = f"""{ints("three", 3)}
+        count = Shape<end = 1>(x)
+        trips = Sub(count, three)
+        start = MatMul(x, always)
+        y = Loop(trips, "", start) <body = step(int64 i, bool go, float[N, 2] h)
+                => (bool on, float[N, 2] next) {{ next = MatMul(h, w)  on = Identity(go) }}>"""
+
+    def forward(w, x):
+        return x @ w["always"] @ w["w"] if len(x) > 3 else x @ w["always"]
+
+    return body, forward, ["always", "w"]
+
+
 class Reads(dict):
     """Notes which weights a forward pass reads."""
 
@@ -135,7 +167,7 @@ def prepare(model, optimizer, x=X):
 
 
 @pytest.mark.parametrize("optimizer", OPTIMIZERS)
-@pytest.mark.parametrize("model", [nested, loop, where, by_shape])
+@pytest.mark.parametrize("model", [nested, loop, where, by_shape, feeds_by_shape, loop_by_shape])
 def test_only_weights_that_took_part_are_updated(model, optimizer):
     net, data, flags, expected = prepare(model, optimizer, X[:-1])
     assert_same_weights(train(net, data, f"{flags} --epochs 2").weights, expected)
@@ -169,6 +201,15 @@ def test_the_counts_of_steps_survive_a_resume():
     weft(f"{command} --steps 4")
     weft(f"{command} --steps 12 --resume", ranks=2)
     assert_same_weights(weights_of("run/model.onnx"), expected)
+
+
+def test_a_weight_that_both_branches_reach_needs_no_count():
+    """A count would cost its update the launch that it shares with the others on a GPU."""
+    net, data, flags, _ = prepare(feeds_by_shape, "adamw")
+    run = train(net, data, f"{flags} --steps 1 --checkpoint-every 1")
+    manifest = next(run.folder.glob("checkpoints/*/manifest")).read_bytes()
+    assert b"outside@SKIPPED" in manifest
+    assert b"always@SKIPPED" not in manifest
 
 
 def test_a_checkpoint_without_those_counts_resumes():
