@@ -1,5 +1,10 @@
 /* A step that fails changes nothing: a model that is given bad batches between its good ones ends
  * as one that had only the good ones, with the same Adam state, statistics and dropout masks. */
+#include <mpi.h>
+#include <string.h>
+
+#include "api/model/model.h"
+#include "core/fingerprint.h"
 #include "tests/library/host.h"
 
 enum {
@@ -142,9 +147,65 @@ static void a_bad_id_changes_nothing(void **state) {
     compare_layouts(h->on_gpus ? h->job : h->alone, BAD_ID);
 }
 
+/* Of this rank's weights and statistics. It looks inside the handle, since a model
+ * that has failed alone refuses to be read. */
+static uint64_t checksum_of_variables(weft_model *model) {
+    weft_worker *worker = model->session.worker;
+    weft_arena scratch = {0};
+    uint64_t sum = 0;
+    for (int i = 0; i < weft_worker_variable_count(worker); i++) {
+        const weft_held *held = weft_worker_variable_at(worker, i);
+        void *contents;
+        if (strstr(held->name, "@STATE")) /* the ranks would have to gather their slices first */
+            continue;
+        assert_ok(weft_variable_view(worker, &scratch, held, true, &contents));
+        size_t bytes = (size_t)weft_share_count(&held->share) * weft_dtype_size(held->dtype);
+        sum = weft_checksum(contents, bytes, sum);
+    }
+    weft_arena_release(&scratch);
+    return sum;
+}
+
+/* The other rank waits for the loss until its timeout. The job and the model cannot be closed
+ * after that, so the pointers are static, to be no leak. */
+static void a_bad_id_on_one_cpu_changes_nothing_on_another(void **state) {
+    const host *h = *state;
+    static weft_model *volatile models[2];
+    if (h->ranks != 2 || h->on_gpus)
+        skip();
+    for (int i = 0; i < WEFT_COUNT_OF(models); i++) {
+        weft_job_options impatient = WEFT_JOB_OPTIONS;
+        impatient.ranks = WEFT_RANKS_COMMUNICATOR;
+        impatient.communicator = MPI_Comm_c2f(MPI_COMM_WORLD);
+        impatient.timeout = 3;
+        weft_model_options options = line_options();
+        options.optimizer = WEFT_OPTIMIZER_ADAMW;
+        options.batch_norm = WEFT_BATCH_NORM_TRAIN;
+        options.parallel = i ? (weft_parallel){.pipeline = 2} : (weft_parallel){.data = 2};
+        options.micro_batches = 1 + i;
+        samples s;
+        weft_job *job;
+        MPI_Barrier(MPI_COMM_WORLD);
+        assert_ok(weft_job_open(&impatient, &job));
+        models[i] = open_draft(job, draft_network(), options, batch_of(&s, job, 0, NONE));
+        uint64_t at_first = checksum_of_variables(models[i]);
+        assert_ok(weft_model_step(models[i], batch_of(&s, job, 0, NONE), NULL));
+        uint64_t trained = checksum_of_variables(models[i]);
+        assert_int_not_equal(trained, at_first);
+
+        bool reads_it = h->rank == !i; /* it has the last row, or the first stage */
+        assert_error(weft_model_step(models[i], batch_of(&s, job, 1, BAD_ID), NULL), WEFT_FAILED,
+                     reads_it ? "id 7 is out of range" : "timeout");
+        assert_true(weft_job_failed_alone(job));
+        assert_int_equal(checksum_of_variables(models[i]), trained);
+        assert_int_equal(weft_model_steps(models[i]), 1);
+    }
+}
+
 int test_failed_steps(host *h) {
     const struct CMUnitTest tests[] = {
         cmocka_unit_test_prestate(a_loss_that_is_not_finite_changes_nothing, h),
-        cmocka_unit_test_prestate(a_bad_id_changes_nothing, h)};
+        cmocka_unit_test_prestate(a_bad_id_changes_nothing, h),
+        cmocka_unit_test_prestate(a_bad_id_on_one_cpu_changes_nothing_on_another, h)};
     return cmocka_run_group_tests(tests, NULL, NULL);
 }
