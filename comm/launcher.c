@@ -82,8 +82,8 @@ static int avoid_small_shm(void) {
     /* The launcher empties its own folder, however the job ends. */
     const char *folder = getenv("PMIX_SERVER_TMPDIR");
     folder = folder && access(folder, W_OK) == 0 ? folder : P_tmpdir;
-    return setenv("OMPI_MCA_btl_vader_backing_directory", folder,
-                  0); /* version 5 calls it sm too */
+    /* Open MPI 5 renamed the component "vader" to "sm", but still takes the old name. */
+    return setenv("OMPI_MCA_btl_vader_backing_directory", folder, 0);
 }
 
 weft_status weft_launcher_set_defaults(void) {

@@ -18,7 +18,7 @@ typedef struct rehearsal {
     const weft_mesh *mesh;
     weft_arena *scratch;
     player *players;
-    int *searched; /* by stage, while a transfer is played: the receives there that it has passed */
+    int *searched; /* by peer stage: how many of its receives the current transfer has looked at */
     int64_t exchanges;
     int64_t changes; /* transfers posted and messages passed; only those can free a waiting one */
 } rehearsal;

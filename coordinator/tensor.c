@@ -74,8 +74,8 @@ static weft_status follow(splitter *s, const weft_value *value, const weft_place
             continue;
         s->visits[node->id] = s->visit;
         s->followed++;
-        if (node->input_count >
-            MAX_INPUTS) /* each of its branches would pass over all the others */
+        /* Following each input of a wide node would cost the square of its width. */
+        if (node->input_count > MAX_INPUTS)
             continue;
         while (node->inputs[operand] != value)
             operand++;

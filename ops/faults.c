@@ -33,8 +33,6 @@ static bool divides_integers(const weft_node *node) {
     return function == WEFT_DIV || function == WEFT_MOD || function == WEFT_FMOD;
 }
 
-/* The inputs that a kernel checks are its integers from input 1 on: ids, spans, labels, divisors.
- */
 static bool can_fault(const weft_node *node) {
     const weft_op_def *op = node->op;
     return op == &weft_op_gather || op == &weft_op_scatter || op == &weft_op_gather_elements ||
@@ -78,6 +76,7 @@ weft_value *weft_flag_faults(weft_builder *b) {
     return flag_count ? weft_sum(b, flags, flag_count) : NULL;
 }
 
+/* Kernels check input 1, which holds ids, labels or divisors, and a bag checks its spans too. */
 static void mask_inputs(weft_builder *b, weft_node *node, weft_value *gate) {
     double harmless = divides_integers(node) ? 1 : 0;
     for (int i = 1; i < node->input_count; i++) {
