@@ -7,8 +7,8 @@
 #include "devices/cpu/cpu.h"
 #include "devices/gpu.h"
 #include "onnx/intent/intent.h"
-#include "onnx/intent/parameters.h"
-#include "onnx/intent/warnings.h"
+#include "onnx/intent/training/parameters.h"
+#include "onnx/intent/training/warnings.h"
 #include "ops/onnx/import.h"
 
 /* For an open axis beside the batch: a likely length, and an image's side after five halvings. */

@@ -4,7 +4,7 @@
 #include "coordinator/dot.h"
 #include "coordinator/rehearse.h"
 #include "devices/gpu.h"
-#include "onnx/intent/evaluation.h"
+#include "onnx/intent/evaluation/evaluation.h"
 #include "ops/exchange.h"
 #include "ops/onnx/import.h"
 

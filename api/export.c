@@ -5,7 +5,7 @@
 #include "api/saving.h"
 #include "api/settings.h"
 #include "api/shelf.h"
-#include "onnx/intent/evaluation.h"
+#include "onnx/intent/evaluation/evaluation.h"
 #include "onnx/intent/intent.h"
 #include "worker/checkpoint.h"
 

@@ -1,7 +1,7 @@
 /* Putting the questions of onnx/intent/batch.h to a model and its matched arrays. */
 #include "api/sources.h"
 #include "devices/cpu/cpu.h"
-#include "onnx/intent/objections.h"
+#include "onnx/intent/training/objections.h"
 
 weft_status weft_sources_feed(const weft_sources *sources, const weft_onnx_model *model,
                               int64_t rows, weft_onnx_feed *feed) {

@@ -8,7 +8,7 @@
 #include "api/merged.h"
 #include "api/report/history.h"
 #include "api/shelf.h"
-#include "onnx/intent/dependence.h"
+#include "onnx/intent/training/dependence.h"
 
 /* A tensor that has trained, and now would not, would silently go back to its first value. The
  * settings do not show that where it is weft's own reading of the model that has changed. */

@@ -4,9 +4,9 @@
 #include <math.h>
 #include <string.h>
 
-#include "onnx/intent/evaluation.h"
+#include "onnx/intent/evaluation/evaluation.h"
 #include "onnx/intent/intent.h"
-#include "onnx/intent/parameters.h"
+#include "onnx/intent/training/parameters.h"
 
 enum {
     MAX_THREADS = WEFT_MAX_CORES

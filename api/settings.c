@@ -5,7 +5,7 @@
 #include <string.h>
 
 #include "core/fingerprint.h"
-#include "onnx/intent/evaluation.h"
+#include "onnx/intent/evaluation/evaluation.h"
 
 #define VALIDATION "--val-data"
 

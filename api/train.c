@@ -6,7 +6,7 @@
 #include "api/report/report.h"
 #include "api/trace.h"
 #include "core/clock.h"
-#include "onnx/intent/warnings.h"
+#include "onnx/intent/training/warnings.h"
 #include "ops/onnx/import.h"
 #include "worker/loop.h"
 

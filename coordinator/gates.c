@@ -6,7 +6,7 @@
 
 #include "core/table.h"
 #include "graph/passes.h"
-#include "onnx/intent/dependence.h"
+#include "onnx/intent/training/dependence.h"
 #include "ops/branches.h"
 #include "ops/elementwise.h"
 #include "ops/faults.h"

@@ -3,7 +3,7 @@
 
 #include "coordinator/gates.h"
 #include "graph/passes.h"
-#include "onnx/intent/objections.h"
+#include "onnx/intent/training/objections.h"
 #include "ops/elementwise.h"
 #include "ops/mixed_precision.h"
 #include "ops/recognize/recognize.h"

@@ -4,7 +4,7 @@
 
 #include "api/model/routines.h"
 #include "core/fingerprint.h"
-#include "onnx/intent/warnings.h"
+#include "onnx/intent/training/warnings.h"
 
 void weft_model_options_init(weft_model_options *options, size_t size) {
     weft_train_options same = WEFT_TRAIN_OPTIONS;

@@ -110,7 +110,7 @@ typedef enum weft_onnx_change {
     WEFT_ONNX_SCALED, /* every element is multiplied by it */
 } weft_onnx_change;
 
-/* How a node's result differs outside training; see onnx/intent/evaluation.h. */
+/* How a node's result differs outside training; see onnx/intent/evaluation/evaluation.h. */
 typedef struct weft_onnx_evaluation {
     weft_onnx_change change;
     double number;
@@ -179,11 +179,13 @@ typedef struct weft_onnx_model {
     const struct weft_table *operators; /* the user's weft_operator by type, or NULL */
     weft_onnx_decision *decisions;
     int decision_count;
-    struct weft_intent_objection *objections; /* to training; see onnx/intent/objections.h */
+    struct weft_intent_objection
+        *objections; /* to training; see onnx/intent/training/objections.h */
     int objection_count;
     weft_onnx_property *properties; /* as they will be saved */
     int property_count;
-    struct weft_onnx_draws *draws; /* what onnx/intent/evaluation.c knows of the random nodes */
+    struct weft_onnx_draws
+        *draws; /* what onnx/intent/evaluation/evaluation.c knows of the random nodes */
 } weft_onnx_model;
 
 /* Translates the file format's number for an element type. Returns NULL, or else the name of a type

@@ -4,7 +4,7 @@
 
 #include "core/file.h"
 #include "graph/passes.h"
-#include "onnx/intent/parameters.h"
+#include "onnx/intent/training/parameters.h"
 #include "ops/onnx/rule.h"
 #include "tests/ops/onnx_examples.h"
 #include "tests/ops/onnx_sketch.h"

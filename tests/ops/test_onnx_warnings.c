@@ -1,9 +1,9 @@
 /* Warnings about exports, and objections to training them. The sketches follow what PyTorch's
  * exporters write. */
 #include "onnx/intent/intent.h"
-#include "onnx/intent/objections.h"
-#include "onnx/intent/parameters.h"
-#include "onnx/intent/warnings.h"
+#include "onnx/intent/training/objections.h"
+#include "onnx/intent/training/parameters.h"
+#include "onnx/intent/training/warnings.h"
 #include "tests/ops/onnx_sketch.h"
 #include "tests/support/check.h"
 

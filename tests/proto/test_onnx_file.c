@@ -9,7 +9,7 @@
 #include "core/file.h"
 #include "devices/cpu/cpu.h"
 #include "onnx/intent/intent.h"
-#include "onnx/intent/parameters.h"
+#include "onnx/intent/training/parameters.h"
 #include "ops/onnx/import.h"
 #include "proto/onnx.pb-c.h"
 #include "proto/onnx_file.h"

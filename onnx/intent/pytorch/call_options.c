@@ -2,7 +2,7 @@
 #include "onnx/intent/pytorch/call_options.h"
 
 #include "onnx/intent/intent.h"
-#include "onnx/intent/objections.h"
+#include "onnx/intent/training/objections.h"
 
 #define FROM_THE_RECORD "the exporter's record"
 

@@ -2,10 +2,10 @@
  * does not change the output. The recorded calls still name what each node read before that. */
 #include "onnx/intent/pytorch/optimized.h"
 
-#include "onnx/intent/dependence.h"
-#include "onnx/intent/objections.h"
 #include "onnx/intent/pytorch/names.h"
 #include "onnx/intent/pytorch/torchscript.h"
+#include "onnx/intent/training/dependence.h"
+#include "onnx/intent/training/objections.h"
 
 #define UNOPTIMIZED "export with optimize=False"
 

@@ -2,9 +2,9 @@
  * TorchScript and the default exporter's optimizer both remove the detach and leave the rest. */
 #include "onnx/intent/pytorch/straight_through.h"
 
-#include "onnx/intent/dependence.h"
 #include "onnx/intent/intent.h"
-#include "onnx/intent/objections.h"
+#include "onnx/intent/training/dependence.h"
+#include "onnx/intent/training/objections.h"
 
 typedef struct search {
     weft_inquiry *q;

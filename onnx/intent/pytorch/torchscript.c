@@ -4,10 +4,10 @@
 
 #include <math.h>
 
-#include "onnx/intent/dependence.h"
-#include "onnx/intent/layers.h"
-#include "onnx/intent/objections.h"
 #include "onnx/intent/pytorch/names.h"
+#include "onnx/intent/training/dependence.h"
+#include "onnx/intent/training/layers.h"
+#include "onnx/intent/training/objections.h"
 
 enum {
     SAMPLED_ELEMENTS = 64

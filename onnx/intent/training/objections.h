@@ -1,8 +1,8 @@
 /* Reasons why training a file would not give what its author's framework gives. They are found when
  * the model is read, but only training is refused, and only for one that could change the result
  * under the flags and the output that were chosen. */
-#ifndef WEFT_ONNX_INTENT_OBJECTIONS_H
-#define WEFT_ONNX_INTENT_OBJECTIONS_H
+#ifndef WEFT_ONNX_INTENT_TRAINING_OBJECTIONS_H
+#define WEFT_ONNX_INTENT_TRAINING_OBJECTIONS_H
 
 #include "onnx/intent/inquiry.h"
 

@@ -1,9 +1,9 @@
 /* Some converters write every tensor as a Constant node. PyTorch writes as one just what is not a
  * parameter, such as a fixed filter or the ones of a norm without weights. */
-#include "onnx/intent/constant_weights.h"
+#include "onnx/intent/training/constant_weights.h"
 
-#include "onnx/intent/layers.h"
 #include "onnx/intent/pytorch/names.h"
+#include "onnx/intent/training/layers.h"
 
 typedef struct candidates {
     weft_inquiry *q;

@@ -1,7 +1,7 @@
 /* Which values of a model depend on which, by their names. Where a subgraph leaves a doubt, a value
  * counts as dependent. */
-#ifndef WEFT_ONNX_INTENT_DEPENDENCE_H
-#define WEFT_ONNX_INTENT_DEPENDENCE_H
+#ifndef WEFT_ONNX_INTENT_TRAINING_DEPENDENCE_H
+#define WEFT_ONNX_INTENT_TRAINING_DEPENDENCE_H
 
 #include "core/table.h"
 #include "ops/onnx/model.h"

@@ -1,5 +1,5 @@
 /* Walks along a model's nodes and against them, without lowering them. */
-#include "onnx/intent/dependence.h"
+#include "onnx/intent/training/dependence.h"
 
 #include "onnx/intent/inquiry.h"
 

@@ -1,6 +1,6 @@
 /* Which initializers train. */
-#ifndef WEFT_ONNX_INTENT_PARAMETERS_H
-#define WEFT_ONNX_INTENT_PARAMETERS_H
+#ifndef WEFT_ONNX_INTENT_TRAINING_PARAMETERS_H
+#define WEFT_ONNX_INTENT_TRAINING_PARAMETERS_H
 
 #include "onnx/intent/inquiry.h"
 

@@ -1,6 +1,6 @@
 /* Which stored tensors are a layer's weights, judged by the nodes that read them. */
-#ifndef WEFT_ONNX_INTENT_LAYERS_H
-#define WEFT_ONNX_INTENT_LAYERS_H
+#ifndef WEFT_ONNX_INTENT_TRAINING_LAYERS_H
+#define WEFT_ONNX_INTENT_TRAINING_LAYERS_H
 
 #include "ops/onnx/model.h"
 

@@ -2,8 +2,8 @@
  * set to its mean. Samplers, such as a VAE's, stay on. Where the file does not show which of the
  * two a random node is, the model cannot train until --eval-random says. The answers are the nodes'
  * `evaluation` and `doubt`, which the importer and the saver obey. */
-#ifndef WEFT_ONNX_INTENT_EVALUATION_H
-#define WEFT_ONNX_INTENT_EVALUATION_H
+#ifndef WEFT_ONNX_INTENT_EVALUATION_EVALUATION_H
+#define WEFT_ONNX_INTENT_EVALUATION_EVALUATION_H
 
 #include "ops/onnx/model.h"
 

@@ -1,14 +1,14 @@
 /* The questions about training, in the order in which each needs the answers of those before. */
-#include "onnx/intent/training.h"
+#include "onnx/intent/training/training.h"
 
-#include "onnx/intent/constant_weights.h"
-#include "onnx/intent/parameters.h"
 #include "onnx/intent/pytorch/call_options.h"
 #include "onnx/intent/pytorch/merged.h"
 #include "onnx/intent/pytorch/optimized.h"
 #include "onnx/intent/pytorch/straight_through.h"
 #include "onnx/intent/pytorch/torchscript.h"
 #include "onnx/intent/pytorch/zero_biases.h"
+#include "onnx/intent/training/constant_weights.h"
+#include "onnx/intent/training/parameters.h"
 
 static weft_status decide(weft_inquiry *q) {
     q->model->objection_count = 0;

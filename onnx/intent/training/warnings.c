@@ -1,6 +1,6 @@
 /* What is worth knowing about an export, although it trains as its framework would train it. What
  * changes the result is an objection instead; see objections.h. */
-#include "onnx/intent/warnings.h"
+#include "onnx/intent/training/warnings.h"
 
 #include "onnx/intent/pytorch/names.h"
 #include "onnx/intent/pytorch/torchscript.h"

@@ -1,6 +1,6 @@
 /* Signs that a model was exported for inference. */
-#ifndef WEFT_ONNX_INTENT_WARNINGS_H
-#define WEFT_ONNX_INTENT_WARNINGS_H
+#ifndef WEFT_ONNX_INTENT_TRAINING_WARNINGS_H
+#define WEFT_ONNX_INTENT_TRAINING_WARNINGS_H
 
 #include "ops/onnx/model.h"
 

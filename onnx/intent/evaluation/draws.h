@@ -1,7 +1,7 @@
 /* What becomes of the numbers that each random node draws, followed through the graph until they
  * meet the data. This finds the facts, and evaluation.h decides from them. */
-#ifndef WEFT_ONNX_INTENT_DRAWS_H
-#define WEFT_ONNX_INTENT_DRAWS_H
+#ifndef WEFT_ONNX_INTENT_EVALUATION_DRAWS_H
+#define WEFT_ONNX_INTENT_EVALUATION_DRAWS_H
 
 #include "ops/onnx/model.h"
 

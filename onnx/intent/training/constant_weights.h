@@ -1,6 +1,6 @@
 /* A layer's weights that the file keeps in Constant nodes. */
-#ifndef WEFT_ONNX_INTENT_CONSTANT_WEIGHTS_H
-#define WEFT_ONNX_INTENT_CONSTANT_WEIGHTS_H
+#ifndef WEFT_ONNX_INTENT_TRAINING_CONSTANT_WEIGHTS_H
+#define WEFT_ONNX_INTENT_TRAINING_CONSTANT_WEIGHTS_H
 
 #include "onnx/intent/inquiry.h"
 

@@ -1,6 +1,6 @@
 /* How a model trains: its parameters, where gradients stop, and what stands in the way. */
-#ifndef WEFT_ONNX_INTENT_TRAINING_H
-#define WEFT_ONNX_INTENT_TRAINING_H
+#ifndef WEFT_ONNX_INTENT_TRAINING_TRAINING_H
+#define WEFT_ONNX_INTENT_TRAINING_TRAINING_H
 
 #include "ops/onnx/model.h"
 

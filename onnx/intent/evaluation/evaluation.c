@@ -1,5 +1,5 @@
 /* Deciding each random node's part in evaluation, from the uses that draws.c finds for it. */
-#include "onnx/intent/evaluation.h"
+#include "onnx/intent/evaluation/evaluation.h"
 
 #include <fnmatch.h>
 #include <math.h>
@@ -7,7 +7,7 @@
 #include <string.h>
 
 #include "core/c_locale.h"
-#include "onnx/intent/draws.h"
+#include "onnx/intent/evaluation/draws.h"
 #include "onnx/intent/intent.h"
 
 #define FLAG "--eval-random"

@@ -1,11 +1,11 @@
 /* Deciding which objections to training stand, and wording the refusal. */
-#include "onnx/intent/objections.h"
+#include "onnx/intent/training/objections.h"
 
 #include <stdio.h>
 #include <stdlib.h>
 
 #include "core/shell.h"
-#include "onnx/intent/dependence.h"
+#include "onnx/intent/training/dependence.h"
 
 weft_status weft_object(weft_inquiry *q, weft_intent_objection objection, const char *format, ...) {
     va_list list;

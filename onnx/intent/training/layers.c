@@ -1,10 +1,10 @@
 /* Follows stored tensors through views to the nodes that use them. */
-#include "onnx/intent/layers.h"
+#include "onnx/intent/training/layers.h"
 
 #include <math.h>
 
-#include "onnx/intent/dependence.h"
 #include "onnx/intent/inquiry.h"
+#include "onnx/intent/training/dependence.h"
 
 #define MASK_MAGNITUDE 1e30
 

@@ -1,13 +1,13 @@
 /* Which initializers train. ONNX does not say, so this reads the exporter's record of them or,
  * failing that, judges by each one's name and by the nodes that use it. */
-#include "onnx/intent/parameters.h"
+#include "onnx/intent/training/parameters.h"
 
 #include <fnmatch.h>
 
-#include "onnx/intent/dependence.h"
-#include "onnx/intent/layers.h"
-#include "onnx/intent/objections.h"
 #include "onnx/intent/pytorch/names.h"
+#include "onnx/intent/training/dependence.h"
+#include "onnx/intent/training/layers.h"
+#include "onnx/intent/training/objections.h"
 
 /* Like PyTorch, these write a framework's fixed tensors just as they write its parameters. */
 #define CONVERTERS "jax2onnx keras2onnx onnxruntime skl2onnx tf2onnx"
