@@ -236,6 +236,14 @@ OWN_LOSSES = {
         "m = Max(c, one) n = Cast<to = 1>(m) y = Div(s, n)",
         lambda z: (z[LABELS >= 0] ** 2).sum(1).mean(),
     ),
+    "normalized weights": (
+        f"{SQUARES} a = Abs(x) t = ReduceSum(a) k = Div(a, t) e = Mul(q, k) y = ReduceSum(e)",
+        lambda z: np.average(z**2, weights=abs(normal(10, 4))),
+    ),
+    "weights with a mean of 1": (
+        f"{SQUARES} a = Abs(x) t = ReduceMean(a) k = Div(a, t) e = Mul(k, q) y = ReduceMean(e)",
+        lambda z: np.average(z**2, weights=abs(normal(10, 4))),
+    ),
     "smoothed ratio and a mean": (
         f"{SQUARES} {TWO} a = Abs(z) s = ReduceSum(a) t = ReduceSum(q) d = Add(t, two) "
         "r = Div(s, d) m = ReduceMean(q) y = Add(r, m)",
@@ -274,7 +282,16 @@ def test_and_on_several_ranks(layout):
 
 
 @pytest.mark.parametrize("rows", [1, 5])
-@pytest.mark.parametrize("form", ["several terms", "masked", "smoothed ratio and a mean"])
+@pytest.mark.parametrize(
+    "form",
+    [
+        "several terms",
+        "masked",
+        "smoothed ratio and a mean",
+        "normalized weights",
+        "weights with a mean of 1",
+    ],
+)
 def test_and_at_a_fixed_batch_size(form, rows):
     body, loss = OWN_LOSSES[form]
     found, z = validated(body, f"--batch {rows}", rows=rows)

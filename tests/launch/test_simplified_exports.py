@@ -7,8 +7,8 @@ import numpy as np
 import onnx
 import pytest
 
-from command import weft, weights_of
-from exports import X, assert_training_refused, exported, moved, record, slope, step
+from command import assert_refused, save_inputs, weft, weights_of
+from exports import DATA, X, assert_training_refused, exported, moved, record, slope, step
 from networks import normal
 from reference import assert_close
 
@@ -222,3 +222,11 @@ def test_one_refusal_has_all_the_flags():
     tied = "--train onnx::MatMul_1 --train fc.weight"
     assert_training_refused(net, [tied, "--train gain", "--freeze gain"])
     assert moved(net, f"{tied} --freeze gain") == {"fc.weight", "onnx::MatMul_1"}
+
+
+def test_a_parameter_that_was_expanded_over_a_fixed_batch_is_blamed_on_the_exporter():
+    ports = "(float[4, 3] x) => (float[4, 3] y)"
+    net = exported("y = Add(x, expand)", {"expand": normal(4, 3)}, ports=ports)
+    save_inputs(record(net, ["token"], folded={"expand": ["token"]}), DATA)
+    line = "train model.onnx --data data.npz --out out --loss mse --batch 4"
+    assert_refused(line, ['"token"', "optimize=False"])

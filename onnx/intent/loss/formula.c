@@ -5,6 +5,7 @@
 #include <stdlib.h>
 
 #include "core/table.h"
+#include "onnx/intent/loss/early_divisor.h"
 #include "ops/loss.h"
 #include "ops/ops.h"
 
@@ -15,8 +16,10 @@ typedef struct part {
     const weft_op_def *op; /* NULL for a term, which validation adds up */
     const void *attributes;
     int *inputs, input_count;
-    int order;   /* of its node in the graph */
-    bool is_sum; /* a term that grows with the samples. Any other is averaged over them */
+    int order;            /* of its node in the graph */
+    bool is_sum;          /* a term that grows with the samples. Any other is averaged over them */
+    const char *division; /* of a sum that is added up times its early divisor, part `divisor` */
+    int divisor;
 } part;
 
 struct weft_loss_formula {
@@ -30,10 +33,11 @@ struct weft_loss_formula {
 typedef struct extraction {
     weft_arena *arena;
     weft_probe *probe;
-    bool *weighted;             /* by value */
-    weft_table indices;         /* from a value to its part's index */
-    const weft_value **values;  /* by part */
-    const weft_value **doubled; /* by part: the same at twice the batch size, or NULL */
+    const weft_probe *doubled_probe; /* or NULL */
+    bool *weighted;                  /* by value */
+    weft_table indices;              /* from a value to its part's index */
+    const weft_value **values;       /* by part */
+    const weft_value **doubled;      /* by part: the same at twice the batch size, or NULL */
     weft_loss_formula *formula;
 } extraction;
 
@@ -75,9 +79,22 @@ static bool classify_constant(const weft_value *x, const weft_value *doubled, pa
 
 static bool reads_single_samples(const weft_probe *probe, const weft_node *node) {
     for (int i = 0; i < node->input_count; i++)
-        if (weft_mark_of(probe, node->inputs[i])->kind == WEFT_SAMPLES_APART)
+        if (weft_has_sample_axis(weft_mark_of(probe, node->inputs[i])))
             return true;
     return false;
+}
+
+/* Leaves `division` NULL if the sum has none. */
+static weft_status add_early_divisor(extraction *e, const weft_node *sum, part *term) {
+    const char *origin = weft_find_early_division(e->probe, sum);
+    const weft_value *divisor = origin ? weft_divisor_at(&e->probe->graph, origin) : NULL;
+    const weft_value *doubled =
+        divisor && e->doubled_probe ? weft_divisor_at(&e->doubled_probe->graph, origin) : NULL;
+    if (!divisor || (e->doubled_probe && !doubled))
+        return NULL;
+    WEFT_TRY_POINTER(term->division = weft_arena_string(e->arena, origin));
+    term->order = sum->id;
+    return add_part(e, divisor, doubled, &term->divisor);
 }
 
 /* Makes a part a term, or a node whose inputs become parts. Clears `exact` if it can be neither. */
@@ -91,10 +108,15 @@ static weft_status classify(extraction *e, int index) {
     if (mark->kind == WEFT_NO_SAMPLES) {
         fits =
             fits && (x->data ? classify_constant(x, doubled, &made) : !node || e->weighted[x->id]);
-    } else if (mark->summed && reads_single_samples(e->probe, node)) {
+    } else if (weft_has_sample_axis(mark)) {
+        fits = false;
+    } else if (reads_single_samples(e->probe, node)) {
         made.is_sum = true;
-    } else if ((fits = fits && mark->summed && node->outputs[0] == x && partner &&
-                       partner->op == node->op && partner->input_count == node->input_count)) {
+        if (!mark->summed)
+            WEFT_TRY(add_early_divisor(e, node, &made));
+        fits = fits && (mark->summed || made.division);
+    } else if ((fits = fits && node->outputs[0] == x && partner && partner->op == node->op &&
+                       partner->input_count == node->input_count)) {
         made.op = node->op;
         made.order = node->id;
         made.input_count = node->input_count;
@@ -126,7 +148,8 @@ weft_status weft_find_loss_formula(weft_arena *arena, weft_probes *probes, int o
     *e.formula = (weft_loss_formula){.exact = true, .evaluate = probes->feed->evaluate};
     *found = e.formula;
     WEFT_TRY(add_mean(e.probe, output, &mean));
-    if (weft_probes_doubled(probes))
+    e.doubled_probe = weft_probes_doubled(probes);
+    if (e.doubled_probe)
         WEFT_TRY(add_mean(&probes->doubled, output, &doubled));
     else
         e.formula->fixed_rows = e.probe->rows;
@@ -153,7 +176,8 @@ weft_value *weft_loss_formula_terms(weft_builder *b, const weft_loss_formula *fo
     for (int p = 0; p < formula->count && !weft_failed(b); p++) {
         const part *own = &formula->parts[p];
         const weft_node *node = values[p]->producer;
-        if (!weft_shape_equal(&own->shape, &values[p]->shape) ||
+        weft_value *divisor = own->division ? weft_divisor_at(b->graph, own->division) : NULL;
+        if (!weft_shape_equal(&own->shape, &values[p]->shape) || (own->division && !divisor) ||
             (own->op && !(node && node->op == own->op && node->input_count == own->input_count)))
             return weft_reject(b, "the loss is computed in another way for a batch of this size; "
                                   "choose a --batch that divides the validation data");
@@ -163,6 +187,11 @@ weft_value *weft_loss_formula_terms(weft_builder *b, const weft_loss_formula *fo
             continue;
         weft_value *term =
             weft_reshape(b, weft_cast(b, values[p], WEFT_F64), weft_shape_flat_1d(&own->shape));
+        if (divisor) {
+            values[own->divisor] = divisor;
+            term =
+                weft_mul(b, term, weft_reshape(b, weft_cast(b, divisor, WEFT_F64), WEFT_SHAPE(1)));
+        }
         terms[count++] = own->is_sum ? term : weft_scale(b, term, (double)rows);
     }
     return weft_concat(b, terms, count, 0);
@@ -230,6 +259,14 @@ static weft_status fold_node(weft_builder *b, const part *node, const folded *pa
     return NULL;
 }
 
+static void divide_late(weft_builder *b, folded *sum, const folded *divisor) {
+    sum->total = weft_div(b, sum->total, weft_reshape(b, divisor->total, (weft_shape){0}));
+    sum->has_divisor = divisor->has_divisor;
+    sum->mean = sum->has_divisor
+                    ? weft_div(b, sum->mean, weft_reshape(b, divisor->mean, (weft_shape){0}))
+                    : sum->total;
+}
+
 /* Builds the formula on constants, which the builder folds. */
 static weft_status fold(weft_builder *b, const weft_loss_formula *formula, const double *totals,
                         double samples, double *loss) {
@@ -241,16 +278,21 @@ static weft_status fold(weft_builder *b, const weft_loss_formula *formula, const
     WEFT_TRY_NEW(b->graph->arena, nodes, formula->count);
     for (int p = 0; p < formula->count; p++) {
         const part *own = &formula->parts[p];
-        if (own->op) {
+        if (own->op || own->division)
             nodes[count++] = own;
-        } else {
+        if (!own->op) {
             parts[p] = fold_term(b, own, totals, samples, batches);
             totals += weft_shape_count(&own->shape);
         }
     }
     qsort((void *)nodes, (size_t)count, sizeof(part *), by_order);
-    for (int n = 0; n < count; n++)
-        WEFT_TRY(fold_node(b, nodes[n], parts, batches, &parts[nodes[n] - formula->parts]));
+    for (int n = 0; n < count; n++) {
+        folded *result = &parts[nodes[n] - formula->parts];
+        if (nodes[n]->division)
+            divide_late(b, result, &parts[nodes[n]->divisor]);
+        else
+            WEFT_TRY(fold_node(b, nodes[n], parts, batches, result));
+    }
     *loss = !weft_failed(b) && parts[0].mean->data ? first_number(parts[0].mean) : NAN;
     return NULL;
 }

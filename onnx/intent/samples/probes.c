@@ -46,11 +46,11 @@ bool weft_is_same_constant(const weft_value *a, const weft_value *b) {
            (!a->data || !b->data || !memcmp(a->data, b->data, weft_value_bytes(a)));
 }
 
-/* The next node from *next on whose result has the samples apart, or NULL. */
-static const weft_node *next_apart(const weft_probe *probe, int *next) {
+/* The next node from *next on whose result has a sample axis, or NULL. */
+static const weft_node *next_with_rows(const weft_probe *probe, int *next) {
     while (*next < probe->graph.node_count) {
         const weft_node *node = probe->graph.nodes[(*next)++];
-        if (weft_mark_of(probe, node->outputs[0])->kind == WEFT_SAMPLES_APART)
+        if (weft_has_sample_axis(weft_mark_of(probe, node->outputs[0])))
             return node;
     }
     return NULL;
@@ -69,7 +69,7 @@ weft_status weft_trace_batch_size(weft_probes *probes) {
     weft_probe *probe = &probes->first;
     const weft_probe *doubled = weft_probes_doubled(probes);
     for (int n = 0, m = 0; doubled;) {
-        const weft_node *a = next_apart(probe, &n), *b = next_apart(doubled, &m);
+        const weft_node *a = next_with_rows(probe, &n), *b = next_with_rows(doubled, &m);
         if (!a || !b || a->op != b->op || a->input_count != b->input_count)
             break;
         if (differ_in_a_number(a, b)) {

@@ -117,8 +117,10 @@ static bool rule_applies(const weft_probe *probe, const weft_node *node, int fir
         weft_place_node(node, first, &weft_mark_of(probe, node->inputs[first])->split, placements);
     for (int i = 0; applies && i < node->input_count; i++) {
         const weft_sample_mark *mark = weft_mark_of(probe, node->inputs[i]);
-        applies =
-            mark->kind == WEFT_NO_SAMPLES || weft_placement_equal(&mark->split, &placements[i]);
+        /* Beside a single sample, a total of the batch looks like a row, and is not split. */
+        bool is_total = probe->rows == 1 && mark->summed;
+        applies = mark->kind == WEFT_NO_SAMPLES || is_total ||
+                  weft_placement_equal(&mark->split, &placements[i]);
     }
     return applies;
 }
