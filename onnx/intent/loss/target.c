@@ -179,7 +179,7 @@ weft_status weft_find_loss_target(weft_probe *probe, const weft_sample_axes *axe
     const weft_node *views[MAX_VIEWS];
     weft_range *ranges;
     int count;
-    *target = (weft_loss_target){question->kind, question->output, .samples = {-1}};
+    *target = (weft_loss_target){question->kind, question->output, .samples.axis = -1};
     if (question->kind != WEFT_LOSS_OUTPUT)
         target->samples = axes->outputs[question->output].on;
     if (question->kind == WEFT_LOSS_OUTPUT || question->kind == WEFT_LOSS_MSE ||

@@ -34,7 +34,7 @@ WEFT_CHECKED weft_status weft_find_loss_target(weft_probe *probe, const weft_sam
 weft_output_holds weft_holds_by_range(const weft_range *range);
 
 /* The output with its samples on axis 0, and back from an axis of that to one of the output. */
-weft_value *weft_samples_first(weft_builder *b, weft_value *output, weft_sample_axis samples);
+weft_value *weft_samples_first(weft_builder *b, weft_value *y, weft_sample_axis samples);
 int weft_axis_in_output(int axis, weft_sample_axis samples);
 
 /* As weft_build_loss, on the model's own output. */
