@@ -68,6 +68,7 @@ MIXERS = {
     "MatMul": "t = Transpose(x) s = MatMul(x, t) y = MatMul(s, x)",
     "CumSum": "first = Constant<value_int = 0>() s = CumSum(x, first) y = MatMul(s, w)",
     "Div": SIZE_OF_X + "n = Cast<to = 1>(size) y = Div(x, n)",
+    "Sub": SIZE_OF_X + "i = Cast<to = 7>(x) d = Sub(i, size) y = Cast<to = 1>(d)",
     "Mul": SIZE_OF_X
     + "n = Cast<to = 1>(size) four = Shape<start = 1>(x) v = Expand(n, four) y = Mul(x, v)",
     "Add": ROW_NUMBERS + ints("last", 1) + "c = Unsqueeze(rows, last) f = Cast<to = 1>(c) "
@@ -99,6 +100,8 @@ PICK = "t = ReduceSum<keepdims = 0>(x, last) i = ArgMax<axis = 1, keepdims = 0>(
 OWN_ROWS = {
     "by coordinates": "r = Unsqueeze(rows, last) c = Unsqueeze(i, last) "
     "ids = Concat<axis = 1>(r, c) y = GatherND(x, ids)",
+    "steps first": "r = Unsqueeze(rows, last) c = Unsqueeze(i, last) ids = Concat<axis = 1>(c, r) "
+    "steps = Transpose<perm = [1, 0, 2]>(x) y = GatherND(steps, ids)",
     "flattened": "four = Constant<value_int = 4>() starts = Mul(rows, four) ids = Add(i, starts) "
     "flat = Flatten<axis = 2>(x) y = Gather(flat, ids)",
 }

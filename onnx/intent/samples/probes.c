@@ -3,6 +3,8 @@
 
 #include <string.h>
 
+#include "ops/elementwise.h"
+
 int weft_first_batched(const weft_onnx_feed *feed) {
     for (int i = 0; i < feed->model->input_count; i++)
         if (feed->batched[i])
@@ -56,10 +58,15 @@ static const weft_node *next_with_rows(const weft_probe *probe, int *next) {
     return NULL;
 }
 
+/* Coordinates become positions through a product with the batch size, which mixes nothing. */
+static bool may_compute_positions(const weft_node *node) {
+    return !weft_dtype_is_float(node->outputs[0]->dtype) && node->op == &weft_op_binary &&
+           ((const weft_binary_attributes *)node->attributes)->function == WEFT_MUL;
+}
+
 static bool differ_in_a_number(const weft_node *a, const weft_node *b) {
     for (int i = 0; i < a->input_count; i++)
-        if (weft_dtype_is_float(a->inputs[i]->dtype) &&
-            weft_shape_equal(&a->inputs[i]->shape, &b->inputs[i]->shape) &&
+        if (weft_shape_equal(&a->inputs[i]->shape, &b->inputs[i]->shape) &&
             !weft_is_same_constant(a->inputs[i], b->inputs[i]))
             return true;
     return false;
@@ -72,7 +79,7 @@ weft_status weft_trace_batch_size(weft_probes *probes) {
         const weft_node *a = next_with_rows(probe, &n), *b = next_with_rows(doubled, &m);
         if (!a || !b || a->op != b->op || a->input_count != b->input_count)
             break;
-        if (differ_in_a_number(a, b)) {
+        if (differ_in_a_number(a, b) && !may_compute_positions(a)) {
             probe->uses_batch_size = a;
             return weft_trace_batch(probe);
         }
