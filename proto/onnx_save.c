@@ -378,6 +378,8 @@ typedef struct listing {
 /* Those that the file had, and then those that were separated from them or restored. */
 static weft_status list_initializers(saving *s, const Weft__Onnxpb__Graph *graph, listing *list) {
     const weft_onnx_model *model = &s->file->model;
+    Weft__Onnxpb__Tensor **originals; /* for each: the file's message that it is a copy of */
+    WEFT_TRY_NEW(&s->arena, originals, model->initializer_count);
     WEFT_TRY_NEW(&s->arena, list->messages, model->initializer_count);
     WEFT_TRY_NEW(&s->arena, list->contents, model->initializer_count);
     for (int i = 0; i < model->initializer_count; i++) {
@@ -387,12 +389,14 @@ static weft_status list_initializers(saving *s, const Weft__Onnxpb__Graph *graph
         if (i >= s->file->written.initializer_count && !kept)
             continue;
         Weft__Onnxpb__Tensor **message = &list->messages[list->count];
-        *message = graph->initializers[kept ? kept - model->initializers : i];
+        *message = originals[i] =
+            kept ? originals[kept - model->initializers] : graph->initializers[i];
         if (kept) {
-            WEFT_TRY(store(s, message, one));
+            TRY_UNSHARE(s, *message, 1);
             (*message)->name = (char *)one->name;
             (*message)->dims = one->shape.dims;
             (*message)->n_dims = (size_t)one->shape.rank;
+            WEFT_TRY(store(s, message, one));
         }
         list->contents[list->count++] = one;
         WEFT_TRY(weft_table_name(&s->arena, &list->by_name, one->name, one));

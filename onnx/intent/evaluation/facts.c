@@ -114,14 +114,12 @@ static bool compute(const weft_onnx_node *node, double x, double y, double *resu
     return false;
 }
 
-/* Noise that is compared with a threshold, on either side of the operator. */
-static bool threshold_noise(const weft_onnx_node *node, const fact *x, const fact *y, fact *made) {
-    const fact *noise = x->kind == NOISE ? x : y, *bound = noise == x ? y : x;
+/* A comparison of noise with a bound, which holds below that bound or else above it. */
+static bool threshold_noise(const fact *noise, const fact *bound, bool true_below, fact *made) {
     double low = noise->values[WEFT_LOW], range = noise->values[WEFT_HIGH] - low;
     if (bound->kind > SETTING || isnan(range) || range == 0)
         return false;
     double at = bound->kind == NUMBER ? (bound->values[0] - low) / range : NAN;
-    bool true_below = weft_node_is_among(node, "Less LessOrEqual") == (noise == x);
     *made = (fact){MASK, WEFT_BOOL, .draw = noise->draw};
     made->values[true_below == (range > 0) ? WEFT_LOW : WEFT_HIGH] = 1;
     made->chance = is_normal(noise->draw) ? erfc(-at / M_SQRT2) / 2 : at < 0 ? 0 : at > 1 ? 1 : at;
@@ -164,7 +162,7 @@ static bool cast(const weft_onnx_node *node, const fact *x, const fact *like, fa
 
 static bool sign_of_noise(const fact *noise, fact *made) {
     const fact zero = number(0, noise->dtype);
-    if (!threshold_noise(&(weft_onnx_node){.type = "Greater"}, noise, &zero, made))
+    if (!threshold_noise(noise, &zero, false, made))
         return false;
     made->dtype = noise->dtype;
     made->rate = NULL;
@@ -194,7 +192,8 @@ static bool calculate(const weft_onnx_node *node, const fact *x, const fact *y, 
     if (has_unknown_type(main) && other->kind == NUMBER && node->input_count > 1)
         main->draw->dtype = other->dtype; /* since both operands have one type */
     if (main->kind == NOISE && is_order(node))
-        return threshold_noise(node, x, y, made);
+        return threshold_noise(main, other,
+                               weft_node_is_among(node, "Less LessOrEqual") == (main == x), made);
     if (main->kind == NOISE && weft_node_is_among(node, "Floor Ceil Round"))
         return round_noise(node, x, made);
     if (x->kind == NOISE && weft_node_is(node, "Sign"))
