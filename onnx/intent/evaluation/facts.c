@@ -195,7 +195,7 @@ static bool calculate(const weft_onnx_node *node, const fact *x, const fact *y, 
         return threshold_noise(main, other,
                                weft_node_is_among(node, "Less LessOrEqual") == (main == x), made);
     if (main->kind == NOISE && weft_node_is_among(node, "Floor Ceil Round"))
-        return round_noise(node, x, made);
+        return round_noise(node, main, made);
     if (x->kind == NOISE && weft_node_is(node, "Sign"))
         return sign_of_noise(x, made);
     if (main->kind == NOISE && !is_affine(node, x))
