@@ -6,18 +6,11 @@
 
 #define BLOCK_BYTES ((size_t)4 << 20)
 
-static bool is_unchanged(weft_mapping *file) {
-    weft_status changed = weft_mapping_check(file, NULL);
-    bool unchanged = !changed;
-    weft_status_free(changed);
-    return unchanged;
-}
-
 static bool add_block(weft_digest *digest, weft_mapping *file, size_t at) {
     size_t size = file->bytes.size - at < BLOCK_BYTES ? file->bytes.size - at : BLOCK_BYTES;
     uint64_t checksum = weft_checksum(file->bytes.data + at, size, digest->checksum);
     weft_file_forget(file->bytes.data + at, size);
-    if (!is_unchanged(file))
+    if (!weft_passes(weft_mapping_check(file, NULL)))
         return false;
     digest->checksum = checksum;
     digest->bytes += (int64_t)size;

@@ -73,10 +73,8 @@ static double *read_start(weft_arena *arena, const weft_array *array, int64_t ro
     double *values = weft_arena_alloc(arena, rows * array->shape.dims[1], sizeof(double));
     if (!values)
         return NULL;
-    weft_status failed =
-        weft_column_read(&(weft_column){.array = array, .dtype = WEFT_F64}, 0, rows, values);
-    weft_status_free(failed);
-    return failed ? NULL : values;
+    weft_column column = {.array = array, .dtype = WEFT_F64};
+    return weft_passes(weft_column_read(&column, 0, rows, values)) ? values : NULL;
 }
 
 /* Masks and token types are often equal too, but hold only 0 and 1. */

@@ -14,11 +14,11 @@ static weft_status check_file(weft_watched_file *file) {
     if (!in_doubt || !file->fingerprinted || !weft_mapping_is_at_its_path(file->mapping))
         return NULL;
     weft_fingerprint now = file->before;
-    weft_status unreadable = weft_fingerprint_add(&now, file->mapping->real_path);
+    /* chmod may have taken the right to open it again. */
+    bool readable = weft_passes(weft_fingerprint_add(&now, file->mapping->real_path));
     /* Another file may have been renamed onto the path meanwhile. */
-    bool differs = !unreadable && now.number != file->after.number &&
-                   weft_mapping_is_at_its_path(file->mapping);
-    weft_status_free(unreadable); /* chmod may have taken the right to open it again */
+    bool differs =
+        readable && now.number != file->after.number && weft_mapping_is_at_its_path(file->mapping);
     return differs ? weft_fail("%s has been written to since it was opened", file->mapping->path)
                    : NULL;
 }

@@ -252,20 +252,3 @@ weft_status weft_results_commit(weft_results *r) {
         WEFT_TRY(r->format->finish(r->arena, r->file, r->stored, r->count));
     return weft_file_commit(r->file);
 }
-
-static weft_status write_file(weft_arena *arena, const char *path, const char *const *names,
-                              const weft_tensor *arrays, int count) {
-    weft_results *results;
-    WEFT_TRY(weft_results_open(arena, path, names, arrays, count, &results));
-    for (int i = 0; i < count; i++)
-        WEFT_TRY(weft_results_append(results, i, 0, &arrays[i]));
-    return weft_results_commit(results);
-}
-
-weft_status weft_results_write(const char *path, const char *const *names,
-                               const weft_tensor *arrays, int count) {
-    weft_arena arena = {0};
-    weft_status status = write_file(&arena, path, names, arrays, count);
-    weft_arena_release(&arena);
-    return status;
-}

@@ -32,8 +32,4 @@ void weft_results_interleave(weft_results *results, int index, int64_t blocks);
 /* Fails if an array lacks rows. */
 WEFT_CHECKED weft_status weft_results_commit(weft_results *results);
 
-/* All three steps, for arrays that are in memory. */
-WEFT_CHECKED weft_status weft_results_write(const char *path, const char *const *names,
-                                            const weft_tensor *arrays, int count);
-
 #endif

@@ -9,8 +9,8 @@ typedef struct weft_onnx_feed {
     const weft_onnx_model *model;
     const weft_tensor *inputs; /* one that has data is a constant, and so may decide a shape */
     const bool *batched;       /* whether its axis 0 has `rows` rows, whatever `inputs` says */
-    const char *
-        *ragged;  /* may be NULL; the ragged array whose values or offsets it takes, or NULL */
+    /* May be NULL. The ragged array whose values or offsets it takes, or NULL. */
+    const char **ragged;
     int64_t rows; /* the samples in the batch; 0 if no input is batched or ragged */
     weft_evaluator evaluate;
     bool trains; /* the job changes the parameters, so their present values say nothing */

@@ -1,6 +1,4 @@
 /* The answers about a batch, in words for `weft inspect`. */
-#include <inttypes.h>
-
 #include "onnx/intent/batch.h"
 #include "onnx/intent/intent.h"
 #include "onnx/intent/loss/class_axis.h"

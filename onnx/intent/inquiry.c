@@ -44,12 +44,9 @@ const weft_onnx_initializer *weft_own_initializer(const weft_inquiry *q, const c
 }
 
 int64_t weft_node_integer(const weft_onnx_node *node, const char *name, int64_t otherwise) {
-    for (int i = 0; i < node->attribute_count; i++) {
-        const weft_onnx_attribute *attribute = &node->attributes[i];
-        if (!strcmp(attribute->name, name) && attribute->kind == WEFT_ONNX_INT)
-            return *(const int64_t *)attribute->data;
-    }
-    return otherwise;
+    const weft_onnx_attribute *attribute = weft_onnx_find_attribute(node, name);
+    return attribute && attribute->kind == WEFT_ONNX_INT ? *(const int64_t *)attribute->data
+                                                         : otherwise;
 }
 
 bool weft_is_among(const char *text, size_t length, const char *words) {

@@ -2,8 +2,8 @@
 #include <sys/stat.h>
 #include <unistd.h>
 
-#include "data/results.h"
 #include "tests/data/files.h"
+#include "tests/support/results.h"
 
 static const float six[] = {1, 2, 3, 4, 5, 6};
 
@@ -142,11 +142,11 @@ static void writes_results_in_every_dtype(void **state) {
             {.shape = WEFT_SHAPE(0)},
             {.data = values, .dtype = (weft_dtype)(i / 2), .shape = WEFT_SHAPE(2, 3)}};
         weft_convert(values, arrays[1].dtype, six, WEFT_F32, 6);
-        assert_ok(weft_results_write(paths[i % 2], names, arrays, 2));
+        assert_ok(write_results(paths[i % 2], names, arrays, 2));
         check_six(*state, paths[i % 2]);
     }
     weft_tensor empty[] = {{.shape = WEFT_SHAPE(0)}, {.shape = WEFT_SHAPE(0)}};
-    assert_refused(weft_results_write(paths[0], (const char *[]){"x", "x"}, empty, 2), "two");
+    assert_refused(write_results(paths[0], (const char *[]){"x", "x"}, empty, 2), "two");
     assert_ok(weft_results_check_path(paths[0]));
     check_six(*state, paths[0]);
     assert_ok(weft_results_check_path("new.npz"));

@@ -46,13 +46,6 @@ static weft_tensors batch_of(samples *s, const weft_job *job, int step, flaw kin
     return (weft_tensors){s->items, 3};
 }
 
-static void add_weights(weft_draft *draft, const char *name, int ndim, int64_t *shape) {
-    float values[HEIGHT * WIDTH];
-    fill(values, WEFT_COUNT_OF(values), name[0]);
-    DLTensor tensor = tensor_of(FLOAT32, values, ndim, shape);
-    weft_draft_parameter(draft, name, &tensor);
-}
-
 static weft_draft *draft_network(void) {
     weft_draft *draft = weft_draft_new(18);
     DLTensor ones = TENSOR(FLOAT32, ((float[WIDTH]){1, 1, 1, 1}), WIDTH);

@@ -14,6 +14,17 @@ void fill(float *values, int64_t count, int seed) {
         values[i] = (float)sin((double)(i * i + seed) * 1.7 + seed);
 }
 
+void add_weights(weft_draft *draft, const char *name, int ndim, int64_t *shape) {
+    float values[1024];
+    int64_t count = 1;
+    for (int axis = 0; axis < ndim; axis++)
+        count *= shape[axis];
+    assert_true(count <= WEFT_COUNT_OF(values));
+    fill(values, count, name[0]);
+    DLTensor tensor = tensor_of(FLOAT32, values, ndim, shape);
+    weft_draft_parameter(draft, name, &tensor);
+}
+
 static int64_t bound(int64_t total, int turn, int rank, int ranks) {
     if (rank == 0 || rank == ranks)
         return rank ? total : 0;

@@ -40,6 +40,9 @@ path path_in(const host *h, const char *name);
 /* Numbers between -1 and 1, the same on every rank. */
 void fill(float *values, int64_t count, int seed);
 
+/* A float32 parameter of such numbers, seeded by the first letter of its name. */
+void add_weights(weft_draft *draft, const char *name, int ndim, int64_t *shape);
+
 /* This rank's of `total` rows. The shares are uneven, change with `turn`, and are often empty. */
 typedef struct share {
     int64_t first, count;

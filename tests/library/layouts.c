@@ -1,7 +1,7 @@
 /* A network with a table, a convolution, BatchNorm and dropout: on every layout a model in memory
  * equals weft_train and one rank, and its checkpoints go from one to another. */
-#include "data/results.h"
 #include "tests/library/host.h"
+#include "tests/support/results.h"
 
 enum {
     STEPS = 4,
@@ -37,13 +37,6 @@ static weft_tensors batch_of(samples *s, const weft_job *job, int step) {
     s->items[1] = (weft_named_tensor){"ids", tensor_of(INT64, s->ids + first, 1, s->shape)};
     s->items[2] = (weft_named_tensor){"label", tensor_of(INT64, s->label + first, 1, s->shape)};
     return (weft_tensors){s->items, 3};
-}
-
-static void add_weights(weft_draft *draft, const char *name, int ndim, int64_t *shape) {
-    float values[WIDTH * PIXELS];
-    fill(values, WEFT_COUNT_OF(values), name[0]);
-    DLTensor tensor = tensor_of(FLOAT32, values, ndim, shape);
-    weft_draft_parameter(draft, name, &tensor);
 }
 
 static weft_draft *draft_network(void) {
@@ -159,7 +152,7 @@ static void train_from_files(const host *h, samples *s, const char *out) {
                             {s->ids, WEFT_I64, WEFT_SHAPE(SAMPLES), {0}},
                             {s->label, WEFT_I64, WEFT_SHAPE(SAMPLES), {0}}};
     assert_ok(weft_draft_save(draft, model.text));
-    assert_ok(weft_results_write(data.text, (const char *[]){"x", "ids", "label"}, arrays, 3));
+    assert_ok(write_results(data.text, (const char *[]){"x", "ids", "label"}, arrays, 3));
     weft_draft_free(draft);
     weft_train_options options = WEFT_TRAIN_OPTIONS;
     options.model = model.text;

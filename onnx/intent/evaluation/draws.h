@@ -55,7 +55,6 @@ typedef struct weft_draw {
     weft_dtype dtype;
     double sides[2], mean; /* numbers that it can draw: a low and a high one, and their mean */
     weft_draw_use *uses;   /* a list; none if it samples from probabilities that the data sets */
-    int use_count;
     /* Draws that are combined before they meet the data are a group, with the same effects. */
     struct weft_draw *group; /* leads to the group's root; NULL in the root */
     unsigned effects;        /* of weft_draw_effect */

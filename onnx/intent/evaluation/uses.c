@@ -27,7 +27,6 @@ static weft_status add_use(analysis *a, weft_onnx_node *reader, const fact *f, w
                              .in_blocks = f->pooled && keeps == f->spared,
                              .next = f->draw->uses};
     f->draw->uses = *made;
-    f->draw->use_count++;
     if (role != WEFT_DRAW_MULTIPLIES && role != WEFT_DRAW_IS_PASSED && role != WEFT_DRAW_IS_COUNTED)
         return NULL;
     (*made)->keeps = keeps;

@@ -1,8 +1,6 @@
 /* Deciding how a loss reads its output, and building the loss so. */
 #include "onnx/intent/loss/target.h"
 
-#include <math.h>
-
 #include "onnx/intent/loss/class_axis.h"
 #include "ops/ops.h"
 

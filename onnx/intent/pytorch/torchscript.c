@@ -83,22 +83,20 @@ static bool is_one_over_a_count(float written) {
 
 /* In eval mode such a module has a momentum of 0, which ONNX writes as 1. */
 static weft_status review_momentum(weft_inquiry *q, const weft_onnx_node *node) {
+    const weft_onnx_attribute *momentum = weft_onnx_find_attribute(node, "momentum");
+    if (!momentum || momentum->kind != WEFT_ONNX_FLOAT)
+        return NULL;
     bool trains = weft_norm_trains(q->model, node);
-    for (int i = 0; i < node->attribute_count; i++) {
-        const weft_onnx_attribute *momentum = &node->attributes[i];
-        if (strcmp(momentum->name, "momentum") != 0 || momentum->kind != WEFT_ONNX_FLOAT)
-            continue;
-        float written = *(const float *)momentum->data;
-        weft_intent_objection objection = {.needed = weft_node_result(node),
-                                           .norms = trains ? WEFT_UNLESS_NORMS_FROZEN
-                                                           : WEFT_IF_NORMS_MADE_TO_TRAIN};
-        if (is_one_over_a_count(written) || (!trains && written == 1))
-            return weft_object(q, objection,
-                               "BatchNorm node %s has the momentum that the exporter writes for "
-                               "momentum=None, whose cumulative average the file cannot keep; "
-                               "export with a momentum such as 0.1",
-                               node->name);
-    }
+    float written = *(const float *)momentum->data;
+    weft_intent_objection objection = {.needed = weft_node_result(node),
+                                       .norms = trains ? WEFT_UNLESS_NORMS_FROZEN
+                                                       : WEFT_IF_NORMS_MADE_TO_TRAIN};
+    if (is_one_over_a_count(written) || (!trains && written == 1))
+        return weft_object(q, objection,
+                           "BatchNorm node %s has the momentum that the exporter writes for "
+                           "momentum=None, whose cumulative average the file cannot keep; "
+                           "export with a momentum such as 0.1",
+                           node->name);
     return NULL;
 }
 

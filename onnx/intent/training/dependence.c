@@ -11,14 +11,10 @@ bool weft_is_setting(const weft_onnx_node *node, int input) {
 }
 
 static bool casts_to_integers(const weft_onnx_node *node) {
-    for (int i = 0; i < node->attribute_count && weft_node_is(node, "Cast"); i++) {
-        const weft_onnx_attribute *to = &node->attributes[i];
-        weft_dtype dtype;
-        if (!strcmp(to->name, "to") && to->kind == WEFT_ONNX_INT &&
-            !weft_onnx_dtype(*(const int64_t *)to->data, &dtype))
-            return !weft_dtype_is_float(dtype);
-    }
-    return false;
+    weft_dtype dtype;
+    return weft_node_is(node, "Cast") &&
+           !weft_onnx_dtype(weft_node_integer(node, "to", 0), &dtype) &&
+           !weft_dtype_is_float(dtype);
 }
 
 bool weft_depends(const weft_onnx_node *node, int input, weft_dependence kind) {
