@@ -21,7 +21,7 @@ weft_folder(core LIBRARIES Found::dlpack PkgConfig::xxhash m)
 weft_folder(graph USES core)
 weft_folder(ops USES graph LIBRARIES Found::dlpack)
 weft_folder(proto USES ops SCHEMAS LIBRARIES Found::dlpack PkgConfig::protobuf_c)
-weft_folder(onnx USES proto)
+weft_folder(onnx USES proto LIBRARIES Found::dlpack PkgConfig::protobuf_c)
 weft_folder(data USES core LIBRARIES Found::zip PkgConfig::zlib PkgConfig::jansson)
 weft_folder(devices USES ops EXCLUDE /devices/cuda/ ${WEFT_UNBUILT_DEVICES}
             LIBRARIES PkgConfig::openblas Found::hwloc OpenMP::OpenMP_C ${WEFT_ONEDNN_LIBRARY}
@@ -29,10 +29,12 @@ weft_folder(devices USES ops EXCLUDE /devices/cuda/ ${WEFT_UNBUILT_DEVICES}
 weft_folder(comm USES core LIBRARIES MPI::MPI_C Threads::Threads m rt ${CMAKE_DL_LIBS}
                                      ${WEFT_NCCL_TARGET})
 weft_folder(coordinator USES onnx)
-weft_folder(worker USES proto data devices comm LIBRARIES Found::dlpack)
-weft_folder(api USES coordinator worker LIBRARIES PkgConfig::jansson)
-target_link_libraries(weft_api PUBLIC Found::dlpack)
-set_property(TARGET weft_api APPEND PROPERTY COMPILE_DEFINITIONS WEFT_VERSION="${PROJECT_VERSION}")
+weft_folder(worker USES onnx data devices comm LIBRARIES Found::dlpack)
+weft_folder(checkpoint USES worker)
+weft_folder(trainer USES coordinator checkpoint LIBRARIES PkgConfig::jansson)
+target_link_libraries(weft_trainer PUBLIC Found::dlpack)
+set_property(TARGET weft_trainer APPEND PROPERTY COMPILE_DEFINITIONS WEFT_VERSION="${PROJECT_VERSION}")
+weft_folder(api USES trainer LIBRARIES PkgConfig::jansson)
 
 include(cmake/Products.cmake)
 if(WEFT_WITH_CUDA)

@@ -1,15 +1,15 @@
 /* Descriptions of models and devices, as JSON. */
 #include <string.h>
 
-#include "api/json.h"
-#include "api/session.h"
-#include "coordinator/partition.h"
+#include "coordinator/partition/partition.h"
 #include "devices/cpu/cpu.h"
 #include "devices/gpu.h"
+#include "onnx/import/import.h"
 #include "onnx/intent/intent.h"
 #include "onnx/intent/training/parameters.h"
 #include "onnx/intent/training/warnings.h"
-#include "ops/onnx/import.h"
+#include "trainer/model/session.h"
+#include "trainer/report/json.h"
 
 /* For an open axis beside the batch: a likely length, and an image's side after five halvings. */
 #define GUESSED_SIZE 64

@@ -4,9 +4,9 @@
 #include <stdlib.h>
 #include <string.h>
 
-#include "api/dlpack.h"
 #include "core/table.h"
-#include "proto/onnx_compose.h"
+#include "onnx/file/compose.h"
+#include "trainer/dlpack.h"
 
 struct weft_draft {
     weft_arena arena;

@@ -1,12 +1,12 @@
 /* weft_explain: what a job would do, without starting one. */
-#include "api/json.h"
-#include "api/session.h"
 #include "coordinator/dot.h"
 #include "coordinator/rehearse.h"
 #include "devices/gpu.h"
+#include "onnx/import/import.h"
 #include "onnx/intent/evaluation/evaluation.h"
 #include "ops/exchange.h"
-#include "ops/onnx/import.h"
+#include "trainer/model/session.h"
+#include "trainer/report/json.h"
 
 enum {
     MAX_RUNNERS_UP = 8,

@@ -1,13 +1,13 @@
 /* weft_export: a checkpoint's weights, in the model that it was trained from. */
 #include <string.h>
 
-#include "api/merged.h"
-#include "api/saving.h"
-#include "api/settings.h"
-#include "api/shelf.h"
+#include "checkpoint/checkpoint.h"
+#include "checkpoint/directory.h"
 #include "onnx/intent/evaluation/evaluation.h"
 #include "onnx/intent/intent.h"
-#include "worker/checkpoint.h"
+#include "trainer/model/saving.h"
+#include "trainer/run_folder/merged.h"
+#include "trainer/run_folder/settings.h"
 
 static weft_status read_checkpoint(weft_arena *arena, const char *path, weft_manifest *manifest) {
     const char *shelf = weft_shelf_of(arena, path);

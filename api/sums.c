@@ -4,13 +4,13 @@
 #include <inttypes.h>
 #include <string.h>
 
-#include "api/dlpack.h"
-#include "api/job.h"
 #include "comm/merge.h"
 #include "core/fingerprint.h"
 #include "devices/device.h"
 #include "ops/elementwise.h"
 #include "ops/rows.h"
+#include "trainer/dlpack.h"
+#include "trainer/job.h"
 
 typedef struct adder {
     weft_arena arena;

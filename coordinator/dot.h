@@ -2,7 +2,7 @@
 #ifndef WEFT_COORDINATOR_DOT_H
 #define WEFT_COORDINATOR_DOT_H
 
-#include "coordinator/estimate.h"
+#include "coordinator/search/estimate.h"
 
 /* Draws the forward pass, with a column for each stage. The arena owns the text. */
 WEFT_CHECKED weft_status weft_draw_plan(weft_arena *arena, const weft_plan *plan,

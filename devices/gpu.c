@@ -6,7 +6,7 @@
 #include <string.h>
 
 #include "devices/cuda/module.h"
-#include "ops/chain.h"
+#include "ops/fused/chain.h"
 #include "ops/ops.h"
 
 #define MODULE_FILE "libweft-cuda.so"

@@ -2,8 +2,8 @@
 #include "ops/hoist.h"
 
 #include "ops/custom.h"
-#include "ops/divided.h"
 #include "ops/elementwise.h"
+#include "ops/fused/divided.h"
 
 static bool is_update(const weft_node *node) {
     return node->op == &weft_op_update || node->op == &weft_op_divided_update;

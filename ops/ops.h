@@ -15,7 +15,7 @@
 #include "ops/reduce.h"
 #include "ops/rows.h"
 #include "ops/softmax.h"
-#include "ops/update.h"
+#include "ops/training/update.h"
 #include "ops/window.h"
 
 /* Ends with NULL. */

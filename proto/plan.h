@@ -2,6 +2,8 @@
 #ifndef WEFT_PROTO_PLAN_H
 #define WEFT_PROTO_PLAN_H
 
+#include <string.h>
+
 #include "core/file.h"
 #include "graph/graph.h"
 #include "weft/weft.h"
@@ -12,6 +14,11 @@
 #define WEFT_STEP_INPUT "@step"                   /* int64, from 1 */
 #define WEFT_LEARNING_RATE_INPUT "@learning_rate" /* float64 */
 #define WEFT_RANDOM_KEY_INPUT "@random_key"       /* uint64 */
+
+static inline bool weft_is_control_input(const char *name) {
+    return !strcmp(name, WEFT_STEP_INPUT) || !strcmp(name, WEFT_LEARNING_RATE_INPUT) ||
+           !strcmp(name, WEFT_RANDOM_KEY_INPUT);
+}
 
 /* Followed by a ragged array's name: int64 [samples, 2], where each sample's values start and end
  * in the input of that name, which has the whole batch's on every rank. */

@@ -5,7 +5,7 @@
 #include "comm/tables.h"
 #include "core/table.h"
 #include "graph/offsets.h"
-#include "worker/streams.h"
+#include "worker/run/streams.h"
 #include "worker/worker.h"
 
 /* A variable, in the layout that its first reader chose. */
@@ -15,7 +15,7 @@ typedef struct weft_stored {
     bool layout_chosen;
     bool is_sliced;    /* optimizer state, of which only this rank's slice is up to date */
     weft_arena *arena; /* its worker's */
-    struct weft_stored *next_copy; /* see steady.c */
+    struct weft_stored *next_copy; /* see bind/packed_weights.c */
 } weft_stored;
 
 /* Memory that holds one value, or several that are views of each other or overwrite each other. */
@@ -111,7 +111,7 @@ WEFT_CHECKED weft_status weft_worker_allocate_variables(weft_worker *worker);
 WEFT_CHECKED weft_status weft_copy_operand(weft_worker *worker, weft_arena *scratch,
                                            const weft_operand *from, const weft_operand *to);
 
-/* See steady.c. Given each rank's graph as it is bound, the first says whether it may use such
+/* See bind/packed_weights.c. Given each rank's graph as it is bound, the first says whether it may use such
  * copies. The next finds or plans one, to which loading gives its memory and its contents. */
 bool weft_weights_are_steady(weft_worker *worker, const weft_graph *graph);
 WEFT_CHECKED weft_status weft_steady_copy(weft_stored *variable, const weft_layout *layout,

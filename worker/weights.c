@@ -1,7 +1,7 @@
 /* Where variables get their first contents. A rank keeps only its shares, and one chunk. */
 #include <string.h>
 
-#include "ops/onnx/model.h"
+#include "onnx/model/model.h"
 #include "worker/internal.h"
 
 /* Shorter runs are read a chunk at a time, with the gaps between them. */

@@ -1,8 +1,8 @@
 /* Opening a worker, giving its programs their memory, and running them. */
 #include <string.h>
 
-#include "worker/rewrite/leading.h"
-#include "worker/streamed.h"
+#include "worker/passes/leading.h"
+#include "worker/run/streamed.h"
 
 weft_status weft_worker_open(weft_arena *arena, const weft_device *device, weft_comm *comm,
                              weft_worker **worker) {

@@ -11,7 +11,7 @@
 #include "core/table.h"
 #include "devices/device.h"
 #include "proto/plan.h"
-#include "worker/profile.h"
+#include "worker/run/profile.h"
 
 typedef struct weft_worker weft_worker;
 

@@ -6,7 +6,7 @@
 #include "core/random.h"
 #include "devices/cpu/small.h"
 #include "devices/cpu/walk.h"
-#include "ops/views.h"
+#include "ops/fused/views.h"
 
 enum {
     Q,

@@ -4,7 +4,7 @@
  * channels in one order, so what a channel needs is laid out once to match, and the loops are flat.
  * The batch's moments are with the reductions. */
 #include "devices/cpu/map.h"
-#include "ops/joined_norm.h"
+#include "ops/fused/joined_norm.h"
 
 enum {
     STRIP = 512,

@@ -4,7 +4,7 @@
 #define WEFT_DEVICES_CPU_MAP_H
 
 #include "devices/cpu/kernels.h"
-#include "ops/chain.h"
+#include "ops/fused/chain.h"
 
 typedef struct weft_strip {
     int64_t length;

@@ -5,7 +5,7 @@
 #include <cuda.h>
 
 #include "devices/cuda/layout.h"
-#include "ops/chain.h"
+#include "ops/fused/chain.h"
 
 #define WEFT_CHAIN_ENTRY "weft_chain"
 

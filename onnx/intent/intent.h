@@ -4,7 +4,7 @@
 #ifndef WEFT_ONNX_INTENT_INTENT_H
 #define WEFT_ONNX_INTENT_INTENT_H
 
-#include "ops/onnx/model.h"
+#include "onnx/model/model.h"
 
 /* Settles all that needs neither flags nor the data's shapes. Call it once, on a model that has
  * just been read. The answers are in `arena`. */

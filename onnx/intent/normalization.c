@@ -10,7 +10,7 @@
 #include "core/spelling.h"
 #include "core/table.h"
 #include "onnx/intent/intent.h"
-#include "ops/loss.h"
+#include "ops/training/loss.h"
 
 #define KEY_OF_ANY_VERSION "weft.normalize."
 #define KEY KEY_OF_ANY_VERSION "v1."

@@ -3,7 +3,7 @@
 #ifndef WEFT_ONNX_INTENT_NORMALIZATION_H
 #define WEFT_ONNX_INTENT_NORMALIZATION_H
 
-#include "ops/onnx/model.h"
+#include "onnx/model/model.h"
 
 typedef struct weft_normalization {
     const char *name; /* of an input, or "label" */

@@ -1,9 +1,9 @@
 /* Ranks that divide an update among them get what one rank gets. */
 #include <math.h>
 
-#include "coordinator/partition.h"
+#include "coordinator/partition/partition.h"
 #include "ops/ops.h"
-#include "ops/optimizer.h"
+#include "ops/training/optimizer.h"
 #include "tests/api/workers.h"
 #include "tests/support/building.h"
 

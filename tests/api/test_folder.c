@@ -2,8 +2,8 @@
 #include <string.h>
 #include <unistd.h>
 
-#include "api/folder.h"
 #include "tests/support/check.h"
+#include "trainer/run_folder/folder.h"
 
 static void remove_folder(const weft_folder *folder) {
     assert_int_equal(unlink(folder->own.metrics), 0);

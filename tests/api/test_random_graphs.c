@@ -1,7 +1,7 @@
 /* Random graphs give on the job's ranks what they give on one. */
 #include <math.h>
 
-#include "coordinator/partition.h"
+#include "coordinator/partition/partition.h"
 #include "ops/exchange.h"
 #include "tests/api/random_graph.h"
 #include "tests/support/building.h"

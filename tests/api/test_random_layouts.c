@@ -2,9 +2,9 @@
 #include <math.h>
 #include <stdlib.h>
 
-#include "coordinator/partition.h"
+#include "coordinator/partition/partition.h"
 #include "coordinator/rehearse.h"
-#include "coordinator/search.h"
+#include "coordinator/search/search.h"
 #include "core/random.h"
 #include "ops/exchange.h"
 #include "tests/api/random_graph.h"

@@ -1,11 +1,11 @@
 /* The models, written with the builder. */
 #include "tests/coordinator/steps.h"
 
-#include "coordinator/partition.h"
+#include "coordinator/partition/partition.h"
 #include "devices/cpu/cpu.h"
-#include "ops/loss.h"
 #include "ops/ops.h"
-#include "ops/optimizer.h"
+#include "ops/training/loss.h"
+#include "ops/training/optimizer.h"
 #include "tests/support/building.h"
 
 enum {

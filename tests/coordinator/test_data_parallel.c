@@ -2,7 +2,7 @@
  * the right numbers, and shows only here. */
 #include <math.h>
 
-#include "coordinator/partition.h"
+#include "coordinator/partition/partition.h"
 #include "ops/ops.h"
 #include "tests/coordinator/steps.h"
 #include "tests/support/building.h"

@@ -2,9 +2,9 @@
  * still give the right numbers, and shows only here. */
 #include <math.h>
 
-#include "coordinator/partition.h"
+#include "coordinator/partition/partition.h"
 #include "coordinator/rehearse.h"
-#include "coordinator/search.h"
+#include "coordinator/search/search.h"
 #include "ops/ops.h"
 #include "tests/coordinator/steps.h"
 #include "tests/support/building.h"

@@ -3,7 +3,7 @@
 #include <dlfcn.h>
 #include <math.h>
 
-#include "ops/chain.h"
+#include "ops/fused/chain.h"
 #include "tests/cuda/rows.h"
 #include "tests/devices/compare.h"
 #include "tests/devices/copies.h"

@@ -4,7 +4,7 @@
 #include <math.h>
 
 #include "core/random.h"
-#include "ops/recognize/recognize.h"
+#include "onnx/recognize/recognize.h"
 #include "tests/devices/interpreter.h"
 #include "tests/support/building.h"
 

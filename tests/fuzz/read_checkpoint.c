@@ -2,10 +2,10 @@
  * or the first of them would refuse every change. */
 #include <string.h>
 
+#include "checkpoint/checkpoint.h"
 #include "core/fingerprint.h"
 #include "proto/checkpoint.pb-c.h"
 #include "tests/fuzz/readers.h"
-#include "worker/checkpoint.h"
 
 #define COMMITTED TESTS "/launch/checkpoint_1/out/checkpoints/step-00000007"
 

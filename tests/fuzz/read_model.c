@@ -1,16 +1,16 @@
 /* An ONNX file: read, described, imported, differentiated, and placed on several ranks. */
 #include <string.h>
 
-#include "coordinator/partition.h"
-#include "coordinator/step.h"
+#include "coordinator/partition/partition.h"
+#include "coordinator/step/step.h"
 #include "devices/cpu/cpu.h"
 #include "graph/passes.h"
+#include "onnx/file/file.h"
+#include "onnx/import/import.h"
 #include "onnx/intent/batch.h"
 #include "onnx/intent/intent.h"
 #include "onnx/intent/training/parameters.h"
 #include "onnx/intent/training/warnings.h"
-#include "ops/onnx/import.h"
-#include "proto/onnx_file.h"
 #include "tests/fuzz/readers.h"
 
 enum {

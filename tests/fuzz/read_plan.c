@@ -1,5 +1,5 @@
 /* A saved plan: decoded and verified, and then written out and read again. */
-#include "coordinator/partition.h"
+#include "coordinator/partition/partition.h"
 #include "graph/passes.h"
 #include "ops/custom.h"
 #include "ops/elementwise.h"

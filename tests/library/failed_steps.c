@@ -3,9 +3,9 @@
 #include <mpi.h>
 #include <string.h>
 
-#include "api/model/model.h"
 #include "core/fingerprint.h"
 #include "tests/library/host.h"
+#include "trainer/model/model.h"
 
 enum {
     ROWS = 8,

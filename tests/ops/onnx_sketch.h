@@ -11,7 +11,7 @@
 #ifndef WEFT_TESTS_OPS_ONNX_SKETCH_H
 #define WEFT_TESTS_OPS_ONNX_SKETCH_H
 
-#include "ops/onnx/import.h"
+#include "onnx/import/import.h"
 
 typedef struct sketch {
     weft_arena arena;

@@ -6,7 +6,7 @@
 #include "core/random.h"
 #include "devices/cpu/cpu.h"
 #include "graph/passes.h"
-#include "ops/onnx/rule.h"
+#include "onnx/lower/rule.h"
 #include "tests/ops/onnx_examples.h"
 #include "tests/ops/onnx_sketch.h"
 #include "tests/support/check.h"

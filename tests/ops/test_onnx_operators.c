@@ -5,7 +5,7 @@
 #include "core/file.h"
 #include "graph/passes.h"
 #include "onnx/intent/training/parameters.h"
-#include "ops/onnx/rule.h"
+#include "onnx/lower/rule.h"
 #include "tests/ops/onnx_examples.h"
 #include "tests/ops/onnx_sketch.h"
 #include "tests/support/check.h"

@@ -3,8 +3,8 @@
 #include <unistd.h>
 
 #include "devices/cpu/cpu.h"
-#include "ops/onnx/import.h"
-#include "proto/onnx_file.h"
+#include "onnx/file/file.h"
+#include "onnx/import/import.h"
 #include "tests/support/building.h"
 #include "tests/support/wire.h"
 

@@ -8,11 +8,11 @@
 
 #include "core/file.h"
 #include "devices/cpu/cpu.h"
+#include "onnx/file/file.h"
+#include "onnx/import/import.h"
 #include "onnx/intent/intent.h"
 #include "onnx/intent/training/parameters.h"
-#include "ops/onnx/import.h"
 #include "proto/onnx.pb-c.h"
-#include "proto/onnx_file.h"
 #include "tests/support/wire.h"
 
 /* Each test runs in a temporary folder of its own. */

@@ -2,8 +2,8 @@
 #include <float.h>
 #include <unistd.h>
 
-#include "api/report/page.h"
 #include "tests/support/check.h"
+#include "trainer/report/page.h"
 
 typedef struct fixture {
     char path[32], *text;

@@ -4,7 +4,7 @@
 #include <ftw.h>
 #include <stdio.h>
 
-#include "ops/onnx/model.h"
+#include "onnx/model/model.h"
 #include "worker/internal.h"
 
 /* The first is a little over one chunk, and the second has runs that are read one by one. */

@@ -6,10 +6,10 @@
 #include <sys/stat.h>
 #include <unistd.h>
 
+#include "checkpoint/checkpoint.h"
 #include "core/fingerprint.h"
 #include "tests/shares/holders.h"
-#include "worker/checkpoint.h"
-#include "worker/pace.h"
+#include "trainer/stop_vote.h"
 
 static weft_status write_checkpoint(fixture *f, weft_worker *worker, const char **folder) {
     weft_checkpoint_writer writer;

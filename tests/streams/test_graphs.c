@@ -2,7 +2,7 @@
  * runs for four steps, so that it is launched, captured and replayed. */
 #include <math.h>
 
-#include "coordinator/partition.h"
+#include "coordinator/partition/partition.h"
 #include "core/random.h"
 #include "ops/ops.h"
 #include "tests/api/random_graph.h"

@@ -1,7 +1,7 @@
 /* What binding decides: requests, views, shared preparations and memory. */
-#include "coordinator/partition.h"
+#include "coordinator/partition/partition.h"
 #include "ops/ops.h"
-#include "ops/optimizer.h"
+#include "ops/training/optimizer.h"
 #include "tests/support/building.h"
 #include "worker/internal.h"
 

@@ -1,16 +1,16 @@
 /* What a worker rewrites in its graph gives what the nodes give one by one. */
 #include <math.h>
 
-#include "coordinator/partition.h"
+#include "coordinator/partition/partition.h"
 #include "core/random.h"
-#include "ops/chain.h"
-#include "ops/joined_norm.h"
+#include "onnx/recognize/recognize.h"
+#include "ops/fused/chain.h"
+#include "ops/fused/joined_norm.h"
+#include "ops/fused/views.h"
 #include "ops/ops.h"
-#include "ops/recognize/recognize.h"
-#include "ops/views.h"
 #include "tests/support/building.h"
 #include "tests/support/unfused.h"
-#include "worker/rewrite/leading.h"
+#include "worker/passes/leading.h"
 
 typedef struct pair {
     weft_program *plain, *rewritten;

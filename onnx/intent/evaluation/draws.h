@@ -3,7 +3,7 @@
 #ifndef WEFT_ONNX_INTENT_EVALUATION_DRAWS_H
 #define WEFT_ONNX_INTENT_EVALUATION_DRAWS_H
 
-#include "ops/onnx/model.h"
+#include "onnx/model/model.h"
 
 /* A comparison turns a draw into a mask, which has one value where the draw is low and another
  * where it is high. These index such pairs. */

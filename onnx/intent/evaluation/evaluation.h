@@ -5,7 +5,7 @@
 #ifndef WEFT_ONNX_INTENT_EVALUATION_EVALUATION_H
 #define WEFT_ONNX_INTENT_EVALUATION_EVALUATION_H
 
-#include "ops/onnx/model.h"
+#include "onnx/model/model.h"
 
 /* Decides from the graph and the model's metadata. The initializers must have their default use. */
 WEFT_CHECKED weft_status weft_intent_find_evaluation(weft_arena *arena, weft_onnx_model *model);

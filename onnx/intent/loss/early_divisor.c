@@ -3,8 +3,8 @@
 
 #include <string.h>
 
+#include "onnx/recognize/match.h"
 #include "ops/ops.h"
-#include "ops/recognize/match.h"
 
 static bool is_mixed(const weft_probe *probe, const weft_value *x) {
     return weft_mark_of(probe, x)->kind == WEFT_SAMPLES_MIXED;

@@ -6,8 +6,8 @@
 
 #include "core/table.h"
 #include "onnx/intent/loss/early_divisor.h"
-#include "ops/loss.h"
 #include "ops/ops.h"
+#include "ops/training/loss.h"
 
 /* The loss comes first, and every part after the first part that reads it. */
 typedef struct part {

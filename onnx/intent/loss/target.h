@@ -5,7 +5,7 @@
 
 #include "onnx/intent/loss/formula.h"
 #include "onnx/intent/loss/range.h"
-#include "ops/loss.h"
+#include "ops/training/loss.h"
 
 typedef struct weft_loss_question {
     weft_loss_kind kind;

@@ -5,7 +5,7 @@
 #define WEFT_ONNX_INTENT_PYTORCH_RECORD_H
 
 #include "core/table.h"
-#include "ops/onnx/model.h"
+#include "onnx/model/model.h"
 
 /* A stretch of a longer text. */
 typedef struct weft_word {

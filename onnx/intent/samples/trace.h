@@ -6,7 +6,7 @@
 #ifndef WEFT_ONNX_INTENT_SAMPLES_TRACE_H
 #define WEFT_ONNX_INTENT_SAMPLES_TRACE_H
 
-#include "onnx/feed.h"
+#include "onnx/import/feed.h"
 
 typedef enum weft_sample_kind {
     WEFT_NO_SAMPLES,    /* the value depends on no sample's data */

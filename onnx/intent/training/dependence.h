@@ -4,7 +4,7 @@
 #define WEFT_ONNX_INTENT_TRAINING_DEPENDENCE_H
 
 #include "core/table.h"
-#include "ops/onnx/model.h"
+#include "onnx/model/model.h"
 
 /* How a node's results may depend on an input. Each kind implies those before it. */
 typedef enum weft_dependence {

@@ -2,7 +2,7 @@
 #ifndef WEFT_ONNX_INTENT_TRAINING_LAYERS_H
 #define WEFT_ONNX_INTENT_TRAINING_LAYERS_H
 
-#include "ops/onnx/model.h"
+#include "onnx/model/model.h"
 
 typedef struct weft_tensor_roles {
     bool operand; /* the weight or bias of a layer's own operator, such as Conv */

@@ -2,7 +2,7 @@
 #ifndef WEFT_ONNX_INTENT_TRAINING_TRAINING_H
 #define WEFT_ONNX_INTENT_TRAINING_TRAINING_H
 
-#include "ops/onnx/model.h"
+#include "onnx/model/model.h"
 
 /* Settles the defaults, in `arena`. Flags come later; see parameters.h. */
 WEFT_CHECKED weft_status weft_intent_decide_training(weft_arena *arena, weft_onnx_model *model);

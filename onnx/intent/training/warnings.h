@@ -2,7 +2,7 @@
 #ifndef WEFT_ONNX_INTENT_TRAINING_WARNINGS_H
 #define WEFT_ONNX_INTENT_TRAINING_WARNINGS_H
 
-#include "ops/onnx/model.h"
+#include "onnx/model/model.h"
 
 /* At most one line for each kind of change, in `arena`, saying how to export instead. Call it once
  * the parameters are chosen: what does not train is not mentioned, nor is BatchNorm's mode if the

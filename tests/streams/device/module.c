@@ -7,8 +7,8 @@
 
 #include "devices/cpu/cpu.h"
 #include "devices/cpu/walk.h"
-#include "ops/chain.h"
 #include "ops/faults.h"
+#include "ops/fused/chain.h"
 #include "tests/streams/device/device.h"
 
 #define real double

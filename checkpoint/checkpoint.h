@@ -1,0 +1,50 @@
+/* Writing the variables that training changes to a checkpoint's folder, and reading them back on
+ * any layout. Each rank writes one part, and the manifest says what the parts hold. */
+#ifndef WEFT_CHECKPOINT_CHECKPOINT_H
+#define WEFT_CHECKPOINT_CHECKPOINT_H
+
+#include "core/chunk.h"
+#include "proto/checkpoint.h"
+#include "worker/worker.h"
+
+#define WEFT_DIVERGENCE_ADVICE "try a lower --lr, or add --warmup or --clip-norm"
+
+/* This rank's part of every checkpoint. */
+typedef struct weft_checkpoint_writer {
+    weft_worker *worker;
+    weft_piece *pieces;
+    int64_t *not_finite; /* for each piece: how many such numbers the model itself came with */
+    int piece_count;
+    int64_t bytes;
+} weft_checkpoint_writer;
+
+/* Collective, once the weights are loaded. Divides each share among the ranks that hold it. */
+WEFT_CHECKED weft_status weft_checkpoint_writer_open(weft_arena *arena, weft_worker *worker,
+                                                     weft_checkpoint_writer *writer);
+
+/* Collective. Fills an empty folder, and syncs it. Fails if a variable has become NaN or infinite.
+ * Only rank 0 needs the state, and learns of every failure. */
+WEFT_CHECKED weft_status weft_checkpoint_write(const weft_checkpoint_writer *writer,
+                                               const char *folder, const weft_run_state *state);
+
+/* The rest is not collective. */
+
+/* Refuses a checkpoint that lacks one of the variables, or has it in another shape. */
+WEFT_CHECKED weft_status weft_checkpoint_check_fit(const weft_worker *worker,
+                                                   const weft_manifest *manifest);
+
+/* Reads this rank's shares from one that fits. A refusal means that it is damaged, and leaves the
+ * variables that change in any state. */
+WEFT_CHECKED weft_status weft_checkpoint_restore(weft_worker *worker,
+                                                 const weft_manifest *manifest);
+
+/* Reads the same and refuses alike, but changes nothing. */
+WEFT_CHECKED weft_status weft_checkpoint_verify(const weft_worker *worker,
+                                                const weft_manifest *manifest);
+
+/* Fills a chunk of the tensor whose first piece is given. A refusal means the same. */
+WEFT_CHECKED weft_status weft_checkpoint_read_chunk(const weft_manifest *manifest,
+                                                    const weft_piece *pieces,
+                                                    const weft_chunk *chunk);
+
+#endif

@@ -1,0 +1,159 @@
+/* Putting a share together from the pieces that overlap it, whatever layout wrote them. */
+#include <inttypes.h>
+#include <string.h>
+
+#include "checkpoint/checkpoint.h"
+#include "core/fingerprint.h"
+#include "ops/training/update.h"
+
+typedef struct reader {
+    weft_arena arena, of_part; /* the owners of the buffer and of the file */
+    const weft_manifest *manifest;
+    weft_open_file *file;
+    int part;
+    void *buffer;
+    size_t room; /* of the buffer */
+} reader;
+
+static weft_status read_piece(reader *r, const weft_piece *piece) {
+    size_t bytes = (size_t)piece->count * weft_dtype_size(piece->dtype);
+    if (bytes > r->room) {
+        weft_arena_release(&r->arena);
+        WEFT_TRY_POINTER(r->buffer = weft_arena_alloc(&r->arena, 1, bytes));
+        r->room = bytes;
+    }
+    if (!r->file || r->part != piece->part) {
+        weft_arena_release(&r->of_part);
+        r->part = piece->part;
+        const char *path =
+            weft_arena_printf(&r->of_part, WEFT_PART_PATH, r->manifest->folder, r->part);
+        WEFT_TRY_POINTER(path);
+        WEFT_TRY(weft_file_open(&r->of_part, path, &r->file));
+    }
+    WEFT_TRY(weft_file_read(r->file, piece->offset, r->buffer, bytes));
+    if (weft_checksum(r->buffer, bytes, 0) != piece->checksum)
+        return weft_refuse("%s: \"%s\" at offset %" PRId64 " does not match its checksum",
+                           r->file->path, piece->tensor, piece->offset);
+    return NULL;
+}
+
+static bool may_overlap(const weft_piece *piece, const weft_share *share) {
+    int64_t first = weft_share_index(&piece->share, piece->first), start;
+    int64_t last = weft_share_index(&piece->share, piece->first + piece->count - 1);
+    return weft_chunk_overlap(&(weft_chunk){.first = first, .count = last - first + 1}, share,
+                              &start) > 0;
+}
+
+/* Each run of a piece is a chunk of the whole. The piece is read at the first that is needed.
+ * Without `own` it is only checked. */
+static weft_status take_from(reader *r, const weft_piece *piece, const weft_share *share, void *own,
+                             int64_t *taken) {
+    bool read = false;
+    for (int64_t done = 0; done < piece->count;) {
+        int64_t index = piece->first + done, left = piece->count - done, start;
+        int64_t of_run = piece->share.length - index % piece->share.length;
+        weft_chunk run = {weft_share_index(&piece->share, index), of_run < left ? of_run : left,
+                          weft_dtype_size(piece->dtype), NULL};
+        int64_t overlap = weft_chunk_overlap(&run, share, &start);
+        if (overlap) {
+            if (!read)
+                WEFT_TRY(read_piece(r, piece));
+            read = true;
+            run.data = (char *)r->buffer + (size_t)done * run.element_size;
+            if (own)
+                weft_chunk_pick(&run, share, own);
+        }
+        *taken += overlap;
+        done += run.count;
+    }
+    return NULL;
+}
+
+static weft_status read_share(reader *r, const weft_piece *pieces, const weft_share *share,
+                              void *own) {
+    const char *name = pieces->tensor;
+    int64_t taken = 0;
+    for (const weft_piece *piece = pieces; piece; piece = piece->next)
+        if (may_overlap(piece, share))
+            WEFT_TRY(take_from(r, piece, share, own, &taken));
+    return taken < weft_share_count(share)
+               ? weft_refuse("%s lacks part of \"%s\"", r->manifest->folder, name)
+               : NULL;
+}
+
+static weft_status close_reader(reader *r, weft_status status) {
+    weft_arena_release(&r->of_part);
+    weft_arena_release(&r->arena);
+    return status;
+}
+
+weft_status weft_checkpoint_read_chunk(const weft_manifest *manifest, const weft_piece *pieces,
+                                       const weft_chunk *chunk) {
+    reader r = {.manifest = manifest};
+    weft_share share = weft_whole_share(chunk->count);
+    share.offset = chunk->first;
+    return close_reader(&r, read_share(&r, pieces, &share, chunk->data));
+}
+
+static bool is_checkpointed(const weft_held *held) {
+    return held->changes && weft_share_count(&held->share) > 0;
+}
+
+/* Earlier versions skipped no step, so their checkpoints have no counts of skipped steps. */
+static bool is_absent_count(const weft_manifest *manifest, const weft_held *held) {
+    const char *suffix = strrchr(held->name, '@');
+    return suffix && !strcmp(suffix, WEFT_SKIPPED_SUFFIX) &&
+           !weft_table_find(&manifest->tensors, held->name);
+}
+
+weft_status weft_checkpoint_check_fit(const weft_worker *worker, const weft_manifest *manifest) {
+    for (int i = 0; i < weft_worker_variable_count(worker); i++) {
+        const weft_held *held = weft_worker_variable_at(worker, i);
+        const weft_piece *piece = weft_table_find(&manifest->tensors, held->name);
+        if (is_checkpointed(held) && !is_absent_count(manifest, held) &&
+            (!piece || piece->dtype != held->dtype ||
+             !weft_shape_equal(&piece->shape, &held->shape)))
+            return weft_refuse("%s has no \"%s\" of %s %s, which this run needs; --freeze it if "
+                               "that run did not train it",
+                               manifest->folder, held->name, weft_dtype_name(held->dtype),
+                               WEFT_SHAPE_TEXT(&held->shape));
+    }
+    return NULL;
+}
+
+weft_status weft_checkpoint_verify(const weft_worker *worker, const weft_manifest *manifest) {
+    reader r = {.manifest = manifest};
+    weft_status status = NULL;
+    for (int i = 0; !status && i < weft_worker_variable_count(worker); i++) {
+        const weft_held *held = weft_worker_variable_at(worker, i);
+        if (is_checkpointed(held) && !is_absent_count(manifest, held))
+            status =
+                read_share(&r, weft_table_find(&manifest->tensors, held->name), &held->share, NULL);
+    }
+    return close_reader(&r, status);
+}
+
+static weft_status restore_one(reader *r, weft_worker *worker, weft_arena *scratch,
+                               const weft_held *held) {
+    void *own;
+    WEFT_TRY(weft_variable_view(worker, scratch, held, false, &own));
+    if (is_absent_count(r->manifest, held))
+        memset(own, 0, weft_bytes_of(held->dtype, &held->shape));
+    else
+        WEFT_TRY(
+            read_share(r, weft_table_find(&r->manifest->tensors, held->name), &held->share, own));
+    return weft_variable_store(worker, scratch, held, own);
+}
+
+weft_status weft_checkpoint_restore(weft_worker *worker, const weft_manifest *manifest) {
+    reader r = {.manifest = manifest};
+    weft_status status = NULL;
+    for (int i = 0; !status && i < weft_worker_variable_count(worker); i++) {
+        const weft_held *held = weft_worker_variable_at(worker, i);
+        weft_arena scratch = {0};
+        if (is_checkpointed(held))
+            status = restore_one(&r, worker, &scratch, held);
+        weft_arena_release(&scratch);
+    }
+    return close_reader(&r, status);
+}

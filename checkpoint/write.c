@@ -1,0 +1,202 @@
+/* Deciding which rank writes which piece, and writing them. */
+#include <math.h>
+#include <string.h>
+
+#include "checkpoint/checkpoint.h"
+#include "core/fingerprint.h"
+#include "worker/internal.h"
+
+/* Gives every rank all ranks' bytes, in order, and in *sizes how many came from each. */
+static weft_status gather(weft_arena *arena, weft_comm *comm, weft_bytes own, weft_bytes *all,
+                          size_t **sizes) {
+    int ranks = weft_comm_size(comm);
+    size_t *each, total = 0;
+    WEFT_TRY_NEW(arena, each, ranks);
+    WEFT_TRY_NEW(arena, *sizes, ranks);
+    for (int rank = 0; rank < ranks; rank++)
+        each[rank] = sizeof own.size;
+    WEFT_TRY(weft_comm_all_gather(comm, &own.size, *sizes, each));
+    for (int rank = 0; rank < ranks; rank++)
+        total += (*sizes)[rank];
+    *all = (weft_bytes){weft_arena_alloc(arena, 1, total), total};
+    WEFT_TRY_POINTER(all->data);
+    return weft_comm_all_gather(comm, own.data, (void *)all->data, *sizes);
+}
+
+/* A share that this rank has, among all ranks that have it too. */
+typedef struct holding {
+    const weft_held *held;
+    uint64_t key; /* of the variable's name and the share */
+    uint64_t holders, place;
+} holding;
+
+static weft_status count_holders(weft_arena *scratch, weft_comm *comm, holding *holdings,
+                                 int count) {
+    weft_table by_key = {0};
+    uint64_t *keys;
+    WEFT_TRY_NEW(scratch, keys, count);
+    for (int i = 0; i < count; i++) {
+        keys[i] = holdings[i].key;
+        WEFT_TRY(weft_table_put(scratch, &by_key, &keys[i], sizeof *keys, &holdings[i]));
+    }
+    weft_bytes all, own = {(const uint8_t *)keys, (size_t)count * sizeof *keys};
+    size_t *sizes;
+    WEFT_TRY(gather(scratch, comm, own, &all, &sizes));
+    for (int rank = 0; rank < weft_comm_size(comm); all.data += sizes[rank++])
+        for (size_t at = 0; at < sizes[rank]; at += sizeof *keys) {
+            holding *same = weft_table_get(&by_key, all.data + at, sizeof *keys);
+            if (same && rank == weft_comm_rank(comm))
+                same->place = same->holders;
+            if (same)
+                same->holders++;
+        }
+    return NULL;
+}
+
+/* The holders take turns, and the key decides who starts, which spreads small variables too. */
+static weft_status take_pieces(weft_arena *arena, weft_checkpoint_writer *writer,
+                               const holding *h) {
+    const weft_held *held = h->held;
+    int64_t size = (int64_t)weft_dtype_size(held->dtype), most = (int64_t)WEFT_PIECE_BYTES / size;
+    int64_t total = weft_share_count(&held->share);
+    for (int64_t first = 0; first < total; first += most) {
+        if ((h->key + (uint64_t)(first / most)) % h->holders != h->place)
+            continue;
+        weft_piece piece = {.tensor = held->name,
+                            .dtype = held->dtype,
+                            .shape = held->shape,
+                            .share = held->share,
+                            .first = first,
+                            .count = total - first < most ? total - first : most,
+                            .part = weft_comm_rank(writer->worker->comm),
+                            .offset = writer->bytes};
+        WEFT_TRY_APPEND(arena, writer->pieces, writer->piece_count, piece);
+        writer->bytes += piece.count * size;
+    }
+    return NULL;
+}
+
+static weft_status divide(weft_arena *arena, weft_arena *scratch, weft_checkpoint_writer *writer) {
+    holding *holdings = NULL;
+    int count = 0;
+    for (int i = 0; i < weft_worker_variable_count(writer->worker); i++) {
+        const weft_held *held = weft_worker_variable_at(writer->worker, i);
+        uint64_t key = weft_checksum(held->name, strlen(held->name), 0);
+        key = weft_checksum(&held->share, sizeof held->share, key);
+        if (held->changes)
+            WEFT_TRY_APPEND(scratch, holdings, count, (holding){.held = held, .key = key});
+    }
+    WEFT_TRY(count_holders(scratch, writer->worker->comm, holdings, count));
+    for (int i = 0; i < count; i++)
+        WEFT_TRY(take_pieces(arena, writer, &holdings[i]));
+    return NULL;
+}
+
+/* The host's view of the variable whose pieces are being visited. */
+typedef struct viewer {
+    weft_arena scratch;
+    const weft_held *held;
+    void *own;
+} viewer;
+
+static weft_status view_piece(weft_worker *worker, viewer *v, const weft_piece *piece,
+                              const void **data) {
+    if (!v->held || v->held->name != piece->tensor) {
+        weft_arena_release(&v->scratch);
+        v->held = weft_worker_find_variable(worker, piece->tensor);
+        WEFT_TRY(weft_variable_view(worker, &v->scratch, v->held, true, &v->own));
+    }
+    *data = (const char *)v->own + (size_t)piece->first * weft_dtype_size(piece->dtype);
+    return NULL;
+}
+
+static int64_t count_not_finite(const weft_piece *piece, const char *data) {
+    double block[512];
+    int64_t found = 0;
+    for (int64_t first = 0; first < piece->count; first += WEFT_COUNT_OF(block)) {
+        int64_t left = piece->count - first;
+        int64_t length = left < WEFT_COUNT_OF(block) ? left : WEFT_COUNT_OF(block);
+        weft_convert(block, WEFT_F64, data + (size_t)first * weft_dtype_size(piece->dtype),
+                     piece->dtype, length);
+        for (int64_t i = 0; i < length; i++)
+            found += !isfinite(block[i]);
+    }
+    return found;
+}
+
+/* A mask that trains has its infinities from the start. */
+static weft_status survey(weft_arena *arena, viewer *v, weft_checkpoint_writer *writer) {
+    WEFT_TRY_NEW(arena, writer->not_finite, writer->piece_count);
+    for (int i = 0; i < writer->piece_count; i++) {
+        const weft_piece *piece = &writer->pieces[i];
+        const void *data;
+        if (weft_worker_find_variable(writer->worker, piece->tensor)->source.kind ==
+            WEFT_FROM_ZEROS)
+            continue;
+        WEFT_TRY(view_piece(writer->worker, v, piece, &data));
+        writer->not_finite[i] = count_not_finite(piece, data);
+    }
+    return NULL;
+}
+
+weft_status weft_checkpoint_writer_open(weft_arena *arena, weft_worker *worker,
+                                        weft_checkpoint_writer *writer) {
+    viewer v = {0};
+    *writer = (weft_checkpoint_writer){.worker = worker};
+    weft_status status = divide(arena, &v.scratch, writer);
+    if (!status)
+        status = survey(arena, &v, writer);
+    weft_arena_release(&v.scratch);
+    return status;
+}
+
+static weft_status report_divergence(const char *name) {
+    const char *state = strstr(name, "@STATE");
+    return weft_fail("\"%.*s\" has become NaN or infinite%s; " WEFT_DIVERGENCE_ADVICE,
+                     (int)(state ? (size_t)(state - name) : strlen(name)), name,
+                     state ? " in its optimizer state" : "");
+}
+
+static weft_status write_part(weft_arena *arena, viewer *v, const weft_checkpoint_writer *writer,
+                              const char *folder, weft_bytes *encoded) {
+    *encoded = (weft_bytes){0};
+    if (writer->piece_count == 0)
+        return NULL;
+    const char *path = weft_arena_printf(arena, WEFT_PART_PATH, folder, writer->pieces->part);
+    weft_new_file *file;
+    WEFT_TRY_POINTER(path);
+    WEFT_TRY(weft_file_create(arena, path, &file));
+    for (int i = 0; i < writer->piece_count; i++) {
+        weft_piece *piece = &writer->pieces[i];
+        size_t bytes = (size_t)piece->count * weft_dtype_size(piece->dtype);
+        const void *data;
+        WEFT_TRY(view_piece(writer->worker, v, piece, &data));
+        if (count_not_finite(piece, data) > writer->not_finite[i])
+            return report_divergence(piece->tensor);
+        piece->checksum = weft_checksum(data, bytes, 0);
+        WEFT_TRY(weft_file_write(file, data, bytes));
+    }
+    WEFT_TRY(weft_file_commit(file));
+    return weft_pieces_encode(arena, writer->pieces, writer->piece_count, encoded);
+}
+
+static weft_status write_all(weft_arena *arena, viewer *v, const weft_checkpoint_writer *writer,
+                             const char *folder, const weft_run_state *state) {
+    weft_comm *comm = writer->worker->comm;
+    weft_bytes own, all;
+    size_t *sizes;
+    WEFT_TRY(weft_worker_settle(writer->worker));
+    WEFT_TRY(weft_comm_agree(comm, write_part(arena, v, writer, folder, &own)));
+    WEFT_TRY(gather(arena, comm, own, &all, &sizes));
+    return weft_comm_rank(comm) == 0 ? weft_manifest_write(arena, folder, state, all) : NULL;
+}
+
+weft_status weft_checkpoint_write(const weft_checkpoint_writer *writer, const char *folder,
+                                  const weft_run_state *state) {
+    weft_arena arena = {0};
+    viewer v = {0};
+    weft_status status = write_all(&arena, &v, writer, folder, state);
+    weft_arena_release(&v.scratch);
+    weft_arena_release(&arena);
+    return status;
+}

@@ -1,0 +1,55 @@
+/* From a step graph to a plan for some ranks. */
+#ifndef WEFT_COORDINATOR_PARTITION_PARTITION_H
+#define WEFT_COORDINATOR_PARTITION_PARTITION_H
+
+#include "coordinator/strategy.h"
+#include "proto/plan.h"
+
+/* The batch is the first axis of the inputs that are neither scalars nor `unbatched`.
+ * The plan is in `arena`, and borrows from `step`, which is left as it is. Refuses micro-batches
+ * where the samples of a batch depend on each other, other than through batch statistics. */
+WEFT_CHECKED weft_status weft_partition_as(weft_arena *arena, const weft_graph *step,
+                                           int64_t samples, const weft_strategy *strategy,
+                                           weft_homes *homes, weft_plan *plan);
+
+/* Plain data parallelism, in the step's arena. */
+WEFT_CHECKED weft_status weft_partition(const weft_graph *step, int64_t samples, int ranks,
+                                        weft_plan *plan);
+
+/* For a plan of plain data parallelism: each output that `has_rows` is not gathered, if it is split
+ * at `rows`. */
+WEFT_CHECKED weft_status weft_leave_rows_in_place(weft_plan *plan, const bool *has_rows,
+                                                  const int64_t *rows);
+
+/* ---- The passes behind it, in order ---- */
+
+/* Gives each node its stage. A variable is read in one stage only, its home: that sends it to any
+ * other in the prelude. */
+WEFT_CHECKED weft_status weft_cut_stages(weft_graph *graph, int stages, const weft_homes *homes);
+
+/* Each sets, on its axis of the mesh, the placements of the variables that have no home yet. */
+WEFT_CHECKED weft_status weft_split_weights(weft_graph *graph, int ranks, const weft_homes *homes);
+WEFT_CHECKED weft_status weft_shard_variables(weft_graph *graph, const weft_strategy *strategy,
+                                              const weft_homes *homes);
+
+/* Makes `placed` compute what `global` does, along one axis of the mesh, given the placements that
+ * the global graph's inputs and variables have there. Its outputs are replicated. It is pruned, and
+ * each all_reduce in it has one input. */
+WEFT_CHECKED weft_status weft_place_graph(const weft_graph *global, const weft_strategy *strategy,
+                                          weft_mesh_axis axis, weft_graph *placed);
+
+/* Moves into the prelude the totals that each micro-batch needs, such as the loss's divisor. */
+WEFT_CHECKED weft_status weft_order_micro_batches(weft_plan *plan);
+
+/* Sums are started when this much is ready: enough to hide a transport's latency, yet little enough
+ * that the first bucket travels while the backward pass goes on. */
+#define WEFT_BUCKET_BYTES ((size_t)4 << 20)
+
+/* Merges the all_reduce nodes of one axis into buckets, and starts each as early as can be. */
+WEFT_CHECKED weft_status weft_fill_buckets(weft_graph *graph, weft_mesh_axis axis,
+                                           size_t bucket_bytes);
+
+/* One forward, one backward: stage s of P has at most P - s micro-batches in flight. */
+WEFT_CHECKED weft_status weft_make_schedule(weft_plan *plan);
+
+#endif

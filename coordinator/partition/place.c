@@ -1,0 +1,180 @@
+/* Placement: each node, in order, takes the option of its op that needs the least traffic, given
+ * where its inputs are, and conversions are inserted where they are not as it wants them. */
+#include <math.h>
+
+#include "coordinator/partition/partition.h"
+#include "coordinator/partition/placer.h"
+#include "graph/passes.h"
+#include "ops/training/update.h"
+
+/* How many of a node's inputs may suggest an option. Weighing one takes a pass over all of them,
+ * and a concat or a sum may have thousands. */
+enum {
+    MAX_SUGGESTIONS = 32
+};
+
+static const weft_placement replicated = {.kind = WEFT_REPLICATED};
+
+static const weft_placement *offered(const weft_placer *p, const weft_node *reader, int input) {
+    const weft_value *x = reader->inputs[input];
+    bool hidden = weft_is_sharded(p, x) && !reader->op->mutates;
+    return hidden ? &replicated : weft_placement_of(p, p->forms[x->id].first);
+}
+
+/* Passing a partial sum on to each of several readers would multiply the exchanges. One that
+ * crosses to another stage is summed first, over its micro-batches too. */
+static bool can_pass_on(const weft_placer *p, const weft_value *partial) {
+    return p->reads[partial->id] == 1 && !p->within_micro_batch &&
+           (p->axis != WEFT_DATA_AXIS || partial->producer->stage == p->reader->stage);
+}
+
+/* The bytes that must be exchanged for a node to have its inputs so. */
+static double traffic(const weft_placer *p, const weft_node *node, const weft_placement *placements,
+                      const weft_placement *given) {
+    double bytes = 0;
+    for (int i = 0; i < node->input_count; i++) {
+        const weft_value *x = node->inputs[i];
+        weft_placement_kind has = offered(p, node, i)->kind;
+        bool is_bias =
+            p->axis == WEFT_TENSOR_AXIS && given->kind == WEFT_SPLIT && has == WEFT_REPLICATED;
+        if (placements[i].kind == WEFT_PARTIAL && !is_bias &&
+            !(has == WEFT_PARTIAL && can_pass_on(p, x)))
+            return INFINITY;
+        if (has == WEFT_REPLICATED || weft_find_form(p, x, &placements[i]) ||
+            weft_find_form(p, x, &replicated))
+            continue;
+        if (has == WEFT_SPLIT && x->kind == WEFT_ROWS)
+            return INFINITY;
+        bytes += (double)weft_bytes_of(x->dtype, &x->shape);
+    }
+    return bytes;
+}
+
+/* Where the traffic is equal, the arithmetic is shared. But on the tensor axis what has been
+ * gathered stays whole, or a residual stream would have to be gathered again for each layer. */
+static weft_status choose_option(weft_placer *p, const weft_node *node, weft_placement **best) {
+    weft_placement *trial;
+    WEFT_TRY_NEW(&p->scratch, *best, node->input_count + node->output_count); /* replicated */
+    WEFT_TRY_NEW(&p->scratch, trial, node->input_count + node->output_count);
+    if (node->op->mutates) {
+        if (weft_ask_rule(p, node, 0, offered(p, node, 0), trial))
+            *best = trial;
+        return NULL;
+    }
+    /* Selected rows cannot be joined by column, so they are split only once a reader asks. */
+    if (p->axis == WEFT_TENSOR_AXIS && node->outputs[0]->kind == WEFT_ROWS)
+        return NULL;
+    double least = traffic(p, node, *best, &replicated);
+    bool settled = p->axis == WEFT_TENSOR_AXIS;
+    int left = MAX_SUGGESTIONS;
+    for (int i = 0; i < node->input_count && left && !(settled && least == 0); i++) {
+        left -= offered(p, node, i)->kind != WEFT_REPLICATED;
+        if (!weft_ask_rule(p, node, i, offered(p, node, i), trial))
+            continue;
+        double bytes = traffic(p, node, trial, offered(p, node, i));
+        if (bytes < least || (bytes == least && !settled)) {
+            weft_placement *spare = *best;
+            *best = trial;
+            trial = spare;
+            least = bytes;
+            settled = true;
+        }
+    }
+    return NULL;
+}
+
+/* Only batch statistics are whole and yet differ between micro-batches. */
+static bool reads_statistics(const weft_placer *p, const weft_node *node) {
+    for (int i = 0; i < node->input_count; i++)
+        if (p->forms[node->inputs[i]->id].first->varies &&
+            offered(p, node, i)->kind == WEFT_REPLICATED)
+            return true;
+    return false;
+}
+
+/* A parameter's gradient takes the parameter's placement as soon as it is made, which frees what it
+ * was made from. The update section then knows it in no other form. */
+static weft_status settle_gradient(weft_placer *p, const weft_value *gradient,
+                                   const weft_value *parameter, weft_value **settled) {
+    p->within_micro_batch = false;
+    return weft_obtain_form(p, gradient, weft_placement_of(p, parameter), 0, settled);
+}
+
+static void keep_only(weft_forms *forms, weft_value *kept) {
+    if (kept) {
+        forms->first = forms->values[0] = kept;
+        forms->count = 1;
+    }
+}
+
+static weft_status place_node(weft_placer *p, const weft_node *global) {
+    weft_placement *placements;
+    weft_node *node;
+    p->reader = global;
+    p->within_micro_batch = reads_statistics(p, global);
+    WEFT_TRY(choose_option(p, global, &placements));
+    WEFT_TRY(weft_place_lookup(p, global, placements, &node));
+    if (!node)
+        WEFT_TRY(weft_add_placed_node(p, global, placements, 0, &node));
+    p->nodes[global->id] = node;
+    return NULL;
+}
+
+static weft_status place_nodes(weft_placer *p, const weft_graph *global) {
+    weft_value **parameters, **settled; /* by gradient */
+    WEFT_TRY_NEW(&p->scratch, parameters, global->value_count);
+    WEFT_TRY_NEW(&p->scratch, settled, global->value_count);
+    for (int n = 0; n < global->node_count; n++) {
+        weft_value **inputs = global->nodes[n]->inputs;
+        if (global->nodes[n]->op == &weft_op_update)
+            parameters[inputs[WEFT_UPDATE_GRADIENT]->id] = inputs[WEFT_UPDATE_PARAMETER];
+    }
+    for (int n = 0; n < global->node_count; n++) {
+        const weft_node *node = global->nodes[n];
+        for (int i = 0; node->section == WEFT_UPDATE && i < node->input_count; i++)
+            keep_only(&p->forms[node->inputs[i]->id], settled[node->inputs[i]->id]);
+        WEFT_TRY(place_node(p, node));
+        for (int i = 0; i < node->output_count; i++) {
+            int id = node->outputs[i]->id;
+            if (parameters[id])
+                WEFT_TRY(settle_gradient(p, node->outputs[i], parameters[id], &settled[id]));
+        }
+    }
+    return NULL;
+}
+
+static weft_status place_graph(weft_placer *p, const weft_graph *global) {
+    WEFT_TRY_NEW(&p->scratch, p->forms, global->value_count);
+    WEFT_TRY_NEW(&p->scratch, p->nodes, global->node_count);
+    WEFT_TRY(weft_graph_count_reads(&p->scratch, global, &p->reads));
+    WEFT_TRY(weft_graph_find_dependents(&p->scratch, global, WEFT_VARIABLE, &p->weighted));
+    weft_value *value;
+    for (int i = 0; i < global->value_count; i++) {
+        const weft_value *given = global->values[i];
+        if (given->role != WEFT_COMPUTED)
+            WEFT_TRY(weft_add_form(p, given, weft_placement_of(p, given), &value));
+    }
+    WEFT_TRY(place_nodes(p, global));
+
+    p->within_micro_batch = false;
+    for (int i = 0; i < global->output_count; i++) {
+        const weft_node *producer = global->outputs[i].value->producer;
+        weft_node *ending;
+        WEFT_TRY_NEW(&p->scratch, ending, 1);
+        *ending = (weft_node){.section = WEFT_UPDATE,
+                              .stage = producer ? producer->stage : WEFT_ANY_STAGE,
+                              .origin = "the outputs"};
+        p->reader = ending;
+        WEFT_TRY(weft_obtain_form(p, global->outputs[i].value, &replicated, 0, &value));
+        WEFT_TRY(weft_graph_add_output(p->placed, global->outputs[i].name, value));
+    }
+    return weft_graph_prune(p->placed);
+}
+
+weft_status weft_place_graph(const weft_graph *global, const weft_strategy *strategy,
+                             weft_mesh_axis axis, weft_graph *placed) {
+    weft_placer p = {.placed = placed, .strategy = strategy, .axis = axis};
+    weft_status status = place_graph(&p, global);
+    weft_arena_release(&p.scratch);
+    return status;
+}

@@ -1,0 +1,229 @@
+/* The time of a step, from the graph of the rank that has the largest shares. */
+#include "coordinator/search/estimate.h"
+
+#include <math.h>
+
+#include "graph/passes.h"
+#include "ops/fused/divided.h"
+#include "ops/hoist.h"
+#include "ops/ops.h"
+
+/* A server core with AVX-512; shared memory; 25 Gbit/s Ethernet. */
+weft_machine weft_cpu_machine(int threads, int ranks_per_node) {
+    return (weft_machine){.rate = 60e9 * threads,
+                          .bandwidth = 12e9 * pow(threads, 0.75),
+                          .overhead = 2e-6,
+                          .base_bytes = 64 << 20,
+                          .ranks_per_node = ranks_per_node,
+                          .near = {2e-6, 4e9},
+                          .far = {20e-6, 3e9},
+                          .threads = threads};
+}
+
+/* A data-centre GPU in float32; NVLink; 400 Gbit/s between nodes. */
+weft_machine weft_gpu_machine(int ranks_per_node) {
+    return (weft_machine){.rate = 40e12,
+                          .bandwidth = 2e12,
+                          .overhead = 3e-6,
+                          .base_bytes = 1 << 30,
+                          .ranks_per_node = ranks_per_node,
+                          .near = {5e-6, 200e9},
+                          .far = {10e-6, 45e9},
+                          .overlaps_near = true};
+}
+
+static double bytes_of(const weft_value *value) {
+    return (double)weft_value_bytes(value);
+}
+
+static double bytes_moved(const weft_node *node) {
+    const weft_op_def *op = node->op;
+    if (op == &weft_op_reshape || op->exchanges)
+        return 0;
+    if (op == &weft_op_gather || op == &weft_op_bag || op == &weft_op_slice ||
+        op == &weft_op_take_share)
+        return 2 * bytes_of(node->outputs[0]);
+    if (op == &weft_op_update) {
+        const weft_value *gradient = node->inputs[WEFT_UPDATE_GRADIENT];
+        bool sparse = gradient->kind == WEFT_ROWS && weft_update_skips_rows(node->attributes);
+        double swept = bytes_of(sparse ? gradient : node->inputs[WEFT_UPDATE_PARAMETER]);
+        return bytes_of(gradient) + 1.5 * swept * (1 + weft_update_state_count(node->attributes));
+    }
+    double bytes = 0;
+    for (int i = 0; i < node->input_count + node->output_count; i++)
+        bytes += bytes_of(weft_node_operand(node, i));
+    return bytes;
+}
+
+static double operations_of(const weft_node *node) {
+    return node->op == &weft_op_update ? bytes_moved(node) / 4 : weft_node_cost(node);
+}
+
+double weft_node_work(const weft_node *node) {
+    return operations_of(node) + WEFT_WORK_PER_BYTE * bytes_moved(node);
+}
+
+typedef struct estimator {
+    const weft_plan *plan;
+    const weft_machine *machine;
+    weft_arena scratch;
+    weft_graph local;
+    bool *repeats; /* by node */
+    int *reads;    /* by value */
+} estimator;
+
+/* Seconds of one stage: for each micro-batch, and once a step. */
+typedef struct timing {
+    double each, once;
+    double backward; /* of `each` */
+    double hideable; /* sums that travel beside the last backward pass */
+} timing;
+
+static bool crosses_nodes(const estimator *e, weft_mesh_axis axis) {
+    return weft_mesh_stride(&e->plan->mesh, axis) * e->plan->mesh.sizes[axis] >
+           e->machine->ranks_per_node;
+}
+
+/* For each member of a group to send and receive `bytes`, in `hops` steps. */
+static double seconds_on_link(const estimator *e, weft_mesh_axis axis, double bytes, double hops) {
+    const weft_machine *machine = e->machine;
+    double near = hops * machine->near.latency + bytes / machine->near.bandwidth;
+    if (!crosses_nodes(e, axis))
+        return near;
+    /* As many groups share a node's link as there are ranks between two members. */
+    double groups = fmin(weft_mesh_stride(&e->plan->mesh, axis), machine->ranks_per_node);
+    return near + hops * machine->far.latency + bytes * groups / machine->far.bandwidth;
+}
+
+static double exchange_seconds(const estimator *e, const weft_node *node, double *bytes) {
+    weft_mesh_axis axis = (weft_mesh_axis)weft_conversion_axis(node);
+    double ranks = e->plan->mesh.sizes[axis], passes = node->op == &weft_op_all_reduce ? 2 : 1;
+    *bytes = 0;
+    for (int i = 0; i < node->output_count && ranks > 1; i++)
+        *bytes +=
+            bytes_of(node->op == &weft_op_reduce_scatter ? node->inputs[i] : node->outputs[i]);
+    bool all_to_all = node->op == &weft_op_fetch_rows || node->outputs[0]->kind == WEFT_ROWS;
+    return seconds_on_link(e, axis, passes * *bytes * (ranks - 1) / ranks,
+                           all_to_all ? 3 * (ranks - 1) : passes * log2(ranks));
+}
+
+/* These two follow what a worker on the host does with updates. */
+static bool updates_early(const estimator *e) {
+    return e->machine->threads && e->plan->mesh.sizes[WEFT_PIPELINE_AXIS] == 1 &&
+           weft_mesh_ranks(&e->plan->mesh) <= e->machine->ranks_per_node;
+}
+
+static double share_of_node(const estimator *e, const weft_node *node) {
+    int ranks = e->plan->mesh.sizes[WEFT_DATA_AXIS], threads = e->machine->threads;
+    bool divided = threads && ranks >= threads && !crosses_nodes(e, WEFT_DATA_AXIS) &&
+                   weft_update_is_divisible(node, e->reads);
+    return divided ? (double)threads / ranks : 1;
+}
+
+static void add_node(const estimator *e, const weft_node *node, weft_stage_estimate *stage,
+                     timing *time) {
+    double count = e->repeats[node->id] ? e->plan->micro_batches : 1, seconds, bytes;
+    if (node->op->exchanges) {
+        seconds = exchange_seconds(e, node, &bytes);
+        stage->exchanged_bytes += count * bytes;
+        stage->exchange_seconds += count * seconds;
+        if (node->op == &weft_op_all_reduce && node->section == WEFT_BACKWARD &&
+            weft_conversion_axis(node) == WEFT_DATA_AXIS && count == 1 &&
+            (e->machine->overlaps_near || crosses_nodes(e, WEFT_DATA_AXIS)))
+            time->hideable += seconds;
+    } else {
+        seconds =
+            operations_of(node) / e->machine->rate + bytes_moved(node) / e->machine->bandwidth;
+        seconds = e->machine->overhead + share_of_node(e, node) * seconds;
+        stage->operations += count * operations_of(node);
+        stage->compute_seconds += count * seconds;
+        time->backward += node->section == WEFT_BACKWARD ? seconds : 0;
+    }
+    *(e->repeats[node->id] ? &time->each : &time->once) += seconds;
+}
+
+/* Charges both ends, the first time that a stage reads a value of another. */
+static void add_crossing(const estimator *e, const weft_value *value, int reader,
+                         weft_estimate *estimate, timing *times) {
+    const weft_node *from = value->producer;
+    bool repeats = e->repeats[from->id] && from->op != &weft_op_accumulate;
+    double count = repeats ? e->plan->micro_batches : 1;
+    double seconds = seconds_on_link(e, WEFT_PIPELINE_AXIS, bytes_of(value), 1);
+    int ends[] = {from->stage, reader};
+    for (int i = 0; i < 2; i++) {
+        estimate->stages[ends[i]].exchanged_bytes += count * bytes_of(value);
+        estimate->stages[ends[i]].exchange_seconds += count * seconds;
+        *(repeats ? &times[ends[i]].each : &times[ends[i]].once) += seconds;
+    }
+}
+
+static weft_status estimate_stage(estimator *e, weft_arena *scratch, int index,
+                                  weft_estimate *estimate, timing *times) {
+    const weft_graph *graph = &e->local;
+    weft_stage_estimate *stage = &estimate->stages[index];
+    bool *runs, *read;
+    WEFT_TRY_NEW(scratch, runs, graph->node_count);
+    WEFT_TRY_NEW(scratch, read, graph->value_count);
+    for (int n = graph->node_count - 1; n >= 0; n--) {
+        const weft_node *node = graph->nodes[n];
+        runs[n] = node->stage == index;
+        for (int i = 0; node->stage == WEFT_ANY_STAGE && i < node->output_count; i++)
+            runs[n] = runs[n] || read[node->outputs[i]->id];
+        if (runs[n])
+            add_node(e, node, stage, &times[index]);
+        for (int i = 0; runs[n] && i < node->input_count; i++) {
+            const weft_value *x = node->inputs[i];
+            if (!read[x->id] && x->role == WEFT_VARIABLE)
+                stage->variable_bytes += bytes_of(x);
+            if (!read[x->id] && x->producer && x->producer->stage != index &&
+                x->producer->stage != WEFT_ANY_STAGE)
+                add_crossing(e, x, index, estimate, times);
+            read[x->id] = true;
+        }
+    }
+    WEFT_TRY(
+        weft_estimate_activations(scratch, e->plan, graph, runs, index, &stage->activation_bytes));
+    stage->memory_bytes = stage->variable_bytes + stage->activation_bytes + e->machine->base_bytes;
+    return NULL;
+}
+
+/* The first micro-batch passes through all stages, and the others follow at the slowest one's pace.
+ */
+static weft_status estimate_plan(estimator *e, weft_estimate *estimate) {
+    const weft_plan *plan = e->plan;
+    int stages = plan->mesh.sizes[WEFT_PIPELINE_AXIS];
+    timing *times;
+    WEFT_TRY_NEW(&e->scratch, times, stages);
+    e->local.arena = &e->scratch;
+    WEFT_TRY(weft_graph_localize(&plan->graph, &(weft_position){{0}}, 1, &e->local));
+    if (updates_early(e))
+        WEFT_TRY(weft_hoist_updates(&e->local));
+    WEFT_TRY(weft_plan_find_repeated(&e->scratch, &e->local, &e->repeats));
+    WEFT_TRY(weft_graph_count_reads(&e->scratch, &e->local, &e->reads));
+    for (int s = 0; s < stages; s++) {
+        weft_arena scratch = {0};
+        weft_status status = estimate_stage(e, &scratch, s, estimate, times);
+        weft_arena_release(&scratch);
+        WEFT_TRY(status);
+    }
+    double slowest = 0, last = 0;
+    for (int s = 0; s < stages; s++) {
+        double hidden = fmin(0.9 * times[s].hideable, times[s].backward);
+        estimate->seconds += times[s].each;
+        slowest = fmax(slowest, times[s].each);
+        last = fmax(last, times[s].once - hidden);
+        estimate->memory_bytes = fmax(estimate->memory_bytes, estimate->stages[s].memory_bytes);
+    }
+    estimate->seconds += (plan->micro_batches - 1) * slowest + last;
+    return NULL;
+}
+
+weft_status weft_estimate_plan(weft_arena *arena, const weft_plan *plan,
+                               const weft_machine *machine, weft_estimate *estimate) {
+    estimator e = {.plan = plan, .machine = machine};
+    *estimate = (weft_estimate){0};
+    WEFT_TRY_NEW(arena, estimate->stages, plan->mesh.sizes[WEFT_PIPELINE_AXIS]);
+    weft_status status = estimate_plan(&e, estimate);
+    weft_arena_release(&e.scratch);
+    return status;
+}

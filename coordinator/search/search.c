@@ -1,0 +1,260 @@
+/* The search: each mesh is partitioned and estimated, with as few micro-batches and as little
+ * sharding as it needs to be fast and to fit. */
+#include "coordinator/search/search.h"
+
+#include <math.h>
+#include <stdio.h>
+#include <stdlib.h>
+
+#include "coordinator/partition/partition.h"
+#include "ops/training/update.h"
+
+/* Plain data parallelism is the most predictable, so another layout must promise this much more. */
+#define LEAST_GAIN 0.04
+#define LEAST_SECONDS_GAINED 5e-4
+
+/* It exchanges in every layer, so a wider one does not pay. */
+#define WIDEST_TENSOR_AXIS 16
+
+#define MEBIBYTE 1048576.0
+
+typedef struct searcher {
+    weft_arena *arena;
+    const weft_graph *step;
+    int64_t samples;
+    weft_wishes wishes;
+    const weft_machine *machine;
+    weft_ranking ranking;
+    bool trains, may_cut_batch;
+    double operations;   /* of the whole step */
+    double best_seconds; /* of those that fit */
+    weft_status refusal; /* the first */
+} searcher;
+
+static bool is_given(const weft_parallel *parallel) {
+    return parallel->data || parallel->pipeline || parallel->tensor;
+}
+
+static weft_mesh mesh_of(const weft_parallel *given) {
+    return (weft_mesh){{given->data + !given->data, given->tensor + !given->tensor,
+                        given->pipeline + !given->pipeline}};
+}
+
+weft_status weft_check_wishes(const weft_wishes *wishes) {
+    const weft_parallel *given = &wishes->parallel;
+    if (given->data < 0 || given->pipeline < 0 || given->tensor < 0)
+        return weft_refuse("--parallel takes positive sizes");
+    if (wishes->ranks < 1 || wishes->ranks > WEFT_MAX_RANKS)
+        return weft_refuse("a job has from 1 to %d ranks, not %d", WEFT_MAX_RANKS, wishes->ranks);
+    if (wishes->micro_batches < 0 || wishes->micro_batches > WEFT_MAX_MICRO_BATCHES)
+        return weft_refuse("--micro-batches is %d, but must be from 1 to %d", wishes->micro_batches,
+                           WEFT_MAX_MICRO_BATCHES);
+    if ((size_t)wishes->shard > WEFT_SHARD_ALL || wishes->memory_limit < 0)
+        return weft_refuse("unknown --shard, or a negative --memory-limit");
+    weft_strategy strategy = {.mesh = mesh_of(given), .micro_batches = 1};
+    const int *sizes = strategy.mesh.sizes;
+    double needed = (double)sizes[0] * sizes[1] * sizes[2];
+    if (is_given(given) && needed != wishes->ranks)
+        return weft_refuse(
+            "%s needs %.0f rank%s, but the job has %d; start it with mpirun -np %.0f",
+            weft_describe_strategy(&strategy).text, needed, needed == 1 ? "" : "s", wishes->ranks,
+            needed);
+    return NULL;
+}
+
+weft_strategy_text weft_describe_strategy(const weft_strategy *strategy) {
+    static const struct {
+        const char *name;
+        weft_mesh_axis axis;
+    } axes[] = {
+        {"data", WEFT_DATA_AXIS}, {"pipeline", WEFT_PIPELINE_AXIS}, {"tensor", WEFT_TENSOR_AXIS}};
+    weft_strategy_text made;
+    const int *sizes = strategy->mesh.sizes;
+    bool alone = sizes[0] == 1 && sizes[1] == 1 && sizes[2] == 1;
+    char *at = made.text, *end = made.text + sizeof made.text;
+    for (int i = 0; i < WEFT_COUNT_OF(axes); i++)
+        if (sizes[axes[i].axis] > 1 || (alone && i == 0))
+            at += snprintf(at, (size_t)(end - at), "%s%s=%d", at == made.text ? "--parallel " : ",",
+                           axes[i].name, sizes[axes[i].axis]);
+    if (strategy->micro_batches > 1 || sizes[WEFT_PIPELINE_AXIS] > 1)
+        at += snprintf(at, (size_t)(end - at), " --micro-batches %d", strategy->micro_batches);
+    if (strategy->shard > WEFT_SHARD_NONE)
+        (void)snprintf(at, (size_t)(end - at), " --shard %s",
+                       strategy->shard == WEFT_SHARD_ALL ? "all" : "optimizer");
+    return made;
+}
+
+static weft_status measure(searcher *s, weft_arena *scratch, weft_candidate *candidate) {
+    weft_plan plan;
+    weft_estimate estimate;
+    WEFT_TRY(weft_partition_as(scratch, s->step, s->samples, &candidate->strategy,
+                               &(weft_homes){.arena = scratch}, &plan));
+    WEFT_TRY(weft_estimate_plan(scratch, &plan, s->machine, &estimate));
+    double limit = s->wishes.memory_limit > 0 ? s->wishes.memory_limit : s->wishes.memory_at_hand;
+    candidate->seconds = estimate.seconds;
+    candidate->memory_bytes = estimate.memory_bytes;
+    candidate->fits = limit == 0 || estimate.memory_bytes <= limit;
+    return NULL;
+}
+
+/* A strategy that the graph does not allow takes for ever. */
+static weft_status consider(searcher *s, weft_strategy strategy, weft_candidate *candidate) {
+    weft_arena scratch = {0};
+    *candidate = (weft_candidate){strategy, INFINITY, INFINITY, false};
+    weft_status status = measure(s, &scratch, candidate);
+    weft_arena_release(&scratch);
+    if (weft_status_code(status) == WEFT_REFUSED) {
+        s->refusal = weft_first_error(s->refusal, status);
+        return NULL;
+    }
+    WEFT_TRY(status);
+    WEFT_TRY_APPEND(s->arena, s->ranking.candidates, s->ranking.count, *candidate);
+    s->best_seconds = candidate->fits ? fmin(s->best_seconds, candidate->seconds) : s->best_seconds;
+    return NULL;
+}
+
+/* Doubles the micro-batches for as long as that gains time, or memory that is lacking. */
+static weft_status climb(searcher *s, weft_strategy strategy, weft_candidate *best) {
+    int stages = strategy.mesh.sizes[WEFT_PIPELINE_AXIS];
+    double most = fmin(ceil((double)s->samples / strategy.mesh.sizes[WEFT_DATA_AXIS]),
+                       WEFT_MAX_MICRO_BATCHES);
+    bool is_free = !s->wishes.micro_batches && s->may_cut_batch &&
+                   (stages > 1 || !is_given(&s->wishes.parallel));
+    strategy.micro_batches =
+        is_free ? (int)fmin(stages, most) : s->wishes.micro_batches + !s->wishes.micro_batches;
+    WEFT_TRY(consider(s, strategy, best));
+    if (is_free && isinf(best->seconds) && strategy.micro_batches > 1) {
+        s->may_cut_batch = false;
+        return climb(s, strategy, best);
+    }
+    while (is_free && strategy.micro_batches < most && (stages > 1 || !best->fits)) {
+        /* Without its bubble, a pipeline would take this long. */
+        double count = strategy.micro_batches, ideal = best->seconds * count / (count + stages - 1);
+        weft_candidate next;
+        if (ideal > s->best_seconds)
+            break;
+        strategy.micro_batches = (int)fmin(2 * count, most);
+        WEFT_TRY(consider(s, strategy, &next));
+        bool gains = best->fits ? next.fits && next.seconds < 0.99 * best->seconds
+                                : next.fits || next.memory_bytes < 0.97 * best->memory_bytes;
+        if (!gains)
+            break;
+        *best = next;
+    }
+    return NULL;
+}
+
+/* The arithmetic alone, with the shortest bubble that the batch allows. */
+static double least_seconds(const searcher *s, const weft_mesh *mesh) {
+    double most = fmax(1, ceil((double)s->samples / mesh->sizes[WEFT_DATA_AXIS]));
+    return s->operations / s->machine->rate / s->wishes.ranks *
+           (1 + (mesh->sizes[WEFT_PIPELINE_AXIS] - 1) / most);
+}
+
+static weft_status try_mesh(searcher *s, weft_mesh mesh) {
+    weft_candidate best;
+    if (least_seconds(s, &mesh) > s->best_seconds)
+        return NULL;
+    bool is_free =
+        !s->wishes.shard && !is_given(&s->wishes.parallel) && mesh.sizes[WEFT_DATA_AXIS] > 1;
+    weft_strategy strategy = {mesh, 1, s->wishes.shard ? s->wishes.shard : WEFT_SHARD_NONE};
+    WEFT_TRY(climb(s, strategy, &best));
+    if (is_free && s->trains && (!best.fits || best.seconds < 1.5 * s->best_seconds)) {
+        strategy.shard = WEFT_SHARD_OPTIMIZER;
+        WEFT_TRY(climb(s, strategy, &best));
+    }
+    strategy.shard = WEFT_SHARD_ALL;
+    return is_free && !best.fits ? climb(s, strategy, &best) : NULL;
+}
+
+static weft_status try_meshes(searcher *s) {
+    int ranks = s->wishes.ranks, layers = 0;
+    s->may_cut_batch = s->samples > 1;
+    for (int i = 0; i < s->step->value_count; i++) {
+        layers += s->step->values[i]->role == WEFT_VARIABLE;
+        s->may_cut_batch = s->may_cut_batch && !s->step->values[i]->counts_samples;
+    }
+    s->operations = 0;
+    for (int n = 0; n < s->step->node_count; n++) {
+        s->trains = s->trains || s->step->nodes[n]->op == &weft_op_update;
+        s->operations += weft_node_cost(s->step->nodes[n]);
+    }
+    if (is_given(&s->wishes.parallel))
+        return try_mesh(s, mesh_of(&s->wishes.parallel));
+    for (int stages = 1; stages <= ranks && (stages == 1 || stages <= layers); stages++)
+        for (int tensor = 1; ranks % stages == 0 && tensor <= WIDEST_TENSOR_AXIS; tensor++)
+            if (ranks / stages % tensor == 0)
+                WEFT_TRY(try_mesh(s, (weft_mesh){{ranks / stages / tensor, tensor, stages}}));
+    return NULL;
+}
+
+static double handicapped(const weft_candidate *c) {
+    const weft_strategy *strategy = &c->strategy;
+    bool plain = strategy->mesh.sizes[WEFT_DATA_AXIS] == weft_mesh_ranks(&strategy->mesh) &&
+                 strategy->shard == WEFT_SHARD_NONE;
+    bool only_data = strategy->mesh.sizes[WEFT_DATA_AXIS] == weft_mesh_ranks(&strategy->mesh);
+    double extra = LEAST_GAIN * c->seconds + LEAST_SECONDS_GAINED;
+    return c->seconds + (plain ? 0 : only_data ? 0.99 * extra : extra);
+}
+
+static int compare(const void *left, const void *right) {
+    const weft_candidate *a = left, *b = right;
+    if (a->fits != b->fits)
+        return a->fits ? -1 : 1;
+    double difference =
+        a->fits ? handicapped(a) - handicapped(b) : a->memory_bytes - b->memory_bytes;
+    return (difference > 0) - (difference < 0);
+}
+
+static weft_status search(searcher *s) {
+    s->best_seconds = INFINITY;
+    s->ranking = (weft_ranking){0};
+    weft_status status = try_meshes(s), refusal = s->refusal;
+    s->refusal = NULL;
+    if (status || s->ranking.count == 0)
+        return weft_first_error(status, refusal);
+    weft_status_free(refusal);
+    qsort(s->ranking.candidates, (size_t)s->ranking.count, sizeof(weft_candidate), compare);
+    return NULL;
+}
+
+/* Looks for a way out with the same ranks and a free choice, and then with more of them. */
+static weft_status refuse_memory(searcher *s) {
+    const weft_candidate least = s->ranking.candidates[0];
+    int ranks = s->wishes.ranks;
+    char remedy[256] = "; so would a smaller --batch or model";
+    bool is_hopeless = s->wishes.memory_limit <= s->machine->base_bytes;
+    if (is_hopeless)
+        (void)snprintf(remedy, sizeof remedy, "; a rank needs %.0f MiB for any model",
+                       s->machine->base_bytes / MEBIBYTE);
+    s->wishes = (weft_wishes){.ranks = ranks,
+                              .micro_batches = s->may_cut_batch ? 0 : s->wishes.micro_batches,
+                              .memory_limit = s->wishes.memory_limit};
+    for (; !is_hopeless && s->wishes.ranks <= 16 * ranks && s->wishes.ranks <= WEFT_MAX_RANKS;
+         s->wishes.ranks *= 2) {
+        WEFT_TRY(search(s));
+        const weft_candidate *best = s->ranking.candidates;
+        if (best && best->fits) {
+            (void)snprintf(remedy, sizeof remedy, "; so would %d rank%s with %s (%.0f MiB)",
+                           s->wishes.ranks, s->wishes.ranks == 1 ? "" : "s",
+                           weft_describe_strategy(&best->strategy).text,
+                           ceil(best->memory_bytes / MEBIBYTE));
+            break;
+        }
+    }
+    return weft_refuse(
+        "nothing fits in --memory-limit %.0f MiB: the least is %s. A limit of %.0f MiB would do%s",
+        s->wishes.memory_limit / MEBIBYTE, weft_describe_strategy(&least.strategy).text,
+        ceil(least.memory_bytes / MEBIBYTE), remedy);
+}
+
+weft_status weft_search(weft_arena *arena, const weft_graph *step, int64_t samples,
+                        const weft_wishes *wishes, const weft_machine *machine,
+                        weft_ranking *ranking) {
+    searcher s = {arena, step, samples, *wishes, machine, .refusal = NULL};
+    WEFT_TRY(weft_check_wishes(wishes));
+    WEFT_TRY(search(&s));
+    *ranking = s.ranking;
+    const weft_candidate *best = s.ranking.candidates;
+    return wishes->memory_limit > 0 && best && !best->fits ? refuse_memory(&s) : NULL;
+}

@@ -1,0 +1,143 @@
+/* An update whose step number is not positive changes nothing. This pass gives each update such a
+ * number wherever it must be skipped. */
+#include "coordinator/step/gates.h"
+
+#include <math.h>
+
+#include "coordinator/step/branches.h"
+#include "coordinator/step/faults.h"
+#include "core/table.h"
+#include "graph/passes.h"
+#include "onnx/intent/training/dependence.h"
+#include "ops/elementwise.h"
+#include "ops/training/update.h"
+#include "proto/plan.h"
+
+typedef struct gating {
+    weft_builder *b;
+    weft_arena scratch;
+    weft_node **updates; /* taken out of the graph, with the running averages */
+    int update_count;
+    weft_value *step; /* its number, or 0 if the step has failed */
+    bool counts_skips;
+    weft_table conditional; /* by name: the parameters that some plan or some step passes over */
+} gating;
+
+/* The new conditions must come before the nodes that read them. */
+static weft_status take_updates(gating *g) {
+    weft_graph *graph = g->b->graph;
+    int count = graph->node_count;
+    graph->node_count = 0;
+    for (int n = 0; n < count; n++) {
+        weft_node *node = graph->nodes[n];
+        if (node->op == &weft_op_update) {
+            g->step = node->inputs[WEFT_UPDATE_STEP];
+            g->counts_skips = weft_update_reads_step(node->attributes);
+        }
+        node->id = graph->node_count;
+        if (node->op->mutates)
+            WEFT_TRY_APPEND(&g->scratch, g->updates, g->update_count, node);
+        else
+            graph->nodes[graph->node_count++] = node;
+    }
+    return NULL;
+}
+
+static weft_value *step_if(weft_builder *b, weft_value *condition, weft_value *step) {
+    return weft_select(b, condition, step, weft_scalar_like(b, step, 0));
+}
+
+static weft_value *nan_after_fault(weft_builder *b, weft_value *loss) {
+    weft_value *faults = weft_flag_faults(b);
+    if (!faults)
+        return loss;
+    weft_value *sound = weft_binary(b, WEFT_EQUAL, faults, weft_scalar_like(b, faults, 0));
+    return weft_select(b, sound, loss, weft_scalar_like(b, loss, NAN));
+}
+
+/* torch.optim counts steps for each parameter, and not those that gave it no gradient. Returns the
+ * parameter's own number for this step, which counts as skipped unless `reached`. */
+static weft_value *own_step(gating *g, const char *parameter, weft_value *reached) {
+    weft_builder *b = g->b;
+    const char *name = weft_arena_printf(b->graph->arena, "%s" WEFT_SKIPPED_SUFFIX, parameter);
+    if (!name)
+        weft_record(b, weft_out_of_memory());
+    weft_value *skipped =
+        weft_variable(b, name, WEFT_F64, (weft_shape){0}, (weft_source){.kind = WEFT_FROM_ZEROS});
+    weft_value *number = weft_sub(b, g->step, weft_cast(b, skipped, WEFT_I64));
+    weft_value *counted = weft_add(b, skipped, weft_cast(b, weft_not(b, reached), WEFT_F64));
+    weft_emit(b, &weft_op_running_average, &(weft_running_average_attributes){.keep = 0}, NULL,
+              WEFT_VALUES(skipped, counted, g->step));
+    return number;
+}
+
+/* `reached` is NULL for a parameter that always has a gradient in this plan. */
+static weft_value *step_of(gating *g, const weft_value *parameter, weft_value *reached) {
+    weft_builder *b = g->b;
+    weft_value *step = g->step;
+    if (g->counts_skips && (reached || weft_table_find(&g->conditional, parameter->name)))
+        step = own_step(g, parameter->name, reached ? reached : weft_scalar(b, WEFT_BOOL, 1));
+    return reached ? step_if(b, reached, step) : step;
+}
+
+/* Shapes may choose a branch or a loop's length too, and then the plans for two batch sizes update
+ * different weights. Counts a skip for each weight that only other plans update. */
+static weft_status count_absent_updates(gating *g, const weft_step_request *request) {
+    const weft_onnx_model *model = request->feed.model;
+    const char *output = model->outputs[request->target.output].name;
+    weft_table updated = {0};
+    WEFT_TRY(weft_find_conditional_parameters(&g->scratch, model, output, &g->conditional));
+    for (int i = 0; i < g->update_count; i++)
+        WEFT_TRY(weft_table_name(&g->scratch, &updated, g->updates[i]->inputs[0]->name, g));
+    for (int i = 0; i < model->initializer_count; i++) {
+        const char *name = model->initializers[i].name;
+        if (weft_table_find(&g->conditional, name) && !weft_table_find(&updated, name))
+            own_step(g, name, weft_scalar(g->b, WEFT_BOOL, 0));
+    }
+    return NULL;
+}
+
+static void put_back(weft_builder *b, weft_node *node, weft_value *step) {
+    b->origin = node->origin;
+    if (node->op == &weft_op_running_average) {
+        weft_emit(b, node->op, node->attributes, NULL,
+                  WEFT_VALUES(node->inputs[0], node->inputs[1], step));
+        return;
+    }
+    node->inputs[WEFT_UPDATE_STEP] = step;
+    weft_emit(b, node->op, node->attributes, NULL, node->inputs, node->input_count);
+}
+
+static weft_status gate(gating *g, const weft_step_request *request) {
+    weft_builder *b = g->b;
+    weft_value **loss = &b->graph->outputs[WEFT_TRAINING_LOSS].value, **variables, **steps;
+    WEFT_TRY(weft_graph_prune(b->graph)); /* or a flag would keep an unused lookup alive */
+    WEFT_TRY(take_updates(g));
+    WEFT_TRY_NEW(&g->scratch, variables, g->update_count);
+    WEFT_TRY_NEW(&g->scratch, steps, g->update_count);
+    for (int i = 0; i < g->update_count; i++)
+        variables[i] = g->updates[i]->inputs[0];
+    weft_find_reached(b, *loss, variables, g->update_count, steps);
+
+    *loss = request->defers_faults ? nan_after_fault(b, *loss) : *loss;
+    weft_value *finite = weft_binary(b, WEFT_LESS, weft_unary(b, WEFT_ABS, *loss),
+                                     weft_scalar_like(b, *loss, INFINITY));
+    g->step = step_if(b, finite, g->step);
+    if (g->counts_skips)
+        WEFT_TRY(count_absent_updates(g, request));
+    /* All conditions first, so that the updates stay neighbours and can share a launch. */
+    for (int i = 0; i < g->update_count; i++)
+        steps[i] =
+            g->updates[i]->op == &weft_op_update ? step_of(g, variables[i], steps[i]) : g->step;
+    for (int i = 0; i < g->update_count; i++)
+        put_back(b, g->updates[i], steps[i]);
+    return NULL;
+}
+
+weft_status weft_gate_updates(weft_builder *b, const weft_step_request *request) {
+    gating g = {.b = b};
+    b->section = WEFT_UPDATE;
+    weft_status status = gate(&g, request);
+    weft_arena_release(&g.scratch);
+    return weft_first_error(status, weft_builder_finish(b));
+}

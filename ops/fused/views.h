@@ -1,0 +1,28 @@
+/* Attention on views: it finds its operands inside other tensors, and writes its results there, in
+ * place of the transposes, slices and concats around it. A worker makes these nodes, where its
+ * device has a kernel for them; plans never hold them. */
+#ifndef WEFT_OPS_FUSED_VIEWS_H
+#define WEFT_OPS_FUSED_VIEWS_H
+
+#include "ops/attention.h"
+
+/* Some elements of a row-major tensor, under a shape of their own. */
+typedef struct weft_view {
+    int64_t operand; /* which input holds them, or which output */
+    int64_t rank, dims[WEFT_MAX_RANK];
+    int64_t start, strides[WEFT_MAX_RANK]; /* in elements. The last stride is 1 */
+} weft_view;
+
+weft_view weft_whole_view(int operand, const weft_shape *shape);
+
+typedef struct weft_attention_views {
+    weft_attention_attributes attention; /* first, so that a pointer to this is one to those */
+    weft_view inputs[5]; /* q, k, v, the mask, which is always whole, and dy if there is one */
+    weft_view outputs[WEFT_MAX_OUTPUTS];
+} weft_attention_views;
+
+/* As weft_op_attention and weft_op_attention_grad. The views of the outputs cover them, and several
+ * may share one. */
+extern const weft_op_def weft_op_attention_in_views, weft_op_attention_grad_in_views;
+
+#endif

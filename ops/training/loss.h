@@ -1,0 +1,38 @@
+/* Losses, as sums and counts, so that the mean is over the global batch however it is split. */
+#ifndef WEFT_OPS_TRAINING_LOSS_H
+#define WEFT_OPS_TRAINING_LOSS_H
+
+#include "graph/builder.h"
+#include "weft/weft.h"
+
+#define WEFT_LABEL_NAME "label"
+
+/* The values are float64 scalars. The loss is sum / count, or 0 where nothing counts. */
+typedef struct weft_loss {
+    weft_value *sum, *count;
+    weft_value *correct; /* how many of those counted are predicted; NULL if that means nothing */
+    int64_t classes;     /* of cross-entropy; otherwise 0 */
+} weft_loss;
+
+/* How a loss reads the output and the labels. All zeros: logits, with the classes last. */
+typedef struct weft_loss_form {
+    int class_axis;   /* of cross-entropy */
+    bool soft_labels; /* of cross-entropy: probabilities in the output's shape, not class numbers */
+    bool probabilities; /* the output holds those, and not logits */
+} weft_loss_form;
+
+/* Adds the input WEFT_LABEL_NAME, of the given shape, if the loss needs one. Its shape may differ
+ * from what the output asks for in axes of size one. */
+weft_loss weft_build_loss(weft_builder *b, weft_loss_kind kind, weft_value *output,
+                          const weft_shape *label_shape, weft_loss_form form);
+
+/* Whether labels of that shape have a class number for each position, with the classes on `axis`.
+ */
+bool weft_labels_fit(const weft_shape *output, int axis, const weft_shape *labels);
+
+/* Whether they have a number for each of the output's. */
+bool weft_labels_are_soft(const weft_shape *output, const weft_shape *labels);
+
+weft_value *weft_loss_mean(weft_builder *b, const weft_loss *loss);
+
+#endif

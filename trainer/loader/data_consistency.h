@@ -1,0 +1,11 @@
+/* Making sure that all ranks see the same data. */
+#ifndef WEFT_TRAINER_LOADER_DATA_CONSISTENCY_H
+#define WEFT_TRAINER_LOADER_DATA_CONSISTENCY_H
+
+#include "trainer/model/session.h"
+
+/* Collective, and agreed on. A refusal names the rank, its host and the file that differs. */
+WEFT_CHECKED weft_status weft_check_data_is_alike(weft_session *session,
+                                                  const weft_sources *sources);
+
+#endif

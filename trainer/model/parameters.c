@@ -1,0 +1,138 @@
+/* Reading and writing a model's parameters, however the ranks share them. */
+#include <string.h>
+
+#include "core/fingerprint.h"
+#include "trainer/dlpack.h"
+#include "trainer/model/batch.h"
+#include "worker/collect.h"
+
+weft_tensors weft_model_parameters(const weft_model *model) {
+    return model->outline.listed;
+}
+
+/* Collective, and agreed on. */
+static weft_status find(weft_model *model, const char *name, const weft_outlined **parameter) {
+    weft_job *job = model->session.job;
+    int index = weft_outlined_find(model->outline.parameters, name);
+    bool alike;
+    WEFT_TRY(weft_comm_all_equal(job->comm, (uint64_t)index, &alike));
+    *parameter = model->outline.parameters.items + (index < 0 ? 0 : index);
+    if (alike && index >= 0)
+        return NULL;
+    return weft_surely_error(weft_job_agree(
+        job,
+        alike ? weft_refuse("the model has no parameter \"%s\"; weft_model_parameters lists them",
+                            name ? name : "")
+              : weft_refuse("the ranks name different parameters")));
+}
+
+static weft_status holds_anywhere(weft_comm *comm, bool here, bool *anywhere) {
+    bool alike;
+    WEFT_TRY(weft_comm_all_equal(comm, here, &alike));
+    *anywhere = here || !alike;
+    return NULL;
+}
+
+typedef struct assembly {
+    const weft_session *session;
+    const char *name;
+    weft_tensor whole;
+} assembly;
+
+/* What no rank holds is as the model came. */
+static weft_status assemble(void *context, weft_collector *collector) {
+    const assembly *a = context;
+    const weft_onnx_initializer *initial = weft_table_find(&a->session->initializers, a->name);
+    int64_t count = weft_shape_count(&a->whole.shape);
+    size_t size = weft_dtype_size(a->whole.dtype);
+    for (int64_t first = 0; first < count;) {
+        weft_chunk chunk = weft_chunk_at(first, count, a->whole.dtype,
+                                         (char *)a->whole.data + (size_t)first * size);
+        bool found;
+        WEFT_TRY(weft_collect(collector, a->name, &chunk, &found));
+        if (!found) {
+            memcpy(chunk.data, weft_onnx_chunk(initial, first).data, weft_chunk_bytes(&chunk));
+            WEFT_TRY(weft_onnx_check_intact(a->session->file, initial));
+        }
+        first += chunk.count;
+    }
+    return NULL;
+}
+
+static weft_status read_parameter(weft_model *model, const char *name, DLTensor *value) {
+    weft_job *job = model->session.job;
+    weft_worker *worker = model->session.worker;
+    const weft_outlined *parameter;
+    bool is_spread;
+    WEFT_TRY(find(model, name, &parameter));
+    *value = model->outline.listed.items[parameter - model->outline.parameters.items].tensor;
+    const weft_held *held = weft_worker_find_variable(worker, name);
+    bool is_whole = held && weft_share_count(&held->share) == weft_shape_count(&held->shape);
+    WEFT_TRY(holds_anywhere(job->comm, !is_whole, &is_spread));
+    if (!is_spread)
+        return weft_job_agree(job,
+                              weft_variable_view(worker, &model->lent, held, true, &value->data));
+    assembly a = {&model->session, name, parameter->declared};
+    value->data = a.whole.data = weft_arena_alloc(&model->lent, 1, weft_tensor_bytes(&a.whole));
+    WEFT_TRY(weft_job_agree(job, value->data ? NULL : weft_out_of_memory()));
+    WEFT_TRY(weft_job_agree(job, weft_worker_collect(worker, assemble, &a)));
+    return weft_comm_broadcast(job->comm, value->data, weft_tensor_bytes(&a.whole));
+}
+
+weft_status weft_model_read(weft_model *model, const char *name, DLTensor *value) {
+    weft_arena scratch = {0};
+    weft_status status = weft_model_enter(model, &scratch);
+    return weft_model_leave(model, &scratch, status ? status : read_parameter(model, name, value));
+}
+
+static weft_status take_value(weft_arena *scratch, const weft_outlined *parameter,
+                              const DLTensor *value, weft_tensor *whole) {
+    const weft_tensor *declared = &parameter->declared;
+    WEFT_TRY(weft_within(weft_dlpack_read(scratch, value, whole), "\"%s\"", parameter->name));
+    if (!weft_shape_equal(&whole->shape, &declared->shape))
+        return weft_refuse("\"%s\" has shape %s, but the value has %s", parameter->name,
+                           WEFT_SHAPE_TEXT(&declared->shape), WEFT_SHAPE_TEXT(&whole->shape));
+    return weft_convert_checked(scratch, parameter->name,
+                                (weft_column){.dtype = declared->dtype, .finite = true}, whole);
+}
+
+/* The value may be the variable itself, as reading gave it. */
+static weft_status store(weft_worker *worker, weft_arena *scratch, const weft_held *held,
+                         const weft_tensor *whole) {
+    weft_chunk all = {0, weft_shape_count(&whole->shape), weft_dtype_size(whole->dtype),
+                      whole->data};
+    void *own;
+    WEFT_TRY(weft_variable_view(worker, scratch, held, false, &own));
+    if (own != whole->data)
+        weft_chunk_pick(&all, &held->share, own);
+    return weft_variable_store(worker, scratch, held, own);
+}
+
+static weft_status write_parameter(weft_model *model, weft_arena *scratch, const char *name,
+                                   const DLTensor *value) {
+    weft_job *job = model->session.job;
+    weft_worker *worker = model->session.worker;
+    const weft_outlined *parameter;
+    weft_tensor whole = {0};
+    bool is_kept, alike;
+    WEFT_TRY(find(model, name, &parameter));
+    WEFT_TRY(weft_job_agree(job, take_value(scratch, parameter, value, &whole)));
+    const weft_held *held = weft_worker_find_variable(worker, name);
+    WEFT_TRY(holds_anywhere(job->comm, held && (held->changes || !model->trains), &is_kept));
+    if (!is_kept) /* plans may have folded it in, and a checkpoint would lack it */
+        return weft_job_agree(
+            job, weft_refuse("\"%s\" is frozen or unused, so it cannot be written", name));
+    WEFT_TRY(weft_comm_all_equal(job->comm, weft_checksum(whole.data, weft_tensor_bytes(&whole), 0),
+                                 &alike));
+    if (!alike)
+        return weft_job_agree(job, weft_refuse("the ranks give different values for \"%s\"", name));
+    model->writes++;
+    return weft_job_agree(job, held ? store(worker, scratch, held, &whole) : NULL);
+}
+
+weft_status weft_model_write(weft_model *model, const char *name, const DLTensor *value) {
+    weft_arena scratch = {0};
+    weft_status status = weft_model_enter(model, &scratch);
+    return weft_model_leave(model, &scratch,
+                            status ? status : write_parameter(model, &scratch, name, value));
+}

@@ -1,0 +1,13 @@
+/* Saving a model with the weights that the ranks hold. */
+#ifndef WEFT_TRAINER_MODEL_SAVING_H
+#define WEFT_TRAINER_MODEL_SAVING_H
+
+#include "trainer/model/session.h"
+
+/* A protobuf message ends at 2 GiB, and readers copy it whole; larger weights go beside it. */
+#define WEFT_INLINE_WEIGHT_BYTES ((size_t)256 << 20)
+
+/* Collective, and agreed on. Only the coordinator writes, and needs the path. */
+WEFT_CHECKED weft_status weft_session_save(weft_session *session, const char *path);
+
+#endif

@@ -1,0 +1,149 @@
+/* When the report is written, and putting it in place. */
+#include "trainer/report/report.h"
+
+#include <stdlib.h>
+#include <string.h>
+#include <unistd.h>
+
+#include "core/c_locale.h"
+#include "core/clock.h"
+#include "core/file.h"
+#include "trainer/report/page.h"
+
+#define SECONDS_BETWEEN_WRITINGS 60
+
+static weft_status check_is_report(weft_arena *scratch, const char *path) {
+    weft_bytes bytes;
+    size_t length = strlen(WEFT_PAGE_START);
+    WEFT_TRY(weft_file_map(scratch, path, &bytes));
+    if (bytes.size >= length && memcmp(bytes.data, WEFT_PAGE_START, length) == 0)
+        return NULL;
+    return weft_fail("%s is some other file, and is left as it is", path);
+}
+
+void weft_report_remove(const char *path) {
+    weft_arena scratch = {0};
+    weft_status other = check_is_report(&scratch, path);
+    weft_arena_release(&scratch);
+    weft_status_free(other ? other : weft_file_remove(path));
+}
+
+static weft_status save(weft_arena *scratch, const char *path, const weft_page *page) {
+    char *text = NULL;
+    size_t size = 0;
+    FILE *stream = open_memstream(&text, &size);
+    WEFT_TRY_POINTER(stream);
+    locale_t callers = weft_enter_c_locale();
+    weft_page_write(stream, page);
+    weft_leave_c_locale(callers);
+    bool whole = !ferror(stream);
+    whole &= fclose(stream) == 0;
+    WEFT_TRY(weft_arena_defer(scratch, free, text));
+    WEFT_TRY_POINTER(whole);
+
+    weft_new_file *file;
+    WEFT_TRY(weft_file_create(scratch, path, &file));
+    WEFT_TRY(weft_file_write(file, text, size));
+    return weft_file_commit(file);
+}
+
+static weft_page describe(const weft_report *report) {
+    const weft_checkpoints *run = report->run;
+    const weft_session *session = run->session;
+    return (weft_page){.history = report->history,
+                       .folder = run->folder->path,
+                       .steps = report->steps,
+                       .weights = report->weights,
+                       .samples = report->samples,
+                       .layout = session->compiler.ranking.candidates[0],
+                       .kernels = session->device.backends[0].backend->name,
+                       .host = session->cores.host,
+                       .processor = session->cores.model,
+                       .threads = session->device.threads,
+                       .settings = run->state.settings,
+                       .setting_count = run->state.setting_count};
+}
+
+static weft_status try_update(weft_report *report, weft_arena *scratch, weft_run_outcome outcome,
+                              const char *reason) {
+    const char *path = report->path = report->run->folder->files->report;
+    bool exists = access(path, F_OK) == 0;
+    if (exists)
+        WEFT_TRY(check_is_report(scratch, path));
+    const weft_history *history = report->history;
+    bool summed_up =
+        history->job_count && history->jobs[history->job_count - 1].last_step == history->step;
+    /* A job that finds the run done must not pass its own layout off as the run's. */
+    if (exists && summed_up && report->first_step > report->steps)
+        return NULL;
+    weft_page page = describe(report);
+    double own_seconds[WEFT_USE_COUNT];
+    page.outcome = outcome;
+    page.reason = reason;
+    if (!summed_up && history->step >= report->first_step) {
+        weft_timing_so_far(report->timing, own_seconds);
+        page.own_seconds = own_seconds;
+    }
+    return save(scratch, path, &page);
+}
+
+/* Consumes the status. */
+static void complain_once(weft_report *report, weft_status status) {
+    if (status && !report->complained)
+        weft_job_note(report->run->session->job, "the report was not written: %s",
+                      weft_status_message(status));
+    report->complained |= status != NULL;
+    weft_status_free(status);
+}
+
+static void update(weft_report *report, weft_run_outcome outcome, const char *reason) {
+    weft_arena scratch = {0};
+    complain_once(report, try_update(report, &scratch, outcome, reason));
+    weft_arena_release(&scratch);
+    report->due = weft_now() + SECONDS_BETWEEN_WRITINGS;
+}
+
+static weft_status recall(weft_report *report) {
+    weft_history *history;
+    WEFT_TRY_NEW(&report->run->session->arena, history, 1);
+    WEFT_TRY(weft_history_read(history, report->run->folder->files->metrics));
+    report->history = history;
+    return NULL;
+}
+
+void weft_report_begin(weft_report *report) {
+    report->first_step = report->run->state.step + 1;
+    if (weft_is_coordinator(report->run->session->job))
+        complain_once(report, recall(report));
+    if (report->history)
+        update(report, WEFT_RUN_UNDER_WAY, NULL);
+}
+
+void weft_report_step(weft_report *report, const weft_step_report *step) {
+    if (!report->history)
+        return;
+    weft_history_add_step(report->history, step);
+    if (weft_now() >= report->due || report->path != report->run->folder->files->report)
+        update(report, WEFT_RUN_UNDER_WAY, NULL);
+}
+
+void weft_report_validation(weft_report *report, const weft_validation_report *validation) {
+    if (report->history)
+        weft_history_add_validation(report->history, validation);
+}
+
+void weft_report_end(weft_report *report, weft_status status) {
+    if (!report->history)
+        return;
+    if (report->timing->summed_up) {
+        weft_candidate layout = describe(report).layout;
+        weft_history_add_job(report->history, report->timing->mean,
+                             weft_describe_strategy(&layout.strategy).text);
+    }
+    if (!status)
+        update(report, WEFT_RUN_FINISHED, NULL);
+    else
+        update(report,
+               weft_status_code(status) == WEFT_STOPPED ? WEFT_RUN_STOPPED : WEFT_RUN_FAILED,
+               weft_status_message(status));
+}

@@ -1,0 +1,64 @@
+/* A checkpoint that does not list what trains is from before weft separated merged tensors. All of
+ * them then had the values of the one that the file kept. */
+#include "trainer/run_folder/merged.h"
+
+#include <string.h>
+
+#include "trainer/run_folder/settings.h"
+
+static bool trained_as_one(const weft_run_state *state) {
+    for (int i = 0; i < state->setting_count; i++)
+        if (!strcmp(state->settings[i].name, WEFT_WHAT_TRAINS))
+            return false;
+    return true;
+}
+
+/* Writes each separated tensor's name and its original's, with their zeros, unless `names` is NULL.
+ * Returns their size. */
+static size_t list_pairs(const weft_onnx_model *model, char *names) {
+    size_t size = 0;
+    for (int i = 0; i < model->initializer_count; i++) {
+        const char *pair[] = {model->initializers[i].name, model->initializers[i].merged_into};
+        for (int k = 0; pair[1] && k < WEFT_COUNT_OF(pair); k++) {
+            if (names)
+                stpcpy(names + size, pair[k]);
+            size += strlen(pair[k]) + 1;
+        }
+    }
+    return size;
+}
+
+static weft_status inherit(weft_arena *arena, weft_manifest *manifest, const char *name,
+                           const char *original) {
+    static const char *const suffixes[] = {"", "@STATE0",
+                                           "@STATE1"}; /* see ops/training/optimizer.h */
+    for (int i = 0; i < WEFT_COUNT_OF(suffixes); i++) {
+        const char *from = weft_arena_printf(arena, "%s%s", original, suffixes[i]);
+        const char *to = weft_arena_printf(arena, "%s%s", name, suffixes[i]);
+        WEFT_TRY_POINTER(from && to);
+        void *pieces = weft_table_find(&manifest->tensors, from);
+        if (pieces)
+            WEFT_TRY(weft_table_name(arena, &manifest->tensors, to, pieces));
+    }
+    return NULL;
+}
+
+weft_status weft_separate_merged_pieces(weft_arena *arena, weft_comm *comm,
+                                        const weft_onnx_model *model, weft_manifest *manifest) {
+    if (!trained_as_one(&manifest->state))
+        return NULL;
+    bool lists = !comm || weft_comm_rank(comm) == 0;
+    size_t size = lists ? list_pairs(model, NULL) : 0;
+    char *names;
+    WEFT_TRY(comm ? weft_comm_broadcast(comm, &size, sizeof size) : NULL);
+    WEFT_TRY_NEW(arena, names, (int64_t)size + 1);
+    if (lists)
+        list_pairs(model, names);
+    WEFT_TRY(comm && size ? weft_comm_broadcast(comm, names, size) : NULL);
+    for (const char *name = names; name < names + size;) {
+        const char *original = name + strlen(name) + 1;
+        WEFT_TRY(inherit(arena, manifest, name, original));
+        name = original + strlen(original) + 1;
+    }
+    return NULL;
+}

@@ -1,0 +1,387 @@
+/* Binding a plan: one pass over this rank's nodes that attaches executors, converts layouts where
+ * two kernels disagree, and decides which outputs are skipped, written in place or added to. */
+#include <string.h>
+
+#include "core/random.h"
+#include "graph/passes.h"
+#include "ops/elementwise.h"
+#include "ops/exchange.h"
+#include "ops/fused/divided.h"
+#include "ops/movement.h"
+#include "worker/bind/value_buffers.h"
+#include "worker/passes/passes.h"
+
+/* A kernel adds its result to a term of the same sum that is at most this far from it. */
+enum {
+    NEIGHBOURING_TERMS = 32
+};
+
+typedef struct binder {
+    weft_worker *worker;
+    weft_arena *arena;
+    weft_graph whole, graph; /* unrolled: with global shapes, and with this rank's */
+    weft_holdings holdings;
+    weft_program *program;
+    weft_listing *listing;
+    weft_bound **bound; /* by node; NULL for one that needs no executor */
+    bool *has_backward; /* by node */
+    bool plain_exchanges, steady_weights;
+    uint64_t exchanges; /* bound so far */
+} binder;
+
+static weft_holding *holding_of(const binder *s, const weft_value *value) {
+    return &s->holdings.of[value->id];
+}
+
+static weft_operand operand_for(const binder *s, const weft_value *value,
+                                const weft_layout *layout) {
+    return (weft_operand){.tensor = {NULL, value->dtype, value->shape, s->worker->device.id},
+                          .kind = value->kind,
+                          .capacity = value->capacity,
+                          .layout = layout};
+}
+
+static weft_status new_buffer(binder *s, size_t bytes, const weft_layout *layout,
+                              weft_buffer **buffer) {
+    return weft_holdings_new_buffer(&s->holdings, bytes, layout, s->listing->instruction_count,
+                                    buffer);
+}
+
+/* NULL on exhaustion. */
+static weft_bound *new_bound(binder *s, const weft_node *node, const weft_op_def *op, int inputs,
+                             int outputs) {
+    int count = inputs + outputs;
+    weft_bound *made = weft_arena_alloc(s->arena, 1, sizeof *made);
+    weft_operand *operands = weft_arena_alloc(s->arena, count, sizeof *operands);
+    weft_buffer **buffers = weft_arena_alloc(s->arena, count, sizeof *buffers);
+    if (!made || !operands || !buffers)
+        return NULL;
+    made->buffers = buffers;
+    made->node = node;
+    made->executor = (weft_executor){.op = op,
+                                     .attributes = node->attributes,
+                                     .inputs = operands,
+                                     .outputs = operands + inputs,
+                                     .input_count = inputs,
+                                     .output_count = outputs};
+    return made;
+}
+
+static void keep_until(weft_buffer *buffer, int instruction) {
+    if (buffer && buffer->lifetime.last < instruction)
+        buffer->lifetime.last = instruction;
+}
+
+/* Appends a run, or the wait of an executor in flight, and keeps its buffers alive until then. */
+static weft_status add_instruction(binder *s, weft_bound *bound) {
+    const weft_executor *executor = &bound->executor;
+    bool waits = bound->in_flight;
+    int now = s->listing->instruction_count;
+    if (!waits && executor->scratch_bytes)
+        WEFT_TRY(new_buffer(s, executor->scratch_bytes, NULL, &bound->scratch));
+    keep_until(bound->scratch, now);
+    for (int i = waits ? executor->input_count : 0;
+         i < executor->input_count + executor->output_count; i++)
+        keep_until(bound->buffers[i], now);
+    bound->in_flight = !waits && executor->kernel->wait;
+    WEFT_TRY_APPEND(
+        s->arena, s->listing->instructions, s->listing->instruction_count,
+        (weft_instruction){waits ? executor->kernel->wait : executor->kernel->run, bound});
+    return NULL;
+}
+
+static weft_bound *unfinished_producer(const binder *s, const weft_value *value) {
+    weft_bound *bound = value->producer ? s->bound[value->producer->id] : NULL;
+    return bound && bound->in_flight ? bound : NULL;
+}
+
+static weft_status wait_for(binder *s, const weft_value *value) {
+    weft_bound *bound = unfinished_producer(s, value);
+    return bound ? add_instruction(s, bound) : NULL;
+}
+
+static bool is_steady(const binder *s, const weft_value *value) {
+    return s->steady_weights && value->role == WEFT_VARIABLE;
+}
+
+/* A buffer that has the value in this layout, converting it if none does. */
+static weft_status obtain(binder *s, const weft_node *reader, const weft_value *value,
+                          const weft_layout *layout, weft_buffer **buffer) {
+    weft_buffer *home = holding_of(s, value)->buffers[0];
+    if (home->variable && !home->variable->layout_chosen) {
+        home->layout = home->variable->operand.layout = layout && layout->rounded ? NULL : layout;
+        home->variable->layout_chosen = true;
+    }
+    *buffer = weft_held_as(&s->holdings, value, layout);
+    if (*buffer)
+        return NULL;
+    if (is_steady(s, value)) {
+        WEFT_TRY_NEW(s->arena, *buffer, 1);
+        (*buffer)->layout = layout;
+        WEFT_TRY(weft_steady_copy(home->variable, layout, &(*buffer)->variable));
+        return weft_hold(&s->holdings, value, *buffer);
+    }
+    weft_bound *copy = new_bound(s, reader, &weft_op_copy, 1, 1);
+    WEFT_TRY_POINTER(copy);
+    copy->executor.inputs[0] = operand_for(s, value, home->layout);
+    copy->executor.outputs[0] = operand_for(s, value, layout);
+    WEFT_TRY(weft_worker_attach(s->worker, copy, NULL));
+    WEFT_TRY(new_buffer(s, weft_operand_bytes(copy->executor.outputs), layout, buffer));
+    copy->buffers[0] = home;
+    copy->buffers[1] = *buffer;
+    WEFT_TRY(weft_hold(&s->holdings, value, *buffer));
+    return add_instruction(s, copy);
+}
+
+/* If all that reads `value` is a sum: a term of that sum which can be added to where it lies. */
+static const weft_value *find_accumulator(const binder *s, const weft_value *value) {
+    const weft_node *sum = holding_of(s, value)->last_reader;
+    if (holding_of(s, value)->pending_reads != 1 || !sum || sum->op != &weft_op_sum ||
+        value->kind != WEFT_DENSE)
+        return NULL;
+    int own = holding_of(s, value)->last_operand;
+    for (int i = own > NEIGHBOURING_TERMS ? own - NEIGHBOURING_TERMS : 0;
+         i < sum->input_count && i <= own + NEIGHBOURING_TERMS; i++) {
+        const weft_value *term = sum->inputs[i];
+        const weft_holding *holding = holding_of(s, term);
+        if (term->kind == WEFT_DENSE && holding->buffer_count && !holding->absorbed &&
+            weft_buffer_is_spent(holding->buffers[0]) &&
+            weft_shape_equal(&term->shape, &value->shape) && !unfinished_producer(s, term))
+            return term;
+    }
+    return NULL;
+}
+
+/* Describes the operands as they are, for the kernel to say how it wants them. */
+static void make_offer(const binder *s, const weft_node *node, const weft_value *accumulator,
+                       weft_executor *executor) {
+    for (int i = 0; i < node->input_count; i++) {
+        const weft_buffer *home = holding_of(s, node->inputs[i])->buffers[0];
+        bool plain = node->op->exchanges && s->plain_exchanges;
+        executor->inputs[i] = operand_for(s, node->inputs[i], plain ? NULL : home->layout);
+        executor->inputs[i].is_variable = node->inputs[i]->role == WEFT_VARIABLE;
+        executor->inputs[i].is_steady = is_steady(s, node->inputs[i]);
+    }
+    for (int i = 0; i < node->output_count; i++) {
+        const weft_holding *holding = holding_of(s, node->outputs[i]);
+        weft_operand *output = &executor->outputs[i];
+        *output = operand_for(s, node->outputs[i], NULL);
+        output->request = holding->pending_reads || node->op->exchanges ? WEFT_WRITE : WEFT_SKIP;
+        output->only_for_backward = i >= node->output_count - node->op->saved &&
+                                    holding->backward_reads == holding->pending_reads;
+    }
+    if (accumulator) {
+        executor->outputs[0].request = WEFT_ADD_TO;
+        executor->outputs[0].layout = holding_of(s, accumulator)->buffers[0]->layout;
+    }
+    executor->has_backward = s->has_backward[node->id];
+    executor->keeps_float32 = node->keeps_float32;
+}
+
+static weft_buffer *input_to_overwrite(const weft_bound *bound, const weft_operand *output) {
+    for (int i = 0; i < bound->executor.input_count && i < 32; i++) {
+        weft_buffer *buffer = bound->buffers[i];
+        if ((output->overwrites >> i & 1) && weft_buffer_is_spent(buffer) &&
+            buffer->layout == output->layout &&
+            buffer->lifetime.bytes == weft_operand_bytes(output))
+            return buffer;
+    }
+    return NULL;
+}
+
+static weft_status bind_output(binder *s, weft_bound *bound, int index, const weft_value *value,
+                               const weft_value *accumulator) {
+    weft_operand *output = &bound->executor.outputs[index];
+    weft_buffer **buffer = &bound->buffers[bound->executor.input_count + index];
+    if (output->request == WEFT_SKIP)
+        return NULL;
+    if (output->request == WEFT_ADD_TO && accumulator) {
+        *buffer = holding_of(s, accumulator)->buffers[0];
+        holding_of(s, accumulator)->absorbed = true;
+        weft_release_read(&s->holdings, accumulator);
+    } else if ((*buffer = input_to_overwrite(bound, output)) != NULL) {
+        output->request = WEFT_IN_PLACE;
+    } else {
+        WEFT_TRY(new_buffer(s, weft_operand_bytes(output), output->layout, buffer));
+    }
+    return weft_hold(&s->holdings, value, *buffer);
+}
+
+/* Ranks rewrite their graphs by their own shapes, which may put divided updates in another order.
+ */
+static void note_exchange(binder *s, const weft_node *node, const weft_executor *executor) {
+    uint64_t *fingerprint = &s->program->exchange_fingerprints[weft_conversion_axis(node)];
+    for (int i = 0; i < executor->input_count; i++) {
+        const weft_layout *layout = executor->inputs[i].layout;
+        *fingerprint = weft_random_key(*fingerprint, layout ? layout->fingerprint : 0);
+    }
+    if (node->op == &weft_op_divided_update) {
+        *fingerprint = weft_random_key(*fingerprint, s->exchanges);
+        *fingerprint = weft_random_key(*fingerprint, (uint64_t)node->inputs[0]->id);
+    }
+    s->exchanges++;
+}
+
+static weft_status bind_executor(binder *s, const weft_node *node) {
+    weft_bound *bound =
+        new_bound(s, s->graph.nodes[node->id], node->op, node->input_count, node->output_count);
+    WEFT_TRY_POINTER(bound);
+    const weft_value *accumulator =
+        node->output_count ? find_accumulator(s, node->outputs[0]) : NULL;
+    make_offer(s, node, accumulator, &bound->executor);
+    WEFT_TRY(
+        weft_worker_attach(s->worker, bound, node->forward ? s->bound[node->forward->id] : NULL));
+    for (int i = 0; i < node->input_count; i++) {
+        const weft_layout *layout = bound->executor.inputs[i].layout;
+        WEFT_TRY(obtain(s, bound->node, node->inputs[i], layout, &bound->buffers[i]));
+        if (weft_op_mutates(node->op, i) && !bound->buffers[i]->variable)
+            return weft_fail("a kernel would change a copy of \"%s\"", node->inputs[i]->name);
+        if (weft_op_mutates(node->op, i) && bound->buffers[i]->variable->next_copy)
+            return weft_fail("a plan that trains must be bound before those that infer");
+        if (weft_op_mutates(node->op, i))
+            bound->buffers[i]->variable->held.changes = true;
+    }
+    if (node->op->exchanges)
+        note_exchange(s, node, &bound->executor);
+    for (int i = 0; i < node->output_count; i++)
+        WEFT_TRY(bind_output(s, bound, i, node->outputs[i], accumulator));
+    s->bound[node->id] = bound;
+    return add_instruction(s, bound);
+}
+
+static bool computes_nothing(const weft_node *node) {
+    bool empty = node->output_count > 0 && !node->op->exchanges;
+    for (int i = 0; i < node->output_count; i++)
+        empty = empty && weft_shape_count(&node->outputs[i]->shape) == 0;
+    return empty;
+}
+
+/* `node` is the graph's, less the inputs that have been absorbed. */
+static weft_status bind_outputs(binder *s, const weft_node *node) {
+    weft_buffer *buffer;
+    if (computes_nothing(node)) {
+        for (int i = 0; i < node->output_count; i++) {
+            WEFT_TRY(new_buffer(s, 0, NULL, &buffer));
+            WEFT_TRY(weft_hold(&s->holdings, node->outputs[i], buffer));
+        }
+        return NULL;
+    }
+    if (node->op == &weft_op_reshape) {
+        WEFT_TRY(obtain(s, s->graph.nodes[node->id], node->inputs[0], NULL, &buffer));
+        return weft_hold(&s->holdings, node->outputs[0], buffer);
+    }
+    if (node->op == &weft_op_sum && node->input_count == 1)
+        return weft_hold(&s->holdings, node->outputs[0],
+                         holding_of(s, node->inputs[0])->buffers[0]);
+    return bind_executor(s, node);
+}
+
+static weft_status bind_node(binder *s, const weft_node *whole) {
+    weft_node node = *whole;
+    WEFT_TRY_NEW(s->arena, node.inputs, whole->input_count);
+    node.input_count = 0;
+    for (int i = 0; i < whole->input_count; i++) {
+        /* Also where this rank has nothing to compute, so that all ranks wait in one order. */
+        WEFT_TRY(wait_for(s, whole->inputs[i]));
+        if (!holding_of(s, whole->inputs[i])->absorbed)
+            node.inputs[node.input_count++] = whole->inputs[i];
+    }
+    WEFT_TRY(bind_outputs(s, &node));
+    for (int i = 0; i < node.input_count; i++)
+        weft_release_read(&s->holdings, node.inputs[i]);
+    return NULL;
+}
+
+static weft_status add_port(binder *s, const char *name, const weft_value *value,
+                            weft_buffer *buffer, bool is_input) {
+    weft_program *program = s->program;
+    const weft_placement *placement = &value->placements[WEFT_DATA_AXIS];
+    weft_position at =
+        weft_position_for(value, &s->worker->position, s->worker->mesh.sizes[WEFT_DATA_AXIS]);
+    weft_port port = {
+        name, operand_for(s, value, NULL).tensor,
+        placement->kind == WEFT_SPLIT ? weft_split_start(placement, at.on[WEFT_DATA_AXIS]) : 0};
+    int count = program->input_count + program->output_count;
+    WEFT_TRY_APPEND(s->arena, s->listing->ports, count, buffer);
+    if (is_input)
+        WEFT_TRY_APPEND(s->arena, program->inputs, program->input_count, port);
+    else
+        WEFT_TRY_APPEND(s->arena, program->outputs, program->output_count, port);
+    return NULL;
+}
+
+static weft_held describe_share(const binder *s, const weft_value *whole) {
+    const weft_position *position = &s->worker->position;
+    weft_held held = {whole->name,   whole->dtype,
+                      whole->shape,  weft_share_of(&whole->shape, whole->placements, position),
+                      whole->source, .primary = true};
+    for (int axis = 0; axis < WEFT_PLACED_AXES; axis++)
+        held.primary =
+            held.primary && (whole->placements[axis].kind == WEFT_SPLIT || position->on[axis] == 0);
+    return held;
+}
+
+static weft_status bind_given_value(binder *s, const weft_value *value) {
+    weft_buffer *buffer;
+    if (value->role == WEFT_INPUT) {
+        WEFT_TRY(new_buffer(s, weft_bytes_of(value->dtype, &value->shape), NULL, &buffer));
+        buffer->pending_reads += s->worker->borrows_inputs; /* the owner's, which never ends */
+        WEFT_TRY(add_port(s, value->name, value, buffer, true));
+    } else {
+        WEFT_TRY_NEW(s->arena, buffer, 1);
+        buffer->constant = value->data;
+    }
+    if (value->role == WEFT_VARIABLE) {
+        weft_held held = describe_share(s, s->whole.values[value->id]);
+        WEFT_TRY(weft_worker_variable(s->worker, &held, &value->shape, &buffer->variable));
+        buffer->layout = buffer->variable->operand.layout;
+    }
+    return weft_hold(&s->holdings, value, buffer);
+}
+
+static weft_status bind_graph_output(binder *s, const weft_output *output) {
+    static const weft_node ending = {.origin = "the outputs"};
+    weft_buffer *buffer;
+    WEFT_TRY(wait_for(s, output->value));
+    WEFT_TRY(obtain(s, &ending, output->value, NULL, &buffer));
+    keep_until(buffer, INT32_MAX);
+    return add_port(s, output->name, output->value, buffer, false);
+}
+
+weft_status weft_worker_bind(weft_worker *worker, const weft_plan *plan, bool plain_exchanges,
+                             weft_program **program) {
+    weft_arena *arena = worker->arena;
+    binder s = {worker, arena, .whole.arena = arena, .graph.arena = arena,
+                .plain_exchanges = plain_exchanges};
+    if (memcmp(&plan->mesh, &worker->mesh, sizeof plan->mesh) != 0)
+        return weft_refuse("the plan is for another mesh than that of the job's %d ranks",
+                           weft_mesh_ranks(&worker->mesh));
+    WEFT_TRY(weft_plan_unroll(plan, worker->position.on[WEFT_PIPELINE_AXIS], &s.whole));
+    WEFT_TRY(weft_graph_localize(&s.whole, &worker->position, plan->mesh.sizes[WEFT_DATA_AXIS],
+                                 &s.graph));
+    WEFT_TRY(weft_rewrite(worker, plain_exchanges, &s.graph));
+    s.steady_weights = weft_weights_are_steady(worker, &s.graph);
+    WEFT_TRY(weft_holdings_start(arena, &s.graph, &s.holdings));
+    WEFT_TRY_NEW(arena, s.program, 1);
+    WEFT_TRY_NEW(arena, s.listing, 1);
+    WEFT_TRY_NEW(arena, s.bound, s.graph.node_count);
+    WEFT_TRY_NEW(arena, s.has_backward, s.graph.node_count);
+    for (int i = 0; i < s.graph.node_count; i++)
+        if (s.graph.nodes[i]->forward)
+            s.has_backward[s.graph.nodes[i]->forward->id] = true;
+
+    for (int i = 0; i < s.graph.value_count; i++)
+        if (s.graph.values[i]->role != WEFT_COMPUTED)
+            WEFT_TRY(bind_given_value(&s, s.graph.values[i]));
+    for (int n = 0; n < s.graph.node_count; n++)
+        WEFT_TRY(weft_within(bind_node(&s, s.graph.nodes[n]), "%s", s.graph.nodes[n]->origin));
+    for (int i = 0; i < s.graph.output_count; i++)
+        WEFT_TRY(bind_graph_output(&s, &s.graph.outputs[i]));
+    WEFT_TRY(weft_plan_offsets(s.holdings.lifetimes, s.holdings.lifetime_count,
+                               &s.listing->arena_bytes));
+    s.listing->worker = worker;
+    s.program->listing = s.listing;
+    WEFT_TRY_APPEND(arena, worker->programs, worker->program_count, s.program);
+    *program = s.program;
+    return NULL;
+}
