@@ -101,7 +101,7 @@ static double memory_of_gpu(void) {
 /* Every node is taken to be like this host, and within this process's limits. */
 static weft_status choose_machine(explanation *e) {
     weft_compiler *compiler = &e->session.compiler;
-    int ranks = compiler->wishes.ranks, per_node = e->options.ranks_per_node;
+    int ranks = compiler->options.ranks, per_node = e->options.ranks_per_node;
     double gpu_memory = e->job.device == WEFT_DEVICE_CPU ? 0 : memory_of_gpu();
     bool gpu = e->job.device == WEFT_DEVICE_CUDA || gpu_memory > 0;
     if (per_node < 0 || e->job.threads < 0)
@@ -110,7 +110,7 @@ static weft_status choose_machine(explanation *e) {
     per_node = per_node < ranks ? per_node : ranks;
     weft_cores *cores = &e->session.cores;
     WEFT_TRY(weft_cores_find(cores));
-    compiler->wishes.memory_at_hand =
+    compiler->options.memory_at_hand =
         gpu ? gpu_memory : weft_cores_allowance(cores, 1, 0, WEFT_MEMORY_BYTES) / per_node;
     int threads = weft_cores_share(cores, 1, 0).threads / per_node;
     threads = e->job.threads ? e->job.threads : threads + !threads;
@@ -174,9 +174,9 @@ static weft_status explain(explanation *e, const weft_explain_options *given, ch
     if (!e->options.job)
         return weft_refuse("no job was given to explain");
     WEFT_TRY(weft_copy_options(&e->job, e->options.job));
-    weft_wishes wishes = {e->options.ranks, job->parallel, job->micro_batches, job->shard,
-                          .memory_limit = (double)job->memory_limit};
-    WEFT_TRY(weft_compiler_start(arena, wishes, job->plan, &session->compiler));
+    weft_strategy_options options = {e->options.ranks, job->parallel, job->micro_batches,
+                                     job->shard, .memory_limit = (double)job->memory_limit};
+    WEFT_TRY(weft_compiler_start(arena, options, job->plan, &session->compiler));
     WEFT_TRY(choose_machine(e));
     WEFT_TRY(weft_session_read_model(session, job->model, job->freeze, job->train));
     WEFT_TRY(make_plan(e));
@@ -193,7 +193,7 @@ static weft_status explain(explanation *e, const weft_explain_options *given, ch
 
     const weft_ranking *ranking = &session->compiler.ranking;
     double limit =
-        job->memory_limit ? wishes.memory_limit : session->compiler.wishes.memory_at_hand;
+        job->memory_limit ? options.memory_limit : session->compiler.options.memory_at_hand;
     return weft_json_dump(
         json_pack(
             "{so si si sI sI so so so so so sI sI}", "model", weft_json_text(arena, job->model),

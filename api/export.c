@@ -10,11 +10,12 @@
 #include "trainer/run_folder/settings.h"
 
 static weft_status read_checkpoint(weft_arena *arena, const char *path, weft_manifest *manifest) {
-    const char *shelf = weft_shelf_of(arena, path);
+    const char *directory = weft_checkpoint_dir_of(arena, path);
     int64_t step;
-    WEFT_TRY_POINTER(shelf);
-    WEFT_TRY(weft_shelf_newest(shelf, INT64_MAX, &step));
-    const char *folder = step ? weft_shelf_path(arena, shelf, step, WEFT_SHELF_WHOLE) : path;
+    WEFT_TRY_POINTER(directory);
+    WEFT_TRY(weft_checkpoint_dir_newest(directory, INT64_MAX, &step));
+    const char *folder =
+        step ? weft_checkpoint_path(arena, directory, step, WEFT_CHECKPOINT_WHOLE) : path;
     WEFT_TRY_POINTER(folder);
     WEFT_TRY(weft_within(weft_manifest_read(arena, folder, manifest), "no whole checkpoint in %s",
                          path));

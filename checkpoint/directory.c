@@ -16,17 +16,17 @@
 
 static const char *const suffixes[] = {"", ".partial", ".damaged", ".new"};
 
-const char *weft_shelf_of(weft_arena *arena, const char *run) {
+const char *weft_checkpoint_dir_of(weft_arena *arena, const char *run) {
     return weft_arena_printf(arena, "%s/checkpoints", run);
 }
 
-const char *weft_shelf_path(weft_arena *arena, const char *shelf, int64_t step,
-                            weft_shelf_name name) {
-    return weft_arena_printf(arena, "%s/" NAME_FORMAT, shelf, step, suffixes[name]);
+const char *weft_checkpoint_path(weft_arena *arena, const char *directory, int64_t step,
+                                 weft_checkpoint_stage name) {
+    return weft_arena_printf(arena, "%s/" NAME_FORMAT, directory, step, suffixes[name]);
 }
 
 /* 0 for an entry of another kind, or one that weft did not name. */
-static int64_t step_of(const char *entry, weft_shelf_name name) {
+static int64_t step_of(const char *entry, weft_checkpoint_stage name) {
     char own[64];
     if (strncmp(entry, PREFIX, strlen(PREFIX)) != 0)
         return 0;
@@ -35,26 +35,26 @@ static int64_t step_of(const char *entry, weft_shelf_name name) {
     return strcmp(entry, own) == 0 ? step : 0;
 }
 
-weft_status weft_shelf_find(const char *shelf, weft_shelf_name name, int64_t before,
-                            int64_t *newest) {
-    DIR *listing = opendir(shelf);
+weft_status weft_checkpoint_dir_find(const char *directory, weft_checkpoint_stage name,
+                                     int64_t before, int64_t *newest) {
+    DIR *listing = opendir(directory);
     *newest = 0;
     if (!listing)
         return errno == ENOENT || errno == ENOTDIR
                    ? NULL
-                   : weft_fail("cannot list %s: %s", shelf, strerror(errno));
+                   : weft_fail("cannot list %s: %s", directory, strerror(errno));
     for (const struct dirent *entry; (errno = 0, entry = readdir(listing));) {
         int64_t step = step_of(entry->d_name, name);
         *newest = step > *newest && step < before ? step : *newest;
     }
     /* A listing that broke off may lack the newest. */
-    weft_status status = errno ? weft_fail("cannot list %s: %s", shelf, strerror(errno)) : NULL;
+    weft_status status = errno ? weft_fail("cannot list %s: %s", directory, strerror(errno)) : NULL;
     closedir(listing);
     return status;
 }
 
-weft_status weft_shelf_newest(const char *shelf, int64_t before, int64_t *step) {
-    return weft_shelf_find(shelf, WEFT_SHELF_WHOLE, before, step);
+weft_status weft_checkpoint_dir_newest(const char *directory, int64_t before, int64_t *step) {
+    return weft_checkpoint_dir_find(directory, WEFT_CHECKPOINT_WHOLE, before, step);
 }
 
 static int remove_entry(const char *path, const struct stat *facts, int kind, struct FTW *walk) {
@@ -69,46 +69,48 @@ static weft_status remove_folder(const char *path) {
     return NULL;
 }
 
-static weft_status move(const char *shelf, const char *from, const char *to) {
+static weft_status move(const char *directory, const char *from, const char *to) {
     WEFT_TRY_POINTER(from && to);
-    if (rename(from, to) || !weft_sync_path(shelf))
+    if (rename(from, to) || !weft_sync_path(directory))
         return weft_fail("cannot rename %s to %s: %s", from, to, strerror(errno));
     return NULL;
 }
 
-weft_status weft_shelf_rename(const char *shelf, int64_t step, weft_shelf_name from,
-                              weft_shelf_name to) {
+weft_status weft_checkpoint_dir_rename(const char *directory, int64_t step,
+                                       weft_checkpoint_stage from, weft_checkpoint_stage to) {
     weft_arena arena = {0};
-    const char *target = weft_shelf_path(&arena, shelf, step, to);
-    weft_status status = to == WEFT_SHELF_WHOLE ? NULL : remove_folder(target);
+    const char *target = weft_checkpoint_path(&arena, directory, step, to);
+    weft_status status = to == WEFT_CHECKPOINT_WHOLE ? NULL : remove_folder(target);
     if (!status)
-        status = move(shelf, weft_shelf_path(&arena, shelf, step, from), target);
+        status = move(directory, weft_checkpoint_path(&arena, directory, step, from), target);
     weft_arena_release(&arena);
     return status;
 }
 
-weft_status weft_shelf_retire(const char *shelf, int keep) {
+weft_status weft_checkpoint_dir_retire(const char *directory, int keep) {
     for (int64_t step = INT64_MAX, seen = 0; step; seen++) {
-        WEFT_TRY(weft_shelf_newest(shelf, step, &step));
+        WEFT_TRY(weft_checkpoint_dir_newest(directory, step, &step));
         if (step && seen >= keep)
-            WEFT_TRY(weft_shelf_rename(shelf, step, WEFT_SHELF_WHOLE, WEFT_SHELF_PARTIAL));
+            WEFT_TRY(weft_checkpoint_dir_rename(directory, step, WEFT_CHECKPOINT_WHOLE,
+                                                WEFT_CHECKPOINT_PARTIAL));
     }
     return NULL;
 }
 
-static weft_status prune(weft_arena *arena, const char *shelf, int keep) {
-    WEFT_TRY(weft_shelf_retire(shelf, keep));
+static weft_status prune(weft_arena *arena, const char *directory, int keep) {
+    WEFT_TRY(weft_checkpoint_dir_retire(directory, keep));
     for (int64_t step = INT64_MAX; step;) {
-        WEFT_TRY(weft_shelf_find(shelf, WEFT_SHELF_PARTIAL, step, &step));
+        WEFT_TRY(weft_checkpoint_dir_find(directory, WEFT_CHECKPOINT_PARTIAL, step, &step));
         if (step)
-            WEFT_TRY(remove_folder(weft_shelf_path(arena, shelf, step, WEFT_SHELF_PARTIAL)));
+            WEFT_TRY(remove_folder(
+                weft_checkpoint_path(arena, directory, step, WEFT_CHECKPOINT_PARTIAL)));
     }
     return NULL;
 }
 
-weft_status weft_shelf_prune(const char *shelf, int keep) {
+weft_status weft_checkpoint_dir_prune(const char *directory, int keep) {
     weft_arena arena = {0};
-    weft_status status = prune(&arena, shelf, keep);
+    weft_status status = prune(&arena, directory, keep);
     weft_arena_release(&arena);
     return status;
 }

@@ -5,33 +5,37 @@
 
 #include "core/arena.h"
 
-typedef enum weft_shelf_name {
-    WEFT_SHELF_WHOLE,   /* step-N */
-    WEFT_SHELF_PARTIAL, /* step-N.partial: being written or removed, or its job was killed */
-    WEFT_SHELF_DAMAGED, /* step-N.damaged: left for the user to look at */
-    WEFT_SHELF_NEW,     /* step-N.new: whole, and the first of a run that overwrites another */
-} weft_shelf_name;
+typedef enum weft_checkpoint_stage {
+    WEFT_CHECKPOINT_WHOLE,   /* step-N */
+    WEFT_CHECKPOINT_PARTIAL, /* step-N.partial: being written or removed, or its job was killed */
+    WEFT_CHECKPOINT_DAMAGED, /* step-N.damaged: left for the user to look at */
+    WEFT_CHECKPOINT_NEW,     /* step-N.new: whole, and the first of a run that overwrites another */
+} weft_checkpoint_stage;
 
-/* Both are NULL if memory ran out. `shelf` comes from the first, which takes the run's folder. */
-const char *weft_shelf_of(weft_arena *arena, const char *run);
-const char *weft_shelf_path(weft_arena *arena, const char *shelf, int64_t step,
-                            weft_shelf_name name);
+/* Both are NULL if memory ran out. `directory` comes from the first, which takes the run's folder.
+ */
+const char *weft_checkpoint_dir_of(weft_arena *arena, const char *run);
+const char *weft_checkpoint_path(weft_arena *arena, const char *directory, int64_t step,
+                                 weft_checkpoint_stage name);
 
-/* The step of the newest checkpoint before step `before`, or 0 if there is none, or no shelf. */
-WEFT_CHECKED weft_status weft_shelf_newest(const char *shelf, int64_t before, int64_t *step);
+/* The step of the newest checkpoint before step `before`, or 0 if there is none, or no directory.
+ */
+WEFT_CHECKED weft_status weft_checkpoint_dir_newest(const char *directory, int64_t before,
+                                                    int64_t *step);
 
 /* The same among those of another name. */
-WEFT_CHECKED weft_status weft_shelf_find(const char *shelf, weft_shelf_name name, int64_t before,
-                                         int64_t *step);
+WEFT_CHECKED weft_status weft_checkpoint_dir_find(const char *directory, weft_checkpoint_stage name,
+                                                  int64_t before, int64_t *step);
 
-/* Renames a checkpoint, and syncs the shelf. */
-WEFT_CHECKED weft_status weft_shelf_rename(const char *shelf, int64_t step, weft_shelf_name from,
-                                           weft_shelf_name to);
+/* Renames a checkpoint, and syncs the directory. */
+WEFT_CHECKED weft_status weft_checkpoint_dir_rename(const char *directory, int64_t step,
+                                                    weft_checkpoint_stage from,
+                                                    weft_checkpoint_stage to);
 
 /* Renames all whole checkpoints but the `keep` newest to partial ones. */
-WEFT_CHECKED weft_status weft_shelf_retire(const char *shelf, int keep);
+WEFT_CHECKED weft_status weft_checkpoint_dir_retire(const char *directory, int keep);
 
 /* Does that, and removes the partial ones. */
-WEFT_CHECKED weft_status weft_shelf_prune(const char *shelf, int keep);
+WEFT_CHECKED weft_status weft_checkpoint_dir_prune(const char *directory, int keep);
 
 #endif

@@ -24,27 +24,27 @@ static weft_status gather(weft_arena *arena, weft_comm *comm, weft_bytes own, we
 }
 
 /* A share that this rank has, among all ranks that have it too. */
-typedef struct holding {
+typedef struct owned_share {
     const weft_held *held;
     uint64_t key; /* of the variable's name and the share */
     uint64_t holders, place;
-} holding;
+} owned_share;
 
-static weft_status count_holders(weft_arena *scratch, weft_comm *comm, holding *holdings,
+static weft_status count_holders(weft_arena *scratch, weft_comm *comm, owned_share *table,
                                  int count) {
     weft_table by_key = {0};
     uint64_t *keys;
     WEFT_TRY_NEW(scratch, keys, count);
     for (int i = 0; i < count; i++) {
-        keys[i] = holdings[i].key;
-        WEFT_TRY(weft_table_put(scratch, &by_key, &keys[i], sizeof *keys, &holdings[i]));
+        keys[i] = table[i].key;
+        WEFT_TRY(weft_table_put(scratch, &by_key, &keys[i], sizeof *keys, &table[i]));
     }
     weft_bytes all, own = {(const uint8_t *)keys, (size_t)count * sizeof *keys};
     size_t *sizes;
     WEFT_TRY(gather(scratch, comm, own, &all, &sizes));
     for (int rank = 0; rank < weft_comm_size(comm); all.data += sizes[rank++])
         for (size_t at = 0; at < sizes[rank]; at += sizeof *keys) {
-            holding *same = weft_table_get(&by_key, all.data + at, sizeof *keys);
+            owned_share *same = weft_table_get(&by_key, all.data + at, sizeof *keys);
             if (same && rank == weft_comm_rank(comm))
                 same->place = same->holders;
             if (same)
@@ -55,7 +55,7 @@ static weft_status count_holders(weft_arena *scratch, weft_comm *comm, holding *
 
 /* The holders take turns, and the key decides who starts, which spreads small variables too. */
 static weft_status take_pieces(weft_arena *arena, weft_checkpoint_writer *writer,
-                               const holding *h) {
+                               const owned_share *h) {
     const weft_held *held = h->held;
     int64_t size = (int64_t)weft_dtype_size(held->dtype), most = (int64_t)WEFT_PIECE_BYTES / size;
     int64_t total = weft_share_count(&held->share);
@@ -77,18 +77,18 @@ static weft_status take_pieces(weft_arena *arena, weft_checkpoint_writer *writer
 }
 
 static weft_status divide(weft_arena *arena, weft_arena *scratch, weft_checkpoint_writer *writer) {
-    holding *holdings = NULL;
+    owned_share *table = NULL;
     int count = 0;
     for (int i = 0; i < weft_worker_variable_count(writer->worker); i++) {
         const weft_held *held = weft_worker_variable_at(writer->worker, i);
         uint64_t key = weft_checksum(held->name, strlen(held->name), 0);
         key = weft_checksum(&held->share, sizeof held->share, key);
         if (held->changes)
-            WEFT_TRY_APPEND(scratch, holdings, count, (holding){.held = held, .key = key});
+            WEFT_TRY_APPEND(scratch, table, count, (owned_share){.held = held, .key = key});
     }
-    WEFT_TRY(count_holders(scratch, writer->worker->comm, holdings, count));
+    WEFT_TRY(count_holders(scratch, writer->worker->comm, table, count));
     for (int i = 0; i < count; i++)
-        WEFT_TRY(take_pieces(arena, writer, &holdings[i]));
+        WEFT_TRY(take_pieces(arena, writer, &table[i]));
     return NULL;
 }
 

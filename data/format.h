@@ -119,8 +119,8 @@ uint64_t weft_little_endian(const uint8_t *bytes, size_t size);
 WEFT_CHECKED weft_status weft_check_inflation(const weft_effort *effort, size_t size);
 
 /* Checks that, and gives room for them, which the arena owns. */
-WEFT_CHECKED weft_status weft_room_to_inflate(weft_arena *arena, weft_effort *effort, size_t size,
-                                              uint8_t **room);
+WEFT_CHECKED weft_status weft_inflate_buffer(weft_arena *arena, weft_effort *effort, size_t size,
+                                             uint8_t **room);
 
 /* Replaces `file`, which is the gzip file at `path`, with what it holds. */
 WEFT_CHECKED weft_status weft_gzip_inflate(weft_arena *arena, weft_effort *effort, const char *path,

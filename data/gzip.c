@@ -50,7 +50,7 @@ static weft_status inflate_file(weft_arena *arena, weft_effort *effort, gzFile s
     if (size / WEFT_DEFLATE_RATIO > file->size)
         return weft_refuse("is truncated: its header promises %zu bytes; copy or download it again",
                            size);
-    WEFT_TRY(weft_room_to_inflate(arena, effort, size, &room));
+    WEFT_TRY(weft_inflate_buffer(arena, effort, size, &room));
     if (gzrewind(stream))
         return weft_refuse("%s", strerror(errno));
     file->data = room;

@@ -38,8 +38,8 @@ static int map_temporary_file(char *pattern, size_t size, uint8_t **room) {
     return error;
 }
 
-weft_status weft_room_to_inflate(weft_arena *arena, weft_effort *effort, size_t size,
-                                 uint8_t **room) {
+weft_status weft_inflate_buffer(weft_arena *arena, weft_effort *effort, size_t size,
+                                uint8_t **room) {
     WEFT_TRY(weft_check_inflation(effort, size));
     effort->inflated += size;
     if (size <= WEFT_INFLATED_IN_MEMORY_BYTES - effort->in_memory) {

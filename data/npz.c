@@ -103,7 +103,7 @@ static weft_status inflate_member(weft_arena *arena, const weft_member *member, 
     /* Other methods, which NumPy never writes, are held to deflate's best too. */
     if (size / WEFT_DEFLATE_RATIO > member->bytes.size)
         return unreadable("the member states a size that the file cannot hold");
-    WEFT_TRY(weft_room_to_inflate(arena, member->effort, size, &data));
+    WEFT_TRY(weft_inflate_buffer(arena, member->effort, size, &data));
     /* Asking for a byte more reaches the end, which is where libzip compares the checksum. */
     for (zip_int64_t got = 1; got && done <= size; done += (size_t)got) {
         size_t room = size - done < INT32_MAX ? size - done : INT32_MAX;

@@ -36,7 +36,7 @@ typedef struct weft_operand {
     /* Inputs: a variable keeps, for good, the layout that its first reader asks for, or row-major
      * if that is rounded. */
     bool is_variable;
-    bool is_steady; /* inputs: a weight in inference, which no run converts to any layout */
+    bool may_prepack; /* inputs: a weight in inference, which no run converts to any layout */
     /* Outputs: only this node's backward ops read it, so it may have a layout that cannot be
      * converted, such as a library's workspace. */
     bool only_for_backward;

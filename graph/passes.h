@@ -32,9 +32,10 @@ weft_value weft_local_value(const weft_value *value, const weft_position *positi
 
 /* Refuses a wanted value that got no gradient although `result` depends on it, naming the node at
  * which it stops being a float. One that is only read through a detaching op is no error. */
-WEFT_CHECKED weft_status weft_check_severed(const weft_graph *graph, const weft_value *result,
-                                            weft_value *const *wanted, int count,
-                                            weft_value *const *gradients);
+WEFT_CHECKED weft_status weft_check_unreachable_parameters(const weft_graph *graph,
+                                                           const weft_value *result,
+                                                           weft_value *const *wanted, int count,
+                                                           weft_value *const *gradients);
 
 /* Makes `local` the graph that the rank computes: a copy of `placed` with its shares' shapes. */
 WEFT_CHECKED weft_status weft_graph_localize(const weft_graph *placed,

@@ -24,8 +24,9 @@ static weft_status check_way(const weft_value *wanted, const weft_value *const *
         at->producer->origin, wanted->name);
 }
 
-weft_status weft_check_severed(const weft_graph *graph, const weft_value *result,
-                               weft_value *const *wanted, int count, weft_value *const *gradients) {
+weft_status weft_check_unreachable_parameters(const weft_graph *graph, const weft_value *result,
+                                              weft_value *const *wanted, int count,
+                                              weft_value *const *gradients) {
     weft_arena scratch = {0};
     const weft_value **next = weft_arena_alloc(&scratch, graph->value_count, sizeof(weft_value *));
     WEFT_TRY_POINTER(next);

@@ -7,34 +7,35 @@
 
 /* All but the first call for a checkpoint. */
 typedef enum weft_decision {
-    WEFT_CARRY_ON,
+    WEFT_CONTINUE,
     WEFT_CHECKPOINT,
     WEFT_STOP_FOR_TIME,
     WEFT_STOP_ON_REQUEST,
 } weft_decision;
 
 /* Times are seconds on any one clock of this rank's. */
-typedef struct weft_pace {
+typedef struct weft_stop_vote {
     weft_comm *comm;
     int64_t checkpoint_steps;  /* a checkpoint follows every multiple; 0 for none */
     double checkpoint_seconds; /* the longest time between two */
     double deadline;           /* by which the last must be written; may be infinite */
     double writing_seconds;    /* that one takes: an estimate, and then the longest so far */
-    /* The rest is set by weft_pace_start. */
+    /* The rest is set by weft_stop_vote_start. */
     double checkpointed_at, voted_at, longest_gap;
     int64_t voted_step, next_vote;
     bool has_written;
-} weft_pace;
+} weft_stop_vote;
 
 /* Not collective. `step` is the last one that has been taken, or 0. */
-void weft_pace_start(weft_pace *pace, int64_t step, double now);
+void weft_stop_vote_start(weft_stop_vote *stop_vote, int64_t step, double now);
 
 /* Collective, after each step; all ranks get the same decision. `requested` is this rank's wish to
  * stop, which it repeats until that happens. `long_step` must be the same on all. */
-WEFT_CHECKED weft_status weft_pace_decide(weft_pace *pace, int64_t step, bool long_step,
-                                          bool requested, double now, weft_decision *decision);
+WEFT_CHECKED weft_status weft_stop_vote_decide(weft_stop_vote *stop_vote, int64_t step,
+                                               bool long_step, bool requested, double now,
+                                               weft_decision *decision);
 
 /* Not collective. The checkpoint of the last decision has been written. */
-void weft_pace_checkpointed(weft_pace *pace, double now);
+void weft_stop_vote_checkpointed(weft_stop_vote *stop_vote, double now);
 
 #endif

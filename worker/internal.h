@@ -111,13 +111,14 @@ WEFT_CHECKED weft_status weft_worker_allocate_variables(weft_worker *worker);
 WEFT_CHECKED weft_status weft_copy_operand(weft_worker *worker, weft_arena *scratch,
                                            const weft_operand *from, const weft_operand *to);
 
-/* See bind/packed_weights.c. Given each rank's graph as it is bound, the first says whether it may use such
- * copies. The next finds or plans one, to which loading gives its memory and its contents. */
-bool weft_weights_are_steady(weft_worker *worker, const weft_graph *graph);
-WEFT_CHECKED weft_status weft_steady_copy(weft_stored *variable, const weft_layout *layout,
+/* See bind/packed_weights.c. Given each rank's graph as it is bound, the first says whether it may
+ * use such copies. The next finds or plans one, to which loading gives its memory and its contents.
+ */
+bool weft_may_prepack_weights(weft_worker *worker, const weft_graph *graph);
+WEFT_CHECKED weft_status weft_packed_copy(weft_stored *variable, const weft_layout *layout,
                                           weft_stored **copy);
-WEFT_CHECKED weft_status weft_load_steady_copies(weft_worker *worker);
-WEFT_CHECKED weft_status weft_refresh_steady_copies(weft_worker *worker,
+WEFT_CHECKED weft_status weft_load_packed_copies(weft_worker *worker);
+WEFT_CHECKED weft_status weft_refresh_packed_copies(weft_worker *worker,
                                                     const weft_stored *variable);
 
 /* Fills the variables that come from files. */

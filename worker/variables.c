@@ -120,5 +120,5 @@ weft_status weft_variable_store(weft_worker *worker, weft_arena *scratch, const 
     }
     if (variable->operand.layout)
         WEFT_TRY(weft_copy_operand(worker, scratch, &plain, &variable->operand));
-    return weft_refresh_steady_copies(worker, variable);
+    return weft_refresh_packed_copies(worker, variable);
 }

@@ -66,7 +66,7 @@ typedef struct reception {
     void *context, *buffer;
     weft_table received;
     int next; /* no variable before it is lacking */
-    wish *wishes;
+    wish *options;
     size_t *sizes;
 } reception;
 
@@ -91,12 +91,12 @@ static weft_status choose_next(reception *r, wish *chosen, char **name) {
         own = (wish){strlen(held->name) + 1, weft_shape_count(&held->shape), held->dtype};
     for (int rank = 0; rank < ranks; rank++)
         r->sizes[rank] = sizeof own;
-    WEFT_TRY(weft_comm_all_gather(comm, &own, r->wishes, r->sizes));
+    WEFT_TRY(weft_comm_all_gather(comm, &own, r->options, r->sizes));
     *name = NULL;
-    while (!r->wishes[asking].name_bytes)
+    while (!r->options[asking].name_bytes)
         if (++asking == ranks)
             return NULL;
-    *chosen = r->wishes[asking];
+    *chosen = r->options[asking];
     for (int rank = 0; rank < ranks; rank++)
         r->sizes[rank] = rank == asking ? chosen->name_bytes : 0;
     WEFT_TRY_NEW(&r->scratch, *name, (int64_t)chosen->name_bytes);
@@ -131,7 +131,7 @@ static weft_status receive(reception *r, const wish *chosen, const char *name) {
 
 static weft_status receive_all(reception *r) {
     int ranks = weft_comm_size(r->worker->comm);
-    WEFT_TRY_NEW(&r->arena, r->wishes, ranks);
+    WEFT_TRY_NEW(&r->arena, r->options, ranks);
     WEFT_TRY_NEW(&r->arena, r->sizes, ranks);
     WEFT_TRY_POINTER(r->buffer = weft_arena_alloc(&r->arena, 1, WEFT_CHUNK_BYTES));
     for (;; weft_arena_release(&r->scratch)) {

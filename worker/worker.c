@@ -96,7 +96,7 @@ weft_status weft_worker_load(weft_worker *worker) {
             bytes = worker->programs[i]->listing->arena_bytes;
     WEFT_TRY(weft_worker_allocate_variables(worker));
     WEFT_TRY(weft_worker_read_weights(worker));
-    WEFT_TRY(weft_within(weft_load_steady_copies(worker), "copies of weights"));
+    WEFT_TRY(weft_within(weft_load_packed_copies(worker), "copies of weights"));
     WEFT_TRY(weft_within(provide_activations(worker, bytes),
                          "activations (a smaller --batch needs fewer)"));
     if (worker->streams)

@@ -22,7 +22,7 @@ typedef struct searcher {
     weft_arena *arena;
     const weft_graph *step;
     int64_t samples;
-    weft_wishes wishes;
+    weft_strategy_options options;
     const weft_machine *machine;
     weft_ranking ranking;
     bool trains, may_cut_batch;
@@ -40,24 +40,24 @@ static weft_mesh mesh_of(const weft_parallel *given) {
                         given->pipeline + !given->pipeline}};
 }
 
-weft_status weft_check_wishes(const weft_wishes *wishes) {
-    const weft_parallel *given = &wishes->parallel;
+weft_status weft_check_strategy_options(const weft_strategy_options *options) {
+    const weft_parallel *given = &options->parallel;
     if (given->data < 0 || given->pipeline < 0 || given->tensor < 0)
         return weft_refuse("--parallel takes positive sizes");
-    if (wishes->ranks < 1 || wishes->ranks > WEFT_MAX_RANKS)
-        return weft_refuse("a job has from 1 to %d ranks, not %d", WEFT_MAX_RANKS, wishes->ranks);
-    if (wishes->micro_batches < 0 || wishes->micro_batches > WEFT_MAX_MICRO_BATCHES)
-        return weft_refuse("--micro-batches is %d, but must be from 1 to %d", wishes->micro_batches,
-                           WEFT_MAX_MICRO_BATCHES);
-    if ((size_t)wishes->shard > WEFT_SHARD_ALL || wishes->memory_limit < 0)
+    if (options->ranks < 1 || options->ranks > WEFT_MAX_RANKS)
+        return weft_refuse("a job has from 1 to %d ranks, not %d", WEFT_MAX_RANKS, options->ranks);
+    if (options->micro_batches < 0 || options->micro_batches > WEFT_MAX_MICRO_BATCHES)
+        return weft_refuse("--micro-batches is %d, but must be from 1 to %d",
+                           options->micro_batches, WEFT_MAX_MICRO_BATCHES);
+    if ((size_t)options->shard > WEFT_SHARD_ALL || options->memory_limit < 0)
         return weft_refuse("unknown --shard, or a negative --memory-limit");
     weft_strategy strategy = {.mesh = mesh_of(given), .micro_batches = 1};
     const int *sizes = strategy.mesh.sizes;
     double needed = (double)sizes[0] * sizes[1] * sizes[2];
-    if (is_given(given) && needed != wishes->ranks)
+    if (is_given(given) && needed != options->ranks)
         return weft_refuse(
             "%s needs %.0f rank%s, but the job has %d; start it with mpirun -np %.0f",
-            weft_describe_strategy(&strategy).text, needed, needed == 1 ? "" : "s", wishes->ranks,
+            weft_describe_strategy(&strategy).text, needed, needed == 1 ? "" : "s", options->ranks,
             needed);
     return NULL;
 }
@@ -90,7 +90,8 @@ static weft_status measure(searcher *s, weft_arena *scratch, weft_candidate *can
     WEFT_TRY(weft_partition_as(scratch, s->step, s->samples, &candidate->strategy,
                                &(weft_homes){.arena = scratch}, &plan));
     WEFT_TRY(weft_estimate_plan(scratch, &plan, s->machine, &estimate));
-    double limit = s->wishes.memory_limit > 0 ? s->wishes.memory_limit : s->wishes.memory_at_hand;
+    double limit =
+        s->options.memory_limit > 0 ? s->options.memory_limit : s->options.memory_at_hand;
     candidate->seconds = estimate.seconds;
     candidate->memory_bytes = estimate.memory_bytes;
     candidate->fits = limit == 0 || estimate.memory_bytes <= limit;
@@ -118,10 +119,10 @@ static weft_status climb(searcher *s, weft_strategy strategy, weft_candidate *be
     int stages = strategy.mesh.sizes[WEFT_PIPELINE_AXIS];
     double most = fmin(ceil((double)s->samples / strategy.mesh.sizes[WEFT_DATA_AXIS]),
                        WEFT_MAX_MICRO_BATCHES);
-    bool is_free = !s->wishes.micro_batches && s->may_cut_batch &&
-                   (stages > 1 || !is_given(&s->wishes.parallel));
+    bool is_free = !s->options.micro_batches && s->may_cut_batch &&
+                   (stages > 1 || !is_given(&s->options.parallel));
     strategy.micro_batches =
-        is_free ? (int)fmin(stages, most) : s->wishes.micro_batches + !s->wishes.micro_batches;
+        is_free ? (int)fmin(stages, most) : s->options.micro_batches + !s->options.micro_batches;
     WEFT_TRY(consider(s, strategy, best));
     if (is_free && isinf(best->seconds) && strategy.micro_batches > 1) {
         s->may_cut_batch = false;
@@ -147,7 +148,7 @@ static weft_status climb(searcher *s, weft_strategy strategy, weft_candidate *be
 /* The arithmetic alone, with the shortest bubble that the batch allows. */
 static double least_seconds(const searcher *s, const weft_mesh *mesh) {
     double most = fmax(1, ceil((double)s->samples / mesh->sizes[WEFT_DATA_AXIS]));
-    return s->operations / s->machine->rate / s->wishes.ranks *
+    return s->operations / s->machine->rate / s->options.ranks *
            (1 + (mesh->sizes[WEFT_PIPELINE_AXIS] - 1) / most);
 }
 
@@ -156,8 +157,8 @@ static weft_status try_mesh(searcher *s, weft_mesh mesh) {
     if (least_seconds(s, &mesh) > s->best_seconds)
         return NULL;
     bool is_free =
-        !s->wishes.shard && !is_given(&s->wishes.parallel) && mesh.sizes[WEFT_DATA_AXIS] > 1;
-    weft_strategy strategy = {mesh, 1, s->wishes.shard ? s->wishes.shard : WEFT_SHARD_NONE};
+        !s->options.shard && !is_given(&s->options.parallel) && mesh.sizes[WEFT_DATA_AXIS] > 1;
+    weft_strategy strategy = {mesh, 1, s->options.shard ? s->options.shard : WEFT_SHARD_NONE};
     WEFT_TRY(climb(s, strategy, &best));
     if (is_free && s->trains && (!best.fits || best.seconds < 1.5 * s->best_seconds)) {
         strategy.shard = WEFT_SHARD_OPTIMIZER;
@@ -168,7 +169,7 @@ static weft_status try_mesh(searcher *s, weft_mesh mesh) {
 }
 
 static weft_status try_meshes(searcher *s) {
-    int ranks = s->wishes.ranks, layers = 0;
+    int ranks = s->options.ranks, layers = 0;
     s->may_cut_batch = s->samples > 1;
     for (int i = 0; i < s->step->value_count; i++) {
         layers += s->step->values[i]->role == WEFT_VARIABLE;
@@ -179,8 +180,8 @@ static weft_status try_meshes(searcher *s) {
         s->trains = s->trains || s->step->nodes[n]->op == &weft_op_update;
         s->operations += weft_node_cost(s->step->nodes[n]);
     }
-    if (is_given(&s->wishes.parallel))
-        return try_mesh(s, mesh_of(&s->wishes.parallel));
+    if (is_given(&s->options.parallel))
+        return try_mesh(s, mesh_of(&s->options.parallel));
     for (int stages = 1; stages <= ranks && (stages == 1 || stages <= layers); stages++)
         for (int tensor = 1; ranks % stages == 0 && tensor <= WIDEST_TENSOR_AXIS; tensor++)
             if (ranks / stages % tensor == 0)
@@ -221,22 +222,23 @@ static weft_status search(searcher *s) {
 /* Looks for a way out with the same ranks and a free choice, and then with more of them. */
 static weft_status refuse_memory(searcher *s) {
     const weft_candidate least = s->ranking.candidates[0];
-    int ranks = s->wishes.ranks;
+    int ranks = s->options.ranks;
     char remedy[256] = "; so would a smaller --batch or model";
-    bool is_hopeless = s->wishes.memory_limit <= s->machine->base_bytes;
+    bool is_hopeless = s->options.memory_limit <= s->machine->base_bytes;
     if (is_hopeless)
         (void)snprintf(remedy, sizeof remedy, "; a rank needs %.0f MiB for any model",
                        s->machine->base_bytes / MEBIBYTE);
-    s->wishes = (weft_wishes){.ranks = ranks,
-                              .micro_batches = s->may_cut_batch ? 0 : s->wishes.micro_batches,
-                              .memory_limit = s->wishes.memory_limit};
-    for (; !is_hopeless && s->wishes.ranks <= 16 * ranks && s->wishes.ranks <= WEFT_MAX_RANKS;
-         s->wishes.ranks *= 2) {
+    s->options =
+        (weft_strategy_options){.ranks = ranks,
+                                .micro_batches = s->may_cut_batch ? 0 : s->options.micro_batches,
+                                .memory_limit = s->options.memory_limit};
+    for (; !is_hopeless && s->options.ranks <= 16 * ranks && s->options.ranks <= WEFT_MAX_RANKS;
+         s->options.ranks *= 2) {
         WEFT_TRY(search(s));
         const weft_candidate *best = s->ranking.candidates;
         if (best && best->fits) {
             (void)snprintf(remedy, sizeof remedy, "; so would %d rank%s with %s (%.0f MiB)",
-                           s->wishes.ranks, s->wishes.ranks == 1 ? "" : "s",
+                           s->options.ranks, s->options.ranks == 1 ? "" : "s",
                            weft_describe_strategy(&best->strategy).text,
                            ceil(best->memory_bytes / MEBIBYTE));
             break;
@@ -244,17 +246,17 @@ static weft_status refuse_memory(searcher *s) {
     }
     return weft_refuse(
         "nothing fits in --memory-limit %.0f MiB: the least is %s. A limit of %.0f MiB would do%s",
-        s->wishes.memory_limit / MEBIBYTE, weft_describe_strategy(&least.strategy).text,
+        s->options.memory_limit / MEBIBYTE, weft_describe_strategy(&least.strategy).text,
         ceil(least.memory_bytes / MEBIBYTE), remedy);
 }
 
 weft_status weft_search(weft_arena *arena, const weft_graph *step, int64_t samples,
-                        const weft_wishes *wishes, const weft_machine *machine,
+                        const weft_strategy_options *options, const weft_machine *machine,
                         weft_ranking *ranking) {
-    searcher s = {arena, step, samples, *wishes, machine, .refusal = NULL};
-    WEFT_TRY(weft_check_wishes(wishes));
+    searcher s = {arena, step, samples, *options, machine, .refusal = NULL};
+    WEFT_TRY(weft_check_strategy_options(options));
     WEFT_TRY(search(&s));
     *ranking = s.ranking;
     const weft_candidate *best = s.ranking.candidates;
-    return wishes->memory_limit > 0 && best && !best->fits ? refuse_memory(&s) : NULL;
+    return options->memory_limit > 0 && best && !best->fits ? refuse_memory(&s) : NULL;
 }

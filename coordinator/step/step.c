@@ -71,7 +71,7 @@ static weft_status add_training(weft_builder *b, const weft_step_request *reques
     else
         give_gradients(b, parameters, gradients, count);
     WEFT_TRY(weft_builder_finish(b));
-    WEFT_TRY(weft_check_severed(b->graph, mean, parameters, count, gradients));
+    WEFT_TRY(weft_check_unreachable_parameters(b->graph, mean, parameters, count, gradients));
     WEFT_TRY(take_stock(b->graph->arena, import, gradients, facts));
     return request->optimizer ? weft_gate_updates(b, request) : NULL;
 }

@@ -33,7 +33,7 @@ typedef struct attention_plan {
     weft_walk heads; /* of q's and the mask's matrices */
     int64_t queries, keys;
     int64_t mask_row_stride, mask_step;
-    weft_small_routines routines;
+    weft_microkernels microkernels;
     size_t element_bytes;
     size_t tile_bytes, turned_bytes, packed_bytes, thread_bytes; /* of scratch */
 } attention_plan;
@@ -104,13 +104,13 @@ static weft_matrix by_query(void *scores) {
 static void multiply(const tile *t, weft_small_product product) {
     const attention_plan *plan = t->executor->state;
     product.dtype = weft_in_dtype(t->executor, Q);
-    plan->routines.multiply(&product);
+    plan->microkernels.multiply(&product);
 }
 
 static void transpose(const tile *t, int64_t rows, int64_t columns, weft_matrix from,
                       weft_matrix to) {
     const attention_plan *plan = t->executor->state;
-    plan->routines.transpose(weft_in_dtype(t->executor, Q), rows, columns, &from, &to);
+    plan->microkernels.transpose(weft_in_dtype(t->executor, Q), rows, columns, &from, &to);
 }
 
 /* scores = (the keys' rows of one input) (the tile's rows of another)' */
@@ -334,7 +334,7 @@ static weft_status prepare_attention(weft_executor *executor, weft_arena *arena)
     WEFT_TRY(weft_blas_check(plan->keys));
     plan->mask_row_stride = weft_stride(mask, rows);
     plan->mask_step = weft_stride(mask, rows + 1);
-    plan->routines = weft_small_routines_for(weft_in_dtype(executor, Q));
+    plan->microkernels = weft_microkernels_for(weft_in_dtype(executor, Q));
     plan->element_bytes = weft_dtype_size(weft_in_dtype(executor, Q));
     plan_scratch(plan);
     executor->state = plan;

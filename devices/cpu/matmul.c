@@ -20,7 +20,7 @@ enum {
 typedef struct product {
     weft_walk stack; /* of y's, a's and b's matrices */
     int64_t m, n, k;
-    weft_small_routines routines;
+    weft_microkernels microkernels;
     int64_t pieces; /* into which k is cut; all but the first piece's results go to scratch */
 } product;
 
@@ -33,7 +33,7 @@ static product product_of(const weft_executor *executor) {
                      y->dims[rows],
                      y->dims[columns],
                      a->dims[attributes->transpose_a ? rows : columns],
-                     weft_small_routines_for(weft_in_dtype(executor, 0)),
+                     weft_microkernels_for(weft_in_dtype(executor, 0)),
                      .pieces = 1};
 }
 
@@ -82,7 +82,7 @@ bool weft_cpu_is_small_product(const weft_executor *executor) {
     const weft_matmul_attributes *attributes = executor->attributes;
     product plan = product_of(executor);
     int64_t weights = plan.n * (attributes->transpose_a ? plan.m : plan.k);
-    return plan.routines.tuned && plan.k > 0 && weights <= MOST_SMALL_ELEMENTS &&
+    return plan.microkernels.tuned && plan.k > 0 && weights <= MOST_SMALL_ELEMENTS &&
            plan.stack.count * plan.m >= FEWEST_SMALL_ROWS;
 }
 
@@ -100,8 +100,8 @@ static void multiply_by_transpose(const product *plan, const weft_small_product 
         part.n = weft_least(PANEL, whole->n - column);
         part.c = corner_of(whole->c, 0, column);
         part.bias = whole->bias ? whole->bias + column : NULL;
-        plan->routines.transpose(WEFT_F32, part.n, part.k, &stored, &part.b);
-        plan->routines.multiply(&part);
+        plan->microkernels.transpose(WEFT_F32, part.n, part.k, &stored, &part.b);
+        plan->microkernels.multiply(&part);
     }
 }
 
@@ -135,7 +135,7 @@ static void multiply_rows(const weft_executor *executor, const int64_t *at, int6
             if (b.transposed)
                 multiply_by_transpose(plan, &part);
             else
-                plan->routines.multiply(&part);
+                plan->microkernels.multiply(&part);
         }
     }
 }

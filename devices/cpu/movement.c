@@ -15,7 +15,7 @@ typedef struct move {
     int64_t to_start, from_start;
     /* A transpose takes out of the walk the axis along which its input is contiguous. */
     int64_t lines, line_stride;
-    weft_small_routines routines; /* tuned only for such a transpose */
+    weft_microkernels microkernels; /* tuned only for such a transpose */
 } move;
 
 #define LOOPS "devices/cpu/movement_loops.h"
@@ -45,10 +45,10 @@ static void copy_moved(const void *job, int64_t first, int64_t end) {
         const char *from = (char *)weft_in(executor, 0) + (plan->from_start + run.at[FROM]) * size;
         if (run.steps[TO] == 1 && run.steps[FROM] == 1)
             memcpy(to, from, (size_t)(run.length * size));
-        else if (plan->routines.tuned)
-            plan->routines.transpose(WEFT_F32, run.length, plan->lines,
-                                     &(weft_matrix){(void *)from, run.steps[FROM], false},
-                                     &(weft_matrix){to, plan->line_stride, false});
+        else if (plan->microkernels.tuned)
+            plan->microkernels.transpose(WEFT_F32, run.length, plan->lines,
+                                         &(weft_matrix){(void *)from, run.steps[FROM], false},
+                                         &(weft_matrix){to, plan->line_stride, false});
         else if (size == 1)
             copy_run(plan, &run, to, from, 1);
         else if (size == 2)
@@ -135,7 +135,7 @@ static weft_status prepare_transpose(weft_executor *executor, weft_arena *arena)
         if (from == 1 && to > 1) {
             plan->lines = y->dims[axis];
             plan->line_stride = to;
-            plan->routines = weft_small_routines_for(weft_in_dtype(executor, 0));
+            plan->microkernels = weft_microkernels_for(weft_in_dtype(executor, 0));
         } else {
             weft_walk_add_axis(&plan->walk, y->dims[axis], WEFT_STRIDES(to, from));
         }

@@ -69,14 +69,14 @@ INLINED void interleave_256(__m256 *pair, __m256 a, __m256 b) {
 #include "devices/cpu/small_loops.h" // NOLINT(readability-duplicate-include): a template
 #endif
 
-weft_small_routines weft_small_routines_within(weft_dtype dtype, int bits) {
+weft_microkernels weft_microkernels_within(weft_dtype dtype, int bits) {
     if (dtype == WEFT_F32 && bits >= 256) {
 #ifdef __x86_64__
         if (bits >= 512 && __builtin_cpu_supports("avx512f"))
-            return (weft_small_routines){multiply_512, transpose_512, true};
+            return (weft_microkernels){multiply_512, transpose_512, true};
         if (__builtin_cpu_supports("avx2") && __builtin_cpu_supports("fma"))
-            return (weft_small_routines){multiply_256, transpose_256, true};
+            return (weft_microkernels){multiply_256, transpose_256, true};
 #endif
     }
-    return (weft_small_routines){multiply_by_blas, transpose_plainly, false};
+    return (weft_microkernels){multiply_by_blas, transpose_plainly, false};
 }

@@ -20,7 +20,7 @@ static bool gemm_supports(const weft_executor *executor) {
     const int64_t *y = executor->outputs[0].tensor.shape.dims;
     return WEFT_ONEDNN_SGEMM_IS_TUNED && a->dtype == WEFT_F32 && a->shape.rank == 2 &&
            weft_shape_count(&a->shape) > 0 && executor->input_count == 2 &&
-           !executor->inputs[1].is_steady && !attributes->transpose_b &&
+           !executor->inputs[1].may_prepack && !attributes->transpose_b &&
            !(attributes->transpose_a && y[0] >= 4 * y[1]) && !is_left_to_own_loops(executor);
 }
 
@@ -69,7 +69,7 @@ static weft_onednn_format factor(const weft_onednn_draft *draft, dnnl_data_type_
     if (draft->transposes[input])
         format = weft_onednn_transposed(draft->arena, format);
     weft_shape shape = weft_onednn_shape(format);
-    return input == 1 && x->is_steady && shape.rank == 2 ? packed(draft, type, &shape) : format;
+    return input == 1 && x->may_prepack && shape.rank == 2 ? packed(draft, type, &shape) : format;
 }
 
 static dnnl_status_t create(weft_onednn_draft *draft, dnnl_data_type_t type) {

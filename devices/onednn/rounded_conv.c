@@ -28,8 +28,9 @@ static bool supports(const weft_executor *executor) {
 }
 
 static dnnl_data_type_t type_of(const weft_executor *executor, const weft_operand *operand) {
-    bool unsteady_weights = operand == weft_conv_roles_of(executor).weights && !operand->is_steady;
-    return operand == executor->outputs || unsteady_weights ? dnnl_f32 : dnnl_bf16;
+    bool unprepacked_weights =
+        operand == weft_conv_roles_of(executor).weights && !operand->may_prepack;
+    return operand == executor->outputs || unprepacked_weights ? dnnl_f32 : dnnl_bf16;
 }
 
 static weft_status set_layouts(weft_executor *executor, weft_arena *arena) {

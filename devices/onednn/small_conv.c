@@ -8,7 +8,7 @@
 #define MOST_DEPTH (2 * WEFT_PANEL)
 
 typedef struct geometry {
-    weft_small_routines routines;
+    weft_microkernels microkernels;
     weft_taps taps;
     weft_side from, to; /* the side whose channels make a product's depth, and its width */
     int64_t block;      /* the samples of a product */
@@ -16,7 +16,7 @@ typedef struct geometry {
 } geometry;
 
 static bool supports(const weft_executor *executor) {
-    return weft_small_routines_for(WEFT_F32).tuned && weft_conv_suits_taps(executor);
+    return weft_microkernels_for(WEFT_F32).tuned && weft_conv_suits_taps(executor);
 }
 
 static weft_status prepare(weft_executor *executor, weft_arena *arena) {
@@ -33,7 +33,7 @@ static weft_status prepare(weft_executor *executor, weft_arena *arena) {
     }
     if (executor->outputs[0].request == WEFT_ADD_TO && executor->outputs[0].layout != given)
         executor->outputs[0].request = WEFT_WRITE;
-    g->routines = weft_small_routines_for(WEFT_F32);
+    g->microkernels = weft_microkernels_for(WEFT_F32);
     g->from = executor->op == &weft_op_conv_grad_input ? WEFT_Y : WEFT_X;
     g->to = g->from == WEFT_X ? WEFT_Y : WEFT_X;
     g->block = weft_divide_up(g->taps.samples,
@@ -136,15 +136,16 @@ static void multiply_tap(const weft_executor *executor, const workspace *w, int6
         for (int64_t k = 0; g->from == WEFT_Y && k < depth; k += WEFT_PANEL) {
             weft_matrix square = {weights_at(executor, (piece){p.tap, p.depth + k, p.column}),
                                   WEFT_PANEL, false};
-            g->routines.transpose(WEFT_F32, width, weft_least(WEFT_PANEL, depth - k), &square,
-                                  &(weft_matrix){w->turned + k * WEFT_PANEL, WEFT_PANEL, false});
+            g->microkernels.transpose(
+                WEFT_F32, width, weft_least(WEFT_PANEL, depth - k), &square,
+                &(weft_matrix){w->turned + k * WEFT_PANEL, WEFT_PANEL, false});
         }
         piece deeper = {next.tap, next.depth + WEFT_PANEL, next.column};
         weft_matrix a = {(float *)w->from.data + p.depth, w->from.stride, false};
         weft_matrix b = {g->from == WEFT_Y ? w->turned : weights_at(executor, p), WEFT_PANEL,
                          false};
         weft_matrix c = {(float *)w->to.data + (p.column - to.channel), w->to.stride, false};
-        g->routines.multiply(&(weft_small_product){
+        g->microkernels.multiply(&(weft_small_product){
             WEFT_F32, to.samples * g->taps.list[p.tap].count, width, depth, a, b, c,
             .adds = p.depth > 0,
             .soon = {weights_at(executor, next), weights_at(executor, deeper)}});
@@ -212,14 +213,14 @@ static void correlate(const weft_executor *executor, float *scratch, int64_t fir
                 if (t->count == 0)
                     continue;
                 move_rows(executor, t, y, w.to, GATHER);
-                g->routines.multiply(&(weft_small_product){WEFT_F32,
-                                                           g->taps.channels[WEFT_X],
-                                                           y.channels,
-                                                           y.samples * t->count,
-                                                           w.from,
-                                                           w.to,
-                                                           {gradient, WEFT_PANEL, false},
-                                                           .adds = block > 0});
+                g->microkernels.multiply(&(weft_small_product){WEFT_F32,
+                                                               g->taps.channels[WEFT_X],
+                                                               y.channels,
+                                                               y.samples * t->count,
+                                                               w.from,
+                                                               w.to,
+                                                               {gradient, WEFT_PANEL, false},
+                                                               .adds = block > 0});
             }
         }
     }

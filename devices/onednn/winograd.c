@@ -39,7 +39,7 @@ typedef struct points {
 } points;
 
 typedef struct tiling {
-    weft_small_routines routines;
+    weft_microkernels microkernels;
     images from, to; /* x and y, but for the input's gradient dy and dx */
     int64_t tiles_down, tiles_across, tiles;
     int64_t block, blocks; /* of tiles */
@@ -196,7 +196,7 @@ static void map_panel(const weft_executor *executor, int64_t panel, points mappe
     for (int64_t part = 0; part < t->from.channels / WEFT_PANEL; part++, mapped.data += area) {
         float *taps = weights + part * TAPS * step + panel * area;
         for (int tap = 0; tap < TAPS; tap++)
-            t->routines.transpose(
+            t->microkernels.transpose(
                 WEFT_F32, WEFT_PANEL, WEFT_PANEL,
                 &(weft_matrix){taps + (TAPS - 1 - tap) * step, WEFT_PANEL, false},
                 &(weft_matrix){spare + tap * (area + WEFT_LINE), WEFT_PANEL, false});
@@ -235,7 +235,7 @@ static void convolve(const weft_executor *executor, float *scratch, int64_t firs
             const float *soon = matrix_at(&filters, i + 1, false).data;
             prefetch_share(t, &t->to, weft_out(executor, 0), p, i);
             prefetch_share(t, &t->from, weft_in(executor, 0), next, i);
-            t->routines.multiply(&(weft_small_product){
+            t->microkernels.multiply(&(weft_small_product){
                 WEFT_F32, p.tiles, WEFT_PANEL, depth, matrix_at(&inputs, i, false),
                 matrix_at(&filters, i, false), matrix_at(&outputs, i, false),
                 .bias = bias && i == CENTER ? bias + p.channel : NULL,
@@ -277,7 +277,7 @@ static void correlate_chunk(const weft_executor *executor, float *scratch, int64
                 prefetch_share(t, &t->to, dy, block_of(t, block + 1, p.channel, WEFT_PANEL), i);
                 if (panel == 0)
                     prefetch_share(t, &t->from, x, block_of(t, block + 1, channel, rows), i);
-                t->routines.multiply(&(weft_small_product){
+                t->microkernels.multiply(&(weft_small_product){
                     WEFT_F32, rows, WEFT_PANEL, p.tiles, matrix_at(&inputs, i, true),
                     matrix_at(&outputs, i, false), matrix_at(&sums, i, false),
                     .adds = block > first});
@@ -346,7 +346,7 @@ static bool supports(const weft_executor *executor) {
         tiles *= weft_divide_up(y->dims[2 + i], 2);
         direct *= 3 * y->dims[2 + i] - 2;
     }
-    return weft_small_routines_for(WEFT_F32).tuned && !weft_onednn_rounds(executor) &&
+    return weft_microkernels_for(WEFT_F32).tuned && !weft_onednn_rounds(executor) &&
            x->dims[1] % WEFT_PANEL == 0 && y->dims[1] % WEFT_PANEL == 0 &&
            x->dims[1] * y->dims[1] >= FEWEST_PAIRS && y->dims[0] * tiles >= FEWEST_TILES &&
            4 * tiles * POINTS <= 3 * direct;
@@ -409,7 +409,7 @@ static weft_status prepare(weft_executor *executor, weft_arena *arena) {
         to->request = WEFT_WRITE;
     t->from.above = turned ? 2 - window->pad_before[0] : window->pad_before[0];
     t->from.left = turned ? 2 - window->pad_before[1] : window->pad_before[1];
-    t->routines = weft_small_routines_for(WEFT_F32);
+    t->microkernels = weft_microkernels_for(WEFT_F32);
     plan_work(executor, t);
     executor->state = t;
     return weft_conv_set_panels(executor, arena);

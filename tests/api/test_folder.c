@@ -7,7 +7,7 @@
 
 static void remove_folder(const weft_folder *folder) {
     assert_int_equal(unlink(folder->own.metrics), 0);
-    assert_int_equal(rmdir(folder->shelf), 0);
+    assert_int_equal(rmdir(folder->directory), 0);
     assert_int_equal(rmdir(folder->path), 0);
 }
 

@@ -204,10 +204,10 @@ static void the_verifier_finds_what_does_not_match(void **state) {
     assert_fails(weft_rehearse(&plan.mesh, stages, &exchanges), "would wait for ever");
 }
 
-static weft_ranking search(const weft_graph *step, int64_t samples, weft_wishes wishes) {
-    weft_machine machine = weft_cpu_machine(1, wishes.ranks);
+static weft_ranking search(const weft_graph *step, int64_t samples, weft_strategy_options options) {
+    weft_machine machine = weft_cpu_machine(1, options.ranks);
     weft_ranking ranking;
-    assert_ok(weft_search(step->arena, step, samples, &wishes, &machine, &ranking));
+    assert_ok(weft_search(step->arena, step, samples, &options, &machine, &ranking));
     return ranking;
 }
 
@@ -215,43 +215,48 @@ static void the_search_leaves_data_parallelism_where_it_loses(void **state) {
     for (int64_t samples = 2; samples <= 8192; samples *= 4096) {
         const weft_graph *step = plan_step(arena_of(state), PERCEPTRON, samples, 1).graph;
         weft_strategy chosen =
-            search(step, samples, (weft_wishes){.ranks = 2}).candidates->strategy;
+            search(step, samples, (weft_strategy_options){.ranks = 2}).candidates->strategy;
         assert_int_equal(chosen.mesh.sizes[WEFT_DATA_AXIS], samples == 2 ? 1 : 2);
     }
 }
 
 static void the_search_fits_the_memory_or_says_what_would(void **state) {
     const weft_graph *step = plan_step(arena_of(state), RECOMMENDER, 64, 1).graph; /* 2.2 GiB */
-    weft_wishes wishes = {.ranks = 4, .memory_limit = 1 << 30};
+    weft_strategy_options options = {.ranks = 4, .memory_limit = 1 << 30};
     weft_machine machine = weft_cpu_machine(1, 4);
-    weft_ranking ranking = search(step, 64, wishes);
+    weft_ranking ranking = search(step, 64, options);
     assert_true(ranking.candidates->fits && ranking.candidates->memory_bytes < 1 << 30);
-    wishes.parallel.data = 4;
-    assert_refused(weft_search(step->arena, step, 64, &wishes, &machine, &ranking),
+    options.parallel.data = 4;
+    assert_refused(weft_search(step->arena, step, 64, &options, &machine, &ranking),
                    "so would 4 ranks with");
-    wishes = (weft_wishes){.ranks = 1, .memory_limit = 1 << 30};
-    assert_refused(weft_search(step->arena, step, 64, &wishes, &machine, &ranking),
+    options = (weft_strategy_options){.ranks = 1, .memory_limit = 1 << 30};
+    assert_refused(weft_search(step->arena, step, 64, &options, &machine, &ranking),
                    "so would 4 ranks with");
-    wishes.memory_limit = 1 << 20;
-    assert_refused(weft_search(step->arena, step, 64, &wishes, &machine, &ranking),
+    options.memory_limit = 1 << 20;
+    assert_refused(weft_search(step->arena, step, 64, &options, &machine, &ranking),
                    "needs 64 MiB for any model");
 }
 
 static void the_search_never_cuts_batch_statistics(void **state) {
     const weft_graph *step = plan_step(arena_of(state), RESIDUAL, 64, 1).graph;
-    weft_ranking ranking = search(step, 64, (weft_wishes){.ranks = 4, .memory_at_hand = 1});
+    weft_ranking ranking =
+        search(step, 64, (weft_strategy_options){.ranks = 4, .memory_at_hand = 1});
     assert_true(ranking.count >= 6);
     for (int i = 0; i < ranking.count; i++)
         assert_int_equal(ranking.candidates[i].strategy.micro_batches, 1);
-    ranking = search(step, 64, (weft_wishes){.ranks = 4, .micro_batches = 4});
+    ranking = search(step, 64, (weft_strategy_options){.ranks = 4, .micro_batches = 4});
     assert_int_equal(ranking.candidates->strategy.micro_batches, 4);
 }
 
 static void ranks_and_micro_batches_have_limits(void **state) {
     (void)state;
-    assert_ok(weft_check_wishes(&(weft_wishes){.ranks = 1 << 20, .micro_batches = 4096}));
-    assert_refused(weft_check_wishes(&(weft_wishes){.ranks = (1 << 20) + 1}), "1 to 1048576 ranks");
-    assert_refused(weft_check_wishes(&(weft_wishes){.ranks = 1, .micro_batches = 4097}), "to 4096");
+    assert_ok(weft_check_strategy_options(
+        &(weft_strategy_options){.ranks = 1 << 20, .micro_batches = 4096}));
+    assert_refused(weft_check_strategy_options(&(weft_strategy_options){.ranks = (1 << 20) + 1}),
+                   "1 to 1048576 ranks");
+    assert_refused(
+        weft_check_strategy_options(&(weft_strategy_options){.ranks = 1, .micro_batches = 4097}),
+        "to 4096");
 }
 
 int main(void) {

@@ -122,7 +122,7 @@ static void factors_are_rounded_and_sums_are_not(void **state) {
 }
 
 /* Such weights come rounded already, and perhaps packed. */
-static void so_they_are_with_steady_weights(void **state) {
+static void so_they_are_with_prepacked_weights(void **state) {
     machine *m = *state;
     for (const layer *row = layers; row < layers + WEFT_COUNT_OF(layers); row++) {
         weft_operand inputs[] = {drawn(m, row->x, 0), drawn(m, row->weights, 1)};
@@ -130,7 +130,7 @@ static void so_they_are_with_steady_weights(void **state) {
                                     ? node_for(m, &weft_op_conv, &row->conv, NULL, inputs, 2)
                                     : node_for(m, &weft_op_matmul, &row->matmul, NULL, inputs, 2);
         weft_executor *executor = executor_for(m, node, inputs);
-        executor->inputs[1].is_steady = true;
+        executor->inputs[1].may_prepack = true;
         assert_ok(weft_device_attach(&m->device, executor, &m->arena));
         assert_ok(try_executor(m, executor, inputs, 0));
         const weft_layout *layout = executor->inputs[1].layout;
@@ -157,7 +157,7 @@ int main(void) {
         return 0;
     const struct CMUnitTest tests[] = {
         cmocka_unit_test_prestate(factors_are_rounded_and_sums_are_not, m),
-        cmocka_unit_test_prestate(so_they_are_with_steady_weights, m),
+        cmocka_unit_test_prestate(so_they_are_with_prepacked_weights, m),
         cmocka_unit_test_prestate(a_matrix_has_one_rounded_layout, m),
     };
     int failed = cmocka_run_group_tests(tests, NULL, NULL);

@@ -37,7 +37,7 @@ static void products_of_every_block_shape(void **state) {
     float *a = numbers(m, 11), *b = numbers(m, 13), *found = numbers(m, 7),
           *expected = numbers(m, 7);
     for (int w = 0; w < WEFT_COUNT_OF(widths); w++) {
-        weft_small_routines routines = weft_small_routines_within(WEFT_F32, widths[w]);
+        weft_microkernels microkernels = weft_microkernels_within(WEFT_F32, widths[w]);
         for (int64_t rows = 1, turn = 0; rows < 24; rows++)
             for (int64_t columns = 1; columns < 50; columns++, turn++) {
                 weft_small_product p = {WEFT_F32,
@@ -48,9 +48,9 @@ static void products_of_every_block_shape(void **state) {
                                         {b, STRIDE, false},
                                         {found, STRIDE, false},
                                         turn % 2,
-                                        routines.tuned && turn % 11 < 5 ? a : NULL,
+                                        microkernels.tuned && turn % 11 < 5 ? a : NULL,
                                         {turn % 2 ? a : NULL}};
-                routines.multiply(&p);
+                microkernels.multiply(&p);
                 multiply_plainly(&p, expected);
                 assert_int_equal(memcmp((void *)found, (void *)expected, CELLS * sizeof *found), 0);
             }
@@ -64,7 +64,7 @@ static void transposes_with_every_edge(void **state) {
         for (int rows = 1; rows < 35; rows++)
             for (int columns = 1; columns < 35; columns++) {
                 float *corner = from + rows + columns;
-                weft_small_routines_within(WEFT_F32, widths[w])
+                weft_microkernels_within(WEFT_F32, widths[w])
                     .transpose(WEFT_F32, rows, columns, &(weft_matrix){corner, STRIDE, false},
                                &(weft_matrix){found, 40, false});
                 for (int i = 0; i < rows * columns; i++)

@@ -60,12 +60,12 @@ def train(out, flags, ranks=None, status=0):
     return Run(Path(out), weft(f"{TRAIN} --out {out} {flags}", ranks, status))
 
 
-def shelf(out="out"):
+def checkpoints_in(out="out"):
     return sorted(path.name for path in Path(out, "checkpoints").iterdir())
 
 
 def newest_step():
-    return int(shelf()[-1].removeprefix("step-"))
+    return int(checkpoints_in()[-1].removeprefix("step-"))
 
 
 def assert_same_run(run, expected):
@@ -86,7 +86,7 @@ def assert_close_run(run, expected):
 def go_back_to(step, source="whole"):
     """As if the run had been killed in the middle of its later checkpoints, and of a record."""
     shutil.copytree(source, "out", ignore=shutil.ignore_patterns("model.onnx"))
-    for name in shelf():
+    for name in checkpoints_in():
         if name > f"step-{step:08}":
             Path("out/checkpoints", name).rename(f"out/checkpoints/{name}.partial")
     with Path("out/metrics.jsonl").open("a") as metrics:
@@ -99,7 +99,7 @@ def go_back_to(step, source="whole"):
 def test_the_same_bits_twice_and_after_a_resume(ranks, layout):
     flags = f"--steps 12 --schedule cosine --warmup 2 --val-data data.npz {layout}"
     whole = train("whole", f"{flags} --checkpoint-every 7", ranks)
-    assert shelf("whole") == ["step-00000007", "step-00000012"]
+    assert checkpoints_in("whole") == ["step-00000007", "step-00000012"]
     assert_same_run(train("again", f"{flags} --resume", ranks), whole)
     go_back_to(7)
     resumed = train("out", f"{flags} --resume", ranks)
@@ -138,12 +138,12 @@ def test_what_trained_in_version_1_must_still_train():
 
 def test_which_checkpoints_are_kept():
     train("out", "--steps 9 --checkpoint-every 2 --keep 3")
-    assert shelf() == ["step-00000006", "step-00000008", "step-00000009"]
+    assert checkpoints_in() == ["step-00000006", "step-00000008", "step-00000009"]
     Path("out/metrics.jsonl").unlink()
     Path("out/model.onnx").unlink()
     assert_refused(f"{TRAIN} --out out", ["already holds a run", "--resume"])
     train("out", "--steps 3 --overwrite")
-    assert shelf() == ["step-00000003"]
+    assert checkpoints_in() == ["step-00000003"]
 
 
 def test_resuming_a_finished_run_only_saves_its_model():
@@ -234,7 +234,7 @@ def test_a_damaged_checkpoint_is_passed_over(name, harm):
     assert name in resumed.done.stderr
     assert "resuming from the checkpoint of step 4" in resumed.done.stderr
     assert_same_run(resumed, whole)
-    assert shelf() == ["step-00000008", "step-00000008.damaged", "step-00000012"]
+    assert checkpoints_in() == ["step-00000008", "step-00000008.damaged", "step-00000012"]
 
 
 def test_a_run_is_not_started_again_because_all_its_checkpoints_are_damaged():
@@ -260,7 +260,7 @@ def test_a_full_disk_leaves_the_previous_checkpoint():
     assert done.returncode == 1
     assert "checkpoint of step 4: cannot write" in message_of(done)
     assert "the checkpoint of step 2 is kept" in message_of(done)
-    assert shelf() == ["step-00000002"]
+    assert checkpoints_in() == ["step-00000002"]
     assert_same_run(train("out", "--steps 4 --resume"), train("whole", "--steps 4"))
 
 
@@ -276,7 +276,7 @@ def test_divergence_keeps_the_last_good_checkpoint(every, ranks):
     words = "checkpoint of step 3: " if every == 1 else "the loss is NaN at step 4"
     assert words in message_of(run.done)
     assert "the checkpoint of step 2 is kept" in message_of(run.done)
-    assert shelf() == ["step-00000002"]
+    assert checkpoints_in() == ["step-00000002"]
     weft("export model.onnx --checkpoint out --out y.onnx")
     assert np.isfinite(weights_of("y.onnx")["w"]).all()
 
@@ -323,7 +323,7 @@ def under_way(flags, ranks=None):
 
 def assert_stopped_and_resumes(ranks, more=""):
     step = newest_step()
-    assert len(shelf()) == 1
+    assert len(checkpoints_in()) == 1
     assert not Path("out/model.onnx").exists()
     assert Run(Path("out"), None).records("loss")[-1]["step"] == step
     flags = f"--steps {step + 3} {more}"

@@ -4,8 +4,9 @@
 #include <string.h>
 
 #include "core/fingerprint.h"
-#include "tests/library/host.h"
 #include "trainer/model/model.h"
+
+#include "tests/library/host.h"
 
 enum {
     ROWS = 8,

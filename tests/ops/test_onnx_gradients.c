@@ -102,7 +102,8 @@ static weft_status start(trial *t, int opset, const char *model) {
     t->seed = weft_input(&b, "seed", WEFT_F64, t->result->shape);
     weft_differentiate(&b, t->result, t->seed, t->wanted, t->count, weft_sum, t->gradients);
     WEFT_TRY(weft_builder_finish(&b));
-    return weft_check_severed(&s->graph, t->result, t->wanted, t->count, t->gradients);
+    return weft_check_unreachable_parameters(&s->graph, t->result, t->wanted, t->count,
+                                             t->gradients);
 }
 
 static void run(trial *t, int node_count) {

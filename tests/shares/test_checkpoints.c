@@ -120,16 +120,16 @@ static void a_manifest_that_is_whole_but_wrong_is_refused(void **state) {
 }
 
 /* The first step after which something is decided, on all ranks alike. The clock is made up. */
-static int64_t run_until(weft_pace pace, double step_seconds, int64_t signal_at,
+static int64_t run_until(weft_stop_vote stop_vote, double step_seconds, int64_t signal_at,
                          weft_decision expected) {
-    weft_decision decision = WEFT_CARRY_ON;
+    weft_decision decision = WEFT_CONTINUE;
     int64_t step = 0;
     bool alike;
-    weft_pace_start(&pace, 0, 0);
-    while (decision == WEFT_CARRY_ON && ++step < 100000)
-        assert_ok(weft_pace_decide(&pace, step, false, step >= signal_at,
-                                   (double)step * step_seconds, &decision));
-    assert_ok(weft_comm_all_equal(pace.comm, (uint64_t)step, &alike));
+    weft_stop_vote_start(&stop_vote, 0, 0);
+    while (decision == WEFT_CONTINUE && ++step < 100000)
+        assert_ok(weft_stop_vote_decide(&stop_vote, step, false, step >= signal_at,
+                                        (double)step * step_seconds, &decision));
+    assert_ok(weft_comm_all_equal(stop_vote.comm, (uint64_t)step, &alike));
     assert_true(alike);
     assert_int_equal(decision, expected);
     return step;
@@ -138,16 +138,16 @@ static int64_t run_until(weft_pace pace, double step_seconds, int64_t signal_at,
 static void ranks_agree_on_a_step_whatever_their_signals_and_clocks(void **state) {
     fixture *f = *state;
     int rank = weft_comm_rank(f->comm), later = weft_comm_size(f->comm) - 1 - rank;
-    weft_pace pace = {.comm = f->comm, .checkpoint_seconds = 900, .deadline = INFINITY};
-    assert_int_equal(run_until(pace, 1, 7 + 3 * later, WEFT_STOP_ON_REQUEST), 7);
-    int64_t step = run_until(pace, 0.001 * (1 + rank), 70 + 100 * later, WEFT_STOP_ON_REQUEST);
+    weft_stop_vote stop_vote = {.comm = f->comm, .checkpoint_seconds = 900, .deadline = INFINITY};
+    assert_int_equal(run_until(stop_vote, 1, 7 + 3 * later, WEFT_STOP_ON_REQUEST), 7);
+    int64_t step = run_until(stop_vote, 0.001 * (1 + rank), 70 + 100 * later, WEFT_STOP_ON_REQUEST);
     assert_true(step >= 70 && step <= 70 + 50);
-    assert_int_equal(run_until(pace, later ? 9 : 10, INT64_MAX, WEFT_CHECKPOINT), 90);
-    pace.checkpoint_steps = 33;
-    assert_int_equal(run_until(pace, 0.001, INT64_MAX, WEFT_CHECKPOINT), 33);
-    pace.deadline = 100;
-    pace.writing_seconds = later ? 0 : 5;
-    assert_int_equal(run_until(pace, 10, INT64_MAX, WEFT_STOP_FOR_TIME), 7);
+    assert_int_equal(run_until(stop_vote, later ? 9 : 10, INT64_MAX, WEFT_CHECKPOINT), 90);
+    stop_vote.checkpoint_steps = 33;
+    assert_int_equal(run_until(stop_vote, 0.001, INT64_MAX, WEFT_CHECKPOINT), 33);
+    stop_vote.deadline = 100;
+    stop_vote.writing_seconds = later ? 0 : 5;
+    assert_int_equal(run_until(stop_vote, 10, INT64_MAX, WEFT_STOP_FOR_TIME), 7);
 }
 
 static uint64_t fingerprint_with(const char *path, int64_t size, int64_t marked) {

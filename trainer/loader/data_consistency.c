@@ -21,7 +21,7 @@ static weft_status compare(const weft_data_file *files, int count, const referen
     return NULL;
 }
 
-weft_status weft_check_data_is_alike(weft_session *session, const weft_sources *sources) {
+weft_status weft_check_data_consistency(weft_session *session, const weft_sources *sources) {
     weft_job *job = session->job;
     const weft_data_file *files = NULL;
     int count = 0;

@@ -30,8 +30,8 @@ static void forget_results(weft_model *model) {
 }
 
 static weft_status list_results(weft_model *model, const weft_batch *batch,
-                                const weft_routine *routine, const void *const *inputs) {
-    const weft_program *program = routine->program;
+                                const weft_cached_plan *cached, const void *const *inputs) {
+    const weft_program *program = cached->program;
     int first = batch->action == WEFT_ACTION_RUN ? 0 : WEFT_TRAINING_LOSS + 1;
     int count = program->output_count - first;
     weft_named_tensor *items;
@@ -47,7 +47,7 @@ static weft_status list_results(weft_model *model, const weft_batch *batch,
                                                              weft_tensor_bytes(&views[i])));
         else
             WEFT_TRY_APPEND(&model->lent, model->fleeting, model->fleeting_count, views[i]);
-        if (batch->action == WEFT_ACTION_RUN && routine->has_rows[i])
+        if (batch->action == WEFT_ACTION_RUN && cached->has_rows[i])
             cut_own_rows(model, batch, &views[i]);
         items[i] = (weft_named_tensor){program->outputs[first + i].name,
                                        weft_dlpack_of(&views[i], &strides[i])};
@@ -66,14 +66,14 @@ static weft_status check_schedule(const weft_model *model) {
 
 /* The plan changes nothing unless the loss is finite. A GPU goes on after a bad id and makes the
  * loss NaN on every rank, so a failure that leaves such a loss is one that all ranks can share. */
-static weft_status take_step(weft_model *model, const weft_routine *routine,
+static weft_status take_step(weft_model *model, const weft_cached_plan *cached,
                              const void *const *memory, double *loss) {
     weft_job *job = model->session.job;
-    const weft_tensor *port = &routine->program->outputs[WEFT_TRAINING_LOSS].tensor;
+    const weft_tensor *port = &cached->program->outputs[WEFT_TRAINING_LOSS].tensor;
     bool defers_faults = model->session.device.driver != NULL;
     if (defers_faults)
         *(double *)port->data = 0;
-    weft_status status = weft_program_run_on(routine->worker, routine->program, memory);
+    weft_status status = weft_program_run_on(cached->worker, cached->program, memory);
     if (status && !(defers_faults && isnan(*(const double *)port->data)))
         return status;
     *loss = *(const double *)port->data;
@@ -87,7 +87,7 @@ static weft_status take_step(weft_model *model, const weft_routine *routine,
 
 static weft_status act(weft_model *model, weft_action action, weft_tensors given, double *loss) {
     weft_batch batch;
-    weft_routine *routine;
+    weft_cached_plan *cached;
     const void **memory;
     if (action != WEFT_ACTION_RUN)
         WEFT_TRY(weft_model_check_trains(model));
@@ -95,19 +95,19 @@ static weft_status act(weft_model *model, weft_action action, weft_tensors given
         WEFT_TRY(check_schedule(model));
     WEFT_TRY(weft_batch_take(model, action, given, false, &batch));
     forget_results(model);
-    WEFT_TRY(weft_routine_for(model, &batch, &routine));
+    WEFT_TRY(weft_plan_cache_get(model, &batch, &cached));
     weft_controls controls = action == WEFT_ACTION_RUN
                                  ? weft_evaluation_controls(model->options.seed, model->runs)
                                  : weft_controls_at(&model->optimizer, model->options.seed,
                                                     model->steps + 1, model->options.steps);
-    WEFT_TRY(weft_batch_feed(model, &batch, routine, &controls, &memory));
+    WEFT_TRY(weft_batch_feed(model, &batch, cached, &controls, &memory));
     model->runs += action == WEFT_ACTION_RUN;
     if (action == WEFT_ACTION_STEP)
-        return take_step(model, routine, memory, loss);
-    WEFT_TRY(weft_program_run_on(routine->worker, routine->program, memory));
+        return take_step(model, cached, memory, loss);
+    WEFT_TRY(weft_program_run_on(cached->worker, cached->program, memory));
     if (action != WEFT_ACTION_RUN)
-        *loss = *(const double *)routine->program->outputs[WEFT_TRAINING_LOSS].tensor.data;
-    return list_results(model, &batch, routine, memory);
+        *loss = *(const double *)cached->program->outputs[WEFT_TRAINING_LOSS].tensor.data;
+    return list_results(model, &batch, cached, memory);
 }
 
 /* What was lent before stays to the end of the call, since the batch may be made of it. */

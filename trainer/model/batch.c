@@ -16,7 +16,7 @@ typedef struct summary {
 } summary;
 
 /* Sorts the tensors into `sorted`, which has a place for each input and then one for the labels. */
-static weft_status sort_by_name(const weft_outline *outline, weft_tensors given,
+static weft_status sort_by_name(const weft_signature *signature, weft_tensors given,
                                 const DLTensor **sorted) {
     if (given.count < 0 || (given.count > 0 && !given.items))
         return weft_refuse("the batch has a count of %d, and no list of so many", given.count);
@@ -24,23 +24,23 @@ static weft_status sort_by_name(const weft_outline *outline, weft_tensors given,
         const char *name = given.items[i].name;
         if (!name)
             return weft_refuse("tensor %d of the batch has no name", i);
-        int input = weft_outlined_find(outline->inputs, name);
+        int input = weft_port_specs_find(signature->inputs, name);
         bool is_label = strcmp(name, WEFT_LABEL_NAME) == 0;
         if (input < 0 && !is_label)
             return weft_refuse("the batch has \"%s\", but the model has no such input%s%s", name,
-                               outline->inputs.count ? "; its first is " : "",
-                               outline->inputs.count ? outline->inputs.items->name : "");
-        if (sorted[is_label ? outline->inputs.count : input])
+                               signature->inputs.count ? "; its first is " : "",
+                               signature->inputs.count ? signature->inputs.items->name : "");
+        if (sorted[is_label ? signature->inputs.count : input])
             return weft_refuse("the batch has \"%s\" twice", name);
         if (input >= 0)
             sorted[input] = &given.items[i].tensor;
         if (is_label) /* which may be an input too */
-            sorted[outline->inputs.count] = &given.items[i].tensor;
+            sorted[signature->inputs.count] = &given.items[i].tensor;
     }
     return NULL;
 }
 
-static weft_status check_shape(const weft_outlined *port, const weft_batch_input *input) {
+static weft_status check_shape(const weft_port_spec *port, const weft_batch_input *input) {
     const weft_shape *shape = &input->own.shape;
     weft_shape wanted = port->declared.shape;
     bool fits = shape->rank == wanted.rank;
@@ -67,7 +67,7 @@ static weft_status copy_if_fleeting(weft_model *model, weft_tensor *own) {
     return NULL;
 }
 
-static weft_status take_input(weft_model *model, const weft_outlined *port, const DLTensor *given,
+static weft_status take_input(weft_model *model, const weft_port_spec *port, const DLTensor *given,
                               bool is_example, weft_batch_input *input) {
     WEFT_TRY(weft_dlpack_describe(given, &input->own));
     WEFT_TRY(check_shape(port, input));
@@ -95,15 +95,15 @@ static void summarize(const weft_batch_input *input, summary *own) {
 
 static weft_status take_own(weft_model *model, weft_tensors given, bool is_example,
                             weft_batch *batch, summary *own) {
-    static const weft_outlined label = {.name = WEFT_LABEL_NAME};
-    const weft_outlined_list *ports = &model->outline.inputs;
+    static const weft_port_spec label = {.name = WEFT_LABEL_NAME};
+    const weft_port_specs *ports = &model->signature.inputs;
     const char *counted = NULL;
     const DLTensor **sorted;
     WEFT_TRY_NEW(&model->lent, sorted, ports->count + 1);
-    WEFT_TRY(sort_by_name(&model->outline, given, sorted));
+    WEFT_TRY(sort_by_name(&model->signature, given, sorted));
     WEFT_TRY_NEW(&model->lent, batch->inputs, batch->count);
     for (int i = 0; i < batch->count; i++) {
-        const weft_outlined *port = i < ports->count ? &ports->items[i] : &label;
+        const weft_port_spec *port = i < ports->count ? &ports->items[i] : &label;
         const DLTensor *tensor = sorted[i];
         weft_batch_input *input = &batch->inputs[i];
         input->name = port->name;
@@ -157,7 +157,7 @@ weft_status weft_batch_take(weft_model *model, weft_action action, weft_tensors 
     bool labelled = action != WEFT_ACTION_RUN && model->options.loss != WEFT_LOSS_OUTPUT;
     summary own = {.form = weft_checksum(&action, sizeof action, 0), .rows = -1}, *all;
     size_t *sizes;
-    *batch = (weft_batch){.action = action, .count = model->outline.inputs.count + labelled};
+    *batch = (weft_batch){.action = action, .count = model->signature.inputs.count + labelled};
     WEFT_TRY(weft_job_agree(job, take_own(model, given, is_example, batch, &own)));
     WEFT_TRY_NEW(&model->lent, all, ranks);
     WEFT_TRY_NEW(&model->lent, sizes, ranks);

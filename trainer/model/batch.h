@@ -27,10 +27,10 @@ typedef struct weft_batch {
 WEFT_CHECKED weft_status weft_batch_take(weft_model *model, weft_action action, weft_tensors given,
                                          bool is_example, weft_batch *batch);
 
-/* Checks the values, and gives the memory of each of the routine's inputs. */
+/* Checks the values, and gives the memory of each of the cached plan's inputs. */
 WEFT_CHECKED weft_status weft_batch_feed(weft_model *model, const weft_batch *batch,
-                                         const weft_routine *routine, const weft_controls *controls,
-                                         const void ***memory);
+                                         const weft_cached_plan *cached,
+                                         const weft_controls *controls, const void ***memory);
 
 /* Not collective: that of the whole batch. */
 weft_shape weft_batch_shape(const weft_batch *batch, int input);

@@ -7,34 +7,35 @@
 #include "core/spelling.h"
 #include "graph/passes.h"
 
-static weft_status follow_saved(weft_arena *scratch, const char *path, weft_wishes *wishes) {
-    const weft_parallel *given = &wishes->parallel;
+static weft_status follow_saved(weft_arena *scratch, const char *path,
+                                weft_strategy_options *options) {
+    const weft_parallel *given = &options->parallel;
     weft_bytes bytes;
     weft_plan plan;
-    if (given->data || given->pipeline || given->tensor || wishes->micro_batches || wishes->shard)
+    if (given->data || given->pipeline || given->tensor || options->micro_batches || options->shard)
         return weft_refuse(
             "--plan gives the layout, so leave out --parallel, --micro-batches and --shard");
     WEFT_TRY(weft_file_map(scratch, path, &bytes));
     WEFT_TRY(weft_within(weft_plan_decode(scratch, bytes, &plan), "%s", path));
     const int *sizes = plan.mesh.sizes;
-    wishes->parallel =
+    options->parallel =
         (weft_parallel){sizes[WEFT_DATA_AXIS], sizes[WEFT_PIPELINE_AXIS], sizes[WEFT_TENSOR_AXIS]};
-    wishes->micro_batches = plan.micro_batches;
-    wishes->shard = plan.shard;
+    options->micro_batches = plan.micro_batches;
+    options->shard = plan.shard;
     return NULL;
 }
 
-weft_status weft_compiler_start(weft_arena *arena, weft_wishes wishes, const char *saved,
+weft_status weft_compiler_start(weft_arena *arena, weft_strategy_options options, const char *saved,
                                 weft_compiler *compiler) {
     weft_arena scratch = {0};
-    weft_status status = saved ? follow_saved(&scratch, saved, &wishes) : NULL;
+    weft_status status = saved ? follow_saved(&scratch, saved, &options) : NULL;
     weft_arena_release(&scratch);
     WEFT_TRY(status);
-    const weft_parallel *mesh = &wishes.parallel;
+    const weft_parallel *mesh = &options.parallel;
     double product = fmax(mesh->data, 1) * fmax(mesh->pipeline, 1) * fmax(mesh->tensor, 1);
-    wishes.ranks = wishes.ranks ? wishes.ranks : (int)fmin(product, INT32_MAX);
-    *compiler = (weft_compiler){.wishes = wishes, .homes.arena = arena};
-    return weft_check_wishes(&wishes);
+    options.ranks = options.ranks ? options.ranks : (int)fmin(product, INT32_MAX);
+    *compiler = (weft_compiler){.options = options, .homes.arena = arena};
+    return weft_check_strategy_options(&options);
 }
 
 weft_status weft_find_output(const weft_onnx_model *model, const char *name, int *index) {
@@ -63,7 +64,7 @@ static weft_status build_step(weft_step_request request, const weft_sources *sou
 static weft_status partition(weft_compiler *compiler, weft_arena *arena, const weft_graph *step,
                              int64_t samples, weft_purpose purpose, weft_plan *plan) {
     weft_strategy strategy = compiler->ranking.candidates[0].strategy;
-    bool is_obeyed = purpose == WEFT_TRAINING && compiler->wishes.micro_batches;
+    bool is_obeyed = purpose == WEFT_TRAINING && compiler->options.micro_batches;
     strategy.micro_batches = purpose == WEFT_INFERENCE ? 1 : strategy.micro_batches;
     weft_status status = weft_partition_as(arena, step, samples, &strategy, &compiler->homes, plan);
     if (!status || is_obeyed || strategy.micro_batches == 1)
@@ -75,11 +76,11 @@ static weft_status partition(weft_compiler *compiler, weft_arena *arena, const w
 
 weft_status weft_compile_step(weft_compiler *compiler, weft_arena *arena, const weft_graph *step,
                               weft_purpose purpose, int64_t samples, weft_plan *plan) {
-    weft_wishes wishes = compiler->wishes;
+    weft_strategy_options options = compiler->options;
     if (purpose == WEFT_INFERENCE)
-        wishes.micro_batches = 1; /* its outputs are joined, not summed */
+        options.micro_batches = 1; /* its outputs are joined, not summed */
     if (compiler->ranking.count == 0)
-        WEFT_TRY(weft_search(compiler->homes.arena, step, samples, &wishes, &compiler->machine,
+        WEFT_TRY(weft_search(compiler->homes.arena, step, samples, &options, &compiler->machine,
                              &compiler->ranking));
     WEFT_TRY(partition(compiler, arena, step, samples, purpose, plan));
     return weft_graph_verify(&plan->graph);

@@ -8,14 +8,14 @@
 #include "trainer/loader/sources.h"
 
 typedef struct weft_compiler {
-    weft_wishes wishes;
+    weft_strategy_options options;
     weft_machine machine;
     weft_homes homes;     /* its arena owns all that is kept here, and the step graphs */
     weft_ranking ranking; /* empty until the first plan */
 } weft_compiler;
 
-/* Checks what the user wishes. A `saved` plan, unless NULL, supplies the strategy. */
-WEFT_CHECKED weft_status weft_compiler_start(weft_arena *arena, weft_wishes wishes,
+/* Checks the options. A `saved` plan, unless NULL, supplies the strategy. */
+WEFT_CHECKED weft_status weft_compiler_start(weft_arena *arena, weft_strategy_options options,
                                              const char *saved, weft_compiler *compiler);
 
 /* `request` has the model, and lacks what the interpreted sources know. `rows` of 0 stands for the

@@ -45,17 +45,18 @@ static int input_of(const weft_batch *batch, const weft_port *port) {
 
 /* With micro-batches an input has several ports. `converted` is by input, and starts empty. */
 static weft_status convert_all(weft_model *model, const weft_batch *batch,
-                               const weft_routine *routine, weft_tensor *converted, bool *is_read) {
+                               const weft_cached_plan *cached, weft_tensor *converted,
+                               bool *is_read) {
     bool has_loss = batch->action != WEFT_ACTION_RUN;
-    for (int i = 0; i < routine->program->input_count; i++) {
-        const weft_port *port = &routine->program->inputs[i];
+    for (int i = 0; i < cached->program->input_count; i++) {
+        const weft_port *port = &cached->program->inputs[i];
         int input = input_of(batch, port);
         if (input < 0 || is_read[input])
             continue;
         weft_column column = {.dtype = port->tensor.dtype, .finite = has_loss};
         if (has_loss && !strcmp(port->name, WEFT_LABEL_NAME))
-            weft_expect_labels(&column, model->options.loss == WEFT_LOSS_BCE, routine->classes,
-                               model->outline.outputs.items[model->outline.loss_output].name);
+            weft_expect_labels(&column, model->options.loss == WEFT_LOSS_BCE, cached->classes,
+                               model->signature.outputs.items[model->signature.loss_output].name);
         WEFT_TRY(weft_normalize_column(model->normalizations, port->name, &column));
         is_read[input] = true;
         converted[input] = batch->inputs[input].own;
@@ -81,18 +82,19 @@ static weft_status gather_rows(weft_model *model, const weft_batch *batch, weft_
     return weft_comm_all_gather(comm, own, rows->data, sizes);
 }
 
-weft_status weft_batch_feed(weft_model *model, const weft_batch *batch, const weft_routine *routine,
-                            const weft_controls *controls, const void ***memory) {
+weft_status weft_batch_feed(weft_model *model, const weft_batch *batch,
+                            const weft_cached_plan *cached, const weft_controls *controls,
+                            const void ***memory) {
     weft_job *job = model->session.job;
-    const weft_program *program = routine->program;
+    const weft_program *program = cached->program;
     weft_tensor *converted;
     bool *is_read;
     WEFT_TRY_NEW(&model->lent, converted, batch->count);
     WEFT_TRY_NEW(&model->lent, is_read, batch->count);
     WEFT_TRY_NEW(&model->lent, *memory, program->input_count);
-    WEFT_TRY(weft_job_agree(job, convert_all(model, batch, routine, converted, is_read)));
+    WEFT_TRY(weft_job_agree(job, convert_all(model, batch, cached, converted, is_read)));
     for (int i = 0; i < batch->count; i++)
-        if (is_read[i] && batch->inputs[i].has_rows && !routine->keeps_rows)
+        if (is_read[i] && batch->inputs[i].has_rows && !cached->keeps_rows)
             WEFT_TRY(gather_rows(model, batch, &converted[i]));
     for (int i = 0; i < program->input_count; i++) {
         const weft_port *port = &program->inputs[i];
@@ -100,7 +102,7 @@ weft_status weft_batch_feed(weft_model *model, const weft_batch *batch, const we
         if (input < 0) {
             (*memory)[i] = weft_control_value(controls, port->name);
         } else if (weft_shape_count(&port->tensor.shape) > 0) {
-            bool is_own = routine->keeps_rows && batch->inputs[input].has_rows;
+            bool is_own = cached->keeps_rows && batch->inputs[input].has_rows;
             int64_t first = port->first_row - (is_own ? batch->bounds[weft_job_rank(job)] : 0);
             (*memory)[i] =
                 (const char *)converted[input].data + (size_t)first * row_bytes_of(&port->tensor);

@@ -25,22 +25,22 @@ static weft_status add_claim(weft_model *model, const char *folder, int64_t save
     WEFT_TRY_NEW(arena, *made, 1);
     **made = (claim){model->checkpoints, .writes = model->writes};
     (*made)->checkpoints.saved_step = saved_step;
-    WEFT_TRY_POINTER((*made)->checkpoints.shelf = weft_shelf_of(arena, folder));
+    WEFT_TRY_POINTER((*made)->checkpoints.directory = weft_checkpoint_dir_of(arena, folder));
     return weft_table_name(arena, &model->folders, folder, *made);
 }
 
 /* What has come there since is another's, and tidying would take it for damaged. */
-static weft_status make_shelf(weft_arena *scratch, const char *folder, int64_t last_seen) {
-    const char *shelf = weft_shelf_of(scratch, folder);
+static weft_status make_checkpoint_dir(weft_arena *scratch, const char *folder, int64_t last_seen) {
+    const char *directory = weft_checkpoint_dir_of(scratch, folder);
     int64_t newest;
-    WEFT_TRY_POINTER(shelf);
-    WEFT_TRY(weft_shelf_newest(shelf, INT64_MAX, &newest));
+    WEFT_TRY_POINTER(directory);
+    WEFT_TRY(weft_checkpoint_dir_newest(directory, INT64_MAX, &newest));
     if (newest > last_seen)
         return weft_refuse(
             "%s has the checkpoints of another run; restore from it, remove them, or "
             "choose another folder",
             folder);
-    return weft_make_folders(scratch, shelf);
+    return weft_make_folders(scratch, directory);
 }
 
 static weft_status checkpoint(weft_model *model, weft_arena *scratch, const char *folder) {
@@ -50,9 +50,10 @@ static weft_status checkpoint(weft_model *model, weft_arena *scratch, const char
         return weft_job_agree(job, weft_refuse("a checkpoint needs a step to have been taken; "
                                                "weft_model_save keeps the parameters"));
     claim *own = weft_table_find(&model->folders, folder);
-    WEFT_TRY(weft_job_agree(job, weft_is_coordinator(job)
-                                     ? make_shelf(scratch, folder, own ? own->last_seen : 0)
-                                     : NULL));
+    WEFT_TRY(
+        weft_job_agree(job, weft_is_coordinator(job)
+                                ? make_checkpoint_dir(scratch, folder, own ? own->last_seen : 0)
+                                : NULL));
     if (!own)
         WEFT_TRY(add_claim(model, folder, 0, &own));
     weft_checkpoints *c = &own->checkpoints;
@@ -82,9 +83,10 @@ static weft_status restore(weft_model *model, weft_arena *scratch, const char *f
     int64_t newest = 0;
     claim *own;
     WEFT_TRY(check_folder(model, folder));
-    WEFT_TRY_POINTER(found.shelf = weft_shelf_of(scratch, folder));
-    WEFT_TRY(weft_job_agree(
-        job, weft_is_coordinator(job) ? weft_shelf_newest(found.shelf, INT64_MAX, &newest) : NULL));
+    WEFT_TRY_POINTER(found.directory = weft_checkpoint_dir_of(scratch, folder));
+    WEFT_TRY(weft_job_agree(job, weft_is_coordinator(job) ? weft_checkpoint_dir_newest(
+                                                                found.directory, INT64_MAX, &newest)
+                                                          : NULL));
     found.verifies_first = true;
     WEFT_TRY(weft_resume(&found, INT64_MAX));
     if (!found.saved_step)

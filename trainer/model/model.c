@@ -130,7 +130,7 @@ static weft_status open_model(weft_model *model, const weft_model_options *given
     weft_session *session = &model->session;
     weft_model_options options = WEFT_MODEL_OPTIONS;
     weft_batch batch;
-    weft_routine *first;
+    weft_cached_plan *first;
     WEFT_TRY(weft_job_agree(session->job, check_options(model, given, &options)));
     WEFT_TRY(check_alike(model, options.precision));
     weft_machine_options machine = {.parallel = model->options.parallel,
@@ -147,17 +147,17 @@ static weft_status open_model(weft_model *model, const weft_model_options *given
         weft_normalizations_parse(&session->arena, session->normalize, &model->normalizations));
     WEFT_TRY(weft_session_settle_random(session, options.eval_random, !model->trains));
     weft_worker_borrow_inputs(session->worker);
-    WEFT_TRY(weft_outline_share(session, options.shared, options.output, &model->outline));
+    WEFT_TRY(weft_signature_share(session, options.shared, options.output, &model->signature));
     WEFT_TRY(weft_batch_take(model, model->trains ? WEFT_ACTION_STEP : WEFT_ACTION_RUN, example,
                              true, &batch));
-    WEFT_TRY(weft_routine_for(model, &batch, &first));
+    WEFT_TRY(weft_plan_cache_get(model, &batch, &first));
     if (!model->trains)
         return NULL;
     WEFT_TRY(weft_job_agree(session->job, warn(model)));
     weft_run_givens givens = {.options = &model->options,
                               .optimizer = &model->optimizer,
                               .output =
-                                  model->outline.outputs.items[model->outline.loss_output].name,
+                                  model->signature.outputs.items[model->signature.loss_output].name,
                               .steps = options.steps};
     return weft_checkpoints_start(session, &givens, &model->checkpoints);
 }
@@ -186,8 +186,8 @@ void weft_model_close(weft_model *model) {
     weft_arena scratch = {0};
     weft_status_free(weft_cpu_use_threads(&scratch, model->session.device.threads));
     weft_arena_release(&model->lent);
-    for (int i = 0; i < WEFT_MAX_ROUTINES; i++)
-        weft_arena_release(&model->routines[i].arena);
+    for (int i = 0; i < WEFT_PLAN_CACHE_SIZE; i++)
+        weft_arena_release(&model->plan_cache[i].arena);
     weft_arena_release(&model->session.arena);
     weft_arena_release(&scratch);
     free(model);

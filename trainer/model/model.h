@@ -13,7 +13,7 @@ typedef enum weft_action {
 } weft_action;
 
 /* The program for one action on batches of one shape. */
-typedef struct weft_routine {
+typedef struct weft_cached_plan {
     weft_arena arena; /* owns all of it, except of the first, which is the session's */
     weft_worker *worker;
     weft_program *program; /* NULL while this place is free */
@@ -22,19 +22,19 @@ typedef struct weft_routine {
     int64_t classes; /* that labels may name, or 0 */
     bool *has_rows;  /* for each output in inference: whether its first axis counts the samples */
     bool keeps_rows; /* each rank computes on those that it passed */
-} weft_routine;
+} weft_cached_plan;
 
-#define WEFT_MAX_ROUTINES 32
+#define WEFT_PLAN_CACHE_SIZE 32
 
 struct weft_model {
     weft_session session;
     weft_train_options options; /* without its strings, but for `sample_axes`, once it is open */
     bool trains;
     weft_optimizer optimizer;
-    weft_outline outline;
+    weft_signature signature;
     weft_normalizations normalizations;
 
-    weft_routine routines[WEFT_MAX_ROUTINES];
+    weft_cached_plan plan_cache[WEFT_PLAN_CACHE_SIZE];
     int64_t uses;
 
     weft_arena lent;       /* what has been given out since the latest action began */

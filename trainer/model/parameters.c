@@ -7,16 +7,16 @@
 #include "worker/collect.h"
 
 weft_tensors weft_model_parameters(const weft_model *model) {
-    return model->outline.listed;
+    return model->signature.listed;
 }
 
 /* Collective, and agreed on. */
-static weft_status find(weft_model *model, const char *name, const weft_outlined **parameter) {
+static weft_status find(weft_model *model, const char *name, const weft_port_spec **parameter) {
     weft_job *job = model->session.job;
-    int index = weft_outlined_find(model->outline.parameters, name);
+    int index = weft_port_specs_find(model->signature.parameters, name);
     bool alike;
     WEFT_TRY(weft_comm_all_equal(job->comm, (uint64_t)index, &alike));
-    *parameter = model->outline.parameters.items + (index < 0 ? 0 : index);
+    *parameter = model->signature.parameters.items + (index < 0 ? 0 : index);
     if (alike && index >= 0)
         return NULL;
     return weft_surely_error(weft_job_agree(
@@ -62,10 +62,10 @@ static weft_status assemble(void *context, weft_collector *collector) {
 static weft_status read_parameter(weft_model *model, const char *name, DLTensor *value) {
     weft_job *job = model->session.job;
     weft_worker *worker = model->session.worker;
-    const weft_outlined *parameter;
+    const weft_port_spec *parameter;
     bool is_spread;
     WEFT_TRY(find(model, name, &parameter));
-    *value = model->outline.listed.items[parameter - model->outline.parameters.items].tensor;
+    *value = model->signature.listed.items[parameter - model->signature.parameters.items].tensor;
     const weft_held *held = weft_worker_find_variable(worker, name);
     bool is_whole = held && weft_share_count(&held->share) == weft_shape_count(&held->shape);
     WEFT_TRY(holds_anywhere(job->comm, !is_whole, &is_spread));
@@ -85,7 +85,7 @@ weft_status weft_model_read(weft_model *model, const char *name, DLTensor *value
     return weft_model_leave(model, &scratch, status ? status : read_parameter(model, name, value));
 }
 
-static weft_status take_value(weft_arena *scratch, const weft_outlined *parameter,
+static weft_status take_value(weft_arena *scratch, const weft_port_spec *parameter,
                               const DLTensor *value, weft_tensor *whole) {
     const weft_tensor *declared = &parameter->declared;
     WEFT_TRY(weft_within(weft_dlpack_read(scratch, value, whole), "\"%s\"", parameter->name));
@@ -112,7 +112,7 @@ static weft_status write_parameter(weft_model *model, weft_arena *scratch, const
                                    const DLTensor *value) {
     weft_job *job = model->session.job;
     weft_worker *worker = model->session.worker;
-    const weft_outlined *parameter;
+    const weft_port_spec *parameter;
     weft_tensor whole = {0};
     bool is_kept, alike;
     WEFT_TRY(find(model, name, &parameter));

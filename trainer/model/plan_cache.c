@@ -30,12 +30,12 @@ static bool one_rank_has_all_rows(const weft_batch *batch) {
     return batch->bounds[rank + 1] == batch->samples;
 }
 
-static weft_status build_step(weft_model *model, const weft_batch *batch, weft_routine *routine,
+static weft_status build_step(weft_model *model, const weft_batch *batch, weft_cached_plan *cached,
                               weft_graph *step, weft_step_facts *facts) {
     weft_onnx_model *onnx = model->session.model;
     bool infers = batch->action == WEFT_ACTION_RUN;
     weft_batch_questions questions =
-        weft_training_questions(&model->options, model->outline.loss_output);
+        weft_training_questions(&model->options, model->signature.loss_output);
     weft_batch_intent intent;
     weft_step_request request = {.purpose = infers ? WEFT_INFERENCE : WEFT_TRAINING,
                                  .optimizer =
@@ -55,7 +55,7 @@ static weft_status build_step(weft_model *model, const weft_batch *batch, weft_r
         WEFT_TRY(weft_within(weft_check_sample_axis(step->arena, &intent.axes), "%s", onnx->path));
     for (int i = 0; i < onnx->output_count; i++) {
         weft_sample_axis on = intent.axes.outputs[i].on;
-        routine->has_rows[i] = on.axis == 0 && on.outer == 1 && on.inner == 1;
+        cached->has_rows[i] = on.axis == 0 && on.outer == 1 && on.inner == 1;
     }
     request.target = intent.target;
     return weft_build_step(&request, step, facts);
@@ -70,23 +70,23 @@ static void take_weights_from_coordinator(weft_graph *step) {
 }
 
 static weft_status compile(weft_model *model, weft_arena *scratch, const weft_batch *batch,
-                           weft_routine *routine, weft_bytes *bytes) {
+                           weft_cached_plan *cached, weft_bytes *bytes) {
     weft_compiler *compiler = &model->session.compiler;
     bool infers = batch->action == WEFT_ACTION_RUN;
     weft_graph step = {.arena = scratch};
     weft_step_facts facts;
     weft_plan plan;
-    WEFT_TRY(build_step(model, batch, routine, &step, &facts));
-    if (routine != model->routines)
+    WEFT_TRY(build_step(model, batch, cached, &step, &facts));
+    if (cached != model->plan_cache)
         take_weights_from_coordinator(&step);
-    routine->classes = facts.classes;
-    compiler->homes.rows = routine->keeps_rows ? batch->bounds : NULL;
+    cached->classes = facts.classes;
+    compiler->homes.rows = cached->keeps_rows ? batch->bounds : NULL;
     WEFT_TRY(weft_within(weft_compile_step(compiler, scratch, &step,
                                            infers ? WEFT_INFERENCE : WEFT_TRAINING, batch->samples,
                                            &plan),
                          "%s", model->session.model->path));
-    if (infers && routine->keeps_rows)
-        WEFT_TRY(weft_leave_rows_in_place(&plan, routine->has_rows, batch->bounds));
+    if (infers && cached->keeps_rows)
+        WEFT_TRY(weft_leave_rows_in_place(&plan, cached->has_rows, batch->bounds));
     return weft_plan_encode(scratch, &plan, bytes);
 }
 
@@ -104,47 +104,48 @@ static weft_status check_branch(const weft_worker *branch) {
 }
 
 static weft_status plan(weft_model *model, weft_arena *scratch, const weft_batch *batch,
-                        weft_routine *routine) {
+                        weft_cached_plan *cached) {
     weft_session *session = &model->session;
     weft_job *job = session->job;
-    bool is_first = routine == model->routines;
+    bool is_first = cached == model->plan_cache;
     bool is_cut = batch->action != WEFT_ACTION_RUN && model->options.micro_batches > 1;
     weft_bytes bytes = {0};
-    int outputs = model->outline.outputs.count;
-    WEFT_TRY_NEW(&routine->arena, routine->has_rows, outputs);
-    routine->keeps_rows =
+    int outputs = model->signature.outputs.count;
+    WEFT_TRY_NEW(&cached->arena, cached->has_rows, outputs);
+    cached->keeps_rows =
         weft_job_size(job) == 1 || (model->options.parallel.data == weft_job_size(job) && !is_cut);
     WEFT_TRY(weft_job_agree(
-        job, weft_is_coordinator(job) ? compile(model, scratch, batch, routine, &bytes) : NULL));
-    WEFT_TRY(weft_comm_broadcast(job->comm, &routine->classes, sizeof routine->classes));
-    WEFT_TRY(weft_comm_broadcast(job->comm, routine->has_rows, (size_t)outputs * sizeof(bool)));
-    routine->worker = session->worker;
+        job, weft_is_coordinator(job) ? compile(model, scratch, batch, cached, &bytes) : NULL));
+    WEFT_TRY(weft_comm_broadcast(job->comm, &cached->classes, sizeof cached->classes));
+    WEFT_TRY(weft_comm_broadcast(job->comm, cached->has_rows, (size_t)outputs * sizeof(bool)));
+    cached->worker = session->worker;
     if (!is_first)
-        WEFT_TRY(weft_worker_branch(&routine->arena, session->worker, &routine->worker));
-    WEFT_TRY(weft_session_bind(session, is_first ? &session->arena : &routine->arena,
-                               routine->worker, bytes, &routine->program));
+        WEFT_TRY(weft_worker_branch(&cached->arena, session->worker, &cached->worker));
+    WEFT_TRY(weft_session_bind(session, is_first ? &session->arena : &cached->arena, cached->worker,
+                               bytes, &cached->program));
     if (!is_first)
-        WEFT_TRY(weft_job_agree(job, check_branch(routine->worker)));
-    return weft_session_load(session, routine->worker);
+        WEFT_TRY(weft_job_agree(job, check_branch(cached->worker)));
+    return weft_session_load(session, cached->worker);
 }
 
-static void drop(weft_routine *routine) {
-    weft_arena_release(&routine->arena);
-    *routine = (weft_routine){0};
+static void drop(weft_cached_plan *cached) {
+    weft_arena_release(&cached->arena);
+    *cached = (weft_cached_plan){0};
 }
 
-weft_status weft_routine_for(weft_model *model, const weft_batch *batch, weft_routine **routine) {
-    weft_routine *all = model->routines, *oldest = all->program ? all + 1 : all;
-    for (*routine = all; *routine < all + WEFT_MAX_ROUTINES; ++*routine) {
-        if ((*routine)->program && (*routine)->key == batch->key) {
-            (*routine)->used_at = ++model->uses;
+weft_status weft_plan_cache_get(weft_model *model, const weft_batch *batch,
+                                weft_cached_plan **cached) {
+    weft_cached_plan *all = model->plan_cache, *oldest = all->program ? all + 1 : all;
+    for (*cached = all; *cached < all + WEFT_PLAN_CACHE_SIZE; ++*cached) {
+        if ((*cached)->program && (*cached)->key == batch->key) {
+            (*cached)->used_at = ++model->uses;
             return NULL;
         }
-        if (*routine != all && (*routine)->used_at < oldest->used_at)
-            oldest = *routine;
+        if (*cached != all && (*cached)->used_at < oldest->used_at)
+            oldest = *cached;
     }
     weft_arena scratch = {0};
-    drop(*routine = oldest);
+    drop(*cached = oldest);
     weft_status status = plan(model, &scratch, batch, oldest);
     weft_arena_release(&scratch);
     oldest->key = batch->key;

@@ -5,7 +5,7 @@
 #include "trainer/model/batch.h"
 
 /* Collective, and agreed on. Plans and loads one if it must. The first loads the weights. */
-WEFT_CHECKED weft_status weft_routine_for(weft_model *model, const weft_batch *batch,
-                                          weft_routine **routine);
+WEFT_CHECKED weft_status weft_plan_cache_get(weft_model *model, const weft_batch *batch,
+                                             weft_cached_plan **cached);
 
 #endif

@@ -77,7 +77,7 @@ static weft_status plan_feed(weft_session *session, const weft_step_request *req
 weft_status weft_session_plan(weft_session *session, weft_step_request request,
                               const weft_sources *sources, int64_t batch, weft_batches *batches,
                               weft_step_facts *facts) {
-    WEFT_TRY(weft_check_data_is_alike(session, sources));
+    WEFT_TRY(weft_check_data_consistency(session, sources));
     int64_t samples = batch ? sources->samples : 1;
     WEFT_TRY(weft_comm_broadcast(session->job->comm, &samples, sizeof samples));
     int64_t rows = batch < samples ? batch : samples;

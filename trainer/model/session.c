@@ -80,11 +80,11 @@ static weft_status start_coordinator(weft_session *session, const char *model,
                                      weft_strings train) {
     int per_node = session->share.ranks_on_host;
     bool gpu = session->device.driver != NULL;
-    weft_wishes wishes = {
+    weft_strategy_options strategy = {
         weft_job_size(session->job),   options->parallel,
         options->micro_batches,        options->shard,
         (double)options->memory_limit, gpu ? session->gpu_memory : session->host_memory};
-    WEFT_TRY(weft_compiler_start(&session->arena, wishes, options->plan, &session->compiler));
+    WEFT_TRY(weft_compiler_start(&session->arena, strategy, options->plan, &session->compiler));
     session->compiler.machine =
         gpu ? weft_gpu_machine(per_node) : weft_cpu_machine(session->device.threads, per_node);
     return weft_session_read_model(session, model, freeze, train);

@@ -5,53 +5,54 @@
 
 #include "trainer/dlpack.h"
 
-int weft_outlined_find(weft_outlined_list list, const char *name) {
-    const weft_outlined *found = name ? weft_table_find(&list.by_name, name) : NULL;
+int weft_port_specs_find(weft_port_specs list, const char *name) {
+    const weft_port_spec *found = name ? weft_table_find(&list.by_name, name) : NULL;
     return found ? (int)(found - list.items) : -1;
 }
 
-static weft_status index_names(weft_arena *arena, weft_outlined_list *list) {
+static weft_status index_names(weft_arena *arena, weft_port_specs *list) {
     for (int i = list->count - 1; i >= 0; i--)
         WEFT_TRY(weft_table_name(arena, &list->by_name, list->items[i].name, &list->items[i]));
     return NULL;
 }
 
 static weft_status list_ports(weft_arena *arena, const weft_onnx_port *ports, int count,
-                              weft_outlined_list *list) {
+                              weft_port_specs *list) {
     for (const weft_onnx_port *port = ports; port < ports + count; port++)
         WEFT_TRY_APPEND(arena, list->items, list->count,
-                        (weft_outlined){.name = port->name,
-                                        .declared = {.dtype = port->dtype, .shape = port->shape},
-                                        .has_shape = port->has_shape,
-                                        .is_setting = port->is_setting});
+                        (weft_port_spec){.name = port->name,
+                                         .declared = {.dtype = port->dtype, .shape = port->shape},
+                                         .has_shape = port->has_shape,
+                                         .is_setting = port->is_setting});
     return NULL;
 }
 
 static weft_status draw(weft_session *session, weft_strings shared, const char *output,
-                        weft_outline *outline) {
+                        weft_signature *signature) {
     const weft_onnx_model *model = session->model;
     weft_arena *arena = &session->arena;
-    WEFT_TRY(list_ports(arena, model->inputs, model->input_count, &outline->inputs));
-    WEFT_TRY(list_ports(arena, model->outputs, model->output_count, &outline->outputs));
+    WEFT_TRY(list_ports(arena, model->inputs, model->input_count, &signature->inputs));
+    WEFT_TRY(list_ports(arena, model->outputs, model->output_count, &signature->outputs));
     for (int i = 0; i < model->initializer_count; i++) {
         const weft_onnx_initializer *one = &model->initializers[i];
-        weft_outlined listed = {.name = one->name,
-                                .declared = {.dtype = one->dtype, .shape = one->shape}};
+        weft_port_spec listed = {.name = one->name,
+                                 .declared = {.dtype = one->dtype, .shape = one->shape}};
         if (one->use != WEFT_ONNX_CONSTANT)
-            WEFT_TRY_APPEND(arena, outline->parameters.items, outline->parameters.count, listed);
+            WEFT_TRY_APPEND(arena, signature->parameters.items, signature->parameters.count,
+                            listed);
     }
-    WEFT_TRY(index_names(arena, &outline->inputs));
+    WEFT_TRY(index_names(arena, &signature->inputs));
     for (int i = 0; i < shared.count; i++) {
-        int input = weft_outlined_find(outline->inputs, shared.items[i]);
+        int input = weft_port_specs_find(signature->inputs, shared.items[i]);
         if (input < 0)
             return weft_refuse("%s has no input \"%s\" to share", model->path, shared.items[i]);
-        outline->inputs.items[input].shared = true;
+        signature->inputs.items[input].shared = true;
     }
-    return weft_find_output(model, output, &outline->loss_output);
+    return weft_find_output(model, output, &signature->loss_output);
 }
 
 /* The names follow the items, end to end. */
-static weft_status send_list(weft_session *session, weft_outlined_list *list) {
+static weft_status send_list(weft_session *session, weft_port_specs *list) {
     weft_comm *comm = session->job->comm;
     bool sends = weft_is_coordinator(session->job);
     size_t sizes[2] = {(size_t)list->count, 0};
@@ -73,24 +74,25 @@ static weft_status send_list(weft_session *session, weft_outlined_list *list) {
     return index_names(&session->arena, list);
 }
 
-weft_status weft_outline_share(weft_session *session, weft_strings shared, const char *output,
-                               weft_outline *outline) {
+weft_status weft_signature_share(weft_session *session, weft_strings shared, const char *output,
+                                 weft_signature *signature) {
     weft_job *job = session->job;
-    *outline = (weft_outline){0};
-    WEFT_TRY(weft_job_agree(job, weft_is_coordinator(job) ? draw(session, shared, output, outline)
+    *signature = (weft_signature){0};
+    WEFT_TRY(weft_job_agree(job, weft_is_coordinator(job) ? draw(session, shared, output, signature)
                                                           : NULL));
-    WEFT_TRY(send_list(session, &outline->inputs));
-    WEFT_TRY(send_list(session, &outline->outputs));
-    WEFT_TRY(send_list(session, &outline->parameters));
-    WEFT_TRY(weft_comm_broadcast(job->comm, &outline->loss_output, sizeof outline->loss_output));
+    WEFT_TRY(send_list(session, &signature->inputs));
+    WEFT_TRY(send_list(session, &signature->outputs));
+    WEFT_TRY(send_list(session, &signature->parameters));
+    WEFT_TRY(
+        weft_comm_broadcast(job->comm, &signature->loss_output, sizeof signature->loss_output));
     weft_named_tensor *listed;
-    const weft_outlined *parameters = outline->parameters.items;
+    const weft_port_spec *parameters = signature->parameters.items;
     weft_strides *strides;
-    WEFT_TRY_NEW(&session->arena, strides, outline->parameters.count);
-    WEFT_TRY_NEW(&session->arena, listed, outline->parameters.count);
-    for (int i = 0; i < outline->parameters.count; i++)
+    WEFT_TRY_NEW(&session->arena, strides, signature->parameters.count);
+    WEFT_TRY_NEW(&session->arena, listed, signature->parameters.count);
+    for (int i = 0; i < signature->parameters.count; i++)
         listed[i] = (weft_named_tensor){parameters[i].name,
                                         weft_dlpack_of(&parameters[i].declared, &strides[i])};
-    outline->listed = (weft_tensors){listed, outline->parameters.count};
+    signature->listed = (weft_tensors){listed, signature->parameters.count};
     return NULL;
 }

@@ -26,40 +26,41 @@ static bool coordinates(const weft_checkpoints *c) {
     return weft_is_coordinator(c->session->job);
 }
 
-static weft_status check_shelf_is_shared(const weft_checkpoints *c) {
-    if (access(c->shelf, W_OK | X_OK) == 0)
+static weft_status check_directory_is_shared(const weft_checkpoints *c) {
+    if (access(c->directory, W_OK | X_OK) == 0)
         return NULL;
     return weft_refuse("cannot write to %s: %s; every rank writes checkpoints, so --out must be on "
                        "a file system that all share",
-                       c->shelf, strerror(errno));
+                       c->directory, strerror(errno));
 }
 
 /* Checkpoints go first: metrics without one are started again, but the reverse would leave a gap.
  */
 static weft_status clear_what_came_later(const weft_checkpoints *c) {
     if (weft_folder_is_pending(c->folder))
-        return weft_shelf_prune(c->shelf, INT_MAX);
+        return weft_checkpoint_dir_prune(c->directory, INT_MAX);
     for (int64_t step;;) {
-        WEFT_TRY(weft_shelf_newest(c->shelf, INT64_MAX, &step));
+        WEFT_TRY(weft_checkpoint_dir_newest(c->directory, INT64_MAX, &step));
         if (step <= c->saved_step)
             break;
-        WEFT_TRY(weft_shelf_rename(c->shelf, step, WEFT_SHELF_WHOLE, WEFT_SHELF_DAMAGED));
+        WEFT_TRY(weft_checkpoint_dir_rename(c->directory, step, WEFT_CHECKPOINT_WHOLE,
+                                            WEFT_CHECKPOINT_DAMAGED));
     }
-    WEFT_TRY(weft_shelf_prune(c->shelf, c->options->keep));
+    WEFT_TRY(weft_checkpoint_dir_prune(c->directory, c->options->keep));
     return c->folder ? weft_folder_rewind(c->folder, c->state.step) : NULL;
 }
 
-static void set_pace(weft_checkpoints *c, double started_at) {
+static void start_stop_vote(weft_checkpoints *c, double started_at) {
     const weft_train_options *options = c->options;
     double ending = fmin(ENDING_FRACTION * options->max_seconds, LONGEST_ENDING_SECONDS);
-    c->pace = (weft_pace){.comm = c->session->job->comm,
-                          .checkpoint_steps = options->checkpoint_steps,
-                          .checkpoint_seconds = options->checkpoint_seconds,
-                          .deadline = options->max_seconds > 0
-                                          ? started_at + options->max_seconds - ending
-                                          : INFINITY,
-                          .writing_seconds = (double)c->writer.bytes / BYTES_PER_SECOND};
-    weft_pace_start(&c->pace, c->state.step, weft_now());
+    c->stop_vote = (weft_stop_vote){.comm = c->session->job->comm,
+                                    .checkpoint_steps = options->checkpoint_steps,
+                                    .checkpoint_seconds = options->checkpoint_seconds,
+                                    .deadline = options->max_seconds > 0
+                                                    ? started_at + options->max_seconds - ending
+                                                    : INFINITY,
+                                    .writing_seconds = (double)c->writer.bytes / BYTES_PER_SECOND};
+    weft_stop_vote_start(&c->stop_vote, c->state.step, weft_now());
 }
 
 weft_status weft_checkpoints_start(weft_session *session, const weft_run_givens *givens,
@@ -76,7 +77,7 @@ weft_status weft_checkpoints_start(weft_session *session, const weft_run_givens 
 
 weft_status weft_checkpoints_tidy(weft_checkpoints *c) {
     weft_job *job = c->session->job;
-    WEFT_TRY(weft_job_agree(job, check_shelf_is_shared(c)));
+    WEFT_TRY(weft_job_agree(job, check_directory_is_shared(c)));
     return weft_job_agree(job, coordinates(c) ? clear_what_came_later(c) : NULL);
 }
 
@@ -110,16 +111,16 @@ weft_status weft_checkpoints_open(weft_session *session, const weft_run_givens *
                                   weft_folder *folder, double started_at, weft_checkpoints *c) {
     WEFT_TRY(weft_checkpoints_start(session, givens, c));
     c->folder = coordinates(c) ? folder : NULL;
-    WEFT_TRY_POINTER(c->shelf = weft_shelf_of(&session->arena, c->options->out));
+    WEFT_TRY_POINTER(c->directory = weft_checkpoint_dir_of(&session->arena, c->options->out));
     /* First, or a rank that cannot see the checkpoints would take them for damaged. */
-    WEFT_TRY(weft_job_agree(session->job, check_shelf_is_shared(c)));
+    WEFT_TRY(weft_job_agree(session->job, check_directory_is_shared(c)));
     WEFT_TRY(weft_job_agree(session->job, c->folder ? prepare_folder(c) : NULL));
     if (c->options->resume) {
         WEFT_TRY(weft_resume(c, givens->steps));
         WEFT_TRY(weft_resume_guard_models(c, givens->steps));
     }
     WEFT_TRY(weft_checkpoints_tidy(c));
-    set_pace(c, started_at);
+    start_stop_vote(c, started_at);
     return NULL;
 }
 
@@ -134,13 +135,14 @@ static weft_status begin(const weft_checkpoints *c, const char *partial) {
 static weft_status finish(weft_checkpoints *c, weft_status written) {
     bool pending = weft_folder_is_pending(c->folder);
     if (!written)
-        written = weft_shelf_rename(c->shelf, c->state.step, WEFT_SHELF_PARTIAL,
-                                    pending ? WEFT_SHELF_NEW : WEFT_SHELF_WHOLE);
+        written = weft_checkpoint_dir_rename(c->directory, c->state.step, WEFT_CHECKPOINT_PARTIAL,
+                                             pending ? WEFT_CHECKPOINT_NEW : WEFT_CHECKPOINT_WHOLE);
     if (!written)
         c->saved_step = c->state.step;
     if (!written && pending)
         written = weft_overwrite_take_over(c->folder, c->session->file);
-    weft_status pruned = weft_shelf_prune(c->shelf, written ? INT_MAX : c->options->keep);
+    weft_status pruned =
+        weft_checkpoint_dir_prune(c->directory, written ? INT_MAX : c->options->keep);
     if (pruned)
         weft_job_note(c->session->job, "%s", weft_status_message(pruned));
     weft_status_free(pruned);
@@ -163,7 +165,7 @@ weft_status weft_checkpoints_save(weft_checkpoints *c) {
         return NULL;
     weft_arena arena = {0};
     weft_status status =
-        save(c, weft_shelf_path(&arena, c->shelf, c->state.step, WEFT_SHELF_PARTIAL));
+        save(c, weft_checkpoint_path(&arena, c->directory, c->state.step, WEFT_CHECKPOINT_PARTIAL));
     weft_arena_release(&arena);
     return weft_within(status, "checkpoint of step %" PRId64, c->state.step);
 }
@@ -172,13 +174,13 @@ weft_status weft_checkpoints_consider(weft_checkpoints *c, bool validated) {
     const weft_train_options *options = c->options;
     bool requested = options->should_stop && options->should_stop(options->context);
     weft_decision decision;
-    WEFT_TRY(
-        weft_pace_decide(&c->pace, c->state.step, validated, requested, weft_now(), &decision));
-    if (decision == WEFT_CARRY_ON)
+    WEFT_TRY(weft_stop_vote_decide(&c->stop_vote, c->state.step, validated, requested, weft_now(),
+                                   &decision));
+    if (decision == WEFT_CONTINUE)
         return NULL;
     c->stopping = decision != WEFT_CHECKPOINT;
     WEFT_TRY(weft_checkpoints_save(c));
-    weft_pace_checkpointed(&c->pace, weft_now());
+    weft_stop_vote_checkpointed(&c->stop_vote, weft_now());
     if (decision == WEFT_CHECKPOINT)
         return NULL;
     return weft_job_agree(

@@ -12,9 +12,9 @@ typedef struct weft_checkpoints {
     weft_session *session;
     const weft_train_options *options;
     weft_folder *folder; /* on the coordinator; NULL for a run without metrics */
-    const char *shelf;
+    const char *directory;
     weft_checkpoint_writer writer;
-    weft_pace pace;
+    weft_stop_vote stop_vote;
     weft_audit audit;
     bool stopping; /* so that the last checkpoint must be quick */
     /* Where the run stands, which the caller keeps up to date. Only the coordinator has settings.
@@ -34,8 +34,8 @@ WEFT_CHECKED weft_status weft_checkpoints_open(weft_session *session, const weft
                                                weft_folder *folder, double started_at,
                                                weft_checkpoints *checkpoints);
 
-/* The two ends of that, for a caller that sets the shelf and resumes by itself. Tidying checks that
- * all ranks can write there, and sets aside the checkpoints after `saved_step`. */
+/* The two ends of that, for a caller that sets the directory and resumes by itself. Tidying checks
+ * that all ranks can write there, and sets aside the checkpoints after `saved_step`. */
 WEFT_CHECKED weft_status weft_checkpoints_start(weft_session *session,
                                                 const weft_run_givens *givens,
                                                 weft_checkpoints *checkpoints);

@@ -32,9 +32,10 @@ weft_status weft_folder_find_run(const weft_folder *folder, const char **found) 
         if (exists && (i > 0 || facts.st_size > 0))
             return NULL;
     }
-    WEFT_TRY(weft_shelf_newest(folder->shelf, INT64_MAX, &whole));
-    WEFT_TRY(weft_shelf_find(folder->shelf, WEFT_SHELF_NEW, INT64_MAX, &taking_over));
-    *found = whole || taking_over ? folder->shelf : NULL;
+    WEFT_TRY(weft_checkpoint_dir_newest(folder->directory, INT64_MAX, &whole));
+    WEFT_TRY(
+        weft_checkpoint_dir_find(folder->directory, WEFT_CHECKPOINT_NEW, INT64_MAX, &taking_over));
+    *found = whole || taking_over ? folder->directory : NULL;
     return NULL;
 }
 
@@ -64,10 +65,10 @@ weft_status weft_folder_check(weft_arena *arena, const char *path, bool reuse,
         return weft_refuse("--out must name a folder for the run");
     *folder = (weft_folder){.path = path,
                             .model = weft_arena_printf(arena, "%s/model.onnx", path),
-                            .shelf = weft_shelf_of(arena, path),
+                            .directory = weft_checkpoint_dir_of(arena, path),
                             .files = &folder->own,
                             .reuse = reuse};
-    WEFT_TRY_POINTER(folder->model && folder->shelf);
+    WEFT_TRY_POINTER(folder->model && folder->directory);
     WEFT_TRY(name_files(arena, path, &folder->own));
     WEFT_TRY(name_files(arena, weft_arena_printf(arena, "%s/pending-run", path), &folder->pending));
     return check_unused(folder);
@@ -132,7 +133,7 @@ weft_status weft_folder_claim(weft_arena *arena, weft_folder *folder) {
     folder->metrics = folder->locked;
     WEFT_TRY(lock(folder));
     WEFT_TRY(check_unused(folder));
-    WEFT_TRY(weft_make_folders(arena, folder->shelf));
+    WEFT_TRY(weft_make_folders(arena, folder->directory));
     return weft_sync_path(folder->path) ? NULL : cannot_write(folder);
 }
 

@@ -13,7 +13,7 @@ typedef struct weft_run_files {
 } weft_run_files;
 
 typedef struct weft_folder {
-    const char *path, *model, *shelf;
+    const char *path, *model, *directory;
     weft_run_files own;          /* in the folder itself */
     weft_run_files pending;      /* in a subfolder, while the run that it overwrites must stay */
     const weft_run_files *files; /* whichever this job writes to now */
@@ -36,8 +36,8 @@ WEFT_CHECKED weft_status weft_folder_find_run(const weft_folder *folder, const c
 /* Makes any folder, with its parents. */
 WEFT_CHECKED weft_status weft_make_folders(weft_arena *arena, const char *folder);
 
-/* Makes the folder and its shelf, and opens its metrics, which the arena closes. Refuses a folder
- * that another job is using, or has filled since it was checked. */
+/* Makes the folder and its directory, and opens its metrics, which the arena closes. Refuses a
+ * folder that another job is using, or has filled since it was checked. */
 WEFT_CHECKED weft_status weft_folder_claim(weft_arena *arena, weft_folder *folder);
 
 /* fopen, of a stream that the arena closes. */

@@ -116,10 +116,10 @@ static weft_status move_files(weft_arena *scratch, weft_folder *folder,
 
 weft_status weft_overwrite_take_over(weft_folder *folder, const weft_onnx_file *input) {
     int64_t step;
-    WEFT_TRY(weft_shelf_find(folder->shelf, WEFT_SHELF_NEW, INT64_MAX, &step));
+    WEFT_TRY(weft_checkpoint_dir_find(folder->directory, WEFT_CHECKPOINT_NEW, INT64_MAX, &step));
     if (!step)
         return NULL;
-    WEFT_TRY(weft_shelf_retire(folder->shelf, 0));
+    WEFT_TRY(weft_checkpoint_dir_retire(folder->directory, 0));
     folder->files = &folder->own;
     folder->metrics = folder->locked;
     weft_arena scratch = {0};
@@ -127,5 +127,6 @@ weft_status weft_overwrite_take_over(weft_folder *folder, const weft_onnx_file *
     weft_arena_release(&scratch);
     WEFT_TRY(status);
     (void)rmdir(folder->pending.folder); /* NFS keeps it while a file that was there is open */
-    return weft_shelf_rename(folder->shelf, step, WEFT_SHELF_NEW, WEFT_SHELF_WHOLE);
+    return weft_checkpoint_dir_rename(folder->directory, step, WEFT_CHECKPOINT_NEW,
+                                      WEFT_CHECKPOINT_WHOLE);
 }

@@ -58,7 +58,7 @@ static weft_status sort_out(weft_status status, weft_status *damage) {
     return *damage ? NULL : status;
 }
 
-/* The shelf is ordered and pruned by name, so a name must not lie. */
+/* The directory is ordered and pruned by name, so a name must not lie. */
 static weft_status read_manifest(weft_arena *arena, const char *folder, int64_t step,
                                  weft_manifest *manifest) {
     WEFT_TRY(weft_manifest_read(arena, folder, manifest));
@@ -70,7 +70,7 @@ static weft_status read_manifest(weft_arena *arena, const char *folder, int64_t 
 static weft_status try_one(weft_checkpoints *c, weft_arena *scratch, int64_t step, int64_t steps,
                            weft_status *damage) {
     weft_job *job = c->session->job;
-    const char *folder = weft_shelf_path(scratch, c->shelf, step, WEFT_SHELF_WHOLE);
+    const char *folder = weft_checkpoint_path(scratch, c->directory, step, WEFT_CHECKPOINT_WHOLE);
     weft_manifest manifest;
     WEFT_TRY_POINTER(folder);
     WEFT_TRY(
@@ -97,14 +97,15 @@ static weft_status try_one(weft_checkpoints *c, weft_arena *scratch, int64_t ste
 weft_status weft_resume(weft_checkpoints *c, int64_t steps) {
     weft_job *job = c->session->job;
     for (int64_t step = INT64_MAX, tried = 0; !c->saved_step; tried++) {
-        WEFT_TRY(weft_job_agree(
-            job, weft_is_coordinator(job) ? weft_shelf_newest(c->shelf, step, &step) : NULL));
+        WEFT_TRY(weft_job_agree(job, weft_is_coordinator(job)
+                                         ? weft_checkpoint_dir_newest(c->directory, step, &step)
+                                         : NULL));
         WEFT_TRY(weft_comm_broadcast(job->comm, &step, sizeof step));
         if (!step && tried)
             return weft_job_agree(job,
                                   weft_refuse("every checkpoint in %s is damaged; restore one, "
                                               "or start again with --overwrite",
-                                              c->shelf));
+                                              c->directory));
         if (!step)
             return NULL;
         weft_arena scratch = {0};

@@ -11,7 +11,7 @@ typedef struct executor_key {
 } executor_key;
 
 typedef struct operand_key {
-    uint64_t dtype, kind, capacity, rank, layout, is_variable, is_steady, only_for_backward,
+    uint64_t dtype, kind, capacity, rank, layout, is_variable, may_prepack, only_for_backward,
         request;
     int64_t dims[WEFT_MAX_RANK];
 } operand_key;
@@ -41,7 +41,7 @@ static weft_status make_key(weft_arena *scratch, const weft_executor *executor,
                                     (uint64_t)shape->rank,
                                     (uintptr_t)operand->layout,
                                     operand->is_variable,
-                                    operand->is_steady,
+                                    operand->may_prepack,
                                     operand->only_for_backward,
                                     operand->request,
                                     {0}};

@@ -20,17 +20,17 @@ typedef struct binder {
     weft_worker *worker;
     weft_arena *arena;
     weft_graph whole, graph; /* unrolled: with global shapes, and with this rank's */
-    weft_holdings holdings;
+    weft_buffer_table table;
     weft_program *program;
     weft_listing *listing;
     weft_bound **bound; /* by node; NULL for one that needs no executor */
     bool *has_backward; /* by node */
-    bool plain_exchanges, steady_weights;
+    bool plain_exchanges, prepacked_weights;
     uint64_t exchanges; /* bound so far */
 } binder;
 
-static weft_holding *holding_of(const binder *s, const weft_value *value) {
-    return &s->holdings.of[value->id];
+static weft_value_buffers *buffers_of(const binder *s, const weft_value *value) {
+    return &s->table.of[value->id];
 }
 
 static weft_operand operand_for(const binder *s, const weft_value *value,
@@ -43,8 +43,8 @@ static weft_operand operand_for(const binder *s, const weft_value *value,
 
 static weft_status new_buffer(binder *s, size_t bytes, const weft_layout *layout,
                               weft_buffer **buffer) {
-    return weft_holdings_new_buffer(&s->holdings, bytes, layout, s->listing->instruction_count,
-                                    buffer);
+    return weft_buffer_table_new_buffer(&s->table, bytes, layout, s->listing->instruction_count,
+                                        buffer);
 }
 
 /* NULL on exhaustion. */
@@ -100,26 +100,26 @@ static weft_status wait_for(binder *s, const weft_value *value) {
     return bound ? add_instruction(s, bound) : NULL;
 }
 
-static bool is_steady(const binder *s, const weft_value *value) {
-    return s->steady_weights && value->role == WEFT_VARIABLE;
+static bool may_prepack(const binder *s, const weft_value *value) {
+    return s->prepacked_weights && value->role == WEFT_VARIABLE;
 }
 
 /* A buffer that has the value in this layout, converting it if none does. */
 static weft_status obtain(binder *s, const weft_node *reader, const weft_value *value,
                           const weft_layout *layout, weft_buffer **buffer) {
-    weft_buffer *home = holding_of(s, value)->buffers[0];
+    weft_buffer *home = buffers_of(s, value)->buffers[0];
     if (home->variable && !home->variable->layout_chosen) {
         home->layout = home->variable->operand.layout = layout && layout->rounded ? NULL : layout;
         home->variable->layout_chosen = true;
     }
-    *buffer = weft_held_as(&s->holdings, value, layout);
+    *buffer = weft_held_as(&s->table, value, layout);
     if (*buffer)
         return NULL;
-    if (is_steady(s, value)) {
+    if (may_prepack(s, value)) {
         WEFT_TRY_NEW(s->arena, *buffer, 1);
         (*buffer)->layout = layout;
-        WEFT_TRY(weft_steady_copy(home->variable, layout, &(*buffer)->variable));
-        return weft_hold(&s->holdings, value, *buffer);
+        WEFT_TRY(weft_packed_copy(home->variable, layout, &(*buffer)->variable));
+        return weft_hold(&s->table, value, *buffer);
     }
     weft_bound *copy = new_bound(s, reader, &weft_op_copy, 1, 1);
     WEFT_TRY_POINTER(copy);
@@ -129,23 +129,23 @@ static weft_status obtain(binder *s, const weft_node *reader, const weft_value *
     WEFT_TRY(new_buffer(s, weft_operand_bytes(copy->executor.outputs), layout, buffer));
     copy->buffers[0] = home;
     copy->buffers[1] = *buffer;
-    WEFT_TRY(weft_hold(&s->holdings, value, *buffer));
+    WEFT_TRY(weft_hold(&s->table, value, *buffer));
     return add_instruction(s, copy);
 }
 
 /* If all that reads `value` is a sum: a term of that sum which can be added to where it lies. */
 static const weft_value *find_accumulator(const binder *s, const weft_value *value) {
-    const weft_node *sum = holding_of(s, value)->last_reader;
-    if (holding_of(s, value)->pending_reads != 1 || !sum || sum->op != &weft_op_sum ||
+    const weft_node *sum = buffers_of(s, value)->last_reader;
+    if (buffers_of(s, value)->pending_reads != 1 || !sum || sum->op != &weft_op_sum ||
         value->kind != WEFT_DENSE)
         return NULL;
-    int own = holding_of(s, value)->last_operand;
+    int own = buffers_of(s, value)->last_operand;
     for (int i = own > NEIGHBOURING_TERMS ? own - NEIGHBOURING_TERMS : 0;
          i < sum->input_count && i <= own + NEIGHBOURING_TERMS; i++) {
         const weft_value *term = sum->inputs[i];
-        const weft_holding *holding = holding_of(s, term);
-        if (term->kind == WEFT_DENSE && holding->buffer_count && !holding->absorbed &&
-            weft_buffer_is_spent(holding->buffers[0]) &&
+        const weft_value_buffers *held_in = buffers_of(s, term);
+        if (term->kind == WEFT_DENSE && held_in->buffer_count && !held_in->absorbed &&
+            weft_buffer_is_spent(held_in->buffers[0]) &&
             weft_shape_equal(&term->shape, &value->shape) && !unfinished_producer(s, term))
             return term;
     }
@@ -156,23 +156,23 @@ static const weft_value *find_accumulator(const binder *s, const weft_value *val
 static void make_offer(const binder *s, const weft_node *node, const weft_value *accumulator,
                        weft_executor *executor) {
     for (int i = 0; i < node->input_count; i++) {
-        const weft_buffer *home = holding_of(s, node->inputs[i])->buffers[0];
+        const weft_buffer *home = buffers_of(s, node->inputs[i])->buffers[0];
         bool plain = node->op->exchanges && s->plain_exchanges;
         executor->inputs[i] = operand_for(s, node->inputs[i], plain ? NULL : home->layout);
         executor->inputs[i].is_variable = node->inputs[i]->role == WEFT_VARIABLE;
-        executor->inputs[i].is_steady = is_steady(s, node->inputs[i]);
+        executor->inputs[i].may_prepack = may_prepack(s, node->inputs[i]);
     }
     for (int i = 0; i < node->output_count; i++) {
-        const weft_holding *holding = holding_of(s, node->outputs[i]);
+        const weft_value_buffers *held_in = buffers_of(s, node->outputs[i]);
         weft_operand *output = &executor->outputs[i];
         *output = operand_for(s, node->outputs[i], NULL);
-        output->request = holding->pending_reads || node->op->exchanges ? WEFT_WRITE : WEFT_SKIP;
+        output->request = held_in->pending_reads || node->op->exchanges ? WEFT_WRITE : WEFT_SKIP;
         output->only_for_backward = i >= node->output_count - node->op->saved &&
-                                    holding->backward_reads == holding->pending_reads;
+                                    held_in->backward_reads == held_in->pending_reads;
     }
     if (accumulator) {
         executor->outputs[0].request = WEFT_ADD_TO;
-        executor->outputs[0].layout = holding_of(s, accumulator)->buffers[0]->layout;
+        executor->outputs[0].layout = buffers_of(s, accumulator)->buffers[0]->layout;
     }
     executor->has_backward = s->has_backward[node->id];
     executor->keeps_float32 = node->keeps_float32;
@@ -196,15 +196,15 @@ static weft_status bind_output(binder *s, weft_bound *bound, int index, const we
     if (output->request == WEFT_SKIP)
         return NULL;
     if (output->request == WEFT_ADD_TO && accumulator) {
-        *buffer = holding_of(s, accumulator)->buffers[0];
-        holding_of(s, accumulator)->absorbed = true;
-        weft_release_read(&s->holdings, accumulator);
+        *buffer = buffers_of(s, accumulator)->buffers[0];
+        buffers_of(s, accumulator)->absorbed = true;
+        weft_release_read(&s->table, accumulator);
     } else if ((*buffer = input_to_overwrite(bound, output)) != NULL) {
         output->request = WEFT_IN_PLACE;
     } else {
         WEFT_TRY(new_buffer(s, weft_operand_bytes(output), output->layout, buffer));
     }
-    return weft_hold(&s->holdings, value, *buffer);
+    return weft_hold(&s->table, value, *buffer);
 }
 
 /* Ranks rewrite their graphs by their own shapes, which may put divided updates in another order.
@@ -262,17 +262,16 @@ static weft_status bind_outputs(binder *s, const weft_node *node) {
     if (computes_nothing(node)) {
         for (int i = 0; i < node->output_count; i++) {
             WEFT_TRY(new_buffer(s, 0, NULL, &buffer));
-            WEFT_TRY(weft_hold(&s->holdings, node->outputs[i], buffer));
+            WEFT_TRY(weft_hold(&s->table, node->outputs[i], buffer));
         }
         return NULL;
     }
     if (node->op == &weft_op_reshape) {
         WEFT_TRY(obtain(s, s->graph.nodes[node->id], node->inputs[0], NULL, &buffer));
-        return weft_hold(&s->holdings, node->outputs[0], buffer);
+        return weft_hold(&s->table, node->outputs[0], buffer);
     }
     if (node->op == &weft_op_sum && node->input_count == 1)
-        return weft_hold(&s->holdings, node->outputs[0],
-                         holding_of(s, node->inputs[0])->buffers[0]);
+        return weft_hold(&s->table, node->outputs[0], buffers_of(s, node->inputs[0])->buffers[0]);
     return bind_executor(s, node);
 }
 
@@ -283,12 +282,12 @@ static weft_status bind_node(binder *s, const weft_node *whole) {
     for (int i = 0; i < whole->input_count; i++) {
         /* Also where this rank has nothing to compute, so that all ranks wait in one order. */
         WEFT_TRY(wait_for(s, whole->inputs[i]));
-        if (!holding_of(s, whole->inputs[i])->absorbed)
+        if (!buffers_of(s, whole->inputs[i])->absorbed)
             node.inputs[node.input_count++] = whole->inputs[i];
     }
     WEFT_TRY(bind_outputs(s, &node));
     for (int i = 0; i < node.input_count; i++)
-        weft_release_read(&s->holdings, node.inputs[i]);
+        weft_release_read(&s->table, node.inputs[i]);
     return NULL;
 }
 
@@ -336,7 +335,7 @@ static weft_status bind_given_value(binder *s, const weft_value *value) {
         WEFT_TRY(weft_worker_variable(s->worker, &held, &value->shape, &buffer->variable));
         buffer->layout = buffer->variable->operand.layout;
     }
-    return weft_hold(&s->holdings, value, buffer);
+    return weft_hold(&s->table, value, buffer);
 }
 
 static weft_status bind_graph_output(binder *s, const weft_output *output) {
@@ -360,8 +359,8 @@ weft_status weft_worker_bind(weft_worker *worker, const weft_plan *plan, bool pl
     WEFT_TRY(weft_graph_localize(&s.whole, &worker->position, plan->mesh.sizes[WEFT_DATA_AXIS],
                                  &s.graph));
     WEFT_TRY(weft_rewrite(worker, plain_exchanges, &s.graph));
-    s.steady_weights = weft_weights_are_steady(worker, &s.graph);
-    WEFT_TRY(weft_holdings_start(arena, &s.graph, &s.holdings));
+    s.prepacked_weights = weft_may_prepack_weights(worker, &s.graph);
+    WEFT_TRY(weft_buffer_table_start(arena, &s.graph, &s.table));
     WEFT_TRY_NEW(arena, s.program, 1);
     WEFT_TRY_NEW(arena, s.listing, 1);
     WEFT_TRY_NEW(arena, s.bound, s.graph.node_count);
@@ -377,8 +376,7 @@ weft_status weft_worker_bind(weft_worker *worker, const weft_plan *plan, bool pl
         WEFT_TRY(weft_within(bind_node(&s, s.graph.nodes[n]), "%s", s.graph.nodes[n]->origin));
     for (int i = 0; i < s.graph.output_count; i++)
         WEFT_TRY(bind_graph_output(&s, &s.graph.outputs[i]));
-    WEFT_TRY(weft_plan_offsets(s.holdings.lifetimes, s.holdings.lifetime_count,
-                               &s.listing->arena_bytes));
+    WEFT_TRY(weft_plan_offsets(s.table.lifetimes, s.table.lifetime_count, &s.listing->arena_bytes));
     s.listing->worker = worker;
     s.program->listing = s.listing;
     WEFT_TRY_APPEND(arena, worker->programs, worker->program_count, s.program);

@@ -12,12 +12,12 @@ static bool trains(const weft_graph *graph) {
     return false;
 }
 
-bool weft_weights_are_steady(weft_worker *worker, const weft_graph *graph) {
+bool weft_may_prepack_weights(weft_worker *worker, const weft_graph *graph) {
     worker->trains = worker->trains || trains(graph) || (worker->parent && worker->parent->trains);
     return !worker->trains && !worker->streams;
 }
 
-weft_status weft_steady_copy(weft_stored *variable, const weft_layout *layout, weft_stored **copy) {
+weft_status weft_packed_copy(weft_stored *variable, const weft_layout *layout, weft_stored **copy) {
     for (*copy = variable->next_copy; *copy; *copy = (*copy)->next_copy)
         if ((*copy)->operand.layout == layout)
             return NULL;
@@ -47,14 +47,14 @@ static weft_status load(weft_worker *worker, const weft_stored *variable) {
     return NULL;
 }
 
-weft_status weft_load_steady_copies(weft_worker *worker) {
+weft_status weft_load_packed_copies(weft_worker *worker) {
     for (const weft_worker *owner = worker; owner; owner = owner->parent)
         for (int i = 0; i < owner->variable_count; i++)
             WEFT_TRY(load(worker, owner->variables[i]));
     return NULL;
 }
 
-weft_status weft_refresh_steady_copies(weft_worker *worker, const weft_stored *variable) {
+weft_status weft_refresh_packed_copies(weft_worker *worker, const weft_stored *variable) {
     for (const weft_stored *copy = variable->next_copy; copy; copy = copy->next_copy)
         if (copy->operand.tensor.data)
             WEFT_TRY(fill(worker, variable, copy));
