@@ -95,28 +95,28 @@ weft_status weft_checkpoint_read_chunk(const weft_manifest *manifest, const weft
     return close_reader(&r, read_share(&r, pieces, &share, chunk->data));
 }
 
-static bool is_checkpointed(const weft_held *held) {
-    return held->changes && weft_share_count(&held->share) > 0;
+static bool is_checkpointed(const weft_local_variable *variable) {
+    return variable->changes && weft_share_count(&variable->share) > 0;
 }
 
 /* Earlier versions skipped no step, so their checkpoints have no counts of skipped steps. */
-static bool is_absent_count(const weft_manifest *manifest, const weft_held *held) {
-    const char *suffix = strrchr(held->name, '@');
+static bool is_absent_count(const weft_manifest *manifest, const weft_local_variable *variable) {
+    const char *suffix = strrchr(variable->name, '@');
     return suffix && !strcmp(suffix, WEFT_SKIPPED_SUFFIX) &&
-           !weft_table_find(&manifest->tensors, held->name);
+           !weft_table_find(&manifest->tensors, variable->name);
 }
 
 weft_status weft_checkpoint_check_fit(const weft_worker *worker, const weft_manifest *manifest) {
     for (int i = 0; i < weft_worker_variable_count(worker); i++) {
-        const weft_held *held = weft_worker_variable_at(worker, i);
-        const weft_piece *piece = weft_table_find(&manifest->tensors, held->name);
-        if (is_checkpointed(held) && !is_absent_count(manifest, held) &&
-            (!piece || piece->dtype != held->dtype ||
-             !weft_shape_equal(&piece->shape, &held->shape)))
+        const weft_local_variable *variable = weft_worker_variable_at(worker, i);
+        const weft_piece *piece = weft_table_find(&manifest->tensors, variable->name);
+        if (is_checkpointed(variable) && !is_absent_count(manifest, variable) &&
+            (!piece || piece->dtype != variable->dtype ||
+             !weft_shape_equal(&piece->shape, &variable->shape)))
             return weft_refuse("%s has no \"%s\" of %s %s, which this run needs; --freeze it if "
                                "that run did not train it",
-                               manifest->folder, held->name, weft_dtype_name(held->dtype),
-                               WEFT_SHAPE_TEXT(&held->shape));
+                               manifest->folder, variable->name, weft_dtype_name(variable->dtype),
+                               WEFT_SHAPE_TEXT(&variable->shape));
     }
     return NULL;
 }
@@ -125,34 +125,34 @@ weft_status weft_checkpoint_verify(const weft_worker *worker, const weft_manifes
     reader r = {.manifest = manifest};
     weft_status status = NULL;
     for (int i = 0; !status && i < weft_worker_variable_count(worker); i++) {
-        const weft_held *held = weft_worker_variable_at(worker, i);
-        if (is_checkpointed(held) && !is_absent_count(manifest, held))
-            status =
-                read_share(&r, weft_table_find(&manifest->tensors, held->name), &held->share, NULL);
+        const weft_local_variable *variable = weft_worker_variable_at(worker, i);
+        if (is_checkpointed(variable) && !is_absent_count(manifest, variable))
+            status = read_share(&r, weft_table_find(&manifest->tensors, variable->name),
+                                &variable->share, NULL);
     }
     return close_reader(&r, status);
 }
 
 static weft_status restore_one(reader *r, weft_worker *worker, weft_arena *scratch,
-                               const weft_held *held) {
+                               const weft_local_variable *variable) {
     void *own;
-    WEFT_TRY(weft_variable_view(worker, scratch, held, false, &own));
-    if (is_absent_count(r->manifest, held))
-        memset(own, 0, weft_bytes_of(held->dtype, &held->shape));
+    WEFT_TRY(weft_variable_view(worker, scratch, variable, false, &own));
+    if (is_absent_count(r->manifest, variable))
+        memset(own, 0, weft_bytes_of(variable->dtype, &variable->shape));
     else
-        WEFT_TRY(
-            read_share(r, weft_table_find(&r->manifest->tensors, held->name), &held->share, own));
-    return weft_variable_store(worker, scratch, held, own);
+        WEFT_TRY(read_share(r, weft_table_find(&r->manifest->tensors, variable->name),
+                            &variable->share, own));
+    return weft_variable_store(worker, scratch, variable, own);
 }
 
 weft_status weft_checkpoint_restore(weft_worker *worker, const weft_manifest *manifest) {
     reader r = {.manifest = manifest};
     weft_status status = NULL;
     for (int i = 0; !status && i < weft_worker_variable_count(worker); i++) {
-        const weft_held *held = weft_worker_variable_at(worker, i);
+        const weft_local_variable *variable = weft_worker_variable_at(worker, i);
         weft_arena scratch = {0};
-        if (is_checkpointed(held))
-            status = restore_one(&r, worker, &scratch, held);
+        if (is_checkpointed(variable))
+            status = restore_one(&r, worker, &scratch, variable);
         weft_arena_release(&scratch);
     }
     return close_reader(&r, status);

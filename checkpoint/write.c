@@ -4,7 +4,6 @@
 
 #include "checkpoint/checkpoint.h"
 #include "core/fingerprint.h"
-#include "worker/internal.h"
 
 /* Gives every rank all ranks' bytes, in order, and in *sizes how many came from each. */
 static weft_status gather(weft_arena *arena, weft_comm *comm, weft_bytes own, weft_bytes *all,
@@ -25,7 +24,7 @@ static weft_status gather(weft_arena *arena, weft_comm *comm, weft_bytes own, we
 
 /* A share that this rank has, among all ranks that have it too. */
 typedef struct owned_share {
-    const weft_held *held;
+    const weft_local_variable *variable;
     uint64_t key; /* of the variable's name and the share */
     uint64_t holders, place;
 } owned_share;
@@ -56,16 +55,17 @@ static weft_status count_holders(weft_arena *scratch, weft_comm *comm, owned_sha
 /* The holders take turns, and the key decides who starts, which spreads small variables too. */
 static weft_status take_pieces(weft_arena *arena, weft_checkpoint_writer *writer,
                                const owned_share *h) {
-    const weft_held *held = h->held;
-    int64_t size = (int64_t)weft_dtype_size(held->dtype), most = (int64_t)WEFT_PIECE_BYTES / size;
-    int64_t total = weft_share_count(&held->share);
+    const weft_local_variable *variable = h->variable;
+    int64_t size = (int64_t)weft_dtype_size(variable->dtype),
+            most = (int64_t)WEFT_PIECE_BYTES / size;
+    int64_t total = weft_share_count(&variable->share);
     for (int64_t first = 0; first < total; first += most) {
         if ((h->key + (uint64_t)(first / most)) % h->holders != h->place)
             continue;
-        weft_piece piece = {.tensor = held->name,
-                            .dtype = held->dtype,
-                            .shape = held->shape,
-                            .share = held->share,
+        weft_piece piece = {.tensor = variable->name,
+                            .dtype = variable->dtype,
+                            .shape = variable->shape,
+                            .share = variable->share,
                             .first = first,
                             .count = total - first < most ? total - first : most,
                             .part = weft_comm_rank(writer->worker->comm),
@@ -80,11 +80,11 @@ static weft_status divide(weft_arena *arena, weft_arena *scratch, weft_checkpoin
     owned_share *table = NULL;
     int count = 0;
     for (int i = 0; i < weft_worker_variable_count(writer->worker); i++) {
-        const weft_held *held = weft_worker_variable_at(writer->worker, i);
-        uint64_t key = weft_checksum(held->name, strlen(held->name), 0);
-        key = weft_checksum(&held->share, sizeof held->share, key);
-        if (held->changes)
-            WEFT_TRY_APPEND(scratch, table, count, (owned_share){.held = held, .key = key});
+        const weft_local_variable *variable = weft_worker_variable_at(writer->worker, i);
+        uint64_t key = weft_checksum(variable->name, strlen(variable->name), 0);
+        key = weft_checksum(&variable->share, sizeof variable->share, key);
+        if (variable->changes)
+            WEFT_TRY_APPEND(scratch, table, count, (owned_share){.variable = variable, .key = key});
     }
     WEFT_TRY(count_holders(scratch, writer->worker->comm, table, count));
     for (int i = 0; i < count; i++)
@@ -95,16 +95,16 @@ static weft_status divide(weft_arena *arena, weft_arena *scratch, weft_checkpoin
 /* The host's view of the variable whose pieces are being visited. */
 typedef struct viewer {
     weft_arena scratch;
-    const weft_held *held;
+    const weft_local_variable *variable;
     void *own;
 } viewer;
 
 static weft_status view_piece(weft_worker *worker, viewer *v, const weft_piece *piece,
                               const void **data) {
-    if (!v->held || v->held->name != piece->tensor) {
+    if (!v->variable || v->variable->name != piece->tensor) {
         weft_arena_release(&v->scratch);
-        v->held = weft_worker_find_variable(worker, piece->tensor);
-        WEFT_TRY(weft_variable_view(worker, &v->scratch, v->held, true, &v->own));
+        v->variable = weft_worker_find_variable(worker, piece->tensor);
+        WEFT_TRY(weft_variable_view(worker, &v->scratch, v->variable, true, &v->own));
     }
     *data = (const char *)v->own + (size_t)piece->first * weft_dtype_size(piece->dtype);
     return NULL;

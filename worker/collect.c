@@ -3,7 +3,7 @@
 
 #include <string.h>
 
-#include "worker/internal.h"
+#include "worker/variables.h"
 
 typedef struct request {
     int64_t first, count;
@@ -31,13 +31,13 @@ static weft_status turn_to(weft_collector *c, const char *name, size_t name_byte
     if (name)
         memcpy(c->name, name, name_bytes);
     WEFT_TRY(weft_comm_broadcast(comm, c->name, name_bytes));
-    const weft_held *held = weft_worker_find_variable(c->worker, c->name);
-    weft_share share = held && held->primary ? held->share : (weft_share){0};
+    const weft_local_variable *variable = weft_worker_find_variable(c->worker, c->name);
+    weft_share share = variable && variable->primary ? variable->share : (weft_share){0};
     WEFT_TRY(weft_comm_all_gather(comm, &share, c->shares, c->sizes));
     *problem =
-        weft_comm_agree(comm, weft_share_count(&share)
-                                  ? weft_variable_view(c->worker, &c->scratch, held, true, &c->own)
-                                  : NULL);
+        weft_comm_agree(comm, weft_share_count(&share) ? weft_variable_view(c->worker, &c->scratch,
+                                                                            variable, true, &c->own)
+                                                       : NULL);
     if (*problem)
         c->name = NULL;
     return NULL;

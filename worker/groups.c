@@ -1,5 +1,7 @@
 /* A worker's place in the mesh, and the groups of ranks that it exchanges with. */
-#include "worker/internal.h"
+#include "worker/groups.h"
+
+#include "worker/bind/divided.h"
 
 /* A divided update runs on one thread of each rank, and an undivided one on all threads of each. */
 static weft_status choose_to_divide(weft_worker *worker) {
@@ -33,7 +35,7 @@ weft_status weft_worker_join(weft_worker *worker, const weft_mesh *mesh) {
 }
 
 weft_status weft_worker_compare_layouts(const weft_worker *worker, const weft_program *program,
-                                        bool *alike) {
+                                        bool *agree) {
     bool here = true, equal;
     for (weft_mesh_axis axis = 0; axis < WEFT_PLACED_AXES; axis++) {
         if (!worker->groups[axis])
@@ -42,7 +44,7 @@ weft_status weft_worker_compare_layouts(const weft_worker *worker, const weft_pr
                                      &equal));
         here = here && equal;
     }
-    WEFT_TRY(weft_comm_all_equal(worker->comm, here, alike));
-    *alike = *alike && here;
+    WEFT_TRY(weft_comm_all_equal(worker->comm, here, agree));
+    *agree = *agree && here;
     return NULL;
 }

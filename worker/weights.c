@@ -1,24 +1,26 @@
 /* Where variables get their first contents. A rank keeps only its shares, and one chunk. */
+#include "worker/weights.h"
+
 #include <string.h>
 
 #include "onnx/model/model.h"
-#include "worker/internal.h"
+#include "worker/variables.h"
 
 /* Shorter runs are read a chunk at a time, with the gaps between them. */
 #define LONG_RUN_BYTES ((size_t)16 << 10)
 
-static weft_status read_share(const weft_open_file *file, const weft_held *held, void *buffer,
-                              char *own) {
-    const weft_share *share = &held->share;
-    size_t size = weft_dtype_size(held->dtype);
+static weft_status read_share(const weft_open_file *file, const weft_local_variable *variable,
+                              void *buffer, char *own) {
+    const weft_share *share = &variable->share;
+    size_t size = weft_dtype_size(variable->dtype);
     int64_t count = weft_share_count(share), end = weft_share_index(share, count - 1) + 1;
     bool direct = count == share->length || (size_t)share->length * size >= LONG_RUN_BYTES;
     for (int64_t index = 0; index < count;) {
         int64_t first = weft_share_index(share, index), start;
         weft_chunk chunk =
             direct ? (weft_chunk){first, share->length, size, own + (size_t)index * size}
-                   : weft_chunk_at(first, end, held->dtype, buffer);
-        WEFT_TRY(weft_file_read(file, held->source.offset + first * (int64_t)size, chunk.data,
+                   : weft_chunk_at(first, end, variable->dtype, buffer);
+        WEFT_TRY(weft_file_read(file, variable->source.offset + first * (int64_t)size, chunk.data,
                                 weft_chunk_bytes(&chunk)));
         if (!direct)
             weft_chunk_pick(&chunk, share, own);
@@ -27,14 +29,14 @@ static weft_status read_share(const weft_open_file *file, const weft_held *held,
     return NULL;
 }
 
-static weft_status read_from_file(weft_worker *worker, weft_arena *scratch, const weft_held *held,
-                                  void *buffer) {
+static weft_status read_from_file(weft_worker *worker, weft_arena *scratch,
+                                  const weft_local_variable *variable, void *buffer) {
     weft_open_file *file;
     void *own;
-    WEFT_TRY(weft_file_open(scratch, held->source.path, &file));
-    WEFT_TRY(weft_variable_view(worker, scratch, held, false, &own));
-    WEFT_TRY(read_share(file, held, buffer, own));
-    return weft_variable_store(worker, scratch, held, own);
+    WEFT_TRY(weft_file_open(scratch, variable->source.path, &file));
+    WEFT_TRY(weft_variable_view(worker, scratch, variable, false, &own));
+    WEFT_TRY(read_share(file, variable, buffer, own));
+    return weft_variable_store(worker, scratch, variable, own);
 }
 
 weft_status weft_worker_read_weights(weft_worker *worker) {
@@ -42,10 +44,10 @@ weft_status weft_worker_read_weights(weft_worker *worker) {
     void *buffer = weft_arena_alloc(&arena, 1, WEFT_CHUNK_BYTES);
     weft_status status = buffer ? NULL : weft_out_of_memory();
     for (int i = 0; !status && i < worker->variable_count; i++) {
-        const weft_held *held = weft_worker_variable_at(worker, i);
-        if (held->source.kind == WEFT_FROM_FILE && weft_share_count(&held->share) > 0)
-            status =
-                weft_within(read_from_file(worker, &scratch, held, buffer), "\"%s\"", held->name);
+        const weft_local_variable *variable = weft_worker_variable_at(worker, i);
+        if (variable->source.kind == WEFT_FROM_FILE && weft_share_count(&variable->share) > 0)
+            status = weft_within(read_from_file(worker, &scratch, variable, buffer), "\"%s\"",
+                                 variable->name);
         weft_arena_release(&scratch);
     }
     weft_arena_release(&arena);
@@ -70,12 +72,12 @@ typedef struct reception {
     size_t *sizes;
 } reception;
 
-static const weft_held *first_lacking(reception *r) {
+static const weft_local_variable *first_lacking(reception *r) {
     for (; r->next < r->worker->variable_count; r->next++) {
-        const weft_held *held = weft_worker_variable_at(r->worker, r->next);
-        if (held->source.kind == WEFT_FROM_COORDINATOR &&
-            !weft_table_find(&r->received, held->name))
-            return held;
+        const weft_local_variable *variable = weft_worker_variable_at(r->worker, r->next);
+        if (variable->source.kind == WEFT_FROM_COORDINATOR &&
+            !weft_table_find(&r->received, variable->name))
+            return variable;
     }
     return NULL;
 }
@@ -85,10 +87,11 @@ static const weft_held *first_lacking(reception *r) {
 static weft_status choose_next(reception *r, wish *chosen, char **name) {
     weft_comm *comm = r->worker->comm;
     int ranks = weft_comm_size(comm), asking = 0;
-    const weft_held *held = first_lacking(r);
+    const weft_local_variable *variable = first_lacking(r);
     wish own = {0};
-    if (held)
-        own = (wish){strlen(held->name) + 1, weft_shape_count(&held->shape), held->dtype};
+    if (variable)
+        own =
+            (wish){strlen(variable->name) + 1, weft_shape_count(&variable->shape), variable->dtype};
     for (int rank = 0; rank < ranks; rank++)
         r->sizes[rank] = sizeof own;
     WEFT_TRY(weft_comm_all_gather(comm, &own, r->options, r->sizes));
@@ -100,17 +103,17 @@ static weft_status choose_next(reception *r, wish *chosen, char **name) {
     for (int rank = 0; rank < ranks; rank++)
         r->sizes[rank] = rank == asking ? chosen->name_bytes : 0;
     WEFT_TRY_NEW(&r->scratch, *name, (int64_t)chosen->name_bytes);
-    return weft_comm_all_gather(comm, held ? held->name : "", *name, r->sizes);
+    return weft_comm_all_gather(comm, variable ? variable->name : "", *name, r->sizes);
 }
 
 static weft_status receive(reception *r, const wish *chosen, const char *name) {
     weft_worker *worker = r->worker;
-    const weft_held *held = weft_worker_find_variable(worker, name);
+    const weft_local_variable *variable = weft_worker_find_variable(worker, name);
     const weft_onnx_initializer *whole =
         weft_comm_rank(worker->comm) == 0 ? r->find(r->context, name) : NULL;
     void *own = NULL;
-    if (held)
-        WEFT_TRY(weft_variable_view(worker, &r->scratch, held, false, &own));
+    if (variable)
+        WEFT_TRY(weft_variable_view(worker, &r->scratch, variable, false, &own));
     for (int64_t first = 0; first < chosen->count;) {
         weft_chunk chunk = whole ? weft_onnx_chunk(whole, first)
                                  : weft_chunk_at(first, chosen->count, chosen->dtype, r->buffer);
@@ -118,14 +121,14 @@ static weft_status receive(reception *r, const wish *chosen, const char *name) {
         if (whole && whole->mapped && weft_comm_size(worker->comm) > 1)
             chunk.data = memcpy(r->buffer, chunk.data, weft_chunk_bytes(&chunk));
         WEFT_TRY(weft_comm_broadcast(worker->comm, chunk.data, weft_chunk_bytes(&chunk)));
-        if (held)
-            weft_chunk_pick(&chunk, &held->share, own);
+        if (variable)
+            weft_chunk_pick(&chunk, &variable->share, own);
         if (whole)
             weft_onnx_forget(whole, &chunk);
         first += chunk.count;
     }
-    if (held)
-        WEFT_TRY(weft_variable_store(worker, &r->scratch, held, own));
+    if (variable)
+        WEFT_TRY(weft_variable_store(worker, &r->scratch, variable, own));
     return weft_table_name(&r->arena, &r->received, name, r);
 }
 
@@ -155,15 +158,16 @@ weft_status weft_worker_receive_weights(weft_worker *worker, weft_weight_finder 
 
 weft_status weft_worker_read_variable(weft_worker *worker, const char *name, void *out,
                                       bool *found) {
-    const weft_held *held = weft_worker_find_variable(worker, name);
-    *found = held != NULL;
-    if (!held)
+    const weft_local_variable *variable = weft_worker_find_variable(worker, name);
+    *found = variable != NULL;
+    if (!variable)
         return NULL;
     weft_arena scratch = {0};
     void *view;
-    weft_status status = weft_variable_view(worker, &scratch, held, true, &view);
+    weft_status status = weft_variable_view(worker, &scratch, variable, true, &view);
     if (!status)
-        memcpy(out, view, (size_t)weft_share_count(&held->share) * weft_dtype_size(held->dtype));
+        memcpy(out, view,
+               (size_t)weft_share_count(&variable->share) * weft_dtype_size(variable->dtype));
     weft_arena_release(&scratch);
     return status;
 }

@@ -71,8 +71,8 @@ static void compare(weft_arena *arena, weft_comm *comm, const char *layout, uint
     for (int step = 0; step < STEPS; step++)
         expect_near(layout, seed, "the loss", found->losses[step], expected->losses[step]);
     for (int v = 0; v < weft_worker_variable_count(expected->worker); v++) {
-        const weft_held *whole = weft_worker_variable_at(expected->worker, v);
-        const weft_held *held = weft_worker_find_variable(found->worker, whole->name);
+        const weft_local_variable *whole = weft_worker_variable_at(expected->worker, v);
+        const weft_local_variable *held = weft_worker_find_variable(found->worker, whole->name);
         void *all, *share;
         missing += weft_comm_rank(comm) ? 0 : weft_shape_count(&whole->shape);
         if (!held)

@@ -148,7 +148,7 @@ static uint64_t checksum_of_variables(weft_model *model) {
     weft_arena scratch = {0};
     uint64_t sum = 0;
     for (int i = 0; i < weft_worker_variable_count(worker); i++) {
-        const weft_held *held = weft_worker_variable_at(worker, i);
+        const weft_local_variable *held = weft_worker_variable_at(worker, i);
         void *contents;
         if (strstr(held->name, "@STATE")) /* the ranks would have to gather their slices first */
             continue;

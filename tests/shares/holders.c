@@ -5,7 +5,7 @@
 #include <stdio.h>
 
 #include "onnx/model/model.h"
-#include "worker/internal.h"
+#include "worker/worker.h"
 
 /* The first is a little over one chunk, and the second has runs that are read one by one. */
 const specimen specimens[SPECIMENS] = {
@@ -45,17 +45,17 @@ static weft_share share_of(const specimen *s, cut how, int rank, int ranks) {
 static void hold(weft_worker *worker, weft_comm *comm, const specimen *s, cut how,
                  weft_source source) {
     int rank = weft_comm_rank(comm), ranks = weft_comm_size(comm);
-    weft_held held = {.name = s->name,
-                      .dtype = WEFT_I32,
-                      .shape = WEFT_SHAPE(s->layers, s->rows, s->columns),
-                      .share = share_of(s, how, rank, ranks),
-                      .source = source,
-                      .changes = true,
-                      .primary = how != REPLICATED || rank == ranks / 2};
-    weft_shape local = WEFT_SHAPE(weft_share_count(&held.share));
-    weft_stored *stored;
+    weft_local_variable variable = {.name = s->name,
+                                    .dtype = WEFT_I32,
+                                    .shape = WEFT_SHAPE(s->layers, s->rows, s->columns),
+                                    .share = share_of(s, how, rank, ranks),
+                                    .source = source,
+                                    .changes = true,
+                                    .primary = how != REPLICATED || rank == ranks / 2};
+    weft_shape local = WEFT_SHAPE(weft_share_count(&variable.share));
+    weft_local_variable *stored;
     if (how != ON_LAST_RANK || rank == ranks - 1)
-        assert_ok(weft_worker_variable(worker, &held, &local, &stored));
+        assert_ok(weft_worker_variable(worker, &variable, &local, &stored));
 }
 
 weft_worker *new_holder(weft_arena *arena, weft_comm *comm, int turn, weft_source source) {
@@ -92,14 +92,14 @@ weft_worker *loaded_holder(weft_arena *arena, weft_comm *comm, int turn) {
 
 void assert_holds(weft_worker *worker) {
     for (const specimen *s = specimens; s < specimens + SPECIMENS; s++) {
-        const weft_held *held = weft_worker_find_variable(worker, s->name);
+        const weft_local_variable *variable = weft_worker_find_variable(worker, s->name);
         weft_arena scratch = {0};
         void *view;
-        if (!held)
+        if (!variable)
             continue;
-        assert_ok(weft_variable_view(worker, &scratch, held, true, &view));
+        assert_ok(weft_variable_view(worker, &scratch, variable, true, &view));
         const uint32_t *own = view;
-        const weft_share *share = &held->share;
+        const weft_share *share = &variable->share;
         for (int64_t run = 0; run < share->groups * share->runs; run++) {
             uint32_t first = s->first_number + (uint32_t)weft_share_run_start(share, run);
             for (int64_t i = 0; i < share->length; i++)

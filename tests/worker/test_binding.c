@@ -3,7 +3,7 @@
 #include "ops/ops.h"
 #include "ops/training/optimizer.h"
 #include "tests/support/building.h"
-#include "worker/internal.h"
+#include "worker/worker.h"
 
 static weft_worker *new_worker(weft_builder *b, bool portable) {
     weft_device device;
@@ -25,8 +25,8 @@ static weft_program *bind_graph(weft_worker *worker, weft_builder *b) {
 /* The executor of the index-th instruction of an op, or NULL. */
 static const weft_executor *executor_of(const weft_program *program, const weft_op_def *op,
                                         int index) {
-    for (int i = 0; i < program->listing->instruction_count; i++) {
-        const weft_executor *executor = &program->listing->instructions[i].bound->executor;
+    for (int i = 0; i < program->instruction_count; i++) {
+        const weft_executor *executor = &program->instructions[i].bound->executor;
         if (executor->op == op && index-- == 0)
             return executor;
     }
@@ -47,8 +47,8 @@ static void a_chain_runs_in_place_and_reshape_is_a_view(void **state) {
     weft_worker *worker = new_worker(b, true);
     weft_program *program = bind_graph(worker, b);
     assert_ok(weft_worker_load(worker));
-    assert_int_equal(program->listing->instruction_count, 2);
-    assert_int_equal(program->listing->arena_bytes, WEFT_BUFFER_ALIGNMENT);
+    assert_int_equal(program->instruction_count, 2);
+    assert_int_equal(program->arena_bytes, WEFT_BUFFER_ALIGNMENT);
     assert_int_equal(executor_of(program, &weft_op_unary, 1)->outputs[0].request, WEFT_IN_PLACE);
     run_with(program, (float[]){1, -2, 3, -4}, (float[]){0, 2, 0, 4});
 }
@@ -145,8 +145,8 @@ static void an_update_follows_the_last_reader_of_its_parameter(void **state) {
     weft_worker *worker = new_worker(b, true);
     weft_program *program = bind_graph(worker, b);
     assert_ok(weft_worker_load(worker));
-    assert_int_equal(program->listing->instruction_count, 4);
-    assert_ptr_equal(program->listing->instructions[2].bound->executor.op, &weft_op_update);
+    assert_int_equal(program->instruction_count, 4);
+    assert_ptr_equal(program->instructions[2].bound->executor.op, &weft_op_update);
     run_with(program, (float[]){1, 2}, (float[]){0});
     run_with(program, (float[]){1, 2}, (float[]){25});
 }
@@ -163,8 +163,8 @@ static void an_update_takes_along_the_scalars_that_gate_it(void **state) {
                                    weft_scalar(b, WEFT_I64, 1), weft_scalar(b, WEFT_I64, 0));
     weft_build_updates(b, &(weft_optimizer){0}, weft_scalar(b, WEFT_F64, 1), step, &w, &gradient,
                        1);
-    const weft_listing *listing = bind_graph(new_worker(b, true), b)->listing;
-    const weft_instruction *last = &listing->instructions[listing->instruction_count - 1];
+    const weft_program *program = bind_graph(new_worker(b, true), b);
+    const weft_instruction *last = &program->instructions[program->instruction_count - 1];
     assert_ptr_equal(last->bound->executor.op, &weft_op_softmax);
 }
 
@@ -183,13 +183,13 @@ static weft_program *bind_layer(weft_worker *worker, weft_arena *arena, int64_t 
 
 /* Weights that bfloat16 cannot hold, and whose first column it rounds to first + row % 7. */
 static void write_layer(weft_worker *worker, weft_arena *arena, float first) {
-    const weft_held *held = weft_worker_find_variable(worker, "w");
+    const weft_local_variable *variable = weft_worker_find_variable(worker, "w");
     void *contents;
-    assert_ok(weft_variable_view(worker, arena, held, false, &contents));
+    assert_ok(weft_variable_view(worker, arena, variable, false, &contents));
     for (int i = 0; i < WIDE * WIDE; i++)
         ((float *)contents)[i] = first + (float)(i / WIDE % 7 + i % WIDE) + 0x1p-10F;
-    assert_ok(weft_variable_store(worker, arena, held, contents));
-    assert_ok(weft_variable_view(worker, arena, held, true, &contents));
+    assert_ok(weft_variable_store(worker, arena, variable, contents));
+    assert_ok(weft_variable_view(worker, arena, variable, true, &contents));
     assert_true(*(float *)contents == first + 0x1p-10F);
 }
 
@@ -201,8 +201,8 @@ static void check_layer(weft_worker *worker, weft_program *program, float first)
     assert_ok(weft_program_run_on(worker, program, (const void *[]){ones}));
     for (int i = 0; i < x->shape.dims[0] * WIDE; i++)
         assert_true(((float *)program->outputs[0].tensor.data)[i] == first + (float)(i % WIDE % 7));
-    for (int i = 0; i < program->listing->instruction_count; i++) {
-        const weft_bound *bound = program->listing->instructions[i].bound;
+    for (int i = 0; i < program->instruction_count; i++) {
+        const weft_bound *bound = program->instructions[i].bound;
         assert_false(bound->executor.op == &weft_op_copy && bound->buffers[0]->variable);
     }
 }

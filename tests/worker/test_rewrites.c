@@ -11,6 +11,7 @@
 #include "tests/support/building.h"
 #include "tests/support/unfused.h"
 #include "worker/passes/leading.h"
+#include "worker/worker.h"
 
 typedef struct pair {
     weft_program *plain, *rewritten;
@@ -55,8 +56,8 @@ static pair bind_both(weft_builder *b, weft_value *y) {
 
 static int count_of(const weft_program *program, const weft_op_def *op) {
     int count = 0;
-    for (int i = 0; i < program->listing->instruction_count; i++)
-        count += program->listing->instructions[i].bound->executor.op == op;
+    for (int i = 0; i < program->instruction_count; i++)
+        count += program->instructions[i].bound->executor.op == op;
     return count;
 }
 
@@ -117,9 +118,9 @@ static void a_chain_names_each_node_that_it_comes_from(void **state) {
     finish_graph(b);
     weft_plan plan;
     assert_ok(weft_partition(b->graph, 0, 1, &plan));
-    const weft_listing *listing = load(b->graph->arena, &plan, true, false)->listing;
-    assert_int_equal(listing->instruction_count, 1);
-    assert_string_equal(listing->instructions[0].bound->executor.origin, "Tanh node a; Mul node b");
+    const weft_program *program = load(b->graph->arena, &plan, true, false);
+    assert_int_equal(program->instruction_count, 1);
+    assert_string_equal(program->instructions[0].bound->executor.origin, "Tanh node a; Mul node b");
 }
 
 /* A gate for each channel lies between two convolutions. */

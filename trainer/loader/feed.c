@@ -186,7 +186,7 @@ static bool is_uploaded(const batch *b, const weft_streamed *streamed) {
 /* Bad data is left for the step that it belongs to, which will read it again and report it. */
 static weft_status upload_ahead(void *context) {
     const batch *b = context;
-    weft_streamed *streamed = feed_of(b)->program->listing->streamed;
+    weft_streamed *streamed = feed_of(b)->program->streamed;
     WEFT_TRY(weft_streams_wait(streamed->worker->streams, streamed->uploaded));
     weft_status bad_data = fill_data(b);
     if (bad_data) {
@@ -211,7 +211,7 @@ weft_status weft_run_batch(const weft_batches *batches, const weft_order *order,
     batch b = {batches, order, index}, next = {batches, order, index + 1};
     weft_callback meanwhile = {next.index < weft_batch_count(batches) ? upload_ahead : NULL, &next};
     const weft_program *program = feed_of(&b)->program;
-    weft_streamed *streamed = program->listing->streamed;
+    weft_streamed *streamed = program->streamed;
     *outputs = program->outputs;
     fill_controls(feed_of(&b), controls);
     weft_profile_begin(program->profile);

@@ -66,12 +66,13 @@ static weft_status read_parameter(weft_model *model, const char *name, DLTensor 
     bool is_spread;
     WEFT_TRY(find(model, name, &parameter));
     *value = model->signature.listed.items[parameter - model->signature.parameters.items].tensor;
-    const weft_held *held = weft_worker_find_variable(worker, name);
-    bool is_whole = held && weft_share_count(&held->share) == weft_shape_count(&held->shape);
+    const weft_local_variable *variable = weft_worker_find_variable(worker, name);
+    bool is_whole =
+        variable && weft_share_count(&variable->share) == weft_shape_count(&variable->shape);
     WEFT_TRY(holds_anywhere(job->comm, !is_whole, &is_spread));
     if (!is_spread)
-        return weft_job_agree(job,
-                              weft_variable_view(worker, &model->lent, held, true, &value->data));
+        return weft_job_agree(
+            job, weft_variable_view(worker, &model->lent, variable, true, &value->data));
     assembly a = {&model->session, name, parameter->declared};
     value->data = a.whole.data = weft_arena_alloc(&model->lent, 1, weft_tensor_bytes(&a.whole));
     WEFT_TRY(weft_job_agree(job, value->data ? NULL : weft_out_of_memory()));
@@ -97,15 +98,15 @@ static weft_status take_value(weft_arena *scratch, const weft_port_spec *paramet
 }
 
 /* The value may be the variable itself, as reading gave it. */
-static weft_status store(weft_worker *worker, weft_arena *scratch, const weft_held *held,
-                         const weft_tensor *whole) {
+static weft_status store(weft_worker *worker, weft_arena *scratch,
+                         const weft_local_variable *variable, const weft_tensor *whole) {
     weft_chunk all = {0, weft_shape_count(&whole->shape), weft_dtype_size(whole->dtype),
                       whole->data};
     void *own;
-    WEFT_TRY(weft_variable_view(worker, scratch, held, false, &own));
+    WEFT_TRY(weft_variable_view(worker, scratch, variable, false, &own));
     if (own != whole->data)
-        weft_chunk_pick(&all, &held->share, own);
-    return weft_variable_store(worker, scratch, held, own);
+        weft_chunk_pick(&all, &variable->share, own);
+    return weft_variable_store(worker, scratch, variable, own);
 }
 
 static weft_status write_parameter(weft_model *model, weft_arena *scratch, const char *name,
@@ -117,8 +118,9 @@ static weft_status write_parameter(weft_model *model, weft_arena *scratch, const
     bool is_kept, alike;
     WEFT_TRY(find(model, name, &parameter));
     WEFT_TRY(weft_job_agree(job, take_value(scratch, parameter, value, &whole)));
-    const weft_held *held = weft_worker_find_variable(worker, name);
-    WEFT_TRY(holds_anywhere(job->comm, held && (held->changes || !model->trains), &is_kept));
+    const weft_local_variable *variable = weft_worker_find_variable(worker, name);
+    WEFT_TRY(
+        holds_anywhere(job->comm, variable && (variable->changes || !model->trains), &is_kept));
     if (!is_kept) /* plans may have folded it in, and a checkpoint would lack it */
         return weft_job_agree(
             job, weft_refuse("\"%s\" is frozen or unused, so it cannot be written", name));
@@ -127,7 +129,7 @@ static weft_status write_parameter(weft_model *model, weft_arena *scratch, const
     if (!alike)
         return weft_job_agree(job, weft_refuse("the ranks give different values for \"%s\"", name));
     model->writes++;
-    return weft_job_agree(job, held ? store(worker, scratch, held, &whole) : NULL);
+    return weft_job_agree(job, variable ? store(worker, scratch, variable, &whole) : NULL);
 }
 
 weft_status weft_model_write(weft_model *model, const char *name, const DLTensor *value) {

@@ -93,12 +93,12 @@ static weft_status compile(weft_model *model, weft_arena *scratch, const weft_ba
 /* What a branch alone holds goes with it. */
 static weft_status check_branch(const weft_worker *branch) {
     for (int i = 0; i < weft_worker_variable_count(branch); i++) {
-        const weft_held *held = weft_worker_variable_at(branch, i);
-        if (held->changes)
+        const weft_local_variable *variable = weft_worker_variable_at(branch, i);
+        if (variable->changes)
             return weft_refuse(
                 "this batch trains \"%s\", which the example did not; open the model "
                 "with an example that does",
-                held->name);
+                variable->name);
     }
     return NULL;
 }

@@ -1,9 +1,12 @@
 /* The cache of prepared kernels. Like layers of one plan share an entry, and so do the nodes of
  * plans for other shapes wherever they still fit. */
+#include "worker/bind/attach.h"
+
 #include <string.h>
 
 #include "ops/custom.h"
-#include "worker/internal.h"
+#include "ops/movement.h"
+#include "worker/bind/custom.h"
 
 /* The key is all that `prepare` can see, as whole words so that it has no padding. */
 typedef struct executor_key {
@@ -98,4 +101,23 @@ weft_status weft_worker_attach(weft_worker *worker, weft_bound *bound, const wef
     weft_status status = attach(worker, &scratch, bound, forward);
     weft_arena_release(&scratch);
     return status;
+}
+
+weft_status weft_copy_operand(weft_worker *worker, weft_arena *scratch, const weft_operand *from,
+                              const weft_operand *to) {
+    weft_operand input = {.tensor = from->tensor, .layout = from->layout};
+    weft_operand output = {.tensor = to->tensor, .layout = to->layout};
+    weft_bound copy = {.executor = {.op = &weft_op_copy,
+                                    .inputs = &input,
+                                    .outputs = &output,
+                                    .input_count = 1,
+                                    .output_count = 1}};
+    if (weft_shape_count(&from->tensor.shape) == 0)
+        return NULL;
+    input.tensor.data = output.tensor.data = NULL;
+    WEFT_TRY(weft_worker_attach(worker, &copy, NULL));
+    WEFT_TRY(worker->device.allocate(scratch, copy.executor.scratch_bytes, &copy.executor.scratch));
+    input.tensor.data = from->tensor.data;
+    output.tensor.data = to->tensor.data;
+    return copy.executor.kernel->run(&copy.executor);
 }

@@ -1,5 +1,7 @@
 /* Binding a plan: one pass over this rank's nodes that attaches executors, converts layouts where
  * two kernels disagree, and decides which outputs are skipped, written in place or added to. */
+#include "worker/bind/bind.h"
+
 #include <string.h>
 
 #include "core/random.h"
@@ -8,8 +10,11 @@
 #include "ops/exchange.h"
 #include "ops/fused/divided.h"
 #include "ops/movement.h"
+#include "worker/bind/attach.h"
+#include "worker/bind/packed_weights.h"
 #include "worker/bind/value_buffers.h"
 #include "worker/passes/passes.h"
+#include "worker/variables.h"
 
 /* A kernel adds its result to a term of the same sum that is at most this far from it. */
 enum {
@@ -22,7 +27,6 @@ typedef struct binder {
     weft_graph whole, graph; /* unrolled: with global shapes, and with this rank's */
     weft_buffer_table table;
     weft_program *program;
-    weft_listing *listing;
     weft_bound **bound; /* by node; NULL for one that needs no executor */
     bool *has_backward; /* by node */
     bool plain_exchanges, prepacked_weights;
@@ -43,7 +47,7 @@ static weft_operand operand_for(const binder *s, const weft_value *value,
 
 static weft_status new_buffer(binder *s, size_t bytes, const weft_layout *layout,
                               weft_buffer **buffer) {
-    return weft_buffer_table_new_buffer(&s->table, bytes, layout, s->listing->instruction_count,
+    return weft_buffer_table_new_buffer(&s->table, bytes, layout, s->program->instruction_count,
                                         buffer);
 }
 
@@ -76,7 +80,7 @@ static void keep_until(weft_buffer *buffer, int instruction) {
 static weft_status add_instruction(binder *s, weft_bound *bound) {
     const weft_executor *executor = &bound->executor;
     bool waits = bound->in_flight;
-    int now = s->listing->instruction_count;
+    int now = s->program->instruction_count;
     if (!waits && executor->scratch_bytes)
         WEFT_TRY(new_buffer(s, executor->scratch_bytes, NULL, &bound->scratch));
     keep_until(bound->scratch, now);
@@ -85,7 +89,7 @@ static weft_status add_instruction(binder *s, weft_bound *bound) {
         keep_until(bound->buffers[i], now);
     bound->in_flight = !waits && executor->kernel->wait;
     WEFT_TRY_APPEND(
-        s->arena, s->listing->instructions, s->listing->instruction_count,
+        s->arena, s->program->instructions, s->program->instruction_count,
         (weft_instruction){waits ? executor->kernel->wait : executor->kernel->run, bound});
     return NULL;
 }
@@ -112,14 +116,14 @@ static weft_status obtain(binder *s, const weft_node *reader, const weft_value *
         home->layout = home->variable->operand.layout = layout && layout->rounded ? NULL : layout;
         home->variable->layout_chosen = true;
     }
-    *buffer = weft_held_as(&s->table, value, layout);
+    *buffer = weft_buffer_in_layout(&s->table, value, layout);
     if (*buffer)
         return NULL;
     if (may_prepack(s, value)) {
         WEFT_TRY_NEW(s->arena, *buffer, 1);
         (*buffer)->layout = layout;
         WEFT_TRY(weft_packed_copy(home->variable, layout, &(*buffer)->variable));
-        return weft_hold(&s->table, value, *buffer);
+        return weft_assign_buffer(&s->table, value, *buffer);
     }
     weft_bound *copy = new_bound(s, reader, &weft_op_copy, 1, 1);
     WEFT_TRY_POINTER(copy);
@@ -129,7 +133,7 @@ static weft_status obtain(binder *s, const weft_node *reader, const weft_value *
     WEFT_TRY(new_buffer(s, weft_operand_bytes(copy->executor.outputs), layout, buffer));
     copy->buffers[0] = home;
     copy->buffers[1] = *buffer;
-    WEFT_TRY(weft_hold(&s->table, value, *buffer));
+    WEFT_TRY(weft_assign_buffer(&s->table, value, *buffer));
     return add_instruction(s, copy);
 }
 
@@ -143,9 +147,9 @@ static const weft_value *find_accumulator(const binder *s, const weft_value *val
     for (int i = own > NEIGHBOURING_TERMS ? own - NEIGHBOURING_TERMS : 0;
          i < sum->input_count && i <= own + NEIGHBOURING_TERMS; i++) {
         const weft_value *term = sum->inputs[i];
-        const weft_value_buffers *held_in = buffers_of(s, term);
-        if (term->kind == WEFT_DENSE && held_in->buffer_count && !held_in->absorbed &&
-            weft_buffer_is_spent(held_in->buffers[0]) &&
+        const weft_value_buffers *buffers = buffers_of(s, term);
+        if (term->kind == WEFT_DENSE && buffers->buffer_count && !buffers->absorbed &&
+            weft_buffer_is_spent(buffers->buffers[0]) &&
             weft_shape_equal(&term->shape, &value->shape) && !unfinished_producer(s, term))
             return term;
     }
@@ -163,12 +167,12 @@ static void make_offer(const binder *s, const weft_node *node, const weft_value 
         executor->inputs[i].may_prepack = may_prepack(s, node->inputs[i]);
     }
     for (int i = 0; i < node->output_count; i++) {
-        const weft_value_buffers *held_in = buffers_of(s, node->outputs[i]);
+        const weft_value_buffers *buffers = buffers_of(s, node->outputs[i]);
         weft_operand *output = &executor->outputs[i];
         *output = operand_for(s, node->outputs[i], NULL);
-        output->request = held_in->pending_reads || node->op->exchanges ? WEFT_WRITE : WEFT_SKIP;
+        output->request = buffers->pending_reads || node->op->exchanges ? WEFT_WRITE : WEFT_SKIP;
         output->only_for_backward = i >= node->output_count - node->op->saved &&
-                                    held_in->backward_reads == held_in->pending_reads;
+                                    buffers->backward_reads == buffers->pending_reads;
     }
     if (accumulator) {
         executor->outputs[0].request = WEFT_ADD_TO;
@@ -204,7 +208,7 @@ static weft_status bind_output(binder *s, weft_bound *bound, int index, const we
     } else {
         WEFT_TRY(new_buffer(s, weft_operand_bytes(output), output->layout, buffer));
     }
-    return weft_hold(&s->table, value, *buffer);
+    return weft_assign_buffer(&s->table, value, *buffer);
 }
 
 /* Ranks rewrite their graphs by their own shapes, which may put divided updates in another order.
@@ -239,7 +243,7 @@ static weft_status bind_executor(binder *s, const weft_node *node) {
         if (weft_op_mutates(node->op, i) && bound->buffers[i]->variable->next_copy)
             return weft_fail("a plan that trains must be bound before those that infer");
         if (weft_op_mutates(node->op, i))
-            bound->buffers[i]->variable->held.changes = true;
+            bound->buffers[i]->variable->changes = true;
     }
     if (node->op->exchanges)
         note_exchange(s, node, &bound->executor);
@@ -262,16 +266,17 @@ static weft_status bind_outputs(binder *s, const weft_node *node) {
     if (computes_nothing(node)) {
         for (int i = 0; i < node->output_count; i++) {
             WEFT_TRY(new_buffer(s, 0, NULL, &buffer));
-            WEFT_TRY(weft_hold(&s->table, node->outputs[i], buffer));
+            WEFT_TRY(weft_assign_buffer(&s->table, node->outputs[i], buffer));
         }
         return NULL;
     }
     if (node->op == &weft_op_reshape) {
         WEFT_TRY(obtain(s, s->graph.nodes[node->id], node->inputs[0], NULL, &buffer));
-        return weft_hold(&s->table, node->outputs[0], buffer);
+        return weft_assign_buffer(&s->table, node->outputs[0], buffer);
     }
     if (node->op == &weft_op_sum && node->input_count == 1)
-        return weft_hold(&s->table, node->outputs[0], buffers_of(s, node->inputs[0])->buffers[0]);
+        return weft_assign_buffer(&s->table, node->outputs[0],
+                                  buffers_of(s, node->inputs[0])->buffers[0]);
     return bind_executor(s, node);
 }
 
@@ -301,7 +306,7 @@ static weft_status add_port(binder *s, const char *name, const weft_value *value
         name, operand_for(s, value, NULL).tensor,
         placement->kind == WEFT_SPLIT ? weft_split_start(placement, at.on[WEFT_DATA_AXIS]) : 0};
     int count = program->input_count + program->output_count;
-    WEFT_TRY_APPEND(s->arena, s->listing->ports, count, buffer);
+    WEFT_TRY_APPEND(s->arena, s->program->port_buffers, count, buffer);
     if (is_input)
         WEFT_TRY_APPEND(s->arena, program->inputs, program->input_count, port);
     else
@@ -309,15 +314,16 @@ static weft_status add_port(binder *s, const char *name, const weft_value *value
     return NULL;
 }
 
-static weft_held describe_share(const binder *s, const weft_value *whole) {
+static weft_local_variable describe_share(const binder *s, const weft_value *whole) {
     const weft_position *position = &s->worker->position;
-    weft_held held = {whole->name,   whole->dtype,
-                      whole->shape,  weft_share_of(&whole->shape, whole->placements, position),
-                      whole->source, .primary = true};
+    weft_local_variable variable = {
+        whole->name,   whole->dtype,
+        whole->shape,  weft_share_of(&whole->shape, whole->placements, position),
+        whole->source, .primary = true};
     for (int axis = 0; axis < WEFT_PLACED_AXES; axis++)
-        held.primary =
-            held.primary && (whole->placements[axis].kind == WEFT_SPLIT || position->on[axis] == 0);
-    return held;
+        variable.primary = variable.primary &&
+                           (whole->placements[axis].kind == WEFT_SPLIT || position->on[axis] == 0);
+    return variable;
 }
 
 static weft_status bind_given_value(binder *s, const weft_value *value) {
@@ -331,11 +337,11 @@ static weft_status bind_given_value(binder *s, const weft_value *value) {
         buffer->constant = value->data;
     }
     if (value->role == WEFT_VARIABLE) {
-        weft_held held = describe_share(s, s->whole.values[value->id]);
-        WEFT_TRY(weft_worker_variable(s->worker, &held, &value->shape, &buffer->variable));
+        weft_local_variable wanted = describe_share(s, s->whole.values[value->id]);
+        WEFT_TRY(weft_worker_variable(s->worker, &wanted, &value->shape, &buffer->variable));
         buffer->layout = buffer->variable->operand.layout;
     }
-    return weft_hold(&s->table, value, buffer);
+    return weft_assign_buffer(&s->table, value, buffer);
 }
 
 static weft_status bind_graph_output(binder *s, const weft_output *output) {
@@ -362,7 +368,6 @@ weft_status weft_worker_bind(weft_worker *worker, const weft_plan *plan, bool pl
     s.prepacked_weights = weft_may_prepack_weights(worker, &s.graph);
     WEFT_TRY(weft_buffer_table_start(arena, &s.graph, &s.table));
     WEFT_TRY_NEW(arena, s.program, 1);
-    WEFT_TRY_NEW(arena, s.listing, 1);
     WEFT_TRY_NEW(arena, s.bound, s.graph.node_count);
     WEFT_TRY_NEW(arena, s.has_backward, s.graph.node_count);
     for (int i = 0; i < s.graph.node_count; i++)
@@ -376,9 +381,8 @@ weft_status weft_worker_bind(weft_worker *worker, const weft_plan *plan, bool pl
         WEFT_TRY(weft_within(bind_node(&s, s.graph.nodes[n]), "%s", s.graph.nodes[n]->origin));
     for (int i = 0; i < s.graph.output_count; i++)
         WEFT_TRY(bind_graph_output(&s, &s.graph.outputs[i]));
-    WEFT_TRY(weft_plan_offsets(s.table.lifetimes, s.table.lifetime_count, &s.listing->arena_bytes));
-    s.listing->worker = worker;
-    s.program->listing = s.listing;
+    WEFT_TRY(weft_plan_offsets(s.table.lifetimes, s.table.lifetime_count, &s.program->arena_bytes));
+    s.program->worker = worker;
     WEFT_TRY_APPEND(arena, worker->programs, worker->program_count, s.program);
     *program = s.program;
     return NULL;

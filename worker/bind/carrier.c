@@ -3,6 +3,7 @@
 
 #include "ops/exchange.h"
 #include "worker/run/streamed.h"
+#include "worker/worker.h"
 
 static weft_mesh_axis axis_of(const weft_executor *executor) {
     const weft_exchange_attributes *a = executor->attributes;
@@ -243,7 +244,7 @@ static weft_status pause_between_polls(void *context, bool first_of_wait) {
 
 static weft_status capture_whole_steps(weft_worker *worker) {
     for (int i = 0; i < worker->program_count; i++) {
-        weft_streamed *streamed = worker->programs[i]->listing->streamed;
+        weft_streamed *streamed = worker->programs[i]->streamed;
         bool needs_host = weft_launches_need_host(streamed), alike;
         WEFT_TRY(weft_comm_all_equal(worker->comm, needs_host, &alike));
         if (alike && !needs_host)

@@ -7,7 +7,8 @@
 
 #include "comm/nccl.h"
 #include "graph/mesh.h"
-#include "worker/internal.h"
+#include "worker/program.h"
+#include "worker/run/streams.h"
 
 /* With more in flight, a wait may be for a later exchange than it need be. */
 #define WEFT_CARRIER_EVENTS 128

@@ -5,6 +5,7 @@
 #include "comm/merge.h"
 #include "ops/ops.h"
 #include "worker/bind/carrier.h"
+#include "worker/bind/exchange.h"
 
 enum {
     RUNGS = 8,

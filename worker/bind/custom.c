@@ -4,12 +4,14 @@
  * hold what a forward call leaves for its backward call: like nodes, and the micro-batches of one,
  * must not share it. Where placement has given a backward node other shares or another stage than
  * its forward node, it makes a state of its own, and repeats the forward call first. */
+#include "worker/bind/custom.h"
+
 #include "ops/custom.h"
 
 #include <string.h>
 
 #include "core/dlpack.h"
-#include "worker/internal.h"
+#include "worker/run/streams.h"
 
 /* A tensor that the user sees. */
 typedef struct slot {

@@ -1,8 +1,9 @@
 /* Updates that the ranks of one node divide among them. Each sums a slice of the gradient, applies
  * the optimizer to it while it is in the cache, and publishes the new weights. It alone then has
  * that slice's optimizer state, until the ranks settle. */
+#include "worker/bind/divided.h"
+
 #include "ops/fused/divided.h"
-#include "worker/internal.h"
 
 static weft_comm *group_of(const weft_worker *worker) {
     return worker->groups[WEFT_DATA_AXIS];
@@ -82,7 +83,7 @@ const weft_backend weft_divided_backend = {.name = "divided", .kernels = kernels
 
 /* ---- Settling ---- */
 
-static weft_status settle(const weft_worker *worker, weft_stored *state) {
+static weft_status settle(const weft_worker *worker, weft_local_variable *state) {
     if (!state->is_sliced)
         return NULL;
     state->is_sliced = false;
@@ -90,12 +91,12 @@ static weft_status settle(const weft_worker *worker, weft_stored *state) {
                                    state->operand.tensor.dtype);
 }
 
-weft_status weft_settle_for(const weft_listing *listing) {
-    for (int n = 0; listing->worker->divides_updates && n < listing->instruction_count; n++) {
-        const weft_bound *bound = listing->instructions[n].bound;
+weft_status weft_settle_for(const weft_program *program) {
+    for (int n = 0; program->worker->divides_updates && n < program->instruction_count; n++) {
+        const weft_bound *bound = program->instructions[n].bound;
         for (int i = WEFT_UPDATE_STATE;
              bound->executor.op == &weft_op_update && i < bound->executor.input_count; i++)
-            WEFT_TRY(settle(listing->worker, bound->buffers[i]->variable));
+            WEFT_TRY(settle(program->worker, bound->buffers[i]->variable));
     }
     return NULL;
 }

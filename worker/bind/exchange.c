@@ -1,9 +1,11 @@
 /* Kernels that hand a plan's collectives to comm/. */
+#include "worker/bind/exchange.h"
+
 #include <string.h>
 
 #include "comm/merge.h"
 #include "ops/exchange.h"
-#include "worker/internal.h"
+#include "worker/state.h"
 
 static const weft_exchange_attributes *attributes_of(const weft_executor *executor) {
     return executor->attributes;

@@ -1,6 +1,8 @@
 /* Weights in a worker that only infers. Where a kernel wants one in another layout than the
  * variable has, rounded or packed, that copy is kept from run to run. */
-#include "worker/internal.h"
+#include "worker/bind/packed_weights.h"
+
+#include "worker/bind/attach.h"
 
 static bool trains(const weft_graph *graph) {
     for (int n = 0; n < graph->node_count; n++) {
@@ -17,27 +19,30 @@ bool weft_may_prepack_weights(weft_worker *worker, const weft_graph *graph) {
     return !worker->trains && !worker->streams;
 }
 
-weft_status weft_packed_copy(weft_stored *variable, const weft_layout *layout, weft_stored **copy) {
+weft_status weft_packed_copy(weft_local_variable *variable, const weft_layout *layout,
+                             weft_local_variable **copy) {
     for (*copy = variable->next_copy; *copy; *copy = (*copy)->next_copy)
         if ((*copy)->operand.layout == layout)
             return NULL;
     WEFT_TRY_NEW(variable->arena, *copy, 1);
-    **copy = (weft_stored){variable->held, .operand = {variable->operand.tensor, .layout = layout},
-                           .layout_chosen = true, .next_copy = variable->next_copy};
+    **copy = *variable;
+    (*copy)->operand.layout = layout;
+    (*copy)->layout_chosen = true;
     (*copy)->operand.tensor.data = NULL;
     variable->next_copy = *copy;
     return NULL;
 }
 
-static weft_status fill(weft_worker *worker, const weft_stored *variable, const weft_stored *copy) {
+static weft_status fill(weft_worker *worker, const weft_local_variable *variable,
+                        const weft_local_variable *copy) {
     weft_arena scratch = {0};
     weft_status status = weft_copy_operand(worker, &scratch, &variable->operand, &copy->operand);
     weft_arena_release(&scratch);
     return status;
 }
 
-static weft_status load(weft_worker *worker, const weft_stored *variable) {
-    for (weft_stored *copy = variable->next_copy; copy; copy = copy->next_copy) {
+static weft_status load(weft_worker *worker, const weft_local_variable *variable) {
+    for (weft_local_variable *copy = variable->next_copy; copy; copy = copy->next_copy) {
         if (copy->operand.tensor.data)
             continue;
         WEFT_TRY(worker->device.allocate(variable->arena, weft_operand_bytes(&copy->operand),
@@ -54,8 +59,8 @@ weft_status weft_load_packed_copies(weft_worker *worker) {
     return NULL;
 }
 
-weft_status weft_refresh_packed_copies(weft_worker *worker, const weft_stored *variable) {
-    for (const weft_stored *copy = variable->next_copy; copy; copy = copy->next_copy)
+weft_status weft_refresh_packed_copies(weft_worker *worker, const weft_local_variable *variable) {
+    for (const weft_local_variable *copy = variable->next_copy; copy; copy = copy->next_copy)
         if (copy->operand.tensor.data)
             WEFT_TRY(fill(worker, variable, copy));
     return NULL;

@@ -1,6 +1,8 @@
 /* The host's kernels on a device with streams: exchanges, for ranks that share a device, and the
  * user's operators. Such an executor gets a twin whose operands are pinned memory, and that runs.
  */
+#include "worker/bind/custom.h"
+#include "worker/bind/exchange.h"
 #include "worker/run/streamed.h"
 
 typedef struct staging {
@@ -82,7 +84,7 @@ weft_status weft_stage_exchanges(weft_worker *worker) {
     void *pinned;
     for (int i = 0; i < worker->program_count; i++) {
         int first = all.count;
-        WEFT_TRY(stage_program(arena, worker->programs[i]->listing->streamed, &all));
+        WEFT_TRY(stage_program(arena, worker->programs[i]->streamed, &all));
         if (all.count > first)
             WEFT_TRY(weft_plan_offsets(all.lifetimes + first, all.count - first, &bytes));
         most = bytes > most ? bytes : most;

@@ -8,11 +8,11 @@ weft_status weft_buffer_table_start(weft_arena *arena, const weft_graph *graph,
     for (int n = 0; n < graph->node_count; n++) {
         const weft_node *node = graph->nodes[n];
         for (int i = 0; i < node->input_count; i++) {
-            weft_value_buffers *held_in = &table->of[node->inputs[i]->id];
-            held_in->pending_reads++;
-            held_in->last_reader = node;
-            held_in->last_operand = i;
-            held_in->backward_reads += node->forward && node->forward == node->inputs[i]->producer;
+            weft_value_buffers *entry = &table->of[node->inputs[i]->id];
+            entry->pending_reads++;
+            entry->last_reader = node;
+            entry->last_operand = i;
+            entry->backward_reads += node->forward && node->forward == node->inputs[i]->producer;
         }
     }
     for (int i = 0; i < graph->output_count; i++)
@@ -32,27 +32,28 @@ weft_status weft_buffer_table_new_buffer(weft_buffer_table *table, size_t bytes,
     return NULL;
 }
 
-weft_status weft_hold(weft_buffer_table *table, const weft_value *value, weft_buffer *buffer) {
-    weft_value_buffers *held_in = &table->of[value->id];
-    WEFT_TRY_APPEND(table->arena, held_in->buffers, held_in->buffer_count, buffer);
-    buffer->pending_reads += held_in->pending_reads;
+weft_status weft_assign_buffer(weft_buffer_table *table, const weft_value *value,
+                               weft_buffer *buffer) {
+    weft_value_buffers *entry = &table->of[value->id];
+    WEFT_TRY_APPEND(table->arena, entry->buffers, entry->buffer_count, buffer);
+    buffer->pending_reads += entry->pending_reads;
     return NULL;
 }
 
-weft_buffer *weft_held_as(const weft_buffer_table *table, const weft_value *value,
-                          const weft_layout *layout) {
-    const weft_value_buffers *held_in = &table->of[value->id];
-    for (int i = 0; i < held_in->buffer_count; i++)
-        if (held_in->buffers[i]->layout == layout)
-            return held_in->buffers[i];
+weft_buffer *weft_buffer_in_layout(const weft_buffer_table *table, const weft_value *value,
+                                   const weft_layout *layout) {
+    const weft_value_buffers *entry = &table->of[value->id];
+    for (int i = 0; i < entry->buffer_count; i++)
+        if (entry->buffers[i]->layout == layout)
+            return entry->buffers[i];
     return NULL;
 }
 
 void weft_release_read(weft_buffer_table *table, const weft_value *value) {
-    weft_value_buffers *held_in = &table->of[value->id];
-    held_in->pending_reads--;
-    for (int i = 0; i < held_in->buffer_count; i++)
-        held_in->buffers[i]->pending_reads--;
+    weft_value_buffers *entry = &table->of[value->id];
+    entry->pending_reads--;
+    for (int i = 0; i < entry->buffer_count; i++)
+        entry->buffers[i]->pending_reads--;
 }
 
 bool weft_buffer_is_spent(const weft_buffer *buffer) {

@@ -2,7 +2,7 @@
 #ifndef WEFT_WORKER_BIND_VALUE_BUFFERS_H
 #define WEFT_WORKER_BIND_VALUE_BUFFERS_H
 
-#include "worker/internal.h"
+#include "worker/program.h"
 
 typedef struct weft_value_buffers {
     weft_buffer **buffers; /* where it was produced, then copies in other layouts */
@@ -29,12 +29,12 @@ WEFT_CHECKED weft_status weft_buffer_table_new_buffer(weft_buffer_table *table, 
                                                       const weft_layout *layout, int first,
                                                       weft_buffer **buffer);
 
-WEFT_CHECKED weft_status weft_hold(weft_buffer_table *table, const weft_value *value,
-                                   weft_buffer *buffer);
+WEFT_CHECKED weft_status weft_assign_buffer(weft_buffer_table *table, const weft_value *value,
+                                            weft_buffer *buffer);
 
 /* The buffer that has the value in this layout, or NULL. */
-weft_buffer *weft_held_as(const weft_buffer_table *table, const weft_value *value,
-                          const weft_layout *layout);
+weft_buffer *weft_buffer_in_layout(const weft_buffer_table *table, const weft_value *value,
+                                   const weft_layout *layout);
 
 /* Counts one of the value's reads as done. */
 void weft_release_read(weft_buffer_table *table, const weft_value *value);

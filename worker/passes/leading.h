@@ -3,8 +3,8 @@
 #ifndef WEFT_WORKER_PASSES_LEADING_H
 #define WEFT_WORKER_PASSES_LEADING_H
 
+#include "devices/device.h"
 #include "ops/matmul.h"
-#include "worker/internal.h"
 
 /* (int64 labels [R]) -> order [R], places [R] and a scalar count, all int64. `order` lists the
  * `count` rows that are not ignored and then the others, and `places` is its inverse. */

@@ -3,7 +3,7 @@
 #ifndef WEFT_WORKER_PASSES_PASSES_H
 #define WEFT_WORKER_PASSES_PASSES_H
 
-#include "worker/internal.h"
+#include "worker/state.h"
 
 /* All of them, in order. With `plain_exchanges` no update is divided. */
 WEFT_CHECKED weft_status weft_rewrite(const weft_worker *worker, bool plain_exchanges,

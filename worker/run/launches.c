@@ -24,14 +24,14 @@ static bool updates_alike(const weft_executor *a, const weft_executor *b) {
     return alike;
 }
 
-weft_status weft_add_launches(weft_streamed *s, const weft_listing *listing) {
+weft_status weft_add_launches(weft_streamed *s, const weft_program *program) {
     weft_arena *arena = s->worker->arena;
-    for (int n = 0; n < listing->instruction_count; n++) {
-        weft_executor *executor = &listing->instructions[n].bound->executor;
+    for (int n = 0; n < program->instruction_count; n++) {
+        weft_executor *executor = &program->instructions[n].bound->executor;
         weft_launch *last = n ? &s->launches[s->launch_count - 1] : NULL;
         if (!last || !last->update_count || !updates_alike(last->updates[0], executor)) {
             WEFT_TRY_APPEND(arena, s->launches, s->launch_count,
-                            (weft_launch){.instruction = &listing->instructions[n]});
+                            (weft_launch){.instruction = &program->instructions[n]});
             last = &s->launches[s->launch_count - 1];
         }
         if (is_plain_update(executor))

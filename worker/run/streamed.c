@@ -23,15 +23,14 @@ static weft_status note_constant(constants *found, weft_buffer *buffer, size_t b
 }
 
 static weft_status find_constants(constants *found, const weft_program *program) {
-    const weft_listing *listing = program->listing;
-    for (int n = 0; n < listing->instruction_count; n++) {
-        const weft_bound *bound = listing->instructions[n].bound;
+    for (int n = 0; n < program->instruction_count; n++) {
+        const weft_bound *bound = program->instructions[n].bound;
         for (int i = 0; i < bound->executor.input_count; i++)
             WEFT_TRY(note_constant(found, bound->buffers[i],
                                    weft_operand_bytes(&bound->executor.inputs[i])));
     }
     for (int i = 0; i < program->output_count; i++)
-        WEFT_TRY(note_constant(found, listing->ports[program->input_count + i],
+        WEFT_TRY(note_constant(found, program->port_buffers[program->input_count + i],
                                weft_tensor_bytes(&program->outputs[i].tensor)));
     return NULL;
 }
@@ -117,13 +116,13 @@ static weft_status stream_program(weft_worker *worker, weft_program *program) {
     weft_carver pinned = {0};
     WEFT_TRY_NEW(worker->arena, s, 1);
     s->worker = worker;
-    program->listing->streamed = s;
+    program->streamed = s;
     WEFT_TRY(driver->new_event(worker->arena, &s->uploaded));
     WEFT_TRY(driver->new_event(worker->arena, &s->landed));
     WEFT_TRY(weft_within(allocate_for_ports(s, program, &pinned),
                          "inputs and outputs (a smaller --batch needs fewer)"));
     WEFT_TRY(stream_inputs(s, program, &pinned));
-    WEFT_TRY(weft_add_launches(s, program->listing));
+    WEFT_TRY(weft_add_launches(s, program));
     for (int i = 0; i < program->output_count; i++) {
         weft_port *port = &program->outputs[i];
         const void *from = pin(port, &pinned);
@@ -138,7 +137,7 @@ weft_status weft_stream_programs(weft_worker *worker) {
         WEFT_TRY(stream_program(worker, worker->programs[i]));
     WEFT_TRY(weft_stage_exchanges(worker));
     for (int i = 0; i < worker->program_count; i++)
-        WEFT_TRY(weft_plan_stretches(worker->programs[i]->listing->streamed, !nccl));
+        WEFT_TRY(weft_plan_stretches(worker->programs[i]->streamed, !nccl));
     return NULL;
 }
 

@@ -6,7 +6,8 @@
 #define WEFT_WORKER_RUN_STREAMED_H
 
 #include "data/order.h"
-#include "worker/internal.h"
+#include "worker/program.h"
+#include "worker/run/streams.h"
 
 /* What the host does in one go: a copy, an instruction, or several updates. */
 typedef struct weft_launch {
@@ -47,7 +48,7 @@ typedef struct weft_streamed {
 /* Moves the constants to the device. Before addresses are resolved. */
 WEFT_CHECKED weft_status weft_upload_constants(weft_worker *worker);
 
-/* After they are: gives each program's listing its `streamed`. */
+/* After they are: gives each program its `streamed`. */
 WEFT_CHECKED weft_status weft_stream_programs(weft_worker *worker);
 
 /* Starts copying the data inputs. The host may write them again once `uploaded` is reached. */
@@ -58,8 +59,8 @@ WEFT_CHECKED weft_status weft_streamed_run(weft_streamed *streamed, weft_callbac
 
 /* launches.c */
 
-/* Appends the listing's instructions. */
-WEFT_CHECKED weft_status weft_add_launches(weft_streamed *streamed, const weft_listing *listing);
+/* Appends the program's instructions. */
+WEFT_CHECKED weft_status weft_add_launches(weft_streamed *streamed, const weft_program *program);
 
 /* Whether some launch cannot be captured. */
 bool weft_launches_need_host(const weft_streamed *streamed);

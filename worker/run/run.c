@@ -1,0 +1,113 @@
+/* Giving programs their memory, and running them. */
+#include "worker/run/run.h"
+
+#include <string.h>
+
+#include "worker/bind/divided.h"
+#include "worker/bind/packed_weights.h"
+#include "worker/run/streamed.h"
+#include "worker/variables.h"
+#include "worker/weights.h"
+
+static void *address_of(const weft_buffer *buffer, char *arena) {
+    if (!buffer)
+        return NULL;
+    if (buffer->variable)
+        return buffer->variable->operand.tensor.data;
+    return buffer->constant ? (void *)buffer->constant : arena + buffer->lifetime.offset;
+}
+
+static void resolve_addresses(const weft_program *program, char *arena) {
+    for (int n = 0; n < program->instruction_count; n++) {
+        weft_bound *bound = program->instructions[n].bound;
+        weft_executor *executor = &bound->executor;
+        for (int i = 0; i < executor->input_count; i++)
+            executor->inputs[i].tensor.data = address_of(bound->buffers[i], arena);
+        for (int i = 0; i < executor->output_count; i++)
+            executor->outputs[i].tensor.data =
+                address_of(bound->buffers[executor->input_count + i], arena);
+        executor->scratch = address_of(bound->scratch, arena);
+    }
+    for (int i = 0; i < program->input_count; i++)
+        program->inputs[i].tensor.data = address_of(program->port_buffers[i], arena);
+    for (int i = 0; i < program->output_count; i++)
+        program->outputs[i].tensor.data =
+            address_of(program->port_buffers[program->input_count + i], arena);
+}
+
+static void free_activations(void *activations) {
+    weft_arena_release(&((weft_activations *)activations)->owner);
+}
+
+/* Streams replay addresses, so there a branch that needs more gets memory of its own. */
+static weft_status provide_activations(weft_worker *worker, size_t bytes) {
+    weft_activations *a = worker->parent ? worker->parent->activations : NULL;
+    if (!a || (worker->streams && a->bytes < bytes)) {
+        WEFT_TRY_NEW(worker->arena, a, 1);
+        WEFT_TRY(weft_arena_defer(worker->arena, free_activations, a));
+    }
+    worker->activations = a;
+    if (a->memory && a->bytes >= bytes)
+        return NULL;
+    weft_activations larger = {.bytes = bytes};
+    weft_status status = worker->device.allocate(&larger.owner, bytes, &larger.memory);
+    free_activations(status ? &larger : a);
+    if (!status)
+        *a = larger;
+    return status;
+}
+
+weft_status weft_worker_load(weft_worker *worker) {
+    size_t bytes = 0;
+    for (int i = 0; i < worker->program_count; i++)
+        if (worker->programs[i]->arena_bytes > bytes)
+            bytes = worker->programs[i]->arena_bytes;
+    WEFT_TRY(weft_worker_allocate_variables(worker));
+    WEFT_TRY(weft_worker_read_weights(worker));
+    WEFT_TRY(weft_within(weft_load_packed_copies(worker), "copies of weights"));
+    WEFT_TRY(weft_within(provide_activations(worker, bytes),
+                         "activations (a smaller --batch needs fewer)"));
+    if (worker->streams)
+        WEFT_TRY(weft_upload_constants(worker));
+    for (int i = 0; i < worker->program_count; i++)
+        resolve_addresses(worker->programs[i], worker->activations->memory);
+    return worker->streams ? weft_stream_programs(worker) : NULL;
+}
+
+void weft_worker_profile(weft_worker *worker, weft_profile *profile) {
+    for (int i = 0; i < worker->program_count; i++)
+        worker->programs[i]->profile = profile;
+}
+
+weft_status weft_program_run(const weft_program *program) {
+    if (program->streamed) {
+        WEFT_TRY(weft_streamed_upload(program->streamed));
+        return weft_streamed_run(program->streamed, (weft_callback){0});
+    }
+    WEFT_TRY(weft_settle_for(program));
+    for (int i = 0; i < program->instruction_count; i++) {
+        const weft_instruction *instruction = &program->instructions[i];
+        weft_executor *executor = &instruction->bound->executor;
+        weft_status status = instruction->call(executor);
+        if (status)
+            return weft_recode(weft_within(status, "%s", executor->origin), WEFT_FAILED);
+        bool waits = instruction->call == executor->kernel->wait;
+        weft_profile_node(program->profile, waits ? "wait" : executor->op->name, executor->origin);
+    }
+    return NULL;
+}
+
+weft_status weft_program_run_on(weft_worker *worker, weft_program *program,
+                                const void *const *inputs) {
+    for (int i = 0; i < program->input_count; i++) {
+        const weft_tensor *port = &program->inputs[i].tensor;
+        size_t bytes = weft_tensor_bytes(port);
+        if (bytes && worker->streams)
+            memcpy(port->data, inputs[i], bytes);
+        else if (bytes)
+            program->port_buffers[i]->constant = inputs[i];
+    }
+    if (!worker->streams)
+        resolve_addresses(program, worker->activations->memory);
+    return weft_program_run(program);
+}

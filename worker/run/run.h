@@ -1,0 +1,22 @@
+/* Giving programs their memory, and running them. */
+#ifndef WEFT_WORKER_RUN_RUN_H
+#define WEFT_WORKER_RUN_RUN_H
+
+#include "worker/program.h"
+
+/* Allocates the variables and the arena, and reads the variables that are in files. Call it once,
+ * after the last bind. Not collective. */
+WEFT_CHECKED weft_status weft_worker_load(weft_worker *worker);
+
+/* Has all its programs account for their time there. Not collective. */
+void weft_worker_profile(weft_worker *worker, weft_profile *profile);
+
+/* Collective. A failure names the node. */
+WEFT_CHECKED weft_status weft_program_run(const weft_program *program);
+
+/* As weft_program_run, for a worker that borrows its inputs: inputs[i] is the host's memory of port
+ * i. The host computes on it where it lies, so an output may point into it. */
+WEFT_CHECKED weft_status weft_program_run_on(weft_worker *worker, weft_program *program,
+                                             const void *const *inputs);
+
+#endif

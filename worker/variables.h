@@ -1,0 +1,31 @@
+/* The variables that all of a worker's programs share. */
+#ifndef WEFT_WORKER_VARIABLES_H
+#define WEFT_WORKER_VARIABLES_H
+
+#include "worker/state.h"
+
+/* Finds the variable that has the name of `wanted`, or adds a copy of `wanted`. `local` is the
+ * shape of this rank's share. */
+WEFT_CHECKED weft_status weft_worker_variable(weft_worker *worker,
+                                              const weft_local_variable *wanted,
+                                              const weft_shape *local,
+                                              weft_local_variable **variable);
+
+/* Allocates all variables, as zeros. */
+WEFT_CHECKED weft_status weft_worker_allocate_variables(weft_worker *worker);
+
+int weft_worker_variable_count(const weft_worker *worker);
+const weft_local_variable *weft_worker_variable_at(const weft_worker *worker, int index);
+const weft_local_variable *weft_worker_find_variable(const weft_worker *worker,
+                                                     const char *name); /* or NULL */
+
+/* Gives a share in the host's memory, in the share's order: the variable itself where that is how
+ * it is kept, and otherwise memory of `scratch`, which has its contents only if `read`. After
+ * overwriting all of it, pass it to weft_variable_store. Neither is collective. */
+WEFT_CHECKED weft_status weft_variable_view(weft_worker *worker, weft_arena *scratch,
+                                            const weft_local_variable *variable, bool read,
+                                            void **contents);
+WEFT_CHECKED weft_status weft_variable_store(weft_worker *worker, weft_arena *scratch,
+                                             const weft_local_variable *variable, void *contents);
+
+#endif
