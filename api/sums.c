@@ -4,7 +4,7 @@
 #include <inttypes.h>
 #include <string.h>
 
-#include "comm/merge.h"
+#include "comm/rows/merge.h"
 #include "core/fingerprint.h"
 #include "devices/device.h"
 #include "ops/elementwise.h"

@@ -6,8 +6,8 @@
 #include <stdlib.h>
 #include <string.h>
 
-#include "comm/launcher.h"
-#include "comm/mpi_job.h"
+#include "comm/mpi/job.h"
+#include "comm/mpi/launcher.h"
 #include "comm/transport.h"
 #include "core/clock.h"
 

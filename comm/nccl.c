@@ -10,7 +10,7 @@
 #include <string.h>
 #include <time.h>
 
-#include "comm/mpi_job.h"
+#include "comm/mpi/job.h"
 #include "comm/transport.h"
 
 // clang-format off

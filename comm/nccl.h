@@ -32,8 +32,8 @@ typedef struct weft_nccl_library {
                             const weft_message *receives, int receive_count);
 
     /* Not collective. Call it between two polls of a stream that may depend on these groups, of
-     * which some may be NULL. It asks NCCL for errors, and keeps the deadline of comm/watch.h. A
-     * failure has stopped the groups for good. */
+     * which some may be NULL. It asks NCCL for errors, and keeps the deadline of comm/mpi/watch.h.
+     * A failure has stopped the groups for good. */
     weft_status (*pause)(weft_nccl *const *groups, int count, bool first_of_wait);
 } weft_nccl_library;
 

@@ -3,8 +3,8 @@
 #include <sys/mman.h>
 #include <unistd.h>
 
-#include "comm/heartbeat.h"
-#include "comm/mpi_job.h"
+#include "comm/mpi/heartbeat.h"
+#include "comm/mpi/job.h"
 #include "comm/transport.h"
 #include "core/clock.h"
 #include "tests/support/check.h"

@@ -1,5 +1,5 @@
 /* The selected-rows merge, on both transports, for however many ranks were started. */
-#include "comm/merge.h"
+#include "comm/rows/merge.h"
 #include "core/arena.h"
 #include "core/random.h"
 #include "tests/support/check.h"

@@ -2,7 +2,7 @@
  * the host. The rows are arranged on the device, by its own gather and scatter_rows kernels. */
 #include <string.h>
 
-#include "comm/merge.h"
+#include "comm/rows/merge.h"
 #include "ops/ops.h"
 #include "worker/bind/carrier.h"
 #include "worker/bind/exchange.h"

@@ -3,7 +3,7 @@
 
 #include <string.h>
 
-#include "comm/merge.h"
+#include "comm/rows/merge.h"
 #include "ops/exchange.h"
 #include "worker/state.h"
 

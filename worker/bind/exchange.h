@@ -2,7 +2,7 @@
 #ifndef WEFT_WORKER_BIND_EXCHANGE_H
 #define WEFT_WORKER_BIND_EXCHANGE_H
 
-#include "comm/tables.h"
+#include "comm/rows/tables.h"
 #include "devices/kernel.h"
 
 /* The kernels of the collectives. Their context is the worker's groups. */

@@ -8,8 +8,8 @@
  *
  * Over a network, the rows that only one rank has are gathered and not summed. That halves their
  * traffic, and with tall tables they are most of the rows. */
-#ifndef WEFT_COMM_MERGE_H
-#define WEFT_COMM_MERGE_H
+#ifndef WEFT_COMM_ROWS_MERGE_H
+#define WEFT_COMM_ROWS_MERGE_H
 
 #include "comm/comm.h"
 #include "core/rows.h"

@@ -1,7 +1,7 @@
 /* The window has two sets of slots, one slot for each rank. Chunks alternate between the sets, so a
  * rank may fill its next slot while slower ones still read the last: it cannot get further ahead
  * than that without passing a barrier. */
-#include "comm/window.h"
+#include "comm/mpi/window.h"
 
 #include <fcntl.h>
 #include <inttypes.h>

@@ -7,10 +7,10 @@
  * each node, then between nodes, so that an element crosses the network once for each node and not
  * for each rank. The other collectives run on the calling thread and on a channel of their own, so
  * they neither wait for the queue nor can deadlock with it. */
-#include "comm/mpi_job.h"
-#include "comm/ring.h"
+#include "comm/mpi/job.h"
+#include "comm/mpi/ring.h"
+#include "comm/mpi/window.h"
 #include "comm/transport.h"
-#include "comm/window.h"
 
 enum {
     LANE_BYTES = 64 << 10 /* a shorter sum crosses the network in one piece */

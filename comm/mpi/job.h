@@ -2,8 +2,8 @@
 #ifndef WEFT_COMM_MPI_JOB_H
 #define WEFT_COMM_MPI_JOB_H
 
-#include "comm/queue.h"
-#include "comm/watch.h"
+#include "comm/mpi/queue.h"
+#include "comm/mpi/watch.h"
 
 typedef struct weft_mpi_job {
     weft_watch *watch;

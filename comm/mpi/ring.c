@@ -1,5 +1,5 @@
 /* Rings for bandwidth, and recursive doubling for latency. */
-#include "comm/ring.h"
+#include "comm/mpi/ring.h"
 
 #include <string.h>
 

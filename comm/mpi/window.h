@@ -1,10 +1,10 @@
 /* Collectives among the ranks of one node, through a small window of shared memory, for one thread.
  * The order of the terms depends only on the sizes, and all ranks get the same bits. */
-#ifndef WEFT_COMM_WINDOW_H
-#define WEFT_COMM_WINDOW_H
+#ifndef WEFT_COMM_MPI_WINDOW_H
+#define WEFT_COMM_MPI_WINDOW_H
 
 #include "comm/bucket.h"
-#include "comm/watch.h"
+#include "comm/mpi/watch.h"
 
 typedef struct weft_window {
     MPI_Comm ranks;
@@ -25,7 +25,7 @@ WEFT_CHECKED weft_status weft_window_open(weft_arena *arena, MPI_Comm parent, we
 /* Gives the memory back, where some rank could not have it. Not collective. */
 void weft_window_unmap(weft_window *window);
 
-/* As those of comm/ring.h. */
+/* As those of comm/mpi/ring.h. */
 WEFT_CHECKED weft_status weft_window_gather(weft_window *window, weft_bucket *parts);
 WEFT_CHECKED weft_status weft_window_reduce_scatter(weft_window *window, weft_bucket *parts,
                                                     weft_bucket own);

@@ -8,13 +8,13 @@
  * As a guest, weft has no watchdog. Only ranks that wait answer, and the others are named as
  * absent.
  */
-#ifndef WEFT_COMM_WATCH_H
-#define WEFT_COMM_WATCH_H
+#ifndef WEFT_COMM_MPI_WATCH_H
+#define WEFT_COMM_MPI_WATCH_H
 
 #include <stdatomic.h>
 
 #include "comm/comm.h"
-#include "comm/runtime.h"
+#include "comm/mpi/runtime.h"
 #include "core/arena.h"
 
 typedef struct weft_watch weft_watch;

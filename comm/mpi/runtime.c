@@ -1,12 +1,12 @@
 /* The life of MPI in this process. */
-#include "comm/runtime.h"
+#include "comm/mpi/runtime.h"
 
 #include <pthread.h>
 #include <signal.h>
 #include <stdlib.h>
 #include <unistd.h>
 
-#include "comm/launcher.h"
+#include "comm/mpi/launcher.h"
 
 enum {
     ABORT_SECONDS = 3

@@ -1,5 +1,5 @@
 /* The watchdog thread, and the pauses of those who wait. */
-#include "comm/watch.h"
+#include "comm/mpi/watch.h"
 
 #include <errno.h>
 #include <math.h>
@@ -12,8 +12,8 @@
 #include <sys/eventfd.h>
 #include <unistd.h>
 
-#include "comm/heartbeat.h"
-#include "comm/launcher.h"
+#include "comm/mpi/heartbeat.h"
+#include "comm/mpi/launcher.h"
 #include "core/clock.h"
 
 /* In seconds. A wait spins for a rank that is about to arrive, yields to one that needs this core,

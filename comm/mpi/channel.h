@@ -1,9 +1,9 @@
 /* Messages between the ranks of a group, for one thread. Two channels never mix their messages. */
-#ifndef WEFT_COMM_CHANNEL_H
-#define WEFT_COMM_CHANNEL_H
+#ifndef WEFT_COMM_MPI_CHANNEL_H
+#define WEFT_COMM_MPI_CHANNEL_H
 
 #include "comm/bucket.h"
-#include "comm/watch.h"
+#include "comm/mpi/watch.h"
 
 enum {
     WEFT_STAGING_BYTES = 2 << 20

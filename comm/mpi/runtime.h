@@ -1,6 +1,6 @@
 /* MPI itself: starting and ending it, and taking turns at it. */
-#ifndef WEFT_COMM_RUNTIME_H
-#define WEFT_COMM_RUNTIME_H
+#ifndef WEFT_COMM_MPI_RUNTIME_H
+#define WEFT_COMM_MPI_RUNTIME_H
 
 #include <mpi.h>
 #include <stdbool.h>

@@ -1,7 +1,7 @@
 /* Tables that are split by row over the ranks: rank r has rows [bounds[r], bounds[r + 1]). Ids and
  * rows travel all-to-all, each distinct one once from each rank. Scratch is 8-byte aligned. */
-#ifndef WEFT_COMM_TABLES_H
-#define WEFT_COMM_TABLES_H
+#ifndef WEFT_COMM_ROWS_TABLES_H
+#define WEFT_COMM_ROWS_TABLES_H
 
 #include "comm/comm.h"
 #include "core/rows.h"

@@ -1,5 +1,5 @@
 /* The selected-rows merge: counts, then the union of ids, then the values. */
-#include "comm/merge.h"
+#include "comm/rows/merge.h"
 
 #include <inttypes.h>
 #include <string.h>

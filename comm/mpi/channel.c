@@ -1,6 +1,6 @@
 /* Messages of any length, as streams of segments. Each peer has a stream in each direction, with a
  * few segments in flight, and no stream waits for another. */
-#include "comm/channel.h"
+#include "comm/mpi/channel.h"
 
 enum {
     /* Open MPI sends up to 64 KiB over TCP at once. A longer message first waits for the receiver's

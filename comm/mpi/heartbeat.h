@@ -1,10 +1,10 @@
 /* Asking all ranks whether they are alive, and naming the one that a wait is stuck on. Every call
  * needs the MPI lock. */
-#ifndef WEFT_COMM_HEARTBEAT_H
-#define WEFT_COMM_HEARTBEAT_H
+#ifndef WEFT_COMM_MPI_HEARTBEAT_H
+#define WEFT_COMM_MPI_HEARTBEAT_H
 
 #include "comm/comm.h"
-#include "comm/runtime.h"
+#include "comm/mpi/runtime.h"
 #include "core/arena.h"
 
 typedef struct weft_heartbeats {

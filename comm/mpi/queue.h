@@ -1,7 +1,7 @@
 /* A thread that makes blocking calls in the order that they were posted, and sleeps between them.
  */
-#ifndef WEFT_COMM_QUEUE_H
-#define WEFT_COMM_QUEUE_H
+#ifndef WEFT_COMM_MPI_QUEUE_H
+#define WEFT_COMM_MPI_QUEUE_H
 
 #include <stdatomic.h>
 

@@ -1,5 +1,5 @@
 /* Both exchanges start alike: counts, then ids, go to the ranks that have those rows. */
-#include "comm/tables.h"
+#include "comm/rows/tables.h"
 
 #include <inttypes.h>
 #include <string.h>

@@ -2,7 +2,7 @@
  * healthy job has none, and a rank has at most one unanswered to each other rank. Silence counts
  * from the question, and only while this rank listens, so a job that was suspended as a whole goes
  * on when it is resumed. */
-#include "comm/heartbeat.h"
+#include "comm/mpi/heartbeat.h"
 
 #include <stdio.h>
 #include <unistd.h>

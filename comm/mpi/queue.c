@@ -1,5 +1,5 @@
 /* A ring of calls between one thread that posts them and one that makes them. */
-#include "comm/queue.h"
+#include "comm/mpi/queue.h"
 
 #include <pthread.h>
 #include <string.h>
