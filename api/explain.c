@@ -6,6 +6,7 @@
 #include "onnx/intent/evaluation/evaluation.h"
 #include "ops/exchange.h"
 #include "trainer/model/session.h"
+#include "trainer/model/strategy_file.h"
 #include "trainer/report/json.h"
 
 enum {
@@ -25,14 +26,13 @@ typedef struct explanation {
 } explanation;
 
 static json_t *describe_candidate(const weft_candidate *candidate) {
-    static const char *const shards[] = {"none", "none", "optimizer", "all"};
     const weft_strategy *strategy = &candidate->strategy;
     const int *sizes = strategy->mesh.sizes;
     return json_pack("{ss si si si si ss sf sI sb}", "flags", weft_describe_strategy(strategy).text,
                      "data", sizes[WEFT_DATA_AXIS], "pipeline", sizes[WEFT_PIPELINE_AXIS], "tensor",
                      sizes[WEFT_TENSOR_AXIS], "micro_batches", strategy->micro_batches, "shard",
-                     shards[strategy->shard], "seconds", candidate->seconds, "memory_bytes",
-                     (json_int_t)candidate->memory_bytes, "fits", candidate->fits);
+                     weft_shard_name(strategy->shard), "seconds", candidate->seconds,
+                     "memory_bytes", (json_int_t)candidate->memory_bytes, "fits", candidate->fits);
 }
 
 static json_t *describe_runners_up(const weft_ranking *ranking) {
@@ -166,6 +166,15 @@ static weft_status write_file(explanation *e, const char *path, weft_bytes bytes
     return weft_file_commit(file);
 }
 
+static weft_status save_strategy(explanation *e) {
+    weft_strategy strategy = e->session.compiler.ranking.candidates[0].strategy;
+    weft_bytes text;
+    strategy.micro_batches =
+        e->plan.micro_batches; /* a small batch has fewer than were asked for */
+    WEFT_TRY(weft_strategy_file_encode(&e->session.arena, &strategy, &text));
+    return write_file(e, e->options.save, text);
+}
+
 static weft_status explain(explanation *e, const weft_explain_options *given, char **json) {
     weft_session *session = &e->session;
     weft_arena *arena = &session->arena;
@@ -189,7 +198,7 @@ static weft_status explain(explanation *e, const weft_explain_options *given, ch
         WEFT_TRY(write_file(e, e->options.dot, drawing));
     }
     if (e->options.save)
-        WEFT_TRY(write_file(e, e->options.save, e->encoded));
+        WEFT_TRY(save_strategy(e));
 
     const weft_ranking *ranking = &session->compiler.ranking;
     double limit =

@@ -17,7 +17,6 @@ from reference import SGD_FLAGS, Optimizer, assert_close, assert_trained_as, bat
 
 CLASSIFY = "--loss cross-entropy --no-shuffle"
 PLAN = "plan model.onnx --data data.npz --loss cross-entropy --batch 8"
-VERSION_1 = Path(__file__).parent / "plan-v1.bin"
 
 
 @pytest.mark.parametrize(
@@ -131,17 +130,11 @@ def test_plan_explains_draws_and_saves():
     assert found["replicated"] == []
     assert found["stages"][0]["variable_bytes"] == 3 * 4 * (5 * 4 + 5 + 3 * 5 + 3)
 
-    text = weft(f"{PLAN} --parallel pipeline=2,tensor=2 --dot plan.dot --save plan.bin").stdout
+    text = weft(f"{PLAN} --parallel pipeline=2,tensor=2 --dot plan.dot --save plan.json").stdout
     assert "ranks 2 to 3" in text
     drawing = Path("plan.dot").read_text()
     assert drawing.count("subgraph") == 2
     assert r'\na\"]\\\n[5, 4], axis 0 over tensor"' in drawing
-    assert weft(f"{PLAN} --plan plan.bin").stdout.splitlines()[3] == text.splitlines()[3]
+    assert weft(f"{PLAN} --plan plan.json").stdout.splitlines()[3] == text.splitlines()[3]
     assert_refused(f"{PLAN} --plan data.npz", ["data.npz", "not a plan"])
     assert_refused(f"{PLAN} --save model.onnx", ["model.onnx", "lost"])
-
-
-def test_a_plan_of_version_1_opens():
-    save_inputs(networks.perceptron(), networks.classes(8))
-    chosen = json.loads(weft(f"{PLAN} --plan {VERSION_1} --json").stdout)["chosen"]
-    assert chosen["flags"] == "--parallel data=2,pipeline=2,tensor=2 --micro-batches 2 --shard all"

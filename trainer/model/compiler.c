@@ -6,31 +6,12 @@
 #include "coordinator/partition/partition.h"
 #include "core/spelling.h"
 #include "graph/passes.h"
-
-static weft_status follow_saved(weft_arena *scratch, const char *path,
-                                weft_strategy_options *options) {
-    const weft_parallel *given = &options->parallel;
-    weft_bytes bytes;
-    weft_plan plan;
-    if (given->data || given->pipeline || given->tensor || options->micro_batches || options->shard)
-        return weft_refuse(
-            "--plan gives the layout, so leave out --parallel, --micro-batches and --shard");
-    WEFT_TRY(weft_file_map(scratch, path, &bytes));
-    WEFT_TRY(weft_within(weft_plan_decode(scratch, bytes, &plan), "%s", path));
-    const int *sizes = plan.mesh.sizes;
-    options->parallel =
-        (weft_parallel){sizes[WEFT_DATA_AXIS], sizes[WEFT_PIPELINE_AXIS], sizes[WEFT_TENSOR_AXIS]};
-    options->micro_batches = plan.micro_batches;
-    options->shard = plan.shard;
-    return NULL;
-}
+#include "trainer/model/strategy_file.h"
 
 weft_status weft_compiler_start(weft_arena *arena, weft_strategy_options options, const char *saved,
                                 weft_compiler *compiler) {
-    weft_arena scratch = {0};
-    weft_status status = saved ? follow_saved(&scratch, saved, &options) : NULL;
-    weft_arena_release(&scratch);
-    WEFT_TRY(status);
+    if (saved)
+        WEFT_TRY(weft_strategy_file_read(saved, &options));
     const weft_parallel *mesh = &options.parallel;
     double product = fmax(mesh->data, 1) * fmax(mesh->pipeline, 1) * fmax(mesh->tensor, 1);
     options.ranks = options.ranks ? options.ranks : (int)fmin(product, INT32_MAX);
