@@ -6,6 +6,7 @@
 #include "core/vectorized.h"
 
 enum {
+    TILE = 512,       /* bfloat16 elements that are summed at a time */
     GRAIN_BYTES = 128 /* parts start on whole elements, and share no pair of cache lines */
 };
 
@@ -102,6 +103,39 @@ void weft_bucket_add(weft_bucket bucket, char *sum) {
     }
 }
 
+static inline float widen(uint16_t bf16) {
+    uint32_t bits = (uint32_t)bf16 << 16;
+    float x;
+    memcpy(&x, &bits, sizeof x);
+    return x;
+}
+
+/* To nearest even. A NaN that is a sum of bfloat16 terms has no low bits, so it stays a NaN. */
+static inline uint16_t round_sum(float x) {
+    uint32_t bits;
+    memcpy(&bits, &x, sizeof bits);
+    return (uint16_t)((bits + 0x7FFF + (bits >> 16 & 1)) >> 16);
+}
+
+WEFT_VECTORIZED static void sum_bf16_tile(uint16_t *sum, const char *terms, size_t stride,
+                                          int count, size_t length) {
+    float wide[TILE];
+    for (size_t i = 0; i < length; i++)
+        wide[i] = widen(((const uint16_t *)terms)[i]);
+    for (int k = 1; k < count; k++)
+        for (size_t i = 0; i < length; i++)
+            wide[i] += widen(((const uint16_t *)(terms + (size_t)k * stride))[i]);
+    for (size_t i = 0; i < length; i++)
+        sum[i] = round_sum(wide[i]);
+}
+
+void weft_sum_bf16(void *sum, const char *terms, size_t stride, int count, size_t bytes) {
+    size_t length = bytes / sizeof(uint16_t);
+    for (size_t at = 0; at < length; at += TILE)
+        sum_bf16_tile((uint16_t *)sum + at, terms + at * sizeof(uint16_t), stride, count,
+                      length - at < TILE ? length - at : TILE);
+}
+
 #define ADD(type)                                                                                  \
     for (size_t i = 0; i < bytes / sizeof(type); i++) {                                            \
         ((type *)sum)[i] += ((const type *)term)[i];                                               \
@@ -113,6 +147,10 @@ WEFT_VECTORIZED static void add_terms(weft_dtype dtype, void *restrict sum,
                                       const void *restrict term, size_t bytes) {
     if (dtype == WEFT_F32) {
         ADD(float)
+    } else if (dtype == WEFT_BF16) {
+        for (size_t i = 0; i < bytes / sizeof(uint16_t); i++)
+            ((uint16_t *)sum)[i] =
+                round_sum(widen(((uint16_t *)sum)[i]) + widen(((const uint16_t *)term)[i]));
     } else if (dtype == WEFT_F64) {
         ADD(double)
     } else if (weft_dtype_size(dtype) == sizeof(uint32_t)) {

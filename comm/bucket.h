@@ -44,4 +44,8 @@ void weft_bucket_unpack(weft_bucket bucket, const char *from);
 void weft_bucket_add(weft_bucket bucket, char *sum);
 void weft_add_terms(weft_dtype dtype, void *restrict sum, const void *restrict term, size_t bytes);
 
+/* Adds `count` bfloat16 arrays, whose starts are `stride` bytes apart, in float32, and rounds once.
+ * `sum` may be one of the arrays. */
+void weft_sum_bf16(void *sum, const char *terms, size_t stride, int count, size_t bytes);
+
 #endif

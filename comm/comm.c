@@ -162,8 +162,8 @@ weft_status weft_comm_all_gather(weft_comm *comm, const void *own, void *all, co
 }
 
 static weft_status check_summable(weft_dtype dtype) {
-    if (weft_dtype_size(dtype) < sizeof(uint32_t))
-        return weft_fail("ranks cannot sum %s, only types of 32 or 64 bits",
+    if (weft_dtype_size(dtype) < sizeof(uint32_t) && dtype != WEFT_BF16)
+        return weft_fail("ranks cannot sum %s, only bfloat16 and types of 32 or 64 bits",
                          weft_dtype_name(dtype));
     return NULL;
 }

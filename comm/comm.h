@@ -79,8 +79,9 @@ typedef struct weft_span {
     int64_t count; /* elements */
 } weft_span;
 
-/* Starts summing, in place, a bucket of spans of one dtype: float32, float64, or a 32- or 64-bit
- * integer. Every rank gets the same bits. The spans, and the array of them, belong to the transport
+/* Starts summing, in place, a bucket of spans of one dtype: bfloat16, float32, float64, or a 32- or
+ * 64-bit integer. bfloat16 is added in float32, and rounded once within a node and once between
+ * nodes. Every rank gets the same bits. The spans, and the array of them, belong to the transport
  * until the wait. Any number may be in flight, and other collectives may come between. */
 WEFT_CHECKED weft_status weft_comm_all_reduce_start(weft_comm *comm, const weft_span *spans,
                                                     int count, weft_dtype dtype, uint64_t *ticket);

@@ -74,8 +74,9 @@ static weft_status summed_type(weft_dtype dtype, ncclDataType_t *type) {
     static const struct {
         weft_dtype dtype;
         ncclDataType_t type;
-    } types[] = {{WEFT_F32, ncclFloat32}, {WEFT_F64, ncclFloat64}, {WEFT_I32, ncclInt32},
-                 {WEFT_I64, ncclInt64},   {WEFT_U32, ncclUint32},  {WEFT_U64, ncclUint64}};
+    } types[] = {{WEFT_F32, ncclFloat32},  {WEFT_F64, ncclFloat64}, {WEFT_I32, ncclInt32},
+                 {WEFT_I64, ncclInt64},    {WEFT_U32, ncclUint32},  {WEFT_U64, ncclUint64},
+                 {WEFT_BF16, ncclBfloat16}};
     for (int i = 0; i < WEFT_COUNT_OF(types); i++)
         if (types[i].dtype == dtype) {
             *type = types[i].type;

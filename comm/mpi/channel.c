@@ -49,6 +49,8 @@ weft_status weft_channel_open(weft_arena *arena, MPI_Comm parent, int colour, we
     WEFT_TRY_NEW(arena, made->staging[0], WEFT_STAGING_BYTES);
     WEFT_TRY_NEW(arena, made->staging[1], WEFT_STAGING_BYTES);
     WEFT_TRY_NEW(arena, made->parts, made->size);
+    WEFT_TRY_NEW(arena, made->sends, made->size);
+    WEFT_TRY_NEW(arena, made->receives, made->size);
     WEFT_TRY_NEW(arena, made->streams, streams);
     WEFT_TRY_NEW(arena, made->requests, streams * DEPTH);
     WEFT_TRY_NEW(arena, made->finished, streams * DEPTH);

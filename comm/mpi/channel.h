@@ -16,7 +16,8 @@ typedef struct weft_channel {
     size_t segment_bytes; /* the most in one MPI message; all ranks have the same */
     /* For the collectives on top. */
     char *staging[2];
-    weft_bucket *parts; /* one for each rank */
+    weft_bucket *parts;             /* one for each rank */
+    weft_message *sends, *receives; /* likewise */
     /* For a transfer. */
     struct weft_stream *streams;
     MPI_Request *requests;

@@ -94,8 +94,34 @@ weft_status weft_ring_gather(weft_channel *channel, weft_bucket *parts) {
     return NULL;
 }
 
+/* A ring would round a bfloat16 sum at every rank on its way. So each term goes straight to the
+ * part's owner, which is the same traffic, and the owner adds them all and rounds once. */
+static weft_status reduce_scatter_bf16(weft_channel *channel, weft_bucket *parts, weft_bucket own) {
+    size_t slice = WEFT_STAGING_BYTES / (size_t)channel->size / sizeof(uint16_t) * sizeof(uint16_t);
+    char *terms = channel->staging[1];
+    int others = channel->size - 1;
+    while (weft_longest_bucket(parts, channel->size)) {
+        weft_bucket term = weft_bucket_cut(&parts[channel->rank], slice);
+        weft_bucket_pack(term, terms + (size_t)channel->rank * slice);
+        for (int i = 0; i < others; i++) {
+            int peer = before(channel, i + 1);
+            size_t at = (size_t)peer * slice;
+            weft_bucket front = weft_bucket_cut(&parts[peer], slice);
+            channel->sends[i] =
+                (weft_message){peer, in_a_row(front, channel->staging[0] + at), front.left};
+            channel->receives[i] = (weft_message){peer, terms + at, term.left};
+        }
+        WEFT_TRY(weft_channel_transfer(channel, channel->sends, others, channel->receives, others));
+        weft_sum_bf16(terms, terms, slice, channel->size, term.left);
+        weft_bucket_unpack(weft_bucket_cut(&own, term.left), terms);
+    }
+    return NULL;
+}
+
 /* A part's sum starts at the rank after its owner, and gains a term at each rank on its way. */
 weft_status weft_ring_reduce_scatter(weft_channel *channel, weft_bucket *parts, weft_bucket own) {
+    if (parts->dtype == WEFT_BF16)
+        return reduce_scatter_bf16(channel, parts, own);
     while (weft_longest_bucket(parts, channel->size)) {
         weft_bucket front = weft_bucket_cut(&parts[before(channel, 1)], WEFT_STAGING_BYTES);
         char *out = in_a_row(front, channel->staging[0]);
@@ -114,7 +140,7 @@ weft_status weft_ring_reduce_scatter(weft_channel *channel, weft_bucket *parts, 
 
 weft_status weft_ring_sum(weft_channel *channel, weft_bucket bucket) {
     weft_bucket *parts = channel->parts;
-    if (bucket.left <= SHORT_BYTES) {
+    if (bucket.left <= SHORT_BYTES && bucket.dtype != WEFT_BF16) {
         weft_bucket_pack(bucket, channel->staging[0]);
         WEFT_TRY(sum_by_doubling(channel, bucket.left, bucket.dtype));
         weft_bucket_unpack(bucket, channel->staging[0]);

@@ -69,6 +69,11 @@ static weft_status sum_fronts(weft_window *window, weft_bucket *parts) {
     WEFT_TRY(barrier(window));
     weft_bucket term = weft_bucket_cut(&parts[window->rank], slice);
     char *sum = sum_for(window, window->rank);
+    if (term.dtype == WEFT_BF16 && window->size > 2) { /* all terms at once, to round only once */
+        weft_bucket_pack(term, slot_of(window, window->rank) + at);
+        weft_sum_bf16(sum, slot_of(window, 0) + at, window->slot_bytes, window->size, term.left);
+        return NULL;
+    }
     for (int rank = 0; rank < window->size; rank++) {
         if (rank == window->rank)
             weft_bucket_add(term, sum);
@@ -134,8 +139,11 @@ static weft_status sum_tiny(weft_window *window, weft_bucket bucket) {
     for (size_t at = 0, size; bucket.left; at += size) {
         char *piece;
         size = weft_bucket_take(&bucket, bucket.left, &piece);
-        for (int rank = 1; rank < window->size; rank++)
-            weft_add_terms(bucket.dtype, piece, slot_of(window, rank) + at, size);
+        if (bucket.dtype == WEFT_BF16)
+            weft_sum_bf16(piece, slot_of(window, 0) + at, window->slot_bytes, window->size, size);
+        else
+            for (int rank = 1; rank < window->size; rank++)
+                weft_add_terms(bucket.dtype, piece, slot_of(window, rank) + at, size);
     }
     return NULL;
 }

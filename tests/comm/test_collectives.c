@@ -86,6 +86,50 @@ static void rounds_alike_on_all_ranks(void **state) {
     }
 }
 
+/* 256 on one rank and 1 on the others. Rounding after each term would lose the ones. */
+static float bf16_term(int rank, int64_t i) {
+    return (i % 4 == rank ? 256.0F : 1.0F) * (float)(1 << i % 3) * (i % 5 ? 1.0F : -1.0F);
+}
+
+static weft_bf16 *bf16_terms(job *j, int64_t count) {
+    weft_bf16 *terms = allocate(j, count, sizeof *terms);
+    for (int64_t i = 0; i < count; i++)
+        weft_convert(&terms[i], WEFT_BF16, &(float){bf16_term(j->rank, i)}, WEFT_F32, 1);
+    return terms;
+}
+
+static void check_bf16_sums(const job *j, const weft_bf16 *sums, int64_t first, int64_t end) {
+    for (int64_t i = first; i < end; i++) {
+        float exact = 0;
+        weft_bf16 rounded;
+        for (int rank = 0; rank < j->size; rank++)
+            exact += bf16_term(rank, i);
+        weft_convert(&rounded, WEFT_BF16, &exact, WEFT_F32, 1);
+        assert_int_equal(sums[i - first].bits, rounded.bits);
+    }
+}
+
+static void rounds_a_bf16_sum_once(void **state) {
+    job *j = *state;
+    static const int64_t counts[] = {0, 1, 1001, 70001, 1100003};
+    for (int c = 0; c < WEFT_COUNT_OF(counts); c++) {
+        int64_t count = counts[c], *bounds = allocate(j, j->size + 1, sizeof *bounds);
+        weft_bf16 *terms = bf16_terms(j, count), *own = allocate(j, count, sizeof *own);
+        for (int rank = 0; rank <= j->size; rank++)
+            bounds[rank] = count * rank / j->size;
+        assert_ok(weft_comm_reduce_scatter(j->comm, terms, own, 1, bounds, 1, WEFT_BF16));
+        check_bf16_sums(j, own, bounds[j->rank], bounds[j->rank + 1]);
+        weft_span spans[] = {{terms, count / 3}, {terms + count / 3, count - count / 3}};
+        uint64_t ticket;
+        assert_ok(weft_comm_all_reduce_start(j->comm, spans, 2, WEFT_BF16, &ticket));
+        assert_ok(weft_comm_wait(j->comm, ticket));
+        /* Ranks that share memory on each of several nodes round twice. */
+        if (strcmp(weft_comm_name(j->comm), j->transport) == 0 || j->size == 1)
+            check_bf16_sums(j, terms, 0, count);
+        weft_arena_release(&j->arena);
+    }
+}
+
 static void keeps_many_sums_in_flight_among_other_calls(void **state) {
     job *j = *state;
     int64_t values[700];
@@ -250,6 +294,7 @@ int main(void) {
         cmocka_unit_test(names_its_transport),
         cmocka_unit_test(sums_buckets_of_every_size_and_dtype),
         cmocka_unit_test(rounds_alike_on_all_ranks),
+        cmocka_unit_test(rounds_a_bf16_sum_once),
         cmocka_unit_test(keeps_many_sums_in_flight_among_other_calls),
         cmocka_unit_test(gathers_uneven_shares),
         cmocka_unit_test(scatters_sums_in_uneven_parts),

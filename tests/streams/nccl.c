@@ -19,6 +19,7 @@ ncclResult_t ncclGroupStart(void); // NOLINT(readability-redundant-declaration)
 ncclResult_t ncclGroupEnd(void);   // NOLINT(readability-redundant-declaration)
 #pragma GCC visibility pop
 
+#include "core/dtype.h"
 #include "tests/streams/device/device.h"
 
 enum {
@@ -76,6 +77,20 @@ typedef struct launch {
 static MPI_Comm world = MPI_COMM_NULL;
 static launch *open_launch;
 static int group_depth;
+static MPI_Op sum_of_bf16;
+
+/* Like NCCL's ring, it rounds after each term. The signature is MPI's. */
+// NOLINTNEXTLINE(readability-non-const-parameter)
+static void add_bf16(void *addends, void *sums, int *count, MPI_Datatype *type) {
+    (void)type;
+    for (int i = 0; i < *count; i++) {
+        float term, sum;
+        weft_convert(&term, WEFT_F32, (weft_bf16 *)addends + i, WEFT_BF16, 1);
+        weft_convert(&sum, WEFT_F32, (weft_bf16 *)sums + i, WEFT_BF16, 1);
+        sum += term;
+        weft_convert((weft_bf16 *)sums + i, WEFT_BF16, &sum, WEFT_F32, 1);
+    }
+}
 
 /* weft's own threads call MPI too, and take turns only among themselves. */
 WEFT_API int MPI_Init_thread(int *argc, char ***argv, int required, int *provided) {
@@ -83,6 +98,7 @@ WEFT_API int MPI_Init_thread(int *argc, char ***argv, int required, int *provide
     int result = PMPI_Init_thread(argc, argv, MPI_THREAD_MULTIPLE, provided);
     if (result != MPI_SUCCESS || *provided != MPI_THREAD_MULTIPLE)
         test_device_complain("NCCL's stand-in needs MPI_THREAD_MULTIPLE");
+    MPI_Op_create(add_bf16, true, &sum_of_bf16);
     return MPI_Comm_dup(MPI_COMM_WORLD, &world);
 }
 
@@ -180,9 +196,9 @@ static void compare_descriptions(const launch *l) {
 
 static MPI_Datatype mpi_type(int type) {
     MPI_Datatype types[ncclNumTypes] = {
-        [ncclUint8] = MPI_UINT8_T, [ncclInt32] = MPI_INT32_T,   [ncclUint32] = MPI_UINT32_T,
-        [ncclInt64] = MPI_INT64_T, [ncclUint64] = MPI_UINT64_T, [ncclFloat32] = MPI_FLOAT,
-        [ncclFloat64] = MPI_DOUBLE};
+        [ncclUint8] = MPI_UINT8_T,  [ncclInt32] = MPI_INT32_T,    [ncclUint32] = MPI_UINT32_T,
+        [ncclInt64] = MPI_INT64_T,  [ncclUint64] = MPI_UINT64_T,  [ncclFloat32] = MPI_FLOAT,
+        [ncclFloat64] = MPI_DOUBLE, [ncclBfloat16] = MPI_UINT16_T};
     return types[type];
 }
 
@@ -208,19 +224,20 @@ static void start_call(const launch *l, int index, MPI_Request *request) {
     int count = call->count, size;
     void *to = l->to[index];
     const void *from = l->read[index];
+    MPI_Op sum = call->type == ncclBfloat16 ? sum_of_bf16 : MPI_SUM;
     MPI_Type_size(type, &size);
     if (call->kind == BROADCAST && call->peer == l->comm->rank)
         memcpy(to, from, (size_t)count * (size_t)size);
     if (call->kind == ALL_REDUCE)
-        MPI_Iallreduce(from, to, count, type, MPI_SUM, ranks, request);
+        MPI_Iallreduce(from, to, count, type, sum, ranks, request);
     else if (call->kind == ALL_GATHER)
         MPI_Iallgather(from, count, type, to, count, type, ranks, request);
     else if (call->kind == BROADCAST)
         MPI_Ibcast(to, count, type, call->peer, ranks, request);
     else if (call->kind == REDUCE_SCATTER)
-        MPI_Ireduce_scatter_block(from, to, count, type, MPI_SUM, ranks, request);
+        MPI_Ireduce_scatter_block(from, to, count, type, sum, ranks, request);
     else if (call->kind == REDUCE)
-        MPI_Ireduce(from, to, count, type, MPI_SUM, call->peer, ranks, request);
+        MPI_Ireduce(from, to, count, type, sum, call->peer, ranks, request);
     else if (call->kind == SEND)
         MPI_Isend(from, count, type, call->peer, DATA_TAG, ranks, request);
     else
