@@ -51,7 +51,7 @@ static void *add_entry(weft_arena *arena, size_t bytes) {
     return entry->payload;
 }
 
-/* An arena that stays smaller than a block never takes one. */
+/* A small arena allocates item by item, and starts to use blocks only once it has outgrown one. */
 static void *allocate_small(weft_arena *arena, size_t bytes) {
     bytes = bytes ? bytes + -bytes % _Alignof(max_align_t) : _Alignof(max_align_t);
     arena->small_bytes += bytes;

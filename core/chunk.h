@@ -26,10 +26,11 @@ static inline size_t weft_chunk_bytes(const weft_chunk *chunk) {
  * many they are, and in *start where they begin. */
 int64_t weft_chunk_overlap(const weft_chunk *chunk, const weft_share *share, int64_t *start);
 
-/* Copies those elements out of the chunk, to their places in `own`, which is the whole share. */
+/* Copies the share's elements from the chunk to their places in `own`, which holds the share. */
 void weft_chunk_pick(const weft_chunk *chunk, const weft_share *share, void *own);
 
-/* Copies them into the chunk from `overlap`, which holds just them. */
+/* Copies the share's elements into the chunk from `overlap`, which holds only those in the chunk.
+ */
 void weft_chunk_fill(const weft_chunk *chunk, const weft_share *share, const void *overlap);
 
 #endif

@@ -1,8 +1,8 @@
 /* Each block's checksum seeds that of the next. */
 #include "core/digest.h"
 
+#include "core/checksum.h"
 #include "core/clock.h"
-#include "core/fingerprint.h"
 
 #define BLOCK_BYTES ((size_t)4 << 20)
 

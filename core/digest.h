@@ -4,6 +4,7 @@
 #ifndef WEFT_CORE_DIGEST_H
 #define WEFT_CORE_DIGEST_H
 
+#include "core/file.h"
 #include "core/mapping.h"
 
 typedef struct weft_mappings {
@@ -13,7 +14,7 @@ typedef struct weft_mappings {
 
 /* Starts as {0}. */
 typedef struct weft_digest {
-    int64_t bytes; /* the first so many of the files, end to end, are covered */
+    int64_t bytes; /* how much of the files, laid end to end, the checksum covers */
     uint64_t checksum;
     uint64_t stamp; /* weft_digest_stamp of the files that were read */
 } weft_digest;
@@ -23,7 +24,7 @@ typedef struct weft_digest {
  * Returns false if it stopped for the deadline. */
 bool weft_digest_extend(weft_digest *digest, weft_mappings files, int64_t until, double deadline);
 
-/* Equal stamps mean the very same files, untouched. A copy has another. */
+/* Equal stamps mean the very same files, untouched. A copy of a file has another stamp. */
 uint64_t weft_digest_stamp(weft_mappings files);
 
 #endif

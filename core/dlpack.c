@@ -27,7 +27,9 @@ weft_status weft_dlpack_dtype(DLDataType type, weft_dtype *dtype) {
 }
 
 DLTensor weft_dlpack_of(const weft_tensor *view, weft_strides *strides) {
-    bool empty = weft_shape_count(&view->shape) == 0; /* its other sizes may be any */
+    /* The other sizes of an empty tensor may have a product that overflows. */
+    bool empty = weft_shape_count(&view->shape) ==
+                 0; /* an empty tensor can have other sizes whose product overflows */
     for (int axis = 0; axis < view->shape.rank; axis++)
         strides->of[axis] = empty ? 1 : weft_shape_span(&view->shape, axis + 1, view->shape.rank);
     return (DLTensor){

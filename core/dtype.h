@@ -6,7 +6,7 @@
 #include <stddef.h>
 #include <stdint.h>
 
-/* Plans store these numbers: add at the end only. */
+/* Checkpoints store these numbers: add at the end only. */
 typedef enum weft_dtype {
     WEFT_F32,
     WEFT_F64,

@@ -13,11 +13,6 @@
 
 #include "core/mapping.h"
 
-bool weft_bytes_start_with(weft_bytes bytes, const char *prefix) {
-    size_t size = strlen(prefix);
-    return bytes.size >= size && !memcmp(bytes.data, prefix, size);
-}
-
 weft_status weft_file_map(weft_arena *arena, const char *path, weft_bytes *bytes) {
     weft_mapping *mapping;
     WEFT_TRY(weft_mapping_open(arena, path, &mapping));

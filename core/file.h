@@ -5,13 +5,7 @@
 #include <stdbool.h>
 
 #include "core/arena.h"
-
-typedef struct weft_bytes {
-    const uint8_t *data;
-    size_t size;
-} weft_bytes;
-
-bool weft_bytes_start_with(weft_bytes bytes, const char *prefix);
+#include "core/bytes.h"
 
 /* How the text starts that Git leaves in place of a large file that has not been fetched. */
 #define WEFT_LFS_POINTER "version https://git-lfs"

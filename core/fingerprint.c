@@ -1,10 +1,9 @@
-/* Checksums, and the sampling of large files. */
+/* Small files are checksummed whole, and large ones by samples. */
 #include "core/fingerprint.h"
 
 #include <errno.h>
 #include <string.h>
 #include <sys/stat.h>
-#include <xxhash.h>
 
 #include "core/file.h"
 
@@ -15,10 +14,6 @@ enum {
     SAMPLES = 128,
     SAMPLE_BYTES = 4 << 10,
 };
-
-uint64_t weft_checksum(const void *data, size_t size, uint64_t seed) {
-    return XXH3_64bits_withSeed(data, size, seed);
-}
 
 static weft_status add_block(weft_fingerprint *fingerprint, const weft_open_file *file,
                              int64_t offset, int64_t size, void *buffer) {

@@ -1,12 +1,10 @@
-/* Telling whether bytes or files are the ones that were seen before. Checkpoints store these
+/* Telling whether files are the ones that were seen before. Checkpoints store these
  * numbers, so how they are found is part of that format. */
 #ifndef WEFT_CORE_FINGERPRINT_H
 #define WEFT_CORE_FINGERPRINT_H
 
 #include "core/arena.h"
-
-/* XXH3, 64 bits. */
-uint64_t weft_checksum(const void *data, size_t size, uint64_t seed);
+#include "core/checksum.h"
 
 /* Of a series of files. Starts as {0}. */
 typedef struct weft_fingerprint {

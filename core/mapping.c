@@ -15,13 +15,13 @@
 #include <sys/stat.h>
 #include <unistd.h>
 
-#include "core/fingerprint.h"
+#include "core/checksum.h"
 
 typedef struct guarded {
     weft_mapping mapping;
     void *start;
     size_t size;
-    int descriptor; /* -1 if none could be spared; the file is then checked by its path */
+    int descriptor; /* -1 if descriptors are scarce; the file is then checked by its path */
     struct statx opened;
     atomic_bool faulted;
     struct guarded *newer, *older;

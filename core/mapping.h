@@ -6,7 +6,8 @@
 #ifndef WEFT_CORE_MAPPING_H
 #define WEFT_CORE_MAPPING_H
 
-#include "core/file.h"
+#include "core/arena.h"
+#include "core/bytes.h"
 
 typedef struct weft_mapping {
     const char *path;

@@ -13,7 +13,7 @@ struct weft_error {
 /* Stands in for an error that there was no memory to describe. Never written and never freed. */
 static const struct weft_error exhausted = {WEFT_FAILED, "out of memory"};
 
-/* A module has an `exhausted` of its own, so that is not known by its address. */
+/* Each loaded module has its own copy of `exhausted`, so comparing addresses would not find it. */
 static bool is_allocated(weft_status status) {
     return status && status->message == (const char *)(status + 1);
 }

@@ -10,7 +10,7 @@ typedef struct weft_interval {
     int64_t bytes;             /* that it exchanged, or 0 */
 } weft_interval;
 
-/* Keeps the first `capacity` intervals, so one of {0} keeps none. */
+/* Keeps the first `capacity` intervals and drops the rest. A zeroed timeline records nothing. */
 typedef struct weft_timeline {
     weft_interval *intervals;
     int64_t count, capacity;

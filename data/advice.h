@@ -2,7 +2,7 @@
 #ifndef WEFT_DATA_ADVICE_H
 #define WEFT_DATA_ADVICE_H
 
-#include "data/dataset.h"
+#include "data/column.h"
 
 /* The array that a loss compares an output with. */
 #define WEFT_TARGETS_ARRAY "label"

@@ -1,4 +1,6 @@
 /* Reading an array's rows: gathered, converted and checked a cache-sized tile at a time. */
+#include "data/column.h"
+
 #include <inttypes.h>
 #include <string.h>
 
@@ -6,7 +8,7 @@
 
 enum {
     CACHE_LINE = 64,
-    /* Of a row that is fetched ahead; the processor follows a longer one by itself. */
+    /* How much of a row is prefetched. The processor follows a longer row by itself. */
     PREFETCHED_BYTES = 4096,
     BLOCK = 256 /* rows that are located together */
 };
@@ -52,7 +54,7 @@ static void fortran_places(const weft_shape *shape, int64_t first, int64_t count
     }
 }
 
-/* The elements where they lie or, if their order or that of their bytes is foreign, in `spare`. */
+/* Gives the elements in place, or copied to `spare` if they are column-major or big-endian. */
 static const uint8_t *gather(const weft_array_part *part, int64_t first, int64_t count,
                              uint8_t *spare) {
     int64_t size = (int64_t)weft_dtype_size(part->dtype), places[WEFT_TILE];

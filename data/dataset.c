@@ -44,7 +44,7 @@ struct weft_dataset {
     weft_file_watch watch;
     weft_mappings mappings;
     weft_effort effort;
-    const char **wanted; /* names, whether it has them or not */
+    const char **wanted; /* names that will be asked for, present or not */
     int wanted_count;
 };
 
@@ -144,7 +144,7 @@ static weft_status join(weft_array *array, weft_array_part *part) {
     return weft_within(weft_shape_check(&array->shape), "%s: \"%s\"", part->path, array->name);
 }
 
-/* Before any of it is inflated. */
+/* Applies the limit on inflated data before any part of the array is inflated. */
 static weft_status check_inflation(weft_effort effort, const entry *named) {
     for (const origin *from = named->origins; from < named->origins + named->origin_count; from++) {
         WEFT_TRY(weft_within(weft_check_inflation(&effort, from->member.inflated), "%s: \"%s\"",
@@ -207,7 +207,7 @@ static weft_status refuse_unshifted(weft_dataset *dataset, const weft_array **id
         entry *input = weft_table_find(&dataset->by_name, dataset->wanted[i]);
         if (!input || !try_to_read(dataset, input) || !weft_may_be_token_ids(input->array))
             continue;
-        if (!*ids && input->array->parts->dtype != WEFT_U8) /* those are mostly pixels */
+        if (!*ids && input->array->parts->dtype != WEFT_U8) /* bytes are mostly pixels */
             *ids = input->array;
         for (int k = 0; k < dataset->count; k++) {
             entry *other = dataset->entries[k];

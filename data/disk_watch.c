@@ -5,7 +5,7 @@
 
 enum {
     MOST_PATIENCE = 1023,
-    /* From the last batch that asks: one whose rows it asked for, and one that faults. */
+    /* When reading ahead stops, one batch is already in memory, so the second faults. */
     BATCHES_TO_RELAPSE = 2
 };
 

@@ -1,5 +1,5 @@
 /* Fitting an array's shape to the one that an input declares. */
-#include "data/dataset.h"
+#include "data/fit.h"
 
 static bool matches(const weft_shape *shape, const weft_shape *declared) {
     if (shape->rank != declared->rank)
@@ -23,7 +23,7 @@ static int count_fits(const weft_shape *stored, const weft_shape *declared, int 
         if (i < kept || stored->dims[i] != 1)
             solid.dims[solid.rank++] = stored->dims[i];
     int ways = 0;
-    /* Bit i of `places` says that axis i takes the next solid size, and not a 1. */
+    /* Bit i of `places` says that axis i takes the next size that is not 1. */
     for (unsigned places = 0; places < 1U << declared->rank; places++) {
         if (__builtin_popcount(places) != solid.rank || (kept && !(places & 1)))
             continue;

@@ -40,7 +40,7 @@ typedef struct weft_array_part {
 
 /* The bytes that a data set has cost so far, which are bounded however many files it has. */
 typedef struct weft_effort {
-    size_t inflated, in_memory; /* the latter, of the former */
+    size_t inflated, in_memory; /* `in_memory` is the part that is not in temporary files */
     size_t checksummed;
 } weft_effort;
 
@@ -49,7 +49,7 @@ typedef struct weft_member {
     const char *name;
     weft_bytes bytes;    /* that the array lies within */
     void *handle;        /* the format's own */
-    uint64_t index;      /* likewise */
+    uint64_t index;      /* the format's own */
     size_t inflated;     /* the bytes that decoding it will inflate */
     weft_effort *effort; /* set by the data set */
 } weft_member;

@@ -190,7 +190,8 @@ static void choose_axis(const weft_results *r, growing_array *array, int axis) {
     array->outer = view.dims[0];
     array->rows = view.dims[1];
     array->inner = view.dims[2];
-    /* Gathering is there to make the runs long, and is of no use past that. */
+    /* Buffering only serves to make writes long, so the buffer need be no larger than that takes.
+     */
     int64_t bytes = least(GATHERED_BYTES / r->count / array->outer, SCRATCH_BYTES / 4);
     array->capacity = least(bytes / given_row_bytes(array), array->rows);
 }

@@ -2,7 +2,7 @@
 #ifndef WEFT_DATA_TILE_H
 #define WEFT_DATA_TILE_H
 
-#include "data/dataset.h"
+#include "data/array.h"
 #include "data/format.h"
 
 enum {

@@ -15,7 +15,7 @@ USES = {
     "ops": ["graph"],
     "proto": ["ops"],
     "onnx": ["proto"],
-    "data": ["core"],
+    "data": ["proto"],
     "devices": ["ops"],
     "comm": ["core", "devices/device.h"],
     "coordinator": ["onnx"],

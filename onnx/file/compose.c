@@ -61,13 +61,6 @@ weft_status weft_onnx_compose(weft_arena *arena, int64_t opset, weft_onnx_compos
     return import_domain(c, "", opset);
 }
 
-static int32_t element_type(weft_dtype dtype) {
-    int32_t number = 0;
-    for (weft_dtype found; weft_onnx_dtype(number, &found) || found != dtype;)
-        number++;
-    return number;
-}
-
 weft_status weft_onnx_compose_port(weft_onnx_composer *c, const weft_onnx_port *port,
                                    bool is_input) {
     Weft__Onnxpb__ValueInfo *value;
@@ -80,7 +73,7 @@ weft_status weft_onnx_compose_port(weft_onnx_composer *c, const weft_onnx_port *
     TRY_MESSAGE(c, value->type->tensor, tensor_type);
     Weft__Onnxpb__TensorType *type = value->type->tensor;
     type->has_element_type = true;
-    type->element_type = element_type(port->dtype);
+    type->element_type = weft_onnx_element_type(port->dtype);
     TRY_MESSAGE(c, type->shape, shape);
     for (int axis = 0; axis < port->shape.rank; axis++) {
         Weft__Onnxpb__Dimension *dimension;
@@ -97,7 +90,7 @@ static weft_status fill_tensor(weft_arena *arena, Weft__Onnxpb__Tensor *message,
                          weft_arena_copy(arena, shape->dims, shape->rank, sizeof(int64_t)));
     message->n_dims = (size_t)shape->rank;
     message->has_data_type = message->has_raw_data = true;
-    message->data_type = element_type(dtype);
+    message->data_type = weft_onnx_element_type(dtype);
     message->raw_data = (ProtobufCBinaryData){weft_bytes_of(dtype, shape), (uint8_t *)data};
     return NULL;
 }

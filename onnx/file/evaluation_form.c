@@ -138,8 +138,7 @@ static weft_status make_tensor(writer *w, weft_dtype dtype, int64_t length, cons
     WEFT_TRY_NEW(w->arena, tensor, 1);
     weft__onnxpb__tensor__init(tensor);
     tensor->has_data_type = tensor->has_raw_data = true;
-    for (weft_dtype found; weft_onnx_dtype(tensor->data_type, &found) || found != dtype;)
-        tensor->data_type++;
+    tensor->data_type = weft_onnx_element_type(dtype);
     tensor->n_dims = length >= 0;
     tensor->raw_data.len = (size_t)(length >= 0 ? length : 1) * weft_dtype_size(dtype);
     WEFT_TRY_POINTER(tensor->dims = weft_arena_copy(w->arena, &length, 1, sizeof length));

@@ -1,4 +1,4 @@
-/* Finding a tensor's elements: as raw bytes, in a typed field, or in a data file. */
+/* Turning a model's tensors into initializers, whose elements may lie in external data files. */
 #include <inttypes.h>
 #include <limits.h>
 #include <stdlib.h>
@@ -75,14 +75,6 @@ static weft_status read_byte_count(const Weft__Onnxpb__Tensor *message, const ch
     return NULL;
 }
 
-static weft_status check_size(const weft_onnx_initializer *tensor, size_t found, size_t expected,
-                              const char *unit) {
-    if (found == expected)
-        return NULL;
-    return weft_refuse("holds %zu %s, but %s %s takes %zu", found, unit,
-                       weft_dtype_name(tensor->dtype), WEFT_SHAPE_TEXT(&tensor->shape), expected);
-}
-
 static weft_status read_external(weft_onnx_file *file, const Weft__Onnxpb__Tensor *message,
                                  weft_onnx_initializer *tensor) {
     const char *location =
@@ -92,7 +84,7 @@ static weft_status read_external(weft_onnx_file *file, const Weft__Onnxpb__Tenso
     size_t bytes = weft_bytes_of(tensor->dtype, &tensor->shape), offset = 0, length = bytes;
     WEFT_TRY(read_byte_count(message, "offset", &offset));
     WEFT_TRY(read_byte_count(message, "length", &length));
-    WEFT_TRY(check_size(tensor, length, bytes, "bytes"));
+    WEFT_TRY(weft_tensor_proto_check_bytes(tensor->dtype, &tensor->shape, length));
     data_file *data;
     WEFT_TRY(open_data_file(file, location, &data));
     if (offset > data->bytes.size || bytes > data->bytes.size - offset)
@@ -112,45 +104,6 @@ static weft_status read_external(weft_onnx_file *file, const Weft__Onnxpb__Tenso
     return NULL;
 }
 
-typedef struct typed_field {
-    const void *items;
-    size_t count;
-    weft_dtype dtype;
-} typed_field;
-
-static typed_field field_for(const Weft__Onnxpb__Tensor *message, weft_dtype dtype) {
-    switch (dtype) {
-    case WEFT_F32:
-        return (typed_field){message->float_data, message->n_float_data, WEFT_F32};
-    case WEFT_F64:
-        return (typed_field){message->double_data, message->n_double_data, WEFT_F64};
-    case WEFT_I64:
-        return (typed_field){message->int64_data, message->n_int64_data, WEFT_I64};
-    case WEFT_U32:
-    case WEFT_U64:
-        return (typed_field){message->uint64_data, message->n_uint64_data, WEFT_U64};
-    default:
-        return (typed_field){message->int32_data, message->n_int32_data, WEFT_I32};
-    }
-}
-
-static weft_status read_typed(weft_arena *arena, const Weft__Onnxpb__Tensor *message,
-                              weft_onnx_initializer *tensor) {
-    typed_field field = field_for(message, tensor->dtype);
-    int64_t count = weft_shape_count(&tensor->shape);
-    WEFT_TRY(check_size(tensor, field.count, (size_t)count, "numbers"));
-    tensor->data = field.items;
-    if (field.dtype == tensor->dtype)
-        return NULL;
-    void *narrow = weft_arena_alloc(arena, count, weft_dtype_size(tensor->dtype));
-    WEFT_TRY_POINTER(narrow);
-    /* The 16-bit floats are stored as their bits. */
-    weft_convert(narrow, weft_dtype_is_float(tensor->dtype) ? WEFT_U16 : tensor->dtype, field.items,
-                 field.dtype, count);
-    tensor->data = narrow;
-    return NULL;
-}
-
 static weft_status check_booleans(const uint8_t *bytes, size_t count) {
     for (size_t i = 0; i < count; i++)
         if (bytes[i] > 1)
@@ -162,10 +115,7 @@ weft_status weft_onnx_read_tensor(weft_onnx_file *file, const Weft__Onnxpb__Tens
                                   weft_onnx_initializer *tensor) {
     *tensor = (weft_onnx_initializer){
         .name = message->name, .data = "", .source.kind = WEFT_FROM_COORDINATOR};
-    const char *unsupported = weft_onnx_dtype(message->data_type, &tensor->dtype);
-    if (unsupported)
-        return weft_refuse("has the unsupported element type %s", unsupported);
-    WEFT_TRY(weft_shape_from(message->dims, (int64_t)message->n_dims, &tensor->shape));
+    WEFT_TRY(weft_tensor_proto_type(message, &tensor->dtype, &tensor->shape));
     size_t bytes = weft_bytes_of(tensor->dtype, &tensor->shape);
     file->tensor_bytes += (double)bytes;
     if (!bytes)
@@ -174,15 +124,9 @@ weft_status weft_onnx_read_tensor(weft_onnx_file *file, const Weft__Onnxpb__Tens
     const weft_bytes *mapped = weft_table_get(&file->mapped, &key, sizeof key);
     if (message->data_location == WEFT_ONNX_EXTERNAL) {
         WEFT_TRY(read_external(file, message, tensor));
-    } else if (mapped) {
-        WEFT_TRY(check_size(tensor, mapped->size, bytes, "bytes"));
-        tensor->data = mapped->data;
-        tensor->mapped = true;
-    } else if (message->raw_data.len) {
-        WEFT_TRY(check_size(tensor, message->raw_data.len, bytes, "bytes"));
-        tensor->data = message->raw_data.data;
     } else {
-        WEFT_TRY(read_typed(file->arena, message, tensor));
+        WEFT_TRY(weft_tensor_proto_elements(file->arena, message, mapped, &tensor->data));
+        tensor->mapped = mapped != NULL;
     }
     return tensor->dtype == WEFT_BOOL ? check_booleans(tensor->data, bytes) : NULL;
 }

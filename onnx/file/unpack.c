@@ -3,8 +3,8 @@
  * makes some hundred bytes of every two that name a message, so those are counted first. */
 #include <string.h>
 
-#include "core/wire.h"
 #include "onnx/file/internal.h"
+#include "proto/wire.h"
 
 /* The fields that lead from a model to its weights. */
 static const uint64_t route[] = {WEFT_ONNX_GRAPH_FIELD, WEFT_ONNX_INITIALIZER_FIELD,

@@ -1,53 +1,10 @@
-/* ONNX's element types, and walks over a model's nodes. */
+/* Reading a model's initializers, and walking over its nodes. */
 #include "onnx/model/model.h"
 
 #include <string.h>
 
 #include "core/file.h"
 #include "core/table.h"
-
-/* By the file format's number. */
-static const struct {
-    weft_dtype dtype;
-    const char *unsupported;
-} element_types[] = {
-    {.unsupported = "undefined"},
-    {.dtype = WEFT_F32},
-    {.dtype = WEFT_U8},
-    {.dtype = WEFT_I8},
-    {.dtype = WEFT_U16},
-    {.dtype = WEFT_I16},
-    {.dtype = WEFT_I32},
-    {.dtype = WEFT_I64},
-    {.unsupported = "string"},
-    {.dtype = WEFT_BOOL},
-    {.dtype = WEFT_F16},
-    {.dtype = WEFT_F64},
-    {.dtype = WEFT_U32},
-    {.dtype = WEFT_U64},
-    {.unsupported = "complex64"},
-    {.unsupported = "complex128"},
-    {.dtype = WEFT_BF16},
-    {.unsupported = "float8e4m3fn"},
-    {.unsupported = "float8e4m3fnuz"},
-    {.unsupported = "float8e5m2"},
-    {.unsupported = "float8e5m2fnuz"},
-    {.unsupported = "uint4"},
-    {.unsupported = "int4"},
-    {.unsupported = "float4e2m1"},
-    {.unsupported = "float8e8m0"},
-    {.unsupported = "uint2"},
-    {.unsupported = "int2"},
-    {.unsupported = "float6e2m3"},
-    {.unsupported = "float6e3m2"},
-};
-
-const char *weft_onnx_dtype(int64_t number, weft_dtype *dtype) {
-    if (number < 0 || number >= WEFT_COUNT_OF(element_types))
-        return "unknown";
-    *dtype = element_types[number].dtype;
-    return element_types[number].unsupported;
-}
 
 weft_chunk weft_onnx_chunk(const weft_onnx_initializer *initializer, int64_t first) {
     size_t offset = (size_t)first * weft_dtype_size(initializer->dtype);

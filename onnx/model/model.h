@@ -4,6 +4,7 @@
 
 #include "core/chunk.h"
 #include "graph/graph.h"
+#include "proto/tensor.h"
 #include "weft/weft.h"
 
 /* How an input is read, which decides whether it can take ragged data; see bags.h. */
@@ -187,10 +188,6 @@ typedef struct weft_onnx_model {
     struct weft_onnx_draws
         *draws; /* what onnx/intent/evaluation/evaluation.c knows of the random nodes */
 } weft_onnx_model;
-
-/* Translates the file format's number for an element type. Returns NULL, or else the name of a type
- * that weft lacks. */
-const char *weft_onnx_dtype(int64_t number, weft_dtype *dtype);
 
 /* An initializer's contents from element `first` on. Whoever reads all of them does so in such
  * chunks and passes each to weft_onnx_forget, so that mapped data does not stay resident. */

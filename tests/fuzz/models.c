@@ -4,16 +4,9 @@
 #include "tests/ops/onnx_sketch.h"
 #include "tests/support/wire.h"
 
-static int64_t element_type(weft_dtype dtype) {
-    int64_t number = 1;
-    for (weft_dtype found; weft_onnx_dtype(number, &found) || found != dtype;)
-        number++;
-    return number;
-}
-
 /* Integers go in the typed field, where a mutation changes whole numbers. */
 static weft_bytes tensor(weft_arena *a, const weft_onnx_initializer *t) {
-    weft_bytes made = JOIN(INT(2, element_type(t->dtype)), TEXT(8, t->name));
+    weft_bytes made = JOIN(INT(2, weft_onnx_element_type(t->dtype)), TEXT(8, t->name));
     for (int i = 0; i < t->shape.rank; i++)
         made = JOIN(made, INT(1, t->shape.dims[i]));
     if (t->dtype != WEFT_I64)
@@ -28,7 +21,7 @@ static weft_bytes port(weft_arena *a, uint64_t number, const char *name, weft_dt
     weft_bytes axes = {0};
     for (int i = 0; i < shape->rank; i++)
         axes = JOIN(axes, FIELD(1, INT(1, shape->dims[i])));
-    weft_bytes type = JOIN(INT(1, element_type(dtype)), field(a, 2, axes));
+    weft_bytes type = JOIN(INT(1, weft_onnx_element_type(dtype)), field(a, 2, axes));
     return FIELD(number, TEXT(1, name), field(a, 2, field(a, 1, type)));
 }
 

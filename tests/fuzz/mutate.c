@@ -5,7 +5,7 @@
 #include <stdio.h>
 
 #include "core/random.h"
-#include "core/wire.h"
+#include "proto/wire.h"
 #include "tests/support/wire.h"
 
 enum {

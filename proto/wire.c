@@ -1,5 +1,5 @@
 /* Protobuf's varints and fields. */
-#include "core/wire.h"
+#include "proto/wire.h"
 
 enum {
     VARINT = 0,

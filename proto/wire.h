@@ -1,8 +1,8 @@
 /* Walking a protobuf message where it lies, for values too large to be copied by unpacking it. */
-#ifndef WEFT_CORE_WIRE_H
-#define WEFT_CORE_WIRE_H
+#ifndef WEFT_PROTO_WIRE_H
+#define WEFT_PROTO_WIRE_H
 
-#include "core/file.h"
+#include "core/bytes.h"
 
 typedef struct weft_wire_field {
     uint64_t number;
