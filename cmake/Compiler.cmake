@@ -31,5 +31,5 @@ if(WEFT_FUZZ)
   add_compile_options(
     $<$<NOT:$<STREQUAL:$<TARGET_PROPERTY:NAME>,weft_devices>>:-fsanitize=fuzzer-no-link>)
   # clang takes many minutes to optimise its unrolled blocks once they are instrumented.
-  set_source_files_properties(devices/cpu/small.c PROPERTIES COMPILE_OPTIONS -O0)
+  set_source_files_properties(devices/cpu/products/microkernels.c PROPERTIES COMPILE_OPTIONS -O0)
 endif()

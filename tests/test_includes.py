@@ -75,7 +75,7 @@ def test_folder(folder):
         ("coordinator/partition/place.c", "comm/comm.h"),
         ("coordinator/partition/place.c", "mpi.h"),
         ("worker/step.c", "coordinator/place.h"),
-        ("devices/cpu/matmul.c", "oneapi/dnnl/dnnl.h"),
+        ("devices/cpu/products/matmul.c", "oneapi/dnnl/dnnl.h"),
     ],
 )
 def test_the_rule_notices(source, header):

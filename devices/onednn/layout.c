@@ -6,7 +6,7 @@
 #include <string.h>
 
 #include "core/random.h"
-#include "devices/cpu/walk.h"
+#include "devices/cpu/support/walk.h"
 
 _Static_assert(WEFT_MAX_RANK <= DNNL_MAX_NDIMS, "oneDNN can describe every shape");
 

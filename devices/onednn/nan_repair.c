@@ -5,7 +5,7 @@
 #include <math.h>
 
 #include "core/vectorized.h"
-#include "devices/cpu/sliding.h"
+#include "devices/cpu/support/sliding.h"
 #include "devices/onednn/primitive.h"
 #include "ops/softmax.h"
 

@@ -1,8 +1,8 @@
 /* weft's own products, transposes and exponentials, at each vector width, against plain C. */
 #include <float.h>
 
-#include "devices/cpu/exponentials.h"
-#include "devices/cpu/small.h"
+#include "devices/cpu/products/microkernels.h"
+#include "devices/cpu/support/exponentials.h"
 #include "tests/devices/interpreter.h"
 
 enum {

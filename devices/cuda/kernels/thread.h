@@ -9,8 +9,8 @@
 
 #include <math.h>
 
-#include "devices/cpu/integers.h"
-#include "devices/cpu/walk.h"
+#include "devices/cpu/support/integers.h"
+#include "devices/cpu/support/walk.h"
 
 enum {
     /* The sizes that a team can have. */

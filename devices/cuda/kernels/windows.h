@@ -3,7 +3,7 @@
 #ifndef WEFT_DEVICES_CUDA_KERNELS_WINDOWS_H
 #define WEFT_DEVICES_CUDA_KERNELS_WINDOWS_H
 
-#include "devices/cpu/sliding.h"
+#include "devices/cpu/support/sliding.h"
 #include "devices/cuda/kernels/thread.h"
 
 /* A place on the three spatial axes, and a box of such places. */

@@ -6,7 +6,7 @@
 #include <stdlib.h>
 
 #include "devices/cpu/cpu.h"
-#include "devices/cpu/walk.h"
+#include "devices/cpu/support/walk.h"
 #include "ops/faults.h"
 #include "ops/fused/chain.h"
 #include "tests/streams/device/device.h"

@@ -1,0 +1,75 @@
+/* Kernels that change variables, each in one pass over memory, and the flag that gates them. */
+#define LOOPS "devices/cpu/elementwise/update_loops.h"
+#include "devices/cpu/support/for_floats.h"
+
+/* A kernel of the CPU returns its fault at once, so a step that gets this far has had none. */
+static weft_status run_fault_flag(weft_executor *executor) {
+    *(double *)weft_out(executor, 0) = 0;
+    return NULL;
+}
+
+const weft_kernel_def weft_cpu_fault_flag = {.op = &weft_op_fault_flag, .run = run_fault_flag};
+
+static bool is_skipped(const weft_executor *executor, int step) {
+    return step < executor->input_count && *(const int64_t *)weft_in(executor, step) < 1;
+}
+
+static weft_status prepare_update(weft_executor *executor, weft_arena *arena) {
+    (void)arena;
+    const weft_layout *layout = executor->inputs[WEFT_UPDATE_PARAMETER].layout;
+    for (int i = WEFT_UPDATE_GRADIENT; i < executor->input_count; i++)
+        executor->inputs[i].layout =
+            i == WEFT_UPDATE_GRADIENT || i >= WEFT_UPDATE_STATE ? layout : NULL;
+    return NULL;
+}
+
+static weft_status run_update(weft_executor *executor) {
+    if (is_skipped(executor, WEFT_UPDATE_STEP))
+        return NULL;
+    const weft_operand *parameter = &executor->inputs[WEFT_UPDATE_PARAMETER];
+    weft_cpu_parallel(executor, BY_FLOAT(parameter->tensor.dtype, update), executor,
+                      weft_stored_count(parameter), 2);
+    return NULL;
+}
+
+const weft_kernel_def weft_cpu_update = {
+    .op = &weft_op_update,
+    .takes_layouts = true,
+    .supports = weft_cpu_computes,
+    .prepare = prepare_update,
+    .run = run_update,
+};
+
+static weft_status run_update_rows(weft_executor *executor) {
+    if (is_skipped(executor, WEFT_UPDATE_STEP))
+        return NULL;
+    weft_rows rows = weft_operand_rows(&executor->inputs[WEFT_UPDATE_GRADIENT]);
+    if (weft_update_skips_rows(executor->attributes))
+        weft_cpu_parallel(executor, BY_FLOAT(rows.dtype, update_selected), executor, *rows.count,
+                          2 * rows.width);
+    else
+        weft_cpu_parallel(executor, BY_FLOAT(rows.dtype, update_table), executor, rows.height,
+                          2 * rows.width);
+    return NULL;
+}
+
+const weft_kernel_def weft_cpu_update_rows = {
+    .op = &weft_op_update,
+    .on_rows = true,
+    .supports = weft_cpu_computes,
+    .run = run_update_rows,
+};
+
+static weft_status run_running_average(weft_executor *executor) {
+    if (is_skipped(executor, 2))
+        return NULL;
+    weft_cpu_parallel(executor, BY_FLOAT(weft_in_dtype(executor, 0), average), executor,
+                      weft_stored_count(&executor->inputs[0]), 1);
+    return NULL;
+}
+
+const weft_kernel_def weft_cpu_running_average = {
+    .op = &weft_op_running_average,
+    .supports = weft_cpu_computes,
+    .run = run_running_average,
+};
