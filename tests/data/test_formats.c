@@ -93,7 +93,7 @@ static void names_what_a_wrong_file_is(void **state) {
     put_zip("y.npz", "y.npy", false);
     check_refused(*state, "y.npz", "no array \"x\"; it holds \"y\"");
     PUT_TEXT("a", "\x10\x08\x32\1a");
-    check_refused(*state, "x=a", "element type 8");
+    check_refused(*state, "x=a", "element type string");
     PUT_TEXT("a", "\x10\1\x6a\2\x0a\0");
     check_refused(*state, "x=a", "in another file");
     PUT_NPY("a", "<f4", "(1, 1, 1, 1, 1, 1, 1, 1, 1, 1, 1, 1, 1)", float, 0);
