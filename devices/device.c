@@ -3,6 +3,8 @@
 
 #include <string.h>
 
+#include "devices/widen.h"
+
 weft_status weft_device_add_backend(weft_device *device, const weft_backend *backend,
                                     void *context) {
     if (device->backend_count == WEFT_MAX_BACKENDS)
@@ -52,27 +54,47 @@ bool weft_device_adds(const weft_device *device, const weft_op_def *op) {
     return has_kernel(device, op, true);
 }
 
-bool weft_device_supports(const weft_device *device, weft_executor *executor) {
-    bool on_rows = has_rows(executor);
+/* Sets the executor's kernel to the best one that takes its operands as they are. */
+static bool choose_kernel(const weft_device *device, weft_executor *executor) {
+    bool on_rows = has_rows(executor), in_bf16 = weft_has_bf16_operand(executor);
     for (int i = 0; i < device->backend_count; i++) {
         executor->context = device->backends[i].context;
         for (const weft_kernel_def *const *k = device->backends[i].backend->kernels; *k; k++) {
             executor->kernel = *k;
             if ((*k)->op == executor->op && (*k)->on_rows == on_rows &&
-                (!(*k)->supports || (*k)->supports(executor)))
+                ((*k)->takes_bf16 || !in_bf16) && (!(*k)->supports || (*k)->supports(executor)))
                 return true;
         }
     }
     return false;
 }
 
-weft_status weft_device_attach(const weft_device *device, weft_executor *executor,
-                               weft_arena *arena) {
+bool weft_device_supports(const weft_device *device, weft_executor *executor) {
+    weft_arena scratch = {0};
+    weft_executor wide;
+    bool found = choose_kernel(device, executor) ||
+                 (weft_has_bf16_operand(executor) &&
+                  weft_passes(weft_widen_executor(&scratch, executor, &wide)) &&
+                  choose_kernel(device, &wide));
+    weft_arena_release(&scratch);
+    return found;
+}
+
+static weft_status attach(const void *object, weft_executor *executor, weft_arena *arena) {
+    const weft_device *device = object;
     executor->threads = device->threads;
     executor->stream = device->stream;
-    if (!weft_device_supports(device, executor))
-        return weft_refuse("weft cannot compute %s in %s; export the model in float32",
-                           executor->op->name, weft_dtype_name(executor->inputs[0].tensor.dtype));
-    narrow_offer(executor);
-    return executor->kernel->prepare ? executor->kernel->prepare(executor, arena) : NULL;
+    if (choose_kernel(device, executor)) {
+        narrow_offer(executor);
+        return executor->kernel->prepare ? executor->kernel->prepare(executor, arena) : NULL;
+    }
+    if (weft_has_bf16_operand(executor))
+        return weft_attach_widened(attach, device, executor, arena);
+    return weft_refuse("weft cannot compute %s in %s; export the model in float32",
+                       executor->op->name, weft_dtype_name(executor->inputs[0].tensor.dtype));
+}
+
+weft_status weft_device_attach(const weft_device *device, weft_executor *executor,
+                               weft_arena *arena) {
+    return attach(device, executor, arena);
 }

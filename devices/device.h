@@ -49,8 +49,9 @@ bool weft_device_adds(const weft_device *device, const weft_op_def *op);
 /* Whether weft_device_attach would find a kernel. */
 bool weft_device_supports(const weft_device *device, weft_executor *executor);
 
-/* Gives the executor the best kernel that supports it, and prepares it. The caller has filled in
- * all from `op` to `has_backward`. A refusal names the op and the dtype. */
+/* Gives the executor the best kernel that supports it, and prepares it. If none takes its bfloat16
+ * operands, they are widened for a float32 kernel. The caller has filled in all from `op` to
+ * `has_backward`. A refusal names the op and the dtype. */
 WEFT_CHECKED weft_status weft_device_attach(const weft_device *device, weft_executor *executor,
                                             weft_arena *arena);
 

@@ -8,7 +8,8 @@
 
 /* An order of a tensor's elements in memory that a library chose. NULL stands for row-major, and no
  * layout object describes row-major. A back end interns its layouts, so equal layouts are one
- * pointer, and gives a weft_op_copy kernel that converts between any two. Padding holds zeros. */
+ * pointer, and gives a weft_op_copy kernel that converts between any two. A layout is for one
+ * dtype, and that kernel also converts between float32 and bfloat16. Padding holds zeros. */
 typedef struct weft_layout {
     size_t bytes;         /* padding included */
     uint64_t fingerprint; /* equal on two ranks only if their layouts are */
@@ -84,6 +85,10 @@ struct weft_kernel_def {
     bool on_rows;
     /* If false, the kernel sees only row-major operands. */
     bool takes_layouts;
+    /* For an op that `mixes_floats`. If true, any floating operand may be bfloat16, and `supports`
+     * decides on the mix. The kernel computes in float32 and rounds to nearest even as it stores.
+     * Where no such kernel accepts, devices/widen.c runs a float32 kernel on widened copies. */
+    bool takes_bf16;
     /* If true, its first output's request may be WEFT_ADD_TO. */
     bool adds;
     /* On a device with streams: `run` or `wait` blocks on the device, or appends different work
@@ -120,6 +125,12 @@ typedef struct weft_backend {
     /* For people, such as "oneDNN 3.13.0". NULL on exhaustion. */
     const char *(*describe)(weft_arena *arena);
 } weft_backend;
+
+/* An operand by its number: inputs first, then outputs. */
+static inline weft_operand *weft_executor_operand(const weft_executor *executor, int operand) {
+    return operand < executor->input_count ? &executor->inputs[operand]
+                                           : &executor->outputs[operand - executor->input_count];
+}
 
 /* The memory that an operand takes in its layout. */
 static inline size_t weft_operand_bytes(const weft_operand *operand) {

@@ -142,6 +142,18 @@ static weft_status fold(weft_builder *b, weft_node *node) {
     return NULL;
 }
 
+/* A result is bfloat16 if the floating inputs all are. The op's rule sets any other type. */
+static weft_dtype default_dtype(const weft_node *node) {
+    bool any = false;
+    for (int i = 0; i < node->input_count; i++) {
+        const weft_value *x = node->inputs[i];
+        if (x && x->dtype == WEFT_F32)
+            return WEFT_F32;
+        any = any || (x && x->dtype == WEFT_BF16);
+    }
+    return any ? WEFT_BF16 : WEFT_F32;
+}
+
 static weft_status add_node(weft_builder *b, weft_node *like, const weft_shape *shape,
                             weft_node **node) {
     const weft_op_def *op = like->op;
@@ -156,11 +168,13 @@ static weft_status add_node(weft_builder *b, weft_node *like, const weft_shape *
     WEFT_TRY(spend_values(b, like->output_count));
     WEFT_TRY(spend_bytes(b, like->input_count, sizeof *like->inputs)); /* a Concat may have many */
     WEFT_TRY_NEW(b->graph->arena, like->outputs, like->output_count);
+    weft_dtype dtype = default_dtype(like);
     bool from_weight = false;
     for (int i = 0; i < like->input_count; i++)
         from_weight = from_weight || (like->inputs[i] && like->inputs[i]->from_weight);
     for (int i = 0; i < like->output_count; i++) {
-        weft_value output = {.shape = shape && i == 0 ? *shape : (weft_shape){0},
+        weft_value output = {.dtype = dtype,
+                             .shape = shape && i == 0 ? *shape : (weft_shape){0},
                              .from_weight = from_weight};
         WEFT_TRY(weft_graph_add_value(b->graph, &output, &like->outputs[i]));
     }

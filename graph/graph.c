@@ -71,7 +71,14 @@ weft_status weft_node_infer(weft_node *node) {
             return weft_refuse("input %d of %s is %s, where a tensor is expected", i,
                                node->op->name, kind == WEFT_LIST ? "a list" : "selected rows");
     }
+    int mixed = node->op->mixes_floats ? node->output_count : 0;
+    uint32_t narrow = 0; /* bit i: output i is stored in bfloat16 */
+    for (int i = 0; i < mixed; i++)
+        narrow |= (uint32_t)(node->outputs[i]->dtype == WEFT_BF16) << i;
     WEFT_TRY(node->op->infer(node));
+    for (int i = 0; i < mixed; i++)
+        if (weft_arithmetic_dtype(node->outputs[i]->dtype) == WEFT_F32)
+            node->outputs[i]->dtype = narrow >> i & 1 ? WEFT_BF16 : WEFT_F32;
     for (int i = 0; i < node->output_count; i++)
         WEFT_TRY(weft_shape_check(&node->outputs[i]->shape));
     return NULL;

@@ -85,6 +85,10 @@ typedef struct weft_op_def {
     bool exchanges;   /* a collective: every rank runs it, even with nothing to contribute */
     bool sends;       /* it is needed even if none of its outputs is */
 
+    /* It computes bfloat16 in float32, so each floating operand may have either type, whatever the
+     * others have. Inference then leaves a result the type that it already has. */
+    bool mixes_floats;
+
     /* Checks inputs and attributes, and sets each output's dtype and shape, and kind and capacity
      * if it is not dense. An op whose result's shape is a parameter, like reshape, finds it in its
      * first output and checks it. Call it through weft_node_infer. */
@@ -154,6 +158,11 @@ bool weft_op_mutates(const weft_op_def *op, int input);
 WEFT_CHECKED weft_status weft_node_infer(weft_node *node);
 
 double weft_node_cost(const weft_node *node);
+
+/* The type in which an op that `mixes_floats` computes on values of this type. */
+static inline weft_dtype weft_arithmetic_dtype(weft_dtype dtype) {
+    return dtype == WEFT_BF16 ? WEFT_F32 : dtype;
+}
 
 /* The memory that a value takes, row-major. */
 size_t weft_value_bytes(const weft_value *value);

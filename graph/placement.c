@@ -125,7 +125,8 @@ static bool place_operand(weft_placing *placing, int operand, int entry) {
     weft_placement *placement = &placing->placements[operand];
     if (entry < 0) {
         *placement = (weft_placement){.kind = entry == WEFT_TERM ? WEFT_PARTIAL : WEFT_REPLICATED};
-        return entry == WEFT_WHOLE || weft_dtype_size(value->dtype) >= 4; /* ranks sum no others */
+        /* Ranks cannot sum a type that is computed in fewer than 32 bits. */
+        return entry == WEFT_WHOLE || weft_dtype_size(weft_arithmetic_dtype(value->dtype)) >= 4;
     }
     *placement = placing->given;
     placement->axis = entry;

@@ -33,6 +33,7 @@ static weft_status verify_inference(weft_arena *scratch, const weft_node *node) 
     WEFT_TRY_NEW(scratch, copy.outputs, node->output_count);
     for (int i = 0; i < node->output_count; i++) {
         WEFT_TRY_NEW(scratch, copy.outputs[i], 1);
+        copy.outputs[i]->dtype = node->outputs[i]->dtype;
         copy.outputs[i]->shape = node->outputs[i]->shape;
     }
     WEFT_TRY(weft_node_infer(&copy));

@@ -113,7 +113,7 @@ static double attention_cost(const weft_node *node) {
     .name = #op_name, .attributes_size = sizeof(weft_attention_attributes),                        \
     .min_inputs = (inputs), .max_inputs = (inputs) + 1, .outputs = (output_count),                 \
     .infer = infer_##op_name, .place = place_attention, .cost = attention_cost,                    \
-    .localize = localize_attention
+    .localize = localize_attention, .mixes_floats = true
 
 const weft_op_def weft_op_attention = {ATTENTION_OP(attention, 4, 1),
                                        .gradient = attention_gradient};

@@ -24,6 +24,7 @@ static void place_moments(const weft_node *node, weft_placing *placing) {
 
 const weft_op_def weft_op_moments = {
     .name = "moments",
+    .mixes_floats = true,
     .min_inputs = 1,
     .max_inputs = 1,
     .outputs = 1,
@@ -48,6 +49,7 @@ static void place_moments_grad(const weft_node *node, weft_placing *placing) {
 
 const weft_op_def weft_op_moments_grad = {
     .name = "moments_grad",
+    .mixes_floats = true,
     .min_inputs = 2,
     .max_inputs = 2,
     .outputs = 1,
@@ -126,6 +128,7 @@ static void place_batch_norm_grad(const weft_node *node, weft_placing *placing) 
 
 const weft_op_def weft_op_batch_norm = {
     .name = "batch_norm",
+    .mixes_floats = true,
     .attributes_size = sizeof(weft_norm_attributes),
     .min_inputs = 5,
     .max_inputs = 5,
@@ -137,6 +140,7 @@ const weft_op_def weft_op_batch_norm = {
 
 const weft_op_def weft_op_batch_norm_grad = {
     .name = "batch_norm_grad",
+    .mixes_floats = true,
     .attributes_size = sizeof(weft_norm_attributes),
     .min_inputs = 5,
     .max_inputs = 5,

@@ -111,6 +111,7 @@ static void place_binary(const weft_node *node, weft_placing *placing) {
 
 const weft_op_def weft_op_binary = {
     .name = "binary",
+    .mixes_floats = true,
     .attributes_size = sizeof(weft_binary_attributes),
     .min_inputs = 2,
     .max_inputs = 2,
@@ -177,6 +178,7 @@ static void place_select(const weft_node *node, weft_placing *placing) {
 
 const weft_op_def weft_op_select = {
     .name = "select",
+    .mixes_floats = true,
     .min_inputs = 3,
     .max_inputs = 3,
     .outputs = 1,

@@ -128,6 +128,7 @@ static double grad_weights_cost(const weft_node *node) {
 
 const weft_op_def weft_op_conv = {
     .name = "conv",
+    .mixes_floats = true,
     .attributes_size = sizeof(weft_conv_attributes),
     .min_inputs = 2,
     .max_inputs = 3,
@@ -141,6 +142,7 @@ const weft_op_def weft_op_conv = {
 
 const weft_op_def weft_op_conv_grad_input = {
     .name = "conv_grad_input",
+    .mixes_floats = true,
     .attributes_size = sizeof(weft_conv_attributes),
     .min_inputs = 2,
     .max_inputs = 2,
@@ -154,6 +156,7 @@ const weft_op_def weft_op_conv_grad_input = {
 
 const weft_op_def weft_op_conv_grad_weights = {
     .name = "conv_grad_weights",
+    .mixes_floats = true,
     .attributes_size = sizeof(weft_conv_attributes),
     .min_inputs = 2,
     .max_inputs = 2,

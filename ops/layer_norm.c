@@ -50,14 +50,14 @@ static void place_layer_norm_grad(const weft_node *node, weft_placing *placing) 
 #define NORM_OP(op_name)                                                                           \
     {                                                                                              \
         .name = (op_name), .attributes_size = sizeof(weft_norm_attributes), .min_inputs = 3,       \
-        .max_inputs = 3, .outputs = 3, .saved = 2, .infer = infer_layer_norm,                      \
-        .gradient = layer_norm_gradient, .place = place_layer_norm                                 \
+        .max_inputs = 3, .outputs = 3, .saved = 2, .mixes_floats = true,                           \
+        .infer = infer_layer_norm, .gradient = layer_norm_gradient, .place = place_layer_norm      \
     }
 
 #define NORM_GRAD_OP(op_name)                                                                      \
     {                                                                                              \
         .name = (op_name), .attributes_size = sizeof(weft_norm_attributes), .min_inputs = 5,       \
-        .max_inputs = 5, .outputs = 3, .infer = infer_layer_norm_grad,                             \
+        .max_inputs = 5, .outputs = 3, .mixes_floats = true, .infer = infer_layer_norm_grad,       \
         .place = place_layer_norm_grad                                                             \
     }
 

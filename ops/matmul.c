@@ -75,6 +75,7 @@ static double matmul_cost(const weft_node *node) {
 
 const weft_op_def weft_op_matmul = {
     .name = "matmul",
+    .mixes_floats = true,
     .attributes_size = sizeof(weft_matmul_attributes),
     .min_inputs = 2,
     .max_inputs = 3,

@@ -59,6 +59,7 @@ static double pool_cost(const weft_node *node) {
 
 const weft_op_def weft_op_max_pool = {
     .name = "max_pool",
+    .mixes_floats = true,
     .attributes_size = sizeof(weft_pool_attributes),
     .min_inputs = 1,
     .max_inputs = 1,
@@ -72,6 +73,7 @@ const weft_op_def weft_op_max_pool = {
 
 const weft_op_def weft_op_max_pool_grad = {
     .name = "max_pool_grad",
+    .mixes_floats = true,
     .attributes_size = sizeof(weft_pool_attributes),
     .min_inputs = 2,
     .max_inputs = 2,
@@ -82,6 +84,7 @@ const weft_op_def weft_op_max_pool_grad = {
 
 const weft_op_def weft_op_average_pool = {
     .name = "average_pool",
+    .mixes_floats = true,
     .attributes_size = sizeof(weft_pool_attributes),
     .min_inputs = 1,
     .max_inputs = 1,
@@ -94,6 +97,7 @@ const weft_op_def weft_op_average_pool = {
 
 const weft_op_def weft_op_average_pool_grad = {
     .name = "average_pool_grad",
+    .mixes_floats = true,
     .attributes_size = sizeof(weft_pool_attributes),
     .min_inputs = 1,
     .max_inputs = 1,

@@ -49,6 +49,7 @@ static void place_reduce(const weft_node *node, weft_placing *placing) {
 
 const weft_op_def weft_op_reduce = {
     .name = "reduce",
+    .mixes_floats = true,
     .attributes_size = sizeof(weft_reduce_attributes),
     .min_inputs = 1,
     .max_inputs = 1,

@@ -10,9 +10,11 @@ weft_status weft_set_output(weft_node *node, int output, const weft_shape *shape
 }
 
 weft_status weft_expect_dtype(const weft_node *node, int input, weft_dtype dtype) {
-    if (node->inputs[input]->dtype != dtype)
+    weft_dtype found = node->inputs[input]->dtype;
+    bool mixes = node->op->mixes_floats;
+    if (mixes ? weft_arithmetic_dtype(found) != weft_arithmetic_dtype(dtype) : found != dtype)
         return weft_refuse("input %d of %s is %s, expected %s", input, node->op->name,
-                           weft_dtype_name(node->inputs[input]->dtype), weft_dtype_name(dtype));
+                           weft_dtype_name(found), weft_dtype_name(dtype));
     return NULL;
 }
 

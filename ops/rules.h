@@ -11,7 +11,8 @@ static inline const weft_shape *weft_input_shape(const weft_node *node, int inpu
 /* Gives an output a shape and the first input's dtype. Always succeeds, so as to end a rule. */
 weft_status weft_set_output(weft_node *node, int output, const weft_shape *shape);
 
-/* Each refuses with what it found. Ranges of inputs are [first, end), cut to those that exist. */
+/* Each refuses with what it found. Ranges of inputs are [first, end), cut to those that exist.
+ * For an op that `mixes_floats`, bfloat16 and float32 count as one dtype. */
 WEFT_CHECKED weft_status weft_expect_one_dtype(const weft_node *node, int first, int end);
 /* Inputs 0 to end - 1 have one floating-point dtype. */
 WEFT_CHECKED weft_status weft_expect_floats(const weft_node *node, int end);

@@ -25,6 +25,7 @@ static void place_softmax(const weft_node *node, weft_placing *placing) {
 
 const weft_op_def weft_op_softmax = {
     .name = "softmax",
+    .mixes_floats = true,
     .attributes_size = sizeof(weft_softmax_attributes),
     .min_inputs = 1,
     .max_inputs = 1,
@@ -36,6 +37,7 @@ const weft_op_def weft_op_softmax = {
 
 const weft_op_def weft_op_softmax_grad = {
     .name = "softmax_grad",
+    .mixes_floats = true,
     .attributes_size = sizeof(weft_softmax_attributes),
     .min_inputs = 2,
     .max_inputs = 2,
@@ -88,6 +90,7 @@ static void place_cross_entropy(const weft_node *node, weft_placing *placing) {
 
 const weft_op_def weft_op_cross_entropy = {
     .name = "cross_entropy",
+    .mixes_floats = true,
     .min_inputs = 2,
     .max_inputs = 2,
     .outputs = 2,
@@ -99,6 +102,7 @@ const weft_op_def weft_op_cross_entropy = {
 
 const weft_op_def weft_op_cross_entropy_grad = {
     .name = "cross_entropy_grad",
+    .mixes_floats = true,
     .min_inputs = 4,
     .max_inputs = 4,
     .outputs = 1,

@@ -59,6 +59,7 @@ static void place_sum(const weft_node *node, weft_placing *placing) {
 
 const weft_op_def weft_op_sum = {
     .name = "sum",
+    .mixes_floats = true,
     .min_inputs = 1,
     .max_inputs = WEFT_VARIADIC,
     .outputs = 1,

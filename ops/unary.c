@@ -48,6 +48,7 @@ static void place_unary(const weft_node *node, weft_placing *placing) {
 
 const weft_op_def weft_op_unary = {
     .name = "unary",
+    .mixes_floats = true,
     .attributes_size = sizeof(weft_unary_attributes),
     .min_inputs = 1,
     .max_inputs = 1,
@@ -65,6 +66,7 @@ static weft_status infer_unary_grad(weft_node *node) {
 
 const weft_op_def weft_op_unary_grad = {
     .name = "unary_grad",
+    .mixes_floats = true,
     .attributes_size = sizeof(weft_unary_attributes),
     .min_inputs = 2,
     .max_inputs = 2,

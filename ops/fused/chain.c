@@ -3,6 +3,7 @@
 
 const weft_op_def weft_op_chain = {
     .name = "chain",
+    .mixes_floats = true,
     .attributes_size = sizeof(weft_chain_attributes),
     .min_inputs = 1,
     .max_inputs = WEFT_CHAIN_MAX_INPUTS,

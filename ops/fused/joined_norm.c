@@ -4,6 +4,7 @@
 
 const weft_op_def weft_op_joined_norm = {
     .name = "joined_norm",
+    .mixes_floats = true,
     .attributes_size = sizeof(weft_joined_norm_attributes),
     .min_inputs = 5,
     .max_inputs = 6,
@@ -12,6 +13,7 @@ const weft_op_def weft_op_joined_norm = {
 
 const weft_op_def weft_op_joined_norm_grad = {
     .name = "joined_norm_grad",
+    .mixes_floats = true,
     .attributes_size = sizeof(weft_joined_norm_attributes),
     .min_inputs = 6,
     .max_inputs = 6,

@@ -13,6 +13,7 @@ weft_view weft_whole_view(int operand, const weft_shape *shape) {
 
 const weft_op_def weft_op_attention_in_views = {
     .name = "attention", /* as traces show it */
+    .mixes_floats = true,
     .attributes_size = sizeof(weft_attention_views),
     .min_inputs = 4,
     .max_inputs = 5,
@@ -20,6 +21,7 @@ const weft_op_def weft_op_attention_in_views = {
 
 const weft_op_def weft_op_attention_grad_in_views = {
     .name = "attention_grad",
+    .mixes_floats = true,
     .attributes_size = sizeof(weft_attention_views),
     .min_inputs = 5,
     .max_inputs = 6,

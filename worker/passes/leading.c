@@ -31,6 +31,7 @@ const weft_op_def weft_op_labelled_first = {
 /* It is made from a product that was checked. */
 const weft_op_def weft_op_leading_matmul = {
     .name = "leading_matmul",
+    .mixes_floats = true,
     .attributes_size = sizeof(weft_leading_attributes),
     .min_inputs = 3,
     .max_inputs = 4,
