@@ -4,7 +4,7 @@
 #include <stddef.h>
 #include <string.h>
 
-#include "worker/run/streamed.h"
+#include "worker/run/upload.h"
 
 static const struct control {
     const char *name;
@@ -177,48 +177,49 @@ static void fill_controls(const weft_feed *feed, const weft_controls *controls) 
     }
 }
 
-static bool is_uploaded(const batch *b, const weft_streamed *streamed) {
-    const weft_order *order = &streamed->ahead.order;
-    return streamed->ahead.valid && streamed->ahead.index == b->index &&
+static bool is_uploaded(const batch *b, const weft_uploaded_batch *ahead) {
+    const weft_order *order = &ahead->order;
+    return ahead->valid && ahead->index == b->index &&
            order->shuffled == b->order->shuffled && order->key == b->order->key;
 }
 
 /* Bad data is left for the step that it belongs to, which will read it again and report it. */
 static weft_status upload_ahead(void *context) {
     const batch *b = context;
-    weft_streamed *streamed = feed_of(b)->program->streamed;
-    WEFT_TRY(weft_streams_wait(streamed->worker->streams, streamed->uploaded));
+    const weft_feed *feed = feed_of(b);
+    WEFT_TRY(weft_program_await_upload(feed->program));
     weft_status bad_data = fill_data(b);
     if (bad_data) {
         weft_status_free(bad_data);
         return NULL;
     }
-    WEFT_TRY(weft_streamed_upload(streamed));
-    streamed->ahead = (weft_uploaded_batch){true, *b->order, b->index};
+    WEFT_TRY(weft_program_upload(feed->program));
+    *feed->ahead = (weft_uploaded_batch){true, *b->order, b->index};
     return NULL;
 }
 
-static weft_status upload_now(const batch *b, weft_streamed *streamed) {
-    if (is_uploaded(b, streamed))
+static weft_status upload_now(const batch *b) {
+    const weft_feed *feed = feed_of(b);
+    if (is_uploaded(b, feed->ahead))
         return NULL;
-    WEFT_TRY(weft_streams_wait(streamed->worker->streams, streamed->uploaded));
+    feed->ahead->valid = false;
+    WEFT_TRY(weft_program_await_upload(feed->program));
     WEFT_TRY(fill_data(b));
-    return weft_streamed_upload(streamed);
+    return weft_program_upload(feed->program);
 }
 
 weft_status weft_run_batch(const weft_batches *batches, const weft_order *order, int64_t index,
                            const weft_controls *controls, const weft_port **outputs) {
     batch b = {batches, order, index}, next = {batches, order, index + 1};
-    weft_callback meanwhile = {next.index < weft_batch_count(batches) ? upload_ahead : NULL, &next};
+    bool has_next = next.index < weft_batch_count(batches);
     const weft_program *program = feed_of(&b)->program;
-    weft_streamed *streamed = program->streamed;
     *outputs = program->outputs;
     fill_controls(feed_of(&b), controls);
     weft_profile_begin(program->profile);
     read_ahead(&b);
-    WEFT_TRY(streamed ? upload_now(&b, streamed) : fill_data(&b));
+    WEFT_TRY(upload_now(&b));
     weft_profile_end(program->profile, WEFT_FEEDING);
-    WEFT_TRY(streamed ? weft_streamed_run(streamed, meanwhile) : weft_program_run(program));
+    WEFT_TRY(weft_program_run_uploaded(program, has_next ? upload_ahead : NULL, &next));
     weft_profile_end(program->profile, WEFT_RUNNING);
     return NULL;
 }

@@ -14,12 +14,19 @@ typedef struct weft_controls {
     uint64_t random_key;
 } weft_controls;
 
+typedef struct weft_uploaded_batch {
+    bool valid;
+    weft_order order;
+    int64_t index;
+} weft_uploaded_batch;
+
 /* A program, with a column for each input; that of a control or of spans has no array. */
 typedef struct weft_feed {
     const weft_program *program;
     weft_column *columns;
     const weft_ragged **ragged; /* for each input: the array whose values or spans it is, or NULL */
     weft_disk_watch *disk;
+    weft_uploaded_batch *ahead; /* that is on the device for the next run */
 } weft_feed;
 
 /* A data set in batches, of which the last may be short and then has a program of its own. */

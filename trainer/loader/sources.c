@@ -165,6 +165,7 @@ weft_status weft_sources_connect(const weft_sources *sources, int64_t classes,
     const weft_program *program = feed->program;
     WEFT_TRY_NEW(sources->arena, feed->columns, program->input_count);
     WEFT_TRY_NEW(sources->arena, feed->disk, 1);
+    WEFT_TRY_NEW(sources->arena, feed->ahead, 1);
     WEFT_TRY_NEW(sources->arena, feed->ragged, program->input_count);
     for (int i = 0; i < program->input_count; i++) {
         const weft_port *port = &program->inputs[i];

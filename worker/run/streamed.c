@@ -143,7 +143,6 @@ weft_status weft_stream_programs(weft_worker *worker) {
 
 weft_status weft_streamed_upload(weft_streamed *s) {
     const weft_streams *streams = s->worker->streams;
-    s->ahead.valid = false;
     WEFT_TRY(streams->driver->await(streams->upload, s->landed));
     if (s->upload.length)
         WEFT_TRY(streams->driver->copy(streams->upload, &s->upload));

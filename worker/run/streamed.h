@@ -5,7 +5,6 @@
 #ifndef WEFT_WORKER_RUN_STREAMED_H
 #define WEFT_WORKER_RUN_STREAMED_H
 
-#include "data/order.h"
 #include "worker/program.h"
 #include "worker/run/streams.h"
 
@@ -26,12 +25,6 @@ typedef struct weft_stretch {
     int64_t exchanged_bytes; /* that a replay stands for */
 } weft_stretch;
 
-typedef struct weft_uploaded_batch {
-    bool valid;
-    weft_order order;
-    int64_t index;
-} weft_uploaded_batch;
-
 typedef struct weft_streamed {
     weft_worker *worker;
     weft_launch *launches;
@@ -42,7 +35,6 @@ typedef struct weft_streamed {
     weft_copy_runs upload, *landings; /* from the ports, and on into the arena */
     int landing_count;
     weft_event *uploaded, *landed;
-    weft_uploaded_batch ahead; /* for the next run */
 } weft_streamed;
 
 /* Moves the constants to the device. Before addresses are resolved. */
