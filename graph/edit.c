@@ -1,48 +1,200 @@
-/* Dropping nodes from a graph. */
+/* An edit keeps the new order as a linked ring beside the graph's array, and each value's uses as
+ * a linked list, so that no change has to search or shift anything. */
 #include "graph/edit.h"
 
-weft_status weft_edit_start(weft_arena *scratch, weft_graph *graph, weft_edit *edit) {
-    edit->graph = graph;
-    WEFT_TRY(weft_graph_count_reads(scratch, graph, &edit->reads));
-    WEFT_TRY_NEW(scratch, edit->readers, graph->value_count);
-    WEFT_TRY_NEW(scratch, edit->dropped, graph->node_count);
-    for (int n = 0; n < graph->node_count; n++)
-        for (int i = 0; i < graph->nodes[n]->input_count; i++)
-            edit->readers[graph->nodes[n]->inputs[i]->id] = graph->nodes[n];
+typedef struct weft_edit_slot {
+    weft_node *node;
+    struct weft_edit_slot *next, *previous; /* NULL once the node is dropped */
+    weft_use *uses;                         /* by input */
+} slot;
+
+typedef struct weft_edit_uses {
+    weft_use *first;
+    int count;
+} use_list;
+
+static weft_status add_use(weft_edit *edit, weft_use *use, const weft_value *x) {
+    while (edit->value_count <= x->id)
+        WEFT_TRY_APPEND(edit->scratch, edit->uses, edit->value_count, (use_list){0});
+    use_list *list = &edit->uses[x->id];
+    use->previous = NULL;
+    use->next = list->first;
+    if (use->next)
+        use->next->previous = use;
+    list->first = use;
+    list->count++;
     return NULL;
+}
+
+static void remove_use(weft_edit *edit, const weft_use *use, const weft_value *x) {
+    use_list *list = &edit->uses[x->id];
+    *(use->previous ? &use->previous->next : &list->first) = use->next;
+    if (use->next)
+        use->next->previous = use->previous;
+    list->count--;
+}
+
+static weft_status add_uses(weft_edit *edit, slot *s) {
+    if (!edit->tracks_uses)
+        return NULL;
+    WEFT_TRY_NEW(edit->scratch, s->uses, s->node->input_count);
+    for (int i = 0; i < s->node->input_count; i++) {
+        s->uses[i] = (weft_use){.node = s->node, .index = i};
+        WEFT_TRY(add_use(edit, &s->uses[i], s->node->inputs[i]));
+    }
+    return NULL;
+}
+
+static void remove_uses(weft_edit *edit, slot *s) {
+    for (int i = 0; s->uses && i < s->node->input_count; i++)
+        remove_use(edit, &s->uses[i], s->node->inputs[i]);
+    s->uses = NULL;
+}
+
+static slot *slot_of(const weft_edit *edit, const weft_node *node) {
+    return node ? edit->slots[node->id - edit->first] : edit->ends;
+}
+
+static void link_before(slot *s, slot *next) {
+    s->next = next;
+    s->previous = next->previous;
+    s->previous->next = next->previous = s;
+}
+
+static void take_out(slot *s) {
+    s->previous->next = s->next;
+    s->next->previous = s->previous;
+    s->next = s->previous = NULL;
+}
+
+static weft_status insert_new_nodes(weft_edit *edit, slot *next) {
+    for (int n = edit->first + edit->slot_count; n < edit->graph->node_count; n++) {
+        slot *s;
+        WEFT_TRY_NEW(edit->scratch, s, 1);
+        WEFT_TRY_APPEND(edit->scratch, edit->slots, edit->slot_count, s);
+        s->node = edit->graph->nodes[n];
+        link_before(s, next);
+        WEFT_TRY(add_uses(edit, s));
+    }
+    return NULL;
+}
+
+static weft_status start(weft_edit *edit) {
+    WEFT_TRY_NEW(edit->scratch, edit->ends, 1);
+    edit->ends->next = edit->ends->previous = edit->ends;
+    return insert_new_nodes(edit, edit->ends);
+}
+
+weft_status weft_edit_start_at(weft_arena *scratch, weft_graph *graph, int first, weft_edit *edit) {
+    *edit = (weft_edit){.graph = graph, .scratch = scratch, .first = first};
+    return start(edit);
+}
+
+weft_status weft_edit_start(weft_arena *scratch, weft_graph *graph, weft_edit *edit) {
+    *edit = (weft_edit){.graph = graph, .scratch = scratch, .tracks_uses = true};
+    weft_use *outputs;
+    WEFT_TRY_NEW(scratch, outputs, graph->output_count);
+    for (int i = 0; i < graph->output_count; i++) {
+        outputs[i].index = i;
+        WEFT_TRY(add_use(edit, &outputs[i], graph->outputs[i].value));
+    }
+    return start(edit);
+}
+
+weft_status weft_edit_finish(weft_edit *edit) {
+    weft_graph *graph = edit->graph;
+    weft_edit_insert_before(edit, NULL);
+    WEFT_TRY(edit->error);
+    for (const slot *s = edit->ends->next; s != edit->ends; s = s->next) {
+        const weft_node *forward = s->node->forward;
+        if (forward && forward->id >= edit->first && !slot_of(edit, forward)->next)
+            s->node->forward = NULL;
+    }
+    graph->node_count = edit->first;
+    for (const slot *s = edit->ends->next; s != edit->ends; s = s->next) {
+        s->node->id = graph->node_count;
+        graph->nodes[graph->node_count++] = s->node;
+    }
+    return NULL;
+}
+
+const weft_use *weft_edit_uses(const weft_edit *edit, const weft_value *x) {
+    return x->id < edit->value_count ? edit->uses[x->id].first : NULL;
+}
+
+int weft_edit_reads(const weft_edit *edit, const weft_value *x) {
+    return x->id < edit->value_count ? edit->uses[x->id].count : 0;
 }
 
 weft_node *weft_only_reader(const weft_edit *edit, const weft_value *x) {
-    return edit->reads[x->id] == 1 ? edit->readers[x->id] : NULL;
+    return weft_edit_reads(edit, x) == 1 ? edit->uses[x->id].first->node : NULL;
 }
 
-void weft_edit_finish(const weft_edit *edit) {
-    weft_graph *graph = edit->graph;
-    int count = graph->node_count;
-    for (int n = 0; n < count; n++)
-        if (graph->nodes[n]->forward && edit->dropped[graph->nodes[n]->forward->id])
-            graph->nodes[n]->forward = NULL;
-    graph->node_count = 0;
-    for (int n = 0; n < count; n++) {
-        if (edit->dropped[n])
-            continue;
-        graph->nodes[n]->id = graph->node_count;
-        graph->nodes[graph->node_count++] = graph->nodes[n];
-    }
+static void redirect(weft_edit *edit, weft_use *use, weft_value *x) {
+    weft_value **read =
+        use->node ? &use->node->inputs[use->index] : &edit->graph->outputs[use->index].value;
+    remove_use(edit, use, *read);
+    *read = x;
+    edit->error = add_use(edit, use, x);
 }
 
-weft_node **weft_take_nodes(weft_builder *b, int first, int *count) {
-    weft_graph *graph = b->graph;
-    weft_node **nodes = weft_builder_alloc(b, graph->node_count - first, sizeof(weft_node *));
-    *count = nodes ? graph->node_count - first : 0;
-    for (int n = 0; n < *count; n++)
-        nodes[n] = graph->nodes[first + n];
-    graph->node_count -= *count;
-    return nodes;
+void weft_edit_set_input(weft_edit *edit, weft_node *node, int input, weft_value *x) {
+    if (!edit->error && edit->tracks_uses)
+        redirect(edit, &slot_of(edit, node)->uses[input], x);
+    else
+        node->inputs[input] = x;
 }
 
-weft_status weft_put_back(weft_graph *graph, weft_node *node) {
-    node->id = graph->node_count;
-    WEFT_TRY_APPEND(graph->arena, graph->nodes, graph->node_count, node);
-    return NULL;
+void weft_edit_replace(weft_edit *edit, const weft_value *old, weft_value *replacement) {
+    for (int left = weft_edit_reads(edit, old); left > 0 && !edit->error; left--)
+        redirect(edit, edit->uses[old->id].first, replacement);
+}
+
+static weft_status rewrite(weft_edit *edit, weft_node *node, weft_node like) {
+    WEFT_TRY(weft_node_copy_parts(edit->graph->arena, &like));
+    remove_uses(edit, slot_of(edit, node));
+    like.id = node->id;
+    *node = like;
+    for (int i = 0; i < node->output_count; i++)
+        node->outputs[i]->producer = node;
+    return add_uses(edit, slot_of(edit, node));
+}
+
+void weft_edit_rewrite(weft_edit *edit, weft_node *node, const weft_node *like) {
+    if (!edit->error)
+        edit->error = rewrite(edit, node, *like);
+}
+
+void weft_edit_insert_before(weft_edit *edit, const weft_node *anchor) {
+    if (!edit->error)
+        edit->error = insert_new_nodes(edit, slot_of(edit, anchor));
+}
+
+void weft_edit_insert_after(weft_edit *edit, const weft_node *anchor) {
+    if (!edit->error)
+        edit->error = insert_new_nodes(edit, slot_of(edit, anchor)->next);
+}
+
+static void move_before(slot *s, slot *next) {
+    if (s == next)
+        return;
+    take_out(s);
+    link_before(s, next);
+}
+
+void weft_edit_move_before(weft_edit *edit, const weft_node *node, const weft_node *anchor) {
+    if (!edit->error)
+        move_before(slot_of(edit, node), slot_of(edit, anchor));
+}
+
+void weft_edit_move_after(weft_edit *edit, const weft_node *node, const weft_node *anchor) {
+    if (!edit->error)
+        move_before(slot_of(edit, node), slot_of(edit, anchor)->next);
+}
+
+void weft_edit_drop(weft_edit *edit, const weft_node *node) {
+    if (edit->error || !slot_of(edit, node)->next)
+        return;
+    remove_uses(edit, slot_of(edit, node));
+    take_out(slot_of(edit, node));
 }

@@ -13,15 +13,20 @@ weft_status weft_graph_add_value(weft_graph *graph, const weft_value *like, weft
     return NULL;
 }
 
+weft_status weft_node_copy_parts(weft_arena *arena, weft_node *node) {
+    node->attributes = weft_arena_copy(arena, node->attributes, 1, node->op->attributes_size);
+    node->inputs = weft_arena_copy(arena, node->inputs, node->input_count, sizeof(weft_value *));
+    node->outputs = weft_arena_copy(arena, node->outputs, node->output_count, sizeof(weft_value *));
+    WEFT_TRY_POINTER(node->attributes && node->inputs && node->outputs);
+    return NULL;
+}
+
 weft_status weft_graph_add_node(weft_graph *graph, const weft_node *like, weft_node **node) {
     weft_arena *arena = graph->arena;
     weft_node *made = weft_arena_copy(arena, like, 1, sizeof *like);
     WEFT_TRY_POINTER(made);
     made->id = graph->node_count;
-    made->attributes = weft_arena_copy(arena, like->attributes, 1, like->op->attributes_size);
-    made->inputs = weft_arena_copy(arena, like->inputs, like->input_count, sizeof(weft_value *));
-    made->outputs = weft_arena_copy(arena, like->outputs, like->output_count, sizeof(weft_value *));
-    WEFT_TRY_POINTER(made->attributes && made->inputs && made->outputs);
+    WEFT_TRY(weft_node_copy_parts(arena, made));
     for (int i = 0; i < made->output_count; i++)
         made->outputs[i]->producer = made;
     WEFT_TRY_APPEND(arena, graph->nodes, graph->node_count, made);

@@ -77,13 +77,25 @@ typedef struct weft_op_def {
     /* Attributes are a struct of int64_t and double fields only, which plans store word by word. */
     size_t attributes_size;
     int min_inputs, max_inputs;
-    int outputs;      /* WEFT_VARIADIC: one per input */
-    int saved;        /* how many of the last outputs are state for the backward pass */
-    uint32_t mutates; /* bit i: overwrites input i, which must be a variable */
-    bool detaches;    /* no gradient passes through it, and that is no error */
-    bool takes_rows;  /* its shape rule deals with inputs that are selected rows */
+    int outputs; /* WEFT_VARIADIC: one per input */
+    int saved;   /* how many of the last outputs are state for the backward pass */
+
+    /* Traits. A pass asks for these, and compares an op's address only to match a pattern. */
+    bool elementwise; /* each result element comes from the inputs' elements at the same index */
+    bool moves_data;  /* each result element is a copy of an element of input 0 */
+    bool rearranges;  /* moves data, and every element of input 0 appears exactly once */
+    bool is_view;     /* rearranges at no cost: the result is input 0's memory */
+    bool looks_up;    /* reads only the slices of a table, input 0, that the ids in input 1 name */
+    int factors;  /* of a product (matmul, conv, attention): how many first inputs it multiplies */
+    bool updates; /* an optimizer's step, with the inputs of ops/training/update.h */
     bool exchanges;   /* a collective: every rank runs it, even with nothing to contribute */
     bool sends;       /* it is needed even if none of its outputs is */
+    bool in_place;    /* its kernels can write a result over an input that nothing reads later */
+    bool opaque;      /* a user's operator: no pass knows what it computes, and it may fail */
+    bool detaches;    /* no gradient passes through it, and that is no error */
+    bool takes_rows;  /* its shape rule deals with inputs that are selected rows */
+    uint32_t mutates; /* bit i: overwrites input i, which must be a variable */
+    uint32_t checks;  /* bit i: input i holds indices, and one out of range is a fault */
 
     /* It computes bfloat16 in float32, so each floating operand may have either type, whatever the
      * others have. Inference then leaves a result the type that it already has. */
@@ -149,6 +161,9 @@ WEFT_CHECKED weft_status weft_graph_add_output(weft_graph *graph, const char *na
 /* Fills an empty graph with a copy of `from` that has the same ids, and borrows its names and data.
  */
 WEFT_CHECKED weft_status weft_graph_copy(const weft_graph *from, weft_graph *to);
+
+/* Points the node at its own copies of its attributes and operand arrays. */
+WEFT_CHECKED weft_status weft_node_copy_parts(weft_arena *arena, weft_node *node);
 
 /* An operand by its number: inputs first, then outputs. */
 weft_value *weft_node_operand(const weft_node *node, int operand);

@@ -111,7 +111,7 @@ static double attention_cost(const weft_node *node) {
 
 #define ATTENTION_OP(op_name, inputs, output_count)                                                \
     .name = #op_name, .attributes_size = sizeof(weft_attention_attributes),                        \
-    .min_inputs = (inputs), .max_inputs = (inputs) + 1, .outputs = (output_count),                 \
+    .min_inputs = (inputs), .max_inputs = (inputs) + 1, .outputs = (output_count), .factors = 3,   \
     .infer = infer_##op_name, .place = place_attention, .cost = attention_cost,                    \
     .localize = localize_attention, .mixes_floats = true
 

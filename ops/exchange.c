@@ -33,6 +33,7 @@ const weft_op_def weft_op_all_reduce = {
     .outputs = WEFT_VARIADIC,
     .takes_rows = true,
     .exchanges = true,
+    .in_place = true,
     .infer = infer_exchange,
     .cost = weft_costs_nothing,
 };
@@ -149,6 +150,7 @@ const weft_op_def weft_op_take_share = {
     .min_inputs = 1,
     .max_inputs = 1,
     .outputs = 1,
+    .moves_data = true,
     .infer = infer_take_share,
     .cost = weft_costs_nothing,
     .localize = localize_take_share,

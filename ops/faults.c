@@ -34,8 +34,5 @@ bool weft_divides_integers(const weft_node *node) {
 }
 
 bool weft_can_fault(const weft_node *node) {
-    const weft_op_def *op = node->op;
-    return op == &weft_op_gather || op == &weft_op_scatter || op == &weft_op_gather_elements ||
-           op == &weft_op_scatter_elements || op == &weft_op_bag || op == &weft_op_cross_entropy ||
-           weft_divides_integers(node);
+    return node->op->checks || weft_divides_integers(node);
 }

@@ -80,6 +80,7 @@ const weft_op_def weft_op_matmul = {
     .min_inputs = 2,
     .max_inputs = 3,
     .outputs = 1,
+    .factors = 2,
     .infer = infer_matmul,
     .gradient = matmul_gradient,
     .place = place_matmul,

@@ -82,6 +82,7 @@ const weft_op_def weft_op_slice = {
     .min_inputs = 1,
     .max_inputs = 1,
     .outputs = 1,
+    .moves_data = true,
     .infer = infer_slice,
     .gradient = slice_gradient,
     .place = place_slice,

@@ -95,6 +95,7 @@ const weft_op_def weft_op_cross_entropy = {
     .max_inputs = 2,
     .outputs = 2,
     .saved = 1,
+    .checks = 1U << 1,
     .infer = infer_cross_entropy,
     .gradient = cross_entropy_gradient,
     .place = place_cross_entropy,

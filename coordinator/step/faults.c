@@ -1,24 +1,26 @@
 /* A flag follows each forward node that can fault. */
 #include "coordinator/step/faults.h"
 
-#include "graph/edit.h"
 #include "ops/ops.h"
 
-weft_value *weft_flag_faults(weft_builder *b) {
+weft_value *weft_flag_faults(weft_builder *b, weft_edit *edit) {
     const char *origin = b->origin;
     weft_section section = b->section;
-    int count, flag_count = 0;
-    weft_node **nodes = weft_take_nodes(b, 0, &count);
+    int site = b->site, count = b->graph->node_count, flag_count = 0;
     weft_value **flags = weft_builder_alloc(b, count, sizeof(weft_value *));
-    for (int n = 0; n < count && weft_record(b, weft_put_back(b->graph, nodes[n])); n++) {
-        b->origin = nodes[n]->origin;
-        b->section = nodes[n]->section;
-        b->site = nodes[n]->site;
-        if (b->section == WEFT_FORWARD && weft_can_fault(nodes[n]))
-            flags[flag_count++] =
-                weft_apply(b, &weft_op_fault_flag, NULL, NULL, nodes[n]->outputs, 1);
+    weft_edit_insert_before(edit, NULL);
+    for (int n = 0; n < count && !weft_failed(b); n++) {
+        const weft_node *node = b->graph->nodes[n];
+        if (node->section != WEFT_FORWARD || !weft_can_fault(node))
+            continue;
+        b->origin = node->origin;
+        b->section = node->section;
+        b->site = node->site;
+        flags[flag_count++] = weft_apply(b, &weft_op_fault_flag, NULL, NULL, node->outputs, 1);
+        weft_edit_insert_after(edit, node);
     }
     b->origin = origin;
     b->section = section;
+    b->site = site;
     return flag_count ? weft_sum(b, flags, flag_count) : NULL;
 }

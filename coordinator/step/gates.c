@@ -16,29 +16,24 @@
 typedef struct gating {
     weft_builder *b;
     weft_arena scratch;
-    weft_node **updates; /* taken out of the graph, with the running averages */
+    weft_edit edit;
+    weft_node **updates; /* with the running averages */
     int update_count;
     weft_value *step; /* its number, or 0 if the step has failed */
     bool counts_skips;
     weft_table conditional; /* by name: the parameters that some plan or some step passes over */
 } gating;
 
-/* The new conditions must come before the nodes that read them. */
-static weft_status take_updates(gating *g) {
-    weft_graph *graph = g->b->graph;
-    int count = graph->node_count;
-    graph->node_count = 0;
-    for (int n = 0; n < count; n++) {
+static weft_status find_updates(gating *g) {
+    const weft_graph *graph = g->b->graph;
+    for (int n = 0; n < graph->node_count; n++) {
         weft_node *node = graph->nodes[n];
-        if (node->op == &weft_op_update) {
+        if (node->op->updates) {
             g->step = node->inputs[WEFT_UPDATE_STEP];
             g->counts_skips = weft_update_reads_step(node->attributes);
         }
-        node->id = graph->node_count;
         if (node->op->mutates)
             WEFT_TRY_APPEND(&g->scratch, g->updates, g->update_count, node);
-        else
-            graph->nodes[graph->node_count++] = node;
     }
     return NULL;
 }
@@ -47,8 +42,9 @@ static weft_value *step_if(weft_builder *b, weft_value *condition, weft_value *s
     return weft_select(b, condition, step, weft_scalar_like(b, step, 0));
 }
 
-static weft_value *nan_after_fault(weft_builder *b, weft_value *loss) {
-    weft_value *faults = weft_flag_faults(b);
+static weft_value *nan_after_fault(gating *g, weft_value *loss) {
+    weft_builder *b = g->b;
+    weft_value *faults = weft_flag_faults(b, &g->edit);
     if (!faults)
         return loss;
     weft_value *sound = weft_binary(b, WEFT_EQUAL, faults, weft_scalar_like(b, faults, 0));
@@ -97,29 +93,33 @@ static weft_status count_absent_updates(gating *g, const weft_step_request *requ
     return NULL;
 }
 
-static void put_back(weft_builder *b, weft_node *node, weft_value *step) {
+/* Replaces the update by one that comes after its new step number. */
+static void gate_update(gating *g, const weft_node *node, weft_value *step) {
+    weft_builder *b = g->b;
     b->origin = node->origin;
-    if (node->op == &weft_op_running_average) {
+    weft_edit_drop(&g->edit, node);
+    if (node->op->updates) {
+        node->inputs[WEFT_UPDATE_STEP] = step;
+        weft_emit(b, node->op, node->attributes, NULL, node->inputs, node->input_count);
+    } else {
         weft_emit(b, node->op, node->attributes, NULL,
                   WEFT_VALUES(node->inputs[0], node->inputs[1], step));
-        return;
     }
-    node->inputs[WEFT_UPDATE_STEP] = step;
-    weft_emit(b, node->op, node->attributes, NULL, node->inputs, node->input_count);
 }
 
 static weft_status gate(gating *g, const weft_step_request *request) {
     weft_builder *b = g->b;
     weft_value **loss = &b->graph->outputs[WEFT_TRAINING_LOSS].value, **variables, **steps;
     WEFT_TRY(weft_graph_prune(b->graph)); /* or a flag would keep an unused lookup alive */
-    WEFT_TRY(take_updates(g));
+    WEFT_TRY(weft_edit_start(&g->scratch, b->graph, &g->edit));
+    WEFT_TRY(find_updates(g));
     WEFT_TRY_NEW(&g->scratch, variables, g->update_count);
     WEFT_TRY_NEW(&g->scratch, steps, g->update_count);
     for (int i = 0; i < g->update_count; i++)
         variables[i] = g->updates[i]->inputs[0];
     weft_find_reached(b, *loss, variables, g->update_count, steps);
 
-    *loss = request->defers_faults ? nan_after_fault(b, *loss) : *loss;
+    *loss = request->defers_faults ? nan_after_fault(g, *loss) : *loss;
     weft_value *finite = weft_binary(b, WEFT_LESS, weft_unary(b, WEFT_ABS, *loss),
                                      weft_scalar_like(b, *loss, INFINITY));
     g->step = step_if(b, finite, g->step);
@@ -127,11 +127,10 @@ static weft_status gate(gating *g, const weft_step_request *request) {
         WEFT_TRY(count_absent_updates(g, request));
     /* All conditions first, so that the updates stay neighbours and can share a launch. */
     for (int i = 0; i < g->update_count; i++)
-        steps[i] =
-            g->updates[i]->op == &weft_op_update ? step_of(g, variables[i], steps[i]) : g->step;
+        steps[i] = g->updates[i]->op->updates ? step_of(g, variables[i], steps[i]) : g->step;
     for (int i = 0; i < g->update_count; i++)
-        put_back(b, g->updates[i], steps[i]);
-    return NULL;
+        gate_update(g, g->updates[i], steps[i]);
+    return weft_edit_finish(&g->edit);
 }
 
 weft_status weft_gate_updates(weft_builder *b, const weft_step_request *request) {

@@ -3,6 +3,7 @@
 
 #include "coordinator/step/gates.h"
 #include "coordinator/step/mixed_precision.h"
+#include "graph/edit.h"
 #include "graph/passes.h"
 #include "onnx/intent/training/objections.h"
 #include "onnx/recognize/recognize.h"
@@ -28,17 +29,18 @@ static weft_status take_stock(weft_arena *arena, const weft_onnx_import *import,
 }
 
 /* Drops the nodes that would change BatchNorm's statistics. */
+static weft_status drop_mutations(weft_graph *graph) {
+    weft_edit edit;
+    WEFT_TRY(weft_edit_start(graph->arena, graph, &edit));
+    for (int n = 0; n < graph->node_count; n++)
+        if (graph->nodes[n]->op->mutates)
+            weft_edit_drop(&edit, graph->nodes[n]);
+    return weft_edit_finish(&edit);
+}
+
 static void give_gradients(weft_builder *b, weft_value *const *parameters,
                            weft_value *const *gradients, int count) {
-    weft_graph *graph = b->graph;
-    int kept = 0;
-    for (int n = 0; n < graph->node_count; n++) {
-        weft_node *node = graph->nodes[n];
-        node->id = kept;
-        if (!node->op->mutates)
-            graph->nodes[kept++] = node;
-    }
-    graph->node_count = kept;
+    weft_record(b, drop_mutations(b->graph));
     b->origin = "the gradients";
     b->section = WEFT_UPDATE;
     for (int i = 0; i < count; i++)
@@ -121,7 +123,7 @@ static double lazy_speedup(const weft_graph *graph) {
     double swept = 0, rest = 1e7;
     for (int n = 0; n < graph->node_count; n++) {
         const weft_node *node = graph->nodes[n];
-        if (node->op != &weft_op_update) {
+        if (!node->op->updates) {
             rest += weft_node_cost(node);
             continue;
         }

@@ -4,22 +4,29 @@
 #include "graph/edit.h"
 #include "ops/ops.h"
 
-/* Kernels check input 1, which holds ids, labels or divisors, and a bag checks its spans too. */
-static void mask_inputs(weft_builder *b, weft_node *node, weft_value *gate) {
-    double harmless = weft_divides_integers(node) ? 1 : 0;
-    for (int i = 1; i < node->input_count; i++) {
+/* An index becomes 0, and a divisor 1. */
+static void mask_inputs(weft_builder *b, weft_edit *edit, weft_node *node, weft_value *gate) {
+    bool divides = weft_divides_integers(node);
+    uint32_t checked = divides ? 1U << 1 : node->op->checks;
+    for (int i = 0; checked >> i; i++) {
         weft_value *x = node->inputs[i];
-        if (!weft_dtype_is_float(x->dtype) && (i == 1 || node->op == &weft_op_bag))
-            node->inputs[i] = weft_select(b, gate, x, weft_scalar_like(b, x, harmless));
+        if (checked >> i & 1)
+            weft_edit_set_input(edit, node, i,
+                                weft_select(b, gate, x, weft_scalar_like(b, x, divides)));
     }
+    weft_edit_insert_before(edit, node);
+}
+
+static weft_status mask(weft_arena *scratch, weft_builder *b, int first_node, weft_value *gate) {
+    weft_edit edit;
+    WEFT_TRY(weft_edit_start_at(scratch, b->graph, first_node, &edit));
+    for (int n = first_node, count = b->graph->node_count; n < count; n++)
+        mask_inputs(b, &edit, b->graph->nodes[n], gate);
+    return weft_edit_finish(&edit);
 }
 
 void weft_mask_faults(weft_builder *b, int first_node, weft_value *gate) {
-    int count;
-    weft_node **nodes = weft_take_nodes(b, first_node, &count);
-    for (int n = 0; n < count && !weft_failed(b); n++) {
-        if (weft_can_fault(nodes[n]))
-            mask_inputs(b, nodes[n], gate);
-        weft_record(b, weft_put_back(b->graph, nodes[n]));
-    }
+    weft_arena scratch = {0};
+    weft_record(b, mask(&scratch, b, first_node, gate));
+    weft_arena_release(&scratch);
 }

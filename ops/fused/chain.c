@@ -7,4 +7,6 @@ const weft_op_def weft_op_chain = {
     .attributes_size = sizeof(weft_chain_attributes),
     .min_inputs = 1,
     .max_inputs = WEFT_CHAIN_MAX_INPUTS,
+    .elementwise = true,
+    .in_place = true,
 };

@@ -6,6 +6,7 @@ const weft_op_def weft_op_divided_update = {
     .attributes_size = sizeof(weft_divided_update_attributes),
     .mutates = 1U << WEFT_UPDATE_PARAMETER | 3U << WEFT_UPDATE_STATE,
     .exchanges = true,
+    .updates = true,
 };
 
 bool weft_update_is_divisible(const weft_node *node, const int *reads) {

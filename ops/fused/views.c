@@ -17,6 +17,7 @@ const weft_op_def weft_op_attention_in_views = {
     .attributes_size = sizeof(weft_attention_views),
     .min_inputs = 4,
     .max_inputs = 5,
+    .factors = 3,
 };
 
 const weft_op_def weft_op_attention_grad_in_views = {
@@ -25,4 +26,5 @@ const weft_op_def weft_op_attention_grad_in_views = {
     .attributes_size = sizeof(weft_attention_views),
     .min_inputs = 5,
     .max_inputs = 6,
+    .factors = 3,
 };

@@ -55,6 +55,7 @@ const weft_op_def weft_op_update = {
     .max_inputs = WEFT_UPDATE_STATE + 2,
     .mutates = 1U << WEFT_UPDATE_PARAMETER | 3U << WEFT_UPDATE_STATE,
     .takes_rows = true,
+    .updates = true,
     .infer = infer_update,
     .place = place_update,
 };

@@ -62,7 +62,7 @@ static bool may_vanish(const fuser *f, const weft_node *node) {
         if (term->producer && (!latest || term->producer->id > latest->producer->id))
             latest = term;
     }
-    return latest && f->edit.reads[latest->id] == 1 &&
+    return latest && weft_edit_reads(&f->edit, latest) == 1 &&
            weft_device_adds(f->device, latest->producer->op);
 }
 
@@ -147,7 +147,7 @@ static int add_node(const fuser *f, chain *c, const weft_node *node) {
 }
 
 static void note_output(const fuser *f, const group *g, chain *c, weft_value *y) {
-    int outside = f->edit.reads[y->id];
+    int outside = weft_edit_reads(&f->edit, y);
     for (int m = 0; m < g->count; m++)
         for (int i = 0; i < g->members[m]->input_count; i++)
             outside -= g->members[m]->inputs[i] == y;
@@ -264,22 +264,22 @@ static const char *origin_of(weft_arena *arena, const group *g) {
     return list ? list : g->members[g->count - 1]->origin;
 }
 
-/* Makes the group's last member the chain. */
+/* Makes the group's last member the chain, and drops the others. */
 static weft_status replace(fuser *f, const group *g, weft_node *last) {
-    weft_arena *arena = f->edit.graph->arena;
     chain c;
     compile(f, g, &c);
-    WEFT_TRY_POINTER(last->origin = origin_of(arena, g));
-    last->op = &weft_op_chain;
-    last->forward = NULL;
-    last->input_count = c.input_count;
-    last->output_count = c.output_count;
-    last->attributes = weft_arena_copy(arena, &c.attributes, 1, sizeof c.attributes);
-    last->inputs = weft_arena_copy(arena, c.inputs, c.input_count, sizeof(weft_value *));
-    last->outputs = weft_arena_copy(arena, c.outputs, c.output_count, sizeof(weft_value *));
-    WEFT_TRY_POINTER(last->attributes && last->inputs && last->outputs);
-    for (int i = 0; i < c.output_count; i++)
-        c.outputs[i]->producer = last;
+    weft_node like = *last;
+    WEFT_TRY_POINTER(like.origin = origin_of(f->edit.graph->arena, g));
+    like.op = &weft_op_chain;
+    like.attributes = &c.attributes;
+    like.forward = NULL;
+    like.inputs = c.inputs;
+    like.outputs = c.outputs;
+    like.input_count = c.input_count;
+    like.output_count = c.output_count;
+    for (int m = 0; m < g->count - 1; m++)
+        weft_edit_drop(&f->edit, g->members[m]);
+    weft_edit_rewrite(&f->edit, last, &like);
     return NULL;
 }
 
@@ -297,13 +297,10 @@ static weft_status fuse(fuser *f, weft_graph *graph) {
     for (int n = 0; n < count; n++) {
         weft_node *node = graph->nodes[n];
         const group *g = f->groups[n];
-        if (g && g->members[g->count - 1] != node)
-            f->edit.dropped[n] = true;
-        else if (is_fused(f, node))
+        if (is_fused(f, node) && g->members[g->count - 1] == node)
             WEFT_TRY(replace(f, g, node));
     }
-    weft_edit_finish(&f->edit);
-    return NULL;
+    return weft_edit_finish(&f->edit);
 }
 
 weft_status weft_fuse(const weft_device *device, weft_graph *graph) {

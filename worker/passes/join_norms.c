@@ -34,23 +34,27 @@ static weft_joined_norm_attributes attributes_of(const weft_node *norm,
     return result;
 }
 
-/* Makes `joined` a copy of the norm as `op`, with one more input unless `extra` is NULL. */
-static weft_status draft(const joiner *j, const weft_node *norm, const weft_op_def *op,
-                         weft_joined_norm_attributes attributes, weft_value *extra,
-                         weft_node *joined) {
-    *joined = *norm;
-    joined->op = op;
-    WEFT_TRY_POINTER(joined->attributes =
-                         weft_arena_copy(j->edit.graph->arena, &attributes, 1, sizeof attributes));
-    WEFT_TRY_NEW(j->edit.graph->arena, joined->inputs, norm->input_count + 1);
+/* A node that may replace a norm, if the device has a kernel for it. */
+typedef struct draft {
+    weft_node node;
+    weft_joined_norm_attributes attributes;
+    weft_value *inputs[6];
+} draft;
+
+/* Copies the norm as `op`, with one more input unless `extra` is NULL. */
+static void start_draft(draft *d, const weft_node *norm, const weft_op_def *op,
+                        const weft_node *activation, weft_value *extra) {
+    *d = (draft){*norm, .attributes = attributes_of(norm, activation)};
+    d->node.op = op;
+    d->node.attributes = &d->attributes;
+    d->node.inputs = d->inputs;
     for (int i = 0; i < norm->input_count; i++)
-        joined->inputs[i] = norm->inputs[i];
+        d->inputs[i] = norm->inputs[i];
     if (extra)
-        joined->inputs[joined->input_count++] = extra;
-    return NULL;
+        d->inputs[d->node.input_count++] = extra;
 }
 
-static weft_status join_forward(joiner *j, weft_node *norm) {
+static void join_forward(joiner *j, weft_node *norm) {
     weft_value *y = norm->outputs[0], *residual = NULL;
     const weft_node *sum = only_reader(j, y, &weft_op_sum);
     if (sum && sum->input_count == 2 && is_at_hand(sum->inputs[sum->inputs[0] == y], norm)) {
@@ -59,20 +63,17 @@ static weft_status join_forward(joiner *j, weft_node *norm) {
     }
     const weft_node *activation = only_reader(j, y, &weft_op_unary);
     if (!activation && !residual)
-        return NULL;
-    weft_node joined;
-    WEFT_TRY(
-        draft(j, norm, &weft_op_joined_norm, attributes_of(norm, activation), residual, &joined));
-    joined.outputs = activation ? activation->outputs : sum->outputs;
-    if (!weft_has_kernel_for(j->device, &joined))
-        return NULL;
-    *norm = joined;
-    norm->outputs[0]->producer = norm;
+        return;
+    draft joined;
+    start_draft(&joined, norm, &weft_op_joined_norm, activation, residual);
+    joined.node.outputs = activation ? activation->outputs : sum->outputs;
+    if (!weft_has_kernel_for(j->device, &joined.node))
+        return;
+    weft_edit_rewrite(&j->edit, norm, &joined.node);
     if (residual)
-        j->edit.dropped[sum->id] = true;
+        weft_edit_drop(&j->edit, sum);
     if (activation)
-        j->edit.dropped[activation->id] = true;
-    return NULL;
+        weft_edit_drop(&j->edit, activation);
 }
 
 /* The bias of the norm whose gradient this is, if its result tells the activation's slope. */
@@ -92,23 +93,21 @@ static weft_value *bias_to_recompute(const weft_node *norm, const weft_node *act
     return same ? forward->inputs[2] : NULL;
 }
 
-static weft_status join_backward(joiner *j, weft_node *norm) {
+static void join_backward(joiner *j, weft_node *norm) {
     const weft_node *activation = norm->inputs[0]->producer;
     if (!activation || activation->op != &weft_op_unary_grad ||
-        j->edit.reads[norm->inputs[0]->id] > 1 || !is_at_hand(activation->inputs[0], norm) ||
-        !is_at_hand(activation->inputs[1], norm))
-        return NULL;
+        weft_edit_reads(&j->edit, norm->inputs[0]) > 1 ||
+        !is_at_hand(activation->inputs[0], norm) || !is_at_hand(activation->inputs[1], norm))
+        return;
     weft_value *kept = activation->inputs[1], *bias = bias_to_recompute(norm, activation);
-    weft_joined_norm_attributes attributes = attributes_of(norm, activation);
-    attributes.recomputes = bias != NULL;
-    weft_node joined;
-    WEFT_TRY(draft(j, norm, &weft_op_joined_norm_grad, attributes, bias ? bias : kept, &joined));
+    draft joined;
+    start_draft(&joined, norm, &weft_op_joined_norm_grad, activation, bias ? bias : kept);
+    joined.attributes.recomputes = bias != NULL;
     joined.inputs[0] = activation->inputs[0];
-    if (!weft_has_kernel_for(j->device, &joined))
-        return NULL;
-    *norm = joined;
-    j->edit.dropped[activation->id] = true;
-    return NULL;
+    if (!weft_has_kernel_for(j->device, &joined.node))
+        return;
+    weft_edit_rewrite(&j->edit, norm, &joined.node);
+    weft_edit_drop(&j->edit, activation);
 }
 
 /* Gradients go first, since one that computes the norm's result again no longer reads it. */
@@ -116,14 +115,11 @@ static weft_status join(joiner *j, weft_arena *scratch, weft_graph *graph) {
     WEFT_TRY(weft_edit_start(scratch, graph, &j->edit));
     for (int n = 0; n < graph->node_count; n++)
         if (graph->nodes[n]->op == &weft_op_batch_norm_grad)
-            WEFT_TRY(join_backward(j, graph->nodes[n]));
-    weft_edit_finish(&j->edit);
-    WEFT_TRY(weft_edit_start(scratch, graph, &j->edit));
+            join_backward(j, graph->nodes[n]);
     for (int n = 0; n < graph->node_count; n++)
         if (graph->nodes[n]->op == &weft_op_batch_norm)
-            WEFT_TRY(join_forward(j, graph->nodes[n]));
-    weft_edit_finish(&j->edit);
-    return NULL;
+            join_forward(j, graph->nodes[n]);
+    return weft_edit_finish(&j->edit);
 }
 
 weft_status weft_join_norms(const weft_device *device, weft_graph *graph) {

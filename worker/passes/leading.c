@@ -36,6 +36,7 @@ const weft_op_def weft_op_leading_matmul = {
     .min_inputs = 3,
     .max_inputs = 4,
     .outputs = 1,
+    .factors = 2,
 };
 
 static weft_status run_labelled_first(weft_executor *executor) {

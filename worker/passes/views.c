@@ -81,12 +81,12 @@ static weft_value *source_of(weft_value *x, int input, bool through_slices, weft
     return x;
 }
 
-/* Drops the nodes up to `source` that nothing else reads. */
-static void redirect(weft_edit *edit, weft_value **input, weft_value *source) {
-    edit->reads[source->id]++;
-    for (weft_value *x = *input; --edit->reads[x->id] == 0; x = x->producer->inputs[0])
-        edit->dropped[x->producer->id] = true;
-    *input = source;
+/* Has the node read `source`, and drops the nodes in between that nothing else reads. */
+static void redirect(weft_edit *edit, weft_node *node, int input, weft_value *source) {
+    const weft_value *x = node->inputs[input];
+    weft_edit_set_input(edit, node, input, source);
+    for (; x != source && weft_edit_reads(edit, x) == 0; x = x->producer->inputs[0])
+        weft_edit_drop(edit, x->producer);
 }
 
 /* A slice keeps its whole tensor until the backward pass, which is free only if q, k and v are all
@@ -100,7 +100,7 @@ static void fold_inputs(weft_edit *edit, weft_node *node, weft_attention_views *
         if (i == MASK)
             views->inputs[i] = weft_whole_view(i, &node->inputs[i]->shape);
         else
-            redirect(edit, &node->inputs[i],
+            redirect(edit, node, i,
                      source_of(node->inputs[i], i, fused || i == DY, &views->inputs[i]));
     }
 }
@@ -120,7 +120,7 @@ static weft_value *follow(weft_edit *edit, weft_value *y, weft_view *views, int 
         } else if (node->op != &weft_op_reshape) {
             break;
         }
-        edit->dropped[node->id] = true;
+        weft_edit_drop(edit, node);
     }
     return y;
 }
@@ -144,27 +144,27 @@ static void fold_concat(weft_edit *edit, weft_node *node, weft_attention_views *
             return;
     }
     *views = joined;
-    edit->dropped[concat->id] = true;
+    weft_edit_drop(edit, concat);
     node->outputs[0] = follow(edit, concat->outputs[0], views->outputs, node->output_count);
     node->output_count = 1;
 }
 
-static weft_status fold_attention(weft_edit *edit, weft_node *node) {
-    weft_attention_views *views;
-    WEFT_TRY_NEW(edit->graph->arena, views, 1);
-    views->attention = *(const weft_attention_attributes *)node->attributes;
-    fold_inputs(edit, node, views);
+static void fold_attention(weft_edit *edit, weft_node *node) {
+    weft_attention_views views = {.attention =
+                                      *(const weft_attention_attributes *)node->attributes};
+    fold_inputs(edit, node, &views);
+    weft_value *outputs[WEFT_MAX_OUTPUTS] = {0};
+    weft_node folded = *node;
+    folded.op = node->op == &weft_op_attention ? &weft_op_attention_in_views
+                                               : &weft_op_attention_grad_in_views;
+    folded.attributes = &views;
+    folded.outputs = outputs;
     for (int i = 0; i < node->output_count; i++) {
-        views->outputs[i] = weft_whole_view(i, &node->outputs[i]->shape);
-        node->outputs[i] = follow(edit, node->outputs[i], &views->outputs[i], 1);
+        views.outputs[i] = weft_whole_view(i, &node->outputs[i]->shape);
+        outputs[i] = follow(edit, node->outputs[i], &views.outputs[i], 1);
     }
-    fold_concat(edit, node, views);
-    for (int i = 0; i < node->output_count; i++)
-        node->outputs[i]->producer = node;
-    node->op = node->op == &weft_op_attention ? &weft_op_attention_in_views
-                                              : &weft_op_attention_grad_in_views;
-    node->attributes = views;
-    return NULL;
+    fold_concat(edit, &folded, &views);
+    weft_edit_rewrite(edit, node, &folded);
 }
 
 static weft_status fold(weft_arena *scratch, weft_graph *graph) {
@@ -174,10 +174,9 @@ static weft_status fold(weft_arena *scratch, weft_graph *graph) {
         weft_node *node = graph->nodes[n];
         if ((node->op == &weft_op_attention || node->op == &weft_op_attention_grad) &&
             weft_shape_count(&node->outputs[0]->shape) > 0)
-            WEFT_TRY(fold_attention(&edit, node));
+            fold_attention(&edit, node);
     }
-    weft_edit_finish(&edit);
-    return NULL;
+    return weft_edit_finish(&edit);
 }
 
 weft_status weft_fold_views(const weft_device *device, weft_graph *graph) {
