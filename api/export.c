@@ -6,8 +6,8 @@
 #include "onnx/intent/evaluation/evaluation.h"
 #include "onnx/intent/intent.h"
 #include "trainer/model/saving.h"
-#include "trainer/run_folder/merged.h"
 #include "trainer/run_folder/settings.h"
+#include "trainer/run_folder/unmerge_parameters.h"
 
 static weft_status read_checkpoint(weft_arena *arena, const char *path, weft_manifest *manifest) {
     const char *directory = weft_checkpoint_dir_of(arena, path);

@@ -3,8 +3,8 @@
 #ifndef WEFT_CHECKPOINT_CHECKPOINT_H
 #define WEFT_CHECKPOINT_CHECKPOINT_H
 
+#include "checkpoint/manifest.h"
 #include "core/chunk.h"
-#include "proto/checkpoint.h"
 #include "worker/worker.h"
 
 #define WEFT_DIVERGENCE_ADVICE "try a lower --lr, or add --warmup or --clip-norm"

@@ -5,7 +5,7 @@
 #ifndef WEFT_TRAINER_LOADER_AUDIT_H
 #define WEFT_TRAINER_LOADER_AUDIT_H
 
-#include "proto/checkpoint.h"
+#include "checkpoint/manifest.h"
 #include "trainer/model/session.h"
 
 typedef struct weft_audit {

@@ -2,7 +2,7 @@
 #ifndef WEFT_TRAINER_REPORT_PAGE_H
 #define WEFT_TRAINER_REPORT_PAGE_H
 
-#include "proto/checkpoint.h"
+#include "checkpoint/manifest.h"
 #include "trainer/report/history.h"
 
 /* Tells a report from any other file of its name. */

@@ -4,7 +4,7 @@
 #ifndef WEFT_TRAINER_RUN_FOLDER_BEST_H
 #define WEFT_TRAINER_RUN_FOLDER_BEST_H
 
-#include "proto/checkpoint.h"
+#include "checkpoint/manifest.h"
 #include "trainer/run_folder/folder.h"
 
 typedef struct weft_best {

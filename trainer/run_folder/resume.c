@@ -8,7 +8,7 @@
 #include "onnx/intent/training/dependence.h"
 #include "trainer/report/history.h"
 #include "trainer/run_folder/best.h"
-#include "trainer/run_folder/merged.h"
+#include "trainer/run_folder/unmerge_parameters.h"
 
 /* A tensor that has trained, and now would not, would silently go back to its first value. The
  * settings do not show that where it is weft's own reading of the model that has changed. */

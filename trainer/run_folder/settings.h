@@ -2,7 +2,7 @@
 #ifndef WEFT_TRAINER_RUN_FOLDER_SETTINGS_H
 #define WEFT_TRAINER_RUN_FOLDER_SETTINGS_H
 
-#include "proto/checkpoint.h"
+#include "checkpoint/manifest.h"
 #include "trainer/model/session.h"
 
 /* The name of the setting that stands for the set of parameters. */

@@ -1,5 +1,5 @@
 /* Manifests to and from protobuf. */
-#include "proto/checkpoint.h"
+#include "checkpoint/manifest.h"
 
 #include <inttypes.h>
 #include <string.h>

@@ -1,6 +1,6 @@
 /* A checkpoint's manifest, and its form on disk. checkpoint.proto explains the fields. */
-#ifndef WEFT_PROTO_CHECKPOINT_H
-#define WEFT_PROTO_CHECKPOINT_H
+#ifndef WEFT_CHECKPOINT_MANIFEST_H
+#define WEFT_CHECKPOINT_MANIFEST_H
 
 #include "core/digest.h"
 #include "core/share.h"

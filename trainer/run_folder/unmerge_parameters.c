@@ -1,6 +1,6 @@
 /* A checkpoint that does not list what trains is from before weft separated merged tensors. All of
  * them then had the values of the one that the file kept. */
-#include "trainer/run_folder/merged.h"
+#include "trainer/run_folder/unmerge_parameters.h"
 
 #include <string.h>
 
