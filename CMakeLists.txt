@@ -31,6 +31,7 @@ weft_folder(comm USES core LIBRARIES MPI::MPI_C Threads::Threads m rt ${CMAKE_DL
 weft_folder(coordinator USES onnx)
 weft_folder(worker USES onnx data devices comm LIBRARIES Found::dlpack)
 weft_folder(checkpoint USES worker)
+target_link_libraries(weft_checkpoint PUBLIC PkgConfig::protobuf_c) # the settings are a message
 weft_folder(trainer USES coordinator checkpoint LIBRARIES PkgConfig::jansson)
 target_link_libraries(weft_trainer PUBLIC Found::dlpack)
 set_property(TARGET weft_trainer APPEND PROPERTY COMPILE_DEFINITIONS WEFT_VERSION="${PROJECT_VERSION}")

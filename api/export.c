@@ -25,10 +25,10 @@ static weft_status read_checkpoint(weft_arena *arena, const char *path, weft_man
 /* The checkpoint knows what trained, whatever --freeze and --train said. */
 static weft_status match(weft_arena *arena, weft_onnx_file *file, const weft_manifest *manifest) {
     weft_onnx_model *model = weft_onnx_file_model(file);
-    weft_run_state own = {0};
+    weft_settings own = WEFT_NO_SETTINGS;
     weft_changes changes;
-    WEFT_TRY(weft_settings_list_model(arena, file, &own));
-    WEFT_TRY(weft_settings_compare(arena, &manifest->state, &own, &changes));
+    WEFT_TRY(weft_settings_of_model(arena, file, &own.model));
+    WEFT_TRY(weft_settings_compare(arena, manifest->state.settings, &own, false, &changes));
     if (*changes.forbidden)
         return weft_refuse("cannot export %s: %s; give the model that the run started from",
                            manifest->folder, changes.forbidden);
@@ -46,21 +46,18 @@ static weft_status match(weft_arena *arena, weft_onnx_file *file, const weft_man
 /* The saved model records how the run fed its inputs. */
 static weft_status recall_normalization(weft_arena *arena, weft_onnx_model *model,
                                         const weft_run_state *run) {
-    weft_strings flags = {0}, chosen;
-    for (int i = 0; i < run->setting_count; i++)
-        if (!strcmp(run->settings[i].name, WEFT_NORMALIZE_SETTING))
-            WEFT_TRY(weft_normalizations_split(arena, run->settings[i].text, &flags));
+    weft_strings flags, chosen;
+    WEFT_TRY(weft_settings_normalize_flags(arena, run->settings->normalize, &flags));
     return weft_intent_choose_normalization(arena, model, flags, true, &chosen);
 }
 
 /* The saved model evaluates as the run did, unless `given` says otherwise. */
 static weft_status recall_evaluation(weft_arena *arena, weft_onnx_model *model,
                                      const weft_run_state *run, weft_strings given) {
+    const weft_strings_setting *rules = run->settings->eval_random;
     weft_strings flags = {0};
-    for (int i = 0; i < run->setting_count; i++)
-        if (!strcmp(run->settings[i].name, WEFT_EVAL_RANDOM_SETTING) &&
-            strcmp(run->settings[i].text, WEFT_NO_FLAGS) != 0)
-            WEFT_TRY(weft_evaluation_flags_split(arena, run->settings[i].text, &flags));
+    if (rules)
+        flags = (weft_strings){(const char *const *)rules->items, (int)rules->n_items};
     WEFT_TRY(weft_intent_choose_evaluation(arena, model, flags));
     WEFT_TRY(weft_intent_choose_evaluation(arena, model, given));
     const weft_onnx_node *node = weft_intent_doubtful_draw(model);
@@ -95,7 +92,7 @@ static weft_status convert(weft_arena *arena, const weft_export_options *given, 
     WEFT_TRY(read_checkpoint(arena, options.checkpoint, &manifest));
     WEFT_TRY(weft_onnx_read(arena, options.model, &file));
     WEFT_TRY(weft_intent_decide(arena, weft_onnx_file_model(file)));
-    WEFT_TRY(weft_separate_merged_pieces(arena, NULL, weft_onnx_file_model(file), &manifest));
+    WEFT_TRY(weft_unmerge_parameters(arena, NULL, weft_onnx_file_model(file), &manifest));
     WEFT_TRY(match(arena, file, &manifest));
     WEFT_TRY(recall_normalization(arena, weft_onnx_file_model(file), &manifest.state));
     WEFT_TRY(

@@ -3,6 +3,7 @@
 #ifndef WEFT_CHECKPOINT_CHECKPOINT_H
 #define WEFT_CHECKPOINT_CHECKPOINT_H
 
+#include "checkpoint/directory.h"
 #include "checkpoint/manifest.h"
 #include "core/chunk.h"
 #include "worker/worker.h"
@@ -12,20 +13,24 @@
 /* This rank's part of every checkpoint. */
 typedef struct weft_checkpoint_writer {
     weft_worker *worker;
+    weft_comm *comm;
     weft_piece *pieces;
-    int64_t *not_finite; /* for each piece: how many such numbers the model itself came with */
+    int64_t *not_finite; /* for each piece: how many NaNs and infinities the model came with */
     int piece_count;
     int64_t bytes;
 } weft_checkpoint_writer;
 
 /* Collective, once the weights are loaded. Divides each share among the ranks that hold it. */
 WEFT_CHECKED weft_status weft_checkpoint_writer_open(weft_arena *arena, weft_worker *worker,
+                                                     weft_comm *comm,
                                                      weft_checkpoint_writer *writer);
 
-/* Collective. Fills an empty folder, and syncs it. Fails if a variable has become NaN or infinite.
- * Only rank 0 needs the state, and learns of every failure. */
+/* Collective. Fills and syncs the partial checkpoint of state->step in `directory`, and renames it
+ * to `stage`. Fails if a variable has become NaN or infinite. Only rank 0 needs more of the state
+ * than its step, and only rank 0 learns of every failure. */
 WEFT_CHECKED weft_status weft_checkpoint_write(const weft_checkpoint_writer *writer,
-                                               const char *folder, const weft_run_state *state);
+                                               const char *directory, weft_checkpoint_stage stage,
+                                               const weft_run_state *state);
 
 /* The rest is not collective. */
 
@@ -33,16 +38,16 @@ WEFT_CHECKED weft_status weft_checkpoint_write(const weft_checkpoint_writer *wri
 WEFT_CHECKED weft_status weft_checkpoint_check_fit(const weft_worker *worker,
                                                    const weft_manifest *manifest);
 
-/* Reads this rank's shares from one that fits. A refusal means that it is damaged, and leaves the
- * variables that change in any state. */
+/* Reads this rank's shares from a checkpoint that fits. A refusal means that the checkpoint is
+ * damaged, and may leave the variables partly overwritten. */
 WEFT_CHECKED weft_status weft_checkpoint_restore(weft_worker *worker,
                                                  const weft_manifest *manifest);
 
-/* Reads the same and refuses alike, but changes nothing. */
+/* Reads and refuses as weft_checkpoint_restore does, but changes no variable. */
 WEFT_CHECKED weft_status weft_checkpoint_verify(const weft_worker *worker,
                                                 const weft_manifest *manifest);
 
-/* Fills a chunk of the tensor whose first piece is given. A refusal means the same. */
+/* Fills a chunk of the tensor whose first piece is given. A refusal means damage. */
 WEFT_CHECKED weft_status weft_checkpoint_read_chunk(const weft_manifest *manifest,
                                                     const weft_piece *pieces,
                                                     const weft_chunk *chunk);

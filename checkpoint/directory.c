@@ -21,21 +21,21 @@ const char *weft_checkpoint_dir_of(weft_arena *arena, const char *run) {
 }
 
 const char *weft_checkpoint_path(weft_arena *arena, const char *directory, int64_t step,
-                                 weft_checkpoint_stage name) {
-    return weft_arena_printf(arena, "%s/" NAME_FORMAT, directory, step, suffixes[name]);
+                                 weft_checkpoint_stage stage) {
+    return weft_arena_printf(arena, "%s/" NAME_FORMAT, directory, step, suffixes[stage]);
 }
 
 /* 0 for an entry of another kind, or one that weft did not name. */
-static int64_t step_of(const char *entry, weft_checkpoint_stage name) {
+static int64_t step_of(const char *entry, weft_checkpoint_stage stage) {
     char own[64];
     if (strncmp(entry, PREFIX, strlen(PREFIX)) != 0)
         return 0;
     int64_t step = strtoll(entry + strlen(PREFIX), NULL, 10);
-    (void)snprintf(own, sizeof own, NAME_FORMAT, step, suffixes[name]);
+    (void)snprintf(own, sizeof own, NAME_FORMAT, step, suffixes[stage]);
     return strcmp(entry, own) == 0 ? step : 0;
 }
 
-weft_status weft_checkpoint_dir_find(const char *directory, weft_checkpoint_stage name,
+weft_status weft_checkpoint_dir_find(const char *directory, weft_checkpoint_stage stage,
                                      int64_t before, int64_t *newest) {
     DIR *listing = opendir(directory);
     *newest = 0;
@@ -44,7 +44,7 @@ weft_status weft_checkpoint_dir_find(const char *directory, weft_checkpoint_stag
                    ? NULL
                    : weft_fail("cannot list %s: %s", directory, strerror(errno));
     for (const struct dirent *entry; (errno = 0, entry = readdir(listing));) {
-        int64_t step = step_of(entry->d_name, name);
+        int64_t step = step_of(entry->d_name, stage);
         *newest = step > *newest && step < before ? step : *newest;
     }
     /* A listing that broke off may lack the newest. */
@@ -85,6 +85,16 @@ weft_status weft_checkpoint_dir_rename(const char *directory, int64_t step,
         status = move(directory, weft_checkpoint_path(&arena, directory, step, from), target);
     weft_arena_release(&arena);
     return status;
+}
+
+weft_status weft_checkpoint_dir_set_aside_after(const char *directory, int64_t step) {
+    for (int64_t newest;;) {
+        WEFT_TRY(weft_checkpoint_dir_newest(directory, INT64_MAX, &newest));
+        if (newest <= step)
+            return NULL;
+        WEFT_TRY(weft_checkpoint_dir_rename(directory, newest, WEFT_CHECKPOINT_WHOLE,
+                                            WEFT_CHECKPOINT_DAMAGED));
+    }
 }
 
 weft_status weft_checkpoint_dir_retire(const char *directory, int keep) {

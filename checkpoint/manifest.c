@@ -4,17 +4,15 @@
 #include <inttypes.h>
 #include <string.h>
 
+#include "checkpoint/version_1.h"
 #include "core/fingerprint.h"
-#include "proto/checkpoint.pb-c.h"
 
 typedef Weft__Pb__Checkpoint__Manifest manifest_message;
-typedef Weft__Pb__Checkpoint__Setting setting_message;
 typedef Weft__Pb__Checkpoint__Share share_message;
 typedef Weft__Pb__Checkpoint__Piece piece_message;
 typedef Weft__Pb__Checkpoint__Digest digest_message;
 
 #define MANIFEST_PATH "%s/manifest"
-#define BASE_OF(type) PROTOBUF_C_MESSAGE_INIT(&weft__pb__checkpoint__##type##__descriptor)
 
 static weft_status pack(weft_arena *arena, const manifest_message *message, weft_bytes more,
                         weft_bytes *bytes) {
@@ -30,7 +28,7 @@ static weft_status pack(weft_arena *arena, const manifest_message *message, weft
 
 weft_status weft_pieces_encode(weft_arena *arena, const weft_piece *pieces, int count,
                                weft_bytes *bytes) {
-    manifest_message message = {BASE_OF(manifest), .n_pieces = (size_t)count};
+    manifest_message message = {WEFT_MESSAGE(manifest), .n_pieces = (size_t)count};
     piece_message *messages;
     share_message *shares;
     WEFT_TRY_NEW(arena, message.pieces, count);
@@ -40,10 +38,10 @@ weft_status weft_pieces_encode(weft_arena *arena, const weft_piece *pieces, int 
         const weft_piece *piece = &pieces[i];
         const weft_share *share = &piece->share;
         shares[i] = (share_message){
-            BASE_OF(share),         .groups = share->groups, .group_stride = share->group_stride,
+            WEFT_MESSAGE(share),    .groups = share->groups, .group_stride = share->group_stride,
             .runs = share->runs,    .stride = share->stride, .length = share->length,
             .offset = share->offset};
-        messages[i] = (piece_message){BASE_OF(piece),
+        messages[i] = (piece_message){WEFT_MESSAGE(piece),
                                       .tensor = (char *)piece->tensor,
                                       .dtype = piece->dtype,
                                       .n_dims = (size_t)piece->shape.rank,
@@ -60,8 +58,8 @@ weft_status weft_pieces_encode(weft_arena *arena, const weft_piece *pieces, int 
 }
 
 static digest_message encode_digest(weft_digest digest) {
-    return (digest_message){BASE_OF(digest), .bytes = digest.bytes, .checksum = digest.checksum,
-                            .stamp = digest.stamp};
+    return (digest_message){WEFT_MESSAGE(digest), .bytes = digest.bytes,
+                            .checksum = digest.checksum, .stamp = digest.stamp};
 }
 
 static weft_digest decode_digest(const digest_message *message) {
@@ -71,25 +69,17 @@ static weft_digest decode_digest(const digest_message *message) {
 
 weft_status weft_manifest_write(weft_arena *arena, const char *folder, const weft_run_state *state,
                                 weft_bytes pieces) {
-    Weft__Pb__Checkpoint__Progress progress = {BASE_OF(progress), .step = state->step,
+    Weft__Pb__Checkpoint__Progress progress = {WEFT_MESSAGE(progress), .step = state->step,
                                                .seconds = state->seconds,
                                                .best_loss = state->best_loss};
     digest_message model = encode_digest(state->model), data = encode_digest(state->data);
-    manifest_message message = {BASE_OF(manifest),
+    manifest_message message = {WEFT_MESSAGE(manifest),
                                 .model = &model,
                                 .data = &data,
                                 .has_version = true,
                                 .version = WEFT_CHECKPOINT_VERSION,
                                 .progress = &progress,
-                                .n_settings = (size_t)state->setting_count};
-    WEFT_TRY_NEW(arena, message.settings, state->setting_count);
-    for (int i = 0; i < state->setting_count; i++) {
-        const weft_setting *setting = &state->settings[i];
-        WEFT_TRY_NEW(arena, message.settings[i], 1);
-        *message.settings[i] = (setting_message){
-            BASE_OF(setting), .name = (char *)setting->name, .text = (char *)setting->text,
-            .has_fingerprint = setting->has_fingerprint, .fingerprint = setting->fingerprint};
-    }
+                                .settings = (weft_settings *)state->settings};
     const char *path = weft_arena_printf(arena, MANIFEST_PATH, folder);
     weft_bytes bytes;
     weft_new_file *file;
@@ -153,16 +143,15 @@ static weft_status read_state(weft_arena *arena, const manifest_message *message
         return weft_refuse("has a digest of a negative size");
     if (!message->progress || message->progress->step < 1)
         return weft_refuse("names no step");
-    *state = (weft_run_state){
-        message->progress->step,  message->progress->seconds,    message->progress->best_loss, NULL,
-        (int)message->n_settings, decode_digest(message->model), decode_digest(message->data)};
-    WEFT_TRY_NEW(arena, state->settings, state->setting_count);
-    for (int i = 0; i < state->setting_count; i++) {
-        const setting_message *setting = message->settings[i];
-        state->settings[i] = (weft_setting){setting->name, setting->text, setting->has_fingerprint,
-                                            setting->fingerprint};
-    }
-    return NULL;
+    *state = (weft_run_state){.step = message->progress->step,
+                              .seconds = message->progress->seconds,
+                              .best_loss = message->progress->best_loss,
+                              .settings = message->settings,
+                              .model = decode_digest(message->model),
+                              .data = decode_digest(message->data)};
+    if (message->version == 1)
+        return weft_migrate_version_1(arena, message, &state->settings);
+    return state->settings ? NULL : weft_refuse("has no settings");
 }
 
 static void free_message(void *message) {
@@ -179,11 +168,11 @@ static weft_status decode(weft_arena *arena, weft_bytes bytes, weft_manifest *ma
         return weft_refuse("does not match its checksum");
     manifest_message *message =
         weft__pb__checkpoint__manifest__unpack(NULL, bytes.size, bytes.data);
-    if (!message) /* it is whole, so some other version wrote it */
+    if (!message) /* the checksum is right, so a newer weft wrote it */
         return NULL;
     WEFT_TRY(weft_arena_defer(arena, free_message, message));
     manifest->version = message->version;
-    if (manifest->version != WEFT_CHECKPOINT_VERSION)
+    if (!weft_manifest_is_readable(manifest))
         return NULL;
     /* Backwards, so that each tensor's list is in the order of the files. */
     for (size_t i = message->n_pieces; i-- > 0;)
@@ -201,9 +190,10 @@ weft_status weft_manifest_read(weft_arena *arena, const char *folder, weft_manif
 }
 
 weft_status weft_manifest_check_version(const weft_manifest *manifest) {
-    if (manifest->version == WEFT_CHECKPOINT_VERSION)
+    if (weft_manifest_is_readable(manifest))
         return NULL;
-    return weft_refuse("%s is a checkpoint of version %" PRIu32 ", but this weft reads version %d; "
-                       "use the weft that wrote it",
+    return weft_refuse("%s is a checkpoint of version %" PRIu32
+                       ", but this weft reads up to version "
+                       "%d; use the weft that wrote it",
                        manifest->folder, manifest->version, WEFT_CHECKPOINT_VERSION);
 }

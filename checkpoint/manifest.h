@@ -1,28 +1,22 @@
-/* A checkpoint's manifest, and its form on disk. checkpoint.proto explains the fields. */
+/* A checkpoint's manifest, and its form on disk. proto/checkpoint.proto explains the fields. */
 #ifndef WEFT_CHECKPOINT_MANIFEST_H
 #define WEFT_CHECKPOINT_MANIFEST_H
 
+#include "checkpoint/settings.h"
 #include "core/digest.h"
 #include "core/share.h"
 #include "core/table.h"
 #include "core/tensor.h"
 
-#define WEFT_CHECKPOINT_VERSION 1
+#define WEFT_CHECKPOINT_VERSION 2
 #define WEFT_PIECE_BYTES ((size_t)4 << 20)
 #define WEFT_PART_PATH "%s/part-%d" /* from the checkpoint's folder and a piece's part */
-
-typedef struct weft_setting {
-    const char *name, *text;
-    bool has_fingerprint;
-    uint64_t fingerprint;
-} weft_setting;
 
 /* All that a checkpoint has beside its tensors. */
 typedef struct weft_run_state {
     int64_t step;
     double seconds, best_loss;
-    weft_setting *settings;
-    int setting_count;
+    const weft_settings *settings;
     weft_digest model, data; /* of the files that the run was given */
 } weft_run_state;
 
@@ -40,7 +34,7 @@ typedef struct weft_piece {
 
 typedef struct weft_manifest {
     const char *folder;
-    uint32_t version; /* if it is not WEFT_CHECKPOINT_VERSION, nothing below has been read */
+    uint32_t version; /* of the file. An older one has been migrated, and a newer one not read */
     weft_run_state state;
     weft_table tensors; /* from a name to its first piece */
 } weft_manifest;
@@ -58,7 +52,11 @@ WEFT_CHECKED weft_status weft_manifest_write(weft_arena *arena, const char *fold
 WEFT_CHECKED weft_status weft_manifest_read(weft_arena *arena, const char *folder,
                                             weft_manifest *manifest);
 
-/* Refuses one that another version of weft wrote, and this one cannot read. */
+static inline bool weft_manifest_is_readable(const weft_manifest *manifest) {
+    return manifest->version >= 1 && manifest->version <= WEFT_CHECKPOINT_VERSION;
+}
+
+/* Refuses a manifest that is not readable, because a newer weft wrote it. */
 WEFT_CHECKED weft_status weft_manifest_check_version(const weft_manifest *manifest);
 
 #endif

@@ -44,8 +44,8 @@ static bool may_overlap(const weft_piece *piece, const weft_share *share) {
                               &start) > 0;
 }
 
-/* Each run of a piece is a chunk of the whole. The piece is read at the first that is needed.
- * Without `own` it is only checked. */
+/* Copies the elements that the piece has of `share` to `own`, run by run. The piece is read from
+ * disk only if some run overlaps the share. If `own` is NULL, the piece is only checked. */
 static weft_status take_from(reader *r, const weft_piece *piece, const weft_share *share, void *own,
                              int64_t *taken) {
     bool read = false;
@@ -99,7 +99,7 @@ static bool is_checkpointed(const weft_local_variable *variable) {
     return variable->changes && weft_share_count(&variable->share) > 0;
 }
 
-/* Earlier versions skipped no step, so their checkpoints have no counts of skipped steps. */
+/* A checkpoint may lack a parameter's count of skipped steps, which is then zero. */
 static bool is_absent_count(const weft_manifest *manifest, const weft_local_variable *variable) {
     const char *suffix = strrchr(variable->name, '@');
     return suffix && !strcmp(suffix, WEFT_SKIPPED_SUFFIX) &&

@@ -1,6 +1,8 @@
 /* Deciding which rank writes which piece, and writing them. */
+#include <errno.h>
 #include <math.h>
 #include <string.h>
+#include <sys/stat.h>
 
 #include "checkpoint/checkpoint.h"
 #include "core/fingerprint.h"
@@ -22,11 +24,11 @@ static weft_status gather(weft_arena *arena, weft_comm *comm, weft_bytes own, we
     return weft_comm_all_gather(comm, own.data, (void *)all->data, *sizes);
 }
 
-/* A share that this rank has, among all ranks that have it too. */
+/* This rank's share of a variable, which other ranks may hold too. */
 typedef struct owned_share {
     const weft_local_variable *variable;
-    uint64_t key; /* of the variable's name and the share */
-    uint64_t holders, place;
+    uint64_t key;            /* of the variable's name and the share */
+    uint64_t holders, place; /* how many ranks hold it, and this rank's index among them */
 } owned_share;
 
 static weft_status count_holders(weft_arena *scratch, weft_comm *comm, owned_share *table,
@@ -52,7 +54,8 @@ static weft_status count_holders(weft_arena *scratch, weft_comm *comm, owned_sha
     return NULL;
 }
 
-/* The holders take turns, and the key decides who starts, which spreads small variables too. */
+/* The holders of a share take turns with its pieces. The key decides which holder starts, so that
+ * variables of a single piece do not all fall to the same rank. */
 static weft_status take_pieces(weft_arena *arena, weft_checkpoint_writer *writer,
                                const owned_share *h) {
     const weft_local_variable *variable = h->variable;
@@ -68,7 +71,7 @@ static weft_status take_pieces(weft_arena *arena, weft_checkpoint_writer *writer
                             .share = variable->share,
                             .first = first,
                             .count = total - first < most ? total - first : most,
-                            .part = weft_comm_rank(writer->worker->comm),
+                            .part = weft_comm_rank(writer->comm),
                             .offset = writer->bytes};
         WEFT_TRY_APPEND(arena, writer->pieces, writer->piece_count, piece);
         writer->bytes += piece.count * size;
@@ -86,7 +89,7 @@ static weft_status divide(weft_arena *arena, weft_arena *scratch, weft_checkpoin
         if (variable->changes)
             WEFT_TRY_APPEND(scratch, table, count, (owned_share){.variable = variable, .key = key});
     }
-    WEFT_TRY(count_holders(scratch, writer->worker->comm, table, count));
+    WEFT_TRY(count_holders(scratch, writer->comm, table, count));
     for (int i = 0; i < count; i++)
         WEFT_TRY(take_pieces(arena, writer, &table[i]));
     return NULL;
@@ -124,8 +127,9 @@ static int64_t count_not_finite(const weft_piece *piece, const char *data) {
     return found;
 }
 
-/* A mask that trains has its infinities from the start. */
-static weft_status survey(weft_arena *arena, viewer *v, weft_checkpoint_writer *writer) {
+/* A model may come with infinities, as in an attention mask, and those are no divergence. */
+static weft_status count_initial_not_finite(weft_arena *arena, viewer *v,
+                                            weft_checkpoint_writer *writer) {
     WEFT_TRY_NEW(arena, writer->not_finite, writer->piece_count);
     for (int i = 0; i < writer->piece_count; i++) {
         const weft_piece *piece = &writer->pieces[i];
@@ -139,13 +143,13 @@ static weft_status survey(weft_arena *arena, viewer *v, weft_checkpoint_writer *
     return NULL;
 }
 
-weft_status weft_checkpoint_writer_open(weft_arena *arena, weft_worker *worker,
+weft_status weft_checkpoint_writer_open(weft_arena *arena, weft_worker *worker, weft_comm *comm,
                                         weft_checkpoint_writer *writer) {
     viewer v = {0};
-    *writer = (weft_checkpoint_writer){.worker = worker};
+    *writer = (weft_checkpoint_writer){.worker = worker, .comm = comm};
     weft_status status = divide(arena, &v.scratch, writer);
     if (!status)
-        status = survey(arena, &v, writer);
+        status = count_initial_not_finite(arena, &v, writer);
     weft_arena_release(&v.scratch);
     return status;
 }
@@ -180,22 +184,35 @@ static weft_status write_part(weft_arena *arena, viewer *v, const weft_checkpoin
     return weft_pieces_encode(arena, writer->pieces, writer->piece_count, encoded);
 }
 
+static weft_status make_folder(const char *path) {
+    return mkdir(path, 0777) ? weft_fail("cannot make %s: %s", path, strerror(errno)) : NULL;
+}
+
 static weft_status write_all(weft_arena *arena, viewer *v, const weft_checkpoint_writer *writer,
-                             const char *folder, const weft_run_state *state) {
-    weft_comm *comm = writer->worker->comm;
+                             const char *directory, weft_checkpoint_stage stage,
+                             const weft_run_state *state) {
+    const char *folder =
+        weft_checkpoint_path(arena, directory, state->step, WEFT_CHECKPOINT_PARTIAL);
+    weft_comm *comm = writer->comm;
+    bool is_first = weft_comm_rank(comm) == 0;
     weft_bytes own, all;
     size_t *sizes;
+    WEFT_TRY_POINTER(folder);
+    WEFT_TRY(weft_comm_agree(comm, is_first ? make_folder(folder) : NULL));
     WEFT_TRY(weft_worker_settle(writer->worker));
     WEFT_TRY(weft_comm_agree(comm, write_part(arena, v, writer, folder, &own)));
     WEFT_TRY(gather(arena, comm, own, &all, &sizes));
-    return weft_comm_rank(comm) == 0 ? weft_manifest_write(arena, folder, state, all) : NULL;
+    if (!is_first)
+        return NULL;
+    WEFT_TRY(weft_manifest_write(arena, folder, state, all));
+    return weft_checkpoint_dir_rename(directory, state->step, WEFT_CHECKPOINT_PARTIAL, stage);
 }
 
-weft_status weft_checkpoint_write(const weft_checkpoint_writer *writer, const char *folder,
-                                  const weft_run_state *state) {
+weft_status weft_checkpoint_write(const weft_checkpoint_writer *writer, const char *directory,
+                                  weft_checkpoint_stage stage, const weft_run_state *state) {
     weft_arena arena = {0};
     viewer v = {0};
-    weft_status status = write_all(&arena, &v, writer, folder, state);
+    weft_status status = write_all(&arena, &v, writer, directory, stage, state);
     weft_arena_release(&v.scratch);
     weft_arena_release(&arena);
     return status;

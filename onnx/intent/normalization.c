@@ -49,29 +49,6 @@ weft_status weft_normalizations_parse(weft_arena *arena, weft_strings texts,
     return NULL;
 }
 
-/* A name may hold spaces too, so a text ends only after a pair of numbers. A checkpoint of version
- * 1 may have a name twice, and then the last was in force. */
-weft_status weft_normalizations_split(weft_arena *arena, const char *joined, weft_strings *texts) {
-    const char **items = NULL, *start = joined;
-    int count = 0;
-    for (const char *equals = joined; (equals = strchr(equals, '=')); equals++) {
-        const char *end = read_numbers(equals + 1, &(weft_normalization){0});
-        if (!end || (*end && *end != ' '))
-            continue;
-        const char *text = weft_arena_printf(arena, "%.*s", (int)(end - start), start);
-        WEFT_TRY_POINTER(text);
-        int same = 0;
-        while (same < count && strncmp(items[same], text, (size_t)(equals - start) + 1) != 0)
-            same++;
-        if (same == count)
-            WEFT_TRY_APPEND(arena, items, count, text);
-        items[same] = text;
-        start = end + 1;
-    }
-    *texts = (weft_strings){items, count};
-    return NULL;
-}
-
 weft_status weft_normalization_find(weft_normalizations all, const char *name, weft_dtype dtype,
                                     const weft_normalization **found) {
     *found = NULL;

@@ -30,10 +30,6 @@ WEFT_CHECKED weft_status weft_intent_choose_normalization(weft_arena *arena, wef
 WEFT_CHECKED weft_status weft_normalizations_parse(weft_arena *arena, weft_strings texts,
                                                    weft_normalizations *parsed);
 
-/* Splits such texts where they have been joined by spaces, as in a checkpoint's settings. */
-WEFT_CHECKED weft_status weft_normalizations_split(weft_arena *arena, const char *joined,
-                                                   weft_strings *texts);
-
 /* *found is NULL if the array `name`, which is read as `dtype`, is fed as it is. */
 WEFT_CHECKED weft_status weft_normalization_find(weft_normalizations all, const char *name,
                                                  weft_dtype dtype,

@@ -4,10 +4,11 @@
 
 #include "checkpoint/checkpoint.h"
 #include "core/fingerprint.h"
-#include "proto/checkpoint.pb-c.h"
 #include "tests/fuzz/readers.h"
 
 #define COMMITTED TESTS "/launch/checkpoint_1/out/checkpoints/step-00000007"
+#define ALL_SETTINGS(version)                                                                      \
+    TESTS "/launch/" version "/all_settings/checkpoints/step-00000007/manifest"
 
 enum {
     PARTS = 3,
@@ -75,6 +76,8 @@ weft_status read_checkpoint(weft_arena *arena, const char *folder, weft_bytes in
     WEFT_TRY(put_manifest(arena, folder, input));
     WEFT_TRY(weft_manifest_read(arena, folder, &manifest));
     WEFT_TRY(weft_manifest_check_version(&manifest));
+    const weft_settings *settings = manifest.state.settings;
+    WEFT_TRY(weft_settings_compare(arena, settings, settings, false, &(weft_changes){0}));
     /* For the tensors' names, which a run knows from its model. */
     manifest_message *message =
         weft__pb__checkpoint__manifest__unpack(NULL, input.size, input.data);
@@ -84,11 +87,34 @@ weft_status read_checkpoint(weft_arena *arena, const char *folder, weft_bytes in
     return status;
 }
 
-weft_status make_manifests(weft_arena *arena, const char *folder, seed_list *seeds) {
-    (void)folder;
+static void free_message(void *message) {
+    protobuf_c_message_free_unpacked(message, NULL);
+}
+
+static weft_status unpack(weft_arena *arena, const char *path, manifest_message **message) {
     weft_bytes bytes;
-    WEFT_TRY(weft_file_map(arena, COMMITTED "/manifest", &bytes));
-    bytes.size -= sizeof(uint64_t);
-    WEFT_TRY_APPEND(arena, seeds->items, seeds->count, bytes);
+    WEFT_TRY(weft_file_map(arena, path, &bytes));
+    WEFT_TRY_POINTER(*message = weft__pb__checkpoint__manifest__unpack(
+                         NULL, bytes.size - sizeof(uint64_t), bytes.data));
+    return weft_arena_defer(arena, free_message, *message);
+}
+
+/* Each version's manifests, with the pieces of the committed parts. */
+weft_status make_manifests(weft_arena *arena, const char *folder, seed_list *seeds) {
+    static const char *const paths[] = {COMMITTED "/manifest", ALL_SETTINGS("checkpoint_1"),
+                                        ALL_SETTINGS("checkpoint_2")};
+    manifest_message *committed, *other;
+    (void)folder;
+    WEFT_TRY(unpack(arena, paths[0], &committed));
+    for (int i = 0; i < WEFT_COUNT_OF(paths); i++) {
+        WEFT_TRY(unpack(arena, paths[i], &other));
+        manifest_message seed = *other;
+        seed.pieces = committed->pieces;
+        seed.n_pieces = committed->n_pieces;
+        uint8_t *data = weft_arena_alloc(arena, 1, protobuf_c_message_get_packed_size(&seed.base));
+        WEFT_TRY_POINTER(data);
+        WEFT_TRY_APPEND(arena, seeds->items, seeds->count,
+                        (weft_bytes){data, protobuf_c_message_pack(&seed.base, data)});
+    }
     return NULL;
 }

@@ -122,20 +122,6 @@ def test_each_stretch_of_a_run_on_another_layout():
     assert_close_run(run, train("whole", f"--steps {3 * len(layouts)}"))
 
 
-def test_version_1_is_still_read():
-    """Three ranks wrote it, at step 7 of the command below."""
-    shutil.copytree(Path(__file__).parent / "checkpoint_1", ".", dirs_exist_ok=True)
-    resumed = train("out", "--steps 12 --resume")
-    assert "resuming from the checkpoint of step 7" in resumed.done.stderr
-    assert_close_run(resumed, train("whole", "--steps 12"))
-
-
-def test_what_trained_in_version_1_must_still_train():
-    shutil.copytree(Path(__file__).parent / "checkpoint_1", ".", dirs_exist_ok=True)
-    resume = f"{TRAIN} --out out --steps 12 --resume --freeze first"
-    assert_refused(resume, ['"first" trained in that run', "--train"])
-
-
 def test_which_checkpoints_are_kept():
     train("out", "--steps 9 --checkpoint-every 2 --keep 3")
     assert checkpoints_in() == ["step-00000006", "step-00000008", "step-00000009"]

@@ -11,12 +11,16 @@
 #include "tests/shares/holders.h"
 #include "trainer/stop_vote.h"
 
+static const weft_settings no_settings = WEFT_NO_SETTINGS;
+static const weft_run_state run = {.step = 5, .best_loss = INFINITY, .settings = &no_settings};
+
 static weft_status write_checkpoint(fixture *f, weft_worker *worker, const char **folder) {
     weft_checkpoint_writer writer;
-    *folder = shared_folder(&f->arena, f->comm, f->folder);
-    assert_ok(weft_checkpoint_writer_open(&f->arena, worker, &writer));
-    weft_run_state state = {.step = 5, .best_loss = INFINITY};
-    return weft_comm_agree(f->comm, weft_checkpoint_write(&writer, *folder, &state));
+    const char *directory = shared_folder(&f->arena, f->comm, f->folder);
+    *folder = weft_checkpoint_path(&f->arena, directory, run.step, WEFT_CHECKPOINT_WHOLE);
+    assert_ok(weft_checkpoint_writer_open(&f->arena, worker, f->comm, &writer));
+    return weft_comm_agree(f->comm,
+                           weft_checkpoint_write(&writer, directory, WEFT_CHECKPOINT_WHOLE, &run));
 }
 
 static weft_manifest checkpoint_of(fixture *f, int turn) {
@@ -95,6 +99,8 @@ static void one_rank_that_cannot_write_leaves_no_manifest(void **state) {
     assert_error(write_checkpoint(f, worker, &folder), WEFT_FAILED, "cannot write");
     assert_int_equal(setrlimit(RLIMIT_FSIZE, &before), 0);
     assert_refused(weft_manifest_read(&f->arena, folder, &manifest), "No such file");
+    folder = weft_arena_printf(&f->arena, "%s.partial", folder);
+    assert_refused(weft_manifest_read(&f->arena, folder, &manifest), "No such file");
 }
 
 static void a_manifest_that_is_whole_but_wrong_is_refused(void **state) {
@@ -109,14 +115,14 @@ static void a_manifest_that_is_whole_but_wrong_is_refused(void **state) {
         weft_piece piece = {"w", WEFT_F32, WEFT_SHAPE(2, 3), outside[i], .count = 6};
         weft_bytes bytes;
         assert_ok(weft_pieces_encode(arena, &piece, 1, &bytes));
-        assert_ok(weft_manifest_write(arena, folder, &(weft_run_state){.step = 1}, bytes));
+        assert_ok(weft_manifest_write(arena, folder, &run, bytes));
         assert_refused(weft_manifest_read(arena, folder, &manifest), "does not fit \"w\"");
     }
     /* The last value of a field counts, so this stands in for the version. */
-    weft_bytes version_2 = {(const uint8_t *)"\x08\x02", 2};
-    assert_ok(weft_manifest_write(arena, folder, &(weft_run_state){.step = 1}, version_2));
+    weft_bytes version_3 = {(const uint8_t *)"\x08\x03", 2};
+    assert_ok(weft_manifest_write(arena, folder, &run, version_3));
     assert_ok(weft_manifest_read(arena, folder, &manifest));
-    assert_refused(weft_manifest_check_version(&manifest), "version 2");
+    assert_refused(weft_manifest_check_version(&manifest), "version 3");
 }
 
 /* The first step after which something is decided, on all ranks alike. The clock is made up. */

@@ -4,7 +4,6 @@
 #include "checkpoint/directory.h"
 #include "trainer/model/model.h"
 #include "trainer/model/saving.h"
-#include "trainer/run_folder/resume.h"
 
 /* A folder whose checkpoints are this model's. */
 typedef struct claim {
@@ -88,7 +87,7 @@ static weft_status restore(weft_model *model, weft_arena *scratch, const char *f
                                                                 found.directory, INT64_MAX, &newest)
                                                           : NULL));
     found.verifies_first = true;
-    WEFT_TRY(weft_resume(&found, INT64_MAX));
+    WEFT_TRY(weft_checkpoints_resume(&found, INT64_MAX));
     if (!found.saved_step)
         return NULL;
     if (found.changed)

@@ -2,7 +2,7 @@
 #ifndef WEFT_TRAINER_REPORT_PAGE_H
 #define WEFT_TRAINER_REPORT_PAGE_H
 
-#include "checkpoint/manifest.h"
+#include "checkpoint/settings.h"
 #include "trainer/report/history.h"
 
 /* Tells a report from any other file of its name. */
@@ -26,7 +26,7 @@ typedef struct weft_page {
     weft_candidate layout;
     const char *kernels, *host, *processor;
     int threads;
-    const weft_setting *settings;
+    const weft_setting_text *settings;
     int setting_count;
 } weft_page;
 

@@ -59,9 +59,7 @@ static weft_page describe(const weft_report *report) {
                        .kernels = session->device.backends[0].backend->name,
                        .host = session->cores.host,
                        .processor = session->cores.model,
-                       .threads = session->device.threads,
-                       .settings = run->state.settings,
-                       .setting_count = run->state.setting_count};
+                       .threads = session->device.threads};
 }
 
 static weft_status try_update(weft_report *report, weft_arena *scratch, weft_run_outcome outcome,
@@ -80,6 +78,8 @@ static weft_status try_update(weft_report *report, weft_arena *scratch, weft_run
     double own_seconds[WEFT_USE_COUNT];
     page.outcome = outcome;
     page.reason = reason;
+    WEFT_TRY(weft_settings_describe(scratch, report->run->state.settings, &page.settings,
+                                    &page.setting_count));
     if (!summed_up && history->step >= report->first_step) {
         weft_timing_so_far(report->timing, own_seconds);
         page.own_seconds = own_seconds;

@@ -1,5 +1,5 @@
-/* The record gives the new loss, and the old one with the identity of the file that has it. So it
- * is right whether or not the job lived to replace that file. */
+/* The record is written before best.onnx is replaced, and the job may be killed in between. So it
+ * has both the new loss and the old, with the identity of the old file to tell which applies. */
 #include "trainer/run_folder/best.h"
 
 #include <errno.h>
@@ -10,9 +10,8 @@
 #include <sys/stat.h>
 
 #include "core/fingerprint.h"
-#include "trainer/run_folder/settings.h"
 
-/* Changes when the file is replaced. 0 if it is absent. */
+/* A number that changes when the file is replaced, or 0 if the file is absent. */
 static weft_status identify(const char *path, json_int_t *identity) {
     struct stat facts;
     *identity = 0;
@@ -40,15 +39,22 @@ static weft_status write_record(const weft_run_files *files, json_t *record) {
     return status;
 }
 
-/* JSON has no infinity, so such a loss is null. */
+/* 0 for a run without validation data. */
+static json_int_t validation_fingerprint(const weft_run_state *run) {
+    const weft_files_setting *files = run->settings->validation_data;
+    return files ? (json_int_t)files->fingerprint : 0;
+}
+
+/* JSON has no infinity, so an infinite loss is null. */
 weft_status weft_best_announce(const weft_run_files *files, const weft_run_state *run,
                                double loss) {
     json_int_t replaced;
-    weft_run_identity identity = weft_settings_identity(run);
+    uint64_t identity;
+    WEFT_TRY(weft_settings_identify(run->settings, &identity));
     WEFT_TRY(identify(files->best_model, &replaced));
     return write_record(files, json_pack("{so? sI sI sI so?}", "val_loss", json_real(loss), "run",
-                                         (json_int_t)identity.run, "val_data",
-                                         (json_int_t)identity.validation, "replaced_file", replaced,
+                                         (json_int_t)identity, "val_data",
+                                         validation_fingerprint(run), "replaced_file", replaced,
                                          "replaced_val_loss", json_real(run->best_loss)));
 }
 
@@ -76,18 +82,18 @@ static json_int_t integer(const json_t *record, const char *key) {
 weft_status weft_best_read(const weft_run_files *files, const weft_run_state *run,
                            weft_best *best) {
     json_t *record;
-    json_int_t present;
+    json_int_t present, validation = validation_fingerprint(run);
+    uint64_t identity;
+    WEFT_TRY(weft_settings_identify(run->settings, &identity));
     WEFT_TRY(identify(files->best_model, &present));
     WEFT_TRY(read_record(files, &record));
     bool replaced = present != integer(record, "replaced_file");
     const json_t *loss = json_object_get(record, replaced ? "val_loss" : "replaced_val_loss");
-    weft_run_identity identity = weft_settings_identity(run);
     bool known = present && json_is_number(loss);
     *best =
         (weft_best){.loss = known ? json_number_value(loss) : INFINITY,
-                    .same_run = known && integer(record, "run") == (json_int_t)identity.run,
-                    .other_data = known && identity.validation &&
-                                  integer(record, "val_data") != (json_int_t)identity.validation,
+                    .same_run = known && integer(record, "run") == (json_int_t)identity,
+                    .other_data = known && validation && integer(record, "val_data") != validation,
                     .obsolete = json_is_true(json_object_get(record, "obsolete"))};
     json_decref(record);
     return NULL;

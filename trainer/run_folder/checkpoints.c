@@ -6,7 +6,6 @@
 #include <inttypes.h>
 #include <limits.h>
 #include <string.h>
-#include <sys/stat.h>
 #include <unistd.h>
 
 #include "checkpoint/directory.h"
@@ -39,13 +38,7 @@ static weft_status check_directory_is_shared(const weft_checkpoints *c) {
 static weft_status clear_what_came_later(const weft_checkpoints *c) {
     if (weft_folder_is_pending(c->folder))
         return weft_checkpoint_dir_prune(c->directory, INT_MAX);
-    for (int64_t step;;) {
-        WEFT_TRY(weft_checkpoint_dir_newest(c->directory, INT64_MAX, &step));
-        if (step <= c->saved_step)
-            break;
-        WEFT_TRY(weft_checkpoint_dir_rename(c->directory, step, WEFT_CHECKPOINT_WHOLE,
-                                            WEFT_CHECKPOINT_DAMAGED));
-    }
+    WEFT_TRY(weft_checkpoint_dir_set_aside_after(c->directory, c->saved_step));
     WEFT_TRY(weft_checkpoint_dir_prune(c->directory, c->options->keep));
     return c->folder ? weft_folder_rewind(c->folder, c->state.step) : NULL;
 }
@@ -70,9 +63,11 @@ weft_status weft_checkpoints_start(weft_session *session, const weft_run_givens 
         .options = givens->options,
         .audit = {session, givens->training, givens->validation, .started_at = weft_now()},
         .state.best_loss = INFINITY};
-    WEFT_TRY(weft_job_agree(
-        session->job, coordinates(c) ? weft_settings_list(session, givens, &c->state) : NULL));
-    return weft_checkpoint_writer_open(&session->arena, session->worker, &c->writer);
+    WEFT_TRY(weft_job_agree(session->job,
+                            coordinates(c) ? weft_settings_list(session, givens, &c->state.settings)
+                                           : NULL));
+    return weft_checkpoint_writer_open(&session->arena, session->worker, session->job->comm,
+                                       &c->writer);
 }
 
 weft_status weft_checkpoints_tidy(weft_checkpoints *c) {
@@ -107,6 +102,13 @@ static weft_status prepare_folder(weft_checkpoints *c) {
     return NULL;
 }
 
+weft_status weft_checkpoints_resume(weft_checkpoints *c, int64_t steps) {
+    weft_resume_request request = {c->session, &c->audit, c->directory, steps, c->verifies_first};
+    WEFT_TRY(weft_resume(&request, &c->state, &c->changed));
+    c->saved_step = c->state.step;
+    return NULL;
+}
+
 weft_status weft_checkpoints_open(weft_session *session, const weft_run_givens *givens,
                                   weft_folder *folder, double started_at, weft_checkpoints *c) {
     WEFT_TRY(weft_checkpoints_start(session, givens, c));
@@ -116,30 +118,20 @@ weft_status weft_checkpoints_open(weft_session *session, const weft_run_givens *
     WEFT_TRY(weft_job_agree(session->job, check_directory_is_shared(c)));
     WEFT_TRY(weft_job_agree(session->job, c->folder ? prepare_folder(c) : NULL));
     if (c->options->resume) {
-        WEFT_TRY(weft_resume(c, givens->steps));
-        WEFT_TRY(weft_resume_guard_models(c, givens->steps));
+        WEFT_TRY(weft_checkpoints_resume(c, givens->steps));
+        WEFT_TRY(weft_resume_guard_models(session, c->folder, givens->steps, &c->state));
     }
     WEFT_TRY(weft_checkpoints_tidy(c));
     start_stop_vote(c, started_at);
     return NULL;
 }
 
-static weft_status begin(const weft_checkpoints *c, const char *partial) {
-    if (c->folder)
-        WEFT_TRY(weft_folder_sync(c->folder));
-    return mkdir(partial, 0777) ? weft_fail("cannot make %s: %s", partial, strerror(errno)) : NULL;
-}
-
 /* Consumes the status of the writing. What cannot be removed only takes room, and is tried again
  * next time: NFS keeps a folder while another process, such as an export, has a file open. */
 static weft_status finish(weft_checkpoints *c, weft_status written) {
-    bool pending = weft_folder_is_pending(c->folder);
-    if (!written)
-        written = weft_checkpoint_dir_rename(c->directory, c->state.step, WEFT_CHECKPOINT_PARTIAL,
-                                             pending ? WEFT_CHECKPOINT_NEW : WEFT_CHECKPOINT_WHOLE);
     if (!written)
         c->saved_step = c->state.step;
-    if (!written && pending)
+    if (!written && weft_folder_is_pending(c->folder))
         written = weft_overwrite_take_over(c->folder, c->session->file);
     weft_status pruned =
         weft_checkpoint_dir_prune(c->directory, written ? INT_MAX : c->options->keep);
@@ -149,12 +141,13 @@ static weft_status finish(weft_checkpoints *c, weft_status written) {
     return written;
 }
 
-static weft_status save(weft_checkpoints *c, const char *partial) {
+static weft_status save(weft_checkpoints *c) {
     weft_job *job = c->session->job;
-    WEFT_TRY_POINTER(partial);
+    weft_checkpoint_stage stage =
+        weft_folder_is_pending(c->folder) ? WEFT_CHECKPOINT_NEW : WEFT_CHECKPOINT_WHOLE;
     WEFT_TRY(weft_audit_continue(&c->audit, c->stopping, &c->state));
-    WEFT_TRY(weft_job_agree(job, coordinates(c) ? begin(c, partial) : NULL));
-    weft_status written = weft_checkpoint_write(&c->writer, partial, &c->state);
+    WEFT_TRY(weft_job_agree(job, c->folder ? weft_folder_sync(c->folder) : NULL));
+    weft_status written = weft_checkpoint_write(&c->writer, c->directory, stage, &c->state);
     WEFT_TRY(weft_job_agree(job, coordinates(c) ? finish(c, written) : written));
     c->saved_step = c->state.step;
     return NULL;
@@ -163,11 +156,7 @@ static weft_status save(weft_checkpoints *c, const char *partial) {
 weft_status weft_checkpoints_save(weft_checkpoints *c) {
     if (c->saved_step == c->state.step)
         return NULL;
-    weft_arena arena = {0};
-    weft_status status =
-        save(c, weft_checkpoint_path(&arena, c->directory, c->state.step, WEFT_CHECKPOINT_PARTIAL));
-    weft_arena_release(&arena);
-    return weft_within(status, "checkpoint of step %" PRId64, c->state.step);
+    return weft_within(save(c), "checkpoint of step %" PRId64, c->state.step);
 }
 
 weft_status weft_checkpoints_consider(weft_checkpoints *c, bool validated) {

@@ -41,6 +41,9 @@ WEFT_CHECKED weft_status weft_checkpoints_start(weft_session *session,
                                                 weft_checkpoints *checkpoints);
 WEFT_CHECKED weft_status weft_checkpoints_tidy(weft_checkpoints *checkpoints);
 
+/* Restores the newest whole checkpoint in the directory, if there is one. */
+WEFT_CHECKED weft_status weft_checkpoints_resume(weft_checkpoints *checkpoints, int64_t steps);
+
 /* Writes one of the present state, unless there is one already. */
 WEFT_CHECKED weft_status weft_checkpoints_save(weft_checkpoints *checkpoints);
 

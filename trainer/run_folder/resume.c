@@ -1,17 +1,19 @@
-/* A damaged checkpoint is passed over. One of another run is refused, as the older ones would be.
- */
+/* A damaged checkpoint is passed over for the one before it. A checkpoint of another run is
+ * refused, since the older ones beside it would be of that run too. */
 #include "trainer/run_folder/resume.h"
 
 #include <inttypes.h>
+#include <math.h>
 
-#include "checkpoint/directory.h"
+#include "checkpoint/checkpoint.h"
 #include "onnx/intent/training/dependence.h"
 #include "trainer/report/history.h"
 #include "trainer/run_folder/best.h"
 #include "trainer/run_folder/unmerge_parameters.h"
 
-/* A tensor that has trained, and now would not, would silently go back to its first value. The
- * settings do not show that where it is weft's own reading of the model that has changed. */
+/* A tensor that trained in the checkpoint's run, and would not in this one, would silently go back
+ * to its initial value. Equal settings do not rule that out: another version of weft may have
+ * decided differently what trains. */
 static weft_status check_still_trains(weft_session *session, const weft_manifest *manifest) {
     const weft_onnx_model *model = session->model;
     weft_table reached = {0};
@@ -32,84 +34,95 @@ static weft_status check_still_trains(weft_session *session, const weft_manifest
     return NULL;
 }
 
-static weft_status check_is_this_run(weft_checkpoints *c, const weft_manifest *manifest,
-                                     int64_t steps) {
-    WEFT_TRY(weft_manifest_check_version(manifest));
-    if (weft_is_coordinator(c->session->job)) {
+static weft_status check_is_this_run(const weft_resume_request *request,
+                                     const weft_manifest *manifest, const weft_run_state *state,
+                                     const char **changed) {
+    weft_session *session = request->session;
+    const weft_run_state *stored = &manifest->state;
+    if (weft_is_coordinator(session->job)) {
         weft_changes changes;
-        WEFT_TRY(weft_settings_compare(&c->session->arena, &manifest->state, &c->state, &changes));
+        WEFT_TRY(weft_settings_compare(&session->arena, stored->settings, state->settings,
+                                       !isinf(stored->best_loss), &changes));
         if (*changes.forbidden)
             return weft_refuse("cannot resume from %s: %s; give what that run was given, or choose "
                                "another --out",
                                manifest->folder, changes.forbidden);
-        WEFT_TRY(check_still_trains(c->session, manifest));
-        c->changed = *changes.allowed ? changes.allowed : NULL;
+        WEFT_TRY(check_still_trains(session, manifest));
+        *changed = *changes.allowed ? changes.allowed : NULL;
     }
-    if (manifest->state.step > steps)
+    if (stored->step > request->steps)
         return weft_refuse("cannot resume from %s: this run ends before that, at step %" PRId64
                            "; raise --steps or --epochs",
-                           manifest->folder, steps);
-    return weft_checkpoint_check_fit(c->session->worker, manifest);
+                           manifest->folder, request->steps);
+    return weft_checkpoint_check_fit(session->worker, manifest);
 }
 
-/* Of the status of reading: a refusal goes to *damage, and any other error is returned. */
-static weft_status sort_out(weft_status status, weft_status *damage) {
+/* A reader's refusal means damage, and goes to *damage. Any other error is returned. */
+static weft_status catch_damage(weft_status status, weft_status *damage) {
     *damage = weft_status_code(status) == WEFT_REFUSED ? status : NULL;
     return *damage ? NULL : status;
 }
 
-/* The directory is ordered and pruned by name, so a name must not lie. */
+/* Checkpoints are ordered and pruned by their names, so the manifest must be of the named step. */
 static weft_status read_manifest(weft_arena *arena, const char *folder, int64_t step,
                                  weft_manifest *manifest) {
     WEFT_TRY(weft_manifest_read(arena, folder, manifest));
-    if (manifest->version == WEFT_CHECKPOINT_VERSION && manifest->state.step != step)
+    if (weft_manifest_is_readable(manifest) && manifest->state.step != step)
         return weft_refuse("%s has the manifest of step %" PRId64, folder, manifest->state.step);
     return NULL;
 }
 
-static weft_status try_one(weft_checkpoints *c, weft_arena *scratch, int64_t step, int64_t steps,
-                           weft_status *damage) {
-    weft_job *job = c->session->job;
-    const char *folder = weft_checkpoint_path(scratch, c->directory, step, WEFT_CHECKPOINT_WHOLE);
+static weft_status try_checkpoint(const weft_resume_request *request, weft_arena *scratch,
+                                  int64_t step, weft_run_state *state, const char **changed,
+                                  weft_status *damage) {
+    weft_session *session = request->session;
+    weft_job *job = session->job;
+    const char *folder =
+        weft_checkpoint_path(scratch, request->directory, step, WEFT_CHECKPOINT_WHOLE);
     weft_manifest manifest;
     WEFT_TRY_POINTER(folder);
     WEFT_TRY(
-        sort_out(weft_job_agree(job, read_manifest(scratch, folder, step, &manifest)), damage));
+        catch_damage(weft_job_agree(job, read_manifest(scratch, folder, step, &manifest)), damage));
     if (*damage)
         return NULL;
-    WEFT_TRY(weft_separate_merged_pieces(scratch, job->comm, c->session->model, &manifest));
-    WEFT_TRY(weft_job_agree(job, check_is_this_run(c, &manifest, steps)));
-    WEFT_TRY(weft_audit_compare(&c->audit, &manifest, &c->state));
-    weft_worker *worker = c->session->worker;
-    weft_status status =
-        c->verifies_first ? weft_job_agree(job, weft_checkpoint_verify(worker, &manifest)) : NULL;
-    status = status ? status : weft_job_agree(job, weft_checkpoint_restore(worker, &manifest));
-    WEFT_TRY(sort_out(status, damage));
+    WEFT_TRY(weft_job_agree(job, weft_manifest_check_version(&manifest)));
+    WEFT_TRY(weft_unmerge_parameters(scratch, job->comm, session->model, &manifest));
+    WEFT_TRY(weft_job_agree(job, check_is_this_run(request, &manifest, state, changed)));
+    WEFT_TRY(weft_audit_compare(request->audit, &manifest, state));
+    weft_status status = NULL;
+    if (request->verifies_first)
+        status = weft_job_agree(job, weft_checkpoint_verify(session->worker, &manifest));
+    if (!status)
+        status = weft_job_agree(job, weft_checkpoint_restore(session->worker, &manifest));
+    WEFT_TRY(catch_damage(status, damage));
     if (*damage)
         return NULL;
-    c->state.step = manifest.state.step;
-    c->state.seconds = manifest.state.seconds;
-    c->state.best_loss = manifest.state.best_loss;
-    c->saved_step = step;
+    state->step = manifest.state.step;
+    state->seconds = manifest.state.seconds;
+    state->best_loss = manifest.state.best_loss;
     return NULL;
 }
 
-weft_status weft_resume(weft_checkpoints *c, int64_t steps) {
-    weft_job *job = c->session->job;
-    for (int64_t step = INT64_MAX, tried = 0; !c->saved_step; tried++) {
+weft_status weft_resume(const weft_resume_request *request, weft_run_state *state,
+                        const char **changed) {
+    weft_job *job = request->session->job;
+    const char *directory = request->directory;
+    state->step = 0;
+    for (int64_t step = INT64_MAX, tried = 0; !state->step; tried++) {
         WEFT_TRY(weft_job_agree(job, weft_is_coordinator(job)
-                                         ? weft_checkpoint_dir_newest(c->directory, step, &step)
+                                         ? weft_checkpoint_dir_newest(directory, step, &step)
                                          : NULL));
         WEFT_TRY(weft_comm_broadcast(job->comm, &step, sizeof step));
         if (!step && tried)
             return weft_job_agree(job,
                                   weft_refuse("every checkpoint in %s is damaged; restore one, "
                                               "or start again with --overwrite",
-                                              c->directory));
+                                              directory));
         if (!step)
             return NULL;
         weft_arena scratch = {0};
-        weft_status damage = NULL, status = try_one(c, &scratch, step, steps, &damage);
+        weft_status damage = NULL;
+        weft_status status = try_checkpoint(request, &scratch, step, state, changed, &damage);
         weft_arena_release(&scratch);
         WEFT_TRY(status);
         if (damage)
@@ -121,24 +134,24 @@ weft_status weft_resume(weft_checkpoints *c, int64_t steps) {
     return NULL;
 }
 
-static weft_status refuse_to_replace(const weft_checkpoints *c, const char *model) {
+static weft_status refuse_to_replace(const weft_folder *folder, const char *model) {
     return weft_refuse("cannot resume: %s has no checkpoint, and starting again would replace %s; "
                        "pass --overwrite for that, or choose another --out",
-                       c->folder->path, model);
+                       folder->path, model);
 }
 
 /* The final model may be of a later step than any checkpoint that is left. Only the metrics say
  * where the last job ended. */
-static weft_status guard_final_model(const weft_checkpoints *c, int64_t steps) {
-    const weft_folder *folder = c->folder;
+static weft_status guard_final_model(weft_arena *arena, const weft_folder *folder, int64_t steps,
+                                     const weft_run_state *state) {
     weft_history *history;
     bool exists;
     WEFT_TRY(weft_path_exists(folder->model, &exists));
     if (!exists)
         return NULL;
-    if (!c->saved_step)
-        return refuse_to_replace(c, folder->model);
-    WEFT_TRY_NEW(&c->session->arena, history, 1);
+    if (!state->step)
+        return refuse_to_replace(folder, folder->model);
+    WEFT_TRY_NEW(arena, history, 1);
     WEFT_TRY(weft_history_read(history, folder->own.metrics));
     int64_t reached = history->job_count ? history->jobs[history->job_count - 1].last_step : 0;
     if (reached <= steps)
@@ -150,25 +163,27 @@ static weft_status guard_final_model(const weft_checkpoints *c, int64_t steps) {
 }
 
 /* A job that was killed before its first checkpoint may have saved a best model. */
-static weft_status guard_best_model(weft_checkpoints *c) {
-    const weft_run_files *files = c->folder->files;
+static weft_status guard_best_model(const weft_folder *folder, weft_run_state *state) {
+    const weft_run_files *files = folder->files;
     weft_best best;
     bool exists;
     WEFT_TRY(weft_path_exists(files->best_model, &exists));
-    WEFT_TRY(weft_best_read(files, &c->state, &best));
-    if (exists && !c->saved_step && !best.same_run)
-        return refuse_to_replace(c, files->best_model);
+    WEFT_TRY(weft_best_read(files, state, &best));
+    if (exists && !state->step && !best.same_run)
+        return refuse_to_replace(folder, files->best_model);
     if (best.other_data)
         return weft_refuse("cannot resume: %s was chosen on other --val-data; give that data, or "
                            "choose another --out",
                            files->best_model);
-    c->state.best_loss = fmin(c->state.best_loss, best.loss);
+    state->best_loss = fmin(state->best_loss, best.loss);
     return NULL;
 }
 
-weft_status weft_resume_guard_models(weft_checkpoints *c, int64_t steps) {
-    weft_job *job = c->session->job;
-    WEFT_TRY(weft_job_agree(job, c->folder ? guard_final_model(c, steps) : NULL));
-    WEFT_TRY(weft_job_agree(job, c->folder ? guard_best_model(c) : NULL));
-    return weft_comm_broadcast(job->comm, &c->state.best_loss, sizeof c->state.best_loss);
+weft_status weft_resume_guard_models(weft_session *session, const weft_folder *folder,
+                                     int64_t steps, weft_run_state *state) {
+    weft_job *job = session->job;
+    WEFT_TRY(weft_job_agree(job, folder ? guard_final_model(&session->arena, folder, steps, state)
+                                        : NULL));
+    WEFT_TRY(weft_job_agree(job, folder ? guard_best_model(folder, state) : NULL));
+    return weft_comm_broadcast(job->comm, &state->best_loss, sizeof state->best_loss);
 }

@@ -2,14 +2,29 @@
 #ifndef WEFT_TRAINER_RUN_FOLDER_RESUME_H
 #define WEFT_TRAINER_RUN_FOLDER_RESUME_H
 
-#include "trainer/run_folder/checkpoints.h"
+#include "trainer/loader/audit.h"
+#include "trainer/run_folder/folder.h"
 
-/* Collective, and agreed on. Takes the newest whole one, if there is any, for a run of `steps`.
- * Changes no file. */
-WEFT_CHECKED weft_status weft_resume(weft_checkpoints *checkpoints, int64_t steps);
+typedef struct weft_resume_request {
+    weft_session *session;
+    const weft_audit *audit;
+    const char *directory; /* of the checkpoints */
+    int64_t steps;         /* at which this run ends */
+    bool verifies_first;   /* read twice, so that a damaged checkpoint changes no variable */
+} weft_resume_request;
 
-/* After that, for a run with a folder: refuses to go on if it would replace a model that it cannot
- * make again, and lowers the best loss to that of the best model there. */
-WEFT_CHECKED weft_status weft_resume_guard_models(weft_checkpoints *checkpoints, int64_t steps);
+/* Both calls are collective, and their errors have been agreed on. Neither changes a file. */
+
+/* Restores the variables and *state from the newest checkpoint that is not damaged. state->step is
+ * 0 if there is no checkpoint. The coordinator gives this run's settings in *state, and gets in
+ * *changed a list of the settings that differ and may, or NULL. */
+WEFT_CHECKED weft_status weft_resume(const weft_resume_request *request, weft_run_state *state,
+                                     const char **changed);
+
+/* After weft_resume: refuses to go on if the run would replace a saved model that it cannot make
+ * again, and lowers state->best_loss to that of the folder's best model. `folder` is NULL on all
+ * ranks but the coordinator. */
+WEFT_CHECKED weft_status weft_resume_guard_models(weft_session *session, const weft_folder *folder,
+                                                  int64_t steps, weft_run_state *state);
 
 #endif

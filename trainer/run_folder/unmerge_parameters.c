@@ -1,20 +1,10 @@
-/* A checkpoint that does not list what trains is from before weft separated merged tensors. All of
- * them then had the values of the one that the file kept. */
+/* Only the coordinator has the model, so it broadcasts which parameter was merged into which. */
 #include "trainer/run_folder/unmerge_parameters.h"
 
 #include <string.h>
 
-#include "trainer/run_folder/settings.h"
-
-static bool trained_as_one(const weft_run_state *state) {
-    for (int i = 0; i < state->setting_count; i++)
-        if (!strcmp(state->settings[i].name, WEFT_WHAT_TRAINS))
-            return false;
-    return true;
-}
-
-/* Writes each separated tensor's name and its original's, with their zeros, unless `names` is NULL.
- * Returns their size. */
+/* Writes "NAME\0ORIGINAL\0" for each parameter that was merged into an original, unless `names` is
+ * NULL. Returns the size of that list. */
 static size_t list_pairs(const weft_onnx_model *model, char *names) {
     size_t size = 0;
     for (int i = 0; i < model->initializer_count; i++) {
@@ -28,10 +18,10 @@ static size_t list_pairs(const weft_onnx_model *model, char *names) {
     return size;
 }
 
+/* The suffixes name the optimizer's state: see ops/training/optimizer.h. */
 static weft_status inherit(weft_arena *arena, weft_manifest *manifest, const char *name,
                            const char *original) {
-    static const char *const suffixes[] = {"", "@STATE0",
-                                           "@STATE1"}; /* see ops/training/optimizer.h */
+    static const char *const suffixes[] = {"", "@STATE0", "@STATE1"};
     for (int i = 0; i < WEFT_COUNT_OF(suffixes); i++) {
         const char *from = weft_arena_printf(arena, "%s%s", original, suffixes[i]);
         const char *to = weft_arena_printf(arena, "%s%s", name, suffixes[i]);
@@ -43,9 +33,9 @@ static weft_status inherit(weft_arena *arena, weft_manifest *manifest, const cha
     return NULL;
 }
 
-weft_status weft_separate_merged_pieces(weft_arena *arena, weft_comm *comm,
-                                        const weft_onnx_model *model, weft_manifest *manifest) {
-    if (!trained_as_one(&manifest->state))
+weft_status weft_unmerge_parameters(weft_arena *arena, weft_comm *comm,
+                                    const weft_onnx_model *model, weft_manifest *manifest) {
+    if (manifest->state.settings->parameters)
         return NULL;
     bool lists = !comm || weft_comm_rank(comm) == 0;
     size_t size = lists ? list_pairs(model, NULL) : 0;

@@ -1,4 +1,6 @@
-/* Checkpoints of runs in which tensors that the exporter had merged trained as one. */
+/* PyTorch's exporter merges parameters that start equal, and weft separates them again. A
+ * checkpoint whose settings lack the set of parameters comes from a weft that did not: there, the
+ * merged parameters trained as one tensor. */
 #ifndef WEFT_TRAINER_RUN_FOLDER_UNMERGE_PARAMETERS_H
 #define WEFT_TRAINER_RUN_FOLDER_UNMERGE_PARAMETERS_H
 
@@ -6,11 +8,11 @@
 #include "comm/comm.h"
 #include "onnx/model/model.h"
 
-/* If the manifest is of such a run, gives each tensor that is now separate the pieces of the one
- * that it was merged into, with the optimizer's state. Collective, unless `comm` is NULL; only rank
- * 0 needs the model. */
-WEFT_CHECKED weft_status weft_separate_merged_pieces(weft_arena *arena, weft_comm *comm,
-                                                     const weft_onnx_model *model,
-                                                     weft_manifest *manifest);
+/* In such a checkpoint, gives each separated parameter the values and the optimizer state of the
+ * tensor that it was merged into. Collective, unless `comm` is NULL; only rank 0 needs the model.
+ */
+WEFT_CHECKED weft_status weft_unmerge_parameters(weft_arena *arena, weft_comm *comm,
+                                                 const weft_onnx_model *model,
+                                                 weft_manifest *manifest);
 
 #endif

@@ -296,7 +296,7 @@ static weft_status take_flag(weft_arena *arena, const weft_onnx_model *model, co
                        model->path, glob);
 }
 
-weft_status weft_evaluation_flags_join(weft_arena *arena, weft_strings flags, const char **joined) {
+static weft_status join_flags(weft_arena *arena, weft_strings flags, const char **joined) {
     *joined = "";
     for (int i = 0; i < flags.count; i++)
         WEFT_TRY_POINTER(*joined = weft_arena_printf(arena, "%s%s%s", *joined, i ? SEPARATOR : "",
@@ -304,8 +304,7 @@ weft_status weft_evaluation_flags_join(weft_arena *arena, weft_strings flags, co
     return NULL;
 }
 
-weft_status weft_evaluation_flags_split(weft_arena *arena, const char *joined,
-                                        weft_strings *flags) {
+static weft_status split_flags(weft_arena *arena, const char *joined, weft_strings *flags) {
     const char **items = NULL;
     int count = 0;
     for (char *next = weft_arena_string(arena, joined); !count || next;) {
@@ -334,7 +333,7 @@ weft_status weft_intent_choose_evaluation(weft_arena *arena, weft_onnx_model *mo
         return NULL;
     for (int i = 0; i < flags.count; i++)
         WEFT_TRY(take_flag(arena, model, flags.items[i], false));
-    WEFT_TRY(weft_evaluation_flags_join(arena, flags, &joined));
+    WEFT_TRY(join_flags(arena, flags, &joined));
     weft_onnx_property *record = record_of(model);
     if (record)
         WEFT_TRY_POINTER(record->value =
@@ -378,7 +377,7 @@ weft_status weft_intent_find_evaluation(weft_arena *arena, weft_onnx_model *mode
     const weft_onnx_property *record = record_of(model);
     weft_strings flags = {0};
     if (record)
-        WEFT_TRY(weft_evaluation_flags_split(arena, record->value, &flags));
+        WEFT_TRY(split_flags(arena, record->value, &flags));
     for (int i = 0; i < flags.count; i++)
         WEFT_TRY(weft_within(take_flag(arena, model, flags.items[i], true),
                              "%s: its metadata \"" METADATA_KEY "\"", model->path));

@@ -19,11 +19,4 @@ WEFT_CHECKED weft_status weft_intent_choose_evaluation(weft_arena *arena, weft_o
 /* The first random node that is still in doubt, or NULL. */
 const weft_onnx_node *weft_intent_doubtful_draw(const weft_onnx_model *model);
 
-/* The flags as one text, as a checkpoint's settings and the model's metadata hold them, and back.
- * The results are in `arena`. */
-WEFT_CHECKED weft_status weft_evaluation_flags_join(weft_arena *arena, weft_strings flags,
-                                                    const char **joined);
-WEFT_CHECKED weft_status weft_evaluation_flags_split(weft_arena *arena, const char *joined,
-                                                     weft_strings *flags);
-
 #endif
