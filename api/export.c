@@ -1,110 +1,14 @@
 /* weft_export: a checkpoint's weights, in the model that it was trained from. */
-#include <string.h>
-
-#include "checkpoint/checkpoint.h"
-#include "checkpoint/directory.h"
-#include "onnx/intent/evaluation/evaluation.h"
-#include "onnx/intent/intent.h"
-#include "trainer/model/saving.h"
-#include "trainer/run_folder/settings.h"
-#include "trainer/run_folder/unmerge_parameters.h"
-
-static weft_status read_checkpoint(weft_arena *arena, const char *path, weft_manifest *manifest) {
-    const char *directory = weft_checkpoint_dir_of(arena, path);
-    int64_t step;
-    WEFT_TRY_POINTER(directory);
-    WEFT_TRY(weft_checkpoint_dir_newest(directory, INT64_MAX, &step));
-    const char *folder =
-        step ? weft_checkpoint_path(arena, directory, step, WEFT_CHECKPOINT_WHOLE) : path;
-    WEFT_TRY_POINTER(folder);
-    WEFT_TRY(weft_within(weft_manifest_read(arena, folder, manifest), "no whole checkpoint in %s",
-                         path));
-    return weft_manifest_check_version(manifest);
-}
-
-/* The checkpoint knows what trained, whatever --freeze and --train said. */
-static weft_status match(weft_arena *arena, weft_onnx_file *file, const weft_manifest *manifest) {
-    weft_onnx_model *model = weft_onnx_file_model(file);
-    weft_settings own = WEFT_NO_SETTINGS;
-    weft_changes changes;
-    WEFT_TRY(weft_settings_of_model(arena, file, &own.model));
-    WEFT_TRY(weft_settings_compare(arena, manifest->state.settings, &own, false, &changes));
-    if (*changes.forbidden)
-        return weft_refuse("cannot export %s: %s; give the model that the run started from",
-                           manifest->folder, changes.forbidden);
-    for (int i = 0; i < model->initializer_count; i++) {
-        weft_onnx_initializer *one = &model->initializers[i];
-        const weft_piece *piece = weft_table_find(&manifest->tensors, one->name);
-        if (piece && (piece->dtype != one->dtype || !weft_shape_equal(&piece->shape, &one->shape)))
-            return weft_refuse("%s has \"%s\" in another type or shape than %s", manifest->folder,
-                               one->name, model->path);
-        one->use = piece ? WEFT_ONNX_PARAMETER : WEFT_ONNX_CONSTANT;
-    }
-    return NULL;
-}
-
-/* The saved model records how the run fed its inputs. */
-static weft_status recall_normalization(weft_arena *arena, weft_onnx_model *model,
-                                        const weft_run_state *run) {
-    weft_strings flags, chosen;
-    WEFT_TRY(weft_settings_normalize_flags(arena, run->settings->normalize, &flags));
-    return weft_intent_choose_normalization(arena, model, flags, true, &chosen);
-}
-
-/* The saved model evaluates as the run did, unless `given` says otherwise. */
-static weft_status recall_evaluation(weft_arena *arena, weft_onnx_model *model,
-                                     const weft_run_state *run, weft_strings given) {
-    const weft_strings_setting *rules = run->settings->eval_random;
-    weft_strings flags = {0};
-    if (rules)
-        flags = (weft_strings){(const char *const *)rules->items, (int)rules->n_items};
-    WEFT_TRY(weft_intent_choose_evaluation(arena, model, flags));
-    WEFT_TRY(weft_intent_choose_evaluation(arena, model, given));
-    const weft_onnx_node *node = weft_intent_doubtful_draw(model);
-    return node
-               ? weft_refuse("%s: %s node %s: %s", model->path, node->type, node->name, node->doubt)
-               : NULL;
-}
-
-typedef struct origins {
-    const weft_manifest *manifest;
-    const weft_onnx_file *file;
-} origins;
-
-static weft_status fetch(void *context, const weft_onnx_initializer *initializer,
-                         const weft_chunk *chunk) {
-    const origins *from = context;
-    const weft_manifest *manifest = from->manifest;
-    const weft_piece *pieces = weft_table_find(&manifest->tensors, initializer->name);
-    if (pieces)
-        return weft_checkpoint_read_chunk(manifest, pieces, chunk);
-    memcpy(chunk->data, weft_onnx_chunk(initializer, chunk->first).data, weft_chunk_bytes(chunk));
-    return weft_onnx_check_intact(from->file, initializer);
-}
-
-static weft_status convert(weft_arena *arena, const weft_export_options *given, int64_t *step) {
-    weft_export_options options = WEFT_EXPORT_OPTIONS;
-    weft_manifest manifest;
-    weft_onnx_file *file;
-    WEFT_TRY(weft_copy_options(&options, given));
-    if (!options.model || !options.checkpoint || !options.out)
-        return weft_refuse("an export needs a model, a checkpoint and a path to write to");
-    WEFT_TRY(read_checkpoint(arena, options.checkpoint, &manifest));
-    WEFT_TRY(weft_onnx_read(arena, options.model, &file));
-    WEFT_TRY(weft_intent_decide(arena, weft_onnx_file_model(file)));
-    WEFT_TRY(weft_unmerge_parameters(arena, NULL, weft_onnx_file_model(file), &manifest));
-    WEFT_TRY(match(arena, file, &manifest));
-    WEFT_TRY(recall_normalization(arena, weft_onnx_file_model(file), &manifest.state));
-    WEFT_TRY(
-        recall_evaluation(arena, weft_onnx_file_model(file), &manifest.state, options.eval_random));
-    *step = manifest.state.step;
-    return weft_onnx_save(file, options.out, WEFT_INLINE_WEIGHT_BYTES, fetch,
-                          &(origins){&manifest, file});
-}
+#include "trainer/export.h"
+#include "trainer/job.h"
 
 weft_status weft_export(const weft_export_options *options, int64_t *step) {
+    weft_export_options complete = WEFT_EXPORT_OPTIONS;
+    WEFT_TRY(weft_copy_options(&complete, options));
+    if (!complete.model || !complete.checkpoint || !complete.out)
+        return weft_refuse("an export needs a model, a checkpoint and a path to write to");
     weft_arena arena = {0};
-    weft_status status = convert(&arena, options, step);
+    weft_status status = weft_export_checkpoint(&arena, &complete, step);
     weft_arena_release(&arena);
     return status;
 }

@@ -1,51 +1,13 @@
-/* When the report is written, and putting it in place. */
+/* When the report is written, and with what. */
 #include "trainer/report/report.h"
 
 #include <stdlib.h>
-#include <string.h>
 #include <unistd.h>
 
-#include "core/c_locale.h"
 #include "core/clock.h"
-#include "core/file.h"
-#include "trainer/report/page.h"
+#include "trainer/report/page_file.h"
 
 #define SECONDS_BETWEEN_WRITINGS 60
-
-static weft_status check_is_report(weft_arena *scratch, const char *path) {
-    weft_bytes bytes;
-    size_t length = strlen(WEFT_PAGE_START);
-    WEFT_TRY(weft_file_map(scratch, path, &bytes));
-    if (bytes.size >= length && memcmp(bytes.data, WEFT_PAGE_START, length) == 0)
-        return NULL;
-    return weft_fail("%s is some other file, and is left as it is", path);
-}
-
-void weft_report_remove(const char *path) {
-    weft_arena scratch = {0};
-    weft_status other = check_is_report(&scratch, path);
-    weft_arena_release(&scratch);
-    weft_status_free(other ? other : weft_file_remove(path));
-}
-
-static weft_status save(weft_arena *scratch, const char *path, const weft_page *page) {
-    char *text = NULL;
-    size_t size = 0;
-    FILE *stream = open_memstream(&text, &size);
-    WEFT_TRY_POINTER(stream);
-    locale_t callers = weft_enter_c_locale();
-    weft_page_write(stream, page);
-    weft_leave_c_locale(callers);
-    bool whole = !ferror(stream);
-    whole &= fclose(stream) == 0;
-    WEFT_TRY(weft_arena_defer(scratch, free, text));
-    WEFT_TRY_POINTER(whole);
-
-    weft_new_file *file;
-    WEFT_TRY(weft_file_create(scratch, path, &file));
-    WEFT_TRY(weft_file_write(file, text, size));
-    return weft_file_commit(file);
-}
 
 static weft_page describe(const weft_report *report) {
     const weft_checkpoints *run = report->run;
@@ -67,7 +29,7 @@ static weft_status try_update(weft_report *report, weft_arena *scratch, weft_run
     const char *path = report->path = report->run->folder->files->report;
     bool exists = access(path, F_OK) == 0;
     if (exists)
-        WEFT_TRY(check_is_report(scratch, path));
+        WEFT_TRY(weft_page_check_file(scratch, path));
     const weft_history *history = report->history;
     bool summed_up =
         history->job_count && history->jobs[history->job_count - 1].last_step == history->step;
@@ -84,7 +46,7 @@ static weft_status try_update(weft_report *report, weft_arena *scratch, weft_run
         weft_timing_so_far(report->timing, own_seconds);
         page.own_seconds = own_seconds;
     }
-    return save(scratch, path, &page);
+    return weft_page_save(scratch, path, &page);
 }
 
 /* Consumes the status. */

@@ -29,7 +29,4 @@ void weft_report_validation(weft_report *report, const weft_validation_report *v
 /* Borrows the status that the run ends with. */
 void weft_report_end(weft_report *report, weft_status status);
 
-/* Removes the report at that path, unless it is some other file. */
-void weft_report_remove(const char *path);
-
 #endif

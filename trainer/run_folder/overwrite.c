@@ -8,7 +8,7 @@
 #include <unistd.h>
 
 #include "checkpoint/directory.h"
-#include "trainer/report/report.h"
+#include "trainer/report/page_file.h"
 #include "trainer/run_folder/best.h"
 
 #define BEST_DATA_PATTERN "best.onnx.*.data"
@@ -104,7 +104,7 @@ static weft_status move_files(weft_arena *scratch, weft_folder *folder,
     WEFT_TRY(weft_path_exists(pending->metrics, &has_metrics));
     if (!has_metrics) /* which go last */
         return NULL;
-    weft_report_remove(folder->own.report);
+    weft_page_remove(folder->own.report);
     WEFT_TRY(copy_metrics(scratch, folder));
     WEFT_TRY(move_best(scratch, folder, input));
     WEFT_TRY(move_file(pending->best_record, folder->own.best_record));
