@@ -1,10 +1,10 @@
 """Times the five workloads on this host's cores: weft and PyTorch, each as one process and as two
 ranks (DDP over Gloo).
 
-The ratio is PyTorch's best setting over two ranks of weft. The ceiling is the speed at which the
-model's products and convolutions alone would go, at the best rate seen for a large product through
-oneDNN. Needs what workloads.py needs, and `weft` and `mpirun` on PATH. Exits 1 unless weft is
-faster everywhere, and its late losses are PyTorch's.
+It prints a table for docs/performance.md. The ratio is PyTorch's best setting over two ranks of
+weft. The ceiling is the best rate seen for a large product through oneDNN, and a share of it counts
+the operations of arithmetic.py. Needs what workloads.py needs, and `weft` and `mpirun` on PATH.
+Exits 1 unless weft is faster everywhere, and its late losses are PyTorch's.
 """
 
 import argparse
@@ -18,8 +18,8 @@ from multiprocessing import get_context
 from pathlib import Path
 
 import torch
-from torch.utils.flop_counter import FlopCounterMode
 
+from arithmetic import operations
 from chart import Row, draw
 from workloads import NAMES, TWO_RANKS, Timing, Workload, time_pytorch, time_weft, workload
 
@@ -80,13 +80,6 @@ def matrix_rate(bf16: bool) -> float:
     )
 
 
-def operations(job: Workload) -> int:
-    inputs = list(job.make_data(job.batch).values())[:-1]
-    with FlopCounterMode(display=False) as counter:
-        job.model()(*map(torch.from_numpy, inputs)).sum().backward()
-    return int(counter.get_total_flops())
-
-
 def main() -> int:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--workloads", nargs="+", choices=NAMES, default=NAMES)
@@ -104,16 +97,17 @@ def main() -> int:
         met &= math.isclose(ours[1].late_loss, theirs[0].late_loss, rel_tol=0.05)
         print(f"measured {name}", file=sys.stderr, flush=True)
 
-    heads = ["workload", *["PyTorch", "DDP", "compiled", "compiled DDP"][: 2 * len(modes)]]
-    heads += ["weft", "weft, two ranks", "ratio", "of ceiling: PyTorch", "weft"]
+    heads = ["workload", "batch", *["PyTorch", "DDP", "compiled", "compiled DDP"][: 2 * len(modes)]]
+    heads += ["weft, one process", "weft, two ranks", "ratio", "of ceiling: PyTorch", "weft"]
     print(f"Milliseconds a step; the ceiling is {rate / 1e9:.0f} GFLOP/s.\n")
     print("| " + " | ".join(heads) + " |\n" + "|---" * len(heads) + "|")
     rows = []
     for name, (theirs, ours) in measured.items():
-        row = Row(name, operations(workload(name)) / rate, best(theirs).seconds, ours[1].seconds)
-        cells = [f"{1000 * timing.seconds:.1f}" for timing in theirs + ours]
+        job = workload(name)
+        row = Row(name, operations(job, options.bf16) / rate, best(theirs).seconds, ours[1].seconds)
+        cells = [str(job.batch), *(f"{1000 * timing.seconds:.1f}" for timing in theirs + ours)]
         cells += [
-            f"{row.pytorch / row.weft:.2f}",
+            f"{row.pytorch / row.weft:.1f}",
             f"{row.floor / row.pytorch:.0%}",
             f"{row.floor / row.weft:.0%}",
         ]

@@ -112,7 +112,7 @@ def planning(folder: Path) -> bool:
     for blocks in 12, 24, 96, 48:
         arguments = replace(model, blocks=blocks).write(folder, samples=2, hollow=True)
         start = time.perf_counter()
-        found = plan(arguments, f"--ranks 1024 --batch 2048 --save {folder / 'plan.bin'}")
+        found = plan(arguments, f"--ranks 1024 --batch 2048 --save {folder / 'plan.json'}")
         seconds[blocks] = time.perf_counter() - start
         print(f"{blocks} layers, 1024 ranks: {seconds[blocks]:.2f} s, {found['plan_bytes']} bytes")
     print("predicted for 48 layers, a batch of 2048, and GPUs of 80 GiB, 8 on a node:")
