@@ -1,6 +1,6 @@
 #!/usr/bin/env bash
 # What `make` and its tests do: find or install the dependencies, configure, build, and test.
-# Usage: scripts/build.sh [TARGET]. docs/building.md lists the targets, and the variables that it reads.
+# Usage: scripts/build.sh [TARGET]. docs/building.md and docs/testing.md describe the targets.
 set -euo pipefail
 cd "$(dirname "$0")/.."
 source scripts/packages.sh

@@ -1,6 +1,6 @@
 #!/usr/bin/env bash
 # What `make fuzz` runs: fuzzes each reader in turn, and stops at the first finding.
-# Usage: tests/fuzz/run.sh BUILD. docs/building.md lists the variables that it reads.
+# Usage: tests/fuzz/run.sh BUILD. docs/testing.md lists the variables that it reads.
 set -euo pipefail
 build=$1
 read -ra readers <<<"${READERS:-onnx plan strategy checkpoint npy npz idx safetensors pb}"
