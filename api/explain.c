@@ -186,6 +186,7 @@ static weft_status explain(explanation *e, const weft_explain_options *given, ch
     weft_strategy_options options = {e->options.ranks, job->parallel, job->micro_batches,
                                      job->shard, .memory_limit = (double)job->memory_limit};
     WEFT_TRY(weft_compiler_start(arena, options, job->plan, &session->compiler));
+    session->compiler.precision = job->precision;
     WEFT_TRY(choose_machine(e));
     WEFT_TRY(weft_session_read_model(session, job->model, job->freeze, job->train));
     WEFT_TRY(make_plan(e));

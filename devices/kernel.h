@@ -132,6 +132,10 @@ static inline weft_operand *weft_executor_operand(const weft_executor *executor,
                                            : &executor->outputs[operand - executor->input_count];
 }
 
+/* An executor, still without a kernel, that gives `to` the elements of `from`. They differ in
+ * layout, or in being float32 and bfloat16, or both. */
+weft_executor weft_conversion(weft_operand *from, weft_operand *to);
+
 /* The memory that an operand takes in its layout. */
 static inline size_t weft_operand_bytes(const weft_operand *operand) {
     if (operand->kind == WEFT_ROWS)

@@ -2,9 +2,6 @@
  * those the scratch of whichever inner kernel is running. */
 #include "devices/widen.h"
 
-#include "ops/elementwise.h"
-#include "ops/movement.h"
-
 enum {
     ALIGNMENT = 64
 };
@@ -13,7 +10,6 @@ enum {
 typedef struct conversion {
     weft_executor executor;
     weft_operand from, to;
-    weft_cast_attributes attributes;
     size_t twin_offset;
 } conversion;
 
@@ -92,13 +88,7 @@ static weft_status attach_conversion(weft_attacher attach, const void *device,
                                      weft_arena *arena, conversion *c) {
     c->from = (weft_operand){.tensor = from->tensor, .layout = from->layout};
     c->to = (weft_operand){.tensor = to->tensor, .layout = to->layout};
-    c->attributes.dtype = to->tensor.dtype;
-    c->executor = (weft_executor){from->layout || to->layout ? &weft_op_copy : &weft_op_cast,
-                                  &c->attributes,
-                                  &c->from,
-                                  &c->to,
-                                  .input_count = 1,
-                                  .output_count = 1};
+    c->executor = weft_conversion(&c->from, &c->to);
     return attach(device, &c->executor, arena);
 }
 

@@ -129,7 +129,6 @@ struct weft_node {
     int site;           /* shared by a forward node and the backward nodes that differentiate it */
     const char *origin; /* for messages: the model's node that it came from; never NULL */
     const weft_node *forward; /* of a backward op: the node whose state it may share, or NULL */
-    bool keeps_float32;       /* --precision bf16 does not round its factors */
 };
 
 typedef struct weft_output {

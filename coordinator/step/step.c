@@ -1,8 +1,8 @@
 /* Joins the model, the loss, the gradients and the optimizer into one graph. */
 #include "coordinator/step/step.h"
 
+#include "coordinator/step/autocast.h"
 #include "coordinator/step/gates.h"
-#include "coordinator/step/mixed_precision.h"
 #include "graph/edit.h"
 #include "graph/passes.h"
 #include "onnx/intent/training/objections.h"
@@ -146,7 +146,8 @@ weft_status weft_build_step(const weft_step_request *request, weft_graph *graph,
     status = weft_first_error(status, weft_builder_finish(&b));
     WEFT_TRY(weft_within(status, "%s", request->feed.model->path));
     WEFT_TRY(weft_graph_prune(graph));
-    WEFT_TRY(weft_mark_float32_products(graph));
+    if (request->precision == WEFT_PRECISION_BF16)
+        WEFT_TRY(weft_autocast(graph));
     facts->lazy_speedup = lazy_speedup(graph);
     return NULL;
 }

@@ -14,6 +14,7 @@ typedef enum weft_purpose {
 typedef struct weft_step_request {
     weft_onnx_feed feed;
     weft_purpose purpose;
+    weft_precision precision;
 
     /* For training and validation. */
     weft_loss_target target;

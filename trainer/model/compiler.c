@@ -71,6 +71,7 @@ weft_status weft_compile(weft_compiler *compiler, weft_arena *arena, weft_step_r
                          const weft_sources *sources, int64_t rows, weft_plan *plan,
                          weft_step_facts *facts) {
     weft_graph step = {.arena = compiler->homes.arena};
+    request.precision = compiler->precision;
     WEFT_TRY(build_step(request, sources, rows, &step, facts));
     WEFT_TRY(weft_within(weft_compile_step(compiler, arena, &step, request.purpose,
                                            rows ? rows : sources->samples, plan),

@@ -10,6 +10,7 @@
 typedef struct weft_compiler {
     weft_strategy_options options;
     weft_machine machine;
+    weft_precision precision;
     weft_homes homes;     /* its arena owns all that is kept here, and the step graphs */
     weft_ranking ranking; /* empty until the first plan */
 } weft_compiler;

@@ -40,6 +40,7 @@ static weft_status build_step(weft_model *model, const weft_batch *batch, weft_c
     weft_step_request request = {.purpose = infers ? WEFT_INFERENCE : WEFT_TRAINING,
                                  .optimizer =
                                      batch->action == WEFT_ACTION_STEP ? &model->optimizer : NULL,
+                                 .precision = model->session.compiler.precision,
                                  .batch_norm = model->options.batch_norm,
                                  .defers_faults = model->session.device.driver != NULL};
     if (batch->count > onnx->input_count)

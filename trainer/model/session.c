@@ -85,6 +85,7 @@ static weft_status start_coordinator(weft_session *session, const char *model,
         options->micro_batches,        options->shard,
         (double)options->memory_limit, gpu ? session->gpu_memory : session->host_memory};
     WEFT_TRY(weft_compiler_start(&session->arena, strategy, options->plan, &session->compiler));
+    session->compiler.precision = options->precision;
     session->compiler.machine =
         gpu ? weft_gpu_machine(per_node) : weft_cpu_machine(session->device.threads, per_node);
     return weft_session_read_model(session, model, freeze, train);

@@ -10,7 +10,7 @@
 
 /* The key is all that `prepare` can see, as whole words so that it has no padding. */
 typedef struct executor_key {
-    uint64_t op, forward, has_backward, keeps_float32, input_count;
+    uint64_t op, forward, has_backward, input_count;
 } executor_key;
 
 typedef struct operand_key {
@@ -18,11 +18,6 @@ typedef struct operand_key {
         request;
     int64_t dims[WEFT_MAX_RANK];
 } operand_key;
-
-static const weft_operand *operand_of(const weft_executor *executor, int i) {
-    return i < executor->input_count ? &executor->inputs[i]
-                                     : &executor->outputs[i - executor->input_count];
-}
 
 static weft_status make_key(weft_arena *scratch, const weft_executor *executor,
                             const weft_bound *forward, weft_bytes *key) {
@@ -32,11 +27,10 @@ static weft_status make_key(weft_arena *scratch, const weft_executor *executor,
     executor_key *head = weft_arena_alloc(scratch, 1, size);
     WEFT_TRY_POINTER(head);
     *head = (executor_key){(uintptr_t)executor->op, forward ? (uintptr_t)forward->preparation : 0,
-                           executor->has_backward, executor->keeps_float32,
-                           (uint64_t)executor->input_count};
+                           executor->has_backward, (uint64_t)executor->input_count};
     operand_key *operands = (operand_key *)(head + 1);
     for (int i = 0; i < count; i++) {
-        const weft_operand *operand = operand_of(executor, i);
+        const weft_operand *operand = weft_executor_operand(executor, i);
         const weft_shape *shape = &operand->tensor.shape;
         operands[i] = (operand_key){operand->tensor.dtype,
                                     operand->kind,
@@ -107,11 +101,7 @@ weft_status weft_copy_operand(weft_worker *worker, weft_arena *scratch, const we
                               const weft_operand *to) {
     weft_operand input = {.tensor = from->tensor, .layout = from->layout};
     weft_operand output = {.tensor = to->tensor, .layout = to->layout};
-    weft_bound copy = {.executor = {.op = &weft_op_copy,
-                                    .inputs = &input,
-                                    .outputs = &output,
-                                    .input_count = 1,
-                                    .output_count = 1}};
+    weft_bound copy = {.executor = weft_conversion(&input, &output)};
     if (weft_shape_count(&from->tensor.shape) == 0)
         return NULL;
     input.tensor.data = output.tensor.data = NULL;

@@ -104,37 +104,60 @@ static weft_status wait_for(binder *s, const weft_value *value) {
     return bound ? add_instruction(s, bound) : NULL;
 }
 
+static bool is_weight(const binder *s, const weft_value *value) {
+    return value->role == WEFT_VARIABLE || buffers_of(s, value)->master;
+}
+
 static bool may_prepack(const binder *s, const weft_value *value) {
-    return s->prepacked_weights && value->role == WEFT_VARIABLE;
+    return s->prepacked_weights && is_weight(s, value);
+}
+
+/* The buffer that other layouts of the value are made from. */
+static weft_buffer *home_of(const binder *s, const weft_value *value) {
+    const weft_value_buffers *buffers = buffers_of(s, value);
+    return buffers->buffer_count ? buffers->buffers[0] : buffers->master;
+}
+
+/* Appends a copy from one buffer into a new one, which then holds `value`. */
+static weft_status convert(binder *s, const weft_node *reader, weft_buffer *from,
+                           weft_dtype from_dtype, const weft_value *value,
+                           const weft_layout *layout, weft_buffer **to) {
+    weft_bound *copy = new_bound(s, reader, &weft_op_copy, 1, 1);
+    WEFT_TRY_POINTER(copy);
+    weft_operand *input = copy->executor.inputs, *output = copy->executor.outputs;
+    *input = operand_for(s, value, from->layout);
+    input->tensor.dtype = from_dtype;
+    *output = operand_for(s, value, layout);
+    copy->executor = weft_conversion(input, output);
+    WEFT_TRY(weft_worker_attach(s->worker, copy, NULL));
+    WEFT_TRY(new_buffer(s, weft_operand_bytes(output), layout, to));
+    copy->buffers[0] = from;
+    copy->buffers[1] = *to;
+    WEFT_TRY(weft_assign_buffer(&s->table, value, *to));
+    return add_instruction(s, copy);
 }
 
 /* A buffer that has the value in this layout, converting it if none does. */
 static weft_status obtain(binder *s, const weft_node *reader, const weft_value *value,
                           const weft_layout *layout, weft_buffer **buffer) {
-    weft_buffer *home = buffers_of(s, value)->buffers[0];
+    weft_buffer *home = home_of(s, value), *master = buffers_of(s, value)->master;
     if (home->variable && !home->variable->layout_chosen) {
-        home->layout = home->variable->operand.layout = layout && layout->rounded ? NULL : layout;
+        /* In inference only the bfloat16 copy is read, and is worth packing. */
+        home->layout = home->variable->operand.layout =
+            master && s->prepacked_weights ? NULL : layout;
         home->variable->layout_chosen = true;
     }
     *buffer = weft_buffer_in_layout(&s->table, value, layout);
     if (*buffer)
         return NULL;
-    if (may_prepack(s, value)) {
-        WEFT_TRY_NEW(s->arena, *buffer, 1);
-        (*buffer)->layout = layout;
-        WEFT_TRY(weft_packed_copy(home->variable, layout, &(*buffer)->variable));
-        return weft_assign_buffer(&s->table, value, *buffer);
-    }
-    weft_bound *copy = new_bound(s, reader, &weft_op_copy, 1, 1);
-    WEFT_TRY_POINTER(copy);
-    copy->executor.inputs[0] = operand_for(s, value, home->layout);
-    copy->executor.outputs[0] = operand_for(s, value, layout);
-    WEFT_TRY(weft_worker_attach(s->worker, copy, NULL));
-    WEFT_TRY(new_buffer(s, weft_operand_bytes(copy->executor.outputs), layout, buffer));
-    copy->buffers[0] = home;
-    copy->buffers[1] = *buffer;
-    WEFT_TRY(weft_assign_buffer(&s->table, value, *buffer));
-    return add_instruction(s, copy);
+    if (!may_prepack(s, value))
+        return convert(s, reader, home, home == master ? WEFT_F32 : value->dtype, value, layout,
+                       buffer);
+    WEFT_TRY_NEW(s->arena, *buffer, 1);
+    (*buffer)->layout = layout;
+    WEFT_TRY(weft_packed_copy((master ? master : home)->variable, value->dtype, layout,
+                              &(*buffer)->variable));
+    return weft_assign_buffer(&s->table, value, *buffer);
 }
 
 /* If all that reads `value` is a sum: a term of that sum which can be added to where it lies. */
@@ -148,8 +171,8 @@ static const weft_value *find_accumulator(const binder *s, const weft_value *val
          i < sum->input_count && i <= own + NEIGHBOURING_TERMS; i++) {
         const weft_value *term = sum->inputs[i];
         const weft_value_buffers *buffers = buffers_of(s, term);
-        if (term->kind == WEFT_DENSE && buffers->buffer_count && !buffers->absorbed &&
-            weft_buffer_is_spent(buffers->buffers[0]) &&
+        if (term->kind == WEFT_DENSE && term->dtype == value->dtype && buffers->buffer_count &&
+            !buffers->absorbed && weft_buffer_is_spent(buffers->buffers[0]) &&
             weft_shape_equal(&term->shape, &value->shape) && !unfinished_producer(s, term))
             return term;
     }
@@ -160,10 +183,10 @@ static const weft_value *find_accumulator(const binder *s, const weft_value *val
 static void make_offer(const binder *s, const weft_node *node, const weft_value *accumulator,
                        weft_executor *executor) {
     for (int i = 0; i < node->input_count; i++) {
-        const weft_buffer *home = buffers_of(s, node->inputs[i])->buffers[0];
+        const weft_buffer *home = home_of(s, node->inputs[i]);
         bool plain = node->op->exchanges && s->plain_exchanges;
         executor->inputs[i] = operand_for(s, node->inputs[i], plain ? NULL : home->layout);
-        executor->inputs[i].is_variable = node->inputs[i]->role == WEFT_VARIABLE;
+        executor->inputs[i].is_variable = is_weight(s, node->inputs[i]);
         executor->inputs[i].may_prepack = may_prepack(s, node->inputs[i]);
     }
     for (int i = 0; i < node->output_count; i++) {
@@ -179,7 +202,7 @@ static void make_offer(const binder *s, const weft_node *node, const weft_value 
         executor->outputs[0].layout = buffers_of(s, accumulator)->buffers[0]->layout;
     }
     executor->has_backward = s->has_backward[node->id];
-    executor->keeps_float32 = node->keeps_float32;
+    executor->keeps_float32 = true;
 }
 
 static weft_buffer *input_to_overwrite(const weft_bound *bound, const weft_operand *output) {
@@ -260,6 +283,24 @@ static bool computes_nothing(const weft_node *node) {
     return empty;
 }
 
+/* A sum whose other terms have been added to this one is that term, in the sum's type. */
+static weft_status bind_lone_term(binder *s, const weft_node *sum) {
+    const weft_node *reader = s->graph.nodes[sum->id];
+    const weft_value *term = sum->inputs[0], *total = sum->outputs[0];
+    weft_buffer *buffer;
+    WEFT_TRY(obtain(s, reader, term, home_of(s, term)->layout, &buffer));
+    return term->dtype == total->dtype
+               ? weft_assign_buffer(&s->table, total, buffer)
+               : convert(s, reader, buffer, term->dtype, total, buffer->layout, &buffer);
+}
+
+/* Such a cast can wait for its first reader, since no update comes before the backward section. */
+static bool rounds_a_variable(const weft_node *node) {
+    return node->op == &weft_op_cast && node->section <= WEFT_FORWARD &&
+           node->inputs[0]->role == WEFT_VARIABLE && node->inputs[0]->dtype == WEFT_F32 &&
+           node->outputs[0]->dtype == WEFT_BF16;
+}
+
 /* `node` is the graph's, less the inputs that have been absorbed. */
 static weft_status bind_outputs(binder *s, const weft_node *node) {
     weft_buffer *buffer;
@@ -275,8 +316,11 @@ static weft_status bind_outputs(binder *s, const weft_node *node) {
         return weft_assign_buffer(&s->table, node->outputs[0], buffer);
     }
     if (node->op == &weft_op_sum && node->input_count == 1)
-        return weft_assign_buffer(&s->table, node->outputs[0],
-                                  buffers_of(s, node->inputs[0])->buffers[0]);
+        return bind_lone_term(s, node);
+    if (rounds_a_variable(node)) {
+        buffers_of(s, node->outputs[0])->master = home_of(s, node->inputs[0]);
+        return NULL;
+    }
     return bind_executor(s, node);
 }
 

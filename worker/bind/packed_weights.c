@@ -1,5 +1,5 @@
-/* Weights in a worker that only infers. Where a kernel wants one in another layout than the
- * variable has, rounded or packed, that copy is kept from run to run. */
+/* Weights in a worker that only infers. Where a kernel wants one in another type or layout than
+ * the variable has, that copy is kept from run to run. */
 #include "worker/bind/packed_weights.h"
 
 #include "worker/bind/attach.h"
@@ -19,13 +19,14 @@ bool weft_may_prepack_weights(weft_worker *worker, const weft_graph *graph) {
     return !worker->trains && !worker->streams;
 }
 
-weft_status weft_packed_copy(weft_local_variable *variable, const weft_layout *layout,
-                             weft_local_variable **copy) {
+weft_status weft_packed_copy(weft_local_variable *variable, weft_dtype dtype,
+                             const weft_layout *layout, weft_local_variable **copy) {
     for (*copy = variable->next_copy; *copy; *copy = (*copy)->next_copy)
-        if ((*copy)->operand.layout == layout)
+        if ((*copy)->operand.tensor.dtype == dtype && (*copy)->operand.layout == layout)
             return NULL;
     WEFT_TRY_NEW(variable->arena, *copy, 1);
     **copy = *variable;
+    (*copy)->dtype = (*copy)->operand.tensor.dtype = dtype;
     (*copy)->operand.layout = layout;
     (*copy)->layout_chosen = true;
     (*copy)->operand.tensor.data = NULL;

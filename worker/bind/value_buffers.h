@@ -7,6 +7,9 @@
 typedef struct weft_value_buffers {
     weft_buffer **buffers; /* where it was produced, then copies in other layouts */
     int buffer_count;
+    /* If the value is a variable cast to bfloat16: the variable's buffer. The cast is made when a
+     * reader asks for a layout, in one pass with the change of layout. */
+    weft_buffer *master;
     int pending_reads;
     const weft_node *last_reader;
     int last_operand;   /* which of that reader's inputs it is */

@@ -48,8 +48,9 @@ static bool is_elementwise(const weft_node *node) {
                 (op == &weft_op_sum && node->input_count <= MAX_TERMS);
     for (int i = 0; fits && i < node->input_count + node->output_count; i++) {
         const weft_value *x = weft_node_operand(node, i);
+        weft_dtype dtype = weft_arithmetic_dtype(x->dtype);
         fits = x->kind == WEFT_DENSE && weft_shape_count(&x->shape) > 0 &&
-               (x->dtype == WEFT_F32 || x->dtype == WEFT_F64 || x->dtype == WEFT_BOOL);
+               (dtype == WEFT_F32 || dtype == WEFT_F64 || dtype == WEFT_BOOL);
     }
     return fits;
 }
@@ -78,10 +79,11 @@ static bool has_member(const group *g, const weft_node *node) {
 }
 
 static void note_dtype(chain *c, const weft_value *x) {
-    if (x->dtype == WEFT_BOOL)
+    weft_dtype dtype = weft_arithmetic_dtype(x->dtype);
+    if (dtype == WEFT_BOOL)
         return;
-    c->impossible = c->impossible || (c->typed && c->attributes.dtype != x->dtype);
-    c->attributes.dtype = x->dtype;
+    c->impossible = c->impossible || (c->typed && c->attributes.dtype != dtype);
+    c->attributes.dtype = dtype;
     c->typed = true;
 }
 
@@ -159,6 +161,11 @@ static void note_output(const fuser *f, const group *g, chain *c, weft_value *y)
     }
 }
 
+/* A chain rounds only what it stores, so a cast that is there to round must end its chain. */
+static bool is_rounding(const weft_node *node) {
+    return node && node->op == &weft_op_cast && node->outputs[0]->dtype == WEFT_BF16;
+}
+
 /* Returns whether the group can be one chain. */
 static bool compile(fuser *f, const group *g, chain *c) {
     *c = (chain){.attributes.dtype = WEFT_F32};
@@ -166,9 +173,12 @@ static bool compile(fuser *f, const group *g, chain *c) {
         const weft_node *node = g->members[m];
         note_dtype(c, node->outputs[0]);
         for (int i = 0; i < node->input_count; i++) {
-            note_dtype(c, node->inputs[i]);
-            if (!is_literal(node->inputs[i]) && !has_member(g, node->inputs[i]->producer))
-                note_input(f, c, node->inputs[i]);
+            weft_value *x = node->inputs[i];
+            note_dtype(c, x);
+            if (has_member(g, x->producer))
+                c->impossible = c->impossible || is_rounding(x->producer);
+            else if (!is_literal(x))
+                note_input(f, c, x);
         }
     }
     for (int m = 0; m < g->count; m++) {

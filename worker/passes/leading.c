@@ -145,6 +145,7 @@ static const weft_kernel_def labelled_first = {.op = &weft_op_labelled_first,
 static const weft_kernel_def leading_matmul = {
     .op = &weft_op_leading_matmul,
     .takes_layouts = true,
+    .takes_bf16 = true,
     .adds = true,
     .prepare = prepare_leading,
     .run = run_leading,
