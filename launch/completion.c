@@ -1,9 +1,11 @@
-/* The completion for bash: a function that knows the tables, and one that uses it. */
+/* Prints two bash functions: one lists what the tables allow, and one completes a word from that.
+ */
+#include "launch/completion.h"
+
 #include <stdio.h>
 #include <string.h>
 
 #include "launch/flags.h"
-#include "launch/help.h"
 
 /* bash breaks --flag=VALUE and NAME=FILE at each =, and replaces only what follows the last. */
 static const char completer[] =
@@ -32,7 +34,7 @@ static const char completer[] =
     "}\n"
     "complete -F _weft weft\n";
 
-/* The choices that need nothing filled in, or what kind of path it is. */
+/* Prints FILE or DIR for a flag that takes a path, and otherwise its literal choices. */
 static void print_values(const char *value) {
     if (strstr(value, "FILE") || strstr(value, "DIR")) {
         fputs(strstr(value, "FILE") ? "FILE" : "DIR", stdout);

@@ -7,11 +7,6 @@
 
 #include "weft/names.h"
 
-typedef struct candidates {
-    const char *names[WEFT_MOST_FLAGS];
-    int count;
-} candidates;
-
 static const struct {
     const char *elsewhere, *here;
 } synonyms[] = {
@@ -27,7 +22,7 @@ static bool starts_with(const char *text, const char *start) {
     return strlen(start) >= 3 && strncasecmp(text, start, strlen(start)) == 0;
 }
 
-static const char *guess(const char *word, const candidates *known) {
+const char *weft_guess_word(const char *word, const weft_candidates *known) {
     for (size_t s = 0; s < sizeof synonyms / sizeof *synonyms; s++)
         for (int i = 0; i < known->count && !strcmp(word, synonyms[s].elsewhere); i++)
             if (!strcmp(known->names[i], synonyms[s].here))
@@ -39,49 +34,18 @@ static const char *guess(const char *word, const candidates *known) {
     return nearest;
 }
 
-static weft_hint hint(const char *before, const char *name, const char *after) {
+weft_hint weft_hint_new(const char *before, const char *name, const char *after) {
     weft_hint made = {""};
     if (name)
         (void)snprintf(made.text, sizeof made.text, " (%s%s%s)", before, name, after);
     return made;
 }
 
-weft_hint weft_hint_for_command(const char *word) {
-    candidates known = {0};
-    for (const weft_command_def *command = weft_commands + 1; command->name; command++)
-        known.names[known.count++] = weft_command_word(command);
-    return hint("did you mean \"", guess(word, &known), "\"?");
-}
-
-/* The first command that takes a flag of just that name, or NULL. */
-static const weft_command_def *owner_of(const char *name) {
-    for (const weft_command_def *command = weft_commands; command->name; command++)
-        for (const weft_flag *flag = weft_flags; flag->name; flag++)
-            if (flag->commands & command->command && !strcmp(flag->name, name))
-                return command;
-    return NULL;
-}
-
-weft_hint weft_hint_for_flag(const weft_command_def *command, const char *word) {
-    char name[64];
-    word += strspn(word, "-");
-    (void)snprintf(name, sizeof name, "%.*s", (int)strcspn(word, "="), word);
-    candidates known = {0};
-    for (const weft_flag *flag = weft_flags; flag->name; flag++)
-        if (flag->commands & command->command)
-            known.names[known.count++] = flag->name;
-    const char *meant = guess(name, &known);
-    const weft_command_def *owner = owner_of(name);
-    if (owner && !(meant && !strcmp(meant, name)))
-        return hint("it is a flag of `", owner->name, "`");
-    return hint("did you mean --", meant, "?");
-}
-
-weft_hint weft_hint_for_choice(const weft_flag *flag, const char *word) {
+weft_hint weft_hint_for_choice(const char *all, const char *word) {
     char choices[128], *rest = choices;
-    (void)snprintf(choices, sizeof choices, "%s", flag->value);
-    candidates known = {0};
+    (void)snprintf(choices, sizeof choices, "%s", all);
+    weft_candidates known = {0};
     while (rest)
         known.names[known.count++] = strsep(&rest, "|");
-    return hint("did you mean \"", guess(word, &known), "\"?");
+    return weft_hint_new("did you mean \"", weft_guess_word(word, &known), "\"?");
 }

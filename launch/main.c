@@ -1,14 +1,16 @@
-/* The `weft` command: every rank parses and joins the job, and one of them speaks for it. */
+/* The `weft` command: every rank parses the arguments and joins the job, and one rank prints. */
 #include <errno.h>
 #include <inttypes.h>
 #include <stdlib.h>
 #include <string.h>
 
+#include "launch/completion.h"
 #include "launch/help.h"
+#include "launch/manual.h"
+#include "launch/parse.h"
 #include "launch/progress.h"
 #include "launch/ranks.h"
 #include "launch/render.h"
-#include "launch/request.h"
 #include "launch/signals.h"
 #include "launch/text.h"
 
@@ -18,7 +20,7 @@ static weft_status train(weft_job *job, const weft_request *request, weft_progre
     options.on_validation = weft_progress_on_validation;
     options.should_stop = weft_signals_caught;
     options.context = progress;
-    if (options.max_seconds > 0) /* starting MPI has used some */
+    if (options.max_seconds > 0) /* starting MPI has used some of the time */
         options.max_seconds = fmax(options.max_seconds - weft_progress_age(progress), 1e-9);
     weft_status status = weft_train(job, &options);
     if (!status && weft_job_rank(job) == 0)
@@ -81,7 +83,7 @@ static weft_status explain(const weft_request *request, char **json) {
     return weft_explain(&options, json);
 }
 
-/* Every rank asks, so that all exit alike. */
+/* Every rank calls the library, so that all exit with the same status. */
 static weft_status describe(weft_job *job, const weft_request *request) {
     bool model = request->command == WEFT_COMMAND_INSPECT,
          plan = request->command == WEFT_COMMAND_PLAN;
@@ -134,7 +136,7 @@ static weft_code flush_output(weft_code code) {
     return WEFT_FAILED;
 }
 
-/* All output is out before the job closes: once a rank exits non-zero, mpirun ends the others. */
+/* Prints everything before the job closes: once a rank exits non-zero, mpirun ends the others. */
 static weft_code take_part(weft_job *job, const weft_request *request, weft_progress *progress) {
     bool first = weft_job_rank(job) == 0;
     if (request->problem[0]) {
@@ -151,14 +153,15 @@ static weft_code take_part(weft_job *job, const weft_request *request, weft_prog
     return flush_output(code);
 }
 
-/* Without a job, since a build runs this, and may itself run under a launcher. */
+/* --generate opens no job: the build runs it, and the build itself may run under mpirun or srun. */
 static weft_code generate(weft_request *request) {
     (request->document == WEFT_DOCUMENT_MANUAL ? weft_print_manual : weft_print_completion)();
     weft_request_release(request);
     return flush_output(WEFT_OK);
 }
 
-/* Tasks that srun started without PMIx cannot agree on who speaks, but they all fail alike. */
+/* Tasks that srun started without PMIx cannot communicate, and all meet the same error. So only
+ * task 0 prints it. */
 static bool is_later_lone_task(void) {
     const char *task = getenv("SLURM_PROCID");
     return task && strcmp(task, "0") != 0 && !getenv("PMIX_RANK") && !getenv("PMI_RANK");

@@ -1,8 +1,9 @@
 /* The man page: some prose, around the tables of commands and flags. */
+#include "launch/manual.h"
+
 #include <stdio.h>
 
 #include "launch/flags.h"
-#include "launch/help.h"
 
 static const char description[] =
     ".SH DESCRIPTION\n"
@@ -42,7 +43,7 @@ static const char ending[] =
     "The full manual is in share/doc/weft, and scripts for several hosts and for Slurm are in\n"
     "share/weft/launch, under the prefix that weft is installed in.\n";
 
-/* So that what a reader copies is what the shell needs. */
+/* Escapes the text for roff, so that a command copied from the page works in a shell. */
 static void print_text(const char *text, const char *after) {
     fputs("\\&", stdout);
     for (; *text; text++) {

@@ -24,8 +24,9 @@ typedef struct phrase {
     char text[96];
 } phrase;
 
-/* Open MPI's mpirun gives a rank a pipe for stderr and copies it to its own. Where mpirun is the
- * rank's parent, that one can be asked; a daemon on another node has no terminal. */
+/* Open MPI's mpirun gives a rank a pipe for stderr and copies it to its own. If mpirun is the
+ * rank's parent, look at mpirun's stderr. On another node the parent is a daemon, with no terminal.
+ */
 static bool forwarded_to_terminal(void) {
     struct stat own;
     if (!getenv("OMPI_COMM_WORLD_RANK") || fstat(STDERR_FILENO, &own) || !S_ISFIFO(own.st_mode))
@@ -120,7 +121,7 @@ void weft_progress_on_validation(void *context, const weft_validation_report *re
 
 void weft_progress_print_result(const weft_progress *progress, const char *folder) {
     const weft_step_report *last = &progress->step;
-    if (last->step) /* a resume may find none left to take */
+    if (last->step) /* a resume may find no step left to take */
         weft_print_line(stdout, "trained to step %" PRId64 " in %s: last loss %.4g", last->step,
                         describe_duration(last->seconds).text, last->loss);
     if (progress->validation.step)

@@ -8,8 +8,6 @@
 #include <string.h>
 #include <unistd.h>
 
-#include "launch/values.h"
-
 static void check_gpus(weft_request *request) {
     int visible = 0;
     weft_status none = weft_count_gpus(&visible);
@@ -23,7 +21,7 @@ static void check_gpus(weft_request *request) {
     weft_status_free(none);
 }
 
-/* An installation that has its own MPI cannot count on the build's being there still. */
+/* Prefers the mpirun that was installed with weft, since the build's may have been removed. */
 static char *find_mpirun(const char *self, char *installed, size_t room) {
     int folder = (int)(strrchr(self, '/') - self);
     int length = snprintf(installed, room, "%.*s/" WEFT_INSTALLED_MPIRUN, folder, self);
@@ -34,8 +32,8 @@ static bool starts_with(const char *text, const char *prefix) {
     return strncmp(text, prefix, strlen(prefix)) == 0;
 }
 
-/* Under Slurm, mpirun would start no more ranks than the job has tasks, and join the step's PMIx.
- */
+/* Removes Slurm's variables from the environment. Seeing them, mpirun would start no more ranks
+ * than the Slurm job has tasks, and would join the job step's PMIx server. */
 static void hide_slurm(void) {
     char **kept = environ;
     for (char **entry = environ; *entry; entry++)
@@ -49,7 +47,7 @@ static void become_mpirun(weft_request *request, int count, char **arguments) {
     char ranks[16], host[32], self[PATH_MAX], installed[PATH_MAX];
     (void)snprintf(ranks, sizeof ranks, "%d", request->gpus);
     (void)snprintf(host, sizeof host, "localhost:%d", request->gpus);
-    /* The ranks get no rights that this process does not have, and containers run as root. */
+    /* Containers run as root. Allowing that gives the ranks no rights that this process lacks. */
     char *start[] = {
         WEFT_MPIRUN, "--allow-run-as-root", "--bind-to", "none", "--host", host, "-np", ranks,
         self};

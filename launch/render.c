@@ -42,8 +42,8 @@ static char *describe_shape(const json_t *shape) {
     return text;
 }
 
-/* An input, an output or an initializer: only the last has a use, its source and an
- * original name. */
+/* An input, an output or an initializer: only an initializer has a use, a source of that use, and
+ * an original name. */
 static void print_tensor(const json_t *row, int name_width) {
     const char *name = text_of(row, "name"), *original = text_of(row, "original_name");
     const char *use = text_of(row, "use"), *source = text_of(row, "source");

@@ -38,8 +38,13 @@ typedef struct weft_request {
     char problem[512];  /* the first thing wrong with the command line; empty if nothing is */
 } weft_request;
 
-/* Prints nothing: only the job knows which rank is to speak. Release the request in any case. */
-void weft_request_parse(int count, char **arguments, weft_request *request);
+/* Records a problem, unless the request has one already. */
+__attribute__((format(printf, 2, 3))) void weft_request_refuse(weft_request *request,
+                                                               const char *format, ...);
+
+/* False, with a problem recorded, if memory ran out. */
+bool weft_request_append(weft_request *request, weft_strings *list, const char *text);
+
 void weft_request_release(weft_request *request);
 
 #endif

@@ -7,7 +7,7 @@
 /* Call it before the job opens: a signal may come while MPI starts. */
 void weft_signals_catch(void);
 
-/* The library's callback: whether one has come. */
+/* The library's callback: whether such a signal has come. */
 bool weft_signals_caught(void *context);
 
 #endif

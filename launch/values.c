@@ -5,7 +5,6 @@
 #include <errno.h>
 #include <inttypes.h>
 #include <limits.h>
-#include <stdarg.h>
 #include <stdio.h>
 #include <stdlib.h>
 #include <string.h>
@@ -13,26 +12,6 @@
 #include "launch/hints.h"
 
 _Static_assert(sizeof(weft_optimizer_kind) == sizeof(int), "a choice is stored as an int");
-
-void weft_request_refuse(weft_request *request, const char *format, ...) {
-    if (request->problem[0])
-        return;
-    va_list list;
-    va_start(list, format);
-    vsnprintf(request->problem, sizeof request->problem, format, list);
-    va_end(list);
-}
-
-bool weft_request_append(weft_request *request, weft_strings *list, const char *text) {
-    const char **items = reallocarray((void *)list->items, (size_t)list->count + 1, sizeof *items);
-    if (!items) {
-        weft_request_refuse(request, "out of memory");
-        return false;
-    }
-    items[list->count++] = text;
-    list->items = items;
-    return true;
-}
 
 static void *field_of(weft_request *request, const weft_flag *flag) {
     return (char *)request + flag->offset;
@@ -43,7 +22,8 @@ static void expect(weft_request *request, const weft_flag *flag, const char *tex
     weft_request_refuse(request, "--%s: found \"%.200s\", expected %s", flag->name, text, expected);
 }
 
-/* Each scanner returns what follows the thing that `text` starts with, or NULL if it does not. */
+/* Each scan_ function reads one item at the start of `text`. It returns the rest of the text, or
+ * NULL if there is no such item. */
 
 static const char *scan_prefix(const char *text, const char *prefix) {
     size_t length = strlen(prefix);
@@ -183,7 +163,7 @@ void weft_read_choice(weft_request *request, const weft_flag *flag, const char *
         choice += length + (choice[length] == '|');
     }
     weft_request_refuse(request, "--%s: found \"%.200s\"%s, expected %s", flag->name, text,
-                        weft_hint_for_choice(flag, text).text, flag->value);
+                        weft_hint_for_choice(flag->value, text).text, flag->value);
 }
 
 void weft_read_document(weft_request *request, const weft_flag *flag, const char *text) {

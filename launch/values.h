@@ -1,5 +1,5 @@
-/* Reading a flag's text into its field. The library checks the ranges of values, except of those
- * that it would take for "not given": a count of zero, and NaN. */
+/* Reading a flag's text into its field. Ranges are the library's to check. Only a count of zero
+ * and NaN are refused here, because the library would take them for "not given". */
 #ifndef WEFT_LAUNCH_VALUES_H
 #define WEFT_LAUNCH_VALUES_H
 
@@ -36,12 +36,5 @@ weft_reader weft_read_document;
 weft_reader weft_read_loss;
 weft_reader weft_read_betas;
 weft_reader weft_read_parallel;
-
-/* Keeps the first problem only. */
-__attribute__((format(printf, 2, 3))) void weft_request_refuse(weft_request *request,
-                                                               const char *format, ...);
-
-/* False, with a problem recorded, if memory ran out. */
-bool weft_request_append(weft_request *request, weft_strings *list, const char *text);
 
 #endif
