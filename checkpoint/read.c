@@ -1,8 +1,10 @@
-/* Putting a share together from the pieces that overlap it, whatever layout wrote them. */
+/* Putting a share together from the pieces that overlap it, however the writer had split the
+ * tensor. */
+#include "checkpoint/read.h"
+
 #include <inttypes.h>
 #include <string.h>
 
-#include "checkpoint/checkpoint.h"
 #include "core/fingerprint.h"
 #include "ops/training/update.h"
 

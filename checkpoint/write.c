@@ -1,10 +1,11 @@
 /* Deciding which rank writes which piece, and writing them. */
+#include "checkpoint/write.h"
+
 #include <errno.h>
 #include <math.h>
 #include <string.h>
 #include <sys/stat.h>
 
-#include "checkpoint/checkpoint.h"
 #include "core/fingerprint.h"
 
 /* Gives every rank all ranks' bytes, in order, and in *sizes how many came from each. */

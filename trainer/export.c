@@ -3,8 +3,8 @@
 
 #include <string.h>
 
-#include "checkpoint/checkpoint.h"
 #include "checkpoint/directory.h"
+#include "checkpoint/read.h"
 #include "onnx/intent/evaluation/evaluation.h"
 #include "onnx/intent/intent.h"
 #include "trainer/model/saving.h"

@@ -3,7 +3,7 @@
 
 #include <inttypes.h>
 
-#include "checkpoint/checkpoint.h"
+#include "checkpoint/write.h"
 #include "core/clock.h"
 #include "core/random.h"
 

@@ -2,7 +2,7 @@
  * or the first of them would refuse every change. */
 #include <string.h>
 
-#include "checkpoint/checkpoint.h"
+#include "checkpoint/read.h"
 #include "core/fingerprint.h"
 #include "tests/fuzz/readers.h"
 

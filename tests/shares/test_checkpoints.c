@@ -6,7 +6,9 @@
 #include <sys/stat.h>
 #include <unistd.h>
 
-#include "checkpoint/checkpoint.h"
+#include "checkpoint/directory.h"
+#include "checkpoint/read.h"
+#include "checkpoint/write.h"
 #include "core/fingerprint.h"
 #include "tests/shares/holders.h"
 #include "trainer/stop_vote.h"

@@ -3,7 +3,7 @@
 
 #include <string.h>
 
-#include "checkpoint/checkpoint.h"
+#include "checkpoint/write.h"
 #include "worker/collect.h"
 
 typedef struct saving {

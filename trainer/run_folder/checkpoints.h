@@ -2,7 +2,7 @@
 #ifndef WEFT_TRAINER_RUN_FOLDER_CHECKPOINTS_H
 #define WEFT_TRAINER_RUN_FOLDER_CHECKPOINTS_H
 
-#include "checkpoint/checkpoint.h"
+#include "checkpoint/write.h"
 #include "trainer/loader/audit.h"
 #include "trainer/run_folder/folder.h"
 #include "trainer/run_folder/settings.h"

@@ -5,7 +5,8 @@
 #include <inttypes.h>
 #include <math.h>
 
-#include "checkpoint/checkpoint.h"
+#include "checkpoint/directory.h"
+#include "checkpoint/read.h"
 #include "onnx/intent/training/dependence.h"
 #include "trainer/report/history.h"
 #include "trainer/run_folder/best.h"
