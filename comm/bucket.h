@@ -2,7 +2,7 @@
 #ifndef WEFT_COMM_BUCKET_H
 #define WEFT_COMM_BUCKET_H
 
-#include "comm/comm.h"
+#include "comm/types.h"
 
 /* What is left of a list of spans, or of equal runs at a fixed distance. A copy keeps its place. */
 typedef struct weft_bucket {

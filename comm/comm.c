@@ -8,6 +8,8 @@
 
 #include "comm/mpi/job.h"
 #include "comm/mpi/launcher.h"
+#include "comm/mpi/mpi.h"
+#include "comm/single.h"
 #include "comm/transport.h"
 #include "core/clock.h"
 
@@ -25,8 +27,7 @@ static weft_status stop_clock(weft_comm *comm, weft_status status) {
 
 #define TIMED(comm, call) ((comm)->root->called_at = weft_now(), stop_clock(comm, call))
 
-static weft_status allocate_lists(weft_comm *comm) {
-    weft_arena *arena = &comm->root->arena;
+static weft_status allocate_lists(weft_arena *arena, weft_comm *comm) {
     WEFT_TRY_NEW(arena, comm->numbers, comm->size);
     WEFT_TRY_NEW(arena, comm->parts, comm->size);
     WEFT_TRY_NEW(arena, comm->sends, comm->size);
@@ -42,7 +43,7 @@ static weft_status open_transport(weft_comm *comm) {
         WEFT_TRY(weft_mpi_open(comm));
     else
         weft_single_open(comm);
-    return allocate_lists(comm);
+    return allocate_lists(&comm->arena, comm);
 }
 
 weft_status weft_comm_open_with(weft_comm_options options, weft_comm **comm) {
@@ -81,7 +82,36 @@ weft_status weft_comm_split(weft_comm *comm, int colour, weft_comm **group) {
     WEFT_TRY_NEW(&comm->root->arena, *group, 1);
     (*group)->root = comm->root;
     WEFT_TRY(comm->transport->split(comm, colour, *group));
-    return allocate_lists(*group);
+    return allocate_lists(&comm->root->arena, *group);
+}
+
+weft_status weft_comm_on_device(weft_arena *arena, weft_comm *host, const weft_comm_device *device,
+                                weft_device_transport *transport, weft_comm **group) {
+    WEFT_TRY_NEW(arena, *group, 1);
+    **group = (weft_comm){.transport = transport->def,
+                          .rank = host->rank,
+                          .size = host->size,
+                          .root = host->root,
+                          .host = host,
+                          .device = *device};
+    if (host->size == 1)
+        weft_single_open(*group);
+    else
+        (*group)->device_transport = transport;
+    return allocate_lists(arena, *group);
+}
+
+weft_status weft_comm_connect(weft_arena *arena, weft_comm *group) {
+    const weft_device_transport *transport = group->device_transport;
+    return transport && transport->connect ? transport->connect(arena, group) : NULL;
+}
+
+weft_comm *weft_comm_host(weft_comm *comm) {
+    return comm->host ? comm->host : comm;
+}
+
+bool weft_comm_needs_host(const weft_comm *comm) {
+    return comm->device_transport && comm->device_transport->needs_host;
 }
 
 int weft_comm_rank(const weft_comm *comm) {
@@ -156,8 +186,7 @@ weft_status weft_comm_all_gather(weft_comm *comm, const void *own, void *all, co
         comm->parts[rank] =
             weft_bucket_of_bytes(bytes[rank] ? (char *)all + offset : NULL, bytes[rank]);
     weft_comm_count_bytes(comm, offset);
-    if (bytes[comm->rank])
-        memmove(comm->parts[comm->rank].at, own, bytes[comm->rank]);
+    WEFT_TRY(weft_comm_copy_bytes(comm, comm->parts[comm->rank].at, own, bytes[comm->rank]));
     return TIMED(comm, comm->transport->all_gather(comm, comm->parts));
 }
 
@@ -217,8 +246,8 @@ weft_status weft_comm_all_to_all(weft_comm *comm, const void *from, const size_t
     int others = comm->size - 1;
     list_pieces(comm, (char *)from, sent, comm->sends);
     list_pieces(comm, to, received, comm->receives);
-    if (sent[comm->rank])
-        memcpy(comm->receives[others].data, comm->sends[others].data, sent[comm->rank]);
+    WEFT_TRY(weft_comm_copy_bytes(comm, comm->receives[others].data, comm->sends[others].data,
+                                  sent[comm->rank]));
     return weft_comm_transfer(comm, comm->sends, others, comm->receives, others);
 }
 
@@ -268,6 +297,10 @@ weft_status weft_comm_sum_into(weft_comm *comm, weft_span terms, void *values, w
 weft_status weft_comm_gather_slices(weft_comm *comm, weft_span whole, weft_dtype dtype) {
     list_slices(comm, whole, dtype);
     return TIMED(comm, comm->transport->all_gather(comm, comm->parts));
+}
+
+bool weft_comm_gathers_in_background(const weft_comm *comm) {
+    return comm->transport->all_gather_start != NULL;
 }
 
 weft_status weft_comm_all_gather_start(weft_comm *comm, weft_bucket *parts, uint64_t *ticket) {

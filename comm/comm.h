@@ -5,24 +5,9 @@
 #ifndef WEFT_COMM_COMM_H
 #define WEFT_COMM_COMM_H
 
-#include "core/tensor.h"
+#include "comm/bucket.h"
+#include "comm/copy.h"
 #include "core/timeline.h"
-#include "weft/weft.h"
-
-typedef struct weft_comm weft_comm;
-
-enum {
-    WEFT_DEFAULT_TIMEOUT = 600,
-    WEFT_BUSY_TIMEOUTS = 10, /* how many of them a rank that is alive may keep the others waiting */
-    WEFT_HOST_BYTES = 72
-};
-
-typedef struct weft_comm_options {
-    bool allow_shared; /* ranks on one node may sum through shared memory */
-    double timeout;    /* seconds of silence from a rank, after which every wait fails */
-    weft_ranks ranks;
-    int communicator; /* as Fortran has it */
-} weft_comm_options;
 
 /* A job of this process alone, as without a launcher, leaves MPI untouched. */
 WEFT_CHECKED weft_status weft_comm_open_with(weft_comm_options options, weft_comm **comm);
@@ -42,7 +27,7 @@ bool weft_comm_is_broken(const weft_comm *comm);
 /* The size of all that this rank has summed, gathered or sent so far, in any group of the job that
  * has more than one rank. Its traffic is at most about twice that, however many there are. */
 int64_t weft_comm_exchanged_bytes(const weft_comm *comm);
-/* Adds to that what went another way. */
+/* Adds the bytes of exchanges that a device has replayed without a call here. */
 void weft_comm_count_bytes(weft_comm *comm, size_t bytes);
 
 /* Where this rank's time has gone so far, in seconds, over all groups of the job. */
@@ -74,11 +59,6 @@ WEFT_CHECKED weft_status weft_comm_broadcast(weft_comm *comm, void *data, size_t
 WEFT_CHECKED weft_status weft_comm_all_gather(weft_comm *comm, const void *own, void *all,
                                               const size_t *bytes);
 
-typedef struct weft_span {
-    void *data;
-    int64_t count; /* elements */
-} weft_span;
-
 /* Starts summing, in place, a bucket of spans of one dtype: bfloat16, float32, float64, or a 32- or
  * 64-bit integer. bfloat16 is added in float32, and rounded once within a node and once between
  * nodes. Every rank gets the same bits. The spans, and the array of them, belong to the transport
@@ -86,18 +66,20 @@ typedef struct weft_span {
 WEFT_CHECKED weft_status weft_comm_all_reduce_start(weft_comm *comm, const weft_span *spans,
                                                     int count, weft_dtype dtype, uint64_t *ticket);
 
+/* Whether the ranks are on several nodes and exchange the host's memory. Not collective. */
+bool weft_comm_gathers_in_background(const weft_comm *comm);
+
+/* For such a group: starts a gather in place, in which rank r gives parts[r]. `parts` is in use
+ * until the wait, and waiting for a later ticket finishes this one too. */
+WEFT_CHECKED weft_status weft_comm_all_gather_start(weft_comm *comm, weft_bucket *parts,
+                                                    uint64_t *ticket);
+
 /* Once for each ticket, in any order that all ranks share. */
 WEFT_CHECKED weft_status weft_comm_wait(weft_comm *comm, uint64_t ticket);
 
 /* Whether the ranks all share memory, so that a sum is complete once it has started. Not
  * collective. */
 bool weft_comm_is_on_one_node(const weft_comm *comm);
-
-/* Changes the values from element `first` on, given the sums of their terms. */
-typedef struct weft_slice_rule {
-    weft_status (*apply)(void *context, int64_t first, weft_span sum);
-    void *context;
-} weft_slice_rule;
 
 /* For several ranks on one node. Each sums one slice of the ranks' terms, piece by piece, and
  * applies the rule to its `values`, of which there are as many. Then all have all the new values. A
@@ -114,12 +96,6 @@ WEFT_CHECKED weft_status weft_comm_gather_slices(weft_comm *comm, weft_span whol
 WEFT_CHECKED weft_status weft_comm_reduce_scatter(weft_comm *comm, const void *terms, void *own,
                                                   int64_t runs, const int64_t *bounds, int64_t unit,
                                                   weft_dtype dtype);
-
-typedef struct weft_message {
-    int peer; /* another rank */
-    void *data;
-    size_t bytes; /* may be 0; both sides give the same */
-} weft_message;
 
 /* Posts sends and receives together, and returns when all are done. Only the ranks that are named
  * take part. Messages between two ranks match in order. */
@@ -141,5 +117,26 @@ WEFT_CHECKED weft_status weft_comm_agree(weft_comm *comm, weft_status status);
 
 /* Whether all ranks passed the same number. */
 WEFT_CHECKED weft_status weft_comm_all_equal(weft_comm *comm, uint64_t number, bool *equal);
+
+/* ---- Groups that exchange a device's memory ---- */
+
+/* The ranks of `host`, as a group whose sums, gathers, scatters and transfers take the device's
+ * memory. Each such call follows what the compute stream has been given, and that stream's later
+ * work follows the call, or the wait of a sum. A scatter takes only one run. The other collectives
+ * need the host's group. Not collective. */
+WEFT_CHECKED weft_status weft_comm_on_device(weft_arena *arena, weft_comm *host,
+                                             const weft_comm_device *device,
+                                             weft_device_transport *transport, weft_comm **group);
+
+/* Once, before such a group's first exchange. Release captured exchanges before the arena. */
+WEFT_CHECKED weft_status weft_comm_connect(weft_arena *arena, weft_comm *group);
+
+/* The rest is not collective, and takes any group. */
+
+/* The same ranks, exchanging the host's memory. */
+weft_comm *weft_comm_host(weft_comm *comm);
+
+/* Whether its calls make the host wait for the device, so that they cannot be captured. */
+bool weft_comm_needs_host(const weft_comm *comm);
 
 #endif

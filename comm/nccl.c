@@ -1,4 +1,7 @@
-/* The calls to NCCL, which is loaded at run time so that weft starts without it. */
+/* NCCL, which is loaded at run time so that weft starts without it.
+ *
+ * All of a rank's groups share one exchange stream, so every GPU meets the exchanges in the
+ * program's order. Events order that stream with the compute stream. */
 #include "comm/nccl.h"
 
 #ifdef WEFT_WITH_NCCL
@@ -10,6 +13,7 @@
 #include <string.h>
 #include <time.h>
 
+#include "comm/comm.h"
 #include "comm/mpi/job.h"
 #include "comm/transport.h"
 
@@ -21,54 +25,79 @@
     X(ncclReduceScatter) X(ncclReduce) X(ncclSend) X(ncclRecv)
 // clang-format on
 
-#define DECLARE(name) __typeof__(name) *(name);
-typedef struct loaded {
-    weft_nccl_library calls; /* first, so that a pointer to it is one to this */
-    FUNCTIONS(DECLARE)
-} loaded;
+/* Events are reused in a ring. Past this many pending exchanges, a wait can block on a newer
+ * exchange than its own: slower, but still correct. */
+enum {
+    EVENTS = 128
+};
 
-struct weft_nccl {
-    const loaded *library;
+#define DECLARE(name) __typeof__(name) *(name);
+typedef struct nccl_transport {
+    weft_device_transport base;
+    FUNCTIONS(DECLARE)
+    weft_stream *stream;
+    weft_event *inputs_ready, *finished[EVENTS];
+    uint64_t started;          /* exchanges so far */
+    struct nccl_group *groups; /* those that are connected */
+    weft_waiter waiter;
+} nccl_transport;
+
+typedef struct nccl_group {
+    nccl_transport *nccl;
     weft_comm *comm;
     ncclComm_t handle;
     cudaStream_t stream;
-    weft_waiter waiter;
     bool aborted;
-};
+    struct nccl_group *next;
+} nccl_group;
 
-static weft_status outcome(const weft_nccl *group, ncclResult_t result) {
+static weft_status outcome(const nccl_group *group, ncclResult_t result) {
     if (result == ncclSuccess)
         return NULL;
-    const char *detail = group->library->ncclGetLastError(group->handle);
-    return weft_fail("NCCL: %s%s%s", group->library->ncclGetErrorString(result),
-                     *detail ? ": " : "", detail);
+    const char *detail = group->nccl->ncclGetLastError(group->handle);
+    return weft_fail("NCCL: %s%s%s", group->nccl->ncclGetErrorString(result), *detail ? ": " : "",
+                     detail);
 }
 
+/* ---- Connecting ---- */
+
 static void leave(void *object) {
-    weft_nccl *group = object;
+    nccl_group *group = object;
     weft_comm_guard(group->comm, "ending NCCL");
     if (!group->aborted)
-        (void)group->library->ncclCommDestroy(group->handle);
+        (void)group->nccl->ncclCommDestroy(group->handle);
     weft_comm_guard(group->comm, NULL);
 }
 
-static weft_status join(const weft_nccl_library *calls, weft_arena *arena, weft_comm *comm,
-                        void *stream, weft_nccl **group) {
-    const loaded *library = (const loaded *)calls;
-    weft_nccl *made;
-    ncclUniqueId id = {{0}};
-    int rank = weft_comm_rank(comm);
-    WEFT_TRY_NEW(arena, made, 1);
-    *made = (weft_nccl){library, comm, .stream = stream, .waiter.watch = comm->root->job->watch};
-    *group = made;
-    WEFT_TRY(weft_comm_agree(comm, rank ? NULL : outcome(made, library->ncclGetUniqueId(&id))));
-    WEFT_TRY(weft_comm_broadcast(comm, &id, sizeof id));
-    weft_comm_guard(comm, "starting NCCL");
-    ncclResult_t result = library->ncclCommInitRank(&made->handle, weft_comm_size(comm), id, rank);
-    weft_comm_guard(comm, NULL);
-    WEFT_TRY(outcome(made, result));
-    return weft_arena_defer(arena, leave, made);
+static weft_status open_stream(weft_arena *arena, const weft_comm *comm, nccl_transport *nccl) {
+    const weft_driver *driver = comm->device.driver;
+    nccl->waiter.watch = comm->root->job->watch;
+    WEFT_TRY(driver->new_stream(arena, &nccl->stream));
+    for (int i = 0; i < EVENTS; i++)
+        WEFT_TRY(driver->new_event(arena, &nccl->finished[i]));
+    return driver->new_event(arena, &nccl->inputs_ready);
 }
+
+static weft_status connect_group(weft_arena *arena, weft_comm *comm) {
+    nccl_transport *nccl = (nccl_transport *)comm->device_transport;
+    nccl_group *group;
+    ncclUniqueId id = {{0}};
+    WEFT_TRY_NEW(arena, group, 1);
+    weft_status status = nccl->stream ? NULL : open_stream(arena, comm, nccl);
+    *group = (nccl_group){nccl, comm, .stream = (cudaStream_t)nccl->stream, .next = nccl->groups};
+    if (!status && comm->rank == 0)
+        status = outcome(group, nccl->ncclGetUniqueId(&id));
+    WEFT_TRY(weft_comm_agree(comm->host, status));
+    WEFT_TRY(weft_comm_broadcast(comm->host, &id, sizeof id));
+    weft_comm_guard(comm, "starting NCCL");
+    ncclResult_t result = nccl->ncclCommInitRank(&group->handle, comm->size, id, comm->rank);
+    weft_comm_guard(comm, NULL);
+    WEFT_TRY(outcome(group, result));
+    comm->state = nccl->groups = group;
+    return weft_arena_defer(arena, leave, group);
+}
+
+/* ---- Exchanges ---- */
 
 static weft_status summed_type(weft_dtype dtype, ncclDataType_t *type) {
     static const struct {
@@ -85,104 +114,121 @@ static weft_status summed_type(weft_dtype dtype, ncclDataType_t *type) {
     return weft_fail("%s cannot be summed over ranks", weft_dtype_name(dtype));
 }
 
-/* A group of calls is ended even if one of them failed. The first of its kind blocks there until
- * the ranks have connected. */
-static weft_status end_calls(const weft_nccl *group, ncclResult_t result) {
-    weft_comm_guard(group->comm, "waiting in NCCL");
-    ncclResult_t ending = group->library->ncclGroupEnd();
-    weft_comm_guard(group->comm, NULL);
-    return outcome(group, result ? result : ending);
+/* Opens a batch of NCCL's calls, which follows all that the compute stream has been given. */
+static weft_status begin_calls(const nccl_group *group) {
+    const weft_comm_device *device = &group->comm->device;
+    const nccl_transport *nccl = group->nccl;
+    WEFT_TRY(device->driver->record(device->compute, nccl->inputs_ready));
+    WEFT_TRY(device->driver->await(nccl->stream, nccl->inputs_ready));
+    return outcome(group, nccl->ncclGroupStart());
 }
 
-static weft_status all_reduce(weft_nccl *group, const weft_span *spans, int count,
-                              weft_dtype dtype) {
+/* Closes the batch, even if `result` says that a call failed. The first batch of its kind blocks
+ * here until the ranks have connected. */
+static weft_status end_calls(const nccl_group *group, ncclResult_t result, uint64_t *ticket) {
+    nccl_transport *nccl = group->nccl;
+    weft_comm_guard(group->comm, "waiting in NCCL");
+    ncclResult_t ending = nccl->ncclGroupEnd();
+    weft_comm_guard(group->comm, NULL);
+    WEFT_TRY(outcome(group, result ? result : ending));
+    *ticket = ++nccl->started;
+    return group->comm->device.driver->record(nccl->stream, nccl->finished[*ticket % EVENTS]);
+}
+
+/* The compute stream waits, and the host does not. */
+static weft_status wait_for(weft_comm *comm, uint64_t ticket) {
+    const nccl_group *group = comm->state;
+    return comm->device.driver->await(comm->device.compute, group->nccl->finished[ticket % EVENTS]);
+}
+
+static weft_status end_calls_and_wait(const nccl_group *group, ncclResult_t result) {
+    uint64_t ticket;
+    WEFT_TRY(end_calls(group, result, &ticket));
+    return wait_for(group->comm, ticket);
+}
+
+static weft_status all_reduce_start(weft_comm *comm, weft_bucket bucket, uint64_t *ticket) {
+    const nccl_group *group = comm->state;
     ncclDataType_t type;
     ncclResult_t result = ncclSuccess;
-    WEFT_TRY(summed_type(dtype, &type));
-    WEFT_TRY(outcome(group, group->library->ncclGroupStart()));
-    for (const weft_span *span = spans; !result && span < spans + count; span++) {
-        if (span->count)
-            result = group->library->ncclAllReduce(span->data, span->data, (size_t)span->count,
-                                                   type, ncclSum, group->handle, group->stream);
-        weft_comm_count_bytes(group->comm, (size_t)span->count * weft_dtype_size(dtype));
+    WEFT_TRY(summed_type(bucket.dtype, &type));
+    WEFT_TRY(begin_calls(group));
+    while (!result && bucket.left) {
+        char *span;
+        size_t count =
+            weft_bucket_take(&bucket, bucket.left, &span) / weft_dtype_size(bucket.dtype);
+        result = group->nccl->ncclAllReduce(span, span, count, type, ncclSum, group->handle,
+                                            group->stream);
     }
-    return end_calls(group, result);
-}
-
-static bool is_even(const int64_t *bounds, int parts) {
-    for (int r = 0; r <= parts; r++)
-        if (bounds[r] != r * bounds[1])
-            return false;
-    return true;
+    return end_calls(group, result, ticket);
 }
 
 /* NCCL's own gather and scatter take equal parts only. Otherwise each rank is a root in turn. */
-static weft_status all_gather(weft_nccl *group, const void *own, void *whole, const int64_t *bounds,
-                              int64_t unit, weft_dtype dtype) {
-    const loaded *library = group->library;
-    int ranks = weft_comm_size(group->comm), rank = weft_comm_rank(group->comm);
-    ncclResult_t result = ncclSuccess;
-    unit *= (int64_t)weft_dtype_size(dtype);
-    if (bounds[ranks] * unit == 0)
-        return NULL;
-    weft_comm_count_bytes(group->comm, (size_t)(bounds[ranks] * unit));
-    WEFT_TRY(outcome(group, library->ncclGroupStart()));
-    if (is_even(bounds, ranks))
-        return end_calls(group, library->ncclAllGather(own, whole, (size_t)(bounds[1] * unit),
-                                                       ncclUint8, group->handle, group->stream));
-    for (int root = 0; !result && root < ranks; root++) {
-        char *part = (char *)whole + bounds[root] * unit;
-        size_t bytes = (size_t)((bounds[root + 1] - bounds[root]) * unit);
-        if (bytes)
-            result = library->ncclBroadcast(root == rank ? own : part, part, bytes, ncclUint8, root,
-                                            group->handle, group->stream);
-    }
-    return end_calls(group, result);
+static bool are_equal(const weft_bucket *parts, int count) {
+    for (int r = 1; r < count; r++)
+        if (parts[r].left != parts[0].left)
+            return false;
+    return parts[0].left > 0;
 }
 
-static weft_status reduce_scatter(weft_nccl *group, const void *terms, void *own,
-                                  const int64_t *bounds, int64_t unit, weft_dtype dtype) {
-    const loaded *library = group->library;
-    int ranks = weft_comm_size(group->comm), rank = weft_comm_rank(group->comm);
-    int64_t unit_bytes = unit * (int64_t)weft_dtype_size(dtype);
+static weft_status all_gather(weft_comm *comm, weft_bucket *parts) {
+    const nccl_group *group = comm->state;
+    ncclResult_t result = ncclSuccess;
+    WEFT_TRY(begin_calls(group));
+    if (are_equal(parts, comm->size))
+        return end_calls_and_wait(group, group->nccl->ncclAllGather(parts[comm->rank].at, parts->at,
+                                                                    parts->left, ncclUint8,
+                                                                    group->handle, group->stream));
+    for (int root = 0; !result && root < comm->size; root++)
+        if (parts[root].left)
+            result = group->nccl->ncclBroadcast(parts[root].at, parts[root].at, parts[root].left,
+                                                ncclUint8, root, group->handle, group->stream);
+    return end_calls_and_wait(group, result);
+}
+
+static weft_status reduce_scatter(weft_comm *comm, weft_bucket *parts, weft_bucket own) {
+    const nccl_group *group = comm->state;
+    size_t size = weft_dtype_size(parts->dtype);
     ncclDataType_t type;
     ncclResult_t result = ncclSuccess;
-    WEFT_TRY(summed_type(dtype, &type));
-    if (bounds[ranks] * unit == 0)
-        return NULL;
-    weft_comm_count_bytes(group->comm, (size_t)(bounds[ranks] * unit_bytes));
-    WEFT_TRY(outcome(group, library->ncclGroupStart()));
-    if (is_even(bounds, ranks))
-        return end_calls(group,
-                         library->ncclReduceScatter(terms, own, (size_t)(bounds[1] * unit), type,
-                                                    ncclSum, group->handle, group->stream));
-    for (int root = 0; !result && root < ranks; root++) {
-        size_t count = (size_t)((bounds[root + 1] - bounds[root]) * unit);
-        if (count)
-            result = library->ncclReduce((const char *)terms + bounds[root] * unit_bytes,
-                                         root == rank ? own : NULL, count, type, ncclSum, root,
-                                         group->handle, group->stream);
-    }
-    return end_calls(group, result);
+    WEFT_TRY(summed_type(parts->dtype, &type));
+    WEFT_TRY(begin_calls(group));
+    if (are_equal(parts, comm->size))
+        return end_calls_and_wait(
+            group, group->nccl->ncclReduceScatter(parts->at, own.at, own.left / size, type, ncclSum,
+                                                  group->handle, group->stream));
+    for (int root = 0; !result && root < comm->size; root++)
+        if (parts[root].left)
+            result = group->nccl->ncclReduce(parts[root].at, root == comm->rank ? own.at : NULL,
+                                             parts[root].left / size, type, ncclSum, root,
+                                             group->handle, group->stream);
+    return end_calls_and_wait(group, result);
 }
 
-static weft_status transfer(weft_nccl *group, const weft_message *sends, int send_count,
+static weft_status transfer(weft_comm *comm, const weft_message *sends, int send_count,
                             const weft_message *receives, int receive_count) {
-    const loaded *library = group->library;
+    const nccl_group *group = comm->state;
     ncclResult_t result = ncclSuccess;
-    WEFT_TRY(outcome(group, library->ncclGroupStart()));
-    for (const weft_message *m = sends; !result && m < sends + send_count; m++) {
+    WEFT_TRY(begin_calls(group));
+    for (const weft_message *m = sends; !result && m < sends + send_count; m++)
         if (m->bytes)
-            result = library->ncclSend(m->data, m->bytes, ncclUint8, m->peer, group->handle,
-                                       group->stream);
-        weft_comm_count_bytes(group->comm, m->bytes);
-    }
+            result = group->nccl->ncclSend(m->data, m->bytes, ncclUint8, m->peer, group->handle,
+                                           group->stream);
     for (const weft_message *m = receives; !result && m < receives + receive_count; m++)
         if (m->bytes)
-            result = library->ncclRecv(m->data, m->bytes, ncclUint8, m->peer, group->handle,
-                                       group->stream);
-    return end_calls(group, result);
+            result = group->nccl->ncclRecv(m->data, m->bytes, ncclUint8, m->peer, group->handle,
+                                           group->stream);
+    return end_calls_and_wait(group, result);
 }
+
+static const weft_transport_def nccl_def = {.name = "nccl",
+                                            .all_reduce_start = all_reduce_start,
+                                            .wait = wait_for,
+                                            .all_gather = all_gather,
+                                            .reduce_scatter = reduce_scatter,
+                                            .transfer = transfer};
+
+/* ---- Failure ---- */
 
 typedef struct abort_job {
     __typeof__(ncclCommAbort) *call;
@@ -198,12 +244,12 @@ static void *call_abort(void *object) {
 
 /* The abort stops the GPU's work at once, but may not return while a graph holds captured calls. It
  * must not keep the failure from being reported, so it gets a thread, and a few seconds. */
-static void abort_group(weft_nccl *group) {
+static void abort_group(nccl_group *group) {
     abort_job *job = malloc(sizeof *job);
     pthread_t thread;
     group->aborted = true;
     if (job)
-        *job = (abort_job){group->library->ncclCommAbort, group->handle};
+        *job = (abort_job){group->nccl->ncclCommAbort, group->handle};
     if (!job || pthread_create(&thread, NULL, call_abort, job)) {
         free(job);
         return;
@@ -212,40 +258,37 @@ static void abort_group(weft_nccl *group) {
         (void)pthread_detach(thread);
 }
 
-static weft_status pending_error(const weft_nccl *group) {
+static weft_status pending_error(const nccl_group *group) {
     ncclResult_t pending = ncclSuccess;
     if (group->aborted)
         return weft_fail("NCCL has been stopped");
-    WEFT_TRY(outcome(group, group->library->ncclCommGetAsyncError(group->handle, &pending)));
+    WEFT_TRY(outcome(group, group->nccl->ncclCommGetAsyncError(group->handle, &pending)));
     return pending == ncclInProgress ? NULL : outcome(group, pending);
 }
 
-static weft_status pause_between_polls(weft_nccl *const *groups, int count, bool first_of_wait) {
+static weft_status pause_between_polls(weft_device_transport *transport, bool first_of_wait) {
+    nccl_transport *nccl = (nccl_transport *)transport;
     weft_status status = NULL;
-    weft_waiter *waiter = NULL;
-    for (int i = 0; i < count && !status; i++)
-        if (groups[i]) {
-            status = pending_error(groups[i]);
-            waiter = &groups[i]->waiter;
-        }
-    if (waiter && first_of_wait)
-        weft_waiter_reset(waiter);
-    if (waiter && !status)
-        status = weft_waiter_pause(waiter, false);
-    for (int i = 0; status && i < count; i++)
-        if (groups[i] && !groups[i]->aborted)
-            abort_group(groups[i]);
+    for (const nccl_group *group = nccl->groups; group && !status; group = group->next)
+        status = pending_error(group);
+    if (first_of_wait)
+        weft_waiter_reset(&nccl->waiter);
+    if (nccl->groups && !status)
+        status = weft_waiter_pause(&nccl->waiter, false);
+    for (nccl_group *group = nccl->groups; group && status; group = group->next)
+        if (!group->aborted)
+            abort_group(group);
     return status;
 }
 
-/* It is never unloaded, since NCCL keeps threads of its own. */
-weft_status weft_nccl_load(weft_arena *arena, const char *file, const weft_nccl_library **library) {
-#define LOCATE(name) {#name, offsetof(loaded, name)},
+/* The library is never unloaded, since NCCL keeps threads of its own. */
+weft_status weft_nccl_open(weft_arena *arena, const char *file, weft_device_transport **transport) {
+#define LOCATE(name) {#name, offsetof(nccl_transport, name)},
     static const struct {
         const char *name;
         size_t offset;
     } functions[] = {FUNCTIONS(LOCATE)};
-    loaded *made;
+    nccl_transport *made;
     WEFT_TRY_NEW(arena, made, 1);
     void *handle = dlopen(file, RTLD_NOW | RTLD_LOCAL);
     for (int i = 0; i < WEFT_COUNT_OF(functions); i++) {
@@ -254,16 +297,16 @@ weft_status weft_nccl_load(weft_arena *arena, const char *file, const weft_nccl_
             return weft_refuse("NCCL cannot be loaded (%s)", dlerror());
         memcpy((char *)made + functions[i].offset, &address, sizeof address);
     }
-    made->calls = (weft_nccl_library){join,           all_reduce, all_gather,
-                                      reduce_scatter, transfer,   pause_between_polls};
-    *library = &made->calls;
+    made->base =
+        (weft_device_transport){&nccl_def, .connect = connect_group, .pause = pause_between_polls};
+    *transport = &made->base;
     return NULL;
 }
 
 #else
 
-weft_status weft_nccl_load(weft_arena *arena, const char *file, const weft_nccl_library **library) {
-    (void)arena, (void)file, (void)library;
+weft_status weft_nccl_open(weft_arena *arena, const char *file, weft_device_transport **transport) {
+    (void)arena, (void)file, (void)transport;
     return weft_refuse("this weft was built without NCCL");
 }
 

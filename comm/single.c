@@ -1,4 +1,7 @@
 /* The transport of one process, for which every collective is already done. */
+#include "comm/single.h"
+
+#include "comm/copy.h"
 #include "comm/transport.h"
 
 static weft_status broadcast(weft_comm *comm, void *data, size_t bytes) {
@@ -12,9 +15,8 @@ static weft_status all_gather(weft_comm *comm, weft_bucket *parts) {
 }
 
 static weft_status reduce_scatter(weft_comm *comm, weft_bucket *parts, weft_bucket own) {
-    (void)comm;
-    weft_bucket_pack(parts[0], weft_bucket_address(own));
-    return NULL;
+    /* The only part is the whole, so its runs have no gaps. */
+    return weft_comm_copy_bytes(comm, own.at, parts->at, own.left);
 }
 
 static weft_status all_reduce_start(weft_comm *comm, weft_bucket bucket, uint64_t *ticket) {

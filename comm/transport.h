@@ -1,54 +1,76 @@
-/* What a transport implements. comm.h gives the meaning of each call. */
+/* The one interface behind comm.h, which gives the meaning of each call.
+ *
+ *     single.c        one rank
+ *     mpi/mpi.c       `shared` on one node, and `mpi` across nodes
+ *     nccl.c          GPUs
+ *     host_staging.c  any device, by way of one of the host's transports
+ *
+ * A new transport is a file that fills a weft_transport_def. comm.c chooses the host's, in
+ * open_transport, and trainer/model/devices.c chooses a device's. */
 #ifndef WEFT_COMM_TRANSPORT_H
 #define WEFT_COMM_TRANSPORT_H
 
 #include "comm/bucket.h"
 #include "core/arena.h"
 
-/* `parts` has a bucket for each rank, and is used up. A transport that is done by the time that a
- * start returns leaves the ticket at 0, and needs no `wait`. */
+/* `parts` has a bucket for each rank, and is used up. comm.c checks the arguments, and counts bytes
+ * and seconds. */
 typedef struct weft_transport_def {
     const char *name;
-    weft_status (*broadcast)(weft_comm *comm, void *data, size_t bytes);
+    /* A transport that is done when this returns leaves the ticket at 0, and needs no `wait`. */
+    weft_status (*all_reduce_start)(weft_comm *comm, weft_bucket bucket, uint64_t *ticket);
+    weft_status (*wait)(weft_comm *comm, uint64_t ticket);
     /* In place: this rank's part is already filled. */
     weft_status (*all_gather)(weft_comm *comm, weft_bucket *parts);
     weft_status (*reduce_scatter)(weft_comm *comm, weft_bucket *parts, weft_bucket own);
-    weft_status (*all_reduce_start)(weft_comm *comm, weft_bucket bucket, uint64_t *ticket);
-    /* NULL where traffic is not worth saving. Waiting for a ticket finishes all before it. */
+    weft_status (*transfer)(weft_comm *comm, const weft_message *sends, int send_count,
+                            const weft_message *receives, int receive_count);
+
+    /* The rest is for the host's transports alone. */
+    weft_status (*broadcast)(weft_comm *comm, void *data, size_t bytes);
+    /* Sets the group's transport, rank and size. */
+    weft_status (*split)(weft_comm *comm, int colour, weft_comm *group);
+    /* NULL where traffic is not worth saving. */
     weft_status (*all_gather_start)(weft_comm *comm, weft_bucket *parts, uint64_t *ticket);
     /* NULL unless the ranks share memory. */
     weft_status (*sum_into)(weft_comm *comm, weft_bucket *parts, char *terms, char *values,
                             weft_slice_rule rule);
-    weft_status (*wait)(weft_comm *comm, uint64_t ticket);
-    weft_status (*transfer)(weft_comm *comm, const weft_message *sends, int send_count,
-                            const weft_message *receives, int receive_count);
-    /* Sets the group's transport, rank and size. */
-    weft_status (*split)(weft_comm *comm, int colour, weft_comm *group);
 } weft_transport_def;
 
-struct weft_comm {
-    weft_comm *root;  /* the job's, of which all others are groups */
-    weft_arena arena; /* the root's holds all; releasing it closes the transports, newest first */
-    weft_comm_options options;
-    size_t exchanged_bytes;
-    double seconds, called_at; /* in the transports' calls, and when the latest began */
-    struct weft_mpi_job *job;  /* NULL without MPI */
+/* The first member of a device transport's own state. Its `parts` are each in one piece, and follow
+ * each other in memory. */
+struct weft_device_transport {
+    const weft_transport_def *def;
+    bool needs_host; /* see weft_comm_needs_host */
+    /* Collective. Sets comm->state. May be NULL. */
+    weft_status (*connect)(weft_arena *arena, weft_comm *comm);
+    /* For a transport whose exchanges run on streams, so that the host's wait for a stream may
+     * depend on other ranks. Called between two polls of that wait, to keep the deadline. After a
+     * failure the transport is stopped for good. Otherwise NULL. */
+    weft_status (*pause)(weft_device_transport *transport, bool first_of_wait);
+};
 
+struct weft_comm {
     const weft_transport_def *transport;
+    void *state; /* the transport's, for this group */
     int rank, size;
-    struct weft_mpi_group *mpi;
+    weft_comm *root; /* the job's, of which all others are groups */
     /* For each rank, so that no collective needs memory, not even agreeing on a failure. */
     uint64_t *numbers;
     weft_bucket *parts;
     weft_message *sends, *receives;
+
+    /* Of a group on a device. */
+    weft_comm *host;
+    weft_comm_device device;
+    weft_device_transport *device_transport; /* NULL if the group has one rank */
+
+    /* Of the root. */
+    weft_arena arena; /* releasing it closes the transports, newest first */
+    weft_comm_options options;
+    size_t exchanged_bytes;
+    double seconds, called_at; /* in the transports' calls, and when the latest began */
+    struct weft_mpi_job *job;  /* NULL without MPI */
 };
-
-/* For comm/'s own use: as the transport's, but counted. `parts` is in use until the wait. */
-WEFT_CHECKED weft_status weft_comm_all_gather_start(weft_comm *comm, weft_bucket *parts,
-                                                    uint64_t *ticket);
-
-/* Each sets the transport, the rank and the size. */
-void weft_single_open(weft_comm *comm);
-WEFT_CHECKED weft_status weft_mpi_open(weft_comm *comm);
 
 #endif

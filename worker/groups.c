@@ -1,7 +1,10 @@
 /* A worker's place in the mesh, and the groups of ranks that it exchanges with. */
 #include "worker/groups.h"
 
+#include "comm/transport.h"
+#include "ops/exchange.h"
 #include "worker/bind/divided.h"
+#include "worker/run/streams.h"
 
 /* A divided update runs on one thread of each rank, and an undivided one on all threads of each. */
 static weft_status choose_to_divide(weft_worker *worker) {
@@ -15,6 +18,44 @@ static weft_status choose_to_divide(weft_worker *worker) {
     return worker->divides_updates
                ? weft_device_add_backend(&worker->device, &weft_divided_backend, worker)
                : NULL;
+}
+
+static weft_status drain(void *streams) {
+    return weft_streams_drain(streams);
+}
+
+weft_status weft_worker_use_transport(weft_worker *worker, weft_device_transport *transport) {
+    weft_comm_device device = {worker->device.driver, worker->device.stream, drain,
+                               worker->streams};
+    worker->transport = transport;
+    for (weft_mesh_axis axis = 0; axis < WEFT_MESH_AXES; axis++)
+        if (worker->groups[axis])
+            WEFT_TRY(weft_comm_on_device(worker->arena, worker->groups[axis], &device, transport,
+                                         &worker->device_groups[axis]));
+    return NULL;
+}
+
+static weft_status pause_transport(void *context, bool first_of_wait) {
+    weft_device_transport *transport = context;
+    return transport->pause(transport, first_of_wait);
+}
+
+weft_status weft_worker_connect_groups(weft_worker *worker) {
+    for (weft_mesh_axis axis = 0; axis < WEFT_MESH_AXES; axis++)
+        if (worker->device_groups[axis])
+            WEFT_TRY(weft_comm_agree(
+                worker->comm, weft_comm_connect(worker->arena, worker->device_groups[axis])));
+    if (worker->transport->pause) {
+        worker->streams->pause = pause_transport;
+        worker->streams->pause_context = worker->transport;
+    }
+    return NULL;
+}
+
+weft_comm *weft_worker_exchange_group(const weft_worker *worker, const weft_executor *exchange) {
+    const weft_exchange_attributes *a = exchange->attributes;
+    int64_t axis = exchange->op == &weft_op_transfer ? WEFT_PIPELINE_AXIS : a->mesh_axis;
+    return worker->streams ? worker->device_groups[axis] : worker->groups[axis];
 }
 
 weft_status weft_worker_join(weft_worker *worker, const weft_mesh *mesh) {
@@ -31,6 +72,8 @@ weft_status weft_worker_join(weft_worker *worker, const weft_mesh *mesh) {
         if (!worker->groups[axis] && (mesh->sizes[axis] > 1 || axis == WEFT_DATA_AXIS))
             WEFT_TRY(weft_comm_split(worker->comm, first, &worker->groups[axis]));
     }
+    if (worker->streams)
+        WEFT_TRY(weft_worker_use_transport(worker, worker->transport));
     return choose_to_divide(worker);
 }
 

@@ -3,6 +3,7 @@
 #define WEFT_WORKER_STATE_H
 
 #include "comm/comm.h"
+#include "core/carver.h"
 #include "core/table.h"
 #include "devices/device.h"
 #include "proto/plan.h"
@@ -41,11 +42,13 @@ typedef struct weft_worker {
     weft_position position;
     weft_comm *groups[WEFT_MESH_AXES]; /* the ranks that differ from this one on that axis only */
     bool divides_updates;
-    bool trains;                  /* some plan of it does */
-    struct weft_streams *streams; /* NULL on the host */
-    struct weft_carrier *carrier;
-    weft_table preparations; /* see bind/attach.c */
+    bool trains;                              /* some plan of it does */
+    struct weft_streams *streams;             /* NULL on the host */
+    weft_device_transport *transport;         /* likewise */
+    weft_comm *device_groups[WEFT_MESH_AXES]; /* the groups again, exchanging the device's memory */
+    weft_table preparations;                  /* see bind/attach.c */
     const weft_table *operators;
+    weft_carver operator_staging; /* pinned memory for their operands: see bind/custom.c */
     weft_table variables_by_name;
     weft_local_variable **variables;
     int variable_count;

@@ -1,9 +1,19 @@
 /* Opening a worker, and branches of it. */
 #include "worker/worker.h"
 
+#include "comm/host_staging.h"
 #include "worker/bind/exchange.h"
 #include "worker/passes/leading.h"
 #include "worker/run/streams.h"
+
+static weft_status add_exchanges(weft_worker *worker) {
+    weft_device_transport *staging;
+    if (worker->streams) {
+        WEFT_TRY(weft_host_staging_open(worker->arena, &staging));
+        WEFT_TRY(weft_worker_use_transport(worker, staging));
+    }
+    return weft_device_add_backend(&worker->device, &weft_exchange_backend, worker);
+}
 
 weft_status weft_worker_open(weft_arena *arena, const weft_device *device, weft_comm *comm,
                              weft_worker **worker) {
@@ -18,9 +28,7 @@ weft_status weft_worker_open(weft_arena *arena, const weft_device *device, weft_
     else
         WEFT_TRY(
             weft_device_add_backend(&(*worker)->device, &weft_leading_backend, &(*worker)->device));
-    return comm ? weft_device_add_backend(&(*worker)->device, &weft_exchange_backend,
-                                          (*worker)->groups)
-                : NULL;
+    return comm ? add_exchanges(*worker) : NULL;
 }
 
 weft_status weft_worker_branch(weft_arena *arena, weft_worker *parent, weft_worker **branch) {
@@ -29,6 +37,7 @@ weft_status weft_worker_branch(weft_arena *arena, weft_worker *parent, weft_work
     made->arena = arena;
     made->parent = parent;
     made->preparations = made->variables_by_name = (weft_table){0};
+    made->operator_staging = (weft_carver){0};
     made->variables = NULL;
     made->programs = NULL;
     made->variable_count = made->program_count = 0;

@@ -10,7 +10,6 @@
 #ifndef WEFT_WORKER_WORKER_H
 #define WEFT_WORKER_WORKER_H
 
-#include "comm/nccl.h"
 #include "worker/bind/bind.h"
 #include "worker/bind/custom.h"
 #include "worker/bind/divided.h"
@@ -32,12 +31,5 @@ WEFT_CHECKED weft_status weft_worker_branch(weft_arena *arena, weft_worker *pare
 
 /* Before any bind: its programs leave their inputs as they are, for weft_program_run_on. */
 void weft_worker_borrow_inputs(weft_worker *worker);
-
-/* On a device with streams, before any bind: exchanges go through NCCL, or without a library
- * through the host. All ranks choose alike. Not collective. */
-WEFT_CHECKED weft_status weft_worker_carry(weft_worker *worker, const weft_nccl_library *library);
-
-/* Collective, after a load that succeeded everywhere: sets NCCL up, if it is used. */
-WEFT_CHECKED weft_status weft_worker_connect(weft_worker *worker);
 
 #endif

@@ -11,12 +11,12 @@ enum {
     IDLE_POLLS = 2
 };
 
-typedef struct weft_stream {
+typedef struct weft_peer_stream {
     const weft_message *message, *end; /* among which are those of other peers */
     size_t offset;
     int peer;
     bool sending;
-} weft_stream;
+} weft_peer_stream;
 
 static void close_channel(void *object) {
     weft_channel *channel = object;
@@ -63,8 +63,8 @@ void weft_channel_set_local(weft_channel *channel) {
 }
 
 /* Appends a stream for each peer of the messages, and returns the new count. */
-static int add_streams(weft_stream *streams, int count, const weft_message *messages, int length,
-                       bool sending) {
+static int add_streams(weft_peer_stream *streams, int count, const weft_message *messages,
+                       int length, bool sending) {
     int first = count;
     for (int i = 0; i < length; i++) {
         int known = first;
@@ -72,14 +72,14 @@ static int add_streams(weft_stream *streams, int count, const weft_message *mess
             known++;
         if (known == count && messages[i].bytes)
             streams[count++] =
-                (weft_stream){messages + i, messages + length, 0, messages[i].peer, sending};
+                (weft_peer_stream){messages + i, messages + length, 0, messages[i].peer, sending};
     }
     return count;
 }
 
 /* Puts the next segment of a slot's stream in flight, if it has one. */
 static weft_status refill(weft_channel *channel, int slot, int *flying) {
-    weft_stream *stream = &channel->streams[slot / DEPTH];
+    weft_peer_stream *stream = &channel->streams[slot / DEPTH];
     MPI_Request *request = &channel->requests[slot];
     *request = MPI_REQUEST_NULL;
     while (stream->message < stream->end &&

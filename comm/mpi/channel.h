@@ -19,7 +19,7 @@ typedef struct weft_channel {
     weft_bucket *parts;             /* one for each rank */
     weft_message *sends, *receives; /* likewise */
     /* For a transfer. */
-    struct weft_stream *streams;
+    struct weft_peer_stream *streams;
     MPI_Request *requests;
     int *finished;
 } weft_channel;

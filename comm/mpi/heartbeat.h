@@ -3,8 +3,8 @@
 #ifndef WEFT_COMM_MPI_HEARTBEAT_H
 #define WEFT_COMM_MPI_HEARTBEAT_H
 
-#include "comm/comm.h"
 #include "comm/mpi/runtime.h"
+#include "comm/types.h"
 #include "core/arena.h"
 
 typedef struct weft_heartbeats {

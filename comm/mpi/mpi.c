@@ -7,53 +7,60 @@
  * each node, then between nodes, so that an element crosses the network once for each node and not
  * for each rank. The other collectives run on the calling thread and on a channel of their own, so
  * they neither wait for the queue nor can deadlock with it. */
+#include "comm/mpi/mpi.h"
+
 #include "comm/mpi/job.h"
 #include "comm/mpi/ring.h"
 #include "comm/mpi/window.h"
+#include "comm/single.h"
 #include "comm/transport.h"
 
 enum {
     LANE_BYTES = 64 << 10 /* a shorter sum crosses the network in one piece */
 };
 
-typedef struct weft_mpi_group {
-    weft_channel *all, *behind; /* of all its ranks: for the caller, and for the queue */
+typedef struct mpi_group {
+    weft_channel *all, *background; /* of all its ranks: for the caller, and for the queue */
     weft_window *node; /* NULL where no other rank of the group shares memory with this one */
     /* For the queue: the ranks that have the same place on their nodes. The first `lanes` places,
      * which every node has, each carry a part of a sum. */
     weft_channel *lane;
     int lanes;
-} weft_mpi_group;
+} mpi_group;
+
+static const mpi_group *group_of(const weft_comm *comm) {
+    return comm->state;
+}
 
 static weft_status split(weft_comm *comm, int colour, weft_comm *group);
 
 static weft_status broadcast(weft_comm *comm, void *data, size_t bytes) {
-    return weft_channel_broadcast(comm->mpi->all, data, bytes);
+    return weft_channel_broadcast(group_of(comm)->all, data, bytes);
 }
 
 static weft_status transfer(weft_comm *comm, const weft_message *sends, int send_count,
                             const weft_message *receives, int receive_count) {
-    return weft_channel_transfer(comm->mpi->all, sends, send_count, receives, receive_count);
+    return weft_channel_transfer(group_of(comm)->all, sends, send_count, receives, receive_count);
 }
 
 /* ---- On one node ---- */
 
 static weft_status gather_on_node(weft_comm *comm, weft_bucket *parts) {
-    return weft_window_gather(comm->mpi->node, parts);
+    return weft_window_gather(group_of(comm)->node, parts);
 }
 
 static weft_status reduce_scatter_on_node(weft_comm *comm, weft_bucket *parts, weft_bucket own) {
-    return weft_window_reduce_scatter(comm->mpi->node, parts, own);
+    return weft_window_reduce_scatter(group_of(comm)->node, parts, own);
 }
 
 static weft_status sum_on_node(weft_comm *comm, weft_bucket bucket, uint64_t *ticket) {
     (void)ticket;
-    return weft_window_sum(comm->mpi->node, bucket);
+    return weft_window_sum(group_of(comm)->node, bucket);
 }
 
 static weft_status sum_into(weft_comm *comm, weft_bucket *parts, char *terms, char *values,
                             weft_slice_rule rule) {
-    return weft_window_sum_into(comm->mpi->node, parts, terms, values, rule);
+    return weft_window_sum_into(group_of(comm)->node, parts, terms, values, rule);
 }
 
 static const weft_transport_def shared = {.name = "shared",
@@ -68,15 +75,15 @@ static const weft_transport_def shared = {.name = "shared",
 /* ---- Across nodes ---- */
 
 static weft_status gather(weft_comm *comm, weft_bucket *parts) {
-    return weft_ring_gather(comm->mpi->all, parts);
+    return weft_ring_gather(group_of(comm)->all, parts);
 }
 
 static weft_status reduce_scatter(weft_comm *comm, weft_bucket *parts, weft_bucket own) {
-    return weft_ring_reduce_scatter(comm->mpi->all, parts, own);
+    return weft_ring_reduce_scatter(group_of(comm)->all, parts, own);
 }
 
 static weft_status run_sum(const weft_call *call) {
-    const weft_mpi_group *mpi = call->comm->mpi;
+    const mpi_group *mpi = group_of(call->comm);
     weft_window *node = mpi->node;
     if (!node)
         return weft_ring_sum(mpi->lane, call->bucket);
@@ -96,7 +103,7 @@ static weft_status start_sum(weft_comm *comm, weft_bucket bucket, uint64_t *tick
 }
 
 static weft_status run_gather(const weft_call *call) {
-    return weft_ring_gather(call->comm->mpi->behind, call->parts);
+    return weft_ring_gather(group_of(call->comm)->background, call->parts);
 }
 
 static weft_status start_gather(weft_comm *comm, weft_bucket *parts, uint64_t *ticket) {
@@ -124,7 +131,7 @@ static const weft_transport_def across = {.name = "mpi",
 /* ---- Forming groups ---- */
 
 /* Sets `lanes` to the fewest ranks that a node has, or to 0 if some could not share memory. */
-static weft_status open_node(weft_arena *arena, weft_mpi_group *mpi) {
+static weft_status open_node(weft_arena *arena, mpi_group *mpi) {
     weft_channel *all = mpi->all;
     int *counts;
     WEFT_TRY_NEW(arena, counts, all->size);
@@ -146,8 +153,9 @@ static weft_status open_node(weft_arena *arena, weft_mpi_group *mpi) {
 static weft_status open_group(MPI_Comm parent, int colour, weft_comm *comm) {
     weft_arena *arena = &comm->root->arena;
     weft_mpi_job *job = comm->root->job;
-    WEFT_TRY_NEW(arena, comm->mpi, 1);
-    weft_mpi_group *mpi = comm->mpi;
+    mpi_group *mpi;
+    WEFT_TRY_NEW(arena, mpi, 1);
+    comm->state = mpi;
     WEFT_TRY(weft_channel_open(arena, parent, colour, &job->caller, &mpi->all));
     weft_single_open(comm);
     if (mpi->all->size == 1)
@@ -161,13 +169,13 @@ static weft_status open_group(MPI_Comm parent, int colour, weft_comm *comm) {
         return NULL;
     if (mpi->node)
         mpi->node->waiter = &job->background;
-    WEFT_TRY(weft_channel_open(arena, mpi->all->ranks, 0, &job->background, &mpi->behind));
+    WEFT_TRY(weft_channel_open(arena, mpi->all->ranks, 0, &job->background, &mpi->background));
     return weft_channel_open(arena, mpi->all->ranks, mpi->node ? mpi->node->rank : 0,
                              &job->background, &mpi->lane);
 }
 
 static weft_status split(weft_comm *comm, int colour, weft_comm *group) {
-    return open_group(comm->mpi->all->ranks, colour, group);
+    return open_group(group_of(comm)->all->ranks, colour, group);
 }
 
 weft_status weft_mpi_open(weft_comm *comm) {

@@ -7,6 +7,7 @@
 
 #include "comm/bucket.h"
 #include "core/arena.h"
+#include "core/timeline.h"
 
 typedef struct weft_call {
     weft_status (*run)(const struct weft_call *call);

@@ -13,8 +13,8 @@
 
 #include <stdatomic.h>
 
-#include "comm/comm.h"
 #include "comm/mpi/runtime.h"
+#include "comm/types.h"
 #include "core/arena.h"
 
 typedef struct weft_watch weft_watch;

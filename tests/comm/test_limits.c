@@ -3,6 +3,7 @@
 #include <sys/mman.h>
 #include <unistd.h>
 
+#include "comm/comm.h"
 #include "comm/mpi/heartbeat.h"
 #include "comm/mpi/job.h"
 #include "comm/transport.h"

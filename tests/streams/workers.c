@@ -1,13 +1,13 @@
 /* Workers on the test device, whose order and transport the seed chooses. */
 #include "tests/api/workers.h"
 
+#include "comm/nccl.h"
 #include "core/random.h"
 #include "devices/gpu.h"
 #include "tests/support/unfused.h"
 
 weft_worker *open_test_worker(weft_arena *arena, weft_comm *comm, uint64_t seed) {
     uint64_t choice = weft_random_bits(seed, 200);
-    const weft_nccl_library *nccl = NULL;
     weft_device device;
     weft_worker *worker;
     setenv("TEST_DEVICE_ORDER", choice % 2 ? "hasty" : "lazy", 1);
@@ -19,9 +19,11 @@ weft_worker *open_test_worker(weft_arena *arena, weft_comm *comm, uint64_t seed)
     if (!comm)
         return worker;
 #ifdef WEFT_WITH_NCCL
-    if (choice % 3)
-        assert_ok(weft_nccl_load(arena, WEFT_NCCL_FILE, &nccl));
+    if (choice % 3) {
+        weft_device_transport *nccl;
+        assert_ok(weft_nccl_open(arena, WEFT_NCCL_FILE, &nccl));
+        assert_ok(weft_worker_use_transport(worker, nccl));
+    }
 #endif
-    assert_ok(weft_worker_carry(worker, nccl));
     return worker;
 }

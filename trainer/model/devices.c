@@ -2,6 +2,7 @@
  * tensors go from one to another. */
 #include <string.h>
 
+#include "comm/nccl.h"
 #include "devices/gpu.h"
 #include "trainer/model/session.h"
 
@@ -88,9 +89,9 @@ static weft_status find_sharing(weft_session *session, int *first) {
 }
 
 /* NCCL refuses two ranks on one GPU. */
-static weft_status choose_carrier(weft_session *session) {
+static weft_status choose_transport(weft_session *session) {
     weft_job *job = session->job;
-    const weft_nccl_library *nccl = NULL;
+    weft_device_transport *nccl = NULL;
     bool usable = false;
     int first = 0;
     WEFT_TRY(find_sharing(session, &first));
@@ -98,13 +99,13 @@ static weft_status choose_carrier(weft_session *session) {
         WEFT_TRY(agree_or_note(job,
                                first < weft_job_rank(job)
                                    ? weft_refuse("it shares a GPU with rank %d", first)
-                                   : weft_nccl_load(&session->arena, WEFT_NCCL_FILE, &nccl),
+                                   : weft_nccl_open(&session->arena, WEFT_NCCL_FILE, &nccl),
                                "exchanges go through the host, which is slower", &usable));
-    return weft_job_agree(job, weft_worker_carry(session->worker, usable ? nccl : NULL));
+    return weft_job_agree(job, usable ? weft_worker_use_transport(session->worker, nccl) : NULL);
 }
 
 weft_status weft_session_open_device(weft_session *session, const weft_machine_options *options) {
     WEFT_TRY(count_gpus(session, options->device));
     WEFT_TRY(weft_job_agree(session->job, open_worker(session, options)));
-    return session->gpus ? choose_carrier(session) : NULL;
+    return session->gpus ? choose_transport(session) : NULL;
 }

@@ -73,7 +73,10 @@ static weft_status attach(weft_worker *worker, weft_arena *scratch, weft_bound *
     weft_executor *entry = weft_table_get(&worker->preparations, key.data, key.size);
     if (!entry) {
         WEFT_TRY(prepare(worker, executor, &entry));
-        WEFT_TRY(weft_table_put(worker->arena, &worker->preparations, key.data, key.size, entry));
+        /* An asynchronous kernel uses its state from its run to its wait, so it shares none. */
+        if (!entry->kernel->wait)
+            WEFT_TRY(
+                weft_table_put(worker->arena, &worker->preparations, key.data, key.size, entry));
     }
     for (int i = 0; i < executor->input_count; i++)
         executor->inputs[i] = entry->inputs[i];

@@ -50,7 +50,7 @@ static weft_status check_registration(const weft_custom_op *custom, const weft_o
     return same ? NULL : weft_refuse("the operator is registered otherwise than on rank 0");
 }
 
-static bool are_alike(const weft_tensor *a, const weft_tensor *b) {
+static bool same_type_and_shape(const weft_tensor *a, const weft_tensor *b) {
     return a->dtype == b->dtype && weft_shape_equal(&a->shape, &b->shape);
 }
 
@@ -66,7 +66,7 @@ static weft_status check_shapes(const weft_executor *executor, const weft_custom
         "for this rank's share"));
     for (int i = 0; i < custom->outputs; i++) {
         const weft_tensor *planned = &operand_of(executor, custom->inputs + i)->tensor;
-        if (!are_alike(&outputs[i], planned))
+        if (!same_type_and_shape(&outputs[i], planned))
             return weft_refuse("for this rank's share: its shape rule makes output %d %s %s, but "
                                "the whole batch's implies %s %s",
                                i, weft_dtype_name(outputs[i].dtype),
@@ -119,10 +119,12 @@ static void destroy(void *state) {
 /* Takes the user's state from the forward node, if that computes the same share. */
 static bool claim(const weft_executor *executor, custom_state *s) {
     const weft_executor *forward = executor->forward;
+    if (forward && forward->kernel->needs_host)
+        forward = forward->state; /* see run_staged */
     custom_state *owner = forward ? forward->state : NULL;
     bool fits = owner && !owner->is_claimed;
     for (int i = 0; fits && i < forward->input_count; i++)
-        fits = are_alike(&forward->inputs[i].tensor, &executor->inputs[i].tensor);
+        fits = same_type_and_shape(&forward->inputs[i].tensor, &executor->inputs[i].tensor);
     if (fits) {
         owner->is_claimed = true;
         s->call.state = owner->call.state;
@@ -194,7 +196,71 @@ static weft_status run_custom(weft_executor *executor) {
     return weft_recode((is_backward ? call_backward : call_forward)(executor, s), WEFT_FAILED);
 }
 
-const weft_kernel_def weft_custom_kernel = {.run = run_custom};
+static const weft_kernel_def host_kernel = {.run = run_custom};
+
+/* ---- On a device with streams, the user's code works on pinned copies of the operands ----
+ *
+ * The state of the staged kernel is a second executor, which has those copies and the host's
+ * kernel. */
+
+static void place_on_host(weft_executor *on_host, weft_carver *block) {
+    for (int i = 0; i < on_host->input_count + on_host->output_count; i++) {
+        weft_operand *operand = operand_of(on_host, i);
+        if (operand->request != WEFT_SKIP)
+            operand->tensor.data = weft_carve(block, weft_operand_bytes(operand));
+    }
+    on_host->scratch = weft_carve(block, on_host->scratch_bytes);
+}
+
+/* All operators share the pinned memory. The wait for the inputs also covers the copies of the
+ * previous operator's outputs. */
+static weft_status run_staged(weft_executor *executor) {
+    const weft_worker *worker = executor->context;
+    weft_executor *on_host = executor->state;
+    place_on_host(on_host, &(weft_carver){worker->operator_staging.start, 0});
+    for (int i = 0; i < executor->input_count; i++)
+        WEFT_TRY(weft_streams_copy(worker->streams, on_host->inputs[i].tensor.data,
+                                   executor->inputs[i].tensor.data,
+                                   weft_operand_bytes(&executor->inputs[i])));
+    WEFT_TRY(weft_streams_drain(worker->streams));
+    WEFT_TRY(run_custom(on_host));
+    for (int i = 0; i < executor->output_count; i++)
+        if (executor->outputs[i].request != WEFT_SKIP)
+            WEFT_TRY(weft_streams_copy(worker->streams, executor->outputs[i].tensor.data,
+                                       on_host->outputs[i].tensor.data,
+                                       weft_operand_bytes(&executor->outputs[i])));
+    return NULL;
+}
+
+static const weft_kernel_def staged_kernel = {.needs_host = true, .run = run_staged};
+
+static weft_status stage(weft_worker *worker, weft_executor *executor) {
+    weft_arena *arena = worker->arena;
+    weft_carver block = {0};
+    weft_executor *on_host = weft_arena_copy(arena, executor, 1, sizeof *executor);
+    WEFT_TRY_POINTER(on_host);
+    on_host->inputs =
+        weft_arena_copy(arena, executor->inputs, executor->input_count, sizeof(weft_operand));
+    on_host->outputs =
+        weft_arena_copy(arena, executor->outputs, executor->output_count, sizeof(weft_operand));
+    WEFT_TRY_POINTER(on_host->inputs && on_host->outputs);
+    place_on_host(on_host, &block);
+    if (block.used > worker->operator_staging.used)
+        worker->operator_staging.used = block.used;
+    executor->kernel = &staged_kernel;
+    executor->context = worker;
+    executor->state = on_host;
+    executor->scratch_bytes = 0;
+    return NULL;
+}
+
+weft_status weft_allocate_operator_staging(weft_worker *worker) {
+    void *memory;
+    WEFT_TRY(worker->device.driver->allocate_pinned(worker->arena, worker->operator_staging.used,
+                                                    &memory));
+    worker->operator_staging.start = memory;
+    return NULL;
+}
 
 weft_status weft_attach_custom(weft_worker *worker, weft_bound *bound) {
     weft_executor *executor = &bound->executor;
@@ -203,10 +269,11 @@ weft_status weft_attach_custom(weft_worker *worker, weft_bound *bound) {
         operand->layout = NULL;
         operand->request = operand->request == WEFT_ADD_TO ? WEFT_WRITE : operand->request;
     }
-    executor->kernel = &weft_custom_kernel;
+    executor->kernel = &host_kernel;
     executor->threads = worker->device.threads > 0 ? worker->device.threads : 1;
     executor->origin = bound->node->origin;
-    return prepare(executor, worker->operators, worker->arena);
+    WEFT_TRY(prepare(executor, worker->operators, worker->arena));
+    return worker->streams ? stage(worker, executor) : NULL;
 }
 
 void weft_worker_use_operators(weft_worker *worker, const weft_table *operators) {

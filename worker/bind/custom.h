@@ -9,6 +9,8 @@ void weft_worker_use_operators(weft_worker *worker, const weft_table *operators)
 
 /* As weft_worker_attach, for such an operator. */
 WEFT_CHECKED weft_status weft_attach_custom(weft_worker *worker, weft_bound *bound);
-extern const weft_kernel_def weft_custom_kernel;
+
+/* After the last bind, on a device with streams: allocates pinned memory for their operands. */
+WEFT_CHECKED weft_status weft_allocate_operator_staging(weft_worker *worker);
 
 #endif

@@ -1,47 +1,46 @@
-/* Kernels that hand a plan's collectives to comm/. */
+/* The kernels that exchange dense tensors. Each hands its operands to a group of comm/, whose
+ * transport knows whether they are the host's memory or a device's. */
 #include "worker/bind/exchange.h"
 
-#include <string.h>
-
-#include "comm/rows/merge.h"
 #include "ops/exchange.h"
-#include "worker/state.h"
-
-static const weft_exchange_attributes *attributes_of(const weft_executor *executor) {
-    return executor->attributes;
-}
+#include "worker/bind/exchange_rows.h"
+#include "worker/groups.h"
 
 static weft_comm *group_of(const weft_executor *executor) {
-    return ((weft_comm *const *)executor->context)[attributes_of(executor)->mesh_axis];
+    return weft_worker_exchange_group(executor->context, executor);
 }
+
+/* ---- All-reduce ---- */
 
 /* A sum does not care about the order of elements, so long as all ranks have the same: see
  * weft_program.exchange_fingerprints. */
 static weft_status prepare_all_reduce(weft_executor *executor, weft_arena *arena) {
-    (void)arena;
     for (int i = 0; i < executor->output_count; i++) {
         executor->outputs[i].layout = executor->inputs[i].layout;
         executor->outputs[i].overwrites = i < 32 ? 1U << i : 0;
     }
-    executor->scratch_bytes = (size_t)executor->output_count * sizeof(weft_span);
+    WEFT_TRY_POINTER(executor->state =
+                         weft_arena_alloc(arena, executor->output_count, sizeof(weft_span)));
     return NULL;
 }
 
+/* The inputs' memory may be reused as soon as this returns, so the sum works in the outputs. */
 static weft_status start_all_reduce(weft_executor *executor) {
-    weft_span *spans = executor->scratch;
+    weft_comm *group = group_of(executor);
+    weft_span *spans = executor->state;
     weft_dtype dtype = executor->inputs[0].tensor.dtype;
     for (int i = 0; i < executor->output_count; i++) {
-        const weft_operand *output = &executor->outputs[i];
-        size_t bytes = weft_operand_bytes(output);
-        if (output->request != WEFT_IN_PLACE)
-            memcpy(output->tensor.data, executor->inputs[i].tensor.data, bytes);
-        spans[i] = (weft_span){output->tensor.data, (int64_t)(bytes / weft_dtype_size(dtype))};
+        size_t bytes = weft_operand_bytes(&executor->outputs[i]);
+        spans[i] = (weft_span){executor->outputs[i].tensor.data,
+                               (int64_t)(bytes / weft_dtype_size(dtype))};
+        WEFT_TRY(
+            weft_comm_copy_bytes(group, spans[i].data, executor->inputs[i].tensor.data, bytes));
     }
-    return weft_comm_all_reduce_start(group_of(executor), spans, executor->output_count, dtype,
+    return weft_comm_all_reduce_start(group, spans, executor->output_count, dtype,
                                       &executor->completion);
 }
 
-static weft_status wait_all_reduce(weft_executor *executor) {
+static weft_status wait_for_sum(weft_executor *executor) {
     return weft_comm_wait(group_of(executor), executor->completion);
 }
 
@@ -50,149 +49,104 @@ static const weft_kernel_def all_reduce = {
     .takes_layouts = true,
     .prepare = prepare_all_reduce,
     .run = start_all_reduce,
-    .wait = wait_all_reduce,
+    .wait = wait_for_sum,
 };
 
-/* Scratch holds views of the inputs and of the outputs, then what the merge needs. */
-static weft_status prepare_merge(weft_executor *executor, weft_arena *arena) {
-    (void)arena;
-    int64_t capacity = 0;
-    for (int i = 0; i < executor->output_count; i++)
-        capacity += executor->outputs[i].capacity;
-    executor->scratch_bytes =
-        2 * (size_t)executor->output_count * sizeof(weft_rows) +
-        weft_merge_scratch_bytes(group_of(executor), executor->output_count, capacity);
+/* ---- All-gather and reduce-scatter ----
+ *
+ * The whole tensor is [runs, bounds[ranks], unit]. With several runs a rank's share is not in one
+ * piece there, so the shares are packed in the scratch, one after another. */
+
+static const weft_operand *whole_of(const weft_executor *executor) {
+    return executor->op == &weft_op_all_gather ? executor->outputs : executor->inputs;
+}
+
+/* Packs the shares before a reduce-scatter, or unpacks them after an all-gather. */
+static weft_status repack(const weft_executor *executor) {
+    const weft_exchange_attributes *a = executor->attributes;
+    const weft_tensor *whole = &whole_of(executor)->tensor;
+    size_t runs = (size_t)a->runs, unit = (size_t)a->unit * weft_dtype_size(whole->dtype);
+    int ranks = weft_comm_size(group_of(executor));
+    for (int r = 0; r < ranks; r++) {
+        size_t start = (size_t)a->bounds[r] * unit, stride = (size_t)a->bounds[ranks] * unit;
+        size_t length = (size_t)a->bounds[r + 1] * unit - start;
+        char *strided = (char *)whole->data + start,
+             *packed = (char *)executor->scratch + start * runs;
+        weft_copy_runs pack = {packed, strided, length, runs, length, stride};
+        weft_copy_runs unpack = {strided, packed, length, runs, stride, length};
+        WEFT_TRY(weft_comm_copy(group_of(executor),
+                                executor->op == &weft_op_all_gather ? unpack : pack));
+    }
     return NULL;
 }
 
-static weft_status start_merge(weft_executor *executor) {
-    int count = executor->output_count;
-    weft_rows *own = executor->scratch, *merged = own + count;
-    for (int i = 0; i < count; i++) {
-        own[i] = weft_operand_rows(&executor->inputs[i]);
-        merged[i] = weft_operand_rows(&executor->outputs[i]);
-    }
-    return weft_merge_start(group_of(executor), own, merged, count, merged + count,
-                            &executor->completion);
-}
-
-static const weft_kernel_def merge = {
-    .op = &weft_op_all_reduce,
-    .on_rows = true,
-    .prepare = prepare_merge,
-    .run = start_merge,
-    .wait = wait_all_reduce,
-};
-
-/* Scratch holds a size for each rank and, unless they lie so in the result, the ranks' shares one
- * after another. */
+/* The state is the size of each rank's share. */
 static weft_status prepare_all_gather(weft_executor *executor, weft_arena *arena) {
-    (void)arena;
-    executor->scratch_bytes =
-        (size_t)weft_comm_size(group_of(executor)) * sizeof(size_t) +
-        (attributes_of(executor)->runs > 1 ? weft_operand_bytes(executor->outputs) : 0);
+    const weft_exchange_attributes *a = executor->attributes;
+    size_t unit = (size_t)a->unit * weft_dtype_size(executor->inputs[0].tensor.dtype), *shares;
+    int ranks = weft_comm_size(group_of(executor));
+    WEFT_TRY_NEW(arena, shares, ranks);
+    for (int r = 0; r < ranks; r++)
+        shares[r] = (size_t)(a->runs * (a->bounds[r + 1] - a->bounds[r])) * unit;
+    executor->state = shares;
+    executor->scratch_bytes = a->runs > 1 ? weft_operand_bytes(executor->outputs) : 0;
     return NULL;
 }
 
 static weft_status run_all_gather(weft_executor *executor) {
-    const weft_exchange_attributes *a = attributes_of(executor);
-    int ranks = weft_comm_size(group_of(executor));
-    size_t runs = (size_t)a->runs, whole = weft_operand_bytes(executor->outputs);
-    size_t unit = (size_t)a->unit * weft_dtype_size(executor->inputs[0].tensor.dtype);
-    size_t *shares = executor->scratch;
-    char *to = executor->outputs[0].tensor.data, *from = runs > 1 ? (char *)(shares + ranks) : to;
-    if (whole == 0)
+    bool packed = executor->scratch_bytes > 0;
+    if (weft_operand_bytes(executor->outputs) == 0)
         return NULL;
-    for (int r = 0; r < ranks; r++)
-        shares[r] = runs * (size_t)(a->bounds[r + 1] - a->bounds[r]) * unit;
-    WEFT_TRY(
-        weft_comm_all_gather(group_of(executor), executor->inputs[0].tensor.data, from, shares));
-    for (int r = 0; r < ranks && runs > 1; r++) {
-        size_t length = shares[r] / runs;
-        for (size_t run = 0; run < runs; run++, from += length)
-            memcpy(to + run * (whole / runs), from, length);
-        to += length;
-    }
-    return NULL;
+    WEFT_TRY(weft_comm_all_gather(group_of(executor), executor->inputs[0].tensor.data,
+                                  packed ? executor->scratch : executor->outputs[0].tensor.data,
+                                  executor->state));
+    return packed ? repack(executor) : NULL;
 }
 
 static const weft_kernel_def all_gather = {
-    .op = &weft_op_all_gather,
-    .prepare = prepare_all_gather,
-    .run = run_all_gather,
-};
+    .op = &weft_op_all_gather, .prepare = prepare_all_gather, .run = run_all_gather};
 
-static weft_status run_reduce_scatter(weft_executor *executor) {
-    const weft_exchange_attributes *a = attributes_of(executor);
-    const weft_tensor *terms = &executor->inputs[0].tensor;
-    return weft_comm_reduce_scatter(group_of(executor), terms->data,
-                                    executor->outputs[0].tensor.data, a->runs, a->bounds, a->unit,
-                                    terms->dtype);
-}
-
-static const weft_kernel_def reduce_scatter = {.op = &weft_op_reduce_scatter,
-                                               .run = run_reduce_scatter};
-
-weft_table_exchange weft_table_exchange_of(const weft_executor *executor, weft_comm *group) {
-    const weft_exchange_attributes *a = attributes_of(executor);
-    int64_t ranks = weft_comm_size(group), rank = weft_comm_rank(group);
-    int64_t height = a->bounds[rank + 1] - a->bounds[rank];
-    bool fetches = executor->op == &weft_op_fetch_rows;
-    int64_t own = fetches ? weft_shape_count(&executor->inputs[1].tensor.shape) : 0;
-    /* Ids that are not split come from every rank. A full capacity says nothing of their number. */
-    int64_t most = own == a->runs ? ranks * own : a->runs;
-    if (most > ranks * height || (!fetches && a->runs == a->bounds[ranks]))
-        most = ranks * height;
-    size_t row_bytes = (size_t)a->unit * weft_dtype_size(executor->inputs[0].tensor.dtype);
-    return (weft_table_exchange){group, a->bounds, row_bytes, own, most};
-}
-
-static weft_status prepare_table(weft_executor *executor, weft_arena *arena) {
+/* The host's transports read the runs where they lie, so only a device packs them. */
+static weft_status prepare_reduce_scatter(weft_executor *executor, weft_arena *arena) {
     (void)arena;
-    weft_table_exchange exchange = weft_table_exchange_of(executor, group_of(executor));
-    executor->scratch_bytes = weft_tables_scratch_bytes(&exchange);
+    const weft_exchange_attributes *a = executor->attributes;
+    executor->scratch_bytes =
+        executor->stream && a->runs > 1 ? weft_operand_bytes(executor->inputs) : 0;
     return NULL;
 }
 
-static weft_status run_fetch_rows(weft_executor *executor) {
-    weft_table_exchange exchange = weft_table_exchange_of(executor, group_of(executor));
-    return weft_tables_fetch(&exchange, executor->inputs[0].tensor.data,
-                             executor->inputs[1].tensor.data, executor->outputs[0].tensor.data,
-                             executor->scratch);
+static weft_status run_reduce_scatter(weft_executor *executor) {
+    const weft_exchange_attributes *a = executor->attributes;
+    const weft_tensor *terms = &executor->inputs[0].tensor;
+    void *own = executor->outputs[0].tensor.data;
+    if (!executor->scratch_bytes)
+        return weft_comm_reduce_scatter(group_of(executor), terms->data, own, a->runs, a->bounds,
+                                        a->unit, terms->dtype);
+    WEFT_TRY(repack(executor));
+    return weft_comm_reduce_scatter(group_of(executor), executor->scratch, own, 1, a->bounds,
+                                    a->runs * a->unit, terms->dtype);
 }
 
-static const weft_kernel_def fetch_rows = {
-    .op = &weft_op_fetch_rows, .prepare = prepare_table, .run = run_fetch_rows};
+static const weft_kernel_def reduce_scatter = {
+    .op = &weft_op_reduce_scatter, .prepare = prepare_reduce_scatter, .run = run_reduce_scatter};
 
-static weft_status run_route_rows(weft_executor *executor) {
-    weft_table_exchange exchange = weft_table_exchange_of(executor, group_of(executor));
-    weft_rows own = weft_operand_rows(executor->inputs), sum = weft_operand_rows(executor->outputs);
-    return weft_tables_route(&exchange, attributes_of(executor)->silent ? NULL : &own, &sum,
-                             executor->scratch);
-}
-
-static const weft_kernel_def route_rows = {.op = &weft_op_reduce_scatter,
-                                           .on_rows = true,
-                                           .prepare = prepare_table,
-                                           .run = run_route_rows};
+/* ---- Transfers between pipeline stages ---- */
 
 static weft_status prepare_transfer(weft_executor *executor, weft_arena *arena) {
-    (void)arena;
-    executor->scratch_bytes =
-        (size_t)(executor->input_count + executor->output_count) * sizeof(weft_message);
+    int count = executor->input_count + executor->output_count;
+    WEFT_TRY_POINTER(executor->state = weft_arena_alloc(arena, count, sizeof(weft_message)));
     return NULL;
 }
 
 static weft_status run_transfer(weft_executor *executor) {
     const int64_t *peers = ((const weft_transfer_attributes *)executor->attributes)->peers;
-    weft_comm *const *groups = executor->context;
-    weft_message *messages = executor->scratch;
+    weft_message *messages = executor->state;
     int sends = executor->input_count;
     for (int i = 0; i < sends + executor->output_count; i++) {
         const weft_operand *x = i < sends ? &executor->inputs[i] : &executor->outputs[i - sends];
         messages[i] = (weft_message){(int)peers[i], x->tensor.data, weft_operand_bytes(x)};
     }
-    return weft_comm_transfer(groups[WEFT_PIPELINE_AXIS], messages, sends, messages + sends,
+    return weft_comm_transfer(group_of(executor), messages, sends, messages + sends,
                               executor->output_count);
 }
 
@@ -201,8 +155,14 @@ static const weft_kernel_def transfer = {
 static const weft_kernel_def transfer_rows = {
     .op = &weft_op_transfer, .on_rows = true, .prepare = prepare_transfer, .run = run_transfer};
 
-static const weft_kernel_def *const kernels[] = {&all_reduce,     &merge,         &all_gather,
-                                                 &reduce_scatter, &fetch_rows,    &route_rows,
-                                                 &transfer,       &transfer_rows, NULL};
+static const weft_kernel_def *const kernels[] = {&all_reduce,
+                                                 &all_gather,
+                                                 &reduce_scatter,
+                                                 &transfer,
+                                                 &transfer_rows,
+                                                 &weft_merge_rows_kernel,
+                                                 &weft_fetch_rows_kernel,
+                                                 &weft_deliver_rows_kernel,
+                                                 NULL};
 
 const weft_backend weft_exchange_backend = {.name = "exchange", .kernels = kernels};

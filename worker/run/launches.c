@@ -1,9 +1,11 @@
-/* Launching a program's instructions on a stream: updates together, and by replay where the host
- * has no part. */
+/* Joining neighbouring updates, cutting a step into segments, and capturing and replaying those. */
+#include "worker/run/launches.h"
+
 #include <string.h>
 
 #include "ops/training/update.h"
-#include "worker/run/streamed.h"
+#include "worker/groups.h"
+#include "worker/run/streams.h"
 
 /* Fewer are launched as fast as a replay is. */
 enum {
@@ -15,24 +17,32 @@ static bool is_plain_update(const weft_executor *executor) {
            !executor->scratch_bytes;
 }
 
-static bool updates_alike(const weft_executor *a, const weft_executor *b) {
-    bool alike = a->kernel == b->kernel && is_plain_update(b) &&
-                 a->inputs[0].tensor.dtype == b->inputs[0].tensor.dtype &&
-                 !memcmp(a->attributes, b->attributes, a->op->attributes_size);
-    for (int i = WEFT_UPDATE_LEARNING_RATE; alike && i < WEFT_UPDATE_STATE; i++)
-        alike = a->inputs[i].tensor.data == b->inputs[i].tensor.data;
-    return alike;
+static bool can_join(const weft_executor *a, const weft_executor *b) {
+    bool same = a->kernel == b->kernel && is_plain_update(b) &&
+                a->inputs[0].tensor.dtype == b->inputs[0].tensor.dtype &&
+                !memcmp(a->attributes, b->attributes, a->op->attributes_size);
+    for (int i = WEFT_UPDATE_LEARNING_RATE; same && i < WEFT_UPDATE_STATE; i++)
+        same = a->inputs[i].tensor.data == b->inputs[i].tensor.data;
+    return same;
 }
 
-weft_status weft_add_launches(weft_streamed *s, const weft_program *program) {
-    weft_arena *arena = s->worker->arena;
+weft_status weft_launches_add_copy(weft_launch_list *list, void *to, const void *from,
+                                   size_t bytes) {
+    if (bytes)
+        WEFT_TRY_APPEND(list->worker->arena, list->launches, list->launch_count,
+                        (weft_launch){.copy = {to, from, bytes, .runs = 1}});
+    return NULL;
+}
+
+weft_status weft_launches_add_program(weft_launch_list *list, const weft_program *program) {
+    weft_arena *arena = list->worker->arena;
     for (int n = 0; n < program->instruction_count; n++) {
         weft_executor *executor = &program->instructions[n].bound->executor;
-        weft_launch *last = n ? &s->launches[s->launch_count - 1] : NULL;
-        if (!last || !last->update_count || !updates_alike(last->updates[0], executor)) {
-            WEFT_TRY_APPEND(arena, s->launches, s->launch_count,
+        weft_launch *last = n ? &list->launches[list->launch_count - 1] : NULL;
+        if (!last || !last->update_count || !can_join(last->updates[0], executor)) {
+            WEFT_TRY_APPEND(arena, list->launches, list->launch_count,
                             (weft_launch){.instruction = &program->instructions[n]});
-            last = &s->launches[s->launch_count - 1];
+            last = &list->launches[list->launch_count - 1];
         }
         if (is_plain_update(executor))
             WEFT_TRY_APPEND(arena, last->updates, last->update_count, executor);
@@ -40,33 +50,45 @@ weft_status weft_add_launches(weft_streamed *s, const weft_program *program) {
     return NULL;
 }
 
-static bool can_be_captured(const weft_launch *launch, bool with_exchanges) {
-    if (!launch->instruction)
-        return true;
-    const weft_executor *executor = &launch->instruction->bound->executor;
-    return !launch->twin && !executor->kernel->needs_host &&
-           (with_exchanges || !executor->op->exchanges);
+/* The group of a launch that exchanges with other ranks, or NULL. */
+static const weft_comm *peers_of(const weft_launch_list *list, const weft_launch *launch) {
+    const weft_executor *executor =
+        launch->instruction ? &launch->instruction->bound->executor : NULL;
+    if (!executor || !executor->op->exchanges)
+        return NULL;
+    const weft_comm *group = weft_worker_exchange_group(list->worker, executor);
+    return weft_comm_size(group) > 1 ? group : NULL;
 }
 
-bool weft_launches_need_host(const weft_streamed *s) {
-    for (int i = 0; i < s->launch_count; i++)
-        if (!can_be_captured(&s->launches[i], true))
-            return true;
-    return false;
+static bool needs_host(const weft_launch_list *list, const weft_launch *launch) {
+    const weft_comm *peers = peers_of(list, launch);
+    return (launch->instruction && launch->instruction->bound->executor.kernel->needs_host) ||
+           (peers && weft_comm_needs_host(peers));
 }
 
-weft_status weft_plan_stretches(weft_streamed *s, bool with_exchanges) {
-    s->stretches = NULL;
-    s->stretch_count = 0;
-    for (int first = 0, end = 0; first < s->launch_count; first = end) {
-        bool captured = can_be_captured(&s->launches[first], with_exchanges);
-        while (end < s->launch_count &&
-               can_be_captured(&s->launches[end], with_exchanges) == captured)
+static bool can_be_captured(const weft_launch_list *list, int index) {
+    const weft_launch *launch = &list->launches[index];
+    return !needs_host(list, launch) && (list->captures_exchanges || !peers_of(list, launch));
+}
+
+weft_status weft_launches_agree_on_capture(weft_launch_list *list) {
+    bool whole = true, equal;
+    for (int i = 0; i < list->launch_count; i++)
+        whole = whole && !needs_host(list, &list->launches[i]);
+    WEFT_TRY(weft_comm_all_equal(list->worker->comm, whole, &equal));
+    list->captures_exchanges = whole && equal;
+    return NULL;
+}
+
+static weft_status plan_segments(weft_launch_list *list) {
+    for (int first = 0, end = 0; first < list->launch_count; first = end) {
+        bool captured = can_be_captured(list, first);
+        while (end < list->launch_count && can_be_captured(list, end) == captured)
             end++;
         bool replayed =
-            captured && (end - first == s->launch_count || end - first >= LEAST_REPLAYED);
-        WEFT_TRY_APPEND(s->worker->arena, s->stretches, s->stretch_count,
-                        (weft_stretch){first, end, .replayed = replayed});
+            captured && (end - first == list->launch_count || end - first >= LEAST_REPLAYED);
+        WEFT_TRY_APPEND(list->worker->arena, list->segments, list->segment_count,
+                        (weft_segment){first, end, .replayed = replayed});
     }
     return NULL;
 }
@@ -77,8 +99,6 @@ static weft_status make_launch(weft_streams *streams, const weft_launch *launch)
     weft_executor *executor = &launch->instruction->bound->executor;
     if (executor->kernel->needs_host && launch->instruction->call == executor->kernel->run)
         WEFT_TRY(weft_streams_drain(streams));
-    if (launch->twin)
-        return weft_launch_staged(streams, launch);
     weft_status status = launch->update_count
                              ? executor->kernel->run_many(launch->updates, launch->update_count)
                              : launch->instruction->call(executor);
@@ -91,13 +111,13 @@ static void guard(const weft_worker *worker, bool on) {
         weft_comm_guard(worker->comm, on ? "waiting for room on the GPU's stream" : NULL);
 }
 
-static weft_status launch_each(const weft_streamed *s, const weft_stretch *stretch) {
+static weft_status launch_each(const weft_launch_list *list, const weft_segment *segment) {
     weft_status status = NULL;
-    for (int i = stretch->first; !status && i < stretch->end; i++) {
-        guard(s->worker, can_be_captured(&s->launches[i], true));
-        status = make_launch(s->worker->streams, &s->launches[i]);
+    for (int i = segment->first; !status && i < segment->end; i++) {
+        guard(list->worker, !needs_host(list, &list->launches[i]));
+        status = make_launch(list->worker->streams, &list->launches[i]);
     }
-    guard(s->worker, false);
+    guard(list->worker, false);
     return status;
 }
 
@@ -105,34 +125,36 @@ static int64_t exchanged_bytes(const weft_worker *worker) {
     return worker->comm ? weft_comm_exchanged_bytes(worker->comm) : 0;
 }
 
-static weft_status capture(const weft_streamed *s, weft_stretch *stretch) {
-    const weft_streams *streams = s->worker->streams;
-    int64_t before = exchanged_bytes(s->worker);
+static weft_status capture(const weft_launch_list *list, weft_segment *segment) {
+    const weft_streams *streams = list->worker->streams;
+    int64_t before = exchanged_bytes(list->worker);
     WEFT_TRY(streams->driver->begin_capture(streams->compute));
-    weft_status status = launch_each(s, stretch);
+    weft_status status = launch_each(list, segment);
     weft_status ending =
-        streams->driver->end_capture(streams->compute, s->worker->arena, &stretch->recording);
-    stretch->exchanged_bytes = exchanged_bytes(s->worker) - before;
+        streams->driver->end_capture(streams->compute, list->worker->arena, &segment->recording);
+    segment->exchanged_bytes = exchanged_bytes(list->worker) - before;
     return weft_within(weft_first_error(status, ending), "capturing the step");
 }
 
-weft_status weft_make_launches(weft_streamed *s) {
-    const weft_streams *streams = s->worker->streams;
-    for (weft_stretch *stretch = s->stretches; stretch < s->stretches + s->stretch_count;
-         stretch++) {
-        if (!stretch->replayed || !s->has_run) {
-            WEFT_TRY(launch_each(s, stretch));
+weft_status weft_launches_run(weft_launch_list *list) {
+    const weft_streams *streams = list->worker->streams;
+    if (!list->segment_count)
+        WEFT_TRY(plan_segments(list));
+    for (weft_segment *segment = list->segments; segment < list->segments + list->segment_count;
+         segment++) {
+        if (!segment->replayed || !list->has_run) {
+            WEFT_TRY(launch_each(list, segment));
             continue;
         }
-        if (!stretch->recording)
-            WEFT_TRY(capture(s, stretch));
-        else if (stretch->exchanged_bytes)
-            weft_comm_count_bytes(s->worker->comm, (size_t)stretch->exchanged_bytes);
-        guard(s->worker, true);
-        weft_status status = streams->driver->replay(streams->compute, stretch->recording);
-        guard(s->worker, false);
+        if (!segment->recording)
+            WEFT_TRY(capture(list, segment));
+        else if (segment->exchanged_bytes)
+            weft_comm_count_bytes(list->worker->comm, (size_t)segment->exchanged_bytes);
+        guard(list->worker, true);
+        weft_status status = streams->driver->replay(streams->compute, segment->recording);
+        guard(list->worker, false);
         WEFT_TRY(status);
     }
-    s->has_run = true;
+    list->has_run = true;
     return NULL;
 }

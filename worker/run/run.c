@@ -3,8 +3,10 @@
 
 #include <string.h>
 
+#include "worker/bind/custom.h"
 #include "worker/bind/divided.h"
 #include "worker/bind/packed_weights.h"
+#include "worker/groups.h"
 #include "worker/run/streamed.h"
 #include "worker/variables.h"
 #include "worker/weights.h"
@@ -71,7 +73,21 @@ weft_status weft_worker_load(weft_worker *worker) {
         WEFT_TRY(weft_upload_constants(worker));
     for (int i = 0; i < worker->program_count; i++)
         resolve_addresses(worker->programs[i], worker->activations->memory);
-    return worker->streams ? weft_stream_programs(worker) : NULL;
+    if (!worker->streams)
+        return NULL;
+    WEFT_TRY(
+        weft_within(weft_allocate_operator_staging(worker), "operands of registered operators"));
+    return weft_stream_programs(worker);
+}
+
+weft_status weft_worker_connect(weft_worker *worker) {
+    if (!worker->transport)
+        return NULL;
+    if (!worker->parent)
+        WEFT_TRY(weft_worker_connect_groups(worker));
+    for (int i = 0; i < worker->program_count; i++)
+        WEFT_TRY(weft_launches_agree_on_capture(&worker->programs[i]->streamed->launches));
+    return NULL;
 }
 
 void weft_worker_profile(weft_worker *worker, weft_profile *profile) {

@@ -8,6 +8,10 @@
  * after the last bind. Not collective. */
 WEFT_CHECKED weft_status weft_worker_load(weft_worker *worker);
 
+/* Collective, after a load that succeeded everywhere: on a device with streams, connects the
+ * transport and settles what is captured. */
+WEFT_CHECKED weft_status weft_worker_connect(weft_worker *worker);
+
 /* Has all its programs account for their time there. Not collective. */
 void weft_worker_profile(weft_worker *worker, weft_profile *profile);
 

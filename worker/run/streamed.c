@@ -3,8 +3,6 @@
 
 #include <string.h>
 
-#include "worker/bind/carrier.h"
-
 typedef struct constants {
     weft_arena scratch;
     weft_buffer **buffers;
@@ -58,13 +56,6 @@ weft_status weft_upload_constants(weft_worker *worker) {
     return status;
 }
 
-static weft_status add_copy(weft_streamed *s, void *to, const void *from, size_t bytes) {
-    if (bytes)
-        WEFT_TRY_APPEND(s->worker->arena, s->launches, s->launch_count,
-                        (weft_launch){.copy = {to, from, bytes, .runs = 1}});
-    return NULL;
-}
-
 /* Gives a port pinned memory, and returns the device's that it had. */
 static void *pin(weft_port *port, weft_carver *pinned) {
     void *on_device = port->tensor.data;
@@ -105,7 +96,8 @@ static weft_status stream_inputs(weft_streamed *s, weft_program *program, weft_c
         if (!weft_is_control_input(port->name))
             continue;
         void *to = pin(port, pinned);
-        WEFT_TRY(add_copy(s, to, port->tensor.data, weft_tensor_bytes(&port->tensor)));
+        WEFT_TRY(weft_launches_add_copy(&s->launches, to, port->tensor.data,
+                                        weft_tensor_bytes(&port->tensor)));
     }
     return NULL;
 }
@@ -115,29 +107,26 @@ static weft_status stream_program(weft_worker *worker, weft_program *program) {
     weft_streamed *s;
     weft_carver pinned = {0};
     WEFT_TRY_NEW(worker->arena, s, 1);
-    s->worker = worker;
+    s->worker = s->launches.worker = worker;
     program->streamed = s;
     WEFT_TRY(driver->new_event(worker->arena, &s->uploaded));
     WEFT_TRY(driver->new_event(worker->arena, &s->landed));
     WEFT_TRY(weft_within(allocate_for_ports(s, program, &pinned),
                          "inputs and outputs (a smaller --batch needs fewer)"));
     WEFT_TRY(stream_inputs(s, program, &pinned));
-    WEFT_TRY(weft_add_launches(s, program));
+    WEFT_TRY(weft_launches_add_program(&s->launches, program));
     for (int i = 0; i < program->output_count; i++) {
         weft_port *port = &program->outputs[i];
         const void *from = pin(port, &pinned);
-        WEFT_TRY(add_copy(s, port->tensor.data, from, weft_tensor_bytes(&port->tensor)));
+        WEFT_TRY(weft_launches_add_copy(&s->launches, port->tensor.data, from,
+                                        weft_tensor_bytes(&port->tensor)));
     }
     return NULL;
 }
 
 weft_status weft_stream_programs(weft_worker *worker) {
-    bool nccl = worker->carrier && worker->carrier->library;
     for (int i = 0; i < worker->program_count; i++)
         WEFT_TRY(stream_program(worker, worker->programs[i]));
-    WEFT_TRY(weft_stage_exchanges(worker));
-    for (int i = 0; i < worker->program_count; i++)
-        WEFT_TRY(weft_plan_stretches(worker->programs[i]->streamed, !nccl));
     return NULL;
 }
 
@@ -155,7 +144,7 @@ static weft_status run_step(weft_streamed *s, weft_streams *streams) {
         WEFT_TRY(streams->driver->copy(streams->compute, &s->landings[i]));
     WEFT_TRY(streams->driver->record(streams->compute, s->landed));
     streams->in_step = true;
-    weft_status status = weft_make_launches(s);
+    weft_status status = weft_launches_run(&s->launches);
     streams->in_step = false;
     /* A fault may be what made the host's part of the step fail. */
     return status ? weft_first_error(streams->driver->take_fault(streams->driver_context), status)

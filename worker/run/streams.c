@@ -6,7 +6,6 @@
 #include <time.h>
 
 #include "core/clock.h"
-#include "graph/offsets.h"
 
 enum {
     BOUNCE_BYTES = 1 << 20
@@ -82,10 +81,4 @@ weft_status weft_streams_read(weft_streams *streams, void *to, const void *from,
         memcpy((char *)to + at, streams->bounce, piece);
     }
     return NULL;
-}
-
-void *weft_carve(weft_carver *carver, size_t bytes) {
-    size_t at = carver->used, mask = WEFT_BUFFER_ALIGNMENT - 1;
-    carver->used += (bytes + mask) & ~mask;
-    return carver->start ? carver->start + at : NULL;
 }

@@ -44,12 +44,4 @@ WEFT_CHECKED weft_status weft_streams_write(weft_streams *streams, void *to, con
 WEFT_CHECKED weft_status weft_streams_read(weft_streams *streams, void *to, const void *from,
                                            size_t bytes);
 
-/* Lays pieces out in a block. With a NULL `start` it only measures. */
-typedef struct weft_carver {
-    char *start;
-    size_t used;
-} weft_carver;
-
-void *weft_carve(weft_carver *carver, size_t bytes);
-
 #endif

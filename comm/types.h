@@ -1,0 +1,52 @@
+/* The types that the calls of comm.h and the transports behind them share. */
+#ifndef WEFT_COMM_TYPES_H
+#define WEFT_COMM_TYPES_H
+
+#include "core/tensor.h"
+#include "devices/driver.h"
+#include "weft/weft.h"
+
+typedef struct weft_comm weft_comm; /* a job, or a group of its ranks */
+
+enum {
+    WEFT_DEFAULT_TIMEOUT = 600,
+    WEFT_BUSY_TIMEOUTS = 10, /* how many of them a rank that is alive may keep the others waiting */
+    WEFT_HOST_BYTES = 72
+};
+
+typedef struct weft_comm_options {
+    bool allow_shared; /* ranks on one node may sum through shared memory */
+    double timeout;    /* seconds of silence from a rank, after which every wait fails */
+    weft_ranks ranks;
+    int communicator; /* as Fortran has it */
+} weft_comm_options;
+
+typedef struct weft_span {
+    void *data;
+    int64_t count; /* elements */
+} weft_span;
+
+typedef struct weft_message {
+    int peer; /* another rank */
+    void *data;
+    size_t bytes; /* may be 0; both sides give the same */
+} weft_message;
+
+/* Changes the values from element `first` on, given the sums of their terms. */
+typedef struct weft_slice_rule {
+    weft_status (*apply)(void *context, int64_t first, weft_span sum);
+    void *context;
+} weft_slice_rule;
+
+/* What a group needs of the device whose memory it exchanges. */
+typedef struct weft_comm_device {
+    const weft_driver *driver;
+    weft_stream *compute; /* where the operands are written, and the results are read */
+    weft_status (*drain)(void *context); /* the host waits for all that `compute` has been given */
+    void *context;
+} weft_comm_device;
+
+/* A transport for one device's memory, which all of a rank's groups share. */
+typedef struct weft_device_transport weft_device_transport;
+
+#endif
