@@ -83,10 +83,10 @@ static double read_real(reader *r, const char *name, protobuf_c_boolean *has) {
 
 #define WORDS(...) ((const char *const[]){__VA_ARGS__, NULL})
 
-static int read_choice(reader *r, const char *name, const char *const *words,
-                       protobuf_c_boolean *has) {
+static unsigned read_choice(reader *r, const char *name, const char *const *words,
+                            protobuf_c_boolean *has) {
     const char *text = find(r, name);
-    int index = 0;
+    unsigned index = 0;
     while (text && words[index] && strcmp(text, words[index]) != 0)
         index++;
     *has = text && expect(r, words[index]);
@@ -140,9 +140,11 @@ static weft_normalize_setting *read_normalizations(reader *r, const char *name) 
     if (!entry)
         return NULL;
     for (char *equals = entry; !r->status && (equals = strchr(equals, '=')); equals++) {
-        char *comma, *end = NULL;
+        char *comma, *end;
         double mean = strtod(equals + 1, &comma);
-        double deviation = comma > equals + 1 && *comma == ',' ? strtod(comma + 1, &end) : 0;
+        if (comma == equals + 1 || *comma != ',')
+            continue;
+        double deviation = strtod(comma + 1, &end);
         if (!isfinite(mean) || !isfinite(deviation) || deviation <= 0 || (*end && *end != ' '))
             continue;
         *equals = '\0';
@@ -177,7 +179,7 @@ static void read_settings(reader *r, weft_settings *s) {
     s->data = read_files(r, "--data");
     s->validation_data = read_files(r, "--val-data");
     s->batch = (int64_t)read_integer(r, "--batch", "", &s->has_batch);
-    s->shuffle = read_choice(r, "--no-shuffle", WORDS("given", "left out"), &s->has_shuffle);
+    s->shuffle = !read_choice(r, "--no-shuffle", WORDS("left out", "given"), &s->has_shuffle);
     s->normalize = read_normalizations(r, "--normalize");
     s->seed = read_integer(r, "--seed", "", &s->has_seed);
     s->loss =
