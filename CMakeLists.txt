@@ -34,8 +34,9 @@ weft_folder(checkpoint USES worker)
 target_link_libraries(weft_checkpoint PUBLIC PkgConfig::protobuf_c) # the settings are a message
 weft_folder(trainer USES coordinator checkpoint LIBRARIES PkgConfig::jansson)
 target_link_libraries(weft_trainer PUBLIC Found::dlpack)
-set_property(TARGET weft_trainer APPEND PROPERTY COMPILE_DEFINITIONS WEFT_VERSION="${PROJECT_VERSION}")
 weft_folder(api USES trainer LIBRARIES PkgConfig::jansson)
+set_property(TARGET weft_trainer weft_api APPEND PROPERTY
+             COMPILE_DEFINITIONS WEFT_VERSION="${PROJECT_VERSION}")
 
 include(cmake/Products.cmake)
 if(WEFT_WITH_CUDA)

@@ -1,6 +1,7 @@
 /* Descriptions of models and devices, as JSON. */
 #include <string.h>
 
+#include "api/options.h"
 #include "coordinator/partition/partition.h"
 #include "devices/cpu/cpu.h"
 #include "devices/gpu.h"
@@ -8,7 +9,6 @@
 #include "onnx/intent/intent.h"
 #include "onnx/intent/training/parameters.h"
 #include "onnx/intent/training/warnings.h"
-#include "trainer/model/session.h"
 #include "trainer/report/json.h"
 
 /* For an open axis beside the batch: a likely length, and an image's side after five halvings. */
@@ -139,8 +139,8 @@ static weft_status make_up_feed(weft_arena *arena, const weft_onnx_model *model,
         batched[i] =
             feed->rows && port->shape.rank && !port->ragged.offsets && sizes[0] == feed->rows;
         WEFT_TRY(weft_shape_check(&input->shape));
-        *guessed |= !port->has_shape ||
-                    (!has_batch && port->shape.rank < 2 && weft_may_decide_a_shape(port, input));
+        *guessed |= !port->has_shape || (!has_batch && port->shape.rank < 2 &&
+                                         weft_may_decide_a_shape(port->is_setting, input));
     }
     return NULL;
 }

@@ -1,11 +1,10 @@
 /* weft_explain: what a job would do, without starting one. */
+#include "api/options.h"
 #include "coordinator/dot.h"
 #include "coordinator/rehearse.h"
 #include "devices/gpu.h"
-#include "onnx/import/import.h"
-#include "onnx/intent/evaluation/evaluation.h"
 #include "ops/exchange.h"
-#include "trainer/model/session.h"
+#include "trainer/loader/files.h"
 #include "trainer/model/strategy_file.h"
 #include "trainer/report/json.h"
 
@@ -119,41 +118,22 @@ static weft_status choose_machine(explanation *e) {
 }
 
 static weft_status make_plan(explanation *e) {
-    const weft_train_options *job = &e->job;
     weft_session *session = &e->session;
-    weft_optimizer optimizer;
-    weft_sources sources;
+    const weft_train_options *job = &e->job;
+    weft_loader loader;
+    weft_batch_intent intent;
     weft_step_facts facts;
-    bool trains = !e->options.inference;
-    weft_step_request request = {.feed.model = session->model,
-                                 .purpose = trains ? WEFT_TRAINING : WEFT_INFERENCE,
-                                 .optimizer = &optimizer,
-                                 .batch_norm = job->batch_norm};
-    int output;
-    if (job->batch < trains || (size_t)job->loss > WEFT_LOSS_OUTPUT)
-        return weft_refuse("--batch must be at least 1, and the loss a known one");
-    WEFT_TRY(weft_optimizer_configure(job, &optimizer));
-    WEFT_TRY(weft_find_output(session->model, job->output, &output));
-    if (trains)
-        WEFT_TRY(weft_onnx_ask_for(session->model, output));
-    WEFT_TRY(weft_onnx_check_support(session->model));
-    WEFT_TRY(weft_intent_choose_evaluation(&session->arena, session->model, job->eval_random));
-    WEFT_TRY(weft_intent_choose_normalization(&session->arena, session->model, job->normalize,
-                                              trains && job->loss != WEFT_LOSS_OUTPUT,
-                                              &session->normalize));
-    WEFT_TRY(weft_sources_open(&session->arena, job->data, session->normalize, &sources));
-    WEFT_TRY(weft_sources_match(&sources, session->model,
-                                !job->batch ? WEFT_FEED_WHOLE
-                                : trains && job->loss != WEFT_LOSS_OUTPUT
-                                    ? WEFT_FEED_LABELLED_BATCHES
-                                    : WEFT_FEED_BATCHES));
-    weft_batch_questions questions = weft_training_questions(job, output);
-    questions.has_loss = trains;
-    questions.spans_batches = !trains;
-    WEFT_TRY(weft_sources_interpret(&sources, session->model, questions, job->batch));
+    WEFT_TRY(
+        weft_normalizations_parse(&session->arena, session->normalize, &session->normalizations));
+    WEFT_TRY(weft_loader_open(session, job->data,
+                              session->trains ? WEFT_ACTION_STEP : WEFT_ACTION_RUN, job->batch,
+                              &loader));
+    weft_batch batch = weft_loader_batch(&loader, (weft_order){0}, 0);
+    WEFT_TRY(weft_interpret(&session->compiler, &session->arena, &batch, &intent));
     /* A few samples are enough to plan for a batch of any size. */
-    return weft_compile(&session->compiler, &session->arena, request, &sources, job->batch,
-                        &e->plan, &facts);
+    batch.samples = job->batch ? job->batch : batch.samples;
+    return weft_compile(&session->compiler, &session->arena, &batch, &intent, NULL, &e->plan,
+                        &facts);
 }
 
 static weft_status write_file(explanation *e, const char *path, weft_bytes bytes) {
@@ -183,12 +163,13 @@ static weft_status explain(explanation *e, const weft_explain_options *given, ch
     if (!e->options.job)
         return weft_refuse("no job was given to explain");
     WEFT_TRY(weft_copy_options(&e->job, e->options.job));
-    weft_strategy_options options = {e->options.ranks, job->parallel, job->micro_batches,
-                                     job->shard, .memory_limit = (double)job->memory_limit};
-    WEFT_TRY(weft_compiler_start(arena, options, job->plan, &session->compiler));
-    session->compiler.precision = job->precision;
+    weft_model_spec spec = {*job, .trains = !e->options.inference};
+    if (job->batch < spec.trains)
+        return weft_refuse("--batch must be at least 1");
+    WEFT_TRY(weft_session_configure(session, &spec));
+    WEFT_TRY(weft_compiler_start(arena, job, e->options.ranks, &session->compiler));
     WEFT_TRY(choose_machine(e));
-    WEFT_TRY(weft_session_read_model(session, job->model, job->freeze, job->train));
+    WEFT_TRY(weft_session_read_model(session, &spec));
     WEFT_TRY(make_plan(e));
     WEFT_TRY(weft_estimate_plan(arena, &e->plan, &session->compiler.machine, &e->estimate));
     WEFT_TRY(weft_rehearse_plan(&e->plan, &e->exchanges));
@@ -203,7 +184,7 @@ static weft_status explain(explanation *e, const weft_explain_options *given, ch
 
     const weft_ranking *ranking = &session->compiler.ranking;
     double limit =
-        job->memory_limit ? options.memory_limit : session->compiler.options.memory_at_hand;
+        job->memory_limit ? (double)job->memory_limit : session->compiler.options.memory_at_hand;
     return weft_json_dump(
         json_pack(
             "{so si si sI sI so so so so so sI sI}", "model", weft_json_text(arena, job->model),

@@ -1,6 +1,6 @@
 /* weft_export: a checkpoint's weights, in the model that it was trained from. */
 #include "trainer/export.h"
-#include "trainer/job.h"
+#include "api/options.h"
 
 weft_status weft_export(const weft_export_options *options, int64_t *step) {
     weft_export_options complete = WEFT_EXPORT_OPTIONS;

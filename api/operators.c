@@ -2,7 +2,7 @@
 #include <ctype.h>
 #include <string.h>
 
-#include "trainer/job.h"
+#include "api/options.h"
 #include "weft/operator.h"
 
 weft_status weft_operator_error(const char *format, ...) {

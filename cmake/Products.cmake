@@ -1,7 +1,7 @@
 # What users get: the library, the command, and env.sh, which puts the command and its mpirun on PATH.
 include(GNUInstallDirs)
 
-add_library(libweft SHARED $<TARGET_OBJECTS:weft_api> $<TARGET_OBJECTS:weft_trainer>)
+add_library(libweft SHARED $<TARGET_OBJECTS:weft_api>)
 target_include_directories(libweft PUBLIC $<BUILD_INTERFACE:${PROJECT_SOURCE_DIR}/include>)
 target_link_libraries(libweft PUBLIC $<BUILD_INTERFACE:Found::dlpack> PRIVATE weft_api)
 # It is never unloaded, since a host's SIGBUS handler may pass signals on to that of core/mapping.c.

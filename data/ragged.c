@@ -57,6 +57,18 @@ static weft_status join_offsets(weft_arena *arena, const weft_array *offsets, we
     return NULL;
 }
 
+weft_status weft_ragged_join(weft_arena *arena, const weft_array *values, const weft_array *offsets,
+                             const weft_ragged **ragged) {
+    weft_ragged *made;
+    WEFT_TRY_NEW(arena, made, 1);
+    made->values = values;
+    WEFT_TRY(check_is_list(values));
+    WEFT_TRY(check_is_list(offsets));
+    WEFT_TRY(join_offsets(arena, offsets, made));
+    *ragged = made;
+    return NULL;
+}
+
 weft_status weft_ragged_find(weft_arena *arena, weft_dataset *dataset, const char *name,
                              const weft_ragged **ragged) {
     const char *offsets_name = weft_arena_printf(arena, "%s.offsets", name);
@@ -64,16 +76,10 @@ weft_status weft_ragged_find(weft_arena *arena, weft_dataset *dataset, const cha
     *ragged = NULL;
     if (!weft_dataset_has(dataset, offsets_name))
         return NULL;
-    const weft_array *offsets;
-    weft_ragged *made;
-    WEFT_TRY_NEW(arena, made, 1);
-    WEFT_TRY(weft_dataset_find(dataset, name, &made->values));
+    const weft_array *values, *offsets;
+    WEFT_TRY(weft_dataset_find(dataset, name, &values));
     WEFT_TRY(weft_dataset_find(dataset, offsets_name, &offsets));
-    WEFT_TRY(check_is_list(made->values));
-    WEFT_TRY(check_is_list(offsets));
-    WEFT_TRY(join_offsets(arena, offsets, made));
-    *ragged = made;
-    return NULL;
+    return weft_ragged_join(arena, values, offsets, ragged);
 }
 
 static int64_t length_of(const weft_ragged *ragged, int64_t sample) {

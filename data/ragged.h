@@ -10,6 +10,11 @@ typedef struct weft_ragged {
     int64_t *offsets; /* one more than samples, into the joined values; checked */
 } weft_ragged;
 
+/* Checks and joins the offsets, of which each part counts from its own part of the values. The
+ * arena owns the result. */
+WEFT_CHECKED weft_status weft_ragged_join(weft_arena *arena, const weft_array *values,
+                                          const weft_array *offsets, const weft_ragged **ragged);
+
 /* *ragged is NULL if the data has no NAME.offsets. The arena owns it. */
 WEFT_CHECKED weft_status weft_ragged_find(weft_arena *arena, weft_dataset *dataset,
                                           const char *name, const weft_ragged **ragged);

@@ -29,7 +29,7 @@ WEFT_CHECKED weft_status weft_worker_open(weft_arena *arena, const weft_device *
 WEFT_CHECKED weft_status weft_worker_branch(weft_arena *arena, weft_worker *parent,
                                             weft_worker **branch);
 
-/* Before any bind: its programs leave their inputs as they are, for weft_program_run_on. */
+/* Before any bind: its programs leave their inputs as they are, for weft_program_borrow. */
 void weft_worker_borrow_inputs(weft_worker *worker);
 
 #endif

@@ -198,7 +198,8 @@ static void check_layer(weft_worker *worker, weft_program *program, float first)
     float *ones = weft_arena_alloc(worker->arena, 1, weft_tensor_bytes(x));
     for (int64_t row = 0; row < x->shape.dims[0]; row++)
         ones[row * WIDE] = 1;
-    assert_ok(weft_program_run_on(worker, program, (const void *[]){ones}));
+    weft_program_borrow(program, (const void *[]){ones});
+    assert_ok(weft_program_run(program));
     for (int i = 0; i < x->shape.dims[0] * WIDE; i++)
         assert_true(((float *)program->outputs[0].tensor.data)[i] == first + (float)(i % WIDE % 7));
     for (int i = 0; i < program->instruction_count; i++) {

@@ -21,14 +21,13 @@ static weft_status compare(const weft_data_file *files, int count, const referen
     return NULL;
 }
 
-weft_status weft_check_data_consistency(weft_session *session, const weft_sources *sources) {
+weft_status weft_check_data_consistency(weft_session *session, weft_dataset *dataset) {
     weft_job *job = session->job;
     const weft_data_file *files = NULL;
     int count = 0;
-    if (weft_job_size(job) == 1)
+    if (weft_rank_count(job) == 1)
         return NULL;
-    WEFT_TRY(weft_job_agree(
-        job, sources->dataset ? weft_dataset_files(sources->dataset, &files, &count) : NULL));
+    WEFT_TRY(weft_job_agree(job, dataset ? weft_dataset_files(dataset, &files, &count) : NULL));
     reference first = {.count = count};
     (void)snprintf(first.host, sizeof first.host, "%s", session->cores.host);
     WEFT_TRY(weft_comm_broadcast(job->comm, &first, sizeof first));

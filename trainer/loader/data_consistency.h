@@ -5,7 +5,6 @@
 #include "trainer/model/session.h"
 
 /* Collective, and agreed on. A refusal names the rank, its host and the file that differs. */
-WEFT_CHECKED weft_status weft_check_data_consistency(weft_session *session,
-                                                     const weft_sources *sources);
+WEFT_CHECKED weft_status weft_check_data_consistency(weft_session *session, weft_dataset *dataset);
 
 #endif

@@ -1,54 +1,91 @@
 /* Filling a program's inputs. */
 #include "trainer/loader/feed.h"
 
-#include <stddef.h>
 #include <string.h>
 
+#include "data/format.h"
+#include "ops/softmax.h"
 #include "worker/run/upload.h"
 
-static const struct control {
-    const char *name;
-    size_t offset; /* of 8 bytes */
-} control_inputs[] = {
-    {WEFT_STEP_INPUT, offsetof(weft_controls, step)},
-    {WEFT_LEARNING_RATE_INPUT, offsetof(weft_controls, learning_rate)},
-    {WEFT_RANDOM_KEY_INPUT, offsetof(weft_controls, random_key)},
+enum {
+    CHECKED_BYTES = 32 << 10 /* at a time, of values that stay where they are */
 };
 
-static const struct control *find_control(const char *name) {
-    for (int i = 0; i < WEFT_COUNT_OF(control_inputs); i++)
-        if (!strcmp(name, control_inputs[i].name))
-            return &control_inputs[i];
+static void expect_labels(const weft_session *session, int64_t classes, weft_column *column) {
+    column->probabilities =
+        session->options.loss == WEFT_LOSS_BCE || (classes && weft_dtype_is_float(column->dtype));
+    column->classes = classes;
+    column->ignored = WEFT_IGNORED_LABEL;
+    column->classes_of = session->signature.outputs.items[session->signature.loss_output].name;
+}
+
+weft_status weft_feed_open(weft_arena *arena, const weft_session *session, weft_action action,
+                           int64_t classes, weft_program *program, weft_feed *feed) {
+    weft_port_specs inputs = session->signature.inputs;
+    bool labelled = weft_action_needs_labels(action, session->options.loss);
+    *feed = (weft_feed){program, .on_host = !session->device.driver};
+    WEFT_TRY_NEW(arena, feed->ports, program->input_count);
+    for (int i = 0; i < program->input_count; i++) {
+        const weft_port *port = &program->inputs[i];
+        const char *spanned = weft_spanned_array(port->name);
+        bool is_label = labelled && !strcmp(port->name, WEFT_LABEL_NAME);
+        weft_feed_port *from = &feed->ports[i];
+        from->takes_spans = spanned != NULL;
+        from->input =
+            is_label ? inputs.count : weft_port_specs_find(inputs, spanned ? spanned : port->name);
+        WEFT_TRY(weft_input_column(session->normalizations, action, port->name, port->tensor.dtype,
+                                   &from->column));
+        if (is_label)
+            expect_labels(session, classes, &from->column);
+    }
     return NULL;
 }
 
-const void *weft_control_value(const weft_controls *controls, const char *name) {
-    const struct control *control = find_control(name);
-    return control ? (const char *)controls + control->offset : NULL;
+/* The rows of a batch's array that one port takes. */
+typedef struct port_rows {
+    weft_column column; /* has no array if the port takes no rows */
+    int64_t first, end; /* places in the batch's order */
+    size_t row_bytes;   /* in the port */
+    bool is_scalar;     /* the same for every batch, and not shuffled */
+} port_rows;
+
+static port_rows rows_for(const weft_feed *feed, const weft_batch *batch, int index) {
+    const weft_port *port = &feed->program->inputs[index];
+    const weft_feed_port *from = &feed->ports[index];
+    int64_t elements = weft_shape_count(&port->tensor.shape);
+    if (from->input < 0 || batch->inputs[from->input].ragged || elements == 0)
+        return (port_rows){0};
+    const weft_batch_input *input = &batch->inputs[from->input];
+    const weft_shape *stored = &input->array->shape;
+    int64_t width = weft_shape_span(stored, stored->rank > 0, stored->rank);
+    port_rows rows = {from->column, .is_scalar = port->tensor.shape.rank == 0 || stored->rank == 0};
+    rows.column.array = input->array;
+    rows.first = rows.is_scalar ? 0 : batch->first + port->first_row - input->first_row;
+    rows.end = rows.first + elements / width;
+    rows.row_bytes = (size_t)width * weft_dtype_size(port->tensor.dtype);
+    return rows;
 }
 
-const char *weft_spanned_array(const char *name) {
-    size_t length = strlen(WEFT_SPANS_INPUT);
-    return strncmp(name, WEFT_SPANS_INPUT, length) ? NULL : name + length;
+weft_status weft_feed_check(const weft_feed *feed, const weft_batch_input *inputs) {
+    for (int i = 0; i < feed->program->input_count; i++) {
+        const weft_feed_port *from = &feed->ports[i];
+        if (from->input < 0 || from->takes_spans || (i > 0 && from[-1].input == from->input))
+            continue;
+        weft_column column = from->column;
+        column.array = inputs[from->input].array;
+        WEFT_TRY(weft_column_check(&column));
+    }
+    return NULL;
 }
 
-int64_t weft_batch_count(const weft_batches *batches) {
-    return (batches->samples - 1) / batches->batch + 1;
-}
-
-int64_t weft_batch_samples(const weft_batches *batches, int64_t index) {
-    int64_t left = batches->samples - index * batches->batch;
-    return left < batches->batch ? left : batches->batch;
-}
-
-/* A stretch of a shuffled order, which the inputs of a batch mostly have in common. */
-typedef struct stretch {
+/* A run of a shuffled order, which is worked out once for all the inputs that share it. */
+typedef struct shuffled_rows {
     int64_t first, count;
     int64_t rows[4096];
-} stretch;
+} shuffled_rows;
 
 /* Covers as many of the places [first, end) as fit. */
-static void move_stretch(stretch *s, const weft_order *order, int64_t first, int64_t end) {
+static void shuffle(shuffled_rows *s, const weft_order *order, int64_t first, int64_t end) {
     int64_t count = end - first < WEFT_COUNT_OF(s->rows) ? end - first : WEFT_COUNT_OF(s->rows);
     if (first != s->first || count != s->count)
         weft_order_rows(order, first, count, s->rows);
@@ -56,170 +93,161 @@ static void move_stretch(stretch *s, const weft_order *order, int64_t first, int
     s->count = count;
 }
 
-static bool is_scalar(const weft_port *port, const weft_column *column) {
-    return port->tensor.shape.rank == 0 || column->array->shape.rank == 0;
-}
-
-static int64_t width_of(const weft_column *column) {
-    return weft_shape_span(&column->array->shape, 1, column->array->shape.rank);
-}
-
-static int64_t rows_in(const weft_port *port, const weft_column *column) {
-    int64_t elements = weft_shape_count(&port->tensor.shape);
-    return elements ? elements / width_of(column) : 0;
-}
-
-static weft_status fill(const weft_port *port, const weft_column *column, const weft_order *order,
-                        int64_t first, stretch *s) {
-    char *out = port->tensor.data;
-    if (!column->array || weft_shape_count(&port->tensor.shape) == 0)
-        return NULL;
-    if (is_scalar(port, column)) /* the same for every batch */
-        return weft_column_read(column, 0, 1, out);
-    first += port->first_row;
-    int64_t end = first + rows_in(port, column);
-    if (!order->shuffled)
-        return weft_column_read(column, first, end - first, out);
-    for (; first < end; first += s->count) {
-        move_stretch(s, order, first, end);
-        WEFT_TRY(weft_column_gather(column, s->rows, s->count, out));
-        out += (size_t)(s->count * width_of(column)) * weft_dtype_size(column->dtype);
+static weft_status read_rows(const port_rows *rows, const weft_order *order, shuffled_rows *s,
+                             char *out) {
+    if (!order->shuffled || rows->is_scalar)
+        return weft_column_read(&rows->column, rows->first, rows->end - rows->first, out);
+    for (int64_t place = rows->first; place < rows->end; place += s->count) {
+        shuffle(s, order, place, rows->end);
+        WEFT_TRY(weft_column_gather(&rows->column, s->rows, s->count, out));
+        out += (size_t)s->count * rows->row_bytes;
     }
     return NULL;
 }
 
-static weft_status fill_ragged(const weft_batches *batches, const weft_feed *feed, int input,
-                               const weft_order *order, int64_t index) {
-    const weft_port *port = &feed->program->inputs[input];
-    const weft_ragged *ragged = feed->ragged[input];
-    int64_t first = index * batches->batch, rows = port->tensor.shape.dims[0];
-    int64_t samples = batches->whole ? ragged->samples : weft_batch_samples(batches, index);
-    if (rows == 0)
-        return NULL;
-    if (feed->columns[input].array)
-        return weft_ragged_read(ragged, &feed->columns[input], order, first, samples, rows,
-                                port->tensor.data);
-    weft_ragged_spans(ragged, order, first, port->first_row, rows, port->tensor.data);
+static weft_status read_ragged(const weft_port *port, const weft_feed_port *from,
+                               const weft_batch *batch) {
+    const weft_ragged *ragged = batch->inputs[from->input].ragged;
+    int64_t length = port->tensor.shape.dims[0];
+    weft_column column = from->column;
+    column.array = ragged->values;
+    if (length && from->takes_spans)
+        weft_ragged_spans(ragged, &batch->order, batch->first, port->first_row, length,
+                          port->tensor.data);
+    else if (length)
+        return weft_ragged_read(ragged, &column, &batch->order, batch->first, batch->samples,
+                                length, port->tensor.data);
     return NULL;
 }
 
-typedef struct batch {
-    const weft_batches *batches;
-    const weft_order *order;
-    int64_t index;
-} batch;
-
-static const weft_feed *feed_of(const batch *b) {
-    bool full = weft_batch_samples(b->batches, b->index) == b->batches->batch;
-    return full ? &b->batches->full : &b->batches->last;
+/* Where the rows lie in a caller's tensor, if the program can compute on them there; else NULL. */
+static const void *borrowable(const weft_feed *feed, const weft_batch *batch,
+                              const port_rows *rows) {
+    const weft_array *array = rows->column.array;
+    if (!feed->on_host || !weft_batch_is_callers(batch) || !array || array->part_count != 1 ||
+        array->parts->dtype != rows->column.dtype || rows->column.normalize)
+        return NULL;
+    return array->parts->data + (size_t)rows->first * rows->row_bytes;
 }
 
-static weft_status fill_inputs(const batch *b) {
-    const weft_feed *feed = feed_of(b);
-    stretch s;
+/* Reading is what checks values, so borrowed rows are read too, a block at a time. */
+static weft_status check_borrowed(weft_arena *scratch, const port_rows *rows) {
+    const weft_column *column = &rows->column;
+    if (!column->classes && !(column->finite && weft_dtype_is_float(column->dtype)))
+        return NULL;
+    int64_t block = (int64_t)(CHECKED_BYTES / rows->row_bytes) + 1;
+    block = block < rows->end - rows->first ? block : rows->end - rows->first;
+    void *out = weft_arena_alloc(scratch, block, rows->row_bytes);
+    WEFT_TRY_POINTER(out);
+    for (int64_t row = rows->first; row < rows->end; row += block)
+        WEFT_TRY(
+            weft_column_read(column, row, rows->end - row < block ? rows->end - row : block, out));
+    return NULL;
+}
+
+static weft_status borrow_rows(const weft_feed *feed, weft_arena *scratch,
+                               const weft_batch *batch) {
+    const void **memory;
+    WEFT_TRY_NEW(scratch, memory, feed->program->input_count);
+    for (int i = 0; i < feed->program->input_count; i++) {
+        port_rows rows = rows_for(feed, batch, i);
+        memory[i] = borrowable(feed, batch, &rows);
+        if (memory[i])
+            WEFT_TRY(check_borrowed(scratch, &rows));
+    }
+    weft_program_borrow(feed->program, memory);
+    return NULL;
+}
+
+static weft_status read_inputs(const weft_feed *feed, const weft_batch *batch) {
+    shuffled_rows s;
     s.first = s.count = 0;
-    for (int i = 0; i < feed->program->input_count; i++)
-        WEFT_TRY(feed->ragged[i] ? fill_ragged(b->batches, feed, i, b->order, b->index)
-                                 : fill(&feed->program->inputs[i], &feed->columns[i], b->order,
-                                        b->index * b->batches->batch, &s));
+    for (int i = 0; i < feed->program->input_count; i++) {
+        const weft_port *port = &feed->program->inputs[i];
+        const weft_feed_port *from = &feed->ports[i];
+        port_rows rows = rows_for(feed, batch, i);
+        if (from->input >= 0 && batch->inputs[from->input].ragged)
+            WEFT_TRY(read_ragged(port, from, batch));
+        else if (rows.column.array && !borrowable(feed, batch, &rows))
+            WEFT_TRY(read_rows(&rows, &batch->order, &s, port->tensor.data));
+    }
     return NULL;
 }
 
 /* A file that has changed may be why a value is bad, so that error comes first. */
-static weft_status fill_data(const batch *b) {
-    const weft_feed *feed = feed_of(b);
-    weft_status filled = fill_inputs(b);
+static weft_status read_watched_inputs(const weft_feed *feed, const weft_batch *batch) {
+    weft_status status = read_inputs(feed, batch);
     for (int i = 0; i < feed->program->input_count; i++) {
-        const weft_array *array = feed->columns[i].array;
-        if (array)
-            return filled ? weft_first_error(weft_data_check_unchanged(array->watch), filled)
-                          : weft_data_check_when_due(array->watch);
+        int input = feed->ports[i].input;
+        weft_file_watch *watch = input < 0 ? NULL : batch->inputs[input].array->watch;
+        if (watch)
+            return status ? weft_first_error(weft_data_check_unchanged(watch), status)
+                          : weft_data_check_when_due(watch);
     }
-    return filled;
+    return status;
 }
 
-static void ask_for_rows(const batch *b) {
-    const weft_feed *feed = feed_of(b);
-    stretch s;
+static void ask_for_rows(const weft_feed *feed, const weft_batch *batch) {
+    shuffled_rows s;
     s.first = s.count = 0;
     for (int i = 0; i < feed->program->input_count; i++) {
-        const weft_port *port = &feed->program->inputs[i];
-        const weft_column *column = &feed->columns[i];
-        if (!column->array || feed->ragged[i] || is_scalar(port, column))
-            continue;
-        int64_t first = b->index * b->batches->batch + port->first_row;
-        for (int64_t end = first + rows_in(port, column); first < end; first += s.count) {
-            move_stretch(&s, b->order, first, end);
-            weft_column_read_ahead(column, s.rows, s.count);
+        port_rows rows = rows_for(feed, batch, i);
+        for (int64_t place = rows.first; place < rows.end && !rows.is_scalar; place += s.count) {
+            shuffle(&s, &batch->order, place, rows.end);
+            weft_column_read_ahead(&rows.column, s.rows, s.count);
         }
     }
+    batch->disk->asked_for = batch->index + 1;
 }
 
 /* Left to itself, the system waits for each shuffled row in turn, and reads far around it. */
-static void read_ahead(const batch *b) {
-    weft_disk_watch *disk = b->batches->full.disk;
-    if (!b->order->shuffled || !weft_disk_is_in_use(disk, weft_disk_reads()))
+void weft_feed_read_ahead(const weft_feed *feed, const weft_batch *batch,
+                          const weft_feed *next_feed, const weft_batch *next) {
+    if (!batch->order.shuffled || !weft_disk_is_in_use(batch->disk, weft_disk_reads()))
         return;
-    batch ahead = *b;
-    ahead.index += disk->asked_for == b->index + 1;
-    for (; ahead.index <= b->index + 1 && ahead.index < weft_batch_count(b->batches); ahead.index++)
-        ask_for_rows(&ahead);
-    disk->asked_for = ahead.index;
+    if (batch->disk->asked_for != batch->index + 1)
+        ask_for_rows(feed, batch);
+    if (next)
+        ask_for_rows(next_feed, next);
 }
 
-static void fill_controls(const weft_feed *feed, const weft_controls *controls) {
+static void write_controls(const weft_feed *feed, const weft_controls *controls) {
     for (int i = 0; i < feed->program->input_count; i++) {
         const weft_port *port = &feed->program->inputs[i];
-        const void *value =
-            feed->columns[i].array ? NULL : weft_control_value(controls, port->name);
-        if (value)
-            memcpy(port->tensor.data, value, 8);
+        if (feed->ports[i].input >= 0)
+            continue;
+        if (!strcmp(port->name, WEFT_STEP_INPUT))
+            *(int64_t *)port->tensor.data = controls->step;
+        else if (!strcmp(port->name, WEFT_LEARNING_RATE_INPUT))
+            *(double *)port->tensor.data = controls->learning_rate;
+        else
+            *(uint64_t *)port->tensor.data = controls->random_key;
     }
 }
 
-static bool is_uploaded(const batch *b, const weft_uploaded_batch *ahead) {
-    const weft_order *order = &ahead->order;
-    return ahead->valid && ahead->index == b->index &&
-           order->shuffled == b->order->shuffled && order->key == b->order->key;
+static bool was_fed_ahead(const weft_feed *feed, const weft_batch *batch) {
+    const weft_batch *next = &feed->next;
+    return feed->has_next && next->inputs == batch->inputs && next->first == batch->first &&
+           next->order.shuffled == batch->order.shuffled && next->order.key == batch->order.key;
 }
 
-/* Bad data is left for the step that it belongs to, which will read it again and report it. */
-static weft_status upload_ahead(void *context) {
-    const batch *b = context;
-    const weft_feed *feed = feed_of(b);
-    WEFT_TRY(weft_program_await_upload(feed->program));
-    weft_status bad_data = fill_data(b);
-    if (bad_data) {
-        weft_status_free(bad_data);
+weft_status weft_feed_batch(weft_feed *feed, weft_arena *scratch, const weft_batch *batch,
+                            const weft_controls *controls) {
+    bool is_uploaded = was_fed_ahead(feed, batch);
+    feed->has_next = false;
+    if (feed->on_host && weft_batch_is_callers(batch))
+        WEFT_TRY(borrow_rows(feed, scratch, batch));
+    write_controls(feed, controls);
+    if (is_uploaded)
         return NULL;
-    }
-    WEFT_TRY(weft_program_upload(feed->program));
-    *feed->ahead = (weft_uploaded_batch){true, *b->order, b->index};
-    return NULL;
-}
-
-static weft_status upload_now(const batch *b) {
-    const weft_feed *feed = feed_of(b);
-    if (is_uploaded(b, feed->ahead))
-        return NULL;
-    feed->ahead->valid = false;
     WEFT_TRY(weft_program_await_upload(feed->program));
-    WEFT_TRY(fill_data(b));
+    WEFT_TRY(read_watched_inputs(feed, batch));
     return weft_program_upload(feed->program);
 }
 
-weft_status weft_run_batch(const weft_batches *batches, const weft_order *order, int64_t index,
-                           const weft_controls *controls, const weft_port **outputs) {
-    batch b = {batches, order, index}, next = {batches, order, index + 1};
-    bool has_next = next.index < weft_batch_count(batches);
-    const weft_program *program = feed_of(&b)->program;
-    *outputs = program->outputs;
-    fill_controls(feed_of(&b), controls);
-    weft_profile_begin(program->profile);
-    read_ahead(&b);
-    WEFT_TRY(upload_now(&b));
-    weft_profile_end(program->profile, WEFT_FEEDING);
-    WEFT_TRY(weft_program_run_uploaded(program, has_next ? upload_ahead : NULL, &next));
-    weft_profile_end(program->profile, WEFT_RUNNING);
-    return NULL;
+weft_status weft_feed_ahead(weft_feed *feed, const weft_batch *batch) {
+    WEFT_TRY(weft_program_await_upload(feed->program));
+    feed->next = *batch;
+    feed->has_next = weft_passes(read_watched_inputs(feed, batch));
+    return feed->has_next ? weft_program_upload(feed->program) : NULL;
 }

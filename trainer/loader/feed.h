@@ -1,53 +1,56 @@
-/* Feeding a data set to programs, batch by batch. A rank reads only the rows of its own share,
- * except that it packs the whole batch of a ragged array. */
+/* Feeding batches to a program. A rank reads only the rows of its own share, straight into the
+ * program's inputs, except that it packs the whole batch of a ragged array. The host computes on a
+ * caller's tensor where it lies, if it needs no conversion. */
 #ifndef WEFT_TRAINER_LOADER_FEED_H
 #define WEFT_TRAINER_LOADER_FEED_H
 
-#include "data/disk_watch.h"
-#include "data/ragged.h"
-#include "worker/worker.h"
+#include "trainer/model/session.h"
 
-/* What the step loop gives the inputs that are not data. */
+/* The values of the inputs that are not data. */
 typedef struct weft_controls {
     int64_t step;
     double learning_rate;
     uint64_t random_key;
 } weft_controls;
 
-typedef struct weft_uploaded_batch {
-    bool valid;
-    weft_order order;
-    int64_t index;
-} weft_uploaded_batch;
+/* Where one input of a program comes from. With micro-batches, an array feeds several. */
+typedef struct weft_feed_port {
+    int input;          /* of the batch; -1 for a control */
+    bool takes_spans;   /* of that input's ragged array, and not its values */
+    weft_column column; /* without an array */
+} weft_feed_port;
 
-/* A program, with a column for each input; that of a control or of spans has no array. */
 typedef struct weft_feed {
-    const weft_program *program;
-    weft_column *columns;
-    const weft_ragged **ragged; /* for each input: the array whose values or spans it is, or NULL */
-    weft_disk_watch *disk;
-    weft_uploaded_batch *ahead; /* that is on the device for the next run */
+    weft_program *program;
+    weft_feed_port *ports; /* one for each of the program's inputs */
+    bool on_host;
+    bool has_next;   /* a batch has been uploaded ahead of its step, */
+    weft_batch next; /* namely this one */
 } weft_feed;
 
-/* A data set in batches, of which the last may be short and then has a program of its own. */
-typedef struct weft_batches {
-    int64_t samples, batch; /* both at least 1 */
-    bool whole;             /* the arrays are fed whole, and count as one sample */
-    weft_feed full, last;
-} weft_batches;
+/* Nothing here is collective. */
 
-/* The 8 bytes of the control of that name, or NULL. */
-const void *weft_control_value(const weft_controls *controls, const char *name);
+/* Unless `classes` is 0, labels must be below it, or be probabilities if the program takes them as
+ * floats. */
+WEFT_CHECKED weft_status weft_feed_open(weft_arena *arena, const weft_session *session,
+                                        weft_action action, int64_t classes, weft_program *program,
+                                        weft_feed *feed);
 
-/* The ragged array whose spans an input of this name is, or NULL. */
-const char *weft_spanned_array(const char *name);
+/* Looks for bad values in all of a data set's arrays, unless they are too large for that. */
+WEFT_CHECKED weft_status weft_feed_check(const weft_feed *feed, const weft_batch_input *inputs);
 
-int64_t weft_batch_count(const weft_batches *batches);
-int64_t weft_batch_samples(const weft_batches *batches, int64_t index);
+/* Asks the system for a shuffled batch's rows, and for the next one's, if they come from disk. The
+ * next batch and its feed may be NULL. */
+void weft_feed_read_ahead(const weft_feed *feed, const weft_batch *batch,
+                          const weft_feed *next_feed, const weft_batch *next);
 
-/* Collective. Feeds batch `index` of the order and runs it. *outputs are its program's. */
-WEFT_CHECKED weft_status weft_run_batch(const weft_batches *batches, const weft_order *order,
-                                        int64_t index, const weft_controls *controls,
-                                        const weft_port **outputs);
+/* Checks and converts the batch's values, and makes the program ready for
+ * weft_program_run_uploaded. Only a caller's batch needs `scratch`. */
+WEFT_CHECKED weft_status weft_feed_batch(weft_feed *feed, weft_arena *scratch,
+                                         const weft_batch *batch, const weft_controls *controls);
+
+/* Uploads a data set's batch while a GPU computes the step before. A bad value is left for
+ * weft_feed_batch to report. */
+WEFT_CHECKED weft_status weft_feed_ahead(weft_feed *feed, const weft_batch *batch);
 
 #endif

@@ -1,43 +1,97 @@
 /* Building a step, choosing its strategy, and partitioning it. */
 #include "trainer/model/compiler.h"
 
-#include <string.h>
-
 #include "coordinator/partition/partition.h"
-#include "core/spelling.h"
 #include "graph/passes.h"
+#include "onnx/intent/training/objections.h"
 #include "trainer/model/strategy_file.h"
 
-weft_status weft_compiler_start(weft_arena *arena, weft_strategy_options options, const char *saved,
+weft_status weft_compiler_start(weft_arena *arena, const weft_train_options *job, int ranks,
                                 weft_compiler *compiler) {
-    if (saved)
-        WEFT_TRY(weft_strategy_file_read(saved, &options));
+    weft_strategy_options options = {ranks, job->parallel, job->micro_batches, job->shard,
+                                     .memory_limit = (double)job->memory_limit};
+    if (job->plan)
+        WEFT_TRY(weft_strategy_file_read(job->plan, &options));
     const weft_parallel *mesh = &options.parallel;
     double product = fmax(mesh->data, 1) * fmax(mesh->pipeline, 1) * fmax(mesh->tensor, 1);
     options.ranks = options.ranks ? options.ranks : (int)fmin(product, INT32_MAX);
-    *compiler = (weft_compiler){.options = options, .homes.arena = arena};
+    *compiler = (weft_compiler){.job = job, .options = options, .homes.arena = arena};
     return weft_check_strategy_options(&options);
 }
 
-weft_status weft_find_output(const weft_onnx_model *model, const char *name, int *index) {
-    if (model->output_count == 0)
-        return weft_refuse("%s has no outputs", model->path);
-    weft_guess guess = {.typed = name};
-    for (*index = 0; *index < model->output_count; ++*index) {
-        if (!name || !strcmp(name, model->outputs[*index].name))
-            return NULL;
-        weft_guess_consider(&guess, model->outputs[*index].name);
-    }
-    return weft_refuse(
-        "%s has no output \"%s\"%s; its first is \"%s\", and `weft inspect` lists all", model->path,
-        name, WEFT_GUESS_TEXT(&guess), model->outputs[0].name);
+static weft_shape label_shape_of(const weft_compiler *compiler, const weft_batch *batch) {
+    return batch->inputs[compiler->model->input_count].planned.shape;
 }
 
-static weft_status build_step(weft_step_request request, const weft_sources *sources, int64_t rows,
-                              weft_graph *step, weft_step_facts *facts) {
-    WEFT_TRY(weft_sources_feed(sources, request.feed.model, rows, &request.feed));
-    request.target = sources->intent.target;
-    request.label_shape = sources->label_shape;
+/* Also tells the model which of its outputs the action needs. */
+static weft_status describe(const weft_compiler *compiler, weft_arena *arena,
+                            const weft_batch *batch, weft_onnx_feed *feed) {
+    WEFT_TRY(weft_onnx_ask_for(compiler->model, batch->action == WEFT_ACTION_RUN
+                                                    ? WEFT_ONNX_ALL_OUTPUTS
+                                                    : compiler->loss_output));
+    WEFT_TRY(weft_onnx_check_support(compiler->model));
+    WEFT_TRY(weft_batch_describe(arena, compiler->model, batch, feed));
+    feed->trains = compiler->optimizer != NULL;
+    return NULL;
+}
+
+weft_status weft_interpret(const weft_compiler *compiler, weft_arena *arena,
+                           const weft_batch *batch, weft_batch_intent *intent) {
+    weft_batch_questions questions = weft_training_questions(compiler->job, compiler->loss_output);
+    weft_onnx_feed feed;
+    *intent = (weft_batch_intent){0};
+    if (batch->whole)
+        return NULL;
+    questions.has_loss = batch->action != WEFT_ACTION_RUN;
+    questions.spans_batches =
+        batch->action != WEFT_ACTION_STEP && batch->total_samples > batch->samples;
+    questions.loss.label_shape = label_shape_of(compiler, batch);
+    WEFT_TRY(describe(compiler, arena, batch, &feed));
+    return weft_intent_of_batch(arena, &feed, &questions, intent);
+}
+
+static bool one_rank_has_all_rows(const weft_batch *batch) {
+    int rank = 0;
+    while (batch->samples && batch->bounds[rank + 1] == 0)
+        rank++;
+    return batch->bounds[rank + 1] == batch->samples;
+}
+
+/* A caller's rows are joined from the ranks, and a data set's are cut into batches. */
+static weft_status check_rows(const weft_compiler *compiler, weft_arena *arena,
+                              const weft_batch *batch, const weft_sample_axes *axes) {
+    if (weft_batch_is_callers(batch))
+        return one_rank_has_all_rows(batch) ? NULL : weft_check_sample_axis(arena, axes);
+    if (batch->action == WEFT_ACTION_RUN)
+        return batch->total_samples > batch->samples
+                   ? weft_check_joining(arena, compiler->model, axes)
+                   : NULL;
+    weft_status status = weft_check_batches(arena, axes, batch->total_samples, batch->samples);
+    /* The exporter may be the cause, as when it has folded a class token into one for each row. */
+    return status
+               ? weft_first_error(
+                     weft_intent_check_training(compiler->model, compiler->job->batch_norm), status)
+               : NULL;
+}
+
+static weft_purpose purpose_of(weft_action action) {
+    return action == WEFT_ACTION_RUN        ? WEFT_INFERENCE
+           : action == WEFT_ACTION_VALIDATE ? WEFT_VALIDATION
+                                            : WEFT_TRAINING;
+}
+
+static weft_status build_step(const weft_compiler *compiler, const weft_batch *batch,
+                              const weft_batch_intent *intent, weft_graph *step,
+                              weft_step_facts *facts) {
+    weft_step_request request = {.purpose = purpose_of(batch->action),
+                                 .target = intent->target,
+                                 .label_shape = label_shape_of(compiler, batch),
+                                 .optimizer =
+                                     batch->action == WEFT_ACTION_STEP ? compiler->optimizer : NULL,
+                                 .batch_norm = compiler->job->batch_norm,
+                                 .precision = compiler->job->precision,
+                                 .defers_faults = compiler->defers_faults};
+    WEFT_TRY(describe(compiler, step->arena, batch, &request.feed));
     return weft_build_step(&request, step, facts);
 }
 
@@ -55,8 +109,8 @@ static weft_status partition(weft_compiler *compiler, weft_arena *arena, const w
     return weft_partition_as(arena, step, samples, &strategy, &compiler->homes, plan);
 }
 
-weft_status weft_compile_step(weft_compiler *compiler, weft_arena *arena, const weft_graph *step,
-                              weft_purpose purpose, int64_t samples, weft_plan *plan) {
+static weft_status plan_step(weft_compiler *compiler, weft_arena *arena, const weft_graph *step,
+                             weft_purpose purpose, int64_t samples, weft_plan *plan) {
     weft_strategy_options options = compiler->options;
     if (purpose == WEFT_INFERENCE)
         options.micro_batches = 1; /* its outputs are joined, not summed */
@@ -67,16 +121,31 @@ weft_status weft_compile_step(weft_compiler *compiler, weft_arena *arena, const 
     return weft_graph_verify(&plan->graph);
 }
 
-weft_status weft_compile(weft_compiler *compiler, weft_arena *arena, weft_step_request request,
-                         const weft_sources *sources, int64_t rows, weft_plan *plan,
+/* Only the coordinator writes a data set's outputs. Every rank of a caller gets its own rows. */
+static weft_status route_outputs(const weft_compiler *compiler, const weft_batch *batch,
+                                 const weft_sample_axes *axes, bool *has_rows, weft_plan *plan) {
+    if (!weft_batch_is_callers(batch)) {
+        plan->output_stage = 0;
+        return NULL;
+    }
+    for (int i = 0; i < compiler->model->output_count; i++) {
+        weft_sample_axis on = axes->outputs[i].on;
+        has_rows[i] = on.axis == 0 && on.outer == 1 && on.inner == 1;
+    }
+    return batch->keeps_rows ? weft_leave_rows_in_place(plan, has_rows, batch->bounds) : NULL;
+}
+
+weft_status weft_compile(weft_compiler *compiler, weft_arena *arena, const weft_batch *batch,
+                         const weft_batch_intent *intent, bool *has_rows, weft_plan *plan,
                          weft_step_facts *facts) {
-    weft_graph step = {.arena = compiler->homes.arena};
-    request.precision = compiler->precision;
-    WEFT_TRY(build_step(request, sources, rows, &step, facts));
-    WEFT_TRY(weft_within(weft_compile_step(compiler, arena, &step, request.purpose,
-                                           rows ? rows : sources->samples, plan),
-                         "%s", request.feed.model->path));
-    if (request.purpose == WEFT_INFERENCE)
-        plan->output_stage = 0; /* the coordinator's */
-    return NULL;
+    const char *path = compiler->model->path;
+    weft_purpose purpose = purpose_of(batch->action);
+    weft_graph step = {.arena = arena};
+    WEFT_TRY(weft_within(check_rows(compiler, arena, batch, &intent->axes), "%s", path));
+    WEFT_TRY(build_step(compiler, batch, intent, &step, facts));
+    compiler->homes.rows = batch->keeps_rows ? batch->bounds : NULL;
+    WEFT_TRY(
+        weft_within(plan_step(compiler, arena, &step, purpose, batch->samples, plan), "%s", path));
+    return purpose == WEFT_INFERENCE ? route_outputs(compiler, batch, &intent->axes, has_rows, plan)
+                                     : NULL;
 }

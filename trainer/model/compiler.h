@@ -1,37 +1,42 @@
-/* The coordinator's side of a job: from the model and the data's shapes to plans. The first plan
+/* The coordinator's side of a job: from the model and a batch's shapes to a plan. The first plan
  * decides the strategy, and where each variable lives. Nothing here is collective. */
 #ifndef WEFT_TRAINER_MODEL_COMPILER_H
 #define WEFT_TRAINER_MODEL_COMPILER_H
 
 #include "coordinator/search/search.h"
 #include "coordinator/step/step.h"
-#include "trainer/loader/sources.h"
+#include "onnx/intent/batch.h"
+#include "trainer/batch.h"
 
 typedef struct weft_compiler {
+    const weft_train_options *job;
     weft_strategy_options options;
-    weft_machine machine;
-    weft_precision precision;
-    weft_homes homes;     /* its arena owns all that is kept here, and the step graphs */
+    weft_homes homes;     /* its arena owns all that is kept here */
     weft_ranking ranking; /* empty until the first plan */
+
+    /* Set by the owner, before the first plan. */
+    weft_machine machine;
+    bool defers_faults; /* as in weft_step_request */
+    weft_onnx_model *model;
+    const weft_optimizer *optimizer; /* NULL in a job that only infers */
+    int loss_output;
 } weft_compiler;
 
-/* Checks the options. A `saved` plan, unless NULL, supplies the strategy. */
-WEFT_CHECKED weft_status weft_compiler_start(weft_arena *arena, weft_strategy_options options,
-                                             const char *saved, weft_compiler *compiler);
+/* Checks the options that choose the strategy. With 0 `ranks`, there are as many as the mesh has.
+ */
+WEFT_CHECKED weft_status weft_compiler_start(weft_arena *arena, const weft_train_options *job,
+                                             int ranks, weft_compiler *compiler);
 
-/* `request` has the model, and lacks what the interpreted sources know. `rows` of 0 stands for the
- * arrays whole. The plan is in `arena`, and has been verified. */
+/* Decides where the samples lie, and what the loss finds in its output. The answers are in `arena`,
+ * and hold for all batches of this kind. Whole arrays need none. */
+WEFT_CHECKED weft_status weft_interpret(const weft_compiler *compiler, weft_arena *arena,
+                                        const weft_batch *batch, weft_batch_intent *intent);
+
+/* Refuses to cut or join rows where that could change the result. The plan and the facts are in
+ * `arena`, and the plan has been verified. For a caller's batch, has_rows[i] is set to whether axis
+ * 0 of output i counts the samples. */
 WEFT_CHECKED weft_status weft_compile(weft_compiler *compiler, weft_arena *arena,
-                                      weft_step_request request, const weft_sources *sources,
-                                      int64_t rows, weft_plan *plan, weft_step_facts *facts);
-
-/* The same for a step that has been built. Every stage gets the outputs. */
-WEFT_CHECKED weft_status weft_compile_step(weft_compiler *compiler, weft_arena *arena,
-                                           const weft_graph *step, weft_purpose purpose,
-                                           int64_t samples, weft_plan *plan);
-
-/* The index of the model's output of that name, or of the first for NULL. */
-WEFT_CHECKED weft_status weft_find_output(const weft_onnx_model *model, const char *name,
-                                          int *index);
+                                      const weft_batch *batch, const weft_batch_intent *intent,
+                                      bool *has_rows, weft_plan *plan, weft_step_facts *facts);
 
 #endif

@@ -1,13 +1,38 @@
-/* Giving each rank its device and its worker. The ranks agree on the kind of device, and on how
- * tensors go from one to another. */
+/* Dividing the hosts' cores, memory and GPUs among the ranks. */
+#include "trainer/model/devices.h"
+
 #include <string.h>
 
 #include "comm/nccl.h"
 #include "devices/gpu.h"
-#include "trainer/model/session.h"
 
-weft_status weft_count_gpus(int *count) {
-    return weft_gpu_count(count);
+static weft_status find_least_memory(weft_session *session, double own) {
+    double *all;
+    WEFT_TRY_NEW(&session->arena, all, weft_rank_count(session->job));
+    WEFT_TRY(weft_job_gather(session->job, &session->arena, &own, sizeof own, all));
+    session->host_memory = own;
+    for (int r = 0; r < weft_rank_count(session->job); r++)
+        session->host_memory = fmin(session->host_memory, all[r]);
+    return NULL;
+}
+
+static weft_status share_cores(weft_session *session) {
+    weft_job *job = session->job;
+    int ranks = weft_rank_count(job), rank = weft_rank(job);
+    weft_cores *all;
+    WEFT_TRY(weft_job_agree(job, weft_cores_find(&session->cores)));
+    WEFT_TRY_NEW(&session->arena, all, ranks);
+    WEFT_TRY(weft_job_gather(job, &session->arena, &session->cores, sizeof *all, all));
+    session->share = weft_cores_share(all, ranks, rank);
+    for (int r = 0; r < rank; r++)
+        session->local_rank += strcmp(all[r].host, session->cores.host) == 0;
+    return find_least_memory(session, weft_cores_allowance(all, ranks, rank, WEFT_MEMORY_BYTES));
+}
+
+static weft_status check_threads(int threads) {
+    return threads < 0 || threads > WEFT_MAX_CORES
+               ? weft_refuse("--threads is %d, but must be from 1 to %d", threads, WEFT_MAX_CORES)
+               : NULL;
 }
 
 /* Consumes `problem`. If any rank has one, *fine is false and the user is told `instead`. */
@@ -44,7 +69,7 @@ static weft_status count_gpus(weft_session *session, weft_device_choice choice) 
     return status;
 }
 
-static weft_status open_worker(weft_session *session, const weft_machine_options *options) {
+static weft_status open_worker(weft_session *session, const weft_train_options *options) {
     bool portable = options->kernels == WEFT_KERNELS_PORTABLE;
     if (session->gpus) {
         weft_gpu_options gpu = {session->local_rank % session->gpus, portable, options->precision};
@@ -95,16 +120,19 @@ static weft_status choose_transport(weft_session *session) {
     bool usable = false;
     int first = 0;
     WEFT_TRY(find_sharing(session, &first));
-    if (weft_job_size(job) > 1 && job->options.transport != WEFT_TRANSPORT_MPI)
+    if (weft_rank_count(job) > 1 && job->options.transport != WEFT_TRANSPORT_MPI)
         WEFT_TRY(agree_or_note(job,
-                               first < weft_job_rank(job)
+                               first < weft_rank(job)
                                    ? weft_refuse("it shares a GPU with rank %d", first)
                                    : weft_nccl_open(&session->arena, WEFT_NCCL_FILE, &nccl),
                                "exchanges go through the host, which is slower", &usable));
     return weft_job_agree(job, usable ? weft_worker_use_transport(session->worker, nccl) : NULL);
 }
 
-weft_status weft_session_open_device(weft_session *session, const weft_machine_options *options) {
+weft_status weft_open_devices(weft_session *session) {
+    const weft_train_options *options = &session->options;
+    WEFT_TRY(weft_job_agree(session->job, check_threads(options->threads)));
+    WEFT_TRY(share_cores(session));
     WEFT_TRY(count_gpus(session, options->device));
     WEFT_TRY(weft_job_agree(session->job, open_worker(session, options)));
     return session->gpus ? choose_transport(session) : NULL;

@@ -1,9 +1,9 @@
 /* A model's checkpoints, which are those of weft_train, and its ONNX file. */
+#include "trainer/model/files.h"
+
 #include <inttypes.h>
 
 #include "checkpoint/directory.h"
-#include "trainer/model/model.h"
-#include "trainer/model/saving.h"
 
 /* A folder whose checkpoints are this model's. */
 typedef struct claim {
@@ -11,12 +11,6 @@ typedef struct claim {
     int64_t writes;    /* the model's, at the newest */
     int64_t last_seen; /* on the coordinator: the latest step that is known there, damaged or not */
 } claim;
-
-static weft_status check_folder(const weft_model *model, const char *folder) {
-    weft_job *job = model->session.job;
-    WEFT_TRY(weft_model_check_trains(model));
-    return weft_job_agree(job, folder && *folder ? NULL : weft_refuse("no folder was given"));
-}
 
 static weft_status add_claim(weft_model *model, const char *folder, int64_t saved_step,
                              claim **made) {
@@ -42,9 +36,9 @@ static weft_status make_checkpoint_dir(weft_arena *scratch, const char *folder, 
     return weft_make_folders(scratch, directory);
 }
 
-static weft_status checkpoint(weft_model *model, weft_arena *scratch, const char *folder) {
+weft_status weft_checkpoint_to_folder(weft_model *model, const char *folder) {
+    weft_arena *scratch = &model->scratch;
     weft_job *job = model->session.job;
-    WEFT_TRY(check_folder(model, folder));
     if (model->steps == 0)
         return weft_job_agree(job, weft_refuse("a checkpoint needs a step to have been taken; "
                                                "weft_model_save keeps the parameters"));
@@ -69,19 +63,12 @@ static weft_status checkpoint(weft_model *model, weft_arena *scratch, const char
     return NULL;
 }
 
-weft_status weft_model_checkpoint(weft_model *model, const char *folder) {
-    weft_arena scratch = {0};
-    weft_status status = weft_model_enter(model, &scratch);
-    return weft_model_leave(model, &scratch, status ? status : checkpoint(model, &scratch, folder));
-}
-
-static weft_status restore(weft_model *model, weft_arena *scratch, const char *folder,
-                           int64_t *step) {
+weft_status weft_restore_from_folder(weft_model *model, const char *folder, int64_t *step) {
+    weft_arena *scratch = &model->scratch;
     weft_checkpoints found = model->checkpoints;
     weft_job *job = model->session.job;
     int64_t newest = 0;
     claim *own;
-    WEFT_TRY(check_folder(model, folder));
     WEFT_TRY_POINTER(found.directory = weft_checkpoint_dir_of(scratch, folder));
     WEFT_TRY(weft_job_agree(job, weft_is_coordinator(job) ? weft_checkpoint_dir_newest(
                                                                 found.directory, INT64_MAX, &newest)
@@ -97,25 +84,4 @@ static weft_status restore(weft_model *model, weft_arena *scratch, const char *f
     WEFT_TRY(add_claim(model, folder, found.saved_step, &own));
     own->last_seen = newest > found.saved_step ? newest : found.saved_step;
     return NULL;
-}
-
-weft_status weft_model_restore(weft_model *model, const char *folder, int64_t *step) {
-    weft_arena scratch = {0};
-    int64_t found = 0;
-    weft_status status = weft_model_enter(model, &scratch);
-    status = status ? status : restore(model, &scratch, folder, &found);
-    if (step)
-        *step = found;
-    return weft_model_leave(model, &scratch, status);
-}
-
-static weft_status save(weft_model *model, const char *path) {
-    WEFT_TRY(weft_job_agree(model->session.job, path ? NULL : weft_refuse("no path was given")));
-    return weft_session_save(&model->session, path);
-}
-
-weft_status weft_model_save(weft_model *model, const char *path) {
-    weft_arena scratch = {0};
-    weft_status status = weft_model_enter(model, &scratch);
-    return weft_model_leave(model, &scratch, status ? status : save(model, path));
 }

@@ -1,61 +1,74 @@
-/* The handle behind weft/model.h, and what its files share. */
+/* The model handle, which is weft's one driver: weft/model.h wraps it, and `weft train` and
+ * `weft run` are loops over it.
+ *
+ *     new -> start -> plan the batches that are known -> load -> compute ... -> free
+ *
+ * plan_cache.h plans and loads, step.h computes, and checkpoints.h keeps the state. */
 #ifndef WEFT_TRAINER_MODEL_MODEL_H
 #define WEFT_TRAINER_MODEL_MODEL_H
 
-#include "trainer/model/signature.h"
+#include "trainer/loader/feed.h"
 #include "trainer/run_folder/checkpoints.h"
 #include "weft/model.h"
 
-typedef enum weft_action {
-    WEFT_ACTION_STEP,
-    WEFT_ACTION_GRADIENTS,
-    WEFT_ACTION_RUN,
-} weft_action;
-
 /* The program for one action on batches of one shape. */
 typedef struct weft_cached_plan {
-    weft_arena arena; /* owns all of it, except of the first, which is the session's */
-    weft_worker *worker;
-    weft_program *program; /* NULL while this place is free */
-    uint64_t key;          /* its batches' */
+    weft_arena arena;
+    weft_feed feed; /* has no program while this place is free */
+    uint64_t key, kind;
+    int64_t samples;
     int64_t used_at;
-    int64_t classes; /* that labels may name, or 0 */
-    bool *has_rows;  /* for each output in inference: whether its first axis counts the samples */
-    bool keeps_rows; /* each rank computes on those that it passed */
+    bool *has_rows; /* for each output in inference: whether its first axis counts the samples */
+    /* On the coordinator only. */
+    weft_batch_intent intent;
+    weft_step_facts facts;
 } weft_cached_plan;
 
 #define WEFT_PLAN_CACHE_SIZE 32
 
 struct weft_model {
     weft_session session;
-    weft_train_options options; /* without its strings, but for `sample_axes`, once it is open */
-    bool trains;
-    weft_optimizer optimizer;
-    weft_signature signature;
-    weft_normalizations normalizations;
+    weft_arena scratch; /* lasts until the present call leaves */
+    bool broken;        /* this rank has failed alone */
 
-    weft_cached_plan plan_cache[WEFT_PLAN_CACHE_SIZE];
+    weft_cached_plan plans[WEFT_PLAN_CACHE_SIZE];
+    int pinned_plans; /* the first few, which were made before loading and are never dropped */
+    bool is_loaded;
     int64_t uses;
 
-    weft_arena lent;       /* what has been given out since the latest action began */
-    weft_tensors results;  /* of that action */
-    weft_tensor *fleeting; /* those that lie in its program's memory */
-    int fleeting_count;
-
-    int64_t steps, writes;
-    int64_t runs; /* calls of weft_model_run so far, of which each draws its own random numbers */
+    int64_t steps;                /* taken so far */
+    int64_t total_steps;          /* the length of the learning rate's schedule */
+    int64_t writes;               /* of parameters, by the caller */
     weft_checkpoints checkpoints; /* but for a folder */
     weft_table folders;           /* to which it may add checkpoints, by path */
-    bool broken;                  /* this rank has failed alone */
+
+    /* See in_memory.h. */
+    weft_arena lent;       /* what has been given out since the latest action began */
+    weft_tensor *unstable; /* that action's results which lie in its program's memory */
+    int unstable_count;
+    int64_t runs; /* of inference so far, of which each draws its own random numbers */
 };
 
-/* They surround each collective call. Between them the threads are the model's, and `scratch`,
- * which starts as {0}, may be used. Leaving returns `status`. */
-WEFT_CHECKED weft_status weft_model_enter(weft_model *model, weft_arena *scratch);
-WEFT_CHECKED weft_status weft_model_leave(weft_model *model, weft_arena *scratch,
-                                          weft_status status);
+/* Not collective. The job must outlive the model. */
+WEFT_CHECKED weft_status weft_model_new(weft_job *job, weft_model **model);
 
-/* Collective: refuses on all ranks alike, unless the model trains. */
+/* Collective, unless this rank has failed alone. `model` may be NULL. */
+void weft_model_free(weft_model *model);
+
+/* They surround each call from outside. Between them the threads are the model's. Leaving returns
+ * `status`, with rank and host if the error is this rank's alone. */
+WEFT_CHECKED weft_status weft_model_enter(weft_model *model);
+WEFT_CHECKED weft_status weft_model_leave(weft_model *model, weft_status status);
+
+/* The rest are collective, and their errors have been agreed on unless a transport failed. */
+
+/* Checks the options, opens each rank's worker, and has the coordinator read the model. */
+WEFT_CHECKED weft_status weft_model_start(weft_model *model, const weft_model_spec *spec);
+
+/* After the first plan of a model that trains: tells the user what may not be what they meant. */
+WEFT_CHECKED weft_status weft_model_warn(weft_model *model);
+
+/* Refuses a model that was opened for inference. */
 WEFT_CHECKED weft_status weft_model_check_trains(const weft_model *model);
 
 #endif

@@ -1,35 +1,33 @@
 /* Reading and writing a model's parameters, however the ranks share them. */
+#include "trainer/model/parameters.h"
+
 #include <string.h>
 
 #include "core/fingerprint.h"
 #include "trainer/dlpack.h"
-#include "trainer/model/batch.h"
+#include "trainer/loader/tensors.h"
 #include "worker/collect.h"
-
-weft_tensors weft_model_parameters(const weft_model *model) {
-    return model->signature.listed;
-}
 
 /* Collective, and agreed on. */
 static weft_status find(weft_model *model, const char *name, const weft_port_spec **parameter) {
     weft_job *job = model->session.job;
-    int index = weft_port_specs_find(model->signature.parameters, name);
-    bool alike;
-    WEFT_TRY(weft_comm_all_equal(job->comm, (uint64_t)index, &alike));
-    *parameter = model->signature.parameters.items + (index < 0 ? 0 : index);
-    if (alike && index >= 0)
+    int index = weft_port_specs_find(model->session.signature.parameters, name);
+    bool equal;
+    WEFT_TRY(weft_comm_all_equal(job->comm, (uint64_t)index, &equal));
+    *parameter = model->session.signature.parameters.items + (index < 0 ? 0 : index);
+    if (equal && index >= 0)
         return NULL;
     return weft_surely_error(weft_job_agree(
         job,
-        alike ? weft_refuse("the model has no parameter \"%s\"; weft_model_parameters lists them",
+        equal ? weft_refuse("the model has no parameter \"%s\"; weft_model_parameters lists them",
                             name ? name : "")
               : weft_refuse("the ranks name different parameters")));
 }
 
 static weft_status holds_anywhere(weft_comm *comm, bool here, bool *anywhere) {
-    bool alike;
-    WEFT_TRY(weft_comm_all_equal(comm, here, &alike));
-    *anywhere = here || !alike;
+    bool equal;
+    WEFT_TRY(weft_comm_all_equal(comm, here, &equal));
+    *anywhere = here || !equal;
     return NULL;
 }
 
@@ -59,13 +57,15 @@ static weft_status assemble(void *context, weft_collector *collector) {
     return NULL;
 }
 
-static weft_status read_parameter(weft_model *model, const char *name, DLTensor *value) {
+weft_status weft_read_parameter(weft_model *model, const char *name, DLTensor *value) {
     weft_job *job = model->session.job;
     weft_worker *worker = model->session.worker;
     const weft_port_spec *parameter;
     bool is_spread;
     WEFT_TRY(find(model, name, &parameter));
-    *value = model->signature.listed.items[parameter - model->signature.parameters.items].tensor;
+    *value =
+        model->session.signature.listed.items[parameter - model->session.signature.parameters.items]
+            .tensor;
     const weft_local_variable *variable = weft_worker_find_variable(worker, name);
     bool is_whole =
         variable && weft_share_count(&variable->share) == weft_shape_count(&variable->shape);
@@ -80,12 +80,6 @@ static weft_status read_parameter(weft_model *model, const char *name, DLTensor 
     return weft_comm_broadcast(job->comm, value->data, weft_tensor_bytes(&a.whole));
 }
 
-weft_status weft_model_read(weft_model *model, const char *name, DLTensor *value) {
-    weft_arena scratch = {0};
-    weft_status status = weft_model_enter(model, &scratch);
-    return weft_model_leave(model, &scratch, status ? status : read_parameter(model, name, value));
-}
-
 static weft_status take_value(weft_arena *scratch, const weft_port_spec *parameter,
                               const DLTensor *value, weft_tensor *whole) {
     const weft_tensor *declared = &parameter->declared;
@@ -93,48 +87,58 @@ static weft_status take_value(weft_arena *scratch, const weft_port_spec *paramet
     if (!weft_shape_equal(&whole->shape, &declared->shape))
         return weft_refuse("\"%s\" has shape %s, but the value has %s", parameter->name,
                            WEFT_SHAPE_TEXT(&declared->shape), WEFT_SHAPE_TEXT(&whole->shape));
-    return weft_convert_checked(scratch, parameter->name,
-                                (weft_column){.dtype = declared->dtype, .finite = true}, whole);
+    weft_column column = {.dtype = declared->dtype, .finite = true};
+    WEFT_TRY(weft_array_of_tensor(scratch, parameter->name, whole, &column.array));
+    *whole = *declared;
+    WEFT_TRY_POINTER(whole->data = weft_arena_alloc(scratch, 1, weft_tensor_bytes(whole)));
+    return weft_column_read(&column, 0, whole->shape.rank ? whole->shape.dims[0] : 1, whole->data);
 }
 
-/* The value may be the variable itself, as reading gave it. */
 static weft_status store(weft_worker *worker, weft_arena *scratch,
                          const weft_local_variable *variable, const weft_tensor *whole) {
     weft_chunk all = {0, weft_shape_count(&whole->shape), weft_dtype_size(whole->dtype),
                       whole->data};
     void *own;
     WEFT_TRY(weft_variable_view(worker, scratch, variable, false, &own));
-    if (own != whole->data)
-        weft_chunk_pick(&all, &variable->share, own);
+    weft_chunk_pick(&all, &variable->share, own);
     return weft_variable_store(worker, scratch, variable, own);
 }
 
-static weft_status write_parameter(weft_model *model, weft_arena *scratch, const char *name,
-                                   const DLTensor *value) {
+weft_status weft_write_parameter(weft_model *model, const char *name, const DLTensor *value) {
+    weft_arena *scratch = &model->scratch;
     weft_job *job = model->session.job;
     weft_worker *worker = model->session.worker;
     const weft_port_spec *parameter;
     weft_tensor whole = {0};
-    bool is_kept, alike;
+    bool is_kept, equal;
     WEFT_TRY(find(model, name, &parameter));
     WEFT_TRY(weft_job_agree(job, take_value(scratch, parameter, value, &whole)));
     const weft_local_variable *variable = weft_worker_find_variable(worker, name);
-    WEFT_TRY(
-        holds_anywhere(job->comm, variable && (variable->changes || !model->trains), &is_kept));
+    WEFT_TRY(holds_anywhere(job->comm, variable && (variable->changes || !model->session.trains),
+                            &is_kept));
     if (!is_kept) /* plans may have folded it in, and a checkpoint would lack it */
         return weft_job_agree(
             job, weft_refuse("\"%s\" is frozen or unused, so it cannot be written", name));
     WEFT_TRY(weft_comm_all_equal(job->comm, weft_checksum(whole.data, weft_tensor_bytes(&whole), 0),
-                                 &alike));
-    if (!alike)
+                                 &equal));
+    if (!equal)
         return weft_job_agree(job, weft_refuse("the ranks give different values for \"%s\"", name));
     model->writes++;
     return weft_job_agree(job, variable ? store(worker, scratch, variable, &whole) : NULL);
 }
 
-weft_status weft_model_write(weft_model *model, const char *name, const DLTensor *value) {
-    weft_arena scratch = {0};
-    weft_status status = weft_model_enter(model, &scratch);
-    return weft_model_leave(model, &scratch,
-                            status ? status : write_parameter(model, &scratch, name, value));
+weft_status weft_write_learning_rate(weft_model *model, double rate) {
+    weft_job *job = model->session.job;
+    bool equal;
+    WEFT_TRY(weft_model_check_trains(model));
+    WEFT_TRY(weft_comm_all_equal(job->comm, weft_checksum(&rate, sizeof rate, 0), &equal));
+    WEFT_TRY(weft_job_agree(
+        job,
+        equal && rate >= 0 && isfinite(rate)
+            ? NULL
+            : weft_refuse(
+                  "the learning rate is %g, but must be finite, at least 0, and alike on all ranks",
+                  rate)));
+    model->session.optimizer.learning_rate = rate;
+    return NULL;
 }

@@ -3,7 +3,9 @@
 
 #include <string.h>
 
+#include "core/spelling.h"
 #include "trainer/dlpack.h"
+#include "trainer/job.h"
 
 int weft_port_specs_find(weft_port_specs list, const char *name) {
     const weft_port_spec *found = name ? weft_table_find(&list.by_name, name) : NULL;
@@ -23,14 +25,29 @@ static weft_status list_ports(weft_arena *arena, const weft_onnx_port *ports, in
                         (weft_port_spec){.name = port->name,
                                          .declared = {.dtype = port->dtype, .shape = port->shape},
                                          .has_shape = port->has_shape,
-                                         .is_setting = port->is_setting});
+                                         .is_setting = port->is_setting,
+                                         .holds_offsets = port->ragged.offsets == port});
     return NULL;
 }
 
-static weft_status draw(weft_session *session, weft_strings shared, const char *output,
-                        weft_signature *signature) {
-    const weft_onnx_model *model = session->model;
-    weft_arena *arena = &session->arena;
+/* The output of that name, or the first for NULL. */
+static weft_status find_output(const weft_onnx_model *model, const char *name, int *index) {
+    if (model->output_count == 0)
+        return weft_refuse("%s has no outputs", model->path);
+    weft_guess guess = {.typed = name};
+    for (*index = 0; *index < model->output_count; ++*index) {
+        if (!name || !strcmp(name, model->outputs[*index].name))
+            return NULL;
+        weft_guess_consider(&guess, model->outputs[*index].name);
+    }
+    return weft_refuse(
+        "%s has no output \"%s\"%s; its first is \"%s\", and `weft inspect` lists all", model->path,
+        name, WEFT_GUESS_TEXT(&guess), model->outputs[0].name);
+}
+
+weft_status weft_signature_list(weft_arena *arena, const weft_onnx_model *model,
+                                weft_strings shared, const char *output,
+                                weft_signature *signature) {
     WEFT_TRY(list_ports(arena, model->inputs, model->input_count, &signature->inputs));
     WEFT_TRY(list_ports(arena, model->outputs, model->output_count, &signature->outputs));
     for (int i = 0; i < model->initializer_count; i++) {
@@ -48,48 +65,35 @@ static weft_status draw(weft_session *session, weft_strings shared, const char *
             return weft_refuse("%s has no input \"%s\" to share", model->path, shared.items[i]);
         signature->inputs.items[input].shared = true;
     }
-    return weft_find_output(model, output, &signature->loss_output);
+    return find_output(model, output, &signature->loss_output);
 }
 
-/* The names follow the items, end to end. */
-static weft_status send_list(weft_session *session, weft_port_specs *list) {
-    weft_comm *comm = session->job->comm;
-    bool sends = weft_is_coordinator(session->job);
-    size_t sizes[2] = {(size_t)list->count, 0};
+static weft_status share_list(weft_comm *comm, weft_arena *arena, weft_port_specs *list) {
+    const char **own;
+    WEFT_TRY_NEW(arena, own, list->count);
     for (int i = 0; i < list->count; i++)
-        sizes[1] += strlen(list->items[i].name) + 1;
-    WEFT_TRY(weft_comm_broadcast(comm, sizes, sizeof sizes));
-    char *names;
-    WEFT_TRY_NEW(&session->arena, names, (int64_t)sizes[1]);
-    char *end = names;
+        own[i] = list->items[i].name;
+    weft_strings names = {own, list->count};
+    WEFT_TRY(weft_share_strings(comm, arena, &names));
+    list->count = names.count;
+    if (!list->items)
+        WEFT_TRY_NEW(arena, list->items, list->count);
+    WEFT_TRY(weft_comm_broadcast(comm, list->items, (size_t)list->count * sizeof *list->items));
     for (int i = 0; i < list->count; i++)
-        end = stpcpy(end, list->items[i].name) + 1;
-    list->count = (int)sizes[0];
-    if (!sends)
-        WEFT_TRY_NEW(&session->arena, list->items, list->count);
-    WEFT_TRY(weft_comm_broadcast(comm, list->items, sizes[0] * sizeof *list->items));
-    WEFT_TRY(weft_comm_broadcast(comm, names, sizes[1]));
-    for (int i = 0; i < list->count; names += strlen(names) + 1)
-        list->items[i++].name = names;
-    return index_names(&session->arena, list);
+        list->items[i].name = names.items[i];
+    return index_names(arena, list);
 }
 
-weft_status weft_signature_share(weft_session *session, weft_strings shared, const char *output,
-                                 weft_signature *signature) {
-    weft_job *job = session->job;
-    *signature = (weft_signature){0};
-    WEFT_TRY(weft_job_agree(job, weft_is_coordinator(job) ? draw(session, shared, output, signature)
-                                                          : NULL));
-    WEFT_TRY(send_list(session, &signature->inputs));
-    WEFT_TRY(send_list(session, &signature->outputs));
-    WEFT_TRY(send_list(session, &signature->parameters));
-    WEFT_TRY(
-        weft_comm_broadcast(job->comm, &signature->loss_output, sizeof signature->loss_output));
+weft_status weft_signature_share(weft_comm *comm, weft_arena *arena, weft_signature *signature) {
+    WEFT_TRY(share_list(comm, arena, &signature->inputs));
+    WEFT_TRY(share_list(comm, arena, &signature->outputs));
+    WEFT_TRY(share_list(comm, arena, &signature->parameters));
+    WEFT_TRY(weft_comm_broadcast(comm, &signature->loss_output, sizeof signature->loss_output));
     weft_named_tensor *listed;
     const weft_port_spec *parameters = signature->parameters.items;
     weft_strides *strides;
-    WEFT_TRY_NEW(&session->arena, strides, signature->parameters.count);
-    WEFT_TRY_NEW(&session->arena, listed, signature->parameters.count);
+    WEFT_TRY_NEW(arena, strides, signature->parameters.count);
+    WEFT_TRY_NEW(arena, listed, signature->parameters.count);
     for (int i = 0; i < signature->parameters.count; i++)
         listed[i] = (weft_named_tensor){parameters[i].name,
                                         weft_dlpack_of(&parameters[i].declared, &strides[i])};

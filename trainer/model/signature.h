@@ -2,14 +2,17 @@
 #ifndef WEFT_TRAINER_MODEL_SIGNATURE_H
 #define WEFT_TRAINER_MODEL_SIGNATURE_H
 
-#include "trainer/model/session.h"
+#include "comm/comm.h"
+#include "core/table.h"
+#include "onnx/model/model.h"
 #include "weft/tensors.h"
 
 typedef struct weft_port_spec {
     const char *name;
     weft_tensor declared; /* without data; -1 on a dynamic axis */
     bool has_shape, is_setting;
-    bool shared; /* an input that the caller says has no rows */
+    bool holds_offsets; /* by which an EmbeddingBag cuts another input */
+    bool shared;        /* an input that the caller says has no rows */
 } weft_port_spec;
 
 typedef struct weft_port_specs {
@@ -24,9 +27,14 @@ typedef struct weft_signature {
     weft_tensors listed; /* the parameters, as the caller sees them */
 } weft_signature;
 
-/* Collective. Only the coordinator reads `shared`, and `output`, which is the loss's or NULL. */
-WEFT_CHECKED weft_status weft_signature_share(weft_session *session, weft_strings shared,
-                                              const char *output, weft_signature *signature);
+/* On the coordinator. `output` names the loss's, or is NULL for the first. */
+WEFT_CHECKED weft_status weft_signature_list(weft_arena *arena, const weft_onnx_model *model,
+                                             weft_strings shared, const char *output,
+                                             weft_signature *signature);
+
+/* Collective. Gives the coordinator's to all ranks, whose own start as {0}. */
+WEFT_CHECKED weft_status weft_signature_share(weft_comm *comm, weft_arena *arena,
+                                              weft_signature *signature);
 
 /* The index of the one of that name, or -1. */
 int weft_port_specs_find(weft_port_specs list, const char *name);

@@ -224,7 +224,7 @@ static void write_footer(FILE *out) {
     fprintf(out,
             "<footer>Written by weft %s on %s UTC. The layout and the settings "
             "are those of the latest job.</footer>\n</body></html>\n",
-            weft_version(), date);
+            WEFT_VERSION, date);
 }
 
 void weft_page_write(FILE *out, const weft_page *page) {

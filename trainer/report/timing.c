@@ -124,7 +124,7 @@ static summary sum_up(const rank_times *all, int ranks) {
 static weft_status report(weft_timing *timing, const rank_times *all, const weft_folder *folder) {
     const weft_session *session = timing->session;
     const weft_job *job = session->job;
-    int ranks = weft_job_size(job);
+    int ranks = weft_rank_count(job);
     summary s = sum_up(all, ranks);
     memcpy(timing->mean, s.mean, sizeof s.mean);
     timing->summed_up = true;
@@ -156,7 +156,7 @@ static weft_status report(weft_timing *timing, const rank_times *all, const weft
 
 weft_status weft_timing_summarize(weft_timing *timing, const weft_folder *folder) {
     weft_session *session = timing->session;
-    int ranks = weft_job_size(session->job);
+    int ranks = weft_rank_count(session->job);
     rank_times own = own_times(timing), *all;
     size_t *sizes;
     WEFT_TRY_NEW(&session->arena, all, ranks);

@@ -90,7 +90,7 @@ static void add_thread(events *e, int thread, const char *name, const weft_timel
 
 static weft_status spell_out(const weft_timing *timing, events *e) {
     weft_session *session = timing->session;
-    e->rank = weft_job_rank(session->job);
+    e->rank = weft_rank(session->job);
     e->begun = e->rank > 0;
     WEFT_TRY_POINTER(e->stream = open_memstream(&e->text, &e->size));
     /* Perfetto takes threads of one number for one thread, even in different processes. */
@@ -147,7 +147,7 @@ static weft_status collect(const weft_timing *timing, const events *own, output 
     const weft_timeline *timeline = &timing->profile.timeline;
     append(out, OPENING, strlen(OPENING));
     append(out, own->text, own->size);
-    for (int rank = 1; rank < weft_job_size(job); rank++)
+    for (int rank = 1; rank < weft_rank_count(job); rank++)
         WEFT_TRY(receive_events(job->comm, rank, out));
     append(out, CLOSING, strlen(CLOSING));
     if (timeline->count == timeline->capacity)

@@ -13,6 +13,7 @@
 
 #include "checkpoint/directory.h"
 #include "core/file.h"
+#include "trainer/metrics.h"
 
 /* A job that was killed a moment ago keeps its lock until its memory is freed. */
 enum {
@@ -198,11 +199,13 @@ weft_status weft_folder_log_step(const weft_folder *folder, const weft_step_repo
                           report->seconds, "exchanged_bytes", (json_int_t)report->exchanged_bytes));
 }
 
-/* json_real gives NULL for NaN: a loss that is not finite is null, and no accuracy is left out. */
+/* json_real gives NULL for NaN: a loss that is not finite is null, and such a metric is left out.
+ */
 weft_status weft_folder_log_validation(const weft_folder *folder,
                                        const weft_validation_report *report) {
-    return weft_folder_log(folder,
-                           json_pack("{sI sI so? so*}", "step", (json_int_t)report->step, "epoch",
-                                     (json_int_t)report->epoch, "val_loss", json_real(report->loss),
-                                     "val_accuracy", json_real(report->accuracy)));
+    json_t *record = json_pack("{sI sI so?}", "step", (json_int_t)report->step, "epoch",
+                               (json_int_t)report->epoch, "val_loss", json_real(report->loss));
+    for (const weft_metric *metric = weft_metrics; metric->key; metric++)
+        json_object_set_new(record, metric->key, json_real(weft_metric_get(report, metric)));
+    return weft_folder_log(folder, record);
 }

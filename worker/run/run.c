@@ -113,17 +113,8 @@ weft_status weft_program_run(const weft_program *program) {
     return NULL;
 }
 
-weft_status weft_program_run_on(weft_worker *worker, weft_program *program,
-                                const void *const *inputs) {
-    for (int i = 0; i < program->input_count; i++) {
-        const weft_tensor *port = &program->inputs[i].tensor;
-        size_t bytes = weft_tensor_bytes(port);
-        if (bytes && worker->streams)
-            memcpy(port->data, inputs[i], bytes);
-        else if (bytes)
-            program->port_buffers[i]->constant = inputs[i];
-    }
-    if (!worker->streams)
-        resolve_addresses(program, worker->activations->memory);
-    return weft_program_run(program);
+void weft_program_borrow(weft_program *program, const void *const *inputs) {
+    for (int i = 0; i < program->input_count; i++)
+        program->port_buffers[i]->constant = inputs[i];
+    resolve_addresses(program, program->worker->activations->memory);
 }

@@ -18,9 +18,8 @@ void weft_worker_profile(weft_worker *worker, weft_profile *profile);
 /* Collective. A failure names the node. */
 WEFT_CHECKED weft_status weft_program_run(const weft_program *program);
 
-/* As weft_program_run, for a worker that borrows its inputs: inputs[i] is the host's memory of port
- * i. The host computes on it where it lies, so an output may point into it. */
-WEFT_CHECKED weft_status weft_program_run_on(weft_worker *worker, weft_program *program,
-                                             const void *const *inputs);
+/* On the host, for a worker that borrows its inputs, before each run: the program will read input i
+ * at inputs[i], so an output may point there too. For NULL the port has its own memory. */
+void weft_program_borrow(weft_program *program, const void *const *inputs);
 
 #endif

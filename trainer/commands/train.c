@@ -1,0 +1,231 @@
+/* Everything is checked and planned, then the folder is claimed, then the loop runs. Every rank
+ * runs it, and all see the same losses. */
+#include "trainer/commands/train.h"
+
+#include <inttypes.h>
+
+#include "core/clock.h"
+#include "trainer/commands/validation.h"
+#include "trainer/model/plan_cache.h"
+#include "trainer/model/step.h"
+#include "trainer/report/report.h"
+#include "trainer/report/trace.h"
+
+typedef struct training {
+    weft_model *model;
+    weft_job *job;
+    const weft_train_options *options;
+    weft_loader data, validation; /* the latter has no data set without --val-data */
+    bool shuffles;
+    weft_folder folder; /* on the coordinator only */
+    weft_checkpoints checkpoints;
+    weft_timing timing;
+    weft_report report;
+} training;
+
+static weft_status check_destinations(training *t) {
+    const weft_train_options *options = t->options;
+    weft_session *session = &t->model->session;
+    WEFT_TRY(weft_folder_check(&session->arena, options->out, options->overwrite || options->resume,
+                               &t->folder));
+    WEFT_TRY(weft_onnx_check_destination(session->file, t->folder.model));
+    if (options->keep_best)
+        WEFT_TRY(weft_onnx_check_destination(session->file, t->folder.own.best_model));
+    if (options->overwrite)
+        WEFT_TRY(weft_onnx_check_destination(session->file, t->folder.pending.best_model));
+    return weft_trace_check(options->trace, options->out);
+}
+
+static weft_status open_files(training *t) {
+    const weft_train_options *options = t->options;
+    weft_session *session = &t->model->session;
+    if (weft_is_coordinator(t->job))
+        WEFT_TRY(check_destinations(t));
+    WEFT_TRY(weft_loader_open(session, options->data, WEFT_ACTION_STEP, options->batch, &t->data));
+    return options->validation.count
+               ? weft_loader_open(session, options->validation, WEFT_ACTION_VALIDATE,
+                                  options->batch, &t->validation)
+               : NULL;
+}
+
+/* On the coordinator, last of all, so that a refusal leaves the folder as it was. */
+static weft_status check_values_and_claim(training *t, const weft_cached_plan *step,
+                                          const weft_cached_plan *validation) {
+    WEFT_TRY(weft_feed_check(&step->feed, t->data.inputs));
+    if (validation)
+        WEFT_TRY(weft_feed_check(&validation->feed, t->validation.inputs));
+    return weft_folder_claim(&t->model->session.arena, &t->folder);
+}
+
+static int64_t total_steps(const weft_train_options *options, int64_t per_epoch) {
+    int64_t steps = per_epoch;
+    if (options->epochs ? __builtin_mul_overflow(options->epochs, per_epoch, &steps)
+                        : options->steps > 0)
+        steps = INT64_MAX - 1;
+    return options->steps && options->steps < steps ? options->steps : steps;
+}
+
+static weft_status prepare(training *t) {
+    weft_cached_plan *step, *validation = NULL;
+    WEFT_TRY(weft_job_agree(t->job, open_files(t)));
+    WEFT_TRY(weft_model_plan_all(t->model, &t->data, &step));
+    if (t->validation.dataset)
+        WEFT_TRY(weft_model_plan_all(t->model, &t->validation, &validation));
+    WEFT_TRY(weft_model_load(t->model));
+    int64_t per_epoch = weft_loader_batch_count(&t->data);
+    t->model->total_steps = total_steps(t->options, per_epoch);
+    /* Rows that see each other, as a graph's nodes do, stay in place if all are in one batch. */
+    const weft_sample_axes *axes = &step->intent.axes;
+    t->shuffles = t->options->shuffle && !((axes->orderer || axes->mixer) && per_epoch == 1);
+    WEFT_TRY(weft_comm_broadcast(t->job->comm, &t->shuffles, sizeof t->shuffles));
+    return weft_job_agree(
+        t->job, weft_is_coordinator(t->job) ? check_values_and_claim(t, step, validation) : NULL);
+}
+
+static weft_status open_checkpoints(training *t, double started_at) {
+    weft_session *session = &t->model->session;
+    weft_run_givens givens = {
+        .options = t->options,
+        .optimizer = &session->optimizer,
+        .training = t->data.dataset,
+        .validation = t->validation.dataset,
+        .output = session->signature.outputs.items[session->signature.loss_output].name,
+        .steps = t->model->total_steps};
+    WEFT_TRY(weft_checkpoints_open(session, &givens, &t->folder, started_at, &t->checkpoints));
+    t->model->steps = t->checkpoints.state.step;
+    return NULL;
+}
+
+static weft_status announce(training *t) {
+    const weft_device *device = &t->model->session.device;
+    int ranks = weft_rank_count(t->job);
+    weft_job_note(t->job,
+                  "training %" PRId64 " weights on %" PRId64
+                  " samples: %d rank%s of %d thread%s, %s kernels",
+                  t->report.weights, t->data.samples, ranks, ranks == 1 ? "" : "s", device->threads,
+                  device->threads == 1 ? "" : "s", device->backends[0].backend->name);
+    WEFT_TRY(weft_model_warn(t->model));
+    if (t->model->steps)
+        weft_job_note(t->job, "resuming from the checkpoint of step %" PRId64, t->model->steps);
+    if (t->checkpoints.changed)
+        weft_job_note(t->job, "since that checkpoint: %s", t->checkpoints.changed);
+    weft_session_advise(&t->model->session);
+    return NULL;
+}
+
+/* Fills in the report, which has its step and epoch. */
+static weft_status take_step(training *t, int64_t index, double start, weft_step_report *report) {
+    weft_order order = {0};
+    if (t->shuffles)
+        order = weft_order_shuffled(t->data.samples, t->options->seed, report->epoch);
+    int64_t exchanged = weft_comm_exchanged_bytes(t->job->comm);
+    weft_outcome outcome;
+    WEFT_TRY(weft_model_compute_loaded(t->model, &t->data, order, index, &outcome));
+    report->loss = outcome.loss;
+    report->learning_rate = outcome.learning_rate;
+    report->samples = outcome.plan->samples;
+    report->exchanged_bytes = weft_comm_exchanged_bytes(t->job->comm) - exchanged;
+    report->seconds = weft_now() - start;
+    t->checkpoints.state.step = report->step;
+    t->checkpoints.state.seconds = report->seconds;
+    if (!weft_is_coordinator(t->job))
+        return NULL;
+    WEFT_TRY(weft_folder_log_step(&t->folder, report));
+    weft_report_step(&t->report, report);
+    if (t->options->on_step)
+        t->options->on_step(t->options->context, report);
+    return NULL;
+}
+
+static weft_status validate(training *t, int64_t step, int64_t epoch) {
+    weft_validation_report report = {.step = step, .epoch = epoch};
+    WEFT_TRY(weft_within(weft_validate(t->model, &t->validation, &report),
+                         "validation after step %" PRId64, step));
+    WEFT_TRY(weft_job_agree(t->job, weft_dataset_check_unchanged(t->validation.dataset)));
+    if (weft_is_coordinator(t->job)) {
+        WEFT_TRY(weft_folder_log_validation(&t->folder, &report));
+        weft_report_validation(&t->report, &report);
+        if (t->options->on_validation)
+            t->options->on_validation(t->options->context, &report);
+    }
+    return t->options->keep_best ? weft_checkpoints_keep_best(&t->checkpoints, report.loss) : NULL;
+}
+
+/* Unlike the other errors here, a wait that has timed out does not say where the run stood. */
+static weft_status checkpoint_if_due(training *t, int64_t step, bool validated) {
+    weft_status status = weft_checkpoints_consider(&t->checkpoints, validated);
+    return weft_comm_is_broken(t->job->comm)
+               ? weft_within(status, "step %" PRId64 ": after its last node", step)
+               : status;
+}
+
+static weft_status take_steps(training *t) {
+    int64_t per_epoch = weft_loader_batch_count(&t->data), steps = t->model->total_steps;
+    int64_t every = t->options->validate_every;
+    const weft_step_report resumed = {.steps = steps,
+                                      .epochs = (steps - 1) / per_epoch + 1,
+                                      .resumed_step = t->model->steps,
+                                      .resumed_seconds = t->checkpoints.state.seconds};
+    double start = weft_now() - resumed.resumed_seconds;
+    for (int64_t step = resumed.resumed_step + 1; step <= steps; step++) {
+        weft_step_report report = resumed;
+        report.step = step;
+        report.epoch = (step - 1) / per_epoch + 1;
+        WEFT_TRY(take_step(t, (step - 1) % per_epoch, start, &report));
+        bool validates = t->validation.dataset &&
+                         (step % per_epoch == 0 || step == steps || (every && step % every == 0));
+        if (validates)
+            WEFT_TRY(validate(t, step, report.epoch));
+        if (step < steps)
+            WEFT_TRY(checkpoint_if_due(t, step, validates));
+    }
+    return NULL;
+}
+
+static weft_status take_timed_steps(training *t) {
+    WEFT_TRY(weft_timing_start(&t->model->session, t->options->trace, &t->timing));
+    weft_status status = take_steps(t);
+    weft_timing_stop(&t->timing);
+    return status;
+}
+
+static weft_status report_timing(training *t) {
+    if (t->model->steps < t->report.first_step) /* a finished run was resumed */
+        return NULL;
+    WEFT_TRY(weft_timing_summarize(&t->timing, &t->folder));
+    return weft_trace_write(&t->timing);
+}
+
+static weft_status finish(training *t) {
+    WEFT_TRY(weft_checkpoints_finish(&t->checkpoints));
+    return report_timing(t);
+}
+
+static weft_status run_to_the_end(training *t) {
+    weft_status status = take_timed_steps(t);
+    if (weft_status_code(status) == WEFT_STOPPED) {
+        weft_status failure = weft_recode(report_timing(t), WEFT_FAILED);
+        return failure ? weft_first_error(failure, status) : weft_job_agree(t->job, status);
+    }
+    if (!status)
+        status = finish(t);
+    return weft_checkpoints_reassure(&t->checkpoints, weft_recode(status, WEFT_FAILED));
+}
+
+weft_status weft_command_train(weft_model *model, const weft_model_spec *spec) {
+    double started_at = weft_now();
+    training t = {model, model->session.job, .options = &spec->options};
+    WEFT_TRY(weft_model_start(model, spec));
+    WEFT_TRY(prepare(&t));
+    WEFT_TRY(open_checkpoints(&t, started_at));
+    t.report = (weft_report){.run = &t.checkpoints,
+                             .timing = &t.timing,
+                             .steps = model->total_steps,
+                             .weights = model->plans->facts.trained,
+                             .samples = t.data.samples};
+    WEFT_TRY(announce(&t));
+    weft_report_begin(&t.report);
+    weft_status status = run_to_the_end(&t);
+    weft_report_end(&t.report, status);
+    return status;
+}

@@ -1,0 +1,117 @@
+/* From a caller's tensors to a batch, and from a program's outputs to tensors for the caller. */
+#include "trainer/model/in_memory.h"
+
+#include <inttypes.h>
+
+#include "trainer/dlpack.h"
+#include "trainer/loader/tensors.h"
+#include "trainer/model/plan_cache.h"
+#include "trainer/model/step.h"
+
+weft_status weft_model_start_on(weft_model *model, const weft_model_spec *spec,
+                                weft_tensors example) {
+    weft_session *session = &model->session;
+    weft_tensor_request request = {spec->trains ? WEFT_ACTION_STEP : WEFT_ACTION_RUN, example,
+                                   .is_example = true};
+    weft_batch batch;
+    weft_cached_plan *plan;
+    WEFT_TRY(weft_model_start(model, spec));
+    weft_worker_borrow_inputs(session->worker);
+    WEFT_TRY(weft_batch_of_tensors(session, &model->scratch, &request, &batch));
+    WEFT_TRY(weft_model_plan(model, &batch, &plan));
+    WEFT_TRY(weft_model_load(model));
+    if (!spec->trains)
+        return NULL;
+    WEFT_TRY(weft_model_warn(model));
+    weft_run_givens givens = {
+        .options = &session->options,
+        .optimizer = &session->optimizer,
+        .output = session->signature.outputs.items[session->signature.loss_output].name,
+        .steps = model->total_steps};
+    return weft_checkpoints_start(session, &givens, &model->checkpoints);
+}
+
+/* For an output with rows. If the plan has left it split, it has only this rank's rows already. */
+static void cut_own_rows(const weft_model *model, const weft_batch *batch, weft_tensor *view) {
+    const int64_t *own = batch->bounds + weft_rank(model->session.job);
+    if (view->shape.dims[0] < batch->samples)
+        return;
+    view->shape.dims[0] = own[0];
+    view->data = (char *)view->data + weft_tensor_bytes(view);
+    view->shape.dims[0] = own[1] - own[0];
+}
+
+static bool is_an_input(const weft_program *program, const void *data) {
+    for (int i = 0; i < program->input_count; i++)
+        if (program->inputs[i].tensor.data == data)
+            return true;
+    return false;
+}
+
+static weft_status lend_results(weft_model *model, const weft_batch *batch,
+                                const weft_cached_plan *plan, weft_tensors *results) {
+    const weft_program *program = plan->feed.program;
+    int first = batch->action == WEFT_ACTION_RUN ? 0 : WEFT_TRAINING_LOSS + 1;
+    int count = program->output_count - first;
+    weft_named_tensor *items;
+    weft_tensor *views;
+    weft_strides *strides;
+    WEFT_TRY_NEW(&model->lent, strides, count);
+    WEFT_TRY_NEW(&model->lent, items, count);
+    WEFT_TRY_NEW(&model->lent, views, count);
+    for (int i = 0; i < count; i++) {
+        views[i] = program->outputs[first + i].tensor;
+        if (is_an_input(program, views[i].data)) /* whose memory may only be borrowed */
+            WEFT_TRY_POINTER(views[i].data = weft_arena_copy(&model->lent, views[i].data, 1,
+                                                             weft_tensor_bytes(&views[i])));
+        else
+            WEFT_TRY_APPEND(&model->lent, model->unstable, model->unstable_count, views[i]);
+        if (batch->action == WEFT_ACTION_RUN && plan->has_rows[i])
+            cut_own_rows(model, batch, &views[i]);
+        items[i] = (weft_named_tensor){program->outputs[first + i].name,
+                                       weft_dlpack_of(&views[i], &strides[i])};
+    }
+    *results = (weft_tensors){items, count};
+    return NULL;
+}
+
+static weft_status check_schedule(const weft_model *model) {
+    if (model->session.optimizer.schedule == WEFT_SCHEDULE_CONSTANT ||
+        model->steps < model->total_steps)
+        return NULL;
+    return weft_job_agree(
+        model->session.job,
+        weft_refuse("the schedule has ended, after its %" PRId64 " `steps`", model->total_steps));
+}
+
+static weft_status compute_on(weft_model *model, const weft_tensor_request *request, double *loss,
+                              weft_tensors *results) {
+    weft_action action = request->action;
+    weft_batch batch;
+    weft_outcome outcome;
+    if (action != WEFT_ACTION_RUN)
+        WEFT_TRY(weft_model_check_trains(model));
+    if (action == WEFT_ACTION_STEP)
+        WEFT_TRY(check_schedule(model));
+    WEFT_TRY(weft_batch_of_tensors(&model->session, &model->scratch, request, &batch));
+    batch.index = model->runs;
+    weft_status status = weft_model_compute(model, &batch, NULL, &outcome);
+    *loss = outcome.loss;
+    if (status || action == WEFT_ACTION_STEP)
+        return status;
+    model->runs += action == WEFT_ACTION_RUN;
+    return lend_results(model, &batch, outcome.plan, results);
+}
+
+/* What was lent before stays to the end of the call, since the batch may be made of it. */
+weft_status weft_model_compute_on(weft_model *model, weft_action action, weft_tensors tensors,
+                                  double *loss, weft_tensors *results) {
+    weft_tensor_request request = {action, tensors, false, model->unstable, model->unstable_count};
+    weft_arena earlier = model->lent;
+    model->lent = (weft_arena){0};
+    model->unstable = NULL;
+    model->unstable_count = 0;
+    weft_status status = compute_on(model, &request, loss, results);
+    weft_arena_release(&earlier);
+    return status;
+}
