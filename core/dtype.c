@@ -4,6 +4,7 @@
 #include <math.h>
 #include <string.h>
 
+#include "core/bf16.h"
 #include "core/short_floats.h"
 
 static const struct {
@@ -122,6 +123,15 @@ void weft_convert(void *to, weft_dtype to_dtype, const void *from, weft_dtype fr
     size_t to_size = weft_dtype_size(to_dtype), from_size = weft_dtype_size(from_dtype);
     if (count > 0 && to_dtype == from_dtype && to_dtype != WEFT_BOOL) {
         memcpy(to, from, (size_t)count * to_size);
+        return;
+    }
+    bool aligned = (uintptr_t)to % to_size == 0 && (uintptr_t)from % from_size == 0;
+    if (aligned && to_dtype == WEFT_F32 && from_dtype == WEFT_BF16) {
+        weft_bf16_widen(to, from, count);
+        return;
+    }
+    if (aligned && to_dtype == WEFT_BF16 && from_dtype == WEFT_F32) {
+        weft_bf16_round(to, from, count);
         return;
     }
     bool floats = weft_dtype_is_float(to_dtype) || weft_dtype_is_float(from_dtype);

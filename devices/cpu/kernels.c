@@ -3,22 +3,54 @@
 
 #include <omp.h>
 
+#include "devices/widen.h"
+
 enum {
     /* Less work than this is done sooner than other threads can be woken. */
     PARALLEL_WORK = 1 << 15,
     /* Long ranges are cut at multiples of this, so that threads share no cache line or vector. */
     GRAIN = 64,
+    CACHE_LINE = 64,
 };
 
-static bool is_short_float(const weft_operand *operand) {
-    return operand->tensor.dtype == WEFT_F16 || operand->tensor.dtype == WEFT_BF16;
+bool weft_cpu_computes(const weft_executor *executor) {
+    for (int i = 0; i < executor->input_count; i++) {
+        weft_dtype dtype = weft_in_dtype(executor, i);
+        if (dtype == WEFT_F16 || (dtype == WEFT_BF16 && !executor->kernel->takes_bf16))
+            return false;
+    }
+    return true;
 }
 
-bool weft_cpu_computes(const weft_executor *executor) {
+bool weft_cpu_bf16_only_in(const weft_executor *executor, uint32_t inputs, uint32_t outputs) {
     for (int i = 0; i < executor->input_count; i++)
-        if (is_short_float(&executor->inputs[i]))
+        if (weft_in_dtype(executor, i) == WEFT_BF16 && !(inputs >> i & 1))
             return false;
-    return true;
+    for (int i = 0; i < executor->output_count; i++)
+        if (executor->outputs[i].tensor.dtype == WEFT_BF16 && !(outputs >> i & 1))
+            return false;
+    return weft_cpu_computes(executor);
+}
+
+void weft_cpu_reserve_per_thread(weft_executor *executor, size_t bytes) {
+    executor->scratch_bytes = (bytes + -bytes % CACHE_LINE) * (size_t)executor->threads;
+}
+
+void *weft_cpu_thread_scratch(const weft_executor *executor) {
+    size_t each = executor->scratch_bytes / (size_t)executor->threads;
+    /* A task that runs on the calling thread may find itself inside the caller's own team. */
+    size_t thread = (size_t)(omp_get_thread_num() % executor->threads);
+    return each ? (char *)executor->scratch + each * thread : NULL;
+}
+
+void weft_cpu_reserve_rows(weft_executor *executor, int count, int64_t width) {
+    if (weft_has_bf16_operand(executor))
+        weft_cpu_reserve_per_thread(executor, (size_t)(count * width) * sizeof(float));
+}
+
+float *weft_cpu_row_buffer(const weft_executor *executor, int index, int64_t width) {
+    float *buffers = weft_cpu_thread_scratch(executor);
+    return buffers ? buffers + index * width : NULL;
 }
 
 void weft_cpu_parallel(const weft_executor *executor, weft_task *task, const void *job,

@@ -11,8 +11,8 @@
 // clang-format off
 #define WEFT_CPU_KERNELS(X)                                                                        \
     X(unary) X(unary_grad) X(binary) X(select) X(cast) X(sum) X(random) X(chain)                   \
-    X(copy) X(reshape) X(broadcast) X(transpose) X(slice) X(pad) X(concat) X(take_share)           \
-    X(detach) X(gather) X(scatter)                                                                 \
+    X(casting_copy) X(copy) X(reshape) X(broadcast) X(transpose) X(slice) X(pad) X(concat)         \
+    X(take_share) X(detach) X(gather) X(scatter)                                                   \
     X(gather_elements) X(scatter_elements) X(prefix_sum) X(arg_sort) X(bit_cast)                   \
     X(bag) X(scatter_rows) X(sum_rows) X(reduce_rows) X(update_rows)                               \
     X(reduce) X(moments) X(arg_reduce)                                                             \
@@ -29,8 +29,22 @@
 #define WEFT_DECLARE_KERNEL(name) extern const weft_kernel_def weft_cpu_##name;
 WEFT_CPU_KERNELS(WEFT_DECLARE_KERNEL)
 
-/* The `supports` of a kernel that does arithmetic, which 16-bit floats do not have here. */
+/* The `supports` of a kernel that does arithmetic. It declines float16, and bfloat16 too unless the
+ * kernel `takes_bf16`. */
 bool weft_cpu_computes(const weft_executor *executor);
+
+/* Likewise, for a kernel that takes bfloat16 in only some operands: bit i allows it in operand i.
+ */
+bool weft_cpu_bf16_only_in(const weft_executor *executor, uint32_t inputs, uint32_t outputs);
+
+/* `prepare` reserves all of the scratch space, in equal parts, and a task finds its thread's. */
+void weft_cpu_reserve_per_thread(weft_executor *executor, size_t bytes);
+void *weft_cpu_thread_scratch(const weft_executor *executor);
+
+/* The same for a kernel whose tiles (support/tile.h) are whole rows of `width` elements: `count`
+ * buffers for each thread. Without a bfloat16 operand nothing is reserved, and a buffer is NULL. */
+void weft_cpu_reserve_rows(weft_executor *executor, int count, int64_t width);
+float *weft_cpu_row_buffer(const weft_executor *executor, int index, int64_t width);
 
 /* Whether weft's own loops multiply these matrices sooner than a library does in float32. */
 bool weft_cpu_is_small_product(const weft_executor *executor);

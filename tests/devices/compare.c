@@ -13,8 +13,10 @@ static weft_executor *fresh_executor(const rerun *again) {
     weft_executor *executor = executor_for(again->m, again->node, again->inputs);
     executor->forward = again->plain->forward;
     executor->has_backward = again->plain->has_backward;
-    for (int i = 0; i < executor->output_count; i++)
+    for (int i = 0; i < executor->output_count; i++) {
+        executor->outputs[i].tensor.dtype = again->plain->outputs[i].tensor.dtype;
         executor->outputs[i].only_for_backward = again->plain->outputs[i].only_for_backward;
+    }
     return executor;
 }
 
@@ -74,7 +76,9 @@ static void check_adding(const rerun *again, const weft_layout *layout) {
     run_and_compare(again, executor, 0, "adding");
 }
 
-static void check_requests(const rerun *again) {
+void check_requests(machine *m, const weft_node *node, const weft_executor *plain,
+                    const weft_operand *inputs) {
+    const rerun *again = &(rerun){m, node, plain, inputs};
     check_skipping(again);
     for (int output = 0; output < again->node->output_count; output++)
         for (int input = 0; input < again->node->input_count; input++)
@@ -114,7 +118,7 @@ weft_executor **check_trial(machine *m, const row *r, const trial *t) {
     close_machine(portable);
     for (int n = 0; n < t->graph.node_count; n++) {
         const weft_node *node = t->graph.nodes[n];
-        check_requests(&(rerun){m, node, executors[n], inputs_of(m, node, t->values)});
+        check_requests(m, node, executors[n], inputs_of(m, node, t->values));
     }
     return executors;
 }

@@ -1,7 +1,5 @@
 /* A chain of elementwise functions, in tiles: each link goes over a tile while the registers that
  * it reads are in the first cache. */
-#include <omp.h>
-
 #include "devices/cpu/elementwise/map.h"
 #include "devices/cpu/support/walk.h"
 
@@ -12,10 +10,11 @@ enum {
     MOST_SCALAR_ELEMENTS = 1024,
 };
 
+/* How an input gets into its register. */
 typedef enum source {
-    WHERE_IT_LIES,
-    ONE_NUMBER, /* spread over its register once */
-    TILE_BY_TILE,
+    CONTIGUOUS, /* read where it lies, or widened from bfloat16 */
+    ONE_NUMBER, /* spread over the register once */
+    GATHERED,   /* copied tile by tile, with broadcasting */
 } source;
 
 typedef struct chain_plan {
@@ -41,10 +40,6 @@ static int register_count(const weft_executor *executor) {
            (int)((const weft_chain_attributes *)executor->attributes)->link_count;
 }
 
-static size_t thread_bytes(const weft_executor *executor) {
-    return (size_t)register_count(executor) * ((const chain_plan *)executor->state)->tile_bytes;
-}
-
 /* An input that is also a result is copied, since another output may overwrite it first. */
 static source source_of(const weft_executor *executor, int input) {
     const weft_chain_attributes *chain = executor->attributes;
@@ -53,9 +48,9 @@ static source source_of(const weft_executor *executor, int input) {
         return ONE_NUMBER;
     for (int i = 0; i < executor->output_count; i++)
         if (chain->results[i] == input)
-            return TILE_BY_TILE;
+            return GATHERED;
     bool whole = count == weft_shape_count(weft_out_shape(executor, 0));
-    return whole && weft_in_dtype(executor, input) == chain->dtype ? WHERE_IT_LIES : TILE_BY_TILE;
+    return whole && weft_in_dtype(executor, input) != WEFT_BOOL ? CONTIGUOUS : GATHERED;
 }
 
 static weft_status prepare_chain(weft_executor *executor, weft_arena *arena) {
@@ -72,7 +67,7 @@ static weft_status prepare_chain(weft_executor *executor, weft_arena *arena) {
     }
     plan->tile_bytes = TILE * weft_dtype_size((weft_dtype)chain->dtype);
     executor->state = plan;
-    executor->scratch_bytes = thread_bytes(executor) * (size_t)executor->threads;
+    weft_cpu_reserve_per_thread(executor, (size_t)register_count(executor) * plan->tile_bytes);
     return NULL;
 }
 
@@ -80,17 +75,17 @@ static void *element_at(const weft_operand *x, int64_t index) {
     return (char *)x->tensor.data + (size_t)index * weft_dtype_size(x->tensor.dtype);
 }
 
-/* Computes `length` elements from `first` on. Once the last link has read them, no input is needed,
- * so it can write an output directly. */
+/* Computes `length` elements from `first` on. A link writes straight into an output, unless that
+ * is the memory of an input which a later link may read. */
 static void run_tile(const weft_executor *executor, void **registers, int64_t first,
                      int64_t length) {
     const weft_chain_attributes *chain = executor->attributes;
     const chain_plan *plan = executor->state;
     weft_dtype dtype = (weft_dtype)chain->dtype;
     for (int i = 0; i < executor->input_count; i++) {
-        if (plan->sources[i] == WHERE_IT_LIES)
-            registers[i] = element_at(&executor->inputs[i], first);
-        else if (plan->sources[i] == TILE_BY_TILE)
+        if (plan->sources[i] == CONTIGUOUS)
+            registers[i] = weft_load_tile(&executor->inputs[i], first, length, registers[i]);
+        else if (plan->sources[i] == GATHERED)
             BY_FLOAT(dtype, load)(executor, i, registers[i], first, length);
     }
     for (int k = 0; k < chain->link_count; k++) {
@@ -112,7 +107,9 @@ static void run_tile(const weft_executor *executor, void **registers, int64_t fi
     for (int i = 0; i < executor->output_count; i++) {
         const weft_operand *y = &executor->outputs[i];
         const void *result = registers[chain->results[i]];
-        if (y->tensor.dtype != dtype)
+        if (weft_is_bf16(y))
+            weft_store_tile(y, first, length, result);
+        else if (y->tensor.dtype != dtype)
             BY_FLOAT(dtype, store_bools)(element_at(y, first), result, length);
         else if (result != element_at(y, first))
             memcpy(element_at(y, first), result, (size_t)length * weft_dtype_size(dtype));
@@ -124,8 +121,7 @@ static void run_tiles(const void *job, int64_t first, int64_t end) {
     const weft_chain_attributes *chain = executor->attributes;
     const chain_plan *plan = executor->state;
     weft_dtype dtype = (weft_dtype)chain->dtype;
-    char *scratch =
-        (char *)executor->scratch + thread_bytes(executor) * (size_t)omp_get_thread_num();
+    char *scratch = weft_cpu_thread_scratch(executor);
     void *registers[MAX_REGISTERS];
     int64_t longest = weft_least(TILE, end - first);
     for (int r = 0; r < MAX_REGISTERS; r++)
@@ -151,6 +147,7 @@ static weft_status run_chain(weft_executor *executor) {
 const weft_kernel_def weft_cpu_chain = {
     .op = &weft_op_chain,
     .takes_layouts = true,
+    .takes_bf16 = true,
     .supports = supports_chain,
     .prepare = prepare_chain,
     .run = run_chain,

@@ -4,15 +4,15 @@
 VECTORIZED static void TYPED(load)(const weft_executor *executor, int input, void *tile,
                                    int64_t first, int64_t length) {
     const chain_plan *plan = executor->state;
-    bool is_bool = weft_in_dtype(executor, input) == WEFT_BOOL;
-    const uint8_t *flags = weft_in(executor, input);
-    const real *numbers = weft_in(executor, input);
-    real *restrict to = tile;
+    const weft_operand *x = &executor->inputs[input];
+    bool is_bool = x->tensor.dtype == WEFT_BOOL;
+    const uint8_t *flags = x->tensor.data;
+    real *to = tile;
     for (weft_cursor run = weft_first_run(&plan->walks[input], first, first + length); run.length;
          to += run.length, weft_next_run(&run)) {
         int64_t at = run.at[1], count = run.length;
         if (!run.steps[1]) {
-            real number = is_bool ? (real)(flags[at] != 0) : numbers[at];
+            real number = is_bool ? (real)(flags[at] != 0) : *(real *)weft_load_tile(x, at, 1, to);
             for (int64_t i = 0; i < count; i++)
                 to[i] = number;
         } else if (is_bool) {
@@ -20,7 +20,9 @@ VECTORIZED static void TYPED(load)(const weft_executor *executor, int input, voi
             for (int64_t i = 0; i < count; i++)
                 to[i] = flags[at + i] ? 1 : 0;
         } else {
-            memcpy(to, numbers + at, (size_t)count * sizeof *to);
+            const real *numbers = weft_load_tile(x, at, count, to);
+            if (numbers != to)
+                memcpy(to, numbers, (size_t)count * sizeof *to);
         }
     }
 }

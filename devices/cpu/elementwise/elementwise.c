@@ -3,9 +3,9 @@
 #include "devices/cpu/elementwise/map.h"
 #include "devices/cpu/support/integers.h"
 #include "devices/cpu/support/walk.h"
+#include "devices/widen.h"
 
 enum {
-    SUM_TILE = 1024,
     UNARY_COST = 2,
     RANDOM_COST = 4,
 };
@@ -50,27 +50,35 @@ static weft_status run_walk(weft_executor *executor, weft_task *task, int64_t co
     return NULL;
 }
 
+static weft_link link_of(const weft_executor *executor) {
+    if (executor->op == &weft_op_binary)
+        return (weft_link){WEFT_LINK_BINARY, .function = binary_function(executor)};
+    const weft_unary_attributes *a = executor->attributes;
+    return (weft_link){executor->op == &weft_op_unary ? WEFT_LINK_UNARY : WEFT_LINK_UNARY_GRAD,
+                       a->function, a->alpha, .beta = a->beta};
+}
+
 /* Along a run each input is either contiguous or one repeated element. */
 static void map_floats(const void *job, int64_t first, int64_t end) {
     const weft_executor *executor = job;
-    weft_dtype dtype = weft_in_dtype(executor, 0);
-    int64_t size = (int64_t)weft_dtype_size(dtype);
-    weft_link link = {.kind = WEFT_LINK_BINARY};
-    if (executor->op == &weft_op_binary) {
-        link.function = binary_function(executor);
-    } else {
-        const weft_unary_attributes *a = executor->attributes;
-        link = (weft_link){executor->op == &weft_op_unary ? WEFT_LINK_UNARY : WEFT_LINK_UNARY_GRAD,
-                           a->function, a->alpha, .beta = a->beta};
-    }
-    for (weft_cursor at = weft_first_run(executor->state, first, end); at.length;
-         weft_next_run(&at)) {
-        weft_strip run = {at.length, .y = (char *)weft_out(executor, 0) + at.at[0] * size};
-        for (int i = 0; i < executor->input_count; i++) {
-            run.operands[i] = (char *)weft_in(executor, i) + at.at[1 + i] * size;
-            run.repeated[i] = at.steps[1 + i] < at.steps[0];
+    const weft_operand *y = executor->outputs;
+    weft_link link = link_of(executor);
+    int64_t longest = weft_has_bf16_operand(executor) ? WEFT_TILE : end - first;
+    _Alignas(64) float buffers[2][WEFT_TILE];
+    for (weft_cursor run = weft_first_run(executor->state, first, end); run.length;
+         weft_next_run(&run)) {
+        for (int64_t done = 0; done < run.length; done += longest) {
+            weft_strip strip = {.length = weft_least(longest, run.length - done)};
+            for (int i = 0; i < executor->input_count; i++) {
+                strip.repeated[i] = run.steps[1 + i] < run.steps[0];
+                strip.operands[i] =
+                    weft_load_tile(&executor->inputs[i], run.at[1 + i] + done * run.steps[1 + i],
+                                   strip.repeated[i] ? 1 : strip.length, buffers[i]);
+            }
+            strip.y = weft_output_tile(y, run.at[0] + done, buffers[strip.repeated[0]]);
+            weft_map(weft_arithmetic_dtype(y->tensor.dtype), &link, &strip);
+            weft_store_tile(y, run.at[0] + done, strip.length, strip.y);
         }
-        weft_map(dtype, &link, &run);
     }
 }
 
@@ -91,6 +99,7 @@ static weft_status run_unary(weft_executor *executor) {
 const weft_kernel_def weft_cpu_unary = {
     .op = &weft_op_unary,
     .takes_layouts = true,
+    .takes_bf16 = true,
     .supports = weft_cpu_computes,
     .prepare = prepare_arithmetic,
     .run = run_unary,
@@ -99,6 +108,7 @@ const weft_kernel_def weft_cpu_unary = {
 const weft_kernel_def weft_cpu_unary_grad = {
     .op = &weft_op_unary_grad,
     .takes_layouts = true,
+    .takes_bf16 = true,
     .supports = weft_cpu_computes,
     .prepare = prepare_arithmetic,
     .run = run_unary,
@@ -158,10 +168,17 @@ static weft_status run_binary(weft_executor *executor) {
     return run_walk(executor, binary_integers, 1);
 }
 
+/* The loop of comparisons takes no bfloat16. */
+static bool supports_binary(const weft_executor *executor) {
+    bool compares = executor->outputs[0].tensor.dtype == WEFT_BOOL;
+    return weft_cpu_bf16_only_in(executor, compares ? 0 : 1 << 0 | 1 << 1, 1 << 0);
+}
+
 const weft_kernel_def weft_cpu_binary = {
     .op = &weft_op_binary,
     .takes_layouts = true,
-    .supports = weft_cpu_computes,
+    .takes_bf16 = true,
+    .supports = supports_binary,
     .prepare = prepare_arithmetic,
     .run = run_binary,
 };
@@ -187,8 +204,15 @@ static weft_status run_select(weft_executor *executor) {
     return run_walk(executor, select_elements, 1);
 }
 
+static bool supports_select(const weft_executor *executor) {
+    weft_dtype dtype = executor->outputs[0].tensor.dtype;
+    return weft_in_dtype(executor, 1) == dtype && weft_in_dtype(executor, 2) == dtype;
+}
+
 const weft_kernel_def weft_cpu_select = {
     .op = &weft_op_select,
+    .takes_bf16 = true,
+    .supports = supports_select,
     .prepare = prepare_walk,
     .run = run_select,
 };
@@ -201,13 +225,37 @@ static void cast_elements(const void *job, int64_t first, int64_t end) {
                  end - first);
 }
 
+/* A cast between float32 and bfloat16 keeps its input's layout. No other type has layouts. */
+static weft_status prepare_cast(weft_executor *executor, weft_arena *arena) {
+    (void)arena;
+    weft_operand *x = executor->inputs, *y = executor->outputs;
+    if (weft_arithmetic_dtype(x->tensor.dtype) != weft_arithmetic_dtype(y->tensor.dtype))
+        x->layout = NULL;
+    y->layout = x->layout;
+    return NULL;
+}
+
 static weft_status run_cast(weft_executor *executor) {
-    return run_walk(executor, cast_elements, 1);
+    weft_cpu_parallel(executor, cast_elements, executor, weft_stored_count(executor->outputs), 1);
+    return NULL;
 }
 
 const weft_kernel_def weft_cpu_cast = {
     .op = &weft_op_cast,
-    .prepare = prepare_walk,
+    .takes_layouts = true,
+    .prepare = prepare_cast,
+    .run = run_cast,
+};
+
+static bool changes_only_dtype(const weft_executor *executor) {
+    const weft_operand *x = executor->inputs, *y = executor->outputs;
+    return x->layout == y->layout && x->tensor.dtype != y->tensor.dtype;
+}
+
+const weft_kernel_def weft_cpu_casting_copy = {
+    .op = &weft_op_copy,
+    .takes_layouts = true,
+    .supports = changes_only_dtype,
     .run = run_cast,
 };
 
@@ -257,6 +305,7 @@ static weft_status run_sum(weft_executor *executor) {
 const weft_kernel_def weft_cpu_sum = {
     .op = &weft_op_sum,
     .takes_layouts = true,
+    .takes_bf16 = true,
     .supports = weft_cpu_computes,
     .prepare = prepare_sum,
     .run = run_sum,

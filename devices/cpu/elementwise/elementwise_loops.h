@@ -17,13 +17,15 @@ static void TYPED(compare)(const void *job, int64_t first, int64_t end) {
 VECTORIZED static void TYPED(sum)(const void *job, int64_t first, int64_t end) {
     const weft_executor *executor = job;
     const sum_state *state = executor->state;
-    real tile[SUM_TILE];
-    for (; first < end; first += SUM_TILE) {
-        int64_t length = weft_least(SUM_TILE, end - first);
-        real *y = (real *)weft_out(executor, 0) + first;
-        const real *partial = (const real *)weft_in(executor, state->terms[0]) + first;
+    _Alignas(64) real tile[WEFT_TILE], widened[WEFT_TILE];
+    for (; first < end; first += WEFT_TILE) {
+        int64_t length = weft_least(WEFT_TILE, end - first);
+        real *y = weft_output_tile(executor->outputs, first, tile);
+        const real *partial =
+            weft_load_tile(&executor->inputs[state->terms[0]], first, length, tile);
         for (int t = 1; t < state->term_count; t++) {
-            const real *term = (const real *)weft_in(executor, state->terms[t]) + first;
+            const real *term =
+                weft_load_tile(&executor->inputs[state->terms[t]], first, length, widened);
             real *total = t == state->term_count - 1 ? y : tile;
 #pragma omp simd
             for (int64_t i = 0; i < length; i++)
@@ -32,5 +34,6 @@ VECTORIZED static void TYPED(sum)(const void *job, int64_t first, int64_t end) {
         }
         if (partial != y)
             memcpy(y, partial, (size_t)length * sizeof *y);
+        weft_store_tile(executor->outputs, first, length, y);
     }
 }

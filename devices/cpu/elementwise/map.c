@@ -78,7 +78,7 @@ void weft_map(weft_dtype dtype, const weft_link *link, const weft_strip *run) {
 }
 
 static bool is_like(const weft_operand *x, const weft_operand *y) {
-    return x->tensor.dtype == y->tensor.dtype &&
+    return weft_arithmetic_dtype(x->tensor.dtype) == weft_arithmetic_dtype(y->tensor.dtype) &&
            weft_shape_equal(&x->tensor.shape, &y->tensor.shape);
 }
 

@@ -168,7 +168,10 @@ static weft_status prepare_slice(weft_executor *executor, weft_arena *arena) {
         weft_walk_add_axis(&plan->walk, part->dims[axis], strides);
     }
     weft_operand *y = &executor->outputs[0];
-    if (y->request == WEFT_ADD_TO && y->tensor.dtype != WEFT_F32 && y->tensor.dtype != WEFT_F64)
+    const int64_t *steps = plan->walk.strides[plan->walk.last];
+    bool can_add = y->tensor.dtype == WEFT_F32 || y->tensor.dtype == WEFT_F64 ||
+                   (weft_is_bf16(y) && steps[TO] == 1 && steps[FROM] == 1);
+    if (y->request == WEFT_ADD_TO && !can_add)
         y->request = WEFT_WRITE;
     return NULL;
 }

@@ -1,11 +1,13 @@
 /* Attention and its gradients. A thread takes whole heads, and goes through each in tiles: a few
  * queries against all the keys that they see, whose scores stay in the cache. The scores are held
- * key by key, so that each query's softmax keeps to one lane of the vectors. */
-#include <omp.h>
-
+ * key by key, so that each query's softmax keeps to one lane of the vectors.
+ *
+ * Operands in bfloat16 are staged: widened into scratch space, or computed there and then rounded.
+ */
 #include "core/random.h"
 #include "devices/cpu/products/microkernels.h"
 #include "devices/cpu/support/walk.h"
+#include "devices/widen.h"
 #include "ops/fused/views.h"
 
 enum {
@@ -23,7 +25,7 @@ enum {
     MOST_SPREAD_KEYS = 128,
 };
 
-/* No score makes up for the gap between these. */
+/* Beside a key whose mask is above SEEN_MASK, one at or below HIDING_MASK gets no weight. */
 #define SEEN_MASK (-1e20)
 #define HIDING_MASK (-1e30)
 
@@ -34,8 +36,10 @@ typedef struct attention_plan {
     int64_t queries, keys;
     int64_t mask_row_stride, mask_step;
     weft_microkernels microkernels;
-    size_t element_bytes;
-    size_t tile_bytes, turned_bytes, packed_bytes, thread_bytes; /* of scratch */
+    size_t element_bytes; /* of the mask's dtype, in which all is computed */
+    bool stages_keys;     /* k, v and their gradients are staged, whatever their dtype */
+    /* Of scratch space: a tile's scores, its rows of one operand, and all keys' rows of one. */
+    size_t tile_bytes, query_bytes, key_bytes;
 } attention_plan;
 
 /* What the mask does to all of a tile's queries. */
@@ -49,12 +53,13 @@ typedef struct tile {
     int64_t head, first, rows; /* of queries */
     int64_t clear, reach;
     int64_t mask_start; /* of the first query's row */
-    /* The head's. An output that is skipped has no data. */
+    /* The tile's rows of q, dy and the first output, and the head's of k, v and their gradients.
+     * An output that is skipped has no data. */
     weft_matrix inputs[DY + 1], outputs[WEFT_MAX_OUTPUTS];
     /* Scratch, [reach, TILE_QUERIES]. `factors` are dropout's, and NULL without it. */
     void *probabilities, *gradients, *factors;
-    void *turned; /* scratch for the transpose of the tile's rows of an input */
-    char *packed; /* scratch for k, v and their gradients */
+    void *transposed; /* scratch for the transpose of the tile's rows of an input */
+    void *staged_inputs[DY + 1], *staged_outputs[V + 1]; /* scratch, or NULL if not staged */
 } tile;
 
 static bool drops(const weft_executor *executor) {
@@ -77,16 +82,6 @@ static int64_t width_of(const weft_view *view) {
     return view->dims[view->rank - 1];
 }
 
-static weft_matrix matrix_of(const tile *t, const weft_operand *operands, const weft_view *view) {
-    const attention_plan *plan = t->executor->state;
-    char *data = operands[view->operand].tensor.data;
-    int64_t start = view->start;
-    for (int64_t axis = view->rank - 3, head = t->head; axis >= 0; head /= view->dims[axis--])
-        start += head % view->dims[axis] * view->strides[axis];
-    return (weft_matrix){data ? data + (size_t)start * plan->element_bytes : NULL,
-                         view->strides[view->rank - 2], false};
-}
-
 static weft_matrix rows_from(const tile *t, weft_matrix x, int64_t row) {
     const attention_plan *plan = t->executor->state;
     x.data = (char *)x.data + (size_t)(row * x.stride) * plan->element_bytes;
@@ -103,26 +98,26 @@ static weft_matrix by_query(void *scores) {
 
 static void multiply(const tile *t, weft_small_product product) {
     const attention_plan *plan = t->executor->state;
-    product.dtype = weft_in_dtype(t->executor, Q);
+    product.dtype = weft_in_dtype(t->executor, MASK);
     plan->microkernels.multiply(&product);
 }
 
 static void transpose(const tile *t, int64_t rows, int64_t columns, weft_matrix from,
                       weft_matrix to) {
     const attention_plan *plan = t->executor->state;
-    plan->microkernels.transpose(weft_in_dtype(t->executor, Q), rows, columns, &from, &to);
+    plan->microkernels.transpose(weft_in_dtype(t->executor, MASK), rows, columns, &from, &to);
 }
 
 /* scores = (the keys' rows of one input) (the tile's rows of another)' */
 static void pair_up(const tile *t, int per_query, int per_key, void *scores) {
     const attention_plan *plan = t->executor->state;
     int64_t width = width_of(&plan->views.inputs[per_query]);
-    transpose(t, t->rows, width, rows_from(t, t->inputs[per_query], t->first), by_key(t->turned));
+    transpose(t, t->rows, width, t->inputs[per_query], by_key(t->transposed));
     multiply(t, (weft_small_product){.m = t->reach,
                                      .n = t->rows,
                                      .k = width,
                                      .a = t->inputs[per_key],
-                                     .b = by_key(t->turned),
+                                     .b = by_key(t->transposed),
                                      .c = by_key(scores)});
 }
 
@@ -135,7 +130,7 @@ static void mix_keys(const tile *t, void *weights, int per_key) {
                                          .k = t->reach,
                                          .a = by_query(weights),
                                          .b = t->inputs[per_key],
-                                         .c = rows_from(t, t->outputs[0], t->first)});
+                                         .c = t->outputs[0]});
 }
 
 /* The keys' rows of an output += weights (the tile's rows of an input) */
@@ -150,14 +145,14 @@ static void mix_queries(const tile *t, void *weights, int per_query, int output)
                                      .n = width,
                                      .k = t->rows,
                                      .a = by_key(weights),
-                                     .b = rows_from(t, t->inputs[per_query], t->first),
+                                     .b = t->inputs[per_query],
                                      .c = t->outputs[output],
                                      .adds = t->first > 0});
 }
 
 static void store_gradients(const tile *t) {
     const attention_plan *plan = t->executor->state;
-    weft_matrix lines = rows_from(t, t->outputs[0], t->first);
+    weft_matrix lines = t->outputs[0];
     memset(lines.data, 0, (size_t)(t->rows * lines.stride) * plan->element_bytes);
     transpose(t, t->reach, t->rows, by_key(t->gradients), lines);
 }
@@ -165,7 +160,7 @@ static void store_gradients(const tile *t) {
 /* Into the gradients' scratch, which is free until the probabilities are known. */
 static void load_mask(const tile *t) {
     const attention_plan *plan = t->executor->state;
-    weft_dtype dtype = weft_in_dtype(t->executor, Q);
+    weft_dtype dtype = weft_in_dtype(t->executor, MASK);
     char *first = (char *)weft_in(t->executor, MASK) +
                   (size_t)(t->mask_start + t->clear * plan->mask_step) * plan->element_bytes;
     if (plan->mask_row_stride && plan->mask_step)
@@ -179,7 +174,7 @@ static void load_mask(const tile *t) {
 static void run_tile(const tile *t) {
     const weft_op_def *op = ((const attention_plan *)t->executor->state)->op;
     const weft_attention_attributes *attributes = t->executor->attributes;
-    weft_dtype dtype = weft_in_dtype(t->executor, Q);
+    weft_dtype dtype = weft_in_dtype(t->executor, MASK);
     pair_up(t, Q, K, t->probabilities);
     load_mask(t);
     BY_FLOAT(dtype, normalize)(t, t->gradients);
@@ -202,42 +197,60 @@ static void run_tile(const tile *t) {
     }
 }
 
-static void find_matrices(tile *t) {
-    const weft_executor *executor = t->executor;
-    const attention_plan *plan = executor->state;
-    for (int i = 0; i < plan->op->min_inputs; i++)
-        if (i != MASK)
-            t->inputs[i] = matrix_of(t, executor->inputs, &plan->views.inputs[i]);
-    for (int i = 0; i < plan->op->outputs; i++)
-        t->outputs[i] = matrix_of(t, executor->outputs, &plan->views.outputs[i]);
+/* Some of a head's rows in an operand: those of the tile's queries, or those of all keys. */
+typedef struct rows {
+    const weft_operand *operand;
+    int64_t start, stride, count, width; /* in elements */
+} rows;
+
+static rows rows_of(const tile *t, const weft_operand *operands, const weft_view *views, int i) {
+    const attention_plan *plan = t->executor->state;
+    const weft_view *view = &views[i];
+    bool of_keys = i == K || i == V;
+    rows r = {&operands[view->operand], view->start, view->strides[view->rank - 2],
+              of_keys ? plan->keys : t->rows, width_of(view)};
+    r.start += of_keys ? 0 : t->first * r.stride;
+    for (int64_t axis = view->rank - 3, head = t->head; axis >= 0; head /= view->dims[axis--])
+        r.start += head % view->dims[axis] * view->strides[axis];
+    return r;
 }
 
-static void copy_keys(const tile *t, weft_matrix to, weft_matrix from, int64_t width) {
-    const attention_plan *plan = t->executor->state;
-    for (int64_t key = 0; from.data && key < plan->keys; key++)
-        memcpy(rows_from(t, to, key).data, rows_from(t, from, key).data,
-               (size_t)width * plan->element_bytes);
+static weft_matrix matrix_of(rows r, void *staged) {
+    if (!r.operand->tensor.data)
+        return (weft_matrix){0};
+    return staged ? (weft_matrix){staged, r.width, false}
+                  : (weft_matrix){weft_output_tile(r.operand, r.start, NULL), r.stride, false};
 }
 
-/* Points the tile at room in scratch for k, v and their gradients, and fills in the first two. */
-static void pack(tile *t) {
+static void load_input(tile *t, int i) {
     const attention_plan *plan = t->executor->state;
-    char *room = t->packed;
-    for (int i = K; i <= V; i++, room += 2 * plan->packed_bytes) {
-        int64_t width = width_of(&plan->views.inputs[i]);
-        copy_keys(t, (weft_matrix){room, width, false}, t->inputs[i], width);
-        t->inputs[i] = (weft_matrix){room, width, false};
-        if (t->outputs[i].data)
-            t->outputs[i] = (weft_matrix){room + plan->packed_bytes, width, false};
+    rows r = rows_of(t, t->executor->inputs, plan->views.inputs, i);
+    t->inputs[i] = matrix_of(r, t->staged_inputs[i]);
+    for (int64_t row = 0; t->staged_inputs[i] && row < r.count; row++) {
+        void *to = rows_from(t, t->inputs[i], row).data;
+        const void *from = weft_load_tile(r.operand, r.start + row * r.stride, r.width, to);
+        if (from != to)
+            memcpy(to, from, (size_t)r.width * plan->element_bytes);
     }
 }
 
-static void unpack(const tile *t) {
+static void find_output(tile *t, int i) {
     const attention_plan *plan = t->executor->state;
-    for (int i = K; i <= V; i++) {
-        const weft_view *view = &plan->views.outputs[i];
-        if (t->outputs[i].data)
-            copy_keys(t, matrix_of(t, t->executor->outputs, view), t->outputs[i], width_of(view));
+    t->outputs[i] =
+        matrix_of(rows_of(t, t->executor->outputs, plan->views.outputs, i), t->staged_outputs[i]);
+}
+
+static void store_output(const tile *t, int i) {
+    const attention_plan *plan = t->executor->state;
+    if (!t->staged_outputs[i] || !t->outputs[i].data)
+        return;
+    rows r = rows_of(t, t->executor->outputs, plan->views.outputs, i);
+    for (int64_t row = 0; row < r.count; row++) {
+        void *from = rows_from(t, t->outputs[i], row).data;
+        void *to = weft_output_tile(r.operand, r.start + row * r.stride, from);
+        if (to != from)
+            memcpy(to, from, (size_t)r.width * plan->element_bytes);
+        weft_store_tile(r.operand, r.start + row * r.stride, r.width, to);
     }
 }
 
@@ -245,38 +258,62 @@ static void unpack(const tile *t) {
  * numbers on which arithmetic is slow. */
 static void run_head(tile *t, int64_t mask, extent *extents, bool extents_known) {
     const attention_plan *plan = t->executor->state;
-    find_matrices(t);
-    if (plan->packed_bytes)
-        pack(t);
+    load_input(t, K);
+    load_input(t, V);
+    for (int i = K; i < plan->op->outputs; i++)
+        find_output(t, i);
     for (t->first = 0; t->first < plan->queries; t->first += TILE_QUERIES, extents++) {
         t->rows = weft_least(TILE_QUERIES, plan->queries - t->first);
         t->mask_start = mask + t->first * plan->mask_row_stride;
         if (!extents_known)
-            *extents = BY_FLOAT(weft_in_dtype(t->executor, Q), extent_of)(t);
+            *extents = BY_FLOAT(weft_in_dtype(t->executor, MASK), extent_of)(t);
         t->clear = extents->clear;
         t->reach = extents->reach;
         if (t->rows < TILE_QUERIES) {
             memset(t->probabilities, 0, plan->tile_bytes);
             memset(t->gradients, 0, plan->tile_bytes);
         }
+        load_input(t, Q);
+        if (plan->op->min_inputs > DY)
+            load_input(t, DY);
+        find_output(t, Q);
         run_tile(t);
+        store_output(t, Q);
     }
-    if (plan->packed_bytes)
-        unpack(t);
+    for (int i = K; i < plan->op->outputs; i++)
+        store_output(t, i);
+}
+
+/* Takes room from *scratch for rows of an operand, if they are staged. Otherwise NULL. */
+static void *take_staging(const attention_plan *plan, const weft_operand *operand, int i,
+                          char **scratch) {
+    bool of_keys = i == K || i == V;
+    if (!weft_is_bf16(operand) && !(of_keys && plan->stages_keys))
+        return NULL;
+    void *room = *scratch;
+    *scratch += of_keys ? plan->key_bytes : plan->query_bytes;
+    return room;
 }
 
 static void run_heads(const void *job, int64_t first, int64_t end) {
     const weft_executor *executor = job;
     const attention_plan *plan = executor->state;
     size_t bytes = plan->tile_bytes;
-    char *scratch = (char *)executor->scratch + plan->thread_bytes * (size_t)omp_get_thread_num();
+    char *scratch = weft_cpu_thread_scratch(executor);
     tile t = {.executor = executor,
               .probabilities = scratch,
               .gradients = scratch + bytes,
               .factors = drops(executor) ? scratch + 2 * bytes : NULL,
-              .turned = scratch + 3 * bytes,
-              .packed = scratch + 3 * bytes + plan->turned_bytes};
-    extent *extents = (extent *)(t.packed + 4 * plan->packed_bytes);
+              .transposed = scratch + 3 * bytes};
+    scratch += 3 * bytes + plan->query_bytes;
+    for (int i = 0; i < plan->op->min_inputs; i++)
+        if (i != MASK)
+            t.staged_inputs[i] =
+                take_staging(plan, &executor->inputs[plan->views.inputs[i].operand], i, &scratch);
+    for (int i = 0; i < plan->op->outputs; i++)
+        t.staged_outputs[i] =
+            take_staging(plan, &executor->outputs[plan->views.outputs[i].operand], i, &scratch);
+    extent *extents = (extent *)scratch;
     int64_t last_mask = -1;
     for (t.head = first; t.head < end; t.head++) {
         int64_t mask = weft_first_run(&plan->heads, t.head, t.head + 1).at[1];
@@ -289,16 +326,24 @@ static size_t whole_lines(int64_t count, size_t size) {
     return (size_t)weft_divide_up(count * (int64_t)size, CACHE_LINE) * CACHE_LINE;
 }
 
-static void plan_scratch(attention_plan *plan) {
+static void plan_scratch(weft_executor *executor, attention_plan *plan) {
     const weft_view *k = &plan->views.inputs[K], *v = &plan->views.inputs[V];
     int64_t widest = weft_greatest(width_of(k), width_of(v));
     bool spread = k->strides[k->rank - 2] > widest || v->strides[v->rank - 2] > widest;
     plan->tile_bytes = whole_lines(TILE_QUERIES * plan->keys, plan->element_bytes);
-    plan->turned_bytes = whole_lines(TILE_QUERIES * widest, plan->element_bytes);
-    if (spread && plan->keys > MOST_SPREAD_KEYS && plan->queries > TILE_QUERIES)
-        plan->packed_bytes = whole_lines(plan->keys * widest, plan->element_bytes);
-    plan->thread_bytes = 3 * plan->tile_bytes + plan->turned_bytes + 4 * plan->packed_bytes +
-                         whole_lines(weft_divide_up(plan->queries, TILE_QUERIES), sizeof(extent));
+    plan->query_bytes = whole_lines(TILE_QUERIES * widest, plan->element_bytes);
+    plan->stages_keys = spread && plan->keys > MOST_SPREAD_KEYS && plan->queries > TILE_QUERIES;
+    if (plan->stages_keys || weft_has_bf16_operand(executor))
+        plan->key_bytes = whole_lines(plan->keys * widest, plan->element_bytes);
+    size_t extent_bytes = whole_lines(weft_divide_up(plan->queries, TILE_QUERIES), sizeof(extent));
+    weft_cpu_reserve_per_thread(executor, 3 * plan->tile_bytes + 4 * plan->query_bytes +
+                                              4 * plan->key_bytes + extent_bytes);
+}
+
+/* The mask and the scores' gradient are not staged. */
+static bool supports_attention(const weft_executor *executor) {
+    bool writes_scores = executor->op == &weft_op_attention_grad_scores;
+    return weft_cpu_bf16_only_in(executor, ~(UINT32_C(1) << MASK), writes_scores ? 0 : UINT32_MAX);
 }
 
 static void describe_operands(const weft_executor *executor, attention_plan *plan) {
@@ -321,24 +366,23 @@ static weft_status prepare_attention(weft_executor *executor, weft_arena *arena)
     describe_operands(executor, plan);
     const weft_view *views = plan->views.inputs;
     const weft_shape *mask = weft_in_shape(executor, MASK);
-    int rows = mask->rank - 2;
+    int row_axis = mask->rank - 2;
     weft_shape q;
     WEFT_TRY(weft_shape_from(views[Q].dims, views[Q].rank, &q));
     for (int i = 0; i <= DY; i++)
-        WEFT_TRY(weft_blas_check(views[i].strides[rows]));
+        WEFT_TRY(weft_blas_check(views[i].strides[row_axis]));
     for (int i = 0; i < WEFT_MAX_OUTPUTS; i++)
-        WEFT_TRY(weft_blas_check(plan->views.outputs[i].strides[rows]));
-    plan->heads = weft_walk_broadcasting((const weft_shape *[]){&q, mask}, 2, rows);
-    plan->queries = q.dims[rows];
-    plan->keys = views[V].dims[rows];
+        WEFT_TRY(weft_blas_check(plan->views.outputs[i].strides[row_axis]));
+    plan->heads = weft_walk_broadcasting((const weft_shape *[]){&q, mask}, 2, row_axis);
+    plan->queries = q.dims[row_axis];
+    plan->keys = views[V].dims[row_axis];
     WEFT_TRY(weft_blas_check(plan->keys));
-    plan->mask_row_stride = weft_stride(mask, rows);
-    plan->mask_step = weft_stride(mask, rows + 1);
-    plan->microkernels = weft_microkernels_for(weft_in_dtype(executor, Q));
-    plan->element_bytes = weft_dtype_size(weft_in_dtype(executor, Q));
-    plan_scratch(plan);
+    plan->mask_row_stride = weft_stride(mask, row_axis);
+    plan->mask_step = weft_stride(mask, row_axis + 1);
+    plan->microkernels = weft_microkernels_for(weft_in_dtype(executor, MASK));
+    plan->element_bytes = weft_dtype_size(weft_in_dtype(executor, MASK));
+    plan_scratch(executor, plan);
     executor->state = plan;
-    executor->scratch_bytes = plan->thread_bytes * (size_t)executor->threads;
     return NULL;
 }
 
@@ -350,7 +394,8 @@ static weft_status run_attention(weft_executor *executor) {
 
 #define ATTENTION_KERNEL(name)                                                                     \
     const weft_kernel_def weft_cpu_##name = {.op = &weft_op_##name,                                \
-                                             .supports = weft_cpu_computes,                        \
+                                             .takes_bf16 = true,                                   \
+                                             .supports = supports_attention,                       \
                                              .prepare = prepare_attention,                         \
                                              .run = run_attention}
 

@@ -2,12 +2,13 @@
  * where the matrices are small. */
 #include "devices/cpu/products/microkernels.h"
 #include "devices/cpu/support/walk.h"
+#include "devices/widen.h"
 
 #define LOOPS "devices/cpu/products/matmul_loops.h"
 #include "devices/cpu/support/for_floats.h"
 
 enum {
-    /* Of the matrix that is gone through again and again, which must stay in a core's own cache. */
+    /* The weights are read again for each block of rows, so they must fit a core's own cache. */
     MOST_SMALL_ELEMENTS = 1 << 16,
     FEWEST_SMALL_ROWS = 16, /* over the whole stack */
     ROW_GROUP = 8,          /* threads do not divide it */
@@ -15,6 +16,10 @@ enum {
     PART_ROWS = 512,
     PART_DEPTH = 256,
     PANEL = 32, /* columns, if b must be transposed first */
+    /* Against a library's bfloat16 product, these loops win only on a stack of tiny matrices. */
+    FEWEST_TINY_MATRICES = 16,
+    MOST_TINY_ROWS = 32,
+    MOST_TINY_ELEMENTS = 1 << 12,
 };
 
 typedef struct product {
@@ -33,7 +38,7 @@ static product product_of(const weft_executor *executor) {
                      y->dims[rows],
                      y->dims[columns],
                      a->dims[attributes->transpose_a ? rows : columns],
-                     weft_microkernels_for(weft_in_dtype(executor, 0)),
+                     weft_microkernels_for(weft_arithmetic_dtype(weft_in_dtype(executor, 0))),
                      .pieces = 1};
 }
 
@@ -81,6 +86,12 @@ const weft_kernel_def weft_cpu_matmul = {
 bool weft_cpu_is_small_product(const weft_executor *executor) {
     const weft_matmul_attributes *attributes = executor->attributes;
     product plan = product_of(executor);
+    if (weft_has_bf16_operand(executor))
+        return plan.microkernels.tuned && plan.k > 0 && plan.stack.count >= FEWEST_TINY_MATRICES &&
+               plan.m <= MOST_TINY_ROWS &&
+               weft_greatest(plan.m * weft_greatest(plan.n, plan.k), plan.k * plan.n) <=
+                   MOST_TINY_ELEMENTS &&
+               weft_cpu_bf16_only_in(executor, 1 << 0 | 1 << 1, 1 << 0);
     int64_t weights = plan.n * (attributes->transpose_a ? plan.m : plan.k);
     return plan.microkernels.tuned && plan.k > 0 && weights <= MOST_SMALL_ELEMENTS &&
            plan.stack.count * plan.m >= FEWEST_SMALL_ROWS;
@@ -105,14 +116,24 @@ static void multiply_by_transpose(const product *plan, const weft_small_product 
     }
 }
 
-/* One piece's term of rows [first, end) of the matrix that lies at these offsets in y, a and b. */
-static void multiply_rows(const weft_executor *executor, const int64_t *at, int64_t piece,
-                          int64_t first, int64_t end) {
+/* One product of the stack, in float32. */
+typedef struct matrices {
+    weft_matrix y, a, b;
+} matrices;
+
+/* `at` has the offsets in y, a and b. */
+static matrices matrices_at(const weft_executor *executor, const int64_t *at) {
     const weft_matmul_attributes *attributes = executor->attributes;
+    return (matrices){matrix_at(&executor->outputs[0], at[0], false),
+                      matrix_at(&executor->inputs[0], at[1], attributes->transpose_a),
+                      matrix_at(&executor->inputs[1], at[2], attributes->transpose_b)};
+}
+
+/* One piece's term of rows [first, end) of the result. */
+static void multiply_rows(const weft_executor *executor, matrices of, int64_t piece, int64_t first,
+                          int64_t end) {
     const product *plan = executor->state;
-    weft_matrix a = matrix_at(&executor->inputs[0], at[1], attributes->transpose_a);
-    weft_matrix b = matrix_at(&executor->inputs[1], at[2], attributes->transpose_b);
-    weft_matrix y = matrix_at(&executor->outputs[0], at[0], false);
+    weft_matrix y = of.y, a = of.a, b = of.b;
     int64_t start = 0, stop = plan->k;
     if (plan->pieces > 1) {
         start = plan->k * piece / plan->pieces;
@@ -151,8 +172,33 @@ static void multiply_groups(const void *job, int64_t first, int64_t end) {
         for (int64_t i = 0; i < run.length; i++, start += groups) {
             int64_t at[] = {run.at[0] + i * run.steps[0], run.at[1] + i * run.steps[1],
                             run.at[2] + i * run.steps[2]};
-            multiply_rows(executor, at, 0, weft_greatest(first - start, 0) * ROW_GROUP,
+            multiply_rows(executor, matrices_at(executor, at), 0,
+                          weft_greatest(first - start, 0) * ROW_GROUP,
                           weft_least((end - start) * ROW_GROUP, plan->m));
+        }
+    }
+}
+
+/* For bfloat16. Items are the stack's products, and each matrix is one tile. */
+static void multiply_tiny(const void *job, int64_t first, int64_t end) {
+    const weft_executor *executor = job;
+    const product *plan = executor->state;
+    const weft_operand *y = executor->outputs;
+    _Alignas(64) float buffers[3][MOST_TINY_ELEMENTS];
+    matrices of = matrices_at(executor, (const int64_t[3]){0});
+    for (weft_cursor run = weft_first_run(&plan->stack, first, end); run.length;
+         weft_next_run(&run)) {
+        for (int64_t i = 0; i < run.length; i++) {
+            int64_t start = run.at[0] + i * run.steps[0];
+            of.y.data = y->request == WEFT_ADD_TO
+                            ? weft_load_tile(y, start, plan->m * plan->n, buffers[0])
+                            : weft_output_tile(y, start, buffers[0]);
+            of.a.data = weft_load_tile(&executor->inputs[0], run.at[1] + i * run.steps[1],
+                                       plan->m * plan->k, buffers[1]);
+            of.b.data = weft_load_tile(&executor->inputs[1], run.at[2] + i * run.steps[2],
+                                       plan->k * plan->n, buffers[2]);
+            multiply_rows(executor, of, 0, 0, plan->m);
+            weft_store_tile(y, start, plan->m * plan->n, of.y.data);
         }
     }
 }
@@ -163,7 +209,7 @@ static void multiply_pieces(const void *job, int64_t first, int64_t end) {
     const product *plan = executor->state;
     int64_t groups = weft_divide_up(plan->m, ROW_GROUP);
     for (int64_t piece = first / groups; piece * groups < end; piece++)
-        multiply_rows(executor, (const int64_t[3]){0}, piece,
+        multiply_rows(executor, matrices_at(executor, (const int64_t[3]){0}), piece,
                       weft_greatest(first - piece * groups, 0) * ROW_GROUP,
                       weft_least((end - piece * groups) * ROW_GROUP, plan->m));
 }
@@ -180,8 +226,8 @@ WEFT_VECTORIZED static void add_pieces(const void *job, int64_t first, int64_t e
     }
 }
 
-/* A weight's gradient sums over the samples. Cut along those, it lets each thread read the ones
- * that are in its own cache. */
+/* A weight's gradient sums over the samples. Cutting that sum into a piece for each thread lets the
+ * thread read the samples that are already in its own cache. */
 static weft_status prepare_small_matmul(weft_executor *executor, weft_arena *arena) {
     WEFT_TRY(prepare_matmul(executor, arena));
     product *plan = executor->state;
@@ -194,6 +240,11 @@ static weft_status prepare_small_matmul(weft_executor *executor, weft_arena *are
 
 static weft_status run_small_matmul(weft_executor *executor) {
     const product *plan = executor->state;
+    if (weft_has_bf16_operand(executor)) {
+        weft_cpu_parallel(executor, multiply_tiny, executor, plan->stack.count,
+                          plan->m * plan->n * plan->k / (2 * ROW_GROUP));
+        return NULL;
+    }
     int64_t groups = plan->stack.count * weft_divide_up(plan->m, ROW_GROUP);
     weft_cpu_parallel(executor, plan->pieces > 1 ? multiply_pieces : multiply_groups, executor,
                       plan->pieces * groups, weft_divide_up(plan->n * plan->k, 2 * plan->pieces));
@@ -204,6 +255,7 @@ static weft_status run_small_matmul(weft_executor *executor) {
 
 const weft_kernel_def weft_cpu_small_matmul = {
     .op = &weft_op_matmul,
+    .takes_bf16 = true,
     .adds = true,
     .supports = weft_cpu_is_small_product,
     .prepare = prepare_small_matmul,

@@ -1,14 +1,15 @@
 /* Batch normalization and its gradients, each in one pass over x, however its channels are blocked.
  *
- * The pass goes in strips of neighbouring elements. Those that start at one channel have their
- * channels in one order, so what a channel needs is laid out once to match, and the loops are flat.
- * The batch's moments are with the reductions. */
+ * The pass goes in strips of neighbouring elements. All strips that start at the same channel have
+ * the same sequence of channels, so the channels' constants are laid out once in that sequence, and
+ * the inner loops are flat. The batch's moments are computed in reduce.c. */
 #include "devices/cpu/elementwise/map.h"
+#include "devices/cpu/support/tile.h"
 #include "ops/fused/joined_norm.h"
 
 enum {
     STRIP = 512,
-    /* Elements that repay laying out their channels. */
+    /* A shorter piece would spend too much of its time laying out the constants. */
     SHORTEST_PIECE = 1 << 14,
     MOST_PIECES = 64,
     /* The input of a joined norm that the plain one lacks. */
@@ -57,6 +58,11 @@ static inline strip strip_of(const striping *s, const item *it, int64_t index) {
                    weft_least(s->together, s->positions - position) * it->channels};
 }
 
+static inline const void *load_strip(const weft_executor *executor, int input, strip at,
+                                     void *buffer) {
+    return weft_load_tile(&executor->inputs[input], at.start, at.length, buffer);
+}
+
 /* Repeats the item's first channels over its length, in elements of `size` bytes. */
 static void lay_out(const item *it, void *values, size_t size) {
     for (int64_t done = it->channels; done < it->length; done *= 2)
@@ -101,6 +107,19 @@ static bool is_backward(const weft_executor *executor) {
     return executor->output_count == 3;
 }
 
+/* Bit i is set if input i has the shape of x. The other inputs have a number for each channel. */
+static uint32_t inputs_like_x(const weft_executor *executor) {
+    uint32_t inputs = is_backward(executor) ? 1 << 0 | 1 << 1 : 1 << 0;
+    const weft_joined_norm_attributes *joined = executor->attributes;
+    if (executor->input_count > JOINED && !joined->recomputes)
+        inputs |= 1 << JOINED;
+    return inputs;
+}
+
+static bool supports_norm(const weft_executor *executor) {
+    return weft_cpu_bf16_only_in(executor, inputs_like_x(executor), 1 << 0);
+}
+
 static weft_status prepare_norm(weft_executor *executor, weft_arena *arena) {
     bool backward = is_backward(executor);
     weft_operand *x = &executor->inputs[backward];
@@ -116,11 +135,10 @@ static weft_status prepare_norm(weft_executor *executor, weft_arena *arena) {
         s->activation = (weft_link){
             backward ? WEFT_LINK_UNARY_GRAD : WEFT_LINK_UNARY, a->function, a->alpha, a->beta, {0}};
     }
-    for (int i = 0; i < executor->input_count; i++) {
-        bool is_like_x = i <= backward || (i == JOINED && !s->recomputes);
-        executor->inputs[i].layout = is_like_x ? x->layout : NULL;
-        executor->outputs[0].overwrites |= (uint32_t)is_like_x << i;
-    }
+    uint32_t like_x = inputs_like_x(executor);
+    for (int i = 0; i < executor->input_count; i++)
+        executor->inputs[i].layout = like_x >> i & 1 ? x->layout : NULL;
+    executor->outputs[0].overwrites = like_x;
     if (backward)
         executor->scratch_bytes = (size_t)(2 * s->pieces * s->groups * s->block) * sizeof(double);
     return NULL;
@@ -132,25 +150,25 @@ static weft_status run_norm_grad(weft_executor *executor) {
     return NULL;
 }
 
-/* Not where a library has a vector loop for the activation and weft has none, nor where it may pad
- * the channels, which only its own kernels can take without a copy. */
+/* Declines two cases in which oneDNN's separate kernels are faster: an activation that has no
+ * vector loop here, and channels that oneDNN may pad, which this kernel would have to copy. */
 static bool supports_joined(const weft_executor *executor) {
     const weft_joined_norm_attributes *joined = executor->attributes;
     const weft_shape *x = weft_in_shape(executor, 0);
     weft_link link = {WEFT_LINK_UNARY, .function = joined->activation.function};
-    return weft_cpu_computes(executor) && (x->rank == 2 || x->dims[1] % 16 == 0) &&
+    return supports_norm(executor) && (x->rank == 2 || x->dims[1] % 16 == 0) &&
            (!joined->is_activated || weft_map_is_vectorized(&link));
 }
 
 #define NORM(name, its_supports, its_run)                                                          \
     {                                                                                              \
-        .op = &weft_op_##name, .takes_layouts = true, .supports = (its_supports),                  \
-        .prepare = prepare_norm, .run = (its_run)                                                  \
+        .op = &weft_op_##name, .takes_layouts = true, .takes_bf16 = true,                          \
+        .supports = (its_supports), .prepare = prepare_norm, .run = (its_run)                      \
     }
 
-const weft_kernel_def weft_cpu_batch_norm = NORM(batch_norm, weft_cpu_computes, run_strips);
+const weft_kernel_def weft_cpu_batch_norm = NORM(batch_norm, supports_norm, run_strips);
 const weft_kernel_def weft_cpu_batch_norm_grad =
-    NORM(batch_norm_grad, weft_cpu_computes, run_norm_grad);
+    NORM(batch_norm_grad, supports_norm, run_norm_grad);
 const weft_kernel_def weft_cpu_joined_norm = NORM(joined_norm, supports_joined, run_strips);
 const weft_kernel_def weft_cpu_joined_norm_grad =
     NORM(joined_norm_grad, supports_joined, run_norm_grad);
@@ -168,6 +186,7 @@ static weft_status prepare_moments_grad(weft_executor *executor, weft_arena *are
 const weft_kernel_def weft_cpu_moments_grad = {
     .op = &weft_op_moments_grad,
     .takes_layouts = true,
+    .takes_bf16 = true,
     .adds = true,
     .supports = weft_cpu_computes,
     .prepare = prepare_moments_grad,

@@ -29,15 +29,16 @@ VECTORIZED static void TYPED(batch_norm)(const void *job, int64_t first, int64_t
     const weft_executor *executor = job;
     const striping *s = executor->state;
     TYPED(affine) f;
+    _Alignas(64) float buffers[2][STRIP];
     for (int64_t index = first; index < end; index++) {
         item it = item_of(s, index);
         TYPED(find_affine)(executor, &it, weft_in(executor, 1), weft_in(executor, 2), &f);
         for (int64_t k = it.first; k < it.end; k++) {
             strip at = strip_of(s, &it, k);
-            const real *x = (const real *)weft_in(executor, 0) + at.start;
-            real *y = (real *)weft_out(executor, 0) + at.start;
+            const real *x = load_strip(executor, 0, at, buffers[0]);
+            real *y = weft_output_tile(executor->outputs, at.start, buffers[0]);
             if (executor->input_count > JOINED) {
-                const real *residual = (const real *)weft_in(executor, JOINED) + at.start;
+                const real *residual = load_strip(executor, JOINED, at, buffers[1]);
 #pragma omp simd
                 for (int64_t i = 0; i < at.length; i++)
                     y[i] = (x[i] - f.center[i]) * f.gain[i] + f.shift[i] + residual[i];
@@ -47,6 +48,7 @@ VECTORIZED static void TYPED(batch_norm)(const void *job, int64_t first, int64_t
             if (s->is_activated)
                 weft_map(WEFT_DTYPE_OF(*y), &s->activation,
                          &(weft_strip){at.length, y, .operands = {y}});
+            weft_store_tile(executor->outputs, at.start, at.length, y);
         }
     }
 }
@@ -58,6 +60,7 @@ VECTORIZED static void TYPED(batch_norm_grad)(const void *job, int64_t first, in
     int64_t channels = s->groups * s->block;
     TYPED(affine) f;
     _Alignas(64) real gated[STRIP];
+    _Alignas(64) float buffers[2][STRIP];
     _Alignas(64) double total[STRIP], weighted[STRIP];
     for (int64_t index = first; index < end; index++) {
         item it = item_of(s, index);
@@ -67,14 +70,14 @@ VECTORIZED static void TYPED(batch_norm_grad)(const void *job, int64_t first, in
             total[i] = weighted[i] = 0;
         for (int64_t k = it.first; k < it.end; k++) {
             strip at = strip_of(s, &it, k);
-            const real *dy = (const real *)weft_in(executor, 0) + at.start;
-            const real *x = (const real *)weft_in(executor, 1) + at.start;
-            real *dx = weft_out(executor, 0) ? (real *)weft_out(executor, 0) + at.start : gated;
+            const real *dy = load_strip(executor, 0, at, buffers[0]);
+            const real *x = load_strip(executor, 1, at, buffers[1]);
+            real *dx = weft_out(executor, 0) ? weft_output_tile(executor->outputs, at.start, gated)
+                                             : gated;
             if (s->is_activated) {
                 if (s->recomputes)
                     TYPED(normalize)(&f, x, gated, at.length);
-                const real *kept =
-                    s->recomputes ? gated : (const real *)weft_in(executor, JOINED) + at.start;
+                const real *kept = s->recomputes ? gated : load_strip(executor, JOINED, at, gated);
                 weft_map(WEFT_DTYPE_OF(*x), &s->activation,
                          &(weft_strip){at.length, gated, .operands = {dy, kept}});
                 dy = gated;
@@ -85,6 +88,8 @@ VECTORIZED static void TYPED(batch_norm_grad)(const void *job, int64_t first, in
                 weighted[i] += dy[i] * (x[i] - f.center[i]);
                 dx[i] = dy[i] * f.gain[i];
             }
+            if (weft_out(executor, 0))
+                weft_store_tile(executor->outputs, at.start, at.length, dx);
         }
         for (int64_t i = it.length - it.channels - 1; i >= 0; i--) {
             total[i] += total[i + it.channels];
@@ -117,6 +122,7 @@ VECTORIZED static void TYPED(moments_grad)(const void *job, int64_t first, int64
     const striping *s = executor->state;
     bool adds = executor->outputs[0].request == WEFT_ADD_TO;
     _Alignas(64) double of_sum[STRIP], of_squares[STRIP];
+    _Alignas(64) float buffers[2][STRIP];
     for (int64_t index = first; index < end; index++) {
         item it = item_of(s, index);
         const double *d = (const double *)weft_in(executor, 0) + it.channel;
@@ -128,13 +134,15 @@ VECTORIZED static void TYPED(moments_grad)(const void *job, int64_t first, int64
         lay_out(&it, of_squares, sizeof(double));
         for (int64_t k = it.first; k < it.end; k++) {
             strip at = strip_of(s, &it, k);
-            const real *x = (const real *)weft_in(executor, 1) + at.start;
-            real *dx = (real *)weft_out(executor, 0) + at.start;
+            const real *x = load_strip(executor, 1, at, buffers[0]);
+            real *dx = adds ? weft_load_tile(executor->outputs, at.start, at.length, buffers[1])
+                            : weft_output_tile(executor->outputs, at.start, buffers[1]);
 #pragma omp simd
             for (int64_t i = 0; i < at.length; i++) {
                 real term = (real)(of_sum[i] + of_squares[i] * x[i]);
                 dx[i] = adds ? dx[i] + term : term;
             }
+            weft_store_tile(executor->outputs, at.start, at.length, dx);
         }
     }
 }

@@ -10,11 +10,19 @@ static inline double inverse_deviation(const weft_executor *executor, double var
 #define LOOPS "devices/cpu/reductions/norm_loops.h"
 #include "devices/cpu/support/for_floats.h"
 
+/* The parameters, their gradients and the statistics must not be bfloat16. */
+static bool supports_norm(const weft_executor *executor) {
+    return weft_cpu_bf16_only_in(executor, 1 << 0, 1 << 0);
+}
+
+static bool supports_norm_grad(const weft_executor *executor) {
+    return weft_cpu_bf16_only_in(executor, 1 << 0 | 1 << 1, 1 << 0);
+}
+
 static weft_status prepare_norm(weft_executor *executor, weft_arena *arena) {
     (void)arena;
     executor->outputs[0].overwrites = 1;
-    if (executor->op == &weft_op_layer_norm_grad || executor->op == &weft_op_rms_norm_grad)
-        executor->scratch_bytes = 2 * (size_t)weft_in_shape(executor, 0)->dims[1] * sizeof(double);
+    weft_cpu_reserve_rows(executor, 2, weft_in_shape(executor, 0)->dims[1]);
     return NULL;
 }
 
@@ -27,14 +35,16 @@ static weft_status run_layer_norm(weft_executor *executor) {
 
 const weft_kernel_def weft_cpu_layer_norm = {
     .op = &weft_op_layer_norm,
-    .supports = weft_cpu_computes,
+    .takes_bf16 = true,
+    .supports = supports_norm,
     .prepare = prepare_norm,
     .run = run_layer_norm,
 };
 
 const weft_kernel_def weft_cpu_rms_norm = {
     .op = &weft_op_rms_norm,
-    .supports = weft_cpu_computes,
+    .takes_bf16 = true,
+    .supports = supports_norm,
     .prepare = prepare_norm,
     .run = run_layer_norm,
 };
@@ -54,14 +64,16 @@ static weft_status run_layer_norm_grad(weft_executor *executor) {
 
 const weft_kernel_def weft_cpu_layer_norm_grad = {
     .op = &weft_op_layer_norm_grad,
-    .supports = weft_cpu_computes,
+    .takes_bf16 = true,
+    .supports = supports_norm_grad,
     .prepare = prepare_norm,
     .run = run_layer_norm_grad,
 };
 
 const weft_kernel_def weft_cpu_rms_norm_grad = {
     .op = &weft_op_rms_norm_grad,
-    .supports = weft_cpu_computes,
+    .takes_bf16 = true,
+    .supports = supports_norm_grad,
     .prepare = prepare_norm,
     .run = run_layer_norm_grad,
 };

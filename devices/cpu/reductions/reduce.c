@@ -38,7 +38,7 @@ static inline void take_in(int function, double x, double *total, double *square
 
 #define FOLD_CASE(constant)                                                                        \
     case constant:                                                                                 \
-        TYPED(fold_piece)(constant, plan, piece, x, width, totals, squares);                       \
+        TYPED(fold_piece)(constant, plan, piece, &x, origin, width, totals, squares);              \
         break;
 
 #define LOOPS "devices/cpu/reductions/reduce_loops.h"
@@ -144,7 +144,7 @@ static weft_status prepare_reduce(weft_executor *executor, weft_arena *arena) {
     const weft_reduce_attributes *attributes = executor->attributes;
     int function = (int)attributes->function;
     weft_operand *x = &executor->inputs[0];
-    /* A sum of everything minds neither the order nor the padding. */
+    /* A sum of all elements can take any layout, since padding holds zeros. */
     if ((function == WEFT_REDUCE_SUM || function == WEFT_REDUCE_SQUARES) &&
         weft_shape_count(weft_out_shape(executor, 0)) == 1)
         return prepare_reduction(executor, arena, function, &WEFT_SHAPE(weft_stored_count(x)), 1);
@@ -155,6 +155,7 @@ static weft_status prepare_reduce(weft_executor *executor, weft_arena *arena) {
 const weft_kernel_def weft_cpu_reduce = {
     .op = &weft_op_reduce,
     .takes_layouts = true,
+    .takes_bf16 = true,
     .supports = weft_cpu_computes,
     .prepare = prepare_reduce,
     .run = run_reduction,
@@ -168,6 +169,7 @@ static weft_status prepare_moments(weft_executor *executor, weft_arena *arena) {
 const weft_kernel_def weft_cpu_moments = {
     .op = &weft_op_moments,
     .takes_layouts = true,
+    .takes_bf16 = true,
     .supports = weft_cpu_computes,
     .prepare = prepare_moments,
     .run = run_reduction,

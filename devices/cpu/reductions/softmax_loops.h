@@ -58,16 +58,19 @@ SPECIALIZED void TYPED(softmax_grad_line)(bool logarithm, real *dx, const real *
 SPECIALIZED void TYPED(softmax_lines)(const weft_executor *executor, int64_t first, int64_t end,
                                       int64_t length, int64_t step) {
     bool logarithm = ((const weft_softmax_attributes *)executor->attributes)->logarithm;
+    float *buffers[] = {weft_cpu_row_buffer(executor, 0, length),
+                        weft_cpu_row_buffer(executor, 1, length)};
     for (int64_t line = first; line < end; line++) {
         int64_t start = line / step * length * step + line % step;
-        real *out = (real *)weft_out(executor, 0) + start;
-        const real *in = (const real *)weft_in(executor, 0) + start;
+        const real *in = weft_load_tile(executor->inputs, start, length, buffers[0]);
+        real *out = weft_output_tile(executor->outputs, start, buffers[0]);
         if (executor->op == &weft_op_softmax) {
             TYPED(softmax_line)(logarithm, out, in, length, step);
         } else {
-            const real *y = (const real *)weft_in(executor, 1) + start;
+            const real *y = weft_load_tile(&executor->inputs[1], start, length, buffers[1]);
             TYPED(softmax_grad_line)(logarithm, out, in, y, length, step);
         }
+        weft_store_tile(executor->outputs, start, length, out);
     }
 }
 
@@ -79,18 +82,19 @@ VECTORIZED static void TYPED(softmax)(const void *job, int64_t first, int64_t en
         TYPED(softmax_lines)(job, first, end, shape.dims[1], shape.dims[2]);
 }
 
-/* The sum of exp(x - peak), while `next`, which is as long, is fetched. */
-SPECIALIZED double TYPED(total_weight)(const real *x, const real *next, int64_t length, real peak) {
+/* The sum of exp(x - peak). Meanwhile it prefetches the next row, of elements of `size` bytes. */
+SPECIALIZED double TYPED(total_weight)(const real *x, int64_t length, real peak, const char *next,
+                                       size_t size) {
     enum {
         LANES = 64,
-        TERMS = 16
-    }; /* so many are added in the type's own precision */
+        TERMS = 16, /* added in `real` before their sum goes into float64 */
+    };
     double totals[LANES] = {0}, total = 0;
     int64_t at = 0;
     while (length - at >= LANES) {
         real sums[LANES] = {0};
         for (int term = 0; term < TERMS && length - at >= LANES; term++, at += LANES) {
-            weft_prefetch_row(next + at, sizeof sums);
+            weft_prefetch_row(next + (size_t)at * size, LANES * size);
 #pragma omp simd
             for (int i = 0; i < LANES; i++)
                 sums[i] += TYPED(weft_weight)(x[at + i] - peak);
@@ -111,13 +115,16 @@ VECTORIZED static void TYPED(cross_entropy)(const void *job, int64_t first, int6
     const int64_t *labels = weft_in(executor, 1);
     real *losses = weft_out(executor, 0), *logarithms = weft_out(executor, 1);
     int64_t classes = weft_in_shape(executor, 0)->dims[1];
+    size_t size = weft_dtype_size(weft_in_dtype(executor, 0));
+    float *buffer = weft_cpu_row_buffer(executor, 0, classes);
     for (int64_t row = first; row < end; row++) {
-        const real *x = (const real *)weft_in(executor, 0) + row * classes;
         real loss = 0, logarithm = 0;
         if (labels[row] != WEFT_IGNORED_LABEL) {
+            const real *x = weft_load_tile(executor->inputs, row * classes, classes, buffer);
             real peak = TYPED(line_peak)(x, classes, 1);
-            const real *next = row + 1 < end ? x + classes : x;
-            real excess = (real)log(TYPED(total_weight)(x, next, classes, peak));
+            const char *next = (const char *)weft_in(executor, 0) +
+                               (size_t)(weft_least(row + 1, end - 1) * classes) * size;
+            real excess = (real)log(TYPED(total_weight)(x, classes, peak, next, size));
             loss = peak - x[labels[row]] + excess;
             logarithm = peak + excess;
         }
@@ -133,17 +140,24 @@ VECTORIZED static void TYPED(cross_entropy_grad)(const void *job, int64_t first,
     const real *dlosses = weft_in(executor, 0), *logarithms = weft_in(executor, 3);
     const int64_t *labels = weft_in(executor, 2);
     int64_t classes = weft_in_shape(executor, 1)->dims[1];
+    size_t row_bytes = (size_t)classes * weft_dtype_size(executor->outputs[0].tensor.dtype);
+    _Alignas(64) float buffer[WEFT_TILE];
     for (int64_t row = first; row < end; row++) {
-        const real *x = (const real *)weft_in(executor, 1) + row * classes;
-        real *dx = (real *)weft_out(executor, 0) + row * classes;
         if (labels[row] == WEFT_IGNORED_LABEL) {
-            memset(dx, 0, (size_t)classes * sizeof *dx);
+            memset((char *)weft_out(executor, 0) + (size_t)row * row_bytes, 0, row_bytes);
             continue;
         }
         real weight = dlosses[row], logarithm = logarithms[row];
+        for (int64_t column = 0; column < classes; column += WEFT_TILE) {
+            int64_t at = row * classes + column, length = weft_least(WEFT_TILE, classes - column);
+            const real *x = weft_load_tile(&executor->inputs[1], at, length, buffer);
+            real *dx = weft_output_tile(executor->outputs, at, buffer);
 #pragma omp simd
-        for (int64_t i = 0; i < classes; i++)
-            dx[i] = weight * TYPED(weft_weight)(x[i] - logarithm);
-        dx[labels[row]] -= weight;
+            for (int64_t i = 0; i < length; i++)
+                dx[i] = weight * TYPED(weft_weight)(x[i] - logarithm);
+            if (labels[row] >= column && labels[row] < column + length)
+                dx[labels[row] - column] -= weight;
+            weft_store_tile(executor->outputs, at, length, dx);
+        }
     }
 }

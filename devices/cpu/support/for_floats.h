@@ -8,6 +8,7 @@
 #include "core/vectorized.h"
 #include "devices/cpu/kernels.h"
 #include "devices/cpu/support/exponentials.h"
+#include "devices/cpu/support/tile.h"
 
 #undef exp
 #undef erfc
@@ -20,7 +21,8 @@
 #define log(x) _Generic((x), float : weft_log, default : log)(x)
 #define log1p(x) _Generic((x), float : weft_log1p, default : log1p)(x)
 
-#define BY_FLOAT(dtype, name) ((dtype) == WEFT_F32 ? name##_f32 : name##_f64)
+/* bfloat16 is computed in float32; see tile.h. */
+#define BY_FLOAT(dtype, name) ((dtype) == WEFT_F64 ? name##_f64 : name##_f32)
 
 #define VECTORIZED WEFT_VECTORIZED
 #define real float
