@@ -289,7 +289,7 @@ static weft_status list_devices(weft_arena *arena, char **json) {
                               json_pack("{ss ss}", "name", "cuda", "description", libraries));
     json_t *gpus = json_array();
     json_t *reason = reason_of(arena, list_gpus(arena, gpus));
-    json_t *no_bf16 = reason_of(arena, weft_cpu_device_use_bf16(&device));
+    json_t *no_bf16 = reason_of(arena, weft_cpu_check_bf16(&device));
     return weft_json_dump(json_pack("{so s{so si sb so?} so so?}", "backends", backends, "cpu",
                                     "model", weft_json_text(arena, cores.model), "cores",
                                     weft_cores_share(&cores, 1, 0).bound, "bf16", !no_bf16,

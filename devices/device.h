@@ -33,9 +33,8 @@ WEFT_CHECKED weft_status weft_cpu_device_open(weft_arena *arena, int threads, bo
 /* That setting alone. With 0 threads it only sees to it that the present count comes back. */
 WEFT_CHECKED weft_status weft_cpu_use_threads(weft_arena *arena, int threads);
 
-/* Has the products and convolutions that are attached from now on round their factors to bfloat16.
- * A refusal says what the processor or the build lacks. */
-WEFT_CHECKED weft_status weft_cpu_device_use_bf16(weft_device *device);
+/* Refuses, saying what the processor or the build lacks, unless products in bfloat16 are fast. */
+WEFT_CHECKED weft_status weft_cpu_check_bf16(const weft_device *device);
 
 /* Puts a back end before those that the device has. */
 WEFT_CHECKED weft_status weft_device_add_backend(weft_device *device, const weft_backend *backend,

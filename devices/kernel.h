@@ -8,18 +8,14 @@
 
 /* An order of a tensor's elements in memory that a library chose. NULL stands for row-major, and no
  * layout object describes row-major. A back end interns its layouts, so equal layouts are one
- * pointer, and gives a weft_op_copy kernel that converts between any two. A layout is for one
- * dtype, and that kernel also converts between float32 and bfloat16. Padding holds zeros. */
+ * pointer, and gives a weft_op_copy kernel that converts between any two. One layout serves
+ * float32 and bfloat16 alike, and that kernel also converts between them. Padding holds zeros. */
 typedef struct weft_layout {
-    size_t bytes;         /* padding included */
+    int64_t elements;     /* padding included */
     uint64_t fingerprint; /* equal on two ranks only if their layouts are */
     /* B where [N, C, spatial...] is stored, unpadded, as [N, C / B, spatial..., B]; channels-last
      * is B = C. Otherwise 0. */
     int64_t channel_block;
-    /* Holds float32 as bfloat16, for the factors of products. It loses digits, so it is only ever
-     * a copy: no output and no variable has it, and a kernel meets it only by asking for it. */
-    bool rounded;
-    bool only_rounded; /* it is rounded, and in row-major order without padding */
 } weft_layout;
 
 typedef enum weft_request {
@@ -34,8 +30,7 @@ typedef struct weft_operand {
     const weft_layout *layout;
     int64_t capacity;
     weft_kind kind; /* selected rows are read through weft_operand_rows, and have no layout */
-    /* Inputs: a variable keeps, for good, the layout that its first reader asks for, or row-major
-     * if that is rounded. */
+    /* Inputs: a variable keeps, for good, the layout that its first reader asks for. */
     bool is_variable;
     bool may_prepack; /* inputs: a weight in inference, which no run converts to any layout */
     /* Outputs: only this node's backward ops read it, so it may have a layout that cannot be
@@ -57,7 +52,6 @@ typedef struct weft_executor {
     int input_count, output_count;
     const struct weft_executor *forward; /* of a backward op, or NULL; already prepared */
     bool has_backward;                   /* some executor names this one as its forward */
-    bool keeps_float32;                  /* --precision bf16 does not apply to it */
     int threads;
     /* The device's own stream, or NULL on the host. With one, operands and scratch are the device's
      * memory, aligned to 64 bytes, and `run` only appends to it: the same work each time, so that
@@ -140,7 +134,9 @@ weft_executor weft_conversion(weft_operand *from, weft_operand *to);
 static inline size_t weft_operand_bytes(const weft_operand *operand) {
     if (operand->kind == WEFT_ROWS)
         return weft_rows_bytes(operand->tensor.dtype, &operand->tensor.shape, operand->capacity);
-    return operand->layout ? operand->layout->bytes : weft_tensor_bytes(&operand->tensor);
+    if (operand->layout)
+        return (size_t)operand->layout->elements * weft_dtype_size(operand->tensor.dtype);
+    return weft_tensor_bytes(&operand->tensor);
 }
 
 static inline weft_rows weft_operand_rows(const weft_operand *operand) {

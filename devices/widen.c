@@ -77,7 +77,8 @@ weft_status weft_widen_executor(weft_arena *arena, const weft_executor *executor
         *x = *weft_executor_operand(executor, i);
         if (x->tensor.dtype != WEFT_BF16)
             continue;
-        *x = (weft_operand){x->tensor, .request = x->request == WEFT_SKIP ? WEFT_SKIP : WEFT_WRITE};
+        *x = (weft_operand){x->tensor, i < executor->input_count ? x->layout : NULL,
+                            .request = x->request == WEFT_SKIP ? WEFT_SKIP : WEFT_WRITE};
         x->tensor.dtype = WEFT_F32;
     }
     return NULL;
@@ -115,6 +116,7 @@ weft_status weft_attach_widened(weft_attacher attach, const void *device, weft_e
                 (weft_operand){own->tensor, .request = twin->request, .overwrites = widened_inputs};
         else if (i < 32)
             widened_inputs |= 1U << i;
+        own->layout = twin->layout;
         if (own->request == WEFT_SKIP || weft_shape_count(&own->tensor.shape) == 0)
             continue;
         WEFT_TRY(attach_conversion(attach, device, is_input ? own : twin, is_input ? twin : own,

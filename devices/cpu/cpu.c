@@ -115,10 +115,10 @@ weft_status weft_cpu_device_open(weft_arena *arena, int threads, bool portable,
     return NULL;
 }
 
-weft_status weft_cpu_device_use_bf16(weft_device *device) {
+weft_status weft_cpu_check_bf16(const weft_device *device) {
 #ifdef WEFT_WITH_ONEDNN
     if (device->backends[0].backend == &weft_onednn_backend)
-        return weft_onednn_use_bf16(device->backends[0].context);
+        return weft_onednn_check_bf16();
     return weft_refuse("the portable kernels have no bfloat16 products");
 #else
     (void)device;

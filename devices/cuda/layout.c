@@ -12,8 +12,7 @@ weft_form weft_form_of(const weft_operand *operand) {
 }
 
 bool weft_cuda_rounds(const weft_executor *executor) {
-    return weft_cuda_of(executor)->rounds && !executor->keeps_float32 &&
-           weft_in_dtype(executor, 0) == WEFT_F32;
+    return weft_cuda_of(executor)->rounds && false && weft_in_dtype(executor, 0) == WEFT_F32;
 }
 
 /* Its fingerprint is 0 if it is row-major after all. */
@@ -21,12 +20,10 @@ static weft_cuda_layout describe(const weft_tensor *x, weft_form form) {
     const weft_shape *shape = &x->shape;
     form.channels_last = form.channels_last && shape->rank > 2 && shape->dims[1] > 1 &&
                          weft_shape_span(shape, 2, shape->rank) > 1;
-    size_t bytes = weft_bytes_of(form.rounded ? WEFT_BF16 : x->dtype, shape);
     int64_t block = form.channels_last && !form.rounded ? shape->dims[1] : 0;
-    return (weft_cuda_layout){{.bytes = bytes,
+    return (weft_cuda_layout){{.elements = weft_shape_count(shape),
                                .fingerprint = 2U * form.rounded + form.channels_last,
-                               .channel_block = block,
-                               .rounded = form.rounded},
+                               .channel_block = block},
                               form};
 }
 
@@ -35,10 +32,10 @@ weft_status weft_cuda_ask(const weft_executor *executor, weft_operand *operand, 
         return NULL;
     weft_cuda *cuda = weft_cuda_of(executor);
     weft_cuda_layout wanted = describe(&operand->tensor, form);
-    uint64_t key[] = {wanted.common.bytes, wanted.common.fingerprint,
+    uint64_t key[] = {(uint64_t)wanted.common.elements, wanted.common.fingerprint,
                       (uint64_t)wanted.common.channel_block};
     operand->layout = weft_table_get(&cuda->layouts, key, sizeof key);
-    if (operand->layout || !wanted.common.fingerprint || !wanted.common.bytes)
+    if (operand->layout || !wanted.common.fingerprint || !wanted.common.elements)
         return NULL;
     weft_cuda_layout *made = weft_arena_copy(cuda->arena, &wanted, 1, sizeof wanted);
     WEFT_TRY_POINTER(made);
@@ -169,7 +166,7 @@ void weft_cuda_stage(weft_scratch *scratch, const weft_operand *operand, const w
     staged->copied = has != staged->layout.common.fingerprint ||
                      !weft_shape_equal(shape, &operand->tensor.shape);
     if (staged->copied)
-        tensor.data = weft_cuda_take(scratch, 1, staged->layout.common.bytes);
+        tensor.data = weft_cuda_take(scratch, 1, weft_tensor_bytes(&staged->operand.tensor));
     staged->operand =
         staged->copied ? (weft_operand){tensor, .layout = &staged->layout.common} : *operand;
 }
@@ -179,7 +176,7 @@ weft_status weft_cuda_stage_input(weft_scratch *scratch, const weft_operand *inp
     weft_cuda_stage(scratch, input, shape, form, staged);
     if (!weft_shape_equal(shape, &input->tensor.shape))
         WEFT_TRY(weft_cuda_clear(scratch->executor, staged->operand.tensor.data,
-                                 staged->layout.common.bytes));
+                                 weft_tensor_bytes(&staged->operand.tensor)));
     return staged->copied ? weft_cuda_convert(scratch->executor, &staged->operand, input, NULL)
                           : NULL;
 }

@@ -1,20 +1,26 @@
-/* Copies from one layout to another. */
+/* Copies from one layout to another, which may also convert between float32 and bfloat16. */
 #include "devices/onednn/kernels.h"
 
 static weft_shape shape_of(const weft_layout *layout) {
     return weft_onednn_shape(weft_onednn_format_of(layout));
 }
 
+/* A layout may split the tensor's first axis into groups, and row-major must then be split too. */
+static weft_onednn_format format_of(weft_arena *arena, const weft_operand *x,
+                                    const weft_operand *other) {
+    if (x->layout)
+        return weft_onednn_retyped(arena, weft_onednn_format_of(x->layout), x);
+    weft_shape shape = shape_of(other->layout);
+    return weft_onednn_dense(arena, weft_onednn_type_of(x), &shape, NULL);
+}
+
 static dnnl_status_t describe(weft_onednn_draft *draft) {
-    const weft_layout *from = draft->executor->inputs[0].layout;
-    const weft_layout *to = draft->executor->outputs[0].layout;
-    if (!from && !to)
+    const weft_operand *from = draft->executor->inputs, *to = draft->executor->outputs;
+    if (from->layout == to->layout)
         return dnnl_unimplemented;
-    weft_shape shape = shape_of(from ? from : to);
-    weft_onednn_format row_major = weft_onednn_dense(draft->arena, &shape, NULL);
-    return dnnl_reorder_primitive_desc_create(
-        &draft->result, from ? weft_onednn_format_of(from) : row_major, draft->engine,
-        to ? weft_onednn_format_of(to) : row_major, draft->engine, draft->attributes);
+    return dnnl_reorder_primitive_desc_create(&draft->result, format_of(draft->arena, from, to),
+                                              draft->engine, format_of(draft->arena, to, from),
+                                              draft->engine, draft->attributes);
 }
 
 const weft_onednn_kernel weft_onednn_reorder = {

@@ -12,16 +12,14 @@ extern const weft_onednn_kernel weft_onednn_matmul, weft_onednn_conv, weft_onedn
     weft_onednn_softmax, weft_onednn_softmax_grad, weft_onednn_unary, weft_onednn_unary_grad,
     weft_onednn_unary_grad_from_output, weft_onednn_sum, weft_onednn_reorder;
 
-extern const weft_kernel_def weft_onednn_gemm, weft_onednn_small_conv,
-    weft_onednn_small_conv_grad_input, weft_onednn_small_conv_grad_weights, weft_onednn_regroup;
+extern const weft_kernel_def weft_onednn_gemm, weft_onednn_per_tap_f32,
+    weft_onednn_per_tap_f32_grad_input, weft_onednn_per_tap_f32_grad_weights, weft_onednn_regroup;
 
 extern const weft_kernel_def weft_onednn_winograd, weft_onednn_winograd_grad_input,
     weft_onednn_winograd_grad_weights;
 
-/* For --precision bf16. */
-extern const weft_onednn_kernel weft_onednn_rounded_matmul;
-extern const weft_kernel_def weft_onednn_rounded_conv, weft_onednn_rounded_conv_grad_input,
-    weft_onednn_rounded_conv_grad_weights;
+extern const weft_kernel_def weft_onednn_per_tap_bf16, weft_onednn_per_tap_bf16_grad_input,
+    weft_onednn_per_tap_bf16_grad_weights;
 
 /* Elsewhere dnnl_sgemm may be a reference loop. */
 #ifdef __x86_64__

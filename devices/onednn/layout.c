@@ -21,15 +21,28 @@ typedef struct loop {
 
 /* Where a format puts each element: the loops that walk its memory, outermost first, less those of
  * one turn and with neighbours on one axis merged. Formats that differ only in name, like blocks of
- * 16 and channels-last for 16 channels, have one signature. All words, so it can be a key. */
+ * 16 and channels-last for 16 channels, have one signature. It has no padding bytes, so it can be a
+ * table's key. */
 typedef struct signature {
-    int64_t data_type, bytes, rank, dims[WEFT_MAX_RANK];
+    int64_t workspace_type; /* dnnl_data_type_undef for floats, which share their layouts */
+    int64_t elements, rank, dims[WEFT_MAX_RANK];
     int64_t loop_count;
     loop loops[2 * DNNL_MAX_NDIMS];
 } signature;
 
 weft_status weft_onednn_check(dnnl_status_t status) {
     return status == dnnl_success ? NULL : weft_fail("oneDNN: %s", dnnl_status2str(status));
+}
+
+/* An instruction set's bits include those of the sets that it extends. */
+bool weft_onednn_has_bf16(void) {
+    return (dnnl_get_effective_cpu_isa() & dnnl_cpu_isa_avx512_core_bf16) ==
+           dnnl_cpu_isa_avx512_core_bf16;
+}
+
+dnnl_data_type_t weft_onednn_type_of(const weft_operand *operand) {
+    weft_dtype dtype = operand->tensor.dtype;
+    return dtype == WEFT_F32 ? dnnl_f32 : dtype == WEFT_BF16 ? dnnl_bf16 : dnnl_data_type_undef;
 }
 
 static void destroy_format(void *format) {
@@ -43,12 +56,8 @@ static weft_onednn_format owned(weft_arena *arena, dnnl_memory_desc_t format) {
     return result;
 }
 
-weft_onednn_format weft_onednn_dense(weft_arena *arena, const weft_shape *shape, const int *order) {
-    return weft_onednn_dense_as(arena, dnnl_f32, shape, order);
-}
-
-weft_onednn_format weft_onednn_dense_as(weft_arena *arena, dnnl_data_type_t type,
-                                        const weft_shape *shape, const int *order) {
+weft_onednn_format weft_onednn_dense(weft_arena *arena, dnnl_data_type_t type,
+                                     const weft_shape *shape, const int *order) {
     dnnl_dims_t strides = {0};
     int64_t stride = 1;
     for (int i = shape->rank - 1; i >= 0; i--) {
@@ -61,20 +70,20 @@ weft_onednn_format weft_onednn_dense_as(weft_arena *arena, dnnl_data_type_t type
     return owned(arena, format);
 }
 
-weft_onednn_format weft_onednn_channels_last(weft_arena *arena, dnnl_data_type_t type,
-                                             const weft_shape *shape) {
+weft_onednn_format weft_onednn_row_major(weft_arena *arena, const weft_operand *operand) {
+    return weft_onednn_dense(arena, weft_onednn_type_of(operand), &operand->tensor.shape, NULL);
+}
+
+weft_onednn_format weft_onednn_channels_last(weft_arena *arena, const weft_operand *operand) {
+    const weft_shape *shape = &operand->tensor.shape;
     int order[WEFT_MAX_RANK] = {0};
     for (int i = 1; i < shape->rank; i++)
         order[i] = i + 1 < shape->rank ? i + 1 : 1;
-    return weft_onednn_dense_as(arena, type, shape, order);
+    return weft_onednn_dense(arena, weft_onednn_type_of(operand), shape, order);
 }
 
-weft_onednn_format weft_onednn_any(weft_arena *arena, const weft_shape *shape) {
-    return weft_onednn_any_as(arena, dnnl_f32, shape);
-}
-
-weft_onednn_format weft_onednn_any_as(weft_arena *arena, dnnl_data_type_t type,
-                                      const weft_shape *shape) {
+weft_onednn_format weft_onednn_any(weft_arena *arena, dnnl_data_type_t type,
+                                   const weft_shape *shape) {
     dnnl_memory_desc_t format = NULL;
     dnnl_memory_desc_create_with_tag(&format, shape->rank, shape->dims, type, dnnl_format_tag_any);
     return owned(arena, format);
@@ -101,13 +110,12 @@ weft_onednn_format weft_onednn_format_of(const weft_layout *layout) {
 }
 
 weft_onednn_format weft_onednn_offered(weft_arena *arena, const weft_operand *operand) {
-    const weft_shape *shape = &operand->tensor.shape;
     if (operand->layout) {
         weft_onednn_format format = weft_onednn_format_of(operand->layout);
-        if (weft_onednn_shape(format).rank == shape->rank)
-            return format;
+        if (weft_onednn_shape(format).rank == operand->tensor.shape.rank)
+            return weft_onednn_retyped(arena, format, operand);
     }
-    return weft_onednn_dense(arena, shape, NULL);
+    return weft_onednn_row_major(arena, operand);
 }
 
 static int query_number(weft_onednn_format format, dnnl_query_t what) {
@@ -170,11 +178,44 @@ dnnl_data_type_t weft_onednn_type(weft_onednn_format format) {
     return (dnnl_data_type_t)query_number(format, dnnl_query_data_type);
 }
 
+static bool have_equal_loops(weft_onednn_format a, weft_onednn_format b) {
+    loop of_a[2 * DNNL_MAX_NDIMS], of_b[2 * DNNL_MAX_NDIMS];
+    int count = list_loops(a, of_a);
+    return list_loops(b, of_b) == count && !memcmp(of_a, of_b, (size_t)count * sizeof(loop));
+}
+
+/* oneDNN has no call that changes a format's type, and makes blocks only from a tag. So this looks
+ * for the tag. */
+weft_onednn_format weft_onednn_retyped(weft_arena *arena, weft_onednn_format format,
+                                       const weft_operand *operand) {
+    dnnl_data_type_t type = weft_onednn_type_of(operand);
+    if (!format || weft_onednn_type(format) == type)
+        return format;
+    weft_shape shape = weft_onednn_shape(format);
+    dnnl_memory_desc_t made = NULL;
+    if (query_number(format, dnnl_query_inner_nblks_s32) == 0) {
+        dnnl_memory_desc_create_with_strides(&made, shape.rank, shape.dims, type,
+                                             query_list(format, dnnl_query_strides));
+        return owned(arena, made);
+    }
+    for (dnnl_format_tag_t tag = dnnl_a; tag < dnnl_format_tag_last; tag++) {
+        if (dnnl_memory_desc_create_with_tag(&made, shape.rank, shape.dims, type, tag) !=
+            dnnl_success)
+            continue;
+        if (have_equal_loops(made, format))
+            return owned(arena, made);
+        dnnl_memory_desc_destroy(made);
+    }
+    return NULL;
+}
+
 static signature signature_of(weft_onednn_format format) {
     weft_shape shape = weft_onednn_shape(format);
-    signature result = {.data_type = query_number(format, dnnl_query_data_type),
-                        .bytes = (int64_t)dnnl_memory_desc_get_size(format),
-                        .rank = shape.rank};
+    dnnl_data_type_t type = weft_onednn_type(format);
+    signature result = {
+        .workspace_type = type == dnnl_f32 || type == dnnl_bf16 ? dnnl_data_type_undef : type,
+        .elements = (int64_t)(dnnl_memory_desc_get_size(format) / dnnl_data_type_size(type)),
+        .rank = shape.rank};
     memcpy(result.dims, shape.dims, sizeof result.dims);
 
     loop loops[WEFT_COUNT_OF(result.loops)] = {0}, *last = NULL;
@@ -211,8 +252,8 @@ static uint64_t fingerprint_of(const signature *key) {
 weft_status weft_onednn_set_layout(weft_onednn *library, weft_operand *operand,
                                    weft_onednn_format format) {
     signature key = signature_of(format);
-    bool unpadded =
-        key.data_type == dnnl_f32 && (size_t)key.bytes == weft_tensor_bytes(&operand->tensor);
+    bool is_workspace = key.workspace_type != dnnl_data_type_undef;
+    bool unpadded = !is_workspace && key.elements == weft_shape_count(&operand->tensor.shape);
     operand->layout = weft_table_get(&library->layouts, &key, sizeof key);
     if (operand->layout || (unpadded && axes_rise(key.loops, key.loop_count)))
         return NULL;
@@ -221,12 +262,12 @@ weft_status weft_onednn_set_layout(weft_onednn *library, weft_operand *operand,
     WEFT_TRY_NEW(&library->arena, interned, 1);
     WEFT_TRY(weft_onednn_check(dnnl_memory_desc_clone(&interned->format, format)));
     WEFT_TRY_POINTER(owned(&library->arena, interned->format));
-    interned->layout.bytes = (size_t)key.bytes;
+    /* A workspace holds oneDNN's own type, in the memory of an operand of another. */
+    interned->layout.elements =
+        is_workspace ? weft_divide_up((int64_t)dnnl_memory_desc_get_size(format),
+                                      (int64_t)weft_dtype_size(operand->tensor.dtype))
+                     : key.elements;
     interned->layout.fingerprint = fingerprint_of(&key);
-    interned->layout.rounded = key.data_type == dnnl_bf16;
-    interned->layout.only_rounded = interned->layout.rounded &&
-                                    axes_rise(key.loops, key.loop_count) &&
-                                    2 * (size_t)key.bytes == weft_tensor_bytes(&operand->tensor);
     if (unpadded && key.rank == operand->tensor.shape.rank) {
         const loop *innermost = &key.loops[key.loop_count - 1];
         if (innermost->axis == 1 && axes_rise(key.loops, key.loop_count - 1))

@@ -5,13 +5,6 @@
 
 #define USUAL_ROWS 64
 
-/* Against bfloat16, weft's own loops win only on a stack of many short matrices. */
-static bool is_left_to_own_loops(const weft_executor *executor) {
-    const weft_shape *y = &executor->outputs[0].tensor.shape;
-    bool tiny = weft_shape_span(y, 0, y->rank - 2) >= 16 && y->dims[y->rank - 2] <= 32;
-    return weft_cpu_is_small_product(executor) && (tiny || !weft_onednn_rounds(executor));
-}
-
 /* For one product with b as stored, as in a linear layer's two gradients, dnnl_sgemm beats the
  * matmul primitive, except that it is slow to read a transposed a for a tall result. */
 static bool gemm_supports(const weft_executor *executor) {
@@ -21,7 +14,7 @@ static bool gemm_supports(const weft_executor *executor) {
     return WEFT_ONEDNN_SGEMM_IS_TUNED && a->dtype == WEFT_F32 && a->shape.rank == 2 &&
            weft_shape_count(&a->shape) > 0 && executor->input_count == 2 &&
            !executor->inputs[1].may_prepack && !attributes->transpose_b &&
-           !(attributes->transpose_a && y[0] >= 4 * y[1]) && !is_left_to_own_loops(executor);
+           !(attributes->transpose_a && y[0] >= 4 * y[1]) && !weft_cpu_is_small_product(executor);
 }
 
 static weft_status gemm_run(weft_executor *executor) {
@@ -54,45 +47,49 @@ static weft_onednn_format packed(const weft_onednn_draft *draft, dnnl_data_type_
     weft_shape y = WEFT_SHAPE(USUAL_ROWS, weights->dims[1]);
     dnnl_primitive_desc_t usual = NULL;
     dnnl_matmul_primitive_desc_create(&usual, draft->engine,
-                                      weft_onednn_dense_as(draft->arena, type, &x, NULL),
-                                      weft_onednn_any_as(draft->arena, type, weights), NULL,
-                                      weft_onednn_dense(draft->arena, &y, NULL), NULL);
+                                      weft_onednn_dense(draft->arena, type, &x, NULL),
+                                      weft_onednn_any(draft->arena, type, weights), NULL,
+                                      weft_onednn_dense(draft->arena, type, &y, NULL), NULL);
     weft_status status = weft_arena_defer(draft->arena, destroy_descriptor, usual);
     weft_onednn_format format = status ? NULL : weft_onednn_argument(usual, DNNL_ARG_WEIGHTS);
     weft_status_free(status);
     return format;
 }
 
-static weft_onednn_format factor(const weft_onednn_draft *draft, dnnl_data_type_t type, int input) {
+static weft_onednn_format factor(const weft_onednn_draft *draft, int input) {
     const weft_operand *x = &draft->executor->inputs[input];
-    weft_onednn_format format = weft_onednn_dense_as(draft->arena, type, &x->tensor.shape, NULL);
+    weft_onednn_format format = weft_onednn_row_major(draft->arena, x);
     if (draft->transposes[input])
         format = weft_onednn_transposed(draft->arena, format);
     weft_shape shape = weft_onednn_shape(format);
-    return input == 1 && x->may_prepack && shape.rank == 2 ? packed(draft, type, &shape) : format;
+    return input == 1 && x->may_prepack && shape.rank == 2
+               ? packed(draft, weft_onednn_type_of(x), &shape)
+               : format;
 }
 
-static dnnl_status_t create(weft_onednn_draft *draft, dnnl_data_type_t type) {
+static dnnl_status_t create(weft_onednn_draft *draft) {
     const weft_executor *executor = draft->executor;
     const weft_operand *y = &executor->outputs[0];
     weft_onednn_format bias = NULL;
     if (executor->input_count == 3) {
         weft_shape row =
             weft_shape_flat_kd(&executor->inputs[2].tensor.shape, y->tensor.shape.rank);
-        bias = weft_onednn_dense(draft->arena, &row, NULL);
+        bias =
+            weft_onednn_dense(draft->arena, weft_onednn_type_of(&executor->inputs[2]), &row, NULL);
         if (!bias)
             return dnnl_out_of_memory;
     }
     return dnnl_matmul_primitive_desc_create(
-        &draft->result, draft->engine, factor(draft, type, 0), factor(draft, type, 1), bias,
-        weft_onednn_dense(draft->arena, &y->tensor.shape, NULL), draft->attributes);
+        &draft->result, draft->engine, factor(draft, 0), factor(draft, 1), bias,
+        weft_onednn_row_major(draft->arena, y), draft->attributes);
 }
 
-static dnnl_status_t describe_as(weft_onednn_draft *draft, dnnl_data_type_t type) {
+static dnnl_status_t describe(weft_onednn_draft *draft) {
     const weft_executor *executor = draft->executor;
     const weft_matmul_attributes *attributes = executor->attributes;
     weft_operand *y = executor->outputs;
-    if (is_left_to_own_loops(executor))
+    if (weft_in_dtype(executor, 0) != weft_in_dtype(executor, 1) ||
+        weft_cpu_is_small_product(executor))
         return dnnl_unimplemented;
     if (y->layout) /* so there is a term to add to, and it is not row-major */
         *y = (weft_operand){.tensor = y->tensor, .request = WEFT_WRITE};
@@ -100,23 +97,12 @@ static dnnl_status_t describe_as(weft_onednn_draft *draft, dnnl_data_type_t type
         return dnnl_out_of_memory;
     draft->transposes[0] = attributes->transpose_a;
     draft->transposes[1] = attributes->transpose_b;
-    return create(draft, type);
+    return create(draft);
 }
 
-static dnnl_status_t describe(weft_onednn_draft *draft) {
-    return describe_as(draft, dnnl_f32);
-}
-
-static dnnl_status_t describe_rounded(weft_onednn_draft *draft) {
-    return weft_onednn_rounds(draft->executor) ? describe_as(draft, dnnl_bf16) : dnnl_unimplemented;
-}
-
-#define MATMUL(its_describe)                                                                       \
-    {                                                                                              \
-        WEFT_ONEDNN_DEF(&weft_op_matmul, .takes_layouts = true, .adds = true),                     \
-            .describe = (its_describe), .inputs = {DNNL_ARG_SRC, DNNL_ARG_WEIGHTS, DNNL_ARG_BIAS}, \
-            .outputs = {DNNL_ARG_DST},                                                             \
-    }
-
-const weft_onednn_kernel weft_onednn_matmul = MATMUL(describe);
-const weft_onednn_kernel weft_onednn_rounded_matmul = MATMUL(describe_rounded);
+const weft_onednn_kernel weft_onednn_matmul = {
+    WEFT_ONEDNN_DEF(&weft_op_matmul, .takes_layouts = true, .takes_bf16 = true, .adds = true),
+    .describe = describe,
+    .inputs = {DNNL_ARG_SRC, DNNL_ARG_WEIGHTS, DNNL_ARG_BIAS},
+    .outputs = {DNNL_ARG_DST},
+};

@@ -1,11 +1,11 @@
 /* One vectorized pass finds the rare batch that oneDNN gets wrong, and plain loops correct that. */
 #include "devices/onednn/nan_repair.h"
 
-#include <float.h>
 #include <math.h>
 
 #include "core/vectorized.h"
 #include "devices/cpu/support/sliding.h"
+#include "devices/cpu/support/tile.h"
 #include "devices/onednn/primitive.h"
 #include "ops/softmax.h"
 
@@ -13,21 +13,40 @@ enum {
     SCANNED_AT_ONCE = 1 << 14
 };
 
-WEFT_VECTORIZED static int scan(const float *x, int64_t count, float lowest) {
+/* Just above the lowest finite number of either type, at which oneDNN starts a maximum. */
+#define LOWEST_MAXIMUM (-3.38e38F)
+
+WEFT_VECTORIZED static int scan(const weft_operand *operand, int64_t first, int64_t end,
+                                float lowest) {
+    _Alignas(64) float buffer[WEFT_TILE];
     int found = 0;
+    for (; first < end; first += WEFT_TILE) {
+        int64_t count = weft_least(WEFT_TILE, end - first);
+        const float *x = weft_load_tile(operand, first, count, buffer);
 #pragma omp simd reduction(| : found)
-    for (int64_t i = 0; i < count; i++)
-        found |= !(x[i] >= lowest);
+        for (int64_t i = 0; i < count; i++)
+            found |= !(x[i] >= lowest);
+    }
     return found;
 }
 
+static float element_at(const weft_operand *x, int64_t index) {
+    float buffer;
+    return *(float *)weft_load_tile(x, index, 1, &buffer);
+}
+
+static void set_element(const weft_operand *y, int64_t index, float value) {
+    float buffer, *element = weft_output_tile(y, index, &buffer);
+    *element = value;
+    weft_store_tile(y, index, 1, element);
+}
+
 static bool has_nan_or_less(const weft_operand *operand, float lowest, int threads) {
-    const float *x = operand->tensor.data;
     int64_t count = weft_stored_count(operand);
     int found = 0;
 #pragma omp parallel for reduction(| : found) num_threads(threads) if (count > SCANNED_AT_ONCE)
     for (int64_t at = 0; at < count; at += SCANNED_AT_ONCE)
-        found |= scan(x + at, weft_least(SCANNED_AT_ONCE, count - at), lowest);
+        found |= scan(operand, at, weft_least(at + SCANNED_AT_ONCE, count), lowest);
     return found;
 }
 
@@ -41,12 +60,12 @@ weft_status weft_onednn_run_softmax(weft_executor *executor) {
     weft_shape shape = weft_shape_flat_3d(weft_out_shape(executor, 0), axis, axis + 1);
     int64_t length = shape.dims[1], step = shape.dims[2];
     for (int64_t line = 0; line < shape.dims[0] * step; line++) {
-        float *y = (float *)weft_out(executor, 0) + line / step * length * step + line % step;
+        int64_t start = line / step * length * step + line % step;
         bool spoiled = false;
         for (int64_t i = 0; i < length; i++)
-            spoiled = spoiled || isnan(y[i * step]);
+            spoiled = spoiled || isnan(element_at(executor->outputs, start + i * step));
         for (int64_t i = 0; spoiled && i < length; i++)
-            y[i * step] = NAN;
+            set_element(executor->outputs, start + i * step, NAN);
     }
     return NULL;
 }
@@ -67,12 +86,12 @@ static plane plane_of(const weft_operand *operand, int64_t index) {
     return p;
 }
 
-static int64_t element_of(const plane *p, const int64_t *at) {
+static int64_t index_of(const plane *p, const int64_t *at) {
     return p->start + at[0] * p->strides[0] + at[1] * p->strides[1] + at[2] * p->strides[2];
 }
 
 /* The tap that holds the window's last NaN, or else its first maximum, as in PyTorch. */
-static int32_t find_maximum(const weft_sliding *sliding, const float *x, const plane *of_x,
+static int32_t find_maximum(const weft_sliding *sliding, const weft_operand *x, const plane *of_x,
                             const int64_t *output, float *maximum) {
     int32_t place = -1;
     for (int32_t tap = 0; tap < sliding->taps; tap++) {
@@ -82,7 +101,7 @@ static int32_t find_maximum(const weft_sliding *sliding, const float *x, const p
             at[i] = weft_tap_position(&sliding->axes[i], output[i], rest % sliding->axes[i].taps);
             inside = inside && at[i] >= 0 && at[i] < sliding->axes[i].input;
         }
-        float value = inside ? x[element_of(of_x, at)] : 0;
+        float value = inside ? element_at(x, index_of(of_x, at)) : 0;
         if (inside && (place < 0 || value > *maximum || isnan(value))) {
             *maximum = value;
             place = tap;
@@ -95,7 +114,6 @@ static int32_t find_maximum(const weft_sliding *sliding, const float *x, const p
 static void repair_plane(const weft_executor *executor, const weft_sliding *sliding,
                          int64_t index) {
     const weft_operand *workspace = &executor->outputs[1];
-    float *y = weft_out(executor, 0);
     void *places = weft_out(executor, 1);
     bool in_bytes = places && weft_onednn_type(weft_onednn_format_of(workspace->layout)) == dnnl_u8;
     plane of_x = plane_of(executor->inputs, index), of_y = plane_of(executor->outputs, index);
@@ -104,18 +122,18 @@ static void repair_plane(const weft_executor *executor, const weft_sliding *slid
     for (int64_t i = 0; i < sliding->outputs; i++) {
         const int64_t at[] = {i / width / height, i / width % height, i % width};
         float maximum = -INFINITY;
-        int32_t place = find_maximum(sliding, weft_in(executor, 0), &of_x, at, &maximum);
-        if (y)
-            y[element_of(&of_y, at)] = maximum;
+        int32_t place = find_maximum(sliding, executor->inputs, &of_x, at, &maximum);
+        if (weft_out(executor, 0))
+            set_element(executor->outputs, index_of(&of_y, at), maximum);
         if (in_bytes)
-            ((uint8_t *)places)[element_of(&of_places, at)] = (uint8_t)place;
+            ((uint8_t *)places)[index_of(&of_places, at)] = (uint8_t)place;
         else if (places)
-            ((int32_t *)places)[element_of(&of_places, at)] = place;
+            ((int32_t *)places)[index_of(&of_places, at)] = place;
     }
 }
 
 weft_status weft_onednn_run_max_pool(weft_executor *executor) {
-    bool missed = has_nan_or_less(executor->inputs, nextafterf(-FLT_MAX, 0), executor->threads);
+    bool missed = has_nan_or_less(executor->inputs, LOWEST_MAXIMUM, executor->threads);
     WEFT_TRY(weft_onednn_run(executor));
     if (!missed)
         return NULL;

@@ -6,7 +6,7 @@
 
 /* Each is a kernel's `run`: oneDNN's primitive, and then the repair if one is needed. */
 
-/* oneDNN's maximum starts at -FLT_MAX and passes over NaN. */
+/* oneDNN's maximum starts at the lowest finite number, and passes over NaN. */
 WEFT_CHECKED weft_status weft_onednn_run_max_pool(weft_executor *executor);
 
 /* oneDNN's softmax leaves a NaN in its own place, and gives the rest of its line zeros. */

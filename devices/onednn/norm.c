@@ -32,23 +32,22 @@ static dnnl_status_t describe_batch_grad(weft_onednn_draft *draft) {
         affine | dnnl_use_global_stats, draft->hint, draft->attributes);
 }
 
-static weft_onednn_format rows_of(const weft_onednn_draft *draft) {
-    return weft_onednn_dense(draft->arena, &draft->executor->inputs[0].tensor.shape, NULL);
-}
-
 static dnnl_status_t describe_layer(weft_onednn_draft *draft) {
     const weft_operand *outputs = draft->executor->outputs;
     bool saves = outputs[1].request != WEFT_SKIP || outputs[2].request != WEFT_SKIP;
-    weft_onednn_format x = rows_of(draft);
+    weft_onednn_format x = weft_onednn_row_major(draft->arena, draft->executor->inputs);
+    weft_onednn_format y = weft_onednn_row_major(draft->arena, outputs);
     return dnnl_layer_normalization_forward_primitive_desc_create(
-        &draft->result, draft->engine, saves ? dnnl_forward_training : dnnl_forward_inference, x, x,
+        &draft->result, draft->engine, saves ? dnnl_forward_training : dnnl_forward_inference, x, y,
         NULL, epsilon_of(draft), affine, draft->attributes);
 }
 
 static dnnl_status_t describe_layer_grad(weft_onednn_draft *draft) {
-    weft_onednn_format x = rows_of(draft);
+    weft_onednn_format dy = weft_onednn_row_major(draft->arena, &draft->executor->inputs[0]);
+    weft_onednn_format x = weft_onednn_row_major(draft->arena, &draft->executor->inputs[1]);
+    weft_onednn_format dx = weft_onednn_row_major(draft->arena, draft->executor->outputs);
     return dnnl_layer_normalization_backward_primitive_desc_create(
-        &draft->result, draft->engine, dnnl_backward, x, x, x, NULL, epsilon_of(draft), affine,
+        &draft->result, draft->engine, dnnl_backward, dx, dy, x, NULL, epsilon_of(draft), affine,
         draft->hint, draft->attributes);
 }
 
@@ -70,7 +69,7 @@ const weft_onednn_kernel weft_onednn_batch_norm_grad = {
 };
 
 const weft_onednn_kernel weft_onednn_layer_norm = {
-    WEFT_ONEDNN_DEF(&weft_op_layer_norm),
+    WEFT_ONEDNN_DEF(&weft_op_layer_norm, .takes_bf16 = true),
     .describe = describe_layer,
     .inputs = {DNNL_ARG_SRC, DNNL_ARG_SCALE, DNNL_ARG_SHIFT},
     .outputs = {DNNL_ARG_DST, DNNL_ARG_MEAN, DNNL_ARG_VARIANCE},
@@ -78,7 +77,7 @@ const weft_onednn_kernel weft_onednn_layer_norm = {
 };
 
 const weft_onednn_kernel weft_onednn_layer_norm_grad = {
-    WEFT_ONEDNN_DEF(&weft_op_layer_norm_grad),
+    WEFT_ONEDNN_DEF(&weft_op_layer_norm_grad, .takes_bf16 = true),
     .describe = describe_layer_grad,
     .inputs = {DNNL_ARG_DIFF_DST, DNNL_ARG_SRC, DNNL_ARG_SCALE, DNNL_ARG_MEAN, DNNL_ARG_VARIANCE},
     .outputs = {DNNL_ARG_DIFF_SRC, DNNL_ARG_DIFF_SCALE, DNNL_ARG_DIFF_SHIFT},

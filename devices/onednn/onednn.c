@@ -4,18 +4,17 @@
 #include "devices/onednn/kernels.h"
 
 static const weft_kernel_def *const kernels[] = {
-    &weft_onednn_rounded_matmul.def,
-    &weft_onednn_rounded_conv,
-    &weft_onednn_rounded_conv_grad_input,
-    &weft_onednn_rounded_conv_grad_weights,
     &weft_onednn_gemm,
     &weft_onednn_matmul.def,
     &weft_onednn_winograd,
     &weft_onednn_winograd_grad_input,
     &weft_onednn_winograd_grad_weights,
-    &weft_onednn_small_conv,
-    &weft_onednn_small_conv_grad_input,
-    &weft_onednn_small_conv_grad_weights,
+    &weft_onednn_per_tap_f32,
+    &weft_onednn_per_tap_f32_grad_input,
+    &weft_onednn_per_tap_f32_grad_weights,
+    &weft_onednn_per_tap_bf16,
+    &weft_onednn_per_tap_bf16_grad_input,
+    &weft_onednn_per_tap_bf16_grad_weights,
     &weft_onednn_conv.def,
     &weft_onednn_conv_grad_input.def,
     &weft_onednn_conv_grad_weights.def,
@@ -55,14 +54,10 @@ static weft_status open_library(weft_arena *arena, void **context) {
         dnnl_stream_create(&library->stream, library->engine, dnnl_stream_default_flags));
 }
 
-/* On older processors oneDNN emulates bfloat16, which is slower than float32. An instruction set's
- * bits include those of the sets that it extends. */
-weft_status weft_onednn_use_bf16(void *context) {
-    if ((dnnl_get_effective_cpu_isa() & dnnl_cpu_isa_avx512_core_bf16) !=
-        dnnl_cpu_isa_avx512_core_bf16)
-        return weft_refuse("oneDNN finds neither AVX-512 BF16 nor AMX on this processor");
-    ((weft_onednn *)context)->rounds = true;
-    return NULL;
+weft_status weft_onednn_check_bf16(void) {
+    return weft_onednn_has_bf16()
+               ? NULL
+               : weft_refuse("oneDNN finds neither AVX-512 BF16 nor AMX on this processor");
 }
 
 static const char *describe(weft_arena *arena) {

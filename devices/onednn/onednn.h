@@ -1,4 +1,4 @@
-/* The oneDNN back end, which overrides portable kernels in float32. */
+/* The oneDNN back end, which overrides portable kernels in float32 and bfloat16. */
 #ifndef WEFT_DEVICES_ONEDNN_ONEDNN_H
 #define WEFT_DEVICES_ONEDNN_ONEDNN_H
 
@@ -6,7 +6,7 @@
 
 extern const weft_backend weft_onednn_backend;
 
-/* See weft_cpu_device_use_bf16. `context` is the back end's. */
-WEFT_CHECKED weft_status weft_onednn_use_bf16(void *context);
+/* Refuses if the processor has no bfloat16 products. */
+WEFT_CHECKED weft_status weft_onednn_check_bf16(void);
 
 #endif

@@ -1,5 +1,5 @@
 /* Max and average pooling, in the layout that the input has. A backward primitive takes its layouts
- * from the forward one, and for a maximum its workspace too. */
+ * from the forward one, and for a maximum its workspace too. Input and output have one type. */
 #include "devices/onednn/kernels.h"
 #include "devices/onednn/nan_repair.h"
 
@@ -44,9 +44,9 @@ static dnnl_status_t describe_forward(weft_onednn_draft *draft) {
         return dnnl_unimplemented;
     return dnnl_pooling_forward_primitive_desc_create(
         &draft->result, draft->engine, draft->propagation, p.algorithm,
-        weft_onednn_offered(draft->arena, &executor->inputs[0]), weft_onednn_any(draft->arena, y),
-        p.window.stride, p.window.size, p.window.gaps, p.window.before, p.window.after,
-        draft->attributes);
+        weft_onednn_offered(draft->arena, &executor->inputs[0]),
+        weft_onednn_any(draft->arena, weft_onednn_type_of(executor->inputs), y), p.window.stride,
+        p.window.size, p.window.gaps, p.window.before, p.window.after, draft->attributes);
 }
 
 /* The workspace stands in for the places of the maxima, and only oneDNN can read it. */
@@ -66,15 +66,19 @@ static dnnl_status_t describe_backward(weft_onednn_draft *draft) {
     pooling p = {0};
     if (!weft_onednn_hint_fits(draft, x, y) || !translate(executor, x, y, &p))
         return dnnl_unimplemented;
+    weft_onednn_format dx = weft_onednn_retyped(
+        draft->arena, weft_onednn_argument(draft->hint, DNNL_ARG_SRC), executor->outputs);
+    weft_onednn_format dy = weft_onednn_retyped(
+        draft->arena, weft_onednn_argument(draft->hint, DNNL_ARG_DST), executor->outputs);
     return dnnl_pooling_backward_primitive_desc_create(
-        &draft->result, draft->engine, p.algorithm, weft_onednn_argument(draft->hint, DNNL_ARG_SRC),
-        weft_onednn_argument(draft->hint, DNNL_ARG_DST), p.window.stride, p.window.size,
+        &draft->result, draft->engine, p.algorithm, dx, dy, p.window.stride, p.window.size,
         p.window.gaps, p.window.before, p.window.after, draft->hint, draft->attributes);
 }
 
 const weft_onednn_kernel weft_onednn_max_pool = {
     {.op = &weft_op_max_pool,
      .takes_layouts = true,
+     .takes_bf16 = true,
      .supports = weft_onednn_supports,
      .prepare = weft_onednn_prepare,
      .run = weft_onednn_run_max_pool},
@@ -84,7 +88,7 @@ const weft_onednn_kernel weft_onednn_max_pool = {
 };
 
 const weft_onednn_kernel weft_onednn_max_pool_grad = {
-    WEFT_ONEDNN_DEF(&weft_op_max_pool_grad, .takes_layouts = true),
+    WEFT_ONEDNN_DEF(&weft_op_max_pool_grad, .takes_layouts = true, .takes_bf16 = true),
     .describe = describe_backward,
     .inputs = {DNNL_ARG_DIFF_DST, DNNL_ARG_WORKSPACE},
     .outputs = {DNNL_ARG_DIFF_SRC},
@@ -93,14 +97,14 @@ const weft_onednn_kernel weft_onednn_max_pool_grad = {
 };
 
 const weft_onednn_kernel weft_onednn_average_pool = {
-    WEFT_ONEDNN_DEF(&weft_op_average_pool, .takes_layouts = true),
+    WEFT_ONEDNN_DEF(&weft_op_average_pool, .takes_layouts = true, .takes_bf16 = true),
     .describe = describe_forward,
     .inputs = {DNNL_ARG_SRC},
     .outputs = {DNNL_ARG_DST},
 };
 
 const weft_onednn_kernel weft_onednn_average_pool_grad = {
-    WEFT_ONEDNN_DEF(&weft_op_average_pool_grad, .takes_layouts = true),
+    WEFT_ONEDNN_DEF(&weft_op_average_pool_grad, .takes_layouts = true, .takes_bf16 = true),
     .describe = describe_backward,
     .inputs = {DNNL_ARG_DIFF_DST},
     .outputs = {DNNL_ARG_DIFF_SRC},

@@ -26,11 +26,6 @@ static const weft_onednn_kernel *kernel_of(const weft_executor *executor) {
     return (const weft_onednn_kernel *)executor->kernel;
 }
 
-static weft_operand *operand_at(const weft_executor *executor, int operand) {
-    return operand < executor->input_count ? &executor->inputs[operand]
-                                           : &executor->outputs[operand - executor->input_count];
-}
-
 static bool is_empty(const weft_operand *operand) {
     return weft_shape_count(&operand->tensor.shape) == 0;
 }
@@ -98,9 +93,27 @@ static void end_draft(weft_onednn_draft *draft) {
     weft_arena_release(draft->arena);
 }
 
+/* oneDNN fixes the types of some arguments, such as a norm's statistics, whatever it is told. */
+static bool takes_dtypes(const weft_onednn_draft *draft) {
+    const weft_executor *executor = draft->executor;
+    const weft_onednn_kernel *kernel = kernel_of(executor);
+    for (int i = 0; i < executor->input_count + executor->output_count && !is_variadic(kernel);
+         i++) {
+        const weft_operand *x = weft_executor_operand(executor, i);
+        int argument = i < executor->input_count ? kernel->inputs[i]
+                                                 : kernel->outputs[i - executor->input_count];
+        if (weft_dtype_is_float(x->tensor.dtype) && x->request != WEFT_SKIP &&
+            weft_onednn_type(weft_onednn_argument(draft->result, argument)) !=
+                weft_onednn_type_of(x))
+            return false;
+    }
+    return true;
+}
+
 bool weft_onednn_supports(const weft_executor *executor) {
     const weft_onednn_kernel *kernel = kernel_of(executor);
-    if (executor->outputs[0].tensor.dtype != WEFT_F32 || !executor->outputs[0].tensor.shape.rank)
+    if (weft_onednn_type_of(executor->outputs) == dnnl_data_type_undef ||
+        !executor->outputs[0].tensor.shape.rank)
         return false;
     for (int i = 0; i < executor->input_count && !is_variadic(kernel); i++)
         if (is_empty(&executor->inputs[i]))
@@ -111,6 +124,7 @@ bool weft_onednn_supports(const weft_executor *executor) {
     dnnl_status_t created = start_draft(&draft, executor, &arena);
     bool supported = kernel->accepts_reference ? created == dnnl_success
                                                : weft_onednn_keep_if_tuned(&draft, created);
+    supported = supported && takes_dtypes(&draft);
     end_draft(&draft);
     return supported;
 }
@@ -126,7 +140,8 @@ static weft_status set_layout(weft_executor *executor, const weft_onednn_draft *
                               weft_onednn_format format) {
     if (operand < WEFT_COUNT_OF(draft->transposes) && draft->transposes[operand])
         WEFT_TRY_POINTER(format = weft_onednn_transposed(draft->arena, format));
-    return weft_onednn_set_layout(executor->context, operand_at(executor, operand), format);
+    return weft_onednn_set_layout(executor->context, weft_executor_operand(executor, operand),
+                                  format);
 }
 
 /* Gives an argument its memory object, and its operand the layout. An output that nothing reads,
@@ -139,8 +154,8 @@ static weft_status bind(weft_executor *executor, const weft_onednn_draft *draft,
         return NULL;
 
     call *self = executor->state;
-    bool skipped =
-        operand >= executor->input_count && operand_at(executor, operand)->request == WEFT_SKIP;
+    bool skipped = operand >= executor->input_count &&
+                   weft_executor_operand(executor, operand)->request == WEFT_SKIP;
     self->bindings[self->count] =
         (binding){skipped ? IN_SCRATCH : operand, executor->scratch_bytes};
     if (skipped || operand == IN_SCRATCH)
@@ -196,8 +211,9 @@ weft_status weft_onednn_run(weft_executor *executor) {
     const call *self = executor->state;
     for (int i = 0; i < self->count; i++) {
         binding place = self->bindings[i];
-        void *data = place.operand == IN_SCRATCH ? (char *)executor->scratch + place.scratch_offset
-                                                 : operand_at(executor, place.operand)->tensor.data;
+        void *data = place.operand == IN_SCRATCH
+                         ? (char *)executor->scratch + place.scratch_offset
+                         : weft_executor_operand(executor, place.operand)->tensor.data;
         WEFT_TRY(weft_onednn_check(dnnl_memory_set_data_handle(self->arguments[i].memory, data)));
     }
     WEFT_TRY(weft_onednn_check(

@@ -61,7 +61,7 @@ static dnnl_status_t describe_backward(weft_onednn_draft *draft) {
 }
 
 const weft_onednn_kernel weft_onednn_unary = {
-    WEFT_ONEDNN_DEF(&weft_op_unary, .takes_layouts = true),
+    WEFT_ONEDNN_DEF(&weft_op_unary, .takes_layouts = true, .takes_bf16 = true),
     .describe = describe_forward,
     .inputs = {DNNL_ARG_SRC},
     .outputs = {DNNL_ARG_DST},
@@ -70,7 +70,7 @@ const weft_onednn_kernel weft_onednn_unary = {
 
 #define UNARY_GRAD(slope_at)                                                                       \
     {                                                                                              \
-        WEFT_ONEDNN_DEF(&weft_op_unary_grad, .takes_layouts = true),                               \
+        WEFT_ONEDNN_DEF(&weft_op_unary_grad, .takes_layouts = true, .takes_bf16 = true),           \
             .describe = describe_backward, .inputs = {DNNL_ARG_DIFF_DST, slope_at},                \
             .outputs = {DNNL_ARG_DIFF_SRC}, .forward = &weft_onednn_unary, .in_place = true,       \
     }

@@ -53,14 +53,14 @@ void add_blocked_backend(machine *m) {
 const weft_layout *blocked_layout(machine *m, const weft_tensor *tensor, int64_t block) {
     weft_table *interned = m->device.backends[0].context;
     weft_shape shape = weft_shape_flat_3d(&tensor->shape, 1, 2);
-    int64_t key[] = {shape.dims[0], shape.dims[1], shape.dims[2], tensor->dtype, block};
+    int64_t key[] = {shape.dims[0], shape.dims[1], shape.dims[2], block};
     blocked *made = weft_table_get(interned, key, sizeof key);
     if (!made) {
         made = machine_alloc(m, 1, sizeof *made);
         made->block = block;
         made->layout.channel_block = shape.dims[1] % block ? 0 : block;
         shape.dims[1] = (shape.dims[1] + block - 1) / block * block;
-        made->layout.bytes = weft_bytes_of(tensor->dtype, &shape);
+        made->layout.elements = weft_shape_count(&shape);
         assert_ok(weft_table_put(&m->arena, interned, key, sizeof key, made));
     }
     return &made->layout;

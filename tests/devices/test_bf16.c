@@ -1,166 +1,203 @@
-/* Products and convolutions under --precision bf16 on the CPU, forward and backward. Each must give
- * what float64 gives on factors rounded to bfloat16, a hundred times closer than that rounding. */
-#include <stdio.h>
+/* The CPU's kernels on bfloat16 operands: every row in the mixes of mixes.h, and what is particular
+ * to oneDNN and to the update. */
+#include <math.h>
 
 #include "core/random.h"
-#include "graph/passes.h"
-#include "tests/devices/interpreter.h"
-#include "tests/support/building.h"
+#include "tests/devices/blocked.h"
+#include "tests/devices/mixes.h"
+#include "tests/devices/notation.h"
 
-typedef struct layer {
-    const char *name;
-    weft_shape x, weights;
-    weft_matmul_attributes matmul;
-    weft_conv_attributes conv; /* no groups: a matrix product */
-    bool stays_float32;
-} layer;
+/* Whether its activations should need no widened copies, which cost passes over memory. */
+static bool has_bf16_kernel(const machine *m, const row *r, const weft_executor *executor) {
+    const weft_op_def *op = executor->op;
+    const weft_shape *y = &executor->outputs[0].tensor.shape;
+    for (int i = 0; i < executor->input_count; i++)
+        if (executor->inputs[i].kind == WEFT_ROWS)
+            return false;
+    if (op == &weft_op_softmax || op == &weft_op_softmax_grad)
+        return ((const weft_softmax_attributes *)executor->attributes)->axis == y->rank - 1;
+    if (op == &weft_op_matmul || op == &weft_op_conv || op == &weft_op_conv_grad_input ||
+        op == &weft_op_conv_grad_weights || op == &weft_op_max_pool ||
+        op == &weft_op_max_pool_grad || op == &weft_op_average_pool ||
+        op == &weft_op_average_pool_grad)
+        return r->tuned && weft_passes(weft_cpu_check_bf16(&m->device));
+    return op != &weft_op_attention_grad_scores && executor->outputs[0].tensor.dtype != WEFT_BOOL;
+}
 
-#define CUBE(size, stride, pad)                                                                    \
-    {                                                                                              \
-        {size, size, size}, {stride, stride, stride}, {1, 1, 1}, {pad, pad, pad}, {                \
-            pad, pad, pad                                                                          \
-        }                                                                                          \
-    }
-
-static const layer layers[] = {
-    {"linear", DIMS(37, 71), DIMS(83, 71), .matmul = {false, true}},
-    {"as stored", DIMS(16, 16), DIMS(16, 16), .matmul = {false, false}},
-    {"both transposed", DIMS(33, 18), DIMS(9, 33), .matmul = {true, true}},
-    {"vectors", DIMS(1, 35), DIMS(35, 1), .matmul = {false, false}},
-    {"stacks", DIMS(3, 2, 9, 32), DIMS(3, 2, 9, 32), .matmul = {false, true}},
-    {"broadcast stacks", DIMS(3, 1, 7, 5), DIMS(1, 2, 7, 6), .matmul = {true, false}},
-    {"odd channels", DIMS(2, 21, 7, 6), DIMS(35, 21, 3, 3), .conv = {CUBE(3, 1, 1), 1}},
-    {"colour stem", DIMS(2, 3, 12, 11), DIMS(16, 3, 7, 7), .conv = {CUBE(7, 2, 3), 1}},
-    {"groups", DIMS(2, 32, 5, 6), DIMS(32, 16, 3, 3), .conv = {CUBE(3, 1, 0), 2}},
-    {"pointwise", DIMS(3, 64, 23), DIMS(24, 64, 1), .conv = {CUBE(1, 2, 0), 1}},
-    {"volumes", DIMS(1, 16, 3, 4, 5), DIMS(16, 16, 2, 2, 2), .conv = {CUBE(2, 1, 0), 1}},
-    {"small images", DIMS(3, 75, 3, 3), DIMS(81, 75, 3, 3), .conv = {CUBE(3, 1, 1), 1}},
-    {"small, strided", DIMS(2, 64, 5, 4), DIMS(66, 64, 3, 3), .conv = {CUBE(3, 2, 1), 1}},
-    {"small, pointwise", DIMS(2, 64, 7), DIMS(80, 64, 1), .conv = {CUBE(1, 2, 0), 1}},
-    {"one pixel", DIMS(1, 64, 1, 1), DIMS(64, 64, 3, 3), .conv = {CUBE(3, 1, 1), 1}},
-    {"grey stem", DIMS(2, 1, 9, 9), DIMS(16, 1, 3, 3), .conv = {CUBE(3, 1, 1), 1}, true},
-    {"narrow", DIMS(3, 35, 3, 2), DIMS(30, 35, 3, 3), .conv = {CUBE(3, 3, 1), 1}, true},
-    {"depthwise", DIMS(2, 16, 6, 6), DIMS(16, 1, 3, 3), .conv = {CUBE(3, 1, 1), 16}, true},
-};
-
-static machine *open_rounding_machine(void) {
-    machine *m = open_machine(2, false);
-    weft_status lacking = weft_cpu_device_use_bf16(&m->device);
-    if (!lacking)
-        return m;
-    printf("skipped: %s\n", weft_status_message(lacking));
-    weft_status_free(lacking);
+static void check_row(machine *m, const row *r, const trial *t) {
+    check_mixes(m, r, t, has_bf16_kernel);
     close_machine(m);
-    return NULL;
 }
 
-static weft_operand drawn(machine *m, weft_shape shape, int seed) {
-    double *numbers = machine_alloc(m, weft_shape_count(&shape), sizeof *numbers);
-    for (int64_t i = 0; i < weft_shape_count(&shape); i++)
-        numbers[i] = weft_random_uniform(weft_random_key(0, (uint64_t)seed), (uint64_t)i) - 0.5;
-    return from_doubles(m, WEFT_F32, shape, numbers);
+static void portable(void **state) {
+    machine *m = open_machine(2, true);
+    check_row(m, *state, start_trial(m, *state, WEFT_F32));
 }
 
-/* In float64, by way of `dtype`. */
-static weft_operand widened(machine *m, const weft_operand *x, weft_dtype dtype) {
-    weft_operand narrow = from_doubles(m, dtype, x->tensor.shape, to_doubles(m, x));
-    return from_doubles(m, WEFT_F64, x->tensor.shape, to_doubles(m, &narrow));
+static void portable_with_channels_last(void **state) {
+    machine *m = open_machine(1, true);
+    add_blocked_backend(m);
+    const trial *t = start_trial(m, *state, WEFT_F32);
+    for (weft_operand *x = t->values; x < t->values + t->graph.value_count; x++)
+        if (x->tensor.shape.rank > 2 && count_of(x) > 1 && x->tensor.shape.dims[1] > 1)
+            *x = in_layout(m, x, blocked_layout(m, &x->tensor, x->tensor.shape.dims[1]));
+    check_row(m, *state, t);
 }
 
-static void check_node(machine *m, const layer *row, const weft_node *node,
-                       const weft_operand *values) {
-    weft_operand *inputs = inputs_of(m, node, values);
-    for (int i = 0; i < node->input_count; i++)
-        inputs[i] = widened(m, &inputs[i], i < 2 && !row->stays_float32 ? WEFT_BF16 : WEFT_F32);
-    weft_executor *exact = executor_for(m, node, inputs);
-    for (int i = 0; i < node->output_count; i++)
-        exact->outputs[i].tensor.dtype = WEFT_F64;
-    assert_ok(weft_device_attach(&m->device, exact, &m->arena));
-    assert_ok(try_executor(m, exact, inputs, 0));
-    for (int i = 0; i < node->output_count; i++) {
-        const weft_operand *found = &values[node->outputs[i]->id];
-        assert_false(found->layout && found->layout->rounded);
-        assert_close(weft_arena_printf(&m->arena, "%s, %s", row->name, node->op->name),
-                     to_doubles(m, found), to_doubles(m, &exact->outputs[i]), count_of(found),
-                     m->tolerance);
+#ifdef WEFT_WITH_ONEDNN
+static void onednn(void **state) {
+    machine *m = open_machine(1, false);
+    check_row(m, *state, start_trial(m, *state, WEFT_F32));
+}
+
+// clang-format off
+#define CUBE(size, stride, pad) {{size, size, size}, {stride, stride, stride}, {1, 1, 1}, {pad, pad, pad}, {pad, pad, pad}}
+
+/* Shapes for which bfloat16 takes other paths than those of the common rows. */
+static const row layers[] = {
+    {"linear", MATMUL(0, 1), {X(37, 71), X(83, 71), X(83)}, .tuned = true},
+    {"both transposed", MATMUL(1, 1), {X(33, 18), X(9, 33), X(9)}, .tuned = true},
+    {"vectors", MATMUL(0, 0), {X(1, 35), X(35, 1), X(1)}, .tuned = true},
+    {"stacks", MATMUL(0, 1), {X(3, 2, 9, 32), X(3, 2, 9, 32), X(9)}, .tuned = true},
+    {"broadcast stacks", MATMUL(1, 0), {X(3, 1, 7, 5), X(1, 2, 7, 6), X(6)}, .tuned = true},
+    {"a stack of tiny matrices", MATMUL(1, 1), {X(9, 1, 7, 5), X(1, 2, 6, 7), X(6)}, .tuned = true},
+    {"odd channels", CONV(CUBE(3, 1, 1), 1), {X(2, 21, 7, 6), X(35, 21, 3, 3), X(35)}, .tuned = true},
+    {"colour stem", CONV(CUBE(7, 2, 3), 1), {X(2, 3, 12, 11), X(16, 3, 7, 7), X(16)}, .tuned = true},
+    {"grey stem", CONV(CUBE(3, 1, 1), 1), {X(2, 1, 9, 9), X(16, 1, 3, 3), X(16)}, .tuned = true},
+    {"groups", CONV(CUBE(3, 1, 0), 2), {X(2, 32, 5, 6), X(32, 16, 3, 3), X(32)}, .tuned = true},
+    {"depthwise", CONV(CUBE(3, 1, 1), 16), {X(2, 16, 6, 6), X(16, 1, 3, 3), X(16)}, .tuned = true},
+    {"pointwise", CONV(CUBE(1, 2, 0), 1), {X(3, 64, 23), X(24, 64, 1), X(24)}, .tuned = true},
+    {"pointwise, of few channels", CONV(CUBE(1, 2, 0), 1), {X(3, 5, 9, 9), X(24, 5, 1, 1), X(24)}},
+    {"narrower than the stride", CONV(CUBE(3, 3, 1), 1), {X(3, 35, 3, 2), X(30, 35, 3, 3), X(30)}},
+    {"volumes", CONV(CUBE(2, 1, 0), 1), {X(1, 16, 3, 4, 5), X(16, 16, 2, 2, 2), X(16)}, .tuned = true},
+    {"small images", CONV(CUBE(3, 1, 1), 1), {X(3, 75, 3, 3), X(81, 75, 3, 3), X(81)}, .tuned = true},
+    {"small, strided", CONV(CUBE(3, 2, 1), 1), {X(2, 64, 5, 4), X(66, 64, 3, 3), X(66)}, .tuned = true},
+    {"small, pointwise", CONV(CUBE(1, 2, 0), 1), {X(2, 64, 7), X(80, 64, 1), X(80)}, .tuned = true},
+    {"one pixel", CONV(CUBE(3, 1, 1), 1), {X(1, 64, 1, 1), X(64, 64, 3, 3), X(64)}, .tuned = true},
+};
+// clang-format on
+
+static void check_prepacked_weights(void **state) {
+    machine *m = open_machine(2, false);
+    const trial *t = start_trial(m, *state, WEFT_F32);
+    const weft_node *node = t->graph.nodes[0];
+    weft_operand *inputs = inputs_of(m, node, t->values);
+    for (int i = 0; i < 2; i++)
+        inputs[i] = converted(m, &inputs[i], WEFT_BF16);
+    weft_executor *packed = executor_for(m, node, inputs);
+    packed->inputs[1].may_prepack = true;
+    assert_ok(weft_device_attach(&m->device, packed, &m->arena));
+    assert_ok(try_executor(m, packed, inputs, 0));
+    assert_rounded(m, "with prepacked weights", packed->outputs,
+                   to_doubles(m, run_alone(m, node, inputs)->outputs));
+
+    /* A float32 master can live in that layout, and one copy rounds and packs it. */
+    weft_operand master = in_layout(m, &t->values[t->inputs[1]->id], packed->inputs[1].layout);
+    for (int from_packed = 0; from_packed < 2; from_packed++) {
+        weft_operand from = from_packed ? master : t->values[t->inputs[1]->id],
+                     to = packed->inputs[1];
+        weft_executor copy = {&weft_op_copy, NULL, &from, &to, 1, .output_count = 1};
+        to.tensor.data = NULL;
+        assert_ok(weft_device_attach(&m->device, &copy, &m->arena));
+        assert_ok(try_executor(m, &copy, (weft_operand[]){from}, 0));
+        assert_memory_equal(to.tensor.data, packed->inputs[1].tensor.data, weft_operand_bytes(&to));
     }
+    close_machine(m);
 }
 
-static void check_layer(machine *m, const layer *row) {
-    weft_builder *b = new_builder(&m->arena, NULL);
-    bool convolves = row->conv.groups;
-    int columns = convolves ? 0 : row->weights.rank - 1 - (int)row->matmul.transpose_b;
-    weft_value *given[] = {float_input(b, "x", row->x), float_variable(b, "w", row->weights),
-                           float_variable(b, "bias", WEFT_SHAPE(row->weights.dims[columns]))};
-    weft_value *y = convolves ? weft_apply(b, &weft_op_conv, &row->conv, NULL, given, 3)
-                              : weft_apply(b, &weft_op_matmul, &row->matmul, NULL, given, 3);
-    weft_value *gradients[3];
-    weft_differentiate(b, y, float_input(b, "dy", y->shape), given, 3, weft_sum, gradients);
-    assert_ok(weft_builder_finish(b));
+static int64_t between(uint64_t *draws, int64_t low, int64_t high) {
+    return low + (int64_t)(weft_random_bits(13, (*draws)++) % (uint64_t)(high - low + 1));
+}
 
-    const weft_graph *graph = b->graph;
-    weft_operand *values = machine_alloc(m, graph->value_count, sizeof *values);
-    for (int i = 0; i < graph->value_count; i++)
-        if (graph->values[i]->role != WEFT_COMPUTED)
-            values[i] = drawn(m, graph->values[i]->shape, i);
-    run_graph(m, graph, values);
-    int products = 0;
-    for (int n = 0; n < graph->node_count; n++) {
-        const weft_node *node = graph->nodes[n];
-        if (node->op == y->producer->op || node->forward == y->producer) {
-            check_node(m, row, node, values);
-            products++;
+/* oneDNN picks among many implementations by shape, and has had faults in rare ones. */
+static void random_convolutions(void **state) {
+    (void)state;
+    uint64_t draws = 0;
+    for (int turn = 0; turn < 20; turn++) {
+        weft_conv_attributes conv = {.groups = between(&draws, 0, 2) ? 1 : between(&draws, 2, 20)};
+        int64_t most = between(&draws, 0, 1) ? 2 : 40 / conv.groups;
+        int64_t channels = between(&draws, 1, most),
+                filters = conv.groups * between(&draws, 1, conv.groups > 1 ? most : 40);
+        row r = {.op = &weft_op_conv,
+                 .attributes = &conv,
+                 .large = true,
+                 .inputs = {X(between(&draws, 1, 3), conv.groups * channels), X(filters, channels),
+                            X(filters)}};
+        for (int i = 0, axes = (int)between(&draws, 1, 2); i < axes; i++) {
+            weft_window *w = &conv.window;
+            w->size[i] = between(&draws, 1, 5);
+            w->stride[i] = between(&draws, 1, 3);
+            w->dilation[i] = between(&draws, 0, 3) ? 1 : 2;
+            w->pad_before[i] = between(&draws, 0, w->size[i] - 1);
+            w->pad_after[i] = between(&draws, 0, w->size[i] - 1);
+            int64_t least =
+                (w->size[i] - 1) * w->dilation[i] + 1 - w->pad_before[i] - w->pad_after[i];
+            r.inputs[0].shape.dims[r.inputs[0].shape.rank++] =
+                (least > 1 ? least : 1) + between(&draws, 0, 12);
+            r.inputs[1].shape.dims[r.inputs[1].shape.rank++] = w->size[i];
         }
-    }
-    assert_int_equal(products, 3);
-}
-
-static void factors_are_rounded_and_sums_are_not(void **state) {
-    machine *m = *state;
-    for (int i = 0; i < WEFT_COUNT_OF(layers); i++)
-        check_layer(m, &layers[i]);
-}
-
-/* Such weights come rounded already, and perhaps packed. */
-static void so_they_are_with_prepacked_weights(void **state) {
-    machine *m = *state;
-    for (const layer *row = layers; row < layers + WEFT_COUNT_OF(layers); row++) {
-        weft_operand inputs[] = {drawn(m, row->x, 0), drawn(m, row->weights, 1)};
-        const weft_node *node = row->conv.groups
-                                    ? node_for(m, &weft_op_conv, &row->conv, NULL, inputs, 2)
-                                    : node_for(m, &weft_op_matmul, &row->matmul, NULL, inputs, 2);
-        weft_executor *executor = executor_for(m, node, inputs);
-        executor->inputs[1].may_prepack = true;
-        assert_ok(weft_device_attach(&m->device, executor, &m->arena));
-        assert_ok(try_executor(m, executor, inputs, 0));
-        const weft_layout *layout = executor->inputs[1].layout;
-        assert_int_equal(layout && layout->rounded, !row->stays_float32);
-        check_node(m, row, node, (weft_operand[]){inputs[0], inputs[1], executor->outputs[0]});
+        machine *m = open_machine(1 + turn % 2, false);
+        check_row(m, &r, start_trial(m, &r, WEFT_F32));
     }
 }
 
-/* So the worker converts it once, however each product reads it. */
-static void a_matrix_has_one_rounded_layout(void **state) {
-    machine *m = *state;
-    weft_operand x = drawn(m, WEFT_SHAPE(24, 40), 0);
-    weft_matmul_attributes rows = {false, true}, columns = {true, false};
-    const weft_operand *a = run_op(m, &weft_op_matmul, &rows, OPERANDS(x, x))->inputs;
-    const weft_operand *b = run_op(m, &weft_op_matmul, &columns, OPERANDS(x, x))->inputs;
-    assert_true(a[0].layout && a[0].layout->rounded && a[0].layout->bytes == 24 * 40 * 2);
-    assert_true(a[1].layout == a[0].layout && b[0].layout == a[0].layout &&
-                b[1].layout == a[0].layout);
+static void onednn_passes_nan_on(void **state) {
+    (void)state;
+    machine *m = open_machine(1, false);
+    const double numbers[] = {1, NAN, 3, 2, -INFINITY, -INFINITY, 4, -1};
+    weft_operand x = from_doubles(m, WEFT_BF16, WEFT_SHAPE(1, 1, 8), numbers);
+    weft_pool_attributes pairs = {.window = {{2}, {2}, {1}, {0}, {0}}};
+    weft_executor *pool = executor_for(m, node_for(m, &weft_op_max_pool, &pairs, NULL, &x, 1), &x);
+    pool->outputs[1].request = WEFT_SKIP;
+    assert_ok(weft_device_attach(&m->device, pool, &m->arena));
+    assert_ok(try_executor(m, pool, &x, 0));
+    assert_numbers(m, "maxima", pool->outputs, NUMBERS(NAN, 3, -INFINITY, 4));
+
+    x.tensor.shape = WEFT_SHAPE(1, 4);
+    weft_executor *softmax =
+        run_op(m, &weft_op_softmax, &(weft_softmax_attributes){.axis = 1}, &x, 1);
+    assert_numbers(m, "softmax", softmax->outputs, NUMBERS(NAN, NAN, NAN, NAN));
+    close_machine(m);
+}
+#endif
+
+static bool is_update(const row *r) {
+    return r->op == &weft_op_update;
+}
+
+static void check_update_with_copy(void **state) {
+    machine *m = open_machine(2, true);
+    const trial *t = start_trial(m, *state, WEFT_F32);
+    weft_node node = *t->graph.nodes[0];
+    weft_operand inputs[MAX_ROW_INPUTS + 1];
+    weft_value *values[MAX_ROW_INPUTS + 1];
+    memcpy(inputs, inputs_of(m, &node, t->values), (size_t)node.input_count * sizeof *inputs);
+    memcpy(values, node.inputs, (size_t)node.input_count * sizeof(weft_value *));
+    const weft_operand *expected = run_alone(m, &node, inputs)->inputs;
+
+    int copy = node.input_count++;
+    inputs[copy] = converted(m, inputs, WEFT_BF16);
+    values[copy] = values[0];
+    node.inputs = values;
+    const weft_operand *found = run_alone(m, &node, inputs)->inputs;
+    weft_operand rounded = converted(m, expected, WEFT_BF16);
+    assert_memory_equal(found->tensor.data, expected->tensor.data, weft_operand_bytes(found));
+    assert_memory_equal(found[copy].tensor.data, rounded.tensor.data, weft_operand_bytes(&rounded));
+    close_machine(m);
 }
 
 int main(void) {
-    machine *m = open_rounding_machine();
-    if (!m)
-        return 0;
-    const struct CMUnitTest tests[] = {
-        cmocka_unit_test_prestate(factors_are_rounded_and_sums_are_not, m),
-        cmocka_unit_test_prestate(so_they_are_with_prepacked_weights, m),
-        cmocka_unit_test_prestate(a_matrix_has_one_rounded_layout, m),
-    };
-    int failed = cmocka_run_group_tests(tests, NULL, NULL);
-    close_machine(m);
-    return failed;
+    int failed = check_rows("portable", portable, NULL);
+    failed += check_rows("portable with channels last", portable_with_channels_last, NULL);
+    failed += check_rows("updates with a copy", check_update_with_copy, is_update);
+#ifdef WEFT_WITH_ONEDNN
+    const struct CMUnitTest tests[] = {cmocka_unit_test(random_convolutions),
+                                       cmocka_unit_test(onednn_passes_nan_on)};
+    failed += check_rows("oneDNN", onednn, NULL);
+    failed += check_table(layers, WEFT_COUNT_OF(layers), "layers", onednn, NULL);
+    failed +=
+        check_table(layers, WEFT_COUNT_OF(layers), "prepacked", check_prepacked_weights, NULL);
+    failed += cmocka_run_group_tests(tests, NULL, NULL);
+#endif
+    return failed != 0;
 }

@@ -212,7 +212,7 @@ static void inference_converts_weights_only_when_they_are_written(void **state) 
     weft_arena *arena = ((weft_builder *)*state)->graph->arena;
     for (int rounds = 0; rounds < 2; rounds++) {
         weft_worker *worker = new_worker(*state, false), *branch;
-        weft_status lacking = rounds ? weft_cpu_device_use_bf16(&worker->device) : NULL;
+        weft_status lacking = rounds ? weft_cpu_check_bf16(&worker->device) : NULL;
         float rest = rounds && !lacking ? 0 : 0x1p-10F;
         weft_status_free(lacking);
         weft_worker_borrow_inputs(worker);

@@ -23,7 +23,7 @@ static weft_program *load(weft_arena *arena, const weft_plan *plan, bool rewrite
     weft_program *program;
     assert_ok(weft_cpu_device_open(arena, rewrites ? 2 : 1, false, &device));
     if (rounds) /* where the processor cannot, this is the plain test again */
-        weft_status_free(weft_cpu_device_use_bf16(&device));
+        weft_status_free(weft_cpu_check_bf16(&device));
     assert_ok(weft_worker_open(arena, &device, NULL, &worker));
     if (!rewrites)
         keep_nodes_apart(arena, &worker->device);

@@ -82,7 +82,7 @@ static weft_status open_worker(weft_session *session, const weft_train_options *
         int threads = options->threads ? options->threads : session->share.threads;
         WEFT_TRY(weft_cpu_device_open(&session->arena, threads, portable, &session->device));
         if (options->precision == WEFT_PRECISION_BF16)
-            WEFT_TRY(weft_within(weft_cpu_device_use_bf16(&session->device),
+            WEFT_TRY(weft_within(weft_cpu_check_bf16(&session->device),
                                  "--precision bf16 cannot run on the CPU here (f32 can)"));
     }
     WEFT_TRY(

@@ -202,7 +202,6 @@ static void make_offer(const binder *s, const weft_node *node, const weft_value 
         executor->outputs[0].layout = buffers_of(s, accumulator)->buffers[0]->layout;
     }
     executor->has_backward = s->has_backward[node->id];
-    executor->keeps_float32 = true;
 }
 
 static weft_buffer *input_to_overwrite(const weft_bound *bound, const weft_operand *output) {

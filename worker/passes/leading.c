@@ -71,10 +71,9 @@ typedef struct sizes {
 static weft_status attach_size(const weft_executor *whole, weft_arena *arena, int64_t rows,
                                sized_product *size) {
     const sizes *all = whole->state;
-    *size = (sized_product){rows,
-                            .executor = {&weft_op_matmul, &all->attributes, size->operands,
-                                         size->operands + Y, whole->input_count - 1,
-                                         .output_count = 1, .keeps_float32 = whole->keeps_float32}};
+    *size = (sized_product){rows, .executor = {&weft_op_matmul, &all->attributes, size->operands,
+                                               size->operands + Y, whole->input_count - 1,
+                                               .output_count = 1}};
     memcpy(size->operands, whole->inputs, (size_t)(whole->input_count - 1) * sizeof(weft_operand));
     size->operands[Y] = whole->outputs[0];
     size->operands[0].tensor.shape.dims[0] = rows;
@@ -86,11 +85,9 @@ static weft_status attach_size(const weft_executor *whole, weft_arena *arena, in
 
 /* Whether a smaller size finds its operands at the start of the largest one's. */
 static bool fits_in(const sized_product *size, const sized_product *largest) {
-    for (int i = 0; i <= Y; i++) {
-        const weft_layout *part = size->operands[i].layout, *whole = largest->operands[i].layout;
-        if (part != whole && !(part && whole && part->only_rounded && whole->only_rounded))
+    for (int i = 0; i <= Y; i++)
+        if (size->operands[i].layout != largest->operands[i].layout)
             return false;
-    }
     return size->operands[Y].request == largest->operands[Y].request;
 }
 

@@ -16,7 +16,6 @@ bool weft_has_kernel_for(const weft_device *device, const weft_node *node) {
                               operands + node->input_count,
                               node->input_count,
                               node->output_count,
-                              .keeps_float32 = true,
                               .threads = device->threads};
     return weft_device_supports(device, &executor);
 }

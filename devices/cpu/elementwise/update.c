@@ -1,4 +1,12 @@
 /* Kernels that change variables, each in one pass over memory, and the flag that gates them. */
+#include "devices/cpu/support/tile.h"
+
+/* The parameter's bfloat16 copy, which the update keeps current, or NULL. */
+static const weft_operand *bf16_copy_of(const weft_executor *executor) {
+    const weft_operand *last = &executor->inputs[executor->input_count - 1];
+    return weft_is_bf16(last) ? last : NULL;
+}
+
 #define LOOPS "devices/cpu/elementwise/update_loops.h"
 #include "devices/cpu/support/for_floats.h"
 
@@ -12,6 +20,10 @@ const weft_kernel_def weft_cpu_fault_flag = {.op = &weft_op_fault_flag, .run = r
 
 static bool is_skipped(const weft_executor *executor, int step) {
     return step < executor->input_count && *(const int64_t *)weft_in(executor, step) < 1;
+}
+
+static bool supports_update(const weft_executor *executor) {
+    return weft_cpu_bf16_only_in(executor, UINT32_MAX << WEFT_UPDATE_STATE, 0);
 }
 
 static weft_status prepare_update(weft_executor *executor, weft_arena *arena) {
@@ -35,7 +47,8 @@ static weft_status run_update(weft_executor *executor) {
 const weft_kernel_def weft_cpu_update = {
     .op = &weft_op_update,
     .takes_layouts = true,
-    .supports = weft_cpu_computes,
+    .takes_bf16 = true,
+    .supports = supports_update,
     .prepare = prepare_update,
     .run = run_update,
 };

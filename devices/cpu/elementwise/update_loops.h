@@ -15,7 +15,8 @@ static TYPED(updater) TYPED(updater_of)(const weft_executor *executor) {
     updater = {.step = TYPED(weft_step_of)(attributes, *rate, *number, *scale),
                .optimizer = attributes->optimizer,
                .parameter = weft_in(executor, WEFT_UPDATE_PARAMETER)};
-    for (int i = WEFT_UPDATE_STATE; i < executor->input_count; i++)
+    for (int i = WEFT_UPDATE_STATE; i < executor->input_count - (bf16_copy_of(executor) != NULL);
+         i++)
         updater.state[i - WEFT_UPDATE_STATE] = weft_in(executor, i);
     return updater;
 }
@@ -52,7 +53,14 @@ VECTORIZED static void TYPED(update_run)(const TYPED(updater) * updater, int64_t
 static void TYPED(update)(const void *job, int64_t first, int64_t end) {
     TYPED(updater) updater = TYPED(updater_of)(job);
     const real *gradient = weft_in(job, WEFT_UPDATE_GRADIENT);
-    TYPED(update_run)(&updater, first, gradient + first, end - first);
+    const weft_operand *copy = bf16_copy_of(job);
+    int64_t longest = copy ? WEFT_TILE : end - first; /* so as to round it while it is in cache */
+    for (; first < end; first += longest) {
+        int64_t count = weft_least(longest, end - first);
+        TYPED(update_run)(&updater, first, gradient + first, count);
+        if (copy)
+            weft_store_tile(copy, first, count, updater.parameter + first);
+    }
 }
 
 /* Items are the gradient's rows. They lie far apart, so each is fetched some rows ahead. */

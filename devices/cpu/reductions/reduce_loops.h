@@ -46,10 +46,10 @@ SPECIALIZED void TYPED(fold_piece)(int function, const reduction *plan, int64_t 
             TYPED(fold_rows)(function, totals, squares, x, start, whole, lanes, stride);
         else
             TYPED(fold_columns)
-            (function, totals, squares, x, start, whole, lanes, plan->column_step);
+        (function, totals, squares, x, start, whole, lanes, plan->column_step);
         if (rest)
             TYPED(fold_rows)
-            (function, totals, squares, x, start + whole * stride, 1, rest * width, 0);
+        (function, totals, squares, x, start + whole * stride, 1, rest * width, 0);
     }
     for (; lanes > width; lanes /= 2) {
         for (int64_t i = 0; i < lanes / 2; i++) {

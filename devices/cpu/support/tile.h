@@ -37,11 +37,11 @@ static inline void *weft_load_tile(const weft_operand *x, int64_t first, int64_t
     return weft_output_tile(x, first, buffer);
 }
 
-/* `tile` is what weft_output_tile or weft_load_tile returned for these elements. */
+/* `values` is what weft_output_tile or weft_load_tile returned for these elements. */
 static inline void weft_store_tile(const weft_operand *y, int64_t first, int64_t count,
-                                   const void *tile) {
+                                   const void *values) {
     if (weft_is_bf16(y))
-        weft_bf16_round((weft_bf16 *)y->tensor.data + first, tile, count);
+        weft_bf16_round((weft_bf16 *)y->tensor.data + first, values, count);
 }
 
 #endif

@@ -6,11 +6,8 @@
  * back. So the layouts already in use are tried first. */
 #include <string.h>
 
+#include "devices/cpu/kernels.h"
 #include "devices/onednn/kernels.h"
-
-/* A convolution that sums fewer products into each result, like a first layer on grey images or a
- * depthwise one, waits for memory. Rounding its operands would cost more than it saves. */
-#define FEWEST_ROUNDED_TERMS 64
 
 typedef struct formats {
     weft_onednn_format x, weights, bias, y;
@@ -43,36 +40,9 @@ static dnnl_status_t create(weft_onednn_draft *draft, const formats *f) {
         w.stride, w.gaps, w.before, w.after, draft->hint, draft->attributes);
 }
 
-/* The two factors are bfloat16, and the result stays float32. Images are channels-last, the only
- * order that AMX takes. */
-static dnnl_status_t create_rounded(weft_onednn_draft *draft, const formats *open) {
-    const weft_op_def *op = draft->executor->op;
-    weft_shape x = weft_onednn_shape(open->x), y = weft_onednn_shape(open->y);
-    weft_shape filters = weft_onednn_shape(open->weights);
-    formats rounded = {
-        .x = weft_onednn_channels_last(draft->arena,
-                                       op == &weft_op_conv_grad_input ? dnnl_f32 : dnnl_bf16, &x),
-        .weights = weft_onednn_any_as(
-            draft->arena, op == &weft_op_conv_grad_weights ? dnnl_f32 : dnnl_bf16, &filters),
-        .bias = open->bias,
-        .y =
-            weft_onednn_channels_last(draft->arena, op == &weft_op_conv ? dnnl_f32 : dnnl_bf16, &y),
-    };
-    return create(draft, &rounded);
-}
-
-/* On images narrower than the stride, oneDNN 3.13's bfloat16 weight gradient reads scratch space
- * that it has not written. */
-static bool rounds(const weft_executor *executor, const weft_shape *x, const weft_shape *weights) {
-    const weft_conv_attributes *attributes = executor->attributes;
-    return weft_onednn_rounds(executor) &&
-           weft_shape_span(weights, 1, weights->rank) >= FEWEST_ROUNDED_TERMS &&
-           x->dims[x->rank - 1] >= attributes->window.stride[x->rank - 3];
-}
-
-/* Given channels-last images of less than a vector's channels, its weight gradient of a strided
- * window of one tap writes past its scratch space. */
-static bool must_choose_layouts(const weft_executor *executor, const weft_shape *weights) {
+/* Two faults of oneDNN 3.13's weight gradients. Given channels-last images with fewer channels than
+ * a vector, a strided window of one tap writes past its scratch space. */
+static bool overruns_scratch(const weft_executor *executor, const weft_shape *weights) {
     const weft_conv_attributes *attributes = executor->attributes;
     bool strided = false;
     for (int i = 0; i < weights->rank - 2; i++)
@@ -81,42 +51,55 @@ static bool must_choose_layouts(const weft_executor *executor, const weft_shape 
            weft_shape_span(weights, 2, weights->rank) == 1;
 }
 
+/* In bfloat16, on images narrower than the stride, it reads scratch space that it has not written.
+ */
+static bool reads_unwritten_scratch(const weft_executor *executor, const weft_shape *x) {
+    const weft_conv_attributes *attributes = executor->attributes;
+    return executor->op == &weft_op_conv_grad_weights &&
+           x->dims[x->rank - 1] < attributes->window.stride[x->rank - 3];
+}
+
 /* `bias` may be NULL. */
 static dnnl_status_t describe(weft_onednn_draft *draft, const weft_operand *x,
                               const weft_operand *weights, const weft_operand *bias,
                               const weft_operand *y) {
     const weft_conv_attributes *attributes = draft->executor->attributes;
     weft_shape filters = grouped(&weights->tensor.shape, attributes->groups);
+    weft_arena *arena = draft->arena;
     formats open = {
-        .x = weft_onednn_any(draft->arena, &x->tensor.shape),
-        .weights = weft_onednn_any(draft->arena, &filters),
-        .bias = bias ? weft_onednn_dense(draft->arena, &bias->tensor.shape, NULL) : NULL,
-        .y = weft_onednn_any(draft->arena, &y->tensor.shape),
+        .x = weft_onednn_any(arena, weft_onednn_type_of(x), &x->tensor.shape),
+        .weights = weft_onednn_any(arena, weft_onednn_type_of(weights), &filters),
+        .bias = bias ? weft_onednn_row_major(arena, bias) : NULL,
+        .y = weft_onednn_any(arena, weft_onednn_type_of(y), &y->tensor.shape),
     };
     if (bias && !open.bias)
         return dnnl_out_of_memory;
 
-    const weft_shape *w = &weights->tensor.shape;
-    if (rounds(draft->executor, &x->tensor.shape, w)) {
-        if (weft_onednn_keep_if_tuned(draft, create_rounded(draft, &open)))
-            return dnnl_success;
-        draft->hint = NULL; /* its formats may be rounded */
-    }
-
-    formats in_use = open;
-    if (weft_onednn_hint_fits(draft, &x->tensor.shape, &y->tensor.shape)) {
-        in_use.x = weft_onednn_argument(draft->hint, DNNL_ARG_SRC);
-        in_use.y = weft_onednn_argument(draft->hint, DNNL_ARG_DST);
+    const weft_executor *executor = draft->executor;
+    if (weft_in_dtype(executor, 0) != weft_in_dtype(executor, 1))
+        return dnnl_unimplemented;
+    bool overruns = overruns_scratch(executor, &weights->tensor.shape);
+    formats preferred = open;
+    if (weft_in_dtype(executor, 0) == WEFT_BF16) {
+        if (overruns || reads_unwritten_scratch(executor, &x->tensor.shape))
+            return dnnl_unimplemented;
+        preferred.x = weft_onednn_channels_last(arena, x); /* the only order that AMX takes */
+        preferred.y = weft_onednn_channels_last(arena, y);
+    } else if (weft_onednn_hint_fits(draft, &x->tensor.shape, &y->tensor.shape)) {
+        preferred.x =
+            weft_onednn_retyped(arena, weft_onednn_argument(draft->hint, DNNL_ARG_SRC), x);
+        preferred.y =
+            weft_onednn_retyped(arena, weft_onednn_argument(draft->hint, DNNL_ARG_DST), y);
     } else if (x->layout) {
-        in_use.x = weft_onednn_offered(draft->arena, x);
+        preferred.x = weft_onednn_offered(arena, x);
     }
-    if (in_use.x != open.x && !must_choose_layouts(draft->executor, w) &&
-        weft_onednn_keep_if_tuned(draft, create(draft, &in_use)))
+    if (preferred.x != open.x && !overruns &&
+        weft_onednn_keep_if_tuned(draft, create(draft, &preferred)))
         return dnnl_success;
     return create(draft, &open);
 }
 
-/* It adds to a term only if that has the layout that it would choose anyway. */
+/* Adds to a term only if the term already has the layout that the primitive chooses. */
 static dnnl_status_t describe_forward(weft_onednn_draft *draft) {
     const weft_operand *inputs = draft->executor->inputs;
     const weft_operand *bias = draft->executor->input_count == 3 ? &inputs[2] : NULL;
@@ -150,14 +133,14 @@ static dnnl_status_t describe_grad_weights(weft_onednn_draft *draft) {
 }
 
 const weft_onednn_kernel weft_onednn_conv = {
-    WEFT_ONEDNN_DEF(&weft_op_conv, .takes_layouts = true, .adds = true),
+    WEFT_ONEDNN_DEF(&weft_op_conv, .takes_layouts = true, .takes_bf16 = true, .adds = true),
     .describe = describe_forward,
     .inputs = {DNNL_ARG_SRC, DNNL_ARG_WEIGHTS, DNNL_ARG_BIAS},
     .outputs = {DNNL_ARG_DST},
 };
 
 const weft_onednn_kernel weft_onednn_conv_grad_input = {
-    WEFT_ONEDNN_DEF(&weft_op_conv_grad_input, .takes_layouts = true),
+    WEFT_ONEDNN_DEF(&weft_op_conv_grad_input, .takes_layouts = true, .takes_bf16 = true),
     .describe = describe_grad_input,
     .inputs = {DNNL_ARG_DIFF_DST, DNNL_ARG_WEIGHTS},
     .outputs = {DNNL_ARG_DIFF_SRC},
@@ -165,7 +148,7 @@ const weft_onednn_kernel weft_onednn_conv_grad_input = {
 };
 
 const weft_onednn_kernel weft_onednn_conv_grad_weights = {
-    WEFT_ONEDNN_DEF(&weft_op_conv_grad_weights, .takes_layouts = true),
+    WEFT_ONEDNN_DEF(&weft_op_conv_grad_weights, .takes_layouts = true, .takes_bf16 = true),
     .describe = describe_grad_weights,
     .inputs = {DNNL_ARG_SRC, DNNL_ARG_DIFF_DST},
     .outputs = {DNNL_ARG_DIFF_WEIGHTS, DNNL_ARG_DIFF_BIAS},

@@ -20,19 +20,10 @@ static bool supports(const weft_executor *executor) {
 }
 
 static weft_status prepare(weft_executor *executor, weft_arena *arena) {
-    const weft_layout *given = executor->outputs[0].layout;
     geometry *g;
     WEFT_TRY_NEW(arena, g, 1);
     WEFT_TRY(weft_conv_list_taps(executor, arena, &g->taps));
-    for (weft_side side = WEFT_X; side <= WEFT_Y; side++) {
-        weft_operand *images = weft_conv_side(executor, side);
-        weft_onednn_format format =
-            weft_onednn_channels_last(arena, dnnl_f32, &images->tensor.shape);
-        WEFT_TRY_POINTER(format);
-        WEFT_TRY(weft_onednn_set_layout(executor->context, images, format));
-    }
-    if (executor->outputs[0].request == WEFT_ADD_TO && executor->outputs[0].layout != given)
-        executor->outputs[0].request = WEFT_WRITE;
+    WEFT_TRY(weft_conv_set_channels_last(executor, arena));
     g->microkernels = weft_microkernels_for(WEFT_F32);
     g->from = executor->op == &weft_op_conv_grad_input ? WEFT_Y : WEFT_X;
     g->to = g->from == WEFT_X ? WEFT_Y : WEFT_X;
@@ -244,8 +235,9 @@ static weft_status run_weights(weft_executor *executor) {
     return NULL;
 }
 
-const weft_kernel_def weft_onednn_small_conv = WEFT_OWN_CONV(conv, .adds = true, .run = run_images);
-const weft_kernel_def weft_onednn_small_conv_grad_input =
+const weft_kernel_def weft_onednn_per_tap_f32 =
+    WEFT_OWN_CONV(conv, .adds = true, .run = run_images);
+const weft_kernel_def weft_onednn_per_tap_f32_grad_input =
     WEFT_OWN_CONV(conv_grad_input, .adds = true, .run = run_images);
-const weft_kernel_def weft_onednn_small_conv_grad_weights =
+const weft_kernel_def weft_onednn_per_tap_f32_grad_weights =
     WEFT_OWN_CONV(conv_grad_weights, .run = run_weights);

@@ -15,14 +15,28 @@ bool weft_conv_suits_taps(const weft_executor *executor) {
     int64_t positions = area_of(weft_conv_side(executor, WEFT_Y));
     for (weft_side side = WEFT_X; side <= WEFT_Y; side++) {
         const weft_tensor *images = &weft_conv_side(executor, side)->tensor;
-        if (images->dtype != WEFT_F32 || weft_shape_count(&images->shape) == 0 ||
-            images->shape.dims[1] < FEWEST_CHANNELS ||
+        if (weft_arithmetic_dtype(images->dtype) != WEFT_F32 ||
+            weft_shape_count(&images->shape) == 0 || images->shape.dims[1] < FEWEST_CHANNELS ||
             images->shape.dims[1] < FEWEST_CHANNELS_PER_POSITION * positions)
             return false;
     }
     bool one_tap = area_of(weft_conv_roles_of(executor).weights) == 1;
     return attributes->groups == 1 &&
            positions <= (one_tap ? MOST_POSITIONS_OF_ONE_TAP : WEFT_MOST_POSITIONS);
+}
+
+weft_status weft_conv_set_channels_last(const weft_executor *executor, weft_arena *arena) {
+    weft_operand *result = executor->outputs;
+    const weft_layout *given = result->layout;
+    for (weft_side side = WEFT_X; side <= WEFT_Y; side++) {
+        weft_operand *images = weft_conv_side(executor, side);
+        weft_onednn_format format = weft_onednn_channels_last(arena, images);
+        WEFT_TRY_POINTER(format);
+        WEFT_TRY(weft_onednn_set_layout(executor->context, images, format));
+    }
+    if (result->request == WEFT_ADD_TO && result->layout != given)
+        result->request = WEFT_WRITE;
+    return NULL;
 }
 
 /* The position of x that a tap reads for a position of y, or -1 in the padding. */

@@ -38,6 +38,10 @@ static inline weft_operand *weft_conv_side(const weft_executor *executor, weft_s
  * agree on the layouts. */
 bool weft_conv_suits_taps(const weft_executor *executor);
 
+/* Gives x and y their layout, and declines to add to a term that has another. */
+WEFT_CHECKED weft_status weft_conv_set_channels_last(const weft_executor *executor,
+                                                     weft_arena *arena);
+
 WEFT_CHECKED weft_status weft_conv_list_taps(const weft_executor *executor, weft_arena *arena,
                                              weft_taps *taps);
 

@@ -346,10 +346,9 @@ static bool supports(const weft_executor *executor) {
         tiles *= weft_divide_up(y->dims[2 + i], 2);
         direct *= 3 * y->dims[2 + i] - 2;
     }
-    return weft_microkernels_for(WEFT_F32).tuned && !weft_onednn_rounds(executor) &&
-           x->dims[1] % WEFT_PANEL == 0 && y->dims[1] % WEFT_PANEL == 0 &&
-           x->dims[1] * y->dims[1] >= FEWEST_PAIRS && y->dims[0] * tiles >= FEWEST_TILES &&
-           4 * tiles * POINTS <= 3 * direct;
+    return weft_microkernels_for(WEFT_F32).tuned && x->dims[1] % WEFT_PANEL == 0 &&
+           y->dims[1] % WEFT_PANEL == 0 && x->dims[1] * y->dims[1] >= FEWEST_PAIRS &&
+           y->dims[0] * tiles >= FEWEST_TILES && 4 * tiles * POINTS <= 3 * direct;
 }
 
 /* Of the blocks that oneDNN makes, the one that an operand has. 0 stands for channels-last. */

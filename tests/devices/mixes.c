@@ -1,9 +1,8 @@
-/* Every row's nodes with operands in bfloat16, on each of the CPU's back ends. A node must give
- * what the portable kernels give in float32 on the same rounded inputs, rounded once if its output
- * is bfloat16. */
+/* Runs each node of a trial twice: in a mix of types, and on the portable kernels in float32. */
+#include "tests/devices/mixes.h"
+
 #include <math.h>
 
-#include "tests/devices/blocked.h"
 #include "tests/devices/compare.h"
 
 /* The distance from 1 to the next bfloat16. Rounding to nearest errs by half of it. */
@@ -38,8 +37,13 @@ static bool is_narrowed(mix which, const weft_node *node, int operand) {
     return which == ALL_BUT_FIRST_INPUT ? operand > 0 : is_input == (which == INPUT_ACTIVATIONS);
 }
 
-static weft_operand converted(machine *m, const weft_operand *x, weft_dtype dtype) {
+weft_operand converted(machine *m, const weft_operand *x, weft_dtype dtype) {
     return from_doubles(m, dtype, x->tensor.shape, to_doubles(m, x));
+}
+
+/* The places of a max pooling's maxima, which may be a workspace that only its library can read. */
+static bool is_saved_places(const weft_node *node, int input) {
+    return node->op == &weft_op_max_pool_grad && input == 1;
 }
 
 /* One side of the comparison. A backward node reads the state that its forward node left here. */
@@ -52,8 +56,7 @@ static weft_executor *run_node(const side *s, const weft_node *node, weft_operan
                                mix which, bool has_backward) {
     const weft_executor *forward = node->forward ? s->executors[node->forward->id] : NULL;
     for (int i = 0; forward && i < node->input_count; i++)
-        if (node->inputs[i]->producer == node->forward &&
-            !weft_dtype_is_float(node->inputs[i]->dtype))
+        if (is_saved_places(node, i))
             inputs[i] = forward->outputs[1];
     weft_executor *executor = executor_for(s->m, node, inputs);
     executor->forward = forward;
@@ -68,7 +71,7 @@ static weft_executor *run_node(const side *s, const weft_node *node, weft_operan
     return s->executors[node->id] = executor;
 }
 
-static void compare(machine *m, const char *what, const weft_operand *found,
+void assert_rounded(machine *m, const char *what, const weft_operand *found,
                     const double *expected) {
     double *numbers = to_doubles(m, found);
     for (int64_t i = 0; found->tensor.dtype == WEFT_BF16 && i < count_of(found); i++) {
@@ -76,28 +79,14 @@ static void compare(machine *m, const char *what, const weft_operand *found,
         if (isfinite(error))
             numbers[i] -= fmax(-allowed, fmin(error, allowed));
     }
-    assert_close(what, numbers, expected, count_of(found), tolerance_of(WEFT_F32));
+    assert_close(what, numbers, expected, count_of(found), m->tolerance);
 }
 
-/* Whether its activations should need no widened copies, which cost passes over memory. */
-static bool has_bf16_kernel(const row *r, const weft_executor *executor, bool portable) {
-    const weft_op_def *op = executor->op;
-    const weft_shape *y = &executor->outputs[0].tensor.shape;
-    if (op == &weft_op_softmax || op == &weft_op_softmax_grad)
-        return ((const weft_softmax_attributes *)executor->attributes)->axis == y->rank - 1;
-    if (op == &weft_op_matmul || op == &weft_op_conv || op == &weft_op_conv_grad_input ||
-        op == &weft_op_conv_grad_weights || op == &weft_op_max_pool ||
-        op == &weft_op_max_pool_grad || op == &weft_op_average_pool ||
-        op == &weft_op_average_pool_grad)
-        return !portable && r->tuned;
-    return op != &weft_op_attention_grad_scores && executor->outputs[0].tensor.dtype != WEFT_BOOL;
-}
-
-static void check_mix(machine *m, machine *reference, const row *r, const trial *t, mix which) {
+static void check_mix(machine *m, machine *reference, const row *r, const trial *t, mix which,
+                      direct_rule *is_direct) {
     int count = t->graph.node_count;
     side mixed = {m, machine_alloc(m, count, sizeof(weft_executor *))};
     side plain = {reference, machine_alloc(m, count, sizeof(weft_executor *))};
-    bool has_bf16 = weft_passes(weft_cpu_device_use_bf16(&m->device));
     for (int n = 0; n < count; n++) {
         const weft_node *node = t->graph.nodes[n];
         if (!node->op->mixes_floats)
@@ -106,9 +95,9 @@ static void check_mix(machine *m, machine *reference, const row *r, const trial 
         for (int i = 0; i < node->input_count; i++) {
             if (is_narrowed(which, node, i)) {
                 weft_operand rounded = converted(m, &narrow[i], WEFT_BF16);
-                narrow[i] = in_layout(m, &rounded, NULL);
+                narrow[i] = in_layout(m, &rounded, narrow[i].layout);
             }
-            if (weft_dtype_is_float(wide[i].tensor.dtype) && wide[i].kind == WEFT_DENSE)
+            if (wide[i].kind == WEFT_DENSE && !is_saved_places(node, i))
                 wide[i] = converted(m, &narrow[i], wide[i].tensor.dtype);
         }
         bool has_backward = false;
@@ -119,40 +108,22 @@ static void check_mix(machine *m, machine *reference, const row *r, const trial 
         const char *what = weft_arena_printf(&m->arena, "%s in mix %d", node->op->name, which);
         for (int i = 0; i < node->output_count; i++)
             if (weft_dtype_is_float(node->outputs[i]->dtype))
-                compare(m, what, &found->outputs[i], to_doubles(reference, &expected->outputs[i]));
-        if (which == ACTIVATIONS && has_bf16_kernel(r, found, !has_bf16) && !found->kernel->op)
+                assert_rounded(m, what, &found->outputs[i],
+                               to_doubles(reference, &expected->outputs[i]));
+        if (which == ACTIVATIONS && !found->kernel->op && is_direct(m, r, found))
             give_up("%s was widened", what);
+        double tolerance = m->tolerance;
+        m->tolerance = BF16_EPSILON;
         if (which <= INPUT_ACTIVATIONS)
             check_requests(m, node, found, narrow);
+        m->tolerance = tolerance;
     }
 }
 
-static void check_row(machine *m, const row *r, const trial *t) {
+void check_mixes(machine *m, const row *r, const trial *t, direct_rule *is_direct) {
     machine *reference = open_machine(1, true);
     run_graph(m, &t->graph, t->values);
-    m->tolerance = BF16_EPSILON;
     for (mix which = 0; which < (r->large ? OUTPUT_ACTIVATIONS : MIX_COUNT); which++)
-        check_mix(m, reference, r, t, which);
+        check_mix(m, reference, r, t, which, is_direct);
     close_machine(reference);
-    close_machine(m);
-}
-
-static void portable(void **state) {
-    machine *m = open_machine(2, true);
-    check_row(m, *state, start_trial(m, *state, WEFT_F32));
-}
-
-#ifdef WEFT_WITH_ONEDNN
-static void onednn(void **state) {
-    machine *m = open_machine(1, false);
-    check_row(m, *state, start_trial(m, *state, WEFT_F32));
-}
-#endif
-
-int main(void) {
-    int failed = check_rows("portable", portable, NULL);
-#ifdef WEFT_WITH_ONEDNN
-    failed += check_rows("oneDNN", onednn, NULL);
-#endif
-    return failed != 0;
 }
