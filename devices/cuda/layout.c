@@ -166,7 +166,7 @@ void weft_cuda_stage(weft_scratch *scratch, const weft_operand *operand, const w
     staged->copied = has != staged->layout.common.fingerprint ||
                      !weft_shape_equal(shape, &operand->tensor.shape);
     if (staged->copied)
-        tensor.data = weft_cuda_take(scratch, 1, weft_tensor_bytes(&staged->operand.tensor));
+        tensor.data = weft_cuda_take(scratch, 1, weft_tensor_bytes(&tensor));
     staged->operand =
         staged->copied ? (weft_operand){tensor, .layout = &staged->layout.common} : *operand;
 }
