@@ -28,11 +28,11 @@ weft_folder(devices USES ops EXCLUDE /devices/cuda/ ${WEFT_UNBUILT_DEVICES}
                       ${CMAKE_DL_LIBS})
 weft_folder(comm USES core LIBRARIES MPI::MPI_C Threads::Threads m rt ${CMAKE_DL_LIBS}
                                      ${WEFT_NCCL_TARGET})
-weft_folder(coordinator USES onnx)
-weft_folder(worker USES onnx data devices comm LIBRARIES Found::dlpack)
+weft_folder(coordinator USES proto)
+weft_folder(worker USES proto devices comm LIBRARIES Found::dlpack)
 weft_folder(checkpoint USES worker)
 target_link_libraries(weft_checkpoint PUBLIC PkgConfig::protobuf_c) # the settings are a message
-weft_folder(trainer USES coordinator checkpoint LIBRARIES PkgConfig::jansson)
+weft_folder(trainer USES onnx data coordinator checkpoint LIBRARIES PkgConfig::jansson)
 target_link_libraries(weft_trainer PUBLIC Found::dlpack)
 weft_folder(api USES trainer LIBRARIES PkgConfig::jansson)
 set_property(TARGET weft_trainer weft_api APPEND PROPERTY

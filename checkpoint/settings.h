@@ -3,6 +3,7 @@
 #ifndef WEFT_CHECKPOINT_SETTINGS_H
 #define WEFT_CHECKPOINT_SETTINGS_H
 
+#include "core/arena.h"
 #include "ops/training/optimizer.h"
 #include "proto/checkpoint.pb-c.h"
 

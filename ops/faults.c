@@ -1,7 +1,7 @@
 /* The primitive that asks a device whether a kernel has noted a fault. */
 #include "ops/faults.h"
 
-#include "ops/ops.h"
+#include "ops/elementwise.h"
 #include "ops/rules.h"
 
 static weft_status infer_fault_flag(weft_node *node) {

@@ -3,7 +3,6 @@
 
 #include <string.h>
 
-#include "onnx/model/model.h"
 #include "worker/variables.h"
 
 /* Shorter runs are read a chunk at a time, with the gaps between them. */
@@ -55,20 +54,20 @@ weft_status weft_worker_read_weights(weft_worker *worker) {
 }
 
 /* A variable that a rank still lacks. Its name follows. */
-typedef struct wish {
+typedef struct request {
     size_t name_bytes; /* 0 if the rank lacks none */
     int64_t count;
     weft_dtype dtype;
-} wish;
+} request;
 
 typedef struct reception {
     weft_arena arena, scratch; /* the latter is for one variable */
     weft_worker *worker;
-    weft_weight_finder *find;
+    weft_weight_reader *read;
     void *context, *buffer;
     weft_table received;
     int next; /* no variable before it is lacking */
-    wish *options;
+    request *requests;
     size_t *sizes;
 } reception;
 
@@ -84,47 +83,41 @@ static const weft_local_variable *first_lacking(reception *r) {
 
 /* Ranks hold different variables, so the lowest that lacks one names it. *name is NULL at the end.
  */
-static weft_status choose_next(reception *r, wish *chosen, char **name) {
+static weft_status choose_next(reception *r, request *chosen, char **name) {
     weft_comm *comm = r->worker->comm;
     int ranks = weft_comm_size(comm), asking = 0;
     const weft_local_variable *variable = first_lacking(r);
-    wish own = {0};
+    request own = {0};
     if (variable)
-        own =
-            (wish){strlen(variable->name) + 1, weft_shape_count(&variable->shape), variable->dtype};
+        own = (request){strlen(variable->name) + 1, weft_shape_count(&variable->shape),
+                        variable->dtype};
     for (int rank = 0; rank < ranks; rank++)
         r->sizes[rank] = sizeof own;
-    WEFT_TRY(weft_comm_all_gather(comm, &own, r->options, r->sizes));
+    WEFT_TRY(weft_comm_all_gather(comm, &own, r->requests, r->sizes));
     *name = NULL;
-    while (!r->options[asking].name_bytes)
+    while (!r->requests[asking].name_bytes)
         if (++asking == ranks)
             return NULL;
-    *chosen = r->options[asking];
+    *chosen = r->requests[asking];
     for (int rank = 0; rank < ranks; rank++)
         r->sizes[rank] = rank == asking ? chosen->name_bytes : 0;
     WEFT_TRY_NEW(&r->scratch, *name, (int64_t)chosen->name_bytes);
     return weft_comm_all_gather(comm, variable ? variable->name : "", *name, r->sizes);
 }
 
-static weft_status receive(reception *r, const wish *chosen, const char *name) {
+static weft_status receive(reception *r, const request *chosen, const char *name) {
     weft_worker *worker = r->worker;
     const weft_local_variable *variable = weft_worker_find_variable(worker, name);
-    const weft_onnx_initializer *whole =
-        weft_comm_rank(worker->comm) == 0 ? r->find(r->context, name) : NULL;
     void *own = NULL;
     if (variable)
         WEFT_TRY(weft_variable_view(worker, &r->scratch, variable, false, &own));
     for (int64_t first = 0; first < chosen->count;) {
-        weft_chunk chunk = whole ? weft_onnx_chunk(whole, first)
-                                 : weft_chunk_at(first, chosen->count, chosen->dtype, r->buffer);
-        /* MPI may have the kernel copy it, and would not survive a file that was cut short. */
-        if (whole && whole->mapped && weft_comm_size(worker->comm) > 1)
-            chunk.data = memcpy(r->buffer, chunk.data, weft_chunk_bytes(&chunk));
+        weft_chunk chunk = weft_chunk_at(first, chosen->count, chosen->dtype, r->buffer);
+        if (weft_comm_rank(worker->comm) == 0)
+            r->read(r->context, name, &chunk);
         WEFT_TRY(weft_comm_broadcast(worker->comm, chunk.data, weft_chunk_bytes(&chunk)));
         if (variable)
             weft_chunk_pick(&chunk, &variable->share, own);
-        if (whole)
-            weft_onnx_forget(whole, &chunk);
         first += chunk.count;
     }
     if (variable)
@@ -134,11 +127,11 @@ static weft_status receive(reception *r, const wish *chosen, const char *name) {
 
 static weft_status receive_all(reception *r) {
     int ranks = weft_comm_size(r->worker->comm);
-    WEFT_TRY_NEW(&r->arena, r->options, ranks);
+    WEFT_TRY_NEW(&r->arena, r->requests, ranks);
     WEFT_TRY_NEW(&r->arena, r->sizes, ranks);
     WEFT_TRY_POINTER(r->buffer = weft_arena_alloc(&r->arena, 1, WEFT_CHUNK_BYTES));
     for (;; weft_arena_release(&r->scratch)) {
-        wish chosen;
+        request chosen;
         char *name;
         WEFT_TRY(choose_next(r, &chosen, &name));
         if (!name)
@@ -147,9 +140,9 @@ static weft_status receive_all(reception *r) {
     }
 }
 
-weft_status weft_worker_receive_weights(weft_worker *worker, weft_weight_finder *find,
+weft_status weft_worker_receive_weights(weft_worker *worker, weft_weight_reader *read,
                                         void *context) {
-    reception r = {.worker = worker, .find = find, .context = context};
+    reception r = {.worker = worker, .read = read, .context = context};
     weft_status status = receive_all(&r);
     weft_arena_release(&r.scratch);
     weft_arena_release(&r.arena);

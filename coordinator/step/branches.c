@@ -3,7 +3,7 @@
 #include "coordinator/step/branches.h"
 
 #include "core/table.h"
-#include "onnx/recognize/match.h"
+#include "ops/match.h"
 
 /* `outer` holds, and `test` has one of its two values. Equal conditions are one object. */
 typedef struct condition {

@@ -8,13 +8,15 @@
 #include "coordinator/step/faults.h"
 #include "core/table.h"
 #include "graph/passes.h"
-#include "onnx/intent/training/dependence.h"
 #include "ops/elementwise.h"
 #include "ops/training/update.h"
 #include "proto/plan.h"
 
 typedef struct gating {
     weft_builder *b;
+    const weft_parameter *parameters;
+    int parameter_count;
+    bool defers_faults;
     weft_arena scratch;
     weft_edit edit;
     weft_node **updates; /* with the running averages */
@@ -78,16 +80,16 @@ static weft_value *step_of(gating *g, const weft_value *parameter, weft_value *r
 
 /* Shapes may choose a branch or a loop's length too, and then the plans for two batch sizes update
  * different weights. Counts a skip for each weight that only other plans update. */
-static weft_status count_absent_updates(gating *g, const weft_step_request *request) {
-    const weft_onnx_model *model = request->feed.model;
-    const char *output = model->outputs[request->target.output].name;
+static weft_status count_absent_updates(gating *g) {
     weft_table updated = {0};
-    WEFT_TRY(weft_find_conditional_parameters(&g->scratch, model, output, &g->conditional));
     for (int i = 0; i < g->update_count; i++)
         WEFT_TRY(weft_table_name(&g->scratch, &updated, g->updates[i]->inputs[0]->name, g));
-    for (int i = 0; i < model->initializer_count; i++) {
-        const char *name = model->initializers[i].name;
-        if (weft_table_find(&g->conditional, name) && !weft_table_find(&updated, name))
+    for (int i = 0; i < g->parameter_count; i++) {
+        const char *name = g->parameters[i].name;
+        if (!g->parameters[i].is_conditional)
+            continue;
+        WEFT_TRY(weft_table_name(&g->scratch, &g->conditional, name, g));
+        if (!weft_table_find(&updated, name))
             own_step(g, name, weft_scalar(g->b, WEFT_BOOL, 0));
     }
     return NULL;
@@ -107,7 +109,7 @@ static void gate_update(gating *g, const weft_node *node, weft_value *step) {
     }
 }
 
-static weft_status gate(gating *g, const weft_step_request *request) {
+static weft_status gate(gating *g) {
     weft_builder *b = g->b;
     weft_value **loss = &b->graph->outputs[WEFT_TRAINING_LOSS].value, **variables, **steps;
     WEFT_TRY(weft_graph_prune(b->graph)); /* or a flag would keep an unused lookup alive */
@@ -119,12 +121,12 @@ static weft_status gate(gating *g, const weft_step_request *request) {
         variables[i] = g->updates[i]->inputs[0];
     weft_find_reached(b, *loss, variables, g->update_count, steps);
 
-    *loss = request->defers_faults ? nan_after_fault(g, *loss) : *loss;
+    *loss = g->defers_faults ? nan_after_fault(g, *loss) : *loss;
     weft_value *finite = weft_binary(b, WEFT_LESS, weft_unary(b, WEFT_ABS, *loss),
                                      weft_scalar_like(b, *loss, INFINITY));
     g->step = step_if(b, finite, g->step);
     if (g->counts_skips)
-        WEFT_TRY(count_absent_updates(g, request));
+        WEFT_TRY(count_absent_updates(g));
     /* All conditions first, so that the updates stay neighbours and can share a launch. */
     for (int i = 0; i < g->update_count; i++)
         steps[i] = g->updates[i]->op->updates ? step_of(g, variables[i], steps[i]) : g->step;
@@ -133,10 +135,11 @@ static weft_status gate(gating *g, const weft_step_request *request) {
     return weft_edit_finish(&g->edit);
 }
 
-weft_status weft_gate_updates(weft_builder *b, const weft_step_request *request) {
-    gating g = {.b = b};
+weft_status weft_gate_updates(weft_builder *b, const weft_parameter *parameters, int count,
+                              bool defers_faults) {
+    gating g = {b, parameters, count, .defers_faults = defers_faults};
     b->section = WEFT_UPDATE;
-    weft_status status = gate(&g, request);
+    weft_status status = gate(&g);
     weft_arena_release(&g.scratch);
     return weft_first_error(status, weft_builder_finish(b));
 }

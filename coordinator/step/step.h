@@ -2,7 +2,8 @@
 #ifndef WEFT_COORDINATOR_STEP_STEP_H
 #define WEFT_COORDINATOR_STEP_STEP_H
 
-#include "onnx/intent/loss/target.h"
+#include "coordinator/step/parameter.h"
+#include "ops/training/loss.h"
 #include "ops/training/optimizer.h"
 
 typedef enum weft_purpose {
@@ -11,21 +12,19 @@ typedef enum weft_purpose {
     WEFT_INFERENCE,  /* the model's outputs */
 } weft_purpose;
 
-typedef struct weft_step_request {
-    weft_onnx_feed feed;
+/* A model's forward pass, which is already in the graph, and what to add to it. */
+typedef struct weft_step_spec {
     weft_purpose purpose;
     weft_precision precision;
-
-    /* For training and validation. */
-    weft_loss_target target;
-    weft_shape label_shape; /* axis 0 is not read */
+    weft_loss loss; /* for training and validation */
 
     /* For training. */
+    const weft_parameter *parameters; /* those that are not frozen */
+    int parameter_count;
     /* If NULL, nothing changes, and the gradients follow the loss under their parameters' names. */
     const weft_optimizer *optimizer;
-    weft_batch_norm_mode batch_norm;
     bool defers_faults; /* the device's kernels go on after a bad id; see devices/driver.h */
-} weft_step_request;
+} weft_step_spec;
 
 /* What building a step finds out. */
 typedef struct weft_step_facts {
@@ -36,8 +35,9 @@ typedef struct weft_step_facts {
     double lazy_speedup; /* a rough guess at what lazy updates would gain; 1 for nothing */
 } weft_step_facts;
 
-/* Fills an empty graph, pruned, with the inputs and outputs that proto/plan.h names. */
-WEFT_CHECKED weft_status weft_build_step(const weft_step_request *request, weft_graph *graph,
-                                         weft_step_facts *facts);
+/* Adds the gradients and updates of training, or the sums of validation, as the outputs that
+ * proto/plan.h names, and prunes the graph. For inference the caller has marked the outputs. */
+WEFT_CHECKED weft_status weft_complete_step(weft_builder *b, const weft_step_spec *spec,
+                                            weft_step_facts *facts);
 
 #endif

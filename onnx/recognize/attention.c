@@ -2,7 +2,7 @@
  * a guard against NaN and dropout, and a product with the values. */
 #include <math.h>
 
-#include "onnx/recognize/match.h"
+#include "onnx/recognize/patterns.h"
 
 typedef struct parts {
     weft_value *q, *k, *mask, *key;

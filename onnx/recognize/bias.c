@@ -1,5 +1,5 @@
 /* A linear layer on more than two axes, which is exported as a product and then an addition. */
-#include "onnx/recognize/match.h"
+#include "onnx/recognize/patterns.h"
 
 static weft_value *add_bias(weft_builder *b, weft_value *y, weft_pair terms) {
     const weft_node *node = weft_match(weft_without_reshape(terms.left), &weft_op_matmul);

@@ -3,7 +3,7 @@
  * Models group these in many ways, so the argument of erf or tanh is multiplied out. */
 #include <math.h>
 
-#include "onnx/recognize/match.h"
+#include "onnx/recognize/patterns.h"
 
 enum {
     POWERS = 4

@@ -1,7 +1,7 @@
 /* A lookup of every row in order, which is a reshape. transformers writes its masks so, as
  * mask[arange(batch), arange(length)], and ranks would have to gather the batch for it. */
 #include "graph/evaluate.h"
-#include "onnx/recognize/match.h"
+#include "onnx/recognize/patterns.h"
 
 weft_value *weft_recognize_lookup(weft_builder *b, weft_value *y) {
     const weft_node *gather = weft_match(weft_without_reshape(y), &weft_op_gather);

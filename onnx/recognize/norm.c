@@ -1,6 +1,6 @@
 /* RMSNorm is x / sqrt(mean(x^2) + epsilon) over the last axes, and LayerNorm is that of
  * x - mean(x). Each is first recognised bare, and then takes in its scale and its bias. */
-#include "onnx/recognize/match.h"
+#include "onnx/recognize/patterns.h"
 
 /* The x of y = mean(x), and the axes of that. */
 static weft_value *match_mean(const weft_value *y, int64_t *axes) {

@@ -3,7 +3,7 @@
  * The gradient stays the same. A leaky ReLU keeps the order of a window. A plain one makes ties
  * only among the elements that it sets to zero, and passes no gradient to whichever of them wins.
  */
-#include "onnx/recognize/match.h"
+#include "onnx/recognize/patterns.h"
 
 /* A window of padding alone has a maximum that no ReLU gave. */
 static bool always_covers_an_element(const weft_window *window, int axes) {

@@ -1,7 +1,7 @@
 /* The table of patterns. */
 #include "onnx/recognize/recognize.h"
 
-#include "onnx/recognize/match.h"
+#include "onnx/recognize/patterns.h"
 
 static weft_pattern *const patterns[] = {
     weft_recognize_attention, weft_recognize_bias,        weft_recognize_gelu,

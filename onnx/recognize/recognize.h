@@ -1,7 +1,8 @@
 /* Finds the primitives that an exporter has spelled out in small operators, before autodiff. It
  * looks at primitives, not at ONNX nodes, so one pattern serves every exporter and opset.
  *
- * To add a pattern, write it in a file of its own with match.h, and list it in recognize.c. */
+ * To add a pattern, write it in a file of its own with ops/match.h, declare it in patterns.h, and
+ * list it in recognize.c. */
 #ifndef WEFT_ONNX_RECOGNIZE_RECOGNIZE_H
 #define WEFT_ONNX_RECOGNIZE_RECOGNIZE_H
 
@@ -11,8 +12,5 @@
  * computation, since a pattern may grow from an earlier result. Nothing is removed: a step that
  * something else reads stays, and pruning drops the rest. */
 weft_value *weft_recognize(weft_builder *b, weft_value *y);
-
-/* weft_sum for autodiff, whose terms have one shape. Those of a split tensor are joined instead. */
-weft_value *weft_sum_gradients(weft_builder *b, weft_value *const *terms, int count);
 
 #endif

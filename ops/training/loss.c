@@ -1,4 +1,8 @@
-/* Cross-entropy, binary cross-entropy and squared error, as PyTorch defines them. */
+/* The losses: cross-entropy, binary cross-entropy and squared error, as PyTorch defines them.
+ *
+ * To add one, name it in weft_loss_kind (include/weft/weft.h) and in --loss (launch/), and build it
+ * in weft_build_loss. Autodiff supplies its gradient. Whether it reads logits or probabilities is
+ * decided in onnx/intent/loss/target.c. */
 #include "ops/training/loss.h"
 
 #include <float.h>
@@ -22,11 +26,7 @@ static weft_value *total(weft_builder *b, weft_value *x) {
     return weft_cast(b, weft_reduce_all(b, WEFT_REDUCE_SUM, x), WEFT_F64);
 }
 
-static weft_value *how_many(weft_builder *b, weft_value *condition) {
-    return total(b, weft_cast(b, condition, WEFT_F64));
-}
-
-/* In both, the output may have merged its leading axes. */
+/* Both checks allow for an output whose leading axes are merged, as in [batch * time, classes]. */
 
 bool weft_labels_fit(const weft_shape *output, int axis, const weft_shape *labels) {
     weft_shape positions = without_axis(output, axis);
@@ -75,25 +75,19 @@ static weft_value *rows_of_classes(weft_builder *b, weft_value *x, int axis) {
     return weft_reshape(b, x, weft_shape_flat_kd(&x->shape, 2));
 }
 
-static weft_value *likeliest(weft_builder *b, weft_value *rows) {
-    return weft_reshape(b, weft_arg_reduce(b, WEFT_REDUCE_MAX, rows, 1, false),
-                        WEFT_SHAPE(rows->shape.dims[0]));
-}
-
-/* -sum(label log(p)). Every position counts, and is right if its likeliest class is. */
+/* -sum(label log(p)). Every position counts. */
 static weft_loss soft_cross_entropy(weft_builder *b, weft_value *y, const weft_shape *label_shape,
                                     int axis, bool probabilities) {
     weft_value *label = weft_input(b, WEFT_LABEL_NAME, y->dtype, *label_shape);
     label = rows_of_classes(b, weft_reshape(b, label, y->shape), axis);
     y = rows_of_classes(b, y, axis);
 
-    weft_loss loss = {.classes = y->shape.dims[1]};
+    weft_loss loss = {WEFT_LOSS_CROSS_ENTROPY, .scores = y, .labels = label,
+                      .classes = y->shape.dims[1]};
     loss.count = weft_scalar(b, WEFT_F64, (double)y->shape.dims[0]);
     weft_value *surprise =
         weft_unary(b, WEFT_NEG, probabilities ? logarithm(b, y) : weft_softmax(b, y, 1, true));
     loss.sum = total(b, weft_mul(b, label, surprise));
-    weft_value *guess = likeliest(b, y);
-    loss.correct = how_many(b, weft_binary(b, WEFT_EQUAL, guess, likeliest(b, label)));
     return loss;
 }
 
@@ -116,11 +110,11 @@ static weft_loss cross_entropy(weft_builder *b, weft_value *y, const weft_shape 
     weft_value *ignored = weft_scalar_like(b, label, WEFT_IGNORED_LABEL);
     weft_value *counts = weft_not(b, weft_binary(b, WEFT_EQUAL, label, ignored));
 
-    weft_loss loss = {.classes = y->shape.dims[1]};
-    loss.count = how_many(b, counts);
+    weft_loss loss = {WEFT_LOSS_CROSS_ENTROPY, .scores = y, .labels = label,
+                      .classes = y->shape.dims[1]};
+    loss.count = total(b, weft_cast(b, counts, WEFT_F64));
     loss.sum =
         total(b, probabilities ? surprises(b, y, label, counts) : weft_cross_entropy(b, y, label));
-    loss.correct = how_many(b, weft_binary(b, WEFT_EQUAL, likeliest(b, y), label));
     return loss;
 }
 
@@ -139,15 +133,12 @@ static weft_value *logit(weft_builder *b, weft_value *p) {
 
 /* -y log(sigmoid(x)) - (1 - y) log(1 - sigmoid(x)) = y softplus(-x) + (1 - y) softplus(x),
  * in which nothing cancels. */
-static void binary_cross_entropy(weft_builder *b, weft_value *x, weft_value *y, weft_loss *loss) {
+static weft_value *binary_cross_entropy(weft_builder *b, weft_value *x, weft_value *y) {
     weft_value *if_one = weft_unary(b, WEFT_SOFTPLUS, weft_unary(b, WEFT_NEG, x));
     weft_value *if_zero = weft_unary(b, WEFT_SOFTPLUS, x);
     if_one = weft_mul(b, y, if_one);
     if_zero = weft_mul(b, weft_sub(b, weft_scalar_like(b, y, 1), y), if_zero);
-    loss->sum = total(b, weft_add(b, if_one, if_zero));
-    weft_value *guess = weft_binary(b, WEFT_LESS, weft_scalar_like(b, x, 0), x);
-    weft_value *truth = weft_binary(b, WEFT_LESS, weft_scalar_like(b, y, 0.5), y);
-    loss->correct = how_many(b, weft_binary(b, WEFT_EQUAL, guess, truth));
+    return total(b, weft_add(b, if_one, if_zero));
 }
 
 weft_loss weft_build_loss(weft_builder *b, weft_loss_kind kind, weft_value *output,
@@ -161,12 +152,15 @@ weft_loss weft_build_loss(weft_builder *b, weft_loss_kind kind, weft_value *outp
         return (form.soft_labels ? soft_cross_entropy : cross_entropy)(
             b, output, label_shape, check_class_axis(b, &output->shape, label_shape, form),
             form.probabilities);
-    weft_loss loss = {.count = weft_scalar(b, WEFT_F64, (double)weft_shape_count(&output->shape))};
+    weft_loss loss = {kind, .scores = output};
+    loss.count = weft_scalar(b, WEFT_F64, (double)weft_shape_count(&output->shape));
     if (kind == WEFT_LOSS_BCE) {
-        output = form.probabilities ? logit(b, output) : output;
-        binary_cross_entropy(b, output, label_like(b, output, label_shape), &loss);
+        loss.scores = form.probabilities ? logit(b, output) : output;
+        loss.labels = label_like(b, loss.scores, label_shape);
+        loss.sum = binary_cross_entropy(b, loss.scores, loss.labels);
     } else if (kind == WEFT_LOSS_MSE) {
-        weft_value *error = weft_sub(b, output, label_like(b, output, label_shape));
+        loss.labels = label_like(b, output, label_shape);
+        weft_value *error = weft_sub(b, output, loss.labels);
         loss.sum = weft_cast(b, weft_reduce_all(b, WEFT_REDUCE_SQUARES, error), WEFT_F64);
     } else {
         loss.sum = total(b, output);

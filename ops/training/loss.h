@@ -5,13 +5,17 @@
 #include "graph/builder.h"
 #include "weft/weft.h"
 
+/* The input, and the array of the data, that a loss compares an output with. */
 #define WEFT_LABEL_NAME "label"
 
-/* The values are float64 scalars. The loss is sum / count, or 0 where nothing counts. */
 typedef struct weft_loss {
+    weft_loss_kind kind;
+    /* float64 scalars. The loss is sum / count, or 0 where nothing counts. */
     weft_value *sum, *count;
-    weft_value *correct; /* how many of those counted are predicted; NULL if that means nothing */
-    int64_t classes;     /* of cross-entropy; otherwise 0 */
+    /* What was compared, for metrics.h; `labels` is NULL if the loss has none. Cross-entropy has
+     * scores [rows, classes], and labels of that shape or [rows]. BCE's scores are logits. */
+    weft_value *scores, *labels;
+    int64_t classes; /* of cross-entropy; otherwise 0 */
 } weft_loss;
 
 /* How a loss reads the output and the labels. All zeros: logits, with the classes last. */

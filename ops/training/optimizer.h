@@ -1,8 +1,16 @@
-/* Optimizers: their settings, the schedule of the learning rate, and the update section. */
+/* Optimizers: their settings, their state, and the schedule of the learning rate. */
 #ifndef WEFT_OPS_TRAINING_OPTIMIZER_H
 #define WEFT_OPS_TRAINING_OPTIMIZER_H
 
-#include "ops/training/update.h"
+#include "core/status.h"
+#include "weft/weft.h"
+
+/* The attributes of weft_op_update. Each setting means what it means in torch.optim. */
+typedef struct weft_update_attributes {
+    int64_t optimizer; /* a weft_optimizer_kind */
+    double momentum, weight_decay, beta1, beta2, epsilon;
+    int64_t lazy; /* rows that a selected-rows gradient lacks keep their value and state */
+} weft_update_attributes;
 
 typedef struct weft_optimizer {
     weft_update_attributes update;
@@ -20,10 +28,16 @@ WEFT_CHECKED weft_status weft_optimizer_configure(const weft_train_options *opti
  * next step on falls, to reach zero one step after the last. */
 double weft_learning_rate(const weft_optimizer *optimizer, int64_t step, int64_t steps);
 
-/* Appends the update section. A parameter whose gradient is NULL is left alone. The optimizer's
- * state is in variables named PARAMETER@STATE0 and PARAMETER@STATE1. */
-void weft_build_updates(weft_builder *b, const weft_optimizer *optimizer, weft_value *learning_rate,
-                        weft_value *step, weft_value *const *parameters,
-                        weft_value *const *gradients, int count);
+/* The values of weft_optimizer_kind are below this. */
+int weft_optimizer_count(void);
+
+/* How many tensors of state each parameter has. */
+int weft_update_state_count(const weft_update_attributes *attributes);
+
+/* Whether the arithmetic depends on the step's number, as Adam's bias correction does. */
+bool weft_update_reads_step(const weft_update_attributes *attributes);
+
+/* Whether only the selected rows need be visited: the others are to stay, or would anyway. */
+bool weft_update_skips_rows(const weft_update_attributes *attributes);
 
 #endif

@@ -1,34 +1,15 @@
-/* The optimizer's update of one parameter, and running averages. */
+/* The update section of a step: gradient clipping, each parameter's update, and running averages.
+ */
 #include "ops/training/update.h"
 
+#include "ops/elementwise.h"
+#include "ops/reduce.h"
 #include "ops/rules.h"
-
-int weft_update_state_count(const weft_update_attributes *attributes) {
-    switch (attributes->optimizer) {
-    case WEFT_OPTIMIZER_SGD:
-        return attributes->momentum != 0;
-    case WEFT_OPTIMIZER_ADAGRAD:
-        return 1;
-    default:
-        return 2;
-    }
-}
-
-bool weft_update_reads_step(const weft_update_attributes *attributes) {
-    return attributes->optimizer == WEFT_OPTIMIZER_ADAM ||
-           attributes->optimizer == WEFT_OPTIMIZER_ADAMW;
-}
-
-bool weft_update_skips_rows(const weft_update_attributes *attributes) {
-    bool coasts =
-        attributes->optimizer != WEFT_OPTIMIZER_ADAGRAD && weft_update_state_count(attributes);
-    return attributes->lazy || (!coasts && attributes->weight_decay == 0);
-}
 
 static weft_status infer_update(weft_node *node) {
     const weft_update_attributes *a = node->attributes;
     const weft_value *parameter = node->inputs[WEFT_UPDATE_PARAMETER];
-    WEFT_TRY(weft_expect_below(node, a->optimizer, WEFT_OPTIMIZER_ADAGRAD + 1));
+    WEFT_TRY(weft_expect_below(node, a->optimizer, weft_optimizer_count()));
     if (node->input_count != WEFT_UPDATE_STATE + weft_update_state_count(a))
         return weft_refuse("this optimizer has %d tensors of state", weft_update_state_count(a));
     WEFT_TRY(weft_expect_floats(node, 1));
@@ -82,4 +63,50 @@ void weft_running_average(weft_builder *b, weft_value *variable, weft_value *x, 
     weft_running_average_attributes attributes = {keep};
     weft_emit(b, &weft_op_running_average, &attributes, NULL, WEFT_VALUES(variable, x))->section =
         WEFT_UPDATE;
+}
+
+/* min(1, limit / (norm + 1e-6)), as torch.nn.utils.clip_grad_norm_ */
+static weft_value *clipping_factor(weft_builder *b, double limit, weft_value *const *gradients,
+                                   int count) {
+    weft_value **terms = weft_builder_alloc(b, count, sizeof(weft_value *));
+    int found = 0;
+    for (int i = 0; terms && i < count; i++) {
+        if (!gradients[i])
+            continue;
+        weft_value *term = weft_reduce_all(b, WEFT_REDUCE_SQUARES, gradients[i]);
+        terms[found++] = weft_cast(b, term, WEFT_F64);
+    }
+    weft_value *squares = found ? weft_sum(b, terms, found) : weft_scalar(b, WEFT_F64, 0);
+    weft_value *norm = weft_unary(b, WEFT_SQRT, squares);
+    norm = weft_add(b, norm, weft_scalar_like(b, norm, 1e-6));
+    weft_value *factor = weft_div(b, weft_scalar_like(b, norm, limit), norm);
+    return weft_binary(b, WEFT_MIN, factor, weft_scalar_like(b, norm, 1));
+}
+
+static weft_value *state_of(weft_builder *b, const weft_value *parameter, int index) {
+    const char *name = weft_arena_printf(b->graph->arena, "%s@STATE%d", parameter->name, index);
+    if (!name)
+        weft_record(b, weft_out_of_memory());
+    return weft_variable(b, name, parameter->dtype, parameter->shape,
+                         (weft_source){.kind = WEFT_FROM_ZEROS});
+}
+
+void weft_build_updates(weft_builder *b, const weft_optimizer *optimizer, weft_value *learning_rate,
+                        weft_value *step, weft_value *const *parameters,
+                        weft_value *const *gradients, int count) {
+    b->section = WEFT_UPDATE;
+    weft_value *factor = optimizer->clip_norm > 0
+                             ? clipping_factor(b, optimizer->clip_norm, gradients, count)
+                             : weft_scalar(b, WEFT_F64, 1);
+    /* Last layer first: its gradient is the first to have been summed over the ranks. */
+    for (int i = count - 1; i >= 0; i--) {
+        if (!gradients[i])
+            continue;
+        weft_value *state[2] = {NULL, NULL};
+        for (int k = 0; k < weft_update_state_count(&optimizer->update); k++)
+            state[k] = state_of(b, parameters[i], k);
+        weft_emit(b, &weft_op_update, &optimizer->update, NULL,
+                  WEFT_VALUES(parameters[i], gradients[i], learning_rate, step, factor, state[0],
+                              state[1]));
+    }
 }

@@ -3,14 +3,7 @@
 #define WEFT_OPS_TRAINING_UPDATE_H
 
 #include "graph/builder.h"
-#include "weft/weft.h"
-
-/* Each means what it means in torch.optim. */
-typedef struct weft_update_attributes {
-    int64_t optimizer; /* a weft_optimizer_kind */
-    double momentum, weight_decay, beta1, beta2, epsilon;
-    int64_t lazy; /* rows that a selected-rows gradient lacks keep their value and state */
-} weft_update_attributes;
+#include "ops/training/optimizer.h"
 
 /* The inputs of an update. */
 enum {
@@ -26,18 +19,16 @@ enum {
 
 extern const weft_op_def weft_op_update;
 
-int weft_update_state_count(const weft_update_attributes *attributes);
-
-/* Whether the arithmetic depends on the step's number, as Adam's bias correction does. */
-bool weft_update_reads_step(const weft_update_attributes *attributes);
-
 /* After a parameter's name, that of a float64 scalar variable: how many steps gave the parameter no
  * gradient. Only a weight that control flow may pass over has one, if the optimizer reads the step.
  */
 #define WEFT_SKIPPED_SUFFIX "@SKIPPED"
 
-/* Whether only the selected rows need be visited: the others are to stay, or would anyway. */
-bool weft_update_skips_rows(const weft_update_attributes *attributes);
+/* Appends the update section. A parameter whose gradient is NULL is left alone. The optimizer's
+ * state is in variables named PARAMETER@STATE0 and PARAMETER@STATE1. */
+void weft_build_updates(weft_builder *b, const weft_optimizer *optimizer, weft_value *learning_rate,
+                        weft_value *step, weft_value *const *parameters,
+                        weft_value *const *gradients, int count);
 
 typedef struct weft_running_average_attributes {
     double keep;

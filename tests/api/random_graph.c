@@ -3,7 +3,7 @@
 
 #include "core/random.h"
 #include "ops/ops.h"
-#include "ops/training/optimizer.h"
+#include "ops/training/update.h"
 #include "tests/support/building.h"
 
 enum {

@@ -3,7 +3,7 @@
 
 #include "coordinator/partition/partition.h"
 #include "ops/ops.h"
-#include "ops/training/optimizer.h"
+#include "ops/training/update.h"
 #include "tests/api/workers.h"
 #include "tests/support/building.h"
 

@@ -5,7 +5,7 @@
 #include "devices/cpu/cpu.h"
 #include "ops/ops.h"
 #include "ops/training/loss.h"
-#include "ops/training/optimizer.h"
+#include "ops/training/update.h"
 #include "tests/support/building.h"
 
 enum {

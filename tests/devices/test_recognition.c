@@ -3,6 +3,7 @@
 #include <float.h>
 #include <math.h>
 
+#include "coordinator/step/gradient_sum.h"
 #include "core/random.h"
 #include "onnx/recognize/recognize.h"
 #include "tests/devices/interpreter.h"

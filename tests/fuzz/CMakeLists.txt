@@ -2,7 +2,7 @@
 file(GLOB shared CONFIGURE_DEPENDS *.c)
 list(FILTER shared EXCLUDE REGEX "/(test_mutations|fuzzer)\\.c$")
 add_library(helpers_fuzz STATIC ${shared})
-target_link_libraries(helpers_fuzz PUBLIC helpers_ops weft_trainer)
+target_link_libraries(helpers_fuzz PUBLIC helpers_onnx weft_trainer)
 target_compile_definitions(helpers_fuzz PRIVATE TESTS="${PROJECT_SOURCE_DIR}/tests")
 target_compile_options(helpers_fuzz PRIVATE $<$<BOOL:${WEFT_FUZZ}>:-fno-sanitize=fuzzer-no-link>)
 target_link_options(helpers_fuzz INTERFACE LINKER:--wrap=weft_mapping_open,--wrap=weft_file_forget)

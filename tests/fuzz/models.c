@@ -1,7 +1,7 @@
 /* Seed models: the sketched examples of every operator, written as ONNX files. */
 #include "tests/fuzz/readers.h"
-#include "tests/ops/onnx_examples.h"
-#include "tests/ops/onnx_sketch.h"
+#include "tests/onnx/examples.h"
+#include "tests/onnx/sketch.h"
 #include "tests/support/wire.h"
 
 /* Integers go in the typed field, where a mutation changes whole numbers. */

@@ -2,7 +2,6 @@
 #include <string.h>
 
 #include "coordinator/partition/partition.h"
-#include "coordinator/step/step.h"
 #include "devices/cpu/cpu.h"
 #include "graph/passes.h"
 #include "onnx/file/file.h"
@@ -12,6 +11,7 @@
 #include "onnx/intent/training/parameters.h"
 #include "onnx/intent/training/warnings.h"
 #include "tests/fuzz/readers.h"
+#include "trainer/model/step_graph.h"
 
 enum {
     FREE_SIZE = 2, /* of an axis that the model leaves open */

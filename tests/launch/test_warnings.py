@@ -1,4 +1,4 @@
-"""Where warnings about an export appear. tests/ops/test_onnx_warnings.c has what draws them."""
+"""Where warnings about an export appear. tests/onnx/test_warnings.c has what draws them."""
 
 import json
 

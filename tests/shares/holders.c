@@ -4,7 +4,6 @@
 #include <ftw.h>
 #include <stdio.h>
 
-#include "onnx/model/model.h"
 #include "worker/worker.h"
 
 /* The first is a little over one chunk, and the second has runs that are read one by one. */
@@ -73,20 +72,19 @@ weft_worker *new_holder(weft_arena *arena, weft_comm *comm, int turn, weft_sourc
     return worker;
 }
 
-static const weft_onnx_initializer *find(void *arena, const char *name) {
+static void read_specimen(void *arena, const char *name, const weft_chunk *chunk) {
     const specimen *s = specimens;
     while (strcmp(s->name, name) != 0)
         s++;
-    weft_onnx_initializer found = {
-        .dtype = WEFT_I32, .shape = WEFT_SHAPE(count_of(s)), .data = contents_of(arena, s)};
-    return weft_arena_copy(arena, &found, 1, sizeof found);
+    memcpy(chunk->data, (const int32_t *)contents_of(arena, s) + chunk->first,
+           weft_chunk_bytes(chunk));
 }
 
 weft_worker *loaded_holder(weft_arena *arena, weft_comm *comm, int turn) {
     weft_worker *worker =
         new_holder(arena, comm, turn, (weft_source){.kind = WEFT_FROM_COORDINATOR});
     assert_ok(weft_worker_load(worker));
-    assert_ok(weft_worker_receive_weights(worker, find, arena));
+    assert_ok(weft_worker_receive_weights(worker, read_specimen, arena));
     return worker;
 }
 

@@ -1,7 +1,7 @@
 /* What binding decides: requests, views, shared preparations and memory. */
 #include "coordinator/partition/partition.h"
 #include "ops/ops.h"
-#include "ops/training/optimizer.h"
+#include "ops/training/update.h"
 #include "tests/support/building.h"
 #include "worker/worker.h"
 

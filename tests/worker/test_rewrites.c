@@ -2,8 +2,8 @@
 #include <math.h>
 
 #include "coordinator/partition/partition.h"
+#include "coordinator/step/gradient_sum.h"
 #include "core/random.h"
-#include "onnx/recognize/recognize.h"
 #include "ops/fused/chain.h"
 #include "ops/fused/joined_norm.h"
 #include "ops/fused/views.h"

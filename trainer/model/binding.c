@@ -29,9 +29,11 @@ weft_status weft_session_bind(weft_session *session, weft_arena *arena, weft_wor
     return equal ? NULL : bind_on_all_ranks(session, worker, plan, true, program);
 }
 
-static const weft_onnx_initializer *find_weights(void *context, const char *name) {
+static void read_weights(void *context, const char *name, const weft_chunk *chunk) {
     const weft_session *session = context;
-    return weft_table_find(&session->initializers, name);
+    const weft_onnx_initializer *initializer = weft_table_find(&session->initializers, name);
+    memcpy(chunk->data, weft_onnx_chunk(initializer, chunk->first).data, weft_chunk_bytes(chunk));
+    weft_onnx_forget(initializer, chunk);
 }
 
 /* A branch takes from the model's mappings only the weights that it alone holds, and the constants
@@ -61,6 +63,6 @@ weft_status weft_session_load(weft_session *session, weft_worker *worker) {
     WEFT_TRY(weft_job_agree(session->job,
                             weft_within(weft_worker_connect(worker),
                                         "joining the GPUs (--transport mpi does without NCCL)")));
-    WEFT_TRY(weft_worker_receive_weights(worker, find_weights, session));
+    WEFT_TRY(weft_worker_receive_weights(worker, read_weights, session));
     return agree_on_loading(session, worker, NULL);
 }

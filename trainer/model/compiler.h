@@ -4,9 +4,9 @@
 #define WEFT_TRAINER_MODEL_COMPILER_H
 
 #include "coordinator/search/search.h"
-#include "coordinator/step/step.h"
 #include "onnx/intent/batch.h"
 #include "trainer/batch.h"
+#include "trainer/model/step_graph.h"
 
 typedef struct weft_compiler {
     const weft_train_options *job;

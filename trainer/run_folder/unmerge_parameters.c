@@ -18,7 +18,7 @@ static size_t list_pairs(const weft_onnx_model *model, char *names) {
     return size;
 }
 
-/* The suffixes name the optimizer's state: see ops/training/optimizer.h. */
+/* The suffixes name the optimizer's state: see ops/training/update.h. */
 static weft_status inherit(weft_arena *arena, weft_manifest *manifest, const char *name,
                            const char *original) {
     static const char *const suffixes[] = {"", "@STATE0", "@STATE1"};

@@ -4,7 +4,7 @@
  * The layer's input is sorted so that the labelled rows come first, its three products stop after
  * those, and the losses and the input's gradient are put back in order. Ranks may decide
  * differently, so no start of an exchange, and no first read of its result, passes another. */
-#include "ops/custom.h"
+#include "graph/edit.h"
 #include "ops/ops.h"
 #include "worker/passes/leading.h"
 #include "worker/passes/passes.h"
@@ -33,12 +33,13 @@ typedef struct head {
     part *parts; /* by node */
     int moved;
 
+    weft_edit edit;
     weft_builder b;
     weft_value *sorted_x, *sorted_labels, *order, *places, *count;
 } head;
 
-static const weft_value *without_reshapes(const weft_value *x) {
-    while (x->producer && x->producer->op == &weft_op_reshape)
+static const weft_value *without_views(const weft_value *x) {
+    while (x->producer && x->producer->op->is_view)
         x = x->producer->inputs[0];
     return x;
 }
@@ -54,8 +55,7 @@ static bool mark_labels(head *h, const weft_value *x) {
         return true;
     if (node->op->exchanges || node->id < h->layer->id)
         return !node->op->exchanges;
-    if (node == h->layer || node->op->mutates || weft_as_custom(node->op) ||
-        ++h->moved > MOST_MOVED)
+    if (node == h->layer || node->op->mutates || node->op->opaque || ++h->moved > MOST_MOVED)
         return false;
     h->parts[node->id] = MOVED;
     for (int i = 0; i < node->input_count; i++)
@@ -87,11 +87,11 @@ static bool reads_gradient(head *h, const weft_node *node, int input) {
 }
 
 static bool is_logits(const head *h, const weft_value *x) {
-    return without_reshapes(x)->producer == h->layer || without_reshapes(x) == h->loss->outputs[1];
+    return without_views(x)->producer == h->layer || without_views(x) == h->loss->outputs[1];
 }
 
 static bool is_gradient(const head *h, const weft_value *x) {
-    const weft_node *node = without_reshapes(x)->producer;
+    const weft_node *node = without_views(x)->producer;
     return node && h->parts[node->id] == LOSS_GRADIENT;
 }
 
@@ -101,7 +101,7 @@ static bool mark_readers(head *h) {
     h->parts[h->loss->id] = LOSS;
     for (int n = h->layer->id + 1; n < h->graph->node_count; n++) {
         const weft_node *node = h->graph->nodes[n];
-        for (int i = 0; i < node->input_count && node->op != &weft_op_reshape; i++)
+        for (int i = 0; i < node->input_count && !node->op->is_view; i++)
             if ((is_logits(h, node->inputs[i]) && !reads_logits(h, node, i)) ||
                 (is_gradient(h, node->inputs[i]) && !reads_gradient(h, node, i)))
                 return false;
@@ -113,24 +113,17 @@ static bool mark_readers(head *h) {
     return true;
 }
 
-static weft_status append(weft_graph *graph, weft_node *node) {
-    node->id = graph->node_count;
-    WEFT_TRY_APPEND(graph->arena, graph->nodes, graph->node_count, node);
-    return NULL;
-}
-
 static weft_value *sorted(head *h, weft_value *x) {
     return weft_apply(&h->b, &weft_op_gather, &(weft_axis_attributes){0}, NULL,
                       WEFT_VALUES(x, h->order));
 }
 
-/* Appends a node whose first output has become sorted, and the gather that restores it. */
-static weft_status append_and_restore(head *h, weft_node *node) {
+/* For a node whose first output has become sorted: adds the gather that restores the order. */
+static weft_status restore_order(head *h, weft_node *node) {
     weft_value *restored = node->outputs[0];
     weft_node *gather;
     WEFT_TRY(weft_graph_add_value(h->graph, restored, &node->outputs[0]));
     node->outputs[0]->producer = node;
-    WEFT_TRY(append(h->graph, node));
     weft_node like = *node;
     like.op = &weft_op_gather;
     like.attributes = &(weft_axis_attributes){0};
@@ -139,25 +132,28 @@ static weft_status append_and_restore(head *h, weft_node *node) {
     like.input_count = 2;
     like.output_count = 1;
     like.forward = NULL;
-    return weft_graph_add_node(h->graph, &like, &gather);
-}
-
-static weft_status shorten(head *h, weft_node *product, bool clears) {
-    weft_leading_attributes attributes = {*as_product(product), clears};
-    weft_value **inputs;
-    WEFT_TRY_NEW(h->graph->arena, inputs, product->input_count + 1);
-    for (int i = 0; i < product->input_count; i++)
-        inputs[i] = product->inputs[i];
-    inputs[product->input_count++] = h->count;
-    product->inputs = inputs;
-    product->op = &weft_op_leading_matmul;
-    product->forward = NULL;
-    WEFT_TRY_POINTER(product->attributes =
-                         weft_arena_copy(h->graph->arena, &attributes, 1, sizeof attributes));
+    WEFT_TRY(weft_graph_add_node(h->graph, &like, &gather));
+    weft_edit_insert_after(&h->edit, node);
     return NULL;
 }
 
-static weft_status append_rewritten(head *h, weft_node *node, part role) {
+/* Makes the product stop after the labelled rows. */
+static void shorten(head *h, weft_node *product, bool clears) {
+    weft_leading_attributes attributes = {*as_product(product), clears};
+    weft_value *inputs[4];
+    weft_node like = *product;
+    for (int i = 0; i < product->input_count; i++)
+        inputs[i] = product->inputs[i];
+    inputs[like.input_count++] = h->count;
+    like.op = &weft_op_leading_matmul;
+    like.attributes = &attributes;
+    like.inputs = inputs;
+    like.forward = NULL;
+    weft_edit_rewrite(&h->edit, product, &like);
+}
+
+static weft_status rewrite_node(head *h, weft_node *node, part role) {
+    weft_edit *edit = &h->edit;
     h->b.section = node->section;
     h->b.origin = node->origin;
     if (role == LAYER) {
@@ -167,40 +163,38 @@ static weft_status append_rewritten(head *h, weft_node *node, part role) {
         h->places = sort->outputs[1];
         h->count = sort->outputs[2];
         h->sorted_labels = sorted(h, h->labels);
-        node->inputs[0] = h->sorted_x = sorted(h, h->x);
+        h->sorted_x = sorted(h, h->x);
+        weft_edit_set_input(edit, node, 0, h->sorted_x);
     } else if (role == LOSS) {
-        node->inputs[1] = h->sorted_labels;
+        weft_edit_set_input(edit, node, 1, h->sorted_labels);
     } else if (role == LOSS_GRADIENT) {
-        node->inputs[0] = sorted(h, node->inputs[0]);
-        node->inputs[2] = h->sorted_labels;
+        weft_edit_set_input(edit, node, 0, sorted(h, node->inputs[0]));
+        weft_edit_set_input(edit, node, 2, h->sorted_labels);
     } else if (role == WEIGHT_GRADIENT) {
-        node->inputs[node->inputs[1] == h->x] = h->sorted_x;
+        weft_edit_set_input(edit, node, node->inputs[1] == h->x, h->sorted_x);
     }
     WEFT_TRY(weft_builder_finish(&h->b));
+    weft_edit_insert_before(edit, node);
     if (role == LAYER || role == INPUT_GRADIENT || role == WEIGHT_GRADIENT)
-        WEFT_TRY(shorten(h, node, role == INPUT_GRADIENT));
-    return role == LOSS || role == INPUT_GRADIENT ? append_and_restore(h, node)
-                                                  : append(h->graph, node);
+        shorten(h, node, role == INPUT_GRADIENT);
+    return role == LOSS || role == INPUT_GRADIENT ? restore_order(h, node) : NULL;
 }
 
-static weft_status rewrite(head *h) {
-    weft_node **nodes = h->graph->nodes;
-    int count = h->graph->node_count, first = h->layer->id;
-    h->graph->nodes = NULL;
-    h->graph->node_count = 0;
+static weft_status rewrite(weft_arena *scratch, head *h) {
+    int count = h->graph->node_count;
+    WEFT_TRY(weft_edit_start(scratch, h->graph, &h->edit));
     weft_builder_start(&h->b, h->graph, NULL);
-    for (int n = 0; n < count; n++)
-        if (n < first || h->parts[n] == MOVED)
-            WEFT_TRY(append(h->graph, nodes[n]));
-    for (int n = first; n < count; n++)
-        if (h->parts[n] != MOVED)
-            WEFT_TRY(append_rewritten(h, nodes[n], h->parts[n]));
-    return NULL;
+    for (int n = h->layer->id; n < count; n++)
+        if (h->parts[n] == MOVED)
+            weft_edit_move_before(&h->edit, h->graph->nodes[n], h->layer);
+    for (int n = h->layer->id; n < count; n++)
+        WEFT_TRY(rewrite_node(h, h->graph->nodes[n], h->parts[n]));
+    return weft_edit_finish(&h->edit);
 }
 
 static weft_status try_loss(weft_arena *scratch, weft_graph *graph, weft_node *loss) {
     const weft_shape *logits = &loss->inputs[0]->shape;
-    head h = {graph, without_reshapes(loss->inputs[0])->producer, loss, .labels = loss->inputs[1]};
+    head h = {graph, without_views(loss->inputs[0])->producer, loss, .labels = loss->inputs[1]};
     const weft_matmul_attributes *product = as_product(h.layer);
     if (!product || product->transpose_a || logits->dims[0] < FEWEST_ROWS ||
         logits->dims[1] < FEWEST_CLASSES || !weft_shape_equal(logits, &h.layer->outputs[0]->shape))
@@ -208,7 +202,7 @@ static weft_status try_loss(weft_arena *scratch, weft_graph *graph, weft_node *l
     h.x = h.layer->inputs[0];
     WEFT_TRY_NEW(scratch, h.parts, graph->node_count);
     return weft_shape_count(&h.x->shape) && mark_labels(&h, h.labels) && mark_readers(&h)
-               ? rewrite(&h)
+               ? rewrite(scratch, &h)
                : NULL;
 }
 

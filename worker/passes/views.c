@@ -64,7 +64,7 @@ static bool carry_back(weft_view *view, const weft_node *node, bool through_slic
     else if (node->op == &weft_op_slice && through_slices && slice->step == 1)
         image = piece(node->inputs[0], node->outputs[0], slice->axis, slice->start);
     else
-        return node->op == &weft_op_reshape;
+        return node->op->is_view;
     return carry(view, &image);
 }
 
@@ -117,7 +117,7 @@ static weft_value *follow(weft_edit *edit, weft_value *y, weft_view *views, int 
             }
             for (int i = 0; i < count; i++)
                 views[i] = moved[i];
-        } else if (node->op != &weft_op_reshape) {
+        } else if (!node->op->is_view) {
             break;
         }
         weft_edit_drop(edit, node);

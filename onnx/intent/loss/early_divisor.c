@@ -3,7 +3,7 @@
 
 #include <string.h>
 
-#include "onnx/recognize/match.h"
+#include "ops/match.h"
 #include "ops/ops.h"
 
 static bool is_mixed(const weft_probe *probe, const weft_value *x) {

@@ -8,8 +8,8 @@
  *
  * Subgraphs are the attributes @0, @1 and so on. A string that is no word starts with "'".
  * The last name defined is the model's output. */
-#ifndef WEFT_TESTS_OPS_ONNX_SKETCH_H
-#define WEFT_TESTS_OPS_ONNX_SKETCH_H
+#ifndef WEFT_TESTS_ONNX_SKETCH_H
+#define WEFT_TESTS_ONNX_SKETCH_H
 
 #include "onnx/import/import.h"
 

@@ -1,10 +1,11 @@
 /* The gradient of a tensor that was cut into pieces: a sum of zero-padded terms that is a concat.
  * Without this, a loop over x[:, t] would cost the square of its length. Pieces that overlap are
  * dealt into several layers, each of which is a concat. */
+#include "coordinator/step/gradient_sum.h"
+
 #include <stdlib.h>
 
-#include "onnx/recognize/match.h"
-#include "onnx/recognize/recognize.h"
+#include "ops/match.h"
 
 /* So few pieces are joined only if they are all the terms, and lie end to end from 0. */
 enum {

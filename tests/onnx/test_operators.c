@@ -6,8 +6,8 @@
 #include "graph/passes.h"
 #include "onnx/intent/training/parameters.h"
 #include "onnx/lower/rule.h"
-#include "tests/ops/onnx_examples.h"
-#include "tests/ops/onnx_sketch.h"
+#include "tests/onnx/examples.h"
+#include "tests/onnx/sketch.h"
 #include "tests/support/check.h"
 
 static double element(const void *data, weft_dtype dtype, int64_t i) {
@@ -185,7 +185,7 @@ static void the_documentation_lists_the_operators(void **state) {
     (void)state;
     weft_arena arena = {0};
     weft_bytes page;
-    int folder = (int)(strlen(__FILE__) - strlen("tests/ops/test_onnx_operators.c"));
+    int folder = (int)(strlen(__FILE__) - strlen("tests/onnx/test_operators.c"));
     assert_ok(weft_file_map(&arena, weft_arena_printf(&arena, "%.*sdocs/onnx.md", folder, __FILE__),
                             &page));
     const char *table = operator_table(&arena);

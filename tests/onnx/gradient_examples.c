@@ -1,5 +1,5 @@
 /* A model that trains through each operator that has a gradient. */
-#include "tests/ops/onnx_examples.h"
+#include "tests/onnx/examples.h"
 
 #define X "x = f64[2,3]; "
 #define PAIR X "w = f64[3]; "

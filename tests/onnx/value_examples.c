@@ -1,5 +1,5 @@
 /* What operators compute, worked out from their specifications, and what they refuse. */
-#include "tests/ops/onnx_examples.h"
+#include "tests/onnx/examples.h"
 
 #define V "v = f32[3] -2 0 3; "
 #define M "m = f32[2,3] 1 2 3 4 5 6; "

@@ -7,8 +7,8 @@
 #include "devices/cpu/cpu.h"
 #include "graph/passes.h"
 #include "onnx/lower/rule.h"
-#include "tests/ops/onnx_examples.h"
-#include "tests/ops/onnx_sketch.h"
+#include "tests/onnx/examples.h"
+#include "tests/onnx/sketch.h"
 #include "tests/support/check.h"
 
 #define NUDGE 1e-6

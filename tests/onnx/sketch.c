@@ -1,5 +1,5 @@
 /* The parser of sketched models. */
-#include "tests/ops/onnx_sketch.h"
+#include "tests/onnx/sketch.h"
 
 #include <ctype.h>
 

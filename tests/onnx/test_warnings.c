@@ -4,7 +4,7 @@
 #include "onnx/intent/training/objections.h"
 #include "onnx/intent/training/parameters.h"
 #include "onnx/intent/training/warnings.h"
-#include "tests/ops/onnx_sketch.h"
+#include "tests/onnx/sketch.h"
 #include "tests/support/check.h"
 
 typedef struct sample {

@@ -1,6 +1,6 @@
 /* Sketched models of every operator. The fuzzing of ONNX files and plans starts from them too. */
-#ifndef WEFT_TESTS_OPS_ONNX_EXAMPLES_H
-#define WEFT_TESTS_OPS_ONNX_EXAMPLES_H
+#ifndef WEFT_TESTS_ONNX_EXAMPLES_H
+#define WEFT_TESTS_ONNX_EXAMPLES_H
 
 /* A table ends with one that has no model. */
 typedef struct onnx_example {

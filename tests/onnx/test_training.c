@@ -5,7 +5,7 @@
 #include "onnx/intent/training/objections.h"
 #include "onnx/intent/training/parameters.h"
 #include "ops/ops.h"
-#include "tests/ops/onnx_sketch.h"
+#include "tests/onnx/sketch.h"
 #include "tests/support/check.h"
 
 #define GLOBS(...)                                                                                 \

@@ -1,5 +1,5 @@
 /* The vocabulary of patterns. */
-#include "onnx/recognize/match.h"
+#include "ops/match.h"
 
 #include <float.h>
 #include <math.h>

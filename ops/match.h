@@ -1,21 +1,12 @@
-/* What patterns are written with. Every function takes NULL for a value, and then does not match,
- * so calls nest without a check between them. */
-#ifndef WEFT_ONNX_RECOGNIZE_MATCH_H
-#define WEFT_ONNX_RECOGNIZE_MATCH_H
+/* Matching patterns of primitives, backwards from a value. Every function takes NULL for a value,
+ * and then does not match, so calls nest without a check between them. */
+#ifndef WEFT_OPS_MATCH_H
+#define WEFT_OPS_MATCH_H
 
 #include "ops/ops.h"
 
 /* No search goes further back than this, so that a long chain of operators costs linear time. */
 #define WEFT_MATCH_DEPTH 6
-
-/* Returns the fused equivalent of y, which is float32 or float64, or NULL. */
-typedef weft_value *weft_pattern(weft_builder *b, weft_value *y);
-
-weft_pattern weft_recognize_attention, weft_recognize_bias, weft_recognize_gelu,
-    weft_recognize_norm, weft_recognize_norm_weight, weft_recognize_pooled_relu;
-
-/* This one takes any type. */
-weft_pattern weft_recognize_lookup;
 
 /* The node of `op` whose first output y is. */
 const weft_node *weft_match(const weft_value *y, const weft_op_def *op);

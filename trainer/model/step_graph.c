@@ -1,0 +1,74 @@
+/* Imports the model, adds its loss, and tells the coordinator which values are parameters. */
+#include "trainer/model/step_graph.h"
+
+#include "onnx/intent/training/dependence.h"
+#include "onnx/intent/training/objections.h"
+
+static weft_status add_loss(weft_builder *b, const weft_step_request *request,
+                            const weft_onnx_import *import, weft_loss *loss) {
+    const weft_loss_target *target = &request->target;
+    const char *name = import->model->outputs[target->output].name;
+    weft_value *output = import->outputs[target->output];
+    weft_shape labels = request->label_shape;
+    labels.dims[0] = request->feed.rows;
+    WEFT_TRY_POINTER(b->origin = weft_arena_printf(b->graph->arena, "the loss on \"%s\"", name));
+    if (target->formula) {
+        loss->sum = weft_loss_formula_terms(b, target->formula, output, request->feed.rows);
+        loss->count = weft_scalar(b, WEFT_F64, (double)request->feed.rows);
+    } else {
+        *loss = weft_build_target_loss(b, target, output, &labels);
+    }
+    return weft_builder_finish(b);
+}
+
+static weft_status list_parameters(weft_arena *scratch, const weft_onnx_import *import, int output,
+                                   weft_step_spec *spec) {
+    const weft_onnx_model *model = import->model;
+    weft_table conditional = {0};
+    weft_parameter *parameters;
+    WEFT_TRY(weft_find_conditional_parameters(scratch, model, model->outputs[output].name,
+                                              &conditional));
+    WEFT_TRY_NEW(scratch, parameters, model->initializer_count);
+    for (int i = 0; i < model->initializer_count; i++) {
+        const weft_onnx_initializer *initializer = &model->initializers[i];
+        if (initializer->use == WEFT_ONNX_PARAMETER)
+            parameters[spec->parameter_count++] = (weft_parameter){
+                initializer->name, initializer->original_name, import->initializers[i],
+                .is_conditional = weft_table_find(&conditional, initializer->name) != NULL};
+    }
+    spec->parameters = parameters;
+    return NULL;
+}
+
+static weft_status build(weft_arena *scratch, weft_builder *b, const weft_step_request *request,
+                         weft_step_facts *facts) {
+    const weft_onnx_model *model = request->feed.model;
+    weft_onnx_import import = {.training = request->purpose == WEFT_TRAINING,
+                               .batch_norm = request->batch_norm};
+    weft_step_spec spec = {.purpose = request->purpose,
+                           .precision = request->precision,
+                           .optimizer = request->optimizer,
+                           .defers_faults = request->defers_faults};
+    WEFT_TRY(weft_onnx_import_fed(b, &request->feed, &import));
+    if (request->purpose == WEFT_TRAINING) {
+        WEFT_TRY(weft_intent_check_training(model, request->batch_norm));
+        WEFT_TRY(list_parameters(scratch, &import, request->target.output, &spec));
+    }
+    if (request->purpose != WEFT_INFERENCE)
+        WEFT_TRY(add_loss(b, request, &import, &spec.loss));
+    for (int i = 0; request->purpose == WEFT_INFERENCE && i < model->output_count; i++)
+        if (import.outputs[i])
+            weft_mark_output(b, model->outputs[i].name, import.outputs[i]);
+    return weft_complete_step(b, &spec, facts);
+}
+
+weft_status weft_build_step(const weft_step_request *request, weft_graph *graph,
+                            weft_step_facts *facts) {
+    weft_arena scratch = {0};
+    weft_builder b;
+    weft_builder_start(&b, graph, request->feed.evaluate);
+    weft_status status = build(&scratch, &b, request, facts);
+    status = weft_first_error(status, weft_builder_finish(&b));
+    weft_arena_release(&scratch);
+    return weft_within(status, "%s", request->feed.model->path);
+}
