@@ -1,12 +1,15 @@
 /* The test device's memory, streams and captures. A process has one such device at a time. */
+#include <sched.h>
 #include <stdio.h>
 #include <stdlib.h>
 #include <string.h>
 
+#include "core/clock.h"
 #include "tests/streams/device/device.h"
 
 enum {
-    MAX_STREAMS = 4
+    MAX_STREAMS = 4,
+    PATIENCE_SECONDS = 10
 };
 
 /* No address with this bit is mapped. */
@@ -129,10 +132,20 @@ bool test_stream_is_capturing(const weft_stream *stream) {
     return stream->capturing;
 }
 
+/* Where a wait is ignored, the damage would depend on how far the other rank has come. So work that
+ * needs that rank is then retried until it is done, and every run goes wrong in the same way. */
+static bool hurry(const entry *e) {
+    double deadline = weft_now() + (machine.ignored[0] ? PATIENCE_SECONDS : 0);
+    while (!e->work(e->job))
+        if (weft_now() >= deadline || sched_yield())
+            return false;
+    return true;
+}
+
 static void hurry_side_streams(void) {
     for (weft_stream *s = machine.streams + 1; s < machine.streams + machine.stream_count; s++)
         for (const entry *e; (e = s->pending.first) != NULL; s->done++, pop(&s->pending))
-            if (e->work ? !e->work(e->job) : e->awaited->done < e->position)
+            if (e->work ? !hurry(e) : e->awaited->done < e->position)
                 break;
 }
 
