@@ -3,6 +3,7 @@
 
 #include <string.h>
 
+#include "core/bf16.h"
 #include "core/vectorized.h"
 
 enum {
@@ -103,39 +104,6 @@ void weft_bucket_add(weft_bucket bucket, char *sum) {
     }
 }
 
-static inline float widen(uint16_t bf16) {
-    uint32_t bits = (uint32_t)bf16 << 16;
-    float x;
-    memcpy(&x, &bits, sizeof x);
-    return x;
-}
-
-/* To nearest even. A NaN that is a sum of bfloat16 terms has no low bits, so it stays a NaN. */
-static inline uint16_t round_sum(float x) {
-    uint32_t bits;
-    memcpy(&bits, &x, sizeof bits);
-    return (uint16_t)((bits + 0x7FFF + (bits >> 16 & 1)) >> 16);
-}
-
-WEFT_VECTORIZED static void sum_bf16_tile(uint16_t *sum, const char *terms, size_t stride,
-                                          int count, size_t length) {
-    float wide[TILE];
-    for (size_t i = 0; i < length; i++)
-        wide[i] = widen(((const uint16_t *)terms)[i]);
-    for (int k = 1; k < count; k++)
-        for (size_t i = 0; i < length; i++)
-            wide[i] += widen(((const uint16_t *)(terms + (size_t)k * stride))[i]);
-    for (size_t i = 0; i < length; i++)
-        sum[i] = round_sum(wide[i]);
-}
-
-void weft_sum_bf16(void *sum, const char *terms, size_t stride, int count, size_t bytes) {
-    size_t length = bytes / sizeof(uint16_t);
-    for (size_t at = 0; at < length; at += TILE)
-        sum_bf16_tile((uint16_t *)sum + at, terms + at * sizeof(uint16_t), stride, count,
-                      length - at < TILE ? length - at : TILE);
-}
-
 #define ADD(type)                                                                                  \
     for (size_t i = 0; i < bytes / sizeof(type); i++) {                                            \
         ((type *)sum)[i] += ((const type *)term)[i];                                               \
@@ -148,9 +116,10 @@ WEFT_VECTORIZED static void add_terms(weft_dtype dtype, void *restrict sum,
     if (dtype == WEFT_F32) {
         ADD(float)
     } else if (dtype == WEFT_BF16) {
-        for (size_t i = 0; i < bytes / sizeof(uint16_t); i++)
-            ((uint16_t *)sum)[i] =
-                round_sum(widen(((uint16_t *)sum)[i]) + widen(((const uint16_t *)term)[i]));
+        weft_bf16 *x = sum;
+        const weft_bf16 *y = term;
+        for (size_t i = 0; i < bytes / sizeof *x; i++)
+            x[i] = weft_bf16_from_float(weft_bf16_to_float(x[i]) + weft_bf16_to_float(y[i]));
     } else if (dtype == WEFT_F64) {
         ADD(double)
     } else if (weft_dtype_size(dtype) == sizeof(uint32_t)) {
@@ -162,4 +131,18 @@ WEFT_VECTORIZED static void add_terms(weft_dtype dtype, void *restrict sum,
 
 void weft_add_terms(weft_dtype dtype, void *restrict sum, const void *restrict term, size_t bytes) {
     add_terms(dtype, sum, term, bytes);
+}
+
+void weft_sum_bf16(void *sum, const char *terms, size_t stride, int count, size_t bytes) {
+    float total[TILE], term[TILE];
+    int64_t length = (int64_t)(bytes / sizeof(weft_bf16));
+    for (int64_t at = 0; at < length; at += TILE) {
+        int64_t tile = length - at < TILE ? length - at : TILE;
+        weft_bf16_widen(total, (const weft_bf16 *)terms + at, tile);
+        for (int k = 1; k < count; k++) {
+            weft_bf16_widen(term, (const weft_bf16 *)(terms + (size_t)k * stride) + at, tile);
+            add_terms(WEFT_F32, total, term, (size_t)tile * sizeof *term);
+        }
+        weft_bf16_round((weft_bf16 *)sum + at, total, tile);
+    }
 }
