@@ -1,10 +1,12 @@
-/* Walking through scattered memory as if it were one array of bytes. */
+/* A cursor over scattered memory, such as the gradients of one bucket, as if that were one array of
+ * bytes. */
 #ifndef WEFT_COMM_BUCKET_H
 #define WEFT_COMM_BUCKET_H
 
 #include "comm/types.h"
 
-/* What is left of a list of spans, or of equal runs at a fixed distance. A copy keeps its place. */
+/* The bytes that remain of a list of spans, or of equal runs at a fixed stride. Advancing a copy of
+ * the struct leaves the original where it was. */
 typedef struct weft_bucket {
     char *at;
     size_t contiguous; /* bytes from there */

@@ -12,7 +12,7 @@ enum {
 };
 
 typedef struct weft_peer_stream {
-    const weft_message *message, *end; /* among which are those of other peers */
+    const weft_message *message, *end; /* the transfer's remaining messages, of all peers */
     size_t offset;
     int peer;
     bool sending;
@@ -113,7 +113,7 @@ static weft_status fill(weft_channel *channel, progress *p) {
     return NULL;
 }
 
-/* What one call of MPI_Testsome brings about, only the next reports. */
+/* A call of MPI_Testsome makes progress that only the next call reports, so it is tried twice. */
 static weft_status poll(weft_channel *channel, progress *p) {
     p->finished = 0;
     for (int i = 0; i < IDLE_POLLS && !p->finished; i++)

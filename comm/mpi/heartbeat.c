@@ -1,7 +1,7 @@
-/* Heartbeats are empty messages whose tag says all. They are sent only during a long wait, so a
- * healthy job has none, and a rank has at most one unanswered to each other rank. Silence counts
- * from the question, and only while this rank listens, so a job that was suspended as a whole goes
- * on when it is resumed. */
+/* Heartbeats are empty messages whose tag is their meaning. They are sent only during a long wait,
+ * so a healthy job has none, and a rank has at most one open question to each other rank. Silence
+ * counts from the question, and only while this rank listens, so a job that was suspended as a
+ * whole goes on when it is resumed. */
 #include "comm/mpi/heartbeat.h"
 
 #include <stdio.h>
@@ -22,8 +22,8 @@ enum {
 
 typedef struct weft_peer {
     double asked_at, answered_at;
-    bool due; /* an answer is */
-    tag last; /* answer */
+    bool due; /* a question is unanswered */
+    tag last; /* its latest answer */
 } weft_peer;
 
 weft_status weft_heartbeats_open(weft_arena *arena, MPI_Comm ranks, double timeout,
@@ -49,7 +49,7 @@ static void send(const weft_heartbeats *beats, int peer, tag what) {
         MPI_Request_free(&request);
 } // NOLINT(clang-analyzer-optin.mpi.MPI-Checker): freed in place of a wait
 
-void weft_heartbeats_attend(weft_heartbeats *beats) {
+void weft_heartbeats_poll(weft_heartbeats *beats) {
     for (;;) {
         int found = 0;
         MPI_Status message;
@@ -82,7 +82,7 @@ static void ask(weft_heartbeats *beats, double now) {
     }
 }
 
-/* The lowest rank whose last word was that, or the size. */
+/* The lowest rank whose latest answer was `what`, or the number of ranks if there is none. */
 static int first_that_said(const weft_heartbeats *beats, tag what) {
     int rank = 0;
     while (rank < beats->size && beats->peers[rank].last != what)
@@ -121,10 +121,10 @@ static weft_status name_working(const weft_heartbeats *beats, double waited) {
                      rank, beats->hosts[rank], waited);
 }
 
-weft_status weft_heartbeats_judge(weft_heartbeats *beats, double waited) {
+weft_status weft_heartbeats_check(weft_heartbeats *beats, double waited) {
     double now = weft_now(), beat = beats->timeout / BEATS;
-    double absent = now - beats->judged_at - beat;
-    beats->judged_at = now;
+    double absent = now - beats->checked_at - beat;
+    beats->checked_at = now;
     for (int rank = 0; absent > 0 && rank < beats->size; rank++)
         beats->peers[rank].asked_at += absent;
     if (waited > beat / 2)

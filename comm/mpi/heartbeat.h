@@ -13,7 +13,7 @@ typedef struct weft_heartbeats {
     bool guest; /* ranks answer only while they wait */
     double timeout;
     double waited_at; /* when this rank last paused in a wait that had grown long */
-    double judged_at;
+    double checked_at;
     int unanswered;
     struct weft_peer *peers;
     char (*hosts)[WEFT_HOST_BYTES];
@@ -25,9 +25,10 @@ WEFT_CHECKED weft_status weft_heartbeats_open(weft_arena *arena, MPI_Comm ranks,
 
 /* Answers the questions that have come, and notes the answers. This also lets MPI send what it has
  * held back. */
-void weft_heartbeats_attend(weft_heartbeats *beats);
+void weft_heartbeats_poll(weft_heartbeats *beats);
 
-/* For a wait that has not got on for `waited` seconds: asks the others, or gives it up. */
-WEFT_CHECKED weft_status weft_heartbeats_judge(weft_heartbeats *beats, double waited);
+/* For a wait without progress for `waited` seconds: asks the other ranks whether they are alive, or
+ * fails and names the rank at fault. */
+WEFT_CHECKED weft_status weft_heartbeats_check(weft_heartbeats *beats, double waited);
 
 #endif

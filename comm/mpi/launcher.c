@@ -116,8 +116,9 @@ typedef struct mpirun {
     int signal;
 } mpirun;
 
-/* Not their daemons, which may serve other jobs too. Open MPI 5's stops waiting at the third
- * SIGTERM; version 4's, which has the other names, crashes at the second. */
+/* The launchers that may be signalled. Their daemons are not, since those may serve other jobs too.
+ * Open MPI 5's prterun stops waiting at the third SIGTERM. Version 4's launcher, which has the
+ * other names, crashes at the second. */
 static const mpirun mpiruns[] = {{"prterun", 15, SIGTERM},        {"orterun", 40, SIGKILL},
                                  {"mpirun", 40, SIGKILL},         {"mpiexec", 40, SIGKILL},
                                  {"mpirun.openmpi", 40, SIGKILL}, {"mpiexec.openmpi", 40, SIGKILL}};

@@ -23,7 +23,7 @@ typedef struct mpi_group {
     weft_channel *all, *background; /* of all its ranks: for the caller, and for the queue */
     weft_window *node; /* NULL where no other rank of the group shares memory with this one */
     /* For the queue: the ranks that have the same place on their nodes. The first `lanes` places,
-     * which every node has, each carry a part of a sum. */
+     * which every node has, each send one part of a sum over the network. */
     weft_channel *lane;
     int lanes;
 } mpi_group;
@@ -82,35 +82,35 @@ static weft_status reduce_scatter(weft_comm *comm, weft_bucket *parts, weft_buck
     return weft_ring_reduce_scatter(group_of(comm)->all, parts, own);
 }
 
-static weft_status run_sum(const weft_call *call) {
-    const mpi_group *mpi = group_of(call->comm);
+static weft_status run_sum(const weft_task *task) {
+    const mpi_group *mpi = group_of(task->comm);
     weft_window *node = mpi->node;
     if (!node)
-        return weft_ring_sum(mpi->lane, call->bucket);
-    int lanes = call->bucket.left < LANE_BYTES ? 1 : mpi->lanes;
-    weft_bucket_divide(call->bucket, lanes, node->parts, node->size);
+        return weft_ring_sum(mpi->lane, task->bucket);
+    int lanes = task->bucket.left < LANE_BYTES ? 1 : mpi->lanes;
+    weft_bucket_divide(task->bucket, lanes, node->parts, node->size);
     weft_bucket own = node->parts[node->rank];
     WEFT_TRY(weft_window_reduce_scatter(node, node->parts, own));
     WEFT_TRY(weft_ring_sum(mpi->lane, own));
-    weft_bucket_divide(call->bucket, lanes, node->parts, node->size);
+    weft_bucket_divide(task->bucket, lanes, node->parts, node->size);
     return weft_window_gather(node, node->parts);
 }
 
 static weft_status start_sum(weft_comm *comm, weft_bucket bucket, uint64_t *ticket) {
-    weft_call call = {run_sum, comm, "sum", bucket.left, .bucket = bucket};
-    *ticket = weft_queue_post(comm->root->job->queue, call);
+    weft_task task = {run_sum, comm, "sum", bucket.left, .bucket = bucket};
+    *ticket = weft_queue_post(comm->root->job->queue, task);
     return NULL;
 }
 
-static weft_status run_gather(const weft_call *call) {
-    return weft_ring_gather(group_of(call->comm)->background, call->parts);
+static weft_status run_gather(const weft_task *task) {
+    return weft_ring_gather(group_of(task->comm)->background, task->parts);
 }
 
 static weft_status start_gather(weft_comm *comm, weft_bucket *parts, uint64_t *ticket) {
-    weft_call call = {run_gather, comm, "gather", .parts = parts};
+    weft_task task = {run_gather, comm, "gather", .parts = parts};
     for (int rank = 0; rank < comm->size; rank++)
-        call.bytes += parts[rank].left;
-    *ticket = weft_queue_post(comm->root->job->queue, call);
+        task.bytes += parts[rank].left;
+    *ticket = weft_queue_post(comm->root->job->queue, task);
     return NULL;
 }
 

@@ -1,4 +1,4 @@
-/* A ring of calls between one thread that posts them and one that makes them. */
+/* A ring of tasks between one thread that posts them and one that runs them. */
 #include "comm/mpi/queue.h"
 
 #include <pthread.h>
@@ -21,10 +21,11 @@ struct weft_queue {
     double unawaited, accounted_at;
     weft_timeline *timeline;
     weft_status error;
-    weft_call calls[CAPACITY];
+    weft_task tasks[CAPACITY];
 };
 
-/* With the lock, before any change to whether there is a call, or whether it is awaited. */
+/* Adds up the time in which a task ran and nobody waited. Call it with the lock, before either fact
+ * changes. */
 static double account(weft_queue *queue) {
     double now = weft_now();
     if (queue->finished < queue->posted && !queue->awaited)
@@ -32,16 +33,16 @@ static double account(weft_queue *queue) {
     return queue->accounted_at = now;
 }
 
-/* With the lock, which it lets go meanwhile. */
-static void make_next_call(weft_queue *queue) {
-    const weft_call *call = &queue->calls[queue->finished % CAPACITY];
+/* Needs the lock, and releases it while the task runs. */
+static void run_next_task(weft_queue *queue) {
+    const weft_task *task = &queue->tasks[queue->finished % CAPACITY];
     weft_status error = queue->error;
     pthread_mutex_unlock(&queue->lock);
     double start = weft_now();
     if (!error)
-        error = call->run(call);
+        error = task->run(task);
     pthread_mutex_lock(&queue->lock);
-    weft_interval made = {start, account(queue), call->name, .bytes = (int64_t)call->bytes};
+    weft_interval made = {start, account(queue), task->name, .bytes = (int64_t)task->bytes};
     if (queue->timeline)
         weft_timeline_add(queue->timeline, made);
     queue->error = error;
@@ -56,7 +57,7 @@ static void *serve(void *object) {
         if (queue->finished == queue->posted)
             pthread_cond_wait(&queue->changed, &queue->lock);
         else
-            make_next_call(queue);
+            run_next_task(queue);
     }
     pthread_mutex_unlock(&queue->lock);
     return NULL;
@@ -88,7 +89,7 @@ weft_status weft_queue_start(weft_arena *arena, bool threaded, weft_queue **queu
     return weft_arena_defer(arena, stop, made);
 }
 
-/* With the lock. */
+/* Needs the lock. */
 static void await(weft_queue *queue, uint64_t ticket) {
     account(queue);
     queue->awaited = queue->finished < ticket;
@@ -96,18 +97,18 @@ static void await(weft_queue *queue, uint64_t ticket) {
         if (queue->threaded)
             pthread_cond_wait(&queue->changed, &queue->lock);
         else
-            make_next_call(queue);
+            run_next_task(queue);
     }
     account(queue);
     queue->awaited = false;
 }
 
-uint64_t weft_queue_post(weft_queue *queue, weft_call call) {
+uint64_t weft_queue_post(weft_queue *queue, weft_task task) {
     pthread_mutex_lock(&queue->lock);
     if (queue->posted >= CAPACITY)
         await(queue, queue->posted - CAPACITY + 1);
     account(queue);
-    queue->calls[queue->posted % CAPACITY] = call;
+    queue->tasks[queue->posted % CAPACITY] = task;
     uint64_t ticket = ++queue->posted;
     if (!queue->threaded)
         await(queue, ticket);

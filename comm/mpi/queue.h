@@ -1,4 +1,4 @@
-/* A thread that makes blocking calls in the order that they were posted, and sleeps between them.
+/* A thread that runs blocking tasks in the order that they were posted, and sleeps when idle.
  */
 #ifndef WEFT_COMM_MPI_QUEUE_H
 #define WEFT_COMM_MPI_QUEUE_H
@@ -9,35 +9,35 @@
 #include "core/arena.h"
 #include "core/timeline.h"
 
-typedef struct weft_call {
-    weft_status (*run)(const struct weft_call *call);
+typedef struct weft_task {
+    weft_status (*run)(const struct weft_task *task);
     weft_comm *comm;
     const char *name; /* for a timeline */
     size_t bytes;
     /* Whichever `run` needs. */
     weft_bucket bucket, *parts;
-} weft_call;
+} weft_task;
 
 typedef struct weft_queue weft_queue;
 
-/* Releasing the arena finishes the posted calls and ends the thread. Without `threaded` there
- * is none, and each call is made as it is posted. */
+/* Releasing the arena finishes the posted tasks and ends the thread. Without `threaded` there
+ * is no thread, and each task runs as it is posted. */
 WEFT_CHECKED weft_status weft_queue_start(weft_arena *arena, bool threaded, weft_queue **queue);
 
-/* Returns the call's ticket, from 1. Allocates nothing: a full queue makes it wait for room. */
-uint64_t weft_queue_post(weft_queue *queue, weft_call call);
+/* Returns the task's ticket, from 1. Allocates nothing: a full queue makes it wait for room. */
+uint64_t weft_queue_post(weft_queue *queue, weft_task task);
 
-/* After a call has failed, no other is made, and every wait gives that call's error. */
+/* After a task has failed, no other runs, and every wait gives that task's error. */
 WEFT_CHECKED weft_status weft_queue_wait(weft_queue *queue, uint64_t ticket);
 
-/* Waits for all that were posted, and leaves any error for the next wait. Returns the
- * seconds so far in which the thread had a call and nobody waited for it. */
+/* Waits for all posted tasks, and leaves any error for the next wait. Returns the
+ * seconds so far in which the thread had a task and nobody waited for it. */
 double weft_queue_drain(weft_queue *queue);
 
-/* Drains the queue, and notes later calls in `timeline`, which may be NULL. */
+/* Drains the queue, and notes later tasks in `timeline`, which may be NULL. */
 void weft_queue_record(weft_queue *queue, weft_timeline *timeline);
 
-/* Set while the poster is waiting, so that a call can tell whether to hurry or to spare the core.
+/* Set while the posting thread waits. A task then polls eagerly, and otherwise spares the core.
  */
 const atomic_bool *weft_queue_awaited(const weft_queue *queue);
 

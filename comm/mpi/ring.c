@@ -18,8 +18,8 @@ static weft_status pass_on(weft_channel *channel, char *out, size_t out_bytes, c
                                  &(weft_message){before(channel, 1), in, in_bytes}, 1);
 }
 
-/* Where the bucket's bytes lie in a row: in place, or else packed into `staging`. */
-static char *in_a_row(weft_bucket bucket, char *staging) {
+/* The bucket's bytes in one piece: in place, or else packed into `staging`. */
+static char *contiguous(weft_bucket bucket, char *staging) {
     char *address = weft_bucket_address(bucket);
     if (!address)
         weft_bucket_pack(bucket, staging);
@@ -66,18 +66,18 @@ static weft_status gather_by_doubling(weft_channel *channel, const weft_bucket *
     return NULL;
 }
 
-/* Moves the front of every part once round the ring. */
-static weft_status gather_fronts(weft_channel *channel, weft_bucket *parts) {
-    weft_bucket front = weft_bucket_cut(&parts[channel->rank], WEFT_STAGING_BYTES);
-    char *out = in_a_row(front, channel->staging[0]);
+/* Moves the next chunk of every part once round the ring. */
+static weft_status gather_chunks(weft_channel *channel, weft_bucket *parts) {
+    weft_bucket chunk = weft_bucket_cut(&parts[channel->rank], WEFT_STAGING_BYTES);
+    char *out = contiguous(chunk, channel->staging[0]);
     for (int step = 1; step < channel->size; step++) {
-        size_t out_bytes = front.left;
-        front = weft_bucket_cut(&parts[before(channel, step)], WEFT_STAGING_BYTES);
-        char *address = weft_bucket_address(front);
+        size_t out_bytes = chunk.left;
+        chunk = weft_bucket_cut(&parts[before(channel, step)], WEFT_STAGING_BYTES);
+        char *address = weft_bucket_address(chunk);
         char *in = address ? address : channel->staging[step % 2];
-        WEFT_TRY(pass_on(channel, out, out_bytes, in, front.left));
+        WEFT_TRY(pass_on(channel, out, out_bytes, in, chunk.left));
         if (!address)
-            weft_bucket_unpack(front, in);
+            weft_bucket_unpack(chunk, in);
         out = in;
     }
     return NULL;
@@ -90,7 +90,7 @@ weft_status weft_ring_gather(weft_channel *channel, weft_bucket *parts) {
     if (total <= SHORT_BYTES)
         return gather_by_doubling(channel, parts, total);
     while (weft_longest_bucket(parts, channel->size))
-        WEFT_TRY(gather_fronts(channel, parts));
+        WEFT_TRY(gather_chunks(channel, parts));
     return NULL;
 }
 
@@ -106,9 +106,9 @@ static weft_status reduce_scatter_bf16(weft_channel *channel, weft_bucket *parts
         for (int i = 0; i < others; i++) {
             int peer = before(channel, i + 1);
             size_t at = (size_t)peer * slice;
-            weft_bucket front = weft_bucket_cut(&parts[peer], slice);
+            weft_bucket chunk = weft_bucket_cut(&parts[peer], slice);
             channel->sends[i] =
-                (weft_message){peer, in_a_row(front, channel->staging[0] + at), front.left};
+                (weft_message){peer, contiguous(chunk, channel->staging[0] + at), chunk.left};
             channel->receives[i] = (weft_message){peer, terms + at, term.left};
         }
         WEFT_TRY(weft_channel_transfer(channel, channel->sends, others, channel->receives, others));
@@ -123,17 +123,17 @@ weft_status weft_ring_reduce_scatter(weft_channel *channel, weft_bucket *parts, 
     if (parts->dtype == WEFT_BF16)
         return reduce_scatter_bf16(channel, parts, own);
     while (weft_longest_bucket(parts, channel->size)) {
-        weft_bucket front = weft_bucket_cut(&parts[before(channel, 1)], WEFT_STAGING_BYTES);
-        char *out = in_a_row(front, channel->staging[0]);
+        weft_bucket chunk = weft_bucket_cut(&parts[before(channel, 1)], WEFT_STAGING_BYTES);
+        char *out = contiguous(chunk, channel->staging[0]);
         for (int step = 1; step < channel->size; step++) {
-            size_t out_bytes = front.left;
-            front = weft_bucket_cut(&parts[before(channel, step + 1)], WEFT_STAGING_BYTES);
+            size_t out_bytes = chunk.left;
+            chunk = weft_bucket_cut(&parts[before(channel, step + 1)], WEFT_STAGING_BYTES);
             char *in = channel->staging[step % 2];
-            WEFT_TRY(pass_on(channel, out, out_bytes, in, front.left));
-            weft_bucket_add(front, in);
+            WEFT_TRY(pass_on(channel, out, out_bytes, in, chunk.left));
+            weft_bucket_add(chunk, in);
             out = in;
         }
-        weft_bucket_unpack(weft_bucket_cut(&own, front.left), out);
+        weft_bucket_unpack(weft_bucket_cut(&own, chunk.left), out);
     }
     return NULL;
 }

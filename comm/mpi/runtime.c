@@ -12,21 +12,21 @@ enum {
     ABORT_SECONDS = 3
 };
 
-/* MPI belongs to the process, however many jobs are open, so these do too. A lock of our own costs
- * less than MPI_THREAD_MULTIPLE, which some networks lack. */
-static pthread_mutex_t turn = PTHREAD_MUTEX_INITIALIZER;
+/* MPI belongs to the process, however many jobs are open, so this state does too. A lock of our own
+ * costs less than MPI_THREAD_MULTIPLE, which some networks lack. */
+static pthread_mutex_t mpi_mutex = PTHREAD_MUTEX_INITIALIZER;
 static bool started_by_weft;
 
 void weft_mpi_lock(void) {
-    pthread_mutex_lock(&turn);
+    pthread_mutex_lock(&mpi_mutex);
 }
 
 bool weft_mpi_try_lock(void) {
-    return pthread_mutex_trylock(&turn) == 0;
+    return pthread_mutex_trylock(&mpi_mutex) == 0;
 }
 
 void weft_mpi_unlock(void) {
-    pthread_mutex_unlock(&turn);
+    pthread_mutex_unlock(&mpi_mutex);
 }
 
 weft_status weft_mpi_status(int code, const char *action) {

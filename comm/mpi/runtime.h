@@ -1,4 +1,4 @@
-/* MPI itself: starting and ending it, and taking turns at it. */
+/* MPI itself: starting and ending it, and the lock that lets one thread call it at a time. */
 #ifndef WEFT_COMM_MPI_RUNTIME_H
 #define WEFT_COMM_MPI_RUNTIME_H
 

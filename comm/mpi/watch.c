@@ -1,4 +1,4 @@
-/* The watchdog thread, and the pauses of those who wait. */
+/* The watchdog thread, and the pauses between the polls of a wait. */
 #include "comm/mpi/watch.h"
 
 #include <errno.h>
@@ -31,7 +31,7 @@ struct weft_watch {
     weft_heartbeats beats; /* under the MPI lock */
     double timeout;
     bool ends_mpi;
-    atomic_bool attending; /* the heartbeats are open */
+    atomic_bool has_heartbeats;
     _Atomic(weft_status) failure;
     _Atomic(const char *) doing; /* in a call that blocks, or NULL */
     atomic_int ticks;            /* spent in that call: a suspended job's do not count */
@@ -78,9 +78,9 @@ static void *keep_watch(void *object) {
         if (doing && ++watch->ticks * TICK > limit)
             end_process(doing, limit);
         if (!weft_mpi_try_lock())
-            continue; /* whoever holds it attends, if it has to wait */
-        if (watch->attending)
-            weft_heartbeats_attend(&watch->beats);
+            continue; /* the thread that has the lock answers heartbeats if it waits long */
+        if (watch->has_heartbeats)
+            weft_heartbeats_poll(&watch->beats);
         weft_mpi_unlock();
     }
     return NULL;
@@ -133,17 +133,17 @@ static void end_mpi(void *object) {
     if (watch->failure)
         return;
     weft_watch_guard(watch, "ending MPI");
-    if (watch->attending) {
+    if (watch->has_heartbeats) {
         /* No message may be left for a communicator that is gone. */
         while (watch->beats.unanswered)
-            weft_heartbeats_attend(&watch->beats);
+            weft_heartbeats_poll(&watch->beats);
         MPI_Request request;
         int done = MPI_Ibarrier(watch->beats.ranks, &request) != MPI_SUCCESS;
         while (!done && MPI_Test(&request, &done, MPI_STATUS_IGNORE) == MPI_SUCCESS)
-            weft_heartbeats_attend(&watch->beats);
+            weft_heartbeats_poll(&watch->beats);
         MPI_Comm_free(&watch->beats.ranks);
     }
-    watch->attending = false;
+    watch->has_heartbeats = false;
     if (watch->ends_mpi)
         weft_mpi_end();
     weft_watch_leave(watch);
@@ -152,7 +152,7 @@ static void end_mpi(void *object) {
 static weft_status join(weft_arena *arena, MPI_Comm ranks, weft_watch *watch) {
     WEFT_TRY(weft_mpi_start(&watch->ends_mpi));
     WEFT_TRY(weft_heartbeats_open(arena, ranks, watch->timeout, &watch->beats));
-    watch->attending = true;
+    watch->has_heartbeats = true;
     return ranks == MPI_COMM_WORLD ? weft_launcher_check_world(watch->beats.size) : NULL;
 }
 
@@ -188,13 +188,13 @@ const char *weft_watch_host(const weft_watch *watch, int rank) {
     return watch->beats.hosts[rank];
 }
 
-/* ---- Those who wait ---- */
+/* ---- Waiting threads ---- */
 
-static void consult(weft_watch *watch, double waited) {
+static void check_heartbeats(weft_watch *watch, double waited) {
     weft_mpi_lock();
-    weft_heartbeats_attend(&watch->beats);
+    weft_heartbeats_poll(&watch->beats);
     if (!watch->failure)
-        watch->failure = weft_heartbeats_judge(&watch->beats, waited);
+        watch->failure = weft_heartbeats_check(&watch->beats, waited);
     weft_mpi_unlock();
 }
 
@@ -217,7 +217,7 @@ weft_status weft_waiter_pause(weft_waiter *waiter, bool arrived) {
     double waited = waiter->latest - waiter->since;
     bool urgent = !waiter->awaited || *waiter->awaited;
     if (waited > YIELD)
-        consult(watch, waited);
+        check_heartbeats(watch, waited);
     WEFT_TRY(weft_watch_check(watch));
     if (!urgent && waited > SPIN)
         take_nap(waiter);

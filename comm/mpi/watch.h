@@ -5,9 +5,8 @@
  * are doing. A rank that does not answer within the timeout is named as silent. While all answer,
  * the wait may last WEFT_BUSY_TIMEOUTS times as long, and then names a rank that is still working.
  *
- * As a guest, weft has no watchdog. Only ranks that wait answer, and the others are named as
- * absent.
- */
+ * In a program that started MPI itself (weft_mpi_is_guest) there is no watchdog. Only ranks that
+ * wait answer, and the others are named as absent. */
 #ifndef WEFT_COMM_MPI_WATCH_H
 #define WEFT_COMM_MPI_WATCH_H
 
@@ -38,7 +37,7 @@ const char *weft_watch_host(const weft_watch *watch, int rank);
 WEFT_CHECKED weft_status weft_watch_enter(weft_watch *watch, MPI_Comm ranks);
 void weft_watch_leave(weft_watch *watch);
 
-/* Not collective: as entering, for a caller that knows all ranks to be at hand. */
+/* Not collective: as weft_watch_enter, for a caller that knows that all ranks have arrived. */
 void weft_watch_guard(weft_watch *watch, const char *doing);
 
 /* The deadline alone, without the lock, for a call that is not MPI's. NULL lifts it. */
@@ -49,7 +48,7 @@ typedef struct weft_waiter {
     weft_watch *watch;
     /* For a thread that works behind the computation: set while the computation waits for it. */
     const atomic_bool *awaited;
-    double since;  /* when the wait began or last got on; 0 before its first pause */
+    double since;  /* when the wait began or last progressed; 0 before its first pause */
     int naps;      /* since then */
     double nap;    /* seconds between polls behind the computation */
     double latest; /* when its last pause ended */
@@ -60,7 +59,7 @@ typedef struct weft_waiter {
 /* Call between two polls, without the lock. `arrived` says that data has begun to flow. */
 WEFT_CHECKED weft_status weft_waiter_pause(weft_waiter *waiter, bool arrived);
 
-/* Call when a wait begins, and whenever it gets on. */
+/* Call when a wait begins, and whenever it makes progress. */
 static inline void weft_waiter_reset(weft_waiter *waiter) {
     waiter->since = 0;
     waiter->naps = 0;

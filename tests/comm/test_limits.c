@@ -51,13 +51,13 @@ static void a_suspension_is_no_silence(void **state) {
     weft_heartbeats beats = {0};
     assert_ok(weft_watch_enter(comm->job->watch, MPI_COMM_WORLD));
     assert_ok(weft_heartbeats_open(&arena, MPI_COMM_WORLD, timeout, &beats));
-    assert_ok(weft_heartbeats_judge(&beats, timeout));
+    assert_ok(weft_heartbeats_check(&beats, timeout));
     usleep((useconds_t)(2 * timeout * 1e6));
-    weft_status after_suspension = weft_heartbeats_judge(&beats, timeout), status;
-    while (!(status = weft_heartbeats_judge(&beats, timeout)))
+    weft_status after_suspension = weft_heartbeats_check(&beats, timeout), status;
+    while (!(status = weft_heartbeats_check(&beats, timeout)))
         usleep(1000);
     while (beats.unanswered)
-        weft_heartbeats_attend(&beats);
+        weft_heartbeats_poll(&beats);
     MPI_Comm_free(&beats.ranks);
     weft_watch_leave(comm->job->watch);
     weft_arena_release(&arena);

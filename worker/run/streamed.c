@@ -1,4 +1,4 @@
-/* The ways of constants, inputs and outputs between the host and a device with streams. */
+/* Moving constants, inputs and outputs between the host and a device with streams. */
 #include "worker/run/streamed.h"
 
 #include <string.h>
@@ -84,12 +84,12 @@ static weft_status stream_inputs(weft_streamed *s, weft_program *program, weft_c
     for (int i = 0; i < program->input_count; i++) {
         weft_port *port = &program->inputs[i];
         size_t bytes = weft_tensor_bytes(&port->tensor);
-        const char *landing = (char *)s->upload.to + pinned->used;
+        const char *uploaded = (char *)s->upload.to + pinned->used;
         if (weft_is_control_input(port->name))
             continue;
-        weft_copy_runs copy = {pin(port, pinned), landing, bytes, .runs = 1};
+        weft_copy_runs copy = {pin(port, pinned), uploaded, bytes, .runs = 1};
         if (bytes)
-            WEFT_TRY_APPEND(s->worker->arena, s->landings, s->landing_count, copy);
+            WEFT_TRY_APPEND(s->worker->arena, s->input_copies, s->input_copy_count, copy);
     }
     for (int i = 0; i < program->input_count; i++) {
         weft_port *port = &program->inputs[i];
@@ -110,7 +110,7 @@ static weft_status stream_program(weft_worker *worker, weft_program *program) {
     s->worker = s->launches.worker = worker;
     program->streamed = s;
     WEFT_TRY(driver->new_event(worker->arena, &s->uploaded));
-    WEFT_TRY(driver->new_event(worker->arena, &s->landed));
+    WEFT_TRY(driver->new_event(worker->arena, &s->consumed));
     WEFT_TRY(weft_within(allocate_for_ports(s, program, &pinned),
                          "inputs and outputs (a smaller --batch needs fewer)"));
     WEFT_TRY(stream_inputs(s, program, &pinned));
@@ -132,7 +132,7 @@ weft_status weft_stream_programs(weft_worker *worker) {
 
 weft_status weft_streamed_upload(weft_streamed *s) {
     const weft_streams *streams = s->worker->streams;
-    WEFT_TRY(streams->driver->await(streams->upload, s->landed));
+    WEFT_TRY(streams->driver->await(streams->upload, s->consumed));
     if (s->upload.length)
         WEFT_TRY(streams->driver->copy(streams->upload, &s->upload));
     return streams->driver->record(streams->upload, s->uploaded);
@@ -140,9 +140,9 @@ weft_status weft_streamed_upload(weft_streamed *s) {
 
 static weft_status run_step(weft_streamed *s, weft_streams *streams) {
     WEFT_TRY(streams->driver->await(streams->compute, s->uploaded));
-    for (int i = 0; i < s->landing_count; i++)
-        WEFT_TRY(streams->driver->copy(streams->compute, &s->landings[i]));
-    WEFT_TRY(streams->driver->record(streams->compute, s->landed));
+    for (int i = 0; i < s->input_copy_count; i++)
+        WEFT_TRY(streams->driver->copy(streams->compute, &s->input_copies[i]));
+    WEFT_TRY(streams->driver->record(streams->compute, s->consumed));
     streams->in_step = true;
     weft_status status = weft_launches_run(&s->launches);
     streams->in_step = false;

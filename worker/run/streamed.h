@@ -1,7 +1,8 @@
 /* A program on a device with streams. Private to worker/.
  *
- * Its ports are pinned memory. The data inputs go from there to a landing place on the device, on
- * the upload stream, so that they can travel during the step before theirs. */
+ * Its ports are pinned memory. The data inputs go from there to a buffer of their own on the
+ * device, on the upload stream, so that they can travel during the step before theirs. Their step
+ * starts by copying them from that buffer into the arena. */
 #ifndef WEFT_WORKER_RUN_STREAMED_H
 #define WEFT_WORKER_RUN_STREAMED_H
 
@@ -12,9 +13,9 @@ typedef struct weft_streamed {
     weft_worker *worker;
     weft_launch_list launches;
 
-    weft_copy_runs upload, *landings; /* from the ports, and on into the arena */
-    int landing_count;
-    weft_event *uploaded, *landed;
+    weft_copy_runs upload, *input_copies; /* from the ports, and on into the arena */
+    int input_copy_count;
+    weft_event *uploaded, *consumed;
 } weft_streamed;
 
 /* Moves the constants to the device. Before addresses are resolved. */

@@ -11,7 +11,7 @@ enum {
     BOUNCE_BYTES = 1 << 20
 };
 
-/* A wait that has lasted this long no longer notices a nap. */
+/* A wait spins for this long. After that, a short sleep adds little to it. */
 #define SPIN_SECONDS 0.05
 
 weft_status weft_streams_open(weft_arena *arena, const weft_device *device,

@@ -17,7 +17,7 @@ typedef struct weft_streams {
     char *bounce; /* pinned */
     /* Called once, when the host would next wait for the compute stream. */
     weft_callback meanwhile;
-    /* With NCCL: called between the polls of a wait, which an error ends. */
+    /* The transport's pause, or NULL: see comm/transport.h. An error from it ends the wait. */
     weft_status (*pause)(void *context, bool first_of_wait);
     void *pause_context;
     /* A fault waits for the step's end. The other ranks then finish the step too, and learn of the
