@@ -44,7 +44,7 @@ static double limit_of(const char *group, weft_resource resource, bool version_2
                            number_in(group, "cpu.cfs_period_us", false);
 }
 
-/* Whether a list with commas has the word. */
+/* Whether a comma-separated list contains the word. */
 static bool lists(const char *list, const char *word) {
     size_t length = strlen(word);
     for (const char *at = list; (at = strstr(at, word)) != NULL; at += length)
@@ -53,7 +53,8 @@ static bool lists(const char *list, const char *word) {
     return false;
 }
 
-/* Lines are ID:CONTROLLERS:PATH. Version 2's names no controller, and has any that no other has. */
+/* Lines are ID:CONTROLLERS:PATH. The line of version 2 names no controller, and stands for every
+ * controller that no line of version 1 names. */
 static bool find_group(const char *process, const char *controller, char *path, bool *version_2) {
     FILE *file = open_in(process, "cgroup");
     char line[PATH_MAX];

@@ -15,7 +15,7 @@ static bool is_bound(const weft_cores *cores, int core) {
     return cores->bound[core / 64] >> (core % 64) & 1;
 }
 
-/* Loads cores and packages only, without visiting each processor. Those that a cgroup forbids are
+/* Loads cores and packages only, without visiting each processor. Cores that a cgroup forbids are
  * kept, so that ranks in different cgroups give a core the same number. */
 static bool load_topology(hwloc_topology_t topology) {
     return !hwloc_topology_set_all_types_filter(topology, HWLOC_TYPE_FILTER_KEEP_NONE) &&
@@ -27,8 +27,9 @@ static bool load_topology(hwloc_topology_t topology) {
            !hwloc_topology_load(topology);
 }
 
-/* Told to bind, OpenMP may have narrowed this thread to one place as it was loaded, and its places
- * are what the process was given. Otherwise it is left alone, since asking would start it. */
+/* Under OMP_PROC_BIND or OMP_PLACES, OpenMP may already have pinned this thread to one place, so
+ * the process's binding is the union of OpenMP's places. Without those variables OpenMP is not
+ * asked, because any call would start its runtime. */
 static bool find_binding(hwloc_topology_t topology, hwloc_bitmap_t binding) {
     int places = getenv("OMP_PROC_BIND") || getenv("OMP_PLACES") ? omp_get_num_places() : 0;
     int processors[WEFT_MAX_CORES];
@@ -85,7 +86,8 @@ weft_status weft_cores_find(weft_cores *cores) {
     return status;
 }
 
-/* The ranks on the host of all[rank]; unless `limit` is NULL, only those that it covers. */
+/* Counts the ranks on the host of all[rank] that `limit` applies to, or all of them if it is NULL.
+ */
 static int count_sharers(const weft_cores *all, int count, int rank, weft_resource resource,
                          const weft_limit *limit) {
     int sharers = 0;

@@ -13,7 +13,7 @@
 typedef struct weft_cores {
     char host[256];
     char model[128];                     /* the processor's name; may be empty */
-    int32_t on_host;                     /* that the job may use there, bound or not */
+    int32_t on_host;                     /* the host's cores that the job may use, bound or not */
     uint64_t bound[WEFT_MAX_CORES / 64]; /* bit i: this process may run on core i */
     double memory;                       /* the host's, in bytes */
     weft_limit limits[WEFT_RESOURCE_COUNT][WEFT_MAX_LIMITS]; /* of this process's cgroups */
@@ -22,10 +22,10 @@ typedef struct weft_cores {
 WEFT_CHECKED weft_status weft_cores_find(weft_cores *cores);
 
 typedef struct weft_core_share {
-    int threads;       /* its part of the cores that it is bound to, or of a quota; at least 1 */
-    int bound;         /* the cores that it may run on */
-    int ranks_on_host; /* itself included */
-    int used_on_host;  /* the cores that any of those may run on */
+    int threads;       /* its share of its cores, or of a CPU quota; at least 1 */
+    int bound;         /* the cores that this rank may run on */
+    int ranks_on_host; /* this rank included */
+    int used_on_host;  /* the cores that any rank on the host may run on */
 } weft_core_share;
 
 /* The share of all[rank], given what each of `count` ranks found. */

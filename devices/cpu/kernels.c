@@ -6,7 +6,7 @@
 #include "devices/widen.h"
 
 enum {
-    /* Less work than this is done sooner than other threads can be woken. */
+    /* A job of fewer elements takes less time than waking the other threads. */
     PARALLEL_WORK = 1 << 15,
     /* Long ranges are cut at multiples of this, so that threads share no cache line or vector. */
     GRAIN = 64,
@@ -84,4 +84,11 @@ weft_shape weft_cpu_channel_view(weft_operand *x, const weft_layout *wanted) {
     int64_t block = x->layout ? x->layout->channel_block : 1;
     return WEFT_SHAPE(shape->dims[0], shape->dims[1] / block,
                       weft_shape_span(shape, 2, shape->rank), block);
+}
+
+weft_status weft_cpu_check_ids(const int64_t *ids, int64_t count, int64_t height) {
+    for (int64_t k = 0; k < count; k++)
+        if (ids[k] < -height || ids[k] >= height)
+            return weft_refuse(WEFT_BAD_ID_MESSAGE, (long long)ids[k], (long long)height);
+    return NULL;
 }

@@ -1,4 +1,12 @@
-/* The portable kernels, and what they share. */
+/* The list of the portable kernels, and what they share. The kernels themselves are in folders:
+ *
+ *     elementwise/  functions of each element, fused chains, casts, sums and optimizers
+ *     products/     matrix products, convolution and attention
+ *     reductions/   reductions, norms, softmax, cross-entropy and pooling
+ *     indexing/     data movement, gathers, scatters and selected rows
+ *     support/      what their loops are built from
+ *
+ * The loops of NAME.c that are compiled for both float32 and float64 are in NAME_loops.h. */
 #ifndef WEFT_DEVICES_CPU_KERNELS_H
 #define WEFT_DEVICES_CPU_KERNELS_H
 
@@ -46,9 +54,6 @@ void *weft_cpu_thread_scratch(const weft_executor *executor);
 void weft_cpu_reserve_rows(weft_executor *executor, int count, int64_t width);
 float *weft_cpu_row_buffer(const weft_executor *executor, int index, int64_t width);
 
-/* Whether weft's own loops multiply these matrices sooner than a library does in float32. */
-bool weft_cpu_is_small_product(const weft_executor *executor);
-
 /* Does items [first, end) of a job, which is usually an executor. */
 typedef void weft_task(const void *job, int64_t first, int64_t end);
 
@@ -64,7 +69,7 @@ void weft_cpu_clear(const weft_operand *output);
  * otherwise to row-major. Returns its shape in memory: [N, C / B, spatial, B]. */
 weft_shape weft_cpu_channel_view(weft_operand *x, const weft_layout *wanted);
 
-/* What kernels on any device say of bad data. */
+/* The messages for bad data, which the GPU's kernels share. */
 #define WEFT_BAD_ID_MESSAGE "id %lld is out of range for a table of height %lld"
 #define WEFT_BAD_BAG_MESSAGE "a bag's offsets, %lld to %lld, do not rise within the %lld ids"
 #define WEFT_BAD_DIVISOR_MESSAGE "integer division by zero: element %lld of the divisor is 0"
@@ -79,10 +84,10 @@ WEFT_INLINE int64_t weft_row_of(int64_t id, int64_t height) {
     return id < 0 ? id + height : id;
 }
 
-/* Enough rows of a table to cover the latency of memory. */
+/* How far ahead a lookup prefetches: enough rows to cover the latency of memory. */
 #define WEFT_ROWS_AHEAD 32
 
-/* Past the first few cache lines, the processor finds a row by itself. */
+/* Prefetches the first few cache lines. The processor's own prefetcher then gets the rest. */
 static inline void weft_prefetch_row(const void *row, size_t bytes) {
     for (size_t at = 0; at < bytes && at < 256; at += 64)
         __builtin_prefetch((const char *)row + at);

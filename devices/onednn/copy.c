@@ -31,8 +31,8 @@ const weft_onednn_kernel weft_onednn_reorder = {
     .accepts_reference = true, /* no other kernel knows these layouts */
 };
 
-/* oneDNN cannot reorder between layouts that split weights into different groups. Such a copy is
- * two, which meet in row-major at the end of the scratch space. */
+/* oneDNN cannot reorder between layouts that split weights into different groups. Such a copy takes
+ * two reorders, by way of a row-major tensor at the end of the scratch space. */
 typedef struct regrouping {
     weft_operand stops[3];
     weft_executor halves[2];

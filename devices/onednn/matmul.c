@@ -1,5 +1,6 @@
 /* The matrix product. In training its operands stay row-major: a layer's weights are read one way
  * forward and the other way backward, and packing them for each costs more than it saves. */
+#include "devices/cpu/products/matmul.h"
 #include "devices/cpu/kernels.h"
 #include "devices/onednn/kernels.h"
 
@@ -39,8 +40,8 @@ static void destroy_descriptor(void *descriptor) {
     dnnl_primitive_desc_destroy(descriptor);
 }
 
-/* How oneDNN packs these weights for a batch of a usual size. It might choose otherwise for the
- * batch in hand, but then each size would need a copy of its own. */
+/* How oneDNN packs these weights for a batch of a usual size. oneDNN might pack them otherwise for
+ * this batch, but then each batch size would need its own copy of the weights. */
 static weft_onednn_format packed(const weft_onednn_draft *draft, dnnl_data_type_t type,
                                  const weft_shape *weights) {
     weft_shape x = WEFT_SHAPE(USUAL_ROWS, weights->dims[0]);
@@ -91,7 +92,7 @@ static dnnl_status_t describe(weft_onednn_draft *draft) {
     if (weft_in_dtype(executor, 0) != weft_in_dtype(executor, 1) ||
         weft_cpu_is_small_product(executor))
         return dnnl_unimplemented;
-    if (y->layout) /* so there is a term to add to, and it is not row-major */
+    if (y->layout) /* the term to add to is not row-major: decline to add */
         *y = (weft_operand){.tensor = y->tensor, .request = WEFT_WRITE};
     if (y->request == WEFT_ADD_TO && weft_onednn_set_adding(draft, true) != dnnl_success)
         return dnnl_out_of_memory;

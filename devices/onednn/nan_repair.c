@@ -1,4 +1,4 @@
-/* One vectorized pass finds the rare batch that oneDNN gets wrong, and plain loops correct that. */
+/* A vectorized scan finds the rare batch in which oneDNN loses a NaN, and plain loops repair it. */
 #include "devices/onednn/nan_repair.h"
 
 #include <math.h>
@@ -18,13 +18,15 @@ enum {
 
 WEFT_VECTORIZED static int scan(const weft_operand *operand, int64_t first, int64_t end,
                                 float lowest) {
-    _Alignas(64) float buffer[WEFT_TILE];
     int found = 0;
-    for (; first < end; first += WEFT_TILE) {
-        int64_t count = weft_least(WEFT_TILE, end - first);
-        const float *x = weft_load_tile(operand, first, count, buffer);
+    if (weft_is_bf16(operand)) {
+        const weft_bf16 *x = operand->tensor.data;
+        for (int64_t i = first; i < end; i++)
+            found |= !(weft_bf16_to_float(x[i]) >= lowest);
+    } else {
+        const float *x = operand->tensor.data;
 #pragma omp simd reduction(| : found)
-        for (int64_t i = 0; i < count; i++)
+        for (int64_t i = first; i < end; i++)
             found |= !(x[i] >= lowest);
     }
     return found;

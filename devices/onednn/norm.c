@@ -1,5 +1,5 @@
-/* Layer normalization, and batch normalization in layouts that pad the channels. In the others the
- * portable kernels take fewer passes. */
+/* Layer normalization, and batch normalization in layouts that pad the channels. In other layouts
+ * the portable batch norm takes fewer passes. */
 #include "devices/onednn/kernels.h"
 
 static const unsigned affine = dnnl_use_scale | dnnl_use_shift;
@@ -8,7 +8,7 @@ static float epsilon_of(const weft_onednn_draft *draft) {
     return (float)((const weft_norm_attributes *)draft->executor->attributes)->epsilon;
 }
 
-/* Without an epsilon it would fill the padding with 0 / 0. */
+/* With an epsilon of zero, oneDNN would fill the padding with 0 / 0. */
 static bool takes_batch(const weft_onednn_draft *draft, const weft_operand *x) {
     return x->layout && !x->layout->channel_block && epsilon_of(draft) > 0;
 }

@@ -11,8 +11,9 @@ typedef struct weft_onednn_draft {
     weft_arena *arena; /* released with the draft */
     dnnl_engine_t engine;
     dnnl_primitive_attr_t attributes;
-    dnnl_prop_kind_t propagation;     /* for a forward primitive: training or inference */
-    const_dnnl_primitive_desc_t hint; /* the forward's descriptor, if it ran on `forward` below */
+    dnnl_prop_kind_t propagation; /* for a forward primitive: training or inference */
+    const_dnnl_primitive_desc_t
+        hint; /* the forward's descriptor, if its kernel is `forward` below */
     dnnl_primitive_desc_t result;
     bool transposes[2]; /* `result` sees this input with its last two axes exchanged */
 } weft_onednn_draft;
@@ -39,18 +40,18 @@ WEFT_CHECKED weft_status weft_onednn_run(weft_executor *executor);
         .op = __VA_ARGS__                                                                          \
     }
 
-/* Given how creating draft->result went: whether it is a tuned primitive. If not it is discarded,
- * and another may be tried. */
+/* Whether draft->result, whose creation returned `created`, is a tuned primitive and not a
+ * reference one. If not, it is destroyed, and another may be tried. */
 bool weft_onednn_keep_if_tuned(weft_onednn_draft *draft, dnnl_status_t created);
 
-/* Whether the primitives that are created from now on add to their result. */
+/* Sets whether the primitives that are created from now on add to their result. */
 dnnl_status_t weft_onednn_set_adding(weft_onednn_draft *draft, bool adds);
 
 /* The format that a primitive has for an argument. It belongs to the descriptor. */
 weft_onednn_format weft_onednn_argument(const_dnnl_primitive_desc_t descriptor, int argument);
 
-/* Whether there is a hint, and it takes this x to this y. A forward that is placed otherwise than
- * its backward has other local shapes. */
+/* Whether there is a hint, from a forward node with these shapes. The shapes differ if the forward
+ * and backward nodes are split over the ranks in different ways. */
 bool weft_onednn_hint_fits(const weft_onednn_draft *draft, const weft_shape *x,
                            const weft_shape *y);
 

@@ -1,6 +1,8 @@
 /* A row against the portable kernels in float64, and each of its nodes under every request. */
 #include "tests/devices/compare.h"
 
+#include "ops/fused/chain.h"
+
 /* A node that has run with plain requests, to be run again with others. */
 typedef struct rerun {
     machine *m;
@@ -79,7 +81,8 @@ static void check_adding(const rerun *again, const weft_layout *layout) {
 void check_requests(machine *m, const weft_node *node, const weft_executor *plain,
                     const weft_operand *inputs) {
     const rerun *again = &(rerun){m, node, plain, inputs};
-    check_skipping(again);
+    if (node->op != &weft_op_chain) /* which has no outputs that nothing reads */
+        check_skipping(again);
     for (int output = 0; output < again->node->output_count; output++)
         for (int input = 0; input < again->node->input_count; input++)
             check_in_place(again, output, input);

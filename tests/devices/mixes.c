@@ -3,6 +3,7 @@
 
 #include <math.h>
 
+#include "ops/fused/views.h"
 #include "tests/devices/compare.h"
 
 /* The distance from 1 to the next bfloat16. Rounding to nearest errs by half of it. */
@@ -20,7 +21,7 @@ typedef enum mix {
 
 static bool is_attention(const weft_op_def *op) {
     return op == &weft_op_attention || op == &weft_op_attention_grad ||
-           op == &weft_op_attention_grad_scores;
+           op == &weft_op_attention_grad_scores || op == &weft_op_attention_grad_in_views;
 }
 
 static bool is_narrowed(mix which, const weft_node *node, int operand) {

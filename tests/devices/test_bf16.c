@@ -3,6 +3,9 @@
 #include <math.h>
 
 #include "core/random.h"
+#include "ops/fused/chain.h"
+#include "ops/fused/joined_norm.h"
+#include "ops/fused/views.h"
 #include "tests/devices/blocked.h"
 #include "tests/devices/mixes.h"
 #include "tests/devices/notation.h"
@@ -30,7 +33,7 @@ static void check_row(machine *m, const row *r, const trial *t) {
 }
 
 static void portable(void **state) {
-    machine *m = open_machine(2, true);
+    machine *m = open_machine(((const row *)*state)->large ? 2 : 1, true);
     check_row(m, *state, start_trial(m, *state, WEFT_F32));
 }
 
@@ -161,6 +164,89 @@ static void onednn_passes_nan_on(void **state) {
 }
 #endif
 
+/* The ops that a worker's passes make have no rules for the builder, so these rows add their node
+ * directly. Every output has the first input's shape, but for `vectors` more of the channels. */
+static weft_value *add_fused(weft_builder *b, weft_value *const *in, weft_node like, int vectors) {
+    weft_value *outputs[WEFT_MAX_OUTPUTS];
+    weft_node *node;
+    for (int i = 0; i < like.output_count; i++) {
+        weft_value y = {.dtype = WEFT_F32, .shape = in[0]->shape};
+        if (i >= like.output_count - vectors)
+            y.shape = WEFT_SHAPE(in[0]->shape.dims[1]);
+        assert_ok(weft_graph_add_value(b->graph, &y, &outputs[i]));
+    }
+    while (like.input_count < MAX_ROW_INPUTS && in[like.input_count])
+        like.input_count++;
+    like.inputs = (weft_value **)in;
+    like.outputs = outputs;
+    assert_ok(weft_graph_add_node(b->graph, &like, &node));
+    return NULL;
+}
+
+/* With x, a row, a column and a number: tanh(x row + column), that times the number, and x. */
+static weft_value *chain(weft_builder *b, weft_value *const *in) {
+    weft_chain_attributes links = {WEFT_F32,
+                                   4,
+                                   {{WEFT_LINK_BINARY, WEFT_MUL, .operands = {0, 1}},
+                                    {WEFT_LINK_BINARY, WEFT_ADD, .operands = {4, 2}},
+                                    {WEFT_LINK_UNARY, WEFT_TANH, .operands = {5}},
+                                    {WEFT_LINK_BINARY, WEFT_MUL, .operands = {6, 3}}},
+                                   .results = {6, 7, 0}};
+    return add_fused(b, in,
+                     (weft_node){.op = &weft_op_chain, .attributes = &links, .output_count = 3}, 0);
+}
+
+static const weft_joined_norm_attributes norm_and_relu = {
+    {1e-5}, true, {.function = WEFT_RELU}, false};
+
+static weft_value *joined_norm(weft_builder *b, weft_value *const *in) {
+    return add_fused(
+        b, in,
+        (weft_node){.op = &weft_op_joined_norm, .attributes = &norm_and_relu, .output_count = 1},
+        0);
+}
+
+static weft_value *joined_norm_grad(weft_builder *b, weft_value *const *in) {
+    weft_joined_norm_attributes joined = norm_and_relu;
+    joined.recomputes = in[5]->shape.rank == 1;
+    return add_fused(
+        b, in,
+        (weft_node){.op = &weft_op_joined_norm_grad, .attributes = &joined, .output_count = 3}, 2);
+}
+
+/* The first three inputs and the output are [tokens, (q, k, v), heads, width]. dy lacks the axis
+ * of three. */
+static weft_value *attention_grad_in_views(weft_builder *b, weft_value *const *in) {
+    int64_t tokens = in[0]->shape.dims[0], heads = in[0]->shape.dims[2],
+            width = in[0]->shape.dims[3];
+    weft_attention_views views = {.attention.scale = 0.4};
+    for (int i = 0; i < 3; i++) {
+        views.inputs[i] = views.outputs[i] = (weft_view){
+            0, 3, {heads, tokens, width}, i * heads * width, {width, 3 * heads * width, 1}};
+        views.inputs[i].operand = i;
+    }
+    views.inputs[3] = weft_whole_view(3, &in[3]->shape);
+    views.inputs[4] = (weft_view){4, 3, {heads, tokens, width}, 0, {width, heads * width, 1}};
+    return add_fused(b, in,
+                     (weft_node){.op = &weft_op_attention_grad_in_views,
+                                 .attributes = &views,
+                                 .output_count = 1},
+                     0);
+}
+
+// clang-format off
+static const row fused[] = {
+    {"chain", .build = chain, .inputs = {X(7, 45, 137), X(1, 1, 137), X(1, 45, 1), X(1, 1, 1)}},
+    {"joined norm", .build = joined_norm, .inputs = {X(3, 16, 50), X(16), X(16), X(16), POSITIVE(16), X(3, 16, 50)}},
+    {"joined norm's gradient", .build = joined_norm_grad,
+     .inputs = {X(3, 16, 50), X(3, 16, 50), X(16), X(16), POSITIVE(16), X(3, 16, 50)}},
+    {"joined norm's gradient that recomputes", .build = joined_norm_grad,
+     .inputs = {X(3, 16, 50), X(3, 16, 50), X(16), X(16), POSITIVE(16), X(16)}},
+    {"attention's gradient in views", .build = attention_grad_in_views,
+     .inputs = {X(140, 3, 2, 5), X(140, 3, 2, 5), X(140, 3, 2, 5), X(1, 140, 140), X(140, 2, 5)}},
+};
+// clang-format on
+
 static bool is_update(const row *r) {
     return r->op == &weft_op_update;
 }
@@ -189,6 +275,7 @@ static void check_update_with_copy(void **state) {
 int main(void) {
     int failed = check_rows("portable", portable, NULL);
     failed += check_rows("portable with channels last", portable_with_channels_last, NULL);
+    failed += check_table(fused, WEFT_COUNT_OF(fused), "fused", portable, NULL);
     failed += check_rows("updates with a copy", check_update_with_copy, is_update);
 #ifdef WEFT_WITH_ONEDNN
     const struct CMUnitTest tests[] = {cmocka_unit_test(random_convolutions),

@@ -131,7 +131,8 @@ static void binary_integers(const void *job, int64_t first, int64_t end) {
     }
 }
 
-/* Masks are made so, from positions, and are as large as attention's scores. */
+/* This gets a loop of its own because attention masks are made by comparing positions, and are as
+ * large as the scores. */
 static void compare_int64(const void *job, int64_t first, int64_t end) {
     const weft_executor *executor = job;
     weft_binary_function function = binary_function(executor);

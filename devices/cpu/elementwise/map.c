@@ -82,14 +82,15 @@ static bool is_like(const weft_operand *x, const weft_operand *y) {
            weft_shape_equal(&x->tensor.shape, &y->tensor.shape);
 }
 
-/* One number for each sample or channel, or both, as a gate has. */
+/* Whether the shape is [N, C, 1, ...], like the gate of a squeeze-and-excitation block. */
 static bool has_no_positions(const weft_shape *shape) {
     return shape->rank > 2 && weft_shape_span(shape, 2, shape->rank) == 1;
 }
 
-/* The order of the elements does not matter if every operand is like the first output, or is one
- * number, and it is known for those without positions if the layout is blocked by channel. Padding
- * does matter, since a function of zero need not be zero. */
+/* The layout that all operands can keep, or NULL. Any order of elements will do if each operand has
+ * the output's shape or is a single number. An operand of shape [N, C, 1, ...] also needs a layout
+ * that is blocked by channel. A padded layout never does, since a function of zero need not be
+ * zero. */
 static const weft_layout *common_layout(const weft_executor *executor) {
     const weft_operand *y = executor->outputs;
     const weft_layout *layout = NULL;

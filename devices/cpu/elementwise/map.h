@@ -13,15 +13,16 @@ typedef struct weft_strip {
     bool repeated[2]; /* for a binary function: that operand is one element; not both */
 } weft_strip;
 
-/* Ignores the link's own operands. */
+/* Applies the link's function to the strip's operands. The link's register numbers are ignored. */
 void weft_map(weft_dtype dtype, const weft_link *link, const weft_strip *run);
 
-/* Whether it takes a vector at a time in float32, or calls the C library for each element. */
+/* Whether the link has a vector loop in float32. Other links call the C library for each element.
+ */
 bool weft_map_is_vectorized(const weft_link *link);
 
 /* For the `prepare` of a kernel whose inputs broadcast to its outputs. Keeps the operands in a
- * library's layout where the kernel can, and lets each output overwrite the inputs that are like
- * it. Afterwards weft_shape_in_memory gives shapes that broadcast as the operands do. */
+ * library's layout where the kernel can, and lets each output overwrite the inputs of its shape and
+ * type. Afterwards weft_shape_in_memory gives shapes that broadcast as the operands do. */
 void weft_cpu_share_memory_order(weft_executor *executor);
 weft_shape weft_shape_in_memory(const weft_executor *executor, const weft_operand *x);
 

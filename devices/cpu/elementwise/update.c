@@ -1,4 +1,4 @@
-/* Kernels that change variables, each in one pass over memory, and the flag that gates them. */
+/* Optimizer updates and running averages, each in one pass over memory, and the fault flag. */
 #include "devices/cpu/support/tile.h"
 
 /* The parameter's bfloat16 copy, which the update keeps current, or NULL. */
@@ -10,7 +10,7 @@ static const weft_operand *bf16_copy_of(const weft_executor *executor) {
 #define LOOPS "devices/cpu/elementwise/update_loops.h"
 #include "devices/cpu/support/for_floats.h"
 
-/* A kernel of the CPU returns its fault at once, so a step that gets this far has had none. */
+/* A CPU kernel returns its error at once, so a step that reaches this node has had no fault. */
 static weft_status run_fault_flag(weft_executor *executor) {
     *(double *)weft_out(executor, 0) = 0;
     return NULL;

@@ -24,13 +24,6 @@ static weft_status prepare_lookup(weft_executor *executor, weft_arena *arena) {
     return NULL;
 }
 
-weft_status weft_cpu_check_ids(const int64_t *ids, int64_t count, int64_t height) {
-    for (int64_t k = 0; k < count; k++)
-        if (ids[k] < -height || ids[k] >= height)
-            return weft_refuse(WEFT_BAD_ID_MESSAGE, (long long)ids[k], (long long)height);
-    return NULL;
-}
-
 static void gather_rows(const void *job, int64_t first, int64_t end) {
     const weft_executor *executor = job;
     const lookup *sizes = executor->state;

@@ -2,7 +2,8 @@
  */
 #include "devices/cpu/support/integers.h"
 
-/* Neighbouring lines, which a kernel goes down together since their elements lie side by side. */
+/* Neighbouring lines are processed together as a bundle, because their elements are adjacent in
+ * memory. */
 enum {
     MOST_LINES = 256
 };
@@ -87,7 +88,8 @@ const weft_kernel_def weft_cpu_gather_elements = {
     .run = run_gather_elements,
 };
 
-/* One float64 operation, rounded, is the float32 operation, so one formula serves both. */
+/* A single float64 operation rounded to float32 equals the float32 operation, so one formula serves
+ * both types. */
 #define real double
 #define TYPED(name) name##_f64
 #include "ops/formulas.h"
@@ -173,7 +175,8 @@ const weft_kernel_def weft_cpu_prefix_sum = {
     .run = run_prefix_sum,
 };
 
-/* One line's sort. The result's own line is a heap of positions, with the last in order on top. */
+/* The heapsort of one line. The heap holds positions, in the result's own memory, and its top is
+ * the position that sorts last. */
 typedef struct sorting {
     const weft_tensor *x;
     int64_t start, step, *heap;
@@ -193,7 +196,7 @@ static bool precedes(const sorting *s, int64_t a, int64_t b) {
     return a < b ? !is_smaller(s->x, high, low) : is_smaller(s->x, low, high);
 }
 
-/* Puts `position` in the hole at `at` of a heap of `count`, or as far below it as it belongs. */
+/* Sifts `position` down from index `at` in a heap of `count` positions. */
 static void sink(const sorting *s, int64_t position, int64_t at, int64_t count) {
     for (int64_t child = 2 * at + 1; child < count; at = child, child = 2 * at + 1) {
         child += child + 1 < count &&

@@ -1,4 +1,4 @@
-/* Kernels that look up bags, and that make, add and measure selected rows. */
+/* Embedding bags, and the kernels that make, sum and reduce selected rows. */
 #include "devices/cpu/kernels.h"
 
 /* Ids that are sorted, and tagged with their places; `sources` has each place's row of input 0. */
@@ -127,8 +127,8 @@ static int start_cursors(const weft_executor *executor, cursor *cursors) {
     return count;
 }
 
-/* Passes the highest id that is left, adding its rows into row `index` of `sum` if there is one.
- * Returns false at the end. */
+/* Takes the highest remaining id from every term that has it, and adds those rows into row `index`
+ * of `sum`, unless `sum` is NULL. Returns false when no id is left. */
 static bool take_highest(cursor *cursors, int count, const weft_rows *sum, int64_t index) {
     int64_t id = -1;
     for (const cursor *c = cursors; c < cursors + count; c++)
@@ -148,8 +148,8 @@ static bool take_highest(cursor *cursors, int count, const weft_rows *sum, int64
     return id >= 0;
 }
 
-/* Counts the union, then fills it from the end: in place, a row only ever moves up, onto one that
- * has been read. */
+/* Counts the union of the ids, then fills the result from its last row. That works in place,
+ * because a row only moves to a higher index, whose old row has already been read. */
 static void sum_to_rows(const weft_executor *executor, cursor *cursors) {
     weft_rows sum = weft_operand_rows(executor->outputs);
     int64_t distinct = 0;

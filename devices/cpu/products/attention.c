@@ -21,7 +21,8 @@ enum {
 enum {
     TILE_QUERIES = 32,
     CACHE_LINE = 64,
-    /* With more keys, a view's rows would drive each other out of the cache between tiles. */
+    /* With more keys, the strided rows of a view would evict each other from the cache between
+     * tiles, so they are staged. */
     MOST_SPREAD_KEYS = 128,
 };
 
@@ -30,7 +31,7 @@ enum {
 #define HIDING_MASK (-1e30)
 
 typedef struct attention_plan {
-    const weft_op_def *op; /* the one without views */
+    const weft_op_def *op; /* the plain op, even if the executor's has views */
     weft_attention_views views;
     weft_walk heads; /* of q's and the mask's matrices */
     int64_t queries, keys;
@@ -44,8 +45,8 @@ typedef struct attention_plan {
 
 /* What the mask does to all of a tile's queries. */
 typedef struct extent {
-    int64_t clear; /* it adds zero to the keys before this */
-    int64_t reach; /* and hides those from this on */
+    int64_t clear; /* the mask is zero for all keys before this one */
+    int64_t reach; /* the mask hides all keys from this one on */
 } extent;
 
 typedef struct tile {
@@ -157,7 +158,8 @@ static void store_gradients(const tile *t) {
     transpose(t, t->reach, t->rows, by_key(t->gradients), lines);
 }
 
-/* Into the gradients' scratch, which is free until the probabilities are known. */
+/* Loads the tile's mask into the gradients' scratch, which is free until the probabilities are
+ * known. */
 static void load_mask(const tile *t) {
     const attention_plan *plan = t->executor->state;
     weft_dtype dtype = weft_in_dtype(t->executor, MASK);
@@ -254,8 +256,8 @@ static void store_output(const tile *t, int i) {
     }
 }
 
-/* The loops compute all lanes. Those past the last query are never used, but should not hold
- * numbers on which arithmetic is slow. */
+/* The loops compute all TILE_QUERIES lanes. Lanes past the last query are never used, but are
+ * zeroed, because arithmetic on subnormal leftovers would be slow. */
 static void run_head(tile *t, int64_t mask, extent *extents, bool extents_known) {
     const attention_plan *plan = t->executor->state;
     load_input(t, K);

@@ -5,8 +5,8 @@ SPECIALIZED const real *TYPED(mask_row)(const tile *t, int64_t row) {
     return (const real *)weft_in(t->executor, MASK) + t->mask_start + row * plan->mask_row_stride;
 }
 
-/* The greatest number that hides a key in this row. Exporters hide with the lowest float, which
- * does so only beside a key that is seen. */
+/* The greatest mask value that hides a key in this row. Exporters mask with the lowest float, which
+ * hides a key only if another key in the row is visible. */
 static real TYPED(hiding_limit)(const attention_plan *plan, const real *mask) {
     for (int64_t key = 0; key < plan->keys; key++)
         if (mask[key * plan->mask_step] > (real)SEEN_MASK)
@@ -47,7 +47,8 @@ VECTORIZED static void TYPED(repeat_mask)(const tile *t, void *masks) {
     }
 }
 
-/* From products to probabilities. A NaN may be passed over as a peak: it shows in the total. */
+/* The softmax of the scaled and masked products. The search for the peak may skip a NaN, but the
+ * total then carries it. */
 VECTORIZED static void TYPED(normalize)(const tile *t, const void *masks) {
     const weft_attention_attributes *attributes = t->executor->attributes;
     static const real zeros[TILE_QUERIES];

@@ -1,5 +1,7 @@
 /* The matrix product: one call to BLAS for each index of the leading axes, or weft's own loops
  * where the matrices are small. */
+#include "devices/cpu/products/matmul.h"
+
 #include "devices/cpu/products/microkernels.h"
 #include "devices/cpu/support/walk.h"
 #include "devices/widen.h"
@@ -11,8 +13,8 @@ enum {
     /* The weights are read again for each block of rows, so they must fit a core's own cache. */
     MOST_SMALL_ELEMENTS = 1 << 16,
     FEWEST_SMALL_ROWS = 16, /* over the whole stack */
-    ROW_GROUP = 8,          /* threads do not divide it */
-    /* What one call takes on. */
+    ROW_GROUP = 8,          /* the rows of one item of work */
+    /* The largest part of a product that one call to a microkernel computes. */
     PART_ROWS = 512,
     PART_DEPTH = 256,
     PANEL = 32, /* columns, if b must be transposed first */

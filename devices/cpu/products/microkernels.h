@@ -13,9 +13,9 @@ typedef struct weft_small_product {
     weft_matrix a, b, c;
     bool adds;
     const float *bias; /* added to each row, or NULL; for tuned microkernels only */
-    /* Runs of k cache lines that the caller will soon need, or NULL. Tuned microkernels fetch a
-     * line at each step, which unlike a burst of prefetches never holds the arithmetic up. */
-    const float *soon[2];
+    /* Memory to prefetch for the caller, k cache lines each, or NULL. Tuned microkernels fetch one
+     * line for each step of k, which unlike a burst of prefetches never stalls the arithmetic. */
+    const float *prefetch[2];
 } weft_small_product;
 
 typedef struct weft_microkernels {

@@ -1,11 +1,12 @@
-/* The loops of microkernels.c, for one vector width. They use up the macros that describe it. */
+/* The loops of microkernels.c, for one vector width. microkernels.c defines the macros for that
+ * width, and this file undefines them. */
 
 #ifndef UNROLLED
 #define UNROLLED _Pragma("GCC unroll 16")
 
 /* Some rows of a, times one or two vectors' width of b. */
 typedef struct block {
-    const float *a, *b, *bias, *soon;
+    const float *a, *b, *bias, *prefetch;
     float *c;
     int64_t a_row_step, a_depth_step, b_stride, c_stride;
     int64_t depth, last_lanes; /* of the last vector */
@@ -43,11 +44,11 @@ INLINED void WIDE(multiply_block)(const block *part, int rows, int vectors) {
         sums[i][0] = sums[0][0];
         sums[i][1] = sums[0][1];
     }
-    const float *a = part->a, *b = part->b, *soon = part->soon;
+    const float *a = part->a, *b = part->b, *prefetch = part->prefetch;
     for (int64_t k = part->depth; k > 0; k--, a += part->a_depth_step, b += part->b_stride) {
-        if (soon) {
-            __builtin_prefetch(soon, 0, 2);
-            soon += 64 / sizeof(float);
+        if (prefetch) {
+            __builtin_prefetch(prefetch, 0, 2);
+            prefetch += 64 / sizeof(float);
         }
         vector right = load_some(b + last * LANES, tail), left = last ? load_all(b) : right;
         UNROLLED
@@ -70,7 +71,8 @@ INLINED void WIDE(multiply_block)(const block *part, int rows, int vectors) {
     }
 }
 
-/* The rows are dealt evenly, because a block of few rows waits for its sums. */
+/* The blocks get nearly equal numbers of rows, because a block of few rows has too few independent
+ * sums to hide the latency of a multiply-add. */
 TARGETED void WIDE(multiply)(const weft_small_product *product) {
     const weft_matrix *a = &product->a, *b = &product->b, *c = &product->c;
     int64_t m = product->m, n = product->n;
@@ -88,7 +90,8 @@ TARGETED void WIDE(multiply)(const weft_small_product *product) {
         part.bias = product->bias ? product->bias + column : NULL;
         part.last_lanes = width > LANES ? width - LANES : width;
         for (int64_t row = 0; row < m; row += height) {
-            part.soon = blocks < WEFT_COUNT_OF(product->soon) ? product->soon[blocks++] : NULL;
+            part.prefetch =
+                blocks < WEFT_COUNT_OF(product->prefetch) ? product->prefetch[blocks++] : NULL;
             part.a = (const float *)a->data + row * part.a_row_step;
             part.c = (float *)c->data + row * part.c_stride + column;
             switch (weft_least(height, m - row)) { ROW_COUNTS(BLOCK_CASE) }

@@ -12,7 +12,7 @@ enum {
     /* A shorter piece would spend too much of its time laying out the constants. */
     SHORTEST_PIECE = 1 << 14,
     MOST_PIECES = 64,
-    /* The input of a joined norm that the plain one lacks. */
+    /* A joined norm's extra input: the residual, or what the activation's gradient reads. */
     JOINED = 5,
 };
 

@@ -10,7 +10,7 @@ typedef struct footprint {
     int64_t origin;  /* where in the plane its first tap would lie */
     int32_t *places; /* the taps that lie inside the plane */
     int64_t count;
-    double weight; /* of each in an average */
+    double weight; /* of each tap in an average */
 } footprint;
 
 typedef struct pooling {
@@ -23,7 +23,7 @@ typedef struct pooling {
 #define LOOPS "devices/cpu/reductions/pool_loops.h"
 #include "devices/cpu/support/for_floats.h"
 
-/* Windows that the border cuts alike share one list, which `known` holds. */
+/* Windows with the same taps inside the plane share one list of them, which `known` caches. */
 static weft_status list_places(weft_arena *arena, weft_table *known, const weft_sliding *sliding,
                                const weft_range *inside, footprint *window) {
     size_t key_size = WEFT_MAX_SPATIAL * sizeof *inside;

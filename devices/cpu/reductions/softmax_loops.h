@@ -1,6 +1,6 @@
 /* The floating-point loops of softmax.c. A line is `length` elements, `step` apart. */
 
-/* A NaN may be passed over here: it shows in the sum of the exponentials. */
+/* This may skip a NaN, but the sum of the exponentials then carries it. */
 SPECIALIZED real TYPED(line_peak)(const real *x, int64_t length, int64_t step) {
     real peak = -INFINITY;
 #pragma omp simd reduction(max : peak)

@@ -1,6 +1,6 @@
-/* exp, log and their kin in float32, without a call or a branch, so that loops over them vectorise.
- * They pass NaN on, and give the same bits at every vector width. The polynomials are fitted for
- * the least relative error. */
+/* exp, log and related functions in float32, without a call or a branch, so that loops over them
+ * vectorise. They pass NaN on, and give the same bits at every vector width. The polynomials are
+ * fitted for the least relative error. */
 #ifndef WEFT_DEVICES_CPU_SUPPORT_EXPONENTIALS_H
 #define WEFT_DEVICES_CPU_SUPPORT_EXPONENTIALS_H
 
@@ -19,12 +19,12 @@ typedef struct weft_exp_parts {
 } weft_exp_parts;
 
 WEFT_IN_LOOP weft_exp_parts weft_split_exp(float x) {
-    /* Adding this leaves the nearest integer in the lowest bits. */
+    /* Adding 1.5 x 2^23 rounds to an integer, and leaves that integer in the lowest bits. */
     const float rounder = 0x1.8p23F;
     float rounded = x * (float)M_LOG2E + rounder, n = rounded - rounder;
     uint32_t bits;
     memcpy(&bits, &rounded, sizeof bits);
-    /* The first part of log(2) is so short that its product is exact. */
+    /* log(2) is split in two. The first part has so few digits that its product with n is exact. */
     float r = x - n * 0x1.62e4p-1F - n * (float)(M_LN2 - 0x1.62e4p-1), square = r * r;
     float low = 0.49999994F + 0.166665211F * r;
     float high = 0.041668389F + 0.00836873613F * r + 0.0013814558F * square;
@@ -39,7 +39,7 @@ WEFT_IN_LOOP float weft_power_of_two(int32_t power) {
     return y;
 }
 
-/* In two factors, the power also reaches infinity and the subnormal numbers. */
+/* The power of two is applied in two halves, so that the result can be infinite or subnormal. */
 WEFT_IN_LOOP float weft_exp(float x) {
     weft_exp_parts y = weft_split_exp(fabsf(x) > 105 ? copysignf(105, x) : x);
     int32_t half = y.power >> 1;
@@ -96,7 +96,7 @@ WEFT_IN_LOOP float weft_log(float x) {
     return x > 0 && x < INFINITY ? y : otherwise;
 }
 
-/* Makes up for what rounding 1 + x loses. */
+/* `lost` corrects for the digits of x that rounding 1 + x loses. */
 WEFT_IN_LOOP float weft_log1p(float x) {
     float sum = 1 + x, lost = (x - (sum - 1)) / sum;
     return weft_log(sum) + (lost == lost ? lost : 0);

@@ -1,4 +1,4 @@
-/* Compiles the formulas, and the header that LOOPS names, once for float32 and once for float64.
+/* Compiles ops/formulas.h, and the header that LOOPS names, once for float32 and once for float64.
  *
  * In that header `real` is the type, and TYPED(name) is name_f32 or name_f64. A function marked
  * VECTORIZED is compiled for each vector width, and the loader picks the processor's widest.

@@ -1,4 +1,5 @@
-/* Stepping through several strided operands together, in runs that are as long as can be. */
+/* Iterating over several strided operands together, in runs along the innermost axis. Axes are
+ * merged where they can be, so that the runs are long. */
 #ifndef WEFT_DEVICES_CPU_SUPPORT_WALK_H
 #define WEFT_DEVICES_CPU_SUPPORT_WALK_H
 

@@ -12,8 +12,8 @@ weft_status weft_conv_set_panels(const weft_executor *executor, weft_arena *aren
     return weft_onednn_set_layout(executor->context, weights, format);
 }
 
-void weft_conv_share_out(const weft_executor *executor, weft_conv_task *task, int64_t count,
-                         int64_t own) {
+void weft_conv_parallel(const weft_executor *executor, weft_conv_task *task, int64_t count,
+                        int64_t own) {
     int threads = executor->threads;
     float *end = (float *)executor->scratch + executor->scratch_bytes / sizeof(float);
 #pragma omp parallel for num_threads(threads)

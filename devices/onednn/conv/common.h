@@ -1,8 +1,8 @@
 /* What weft's own convolutions share: per_tap_f32.c, winograd.c and per_tap_bf16.c.
  *
- * They are here for the layouts, which are oneDNN's. The first two keep weights in panels of
- * WEFT_PANEL filters, as [O / WEFT_PANEL, taps, C, WEFT_PANEL]. A product reads a panel from end to
- * end, and all three passes take that one layout, so it is never converted. */
+ * They are in this back end because they use oneDNN's layouts. The float32 ones keep weights in
+ * panels of WEFT_PANEL filters, as [O / WEFT_PANEL, taps, C, WEFT_PANEL]. A product reads a panel
+ * from end to end, and all three passes take that one layout, so it is never converted. */
 #ifndef WEFT_DEVICES_ONEDNN_CONV_COMMON_H
 #define WEFT_DEVICES_ONEDNN_CONV_COMMON_H
 
@@ -10,8 +10,8 @@
 #include "devices/onednn/kernels.h"
 
 #define WEFT_PANEL INT64_C(32)
-/* The floats of a cache line. Strides in scratch space grow by one, so that the rows of a matrix
- * fall into different sets of the cache. */
+/* The floats of a cache line. Strides in scratch space are padded by one line, so that the rows of
+ * a matrix fall into different sets of the cache. */
 #define WEFT_LINE INT64_C(16)
 
 /* The operands of any of the three passes. Two of them are its inputs. */
@@ -36,10 +36,10 @@ typedef void weft_conv_task(const weft_executor *executor, float *scratch, int64
                             int64_t end);
 
 /* Each thread gets a range of the items, and `own` floats from the end of the scratch space. */
-void weft_conv_share_out(const weft_executor *executor, weft_conv_task *task, int64_t count,
-                         int64_t own);
+void weft_conv_parallel(const weft_executor *executor, weft_conv_task *task, int64_t count,
+                        int64_t own);
 
-/* For a bias's gradient. */
+/* Sums each column, for a bias's gradient. */
 void weft_conv_sum_rows(weft_matrix matrix, int64_t rows, int64_t columns, float *sums, bool adds);
 
 /* A kernel, in a file that has a `supports` and a `prepare` for all three passes. */

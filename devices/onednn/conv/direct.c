@@ -1,7 +1,7 @@
 /* Convolution and its gradients, on oneDNN's direct primitives.
  *
  * Left to choose for training, oneDNN blocks the channels, and then the forward pass and the weight
- * gradient agree on the weights' layout: only the input gradient needs them reordered. But it
+ * gradient agree on the weights' layout: only the input gradient needs them reordered. But oneDNN
  * chooses for each primitive alone, and would take a strided input gradient to channels-last and
  * back. So the layouts already in use are tried first. */
 #include <string.h>

@@ -3,7 +3,7 @@
 #include "core/vectorized.h"
 #include "devices/onednn/conv/taps.h"
 
-/* Of a product, whose rows then stay in the second cache and its weights in the first. */
+/* Limits on one product, so that its rows stay in the L2 cache and its weights in L1. */
 #define MOST_ROWS 128
 #define MOST_DEPTH (2 * WEFT_PANEL)
 
@@ -39,7 +39,7 @@ static weft_status prepare(weft_executor *executor, weft_arena *arena) {
 /* A thread's scratch space. `from` and `to` have a row for each sample and position of a tap. */
 typedef struct workspace {
     weft_matrix from, to;
-    float *turned; /* the transpose of a piece of the weights */
+    float *transpose; /* the transpose of a piece of the weights */
 } workspace;
 
 static workspace workspace_in(const geometry *g, float *scratch) {
@@ -115,8 +115,8 @@ static piece next_piece(const geometry *g, patch to, piece p) {
     return (piece){p.tap + 1, 0, to.channel};
 }
 
-/* The weights are too many for the cache, and each is used for few rows. So each piece of them is
- * fetched while the one before is multiplied. */
+/* The weights are too many for the cache, and each is used for few rows. So the next piece of the
+ * weights is prefetched while one is multiplied. */
 static void multiply_tap(const weft_executor *executor, const workspace *w, int64_t tap_index,
                          patch to) {
     const geometry *g = executor->state;
@@ -129,17 +129,17 @@ static void multiply_tap(const weft_executor *executor, const workspace *w, int6
                                   WEFT_PANEL, false};
             g->microkernels.transpose(
                 WEFT_F32, width, weft_least(WEFT_PANEL, depth - k), &square,
-                &(weft_matrix){w->turned + k * WEFT_PANEL, WEFT_PANEL, false});
+                &(weft_matrix){w->transpose + k * WEFT_PANEL, WEFT_PANEL, false});
         }
         piece deeper = {next.tap, next.depth + WEFT_PANEL, next.column};
         weft_matrix a = {(float *)w->from.data + p.depth, w->from.stride, false};
-        weft_matrix b = {g->from == WEFT_Y ? w->turned : weights_at(executor, p), WEFT_PANEL,
+        weft_matrix b = {g->from == WEFT_Y ? w->transpose : weights_at(executor, p), WEFT_PANEL,
                          false};
         weft_matrix c = {(float *)w->to.data + (p.column - to.channel), w->to.stride, false};
         g->microkernels.multiply(&(weft_small_product){
             WEFT_F32, to.samples * g->taps.list[p.tap].count, width, depth, a, b, c,
             .adds = p.depth > 0,
-            .soon = {weights_at(executor, next), weights_at(executor, deeper)}});
+            .prefetch = {weights_at(executor, next), weights_at(executor, deeper)}});
     }
 }
 
@@ -219,8 +219,8 @@ static void correlate(const weft_executor *executor, float *scratch, int64_t fir
 
 static weft_status run_images(weft_executor *executor) {
     const geometry *g = executor->state;
-    weft_conv_share_out(executor, convolve,
-                        weft_divide_up(g->taps.samples, g->block) * panel_count(g), g->own);
+    weft_conv_parallel(executor, convolve,
+                       weft_divide_up(g->taps.samples, g->block) * panel_count(g), g->own);
     return NULL;
 }
 
@@ -231,7 +231,7 @@ static weft_status run_weights(weft_executor *executor) {
                            g->taps.samples * g->taps.area[WEFT_Y], g->taps.channels[WEFT_Y],
                            weft_out(executor, 1), false);
     if (weft_out(executor, 0))
-        weft_conv_share_out(executor, correlate, g->taps.count * panel_count(g), g->own);
+        weft_conv_parallel(executor, correlate, g->taps.count * panel_count(g), g->own);
     return NULL;
 }
 

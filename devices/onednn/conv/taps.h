@@ -16,7 +16,7 @@ typedef enum weft_side {
     WEFT_Y
 } weft_side;
 
-/* It joins x at positions[WEFT_X][i] to y at positions[WEFT_Y][i]. */
+/* One tap joins x at positions[WEFT_X][i] to y at positions[WEFT_Y][i]. */
 typedef struct weft_tap {
     int64_t count, positions[2][WEFT_MOST_POSITIONS];
 } weft_tap;
@@ -34,8 +34,8 @@ static inline weft_operand *weft_conv_side(const weft_executor *executor, weft_s
     return side == WEFT_X ? roles.x : roles.y;
 }
 
-/* Whether it is faster tap by tap. That ignores the batch size, so that ranks with unequal shares
- * agree on the layouts. */
+/* Whether the convolution is faster tap by tap. The answer ignores the batch size, so that ranks
+ * with unequal shares agree on the layouts. */
 bool weft_conv_suits_taps(const weft_executor *executor);
 
 /* Gives x and y their layout, and declines to add to a term that has another. */

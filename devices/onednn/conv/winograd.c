@@ -2,9 +2,9 @@
  *
  * The result is cut into tiles of 2 x 2. The inputs of a tile and each filter are mapped to 16
  * points, at each of which the sum over channels is a matrix product. A block of tiles goes through
- * all of that while it is in cache. The input's gradient is such a convolution too, by the filters
- * turned round, and the weights' gradient sums over the tiles instead. The maps have no factors but
- * 1 and 1/2, so the rounding error is about that of the direct sum. */
+ * all of that while it is in cache. The input's gradient is such a convolution too, by the flipped
+ * filters, and the weights' gradient sums over the tiles instead. The maps have no factors but 1
+ * and 1/2, so the rounding error is about that of the direct sum. */
 #include "devices/onednn/conv/common.h"
 #include "devices/onednn/conv/winograd_tiles.h"
 
@@ -13,11 +13,11 @@ enum {
     TAPS = 9,
     /* This point counts once in each output of a tile, so it carries the bias. */
     CENTER = 5,
-    /* With less, mapping the filters or the images costs what the products save. */
+    /* Below these sizes, mapping the filters or the images costs what the products save. */
     FEWEST_TILES = 48,
     FEWEST_PAIRS = 32 * 64, /* of a channel and a filter */
-    /* With more, the mapped filters would have to come from memory, and it is quicker to map them
-     * anew for each block. */
+    /* With more pairs, the mapped filters would have to come from memory, and it is quicker to map
+     * them anew for each block. */
     MOST_PAIRS_KEPT = 256 * 256,
     /* Tiles in a block. A larger one reads the filters less often, but takes more of the cache. */
     SMALLEST_BLOCK = 40,
@@ -128,8 +128,8 @@ SPECIALIZED void map_patch(map which, const tiling *t, const images *side, float
     }
 }
 
-/* A point's share of the pixels of a patch that is soon needed, so that memory works while the
- * products do. Each tile stands for the 2 x 2 pixels that those before it have not touched. */
+/* Prefetches a sixteenth of a patch that is needed soon, so that loading overlaps this point's
+ * product. For each tile it fetches the 2 x 2 pixels that earlier tiles do not cover. */
 SPECIALIZED void prefetch_share(const tiling *t, const images *side, const float *data, patch p,
                                 int point) {
     int64_t first = p.tiles * point / POINTS, end = p.tiles * (point + 1) / POINTS;
@@ -232,14 +232,14 @@ static void convolve(const weft_executor *executor, float *scratch, int64_t firs
         patch next =
             block_of(t, item / panels + 1, panel * share, weft_least(share, depth - panel * share));
         for (int i = 0; i < POINTS; i++) {
-            const float *soon = matrix_at(&filters, i + 1, false).data;
+            const float *prefetch = matrix_at(&filters, i + 1, false).data;
             prefetch_share(t, &t->to, weft_out(executor, 0), p, i);
             prefetch_share(t, &t->from, weft_in(executor, 0), next, i);
             t->microkernels.multiply(&(weft_small_product){
                 WEFT_F32, p.tiles, WEFT_PANEL, depth, matrix_at(&inputs, i, false),
                 matrix_at(&filters, i, false), matrix_at(&outputs, i, false),
                 .bias = bias && i == CENTER ? bias + p.channel : NULL,
-                .soon = {soon, soon + depth * WEFT_LINE}});
+                .prefetch = {prefetch, prefetch + depth * WEFT_LINE}});
         }
         write_outputs(t, &executor->outputs[0], p, &outputs);
     }
@@ -309,14 +309,14 @@ static weft_status run_images(weft_executor *executor) {
     const tiling *t = executor->state;
     int64_t panels = t->to.channels / WEFT_PANEL;
     if (t->keeps_filters)
-        weft_conv_share_out(executor, map_filters, panels, t->own);
-    weft_conv_share_out(executor, convolve, t->blocks * panels, t->own);
+        weft_conv_parallel(executor, map_filters, panels, t->own);
+    weft_conv_parallel(executor, convolve, t->blocks * panels, t->own);
     return NULL;
 }
 
 static weft_status run_weights(weft_executor *executor) {
     const tiling *t = executor->state;
-    weft_conv_share_out(executor, correlate, t->parts * chunk_count(t), t->own);
+    weft_conv_parallel(executor, correlate, t->parts * chunk_count(t), t->own);
     for (int output = 0; output < 2; output++) {
         float *total = weft_out(executor, output);
         int64_t count = weft_shape_count(weft_out_shape(executor, output));
@@ -351,7 +351,8 @@ static bool supports(const weft_executor *executor) {
            y->dims[0] * tiles >= FEWEST_TILES && 4 * tiles * POINTS <= 3 * direct;
 }
 
-/* Of the blocks that oneDNN makes, the one that an operand has. 0 stands for channels-last. */
+/* The operand's channel block if that is one of oneDNN's, 8 or 16. Otherwise 0, for channels-last.
+ */
 static int64_t block_in(const weft_operand *operand) {
     int64_t block = operand->layout ? operand->layout->channel_block : 0;
     return block == 8 || block == 16 ? block : 0;
@@ -395,9 +396,9 @@ static void plan_work(weft_executor *executor, tiling *t) {
 /* Inputs stay as they are where they can, and a result is stored as its input is. */
 static weft_status prepare(weft_executor *executor, weft_arena *arena) {
     const weft_window *window = &((const weft_conv_attributes *)executor->attributes)->window;
-    bool turned = executor->op == &weft_op_conv_grad_input;
+    bool flipped = executor->op == &weft_op_conv_grad_input;
     weft_conv_roles roles = weft_conv_roles_of(executor);
-    weft_operand *from = executor->inputs, *to = turned ? roles.x : roles.y;
+    weft_operand *from = executor->inputs, *to = flipped ? roles.x : roles.y;
     const weft_layout *given = to->layout;
     bool is_given = to != executor->outputs || to->request == WEFT_ADD_TO;
     tiling *t;
@@ -406,8 +407,8 @@ static weft_status prepare(weft_executor *executor, weft_arena *arena) {
     WEFT_TRY(take_images(executor, to, block_in(is_given ? to : from), arena, &t->to));
     if (to->request == WEFT_ADD_TO && to->layout != given)
         to->request = WEFT_WRITE;
-    t->from.above = turned ? 2 - window->pad_before[0] : window->pad_before[0];
-    t->from.left = turned ? 2 - window->pad_before[1] : window->pad_before[1];
+    t->from.above = flipped ? 2 - window->pad_before[0] : window->pad_before[0];
+    t->from.left = flipped ? 2 - window->pad_before[1] : window->pad_before[1];
     t->microkernels = weft_microkernels_for(WEFT_F32);
     plan_work(executor, t);
     executor->state = t;
