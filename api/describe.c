@@ -6,8 +6,10 @@
 #include "devices/cpu/cpu.h"
 #include "devices/gpu.h"
 #include "onnx/import/import.h"
+#include "onnx/intent/batch_notes.h"
+#include "onnx/intent/decisions.h"
 #include "onnx/intent/intent.h"
-#include "onnx/intent/training/parameters.h"
+#include "onnx/intent/training/freezing.h"
 #include "onnx/intent/training/warnings.h"
 #include "trainer/report/json.h"
 

@@ -3,6 +3,7 @@
 #define WEFT_CORE_C_LOCALE_H
 
 #include <locale.h>
+#include <stdlib.h>
 
 /* Puts this thread in the "C" locale, and returns what weft_leave_c_locale needs to undo that. The
  * C library has this locale ready, so making it allocates nothing and cannot fail. */
@@ -12,6 +13,14 @@ static inline locale_t weft_enter_c_locale(void) {
 
 static inline void weft_leave_c_locale(locale_t previous) {
     freelocale(uselocale(previous));
+}
+
+/* strtod in the "C" locale. */
+static inline double weft_strtod(const char *text, char **end) {
+    locale_t callers = weft_enter_c_locale();
+    double number = strtod(text, end);
+    weft_leave_c_locale(callers);
+    return number;
 }
 
 #endif

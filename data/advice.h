@@ -4,9 +4,6 @@
 
 #include "data/column.h"
 
-/* The array that a loss compares an output with. */
-#define WEFT_TARGETS_ARRAY "label"
-
 /* Its argument is the name of an array of token ids. */
 #define WEFT_SHIFT_TARGETS                                                                         \
     "weft does not shift targets, so to predict each next token take the array \"%s\" as ids, "    \

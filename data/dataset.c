@@ -10,6 +10,7 @@
 #include "data/advice.h"
 #include "data/format.h"
 #include "data/paths.h"
+#include "ops/training/loss.h"
 
 enum {
     MOST_NAMES_LISTED = 20
@@ -72,12 +73,12 @@ static weft_status choose_member(const char *name, weft_members *members) {
             *members = (weft_members){&members->items[i], 1};
             return NULL;
         }
-        if (strcmp(name, WEFT_TARGETS_ARRAY) != 0) /* see refuse_missing */
+        if (strcmp(name, WEFT_LABEL_NAME) != 0) /* see refuse_missing */
             weft_guess_consider(&guess, members->items[i].name);
     }
     return weft_refuse("holds %d arrays and none is \"%s\"%s; give the file without \"%s=\"%s",
                        members->count, name, WEFT_GUESS_TEXT(&guess), name,
-                       strcmp(name, WEFT_TARGETS_ARRAY) ? ", or save one under that name" : "");
+                       strcmp(name, WEFT_LABEL_NAME) ? ", or save one under that name" : "");
 }
 
 /* `name` may be NULL. */
@@ -214,7 +215,7 @@ static weft_status refuse_unshifted(weft_dataset *dataset, const weft_array **id
             if (other != input && try_to_read(dataset, other) &&
                 weft_repeats_token_ids(other->array, input->array))
                 return weft_refuse(
-                    "%s: the data has no array \"" WEFT_TARGETS_ARRAY "\", and "
+                    "%s: the data has no array \"" WEFT_LABEL_NAME "\", and "
                     "\"%s\" cannot serve as that, since it repeats \"%s\"; " WEFT_SHIFT_TARGETS,
                     other->array->path, other->name, input->name, other->name);
         }
@@ -226,7 +227,7 @@ static weft_status refuse_unshifted(weft_dataset *dataset, const weft_array **id
  * would teach the model to copy its input. */
 static weft_status refuse_missing(weft_dataset *dataset, const char *name) {
     const weft_array *ids = NULL;
-    if (!strcmp(name, WEFT_TARGETS_ARRAY))
+    if (!strcmp(name, WEFT_LABEL_NAME))
         WEFT_TRY(refuse_unshifted(dataset, &ids));
     const char *shift =
         ids ? weft_arena_printf(dataset->arena, "; " WEFT_SHIFT_TARGETS, ids->name) : "";

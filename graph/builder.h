@@ -12,9 +12,10 @@ typedef weft_status (*weft_evaluator)(const weft_node *node, void *const *output
 /* Larger results are computed at each step, so that they do not swell the plan. */
 #define WEFT_MAX_FOLDED_ELEMENTS 4096
 
-/* What one builder may make. A few bytes of a model can ask for any amount of either. */
+/* Limits on what one builder makes, since a tiny model can ask for any number of values or
+ * bytes. */
 #define WEFT_MAX_VALUES (1 << 21)
-#define WEFT_MAX_CONSTANT_GIB 2 /* folded or given, with all else from weft_builder_alloc */
+#define WEFT_MAX_CONSTANT_GIB 2 /* constants, and all other memory from weft_builder_alloc */
 
 struct weft_builder {
     weft_graph *graph;

@@ -5,7 +5,7 @@
 #include "core/table.h"
 #include "graph/builder.h"
 
-/* Starts with its first three fields. Release `scratch` to free the results. */
+/* Set the first three fields and zero the rest. Release `scratch` to free the results. */
 typedef struct weft_evaluation {
     weft_evaluator evaluate;
     /* If not NULL: whether a value counts as zeros, whatever it is computed from. */

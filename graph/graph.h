@@ -8,6 +8,7 @@
 
 typedef struct weft_node weft_node;
 typedef struct weft_builder weft_builder;
+typedef struct weft_placing weft_placing;
 
 /* Plans store the numbers of the enums in this file: add at the end only. */
 typedef enum weft_role {
@@ -40,16 +41,17 @@ typedef struct weft_value {
     weft_dtype dtype;
     weft_shape shape;
     weft_kind kind;
-    int64_t capacity;                   /* of selected rows */
+    int64_t capacity;                   /* of selected rows: the most rows that can be selected */
     const struct weft_list_item *items; /* of a list */
-    int length;                         /* likewise */
+    int length;                         /* of a list */
     weft_role role;
     bool unbatched;      /* an input whose axis 0 does not count the samples */
     bool counts_samples; /* a float64 scalar constant that is in proportion to the batch's size */
-    bool from_weight;    /* before planning: a weight, frozen or not, or computed from one */
-    bool is_choice;      /* before planning: the result of a select that stands for control flow */
-    bool varies;         /* in a plan: each micro-batch has its own */
-    int micro_batch;     /* in an unrolled graph: whose it is */
+    bool from_weight;    /* a weight, frozen or not, or computed from a weight; not kept in plans */
+    /* The result of a select that stands for an If or a Loop's exit; not kept in plans. */
+    bool is_choice;
+    bool varies;     /* in a plan: differs between micro-batches */
+    int micro_batch; /* in an unrolled graph: the micro-batch that it belongs to */
     weft_node *producer;
     const void *data;
     weft_source source;
@@ -86,8 +88,9 @@ typedef struct weft_op_def {
     bool rearranges;  /* moves data, and every element of input 0 appears exactly once */
     bool is_view;     /* rearranges at no cost: the result is input 0's memory */
     bool looks_up;    /* reads only the slices of a table, input 0, that the ids in input 1 name */
-    int factors;  /* of a product (matmul, conv, attention): how many first inputs it multiplies */
-    bool updates; /* an optimizer's step, with the inputs of ops/training/update.h */
+    int factors; /* of a product (matmul, conv, attention): how many first inputs it multiplies */
+    bool positional;  /* treats an axis's elements by their position, unlike a sum or a softmax */
+    bool updates;     /* an optimizer's step, with the inputs of ops/training/update.h */
     bool exchanges;   /* a collective: every rank runs it, even with nothing to contribute */
     bool sends;       /* it is needed even if none of its outputs is */
     bool in_place;    /* its kernels can write a result over an input that nothing reads later */
@@ -109,7 +112,7 @@ typedef struct weft_op_def {
      * has none). Unneeded ones are pruned later. NULL: the op cannot be differentiated. */
     void (*gradient)(weft_builder *b, const weft_node *node, weft_value *const *dy,
                      weft_value **dx);
-    /* See graph/placement.h. NULL: the op only runs replicated. */
+    /* See graph/placement_rule.h. NULL: the op only runs replicated. */
     void (*place)(const weft_node *node, weft_placing *placing);
     /* Arithmetic operations. NULL: one per element of the largest operand. */
     double (*cost)(const weft_node *node);
@@ -136,7 +139,8 @@ typedef struct weft_output {
     weft_value *value;
 } weft_output;
 
-/* Starts as {.arena = ...}. The arena owns all of it; names and constants may be borrowed. */
+/* Initialize as {.arena = ...}. The arena owns the values and nodes; names and constants' data may
+ * be borrowed. */
 typedef struct weft_graph {
     weft_arena *arena;
     weft_value **values;

@@ -9,15 +9,17 @@ typedef enum weft_mesh_axis {
     WEFT_MESH_AXES
 } weft_mesh_axis;
 
-/* Values have a placement on each of the first axes. On the last, nodes have a stage. */
+/* A value has a placement on the data axis and on the tensor axis. On the pipeline axis, each node
+ * has a stage instead. */
 #define WEFT_PLACED_AXES WEFT_PIPELINE_AXIS
 
 typedef struct weft_mesh {
     int sizes[WEFT_MESH_AXES];
 } weft_mesh;
 
-/* A place in the mesh. Micro-batches are further parts of the data axis: in micro-batch m, the
- * rank at d of D stands at m D + d. A split into just D parts is the same for all of them. */
+/* A rank's coordinates. Micro-batches count as further ranks on the data axis: in micro-batch m,
+ * rank d of D has the coordinate m D + d. A split into only D parts is the same in every
+ * micro-batch. */
 typedef struct weft_position {
     int on[WEFT_MESH_AXES];
 } weft_position;

@@ -1,4 +1,5 @@
-/* Greedy packing: largest buffer first, each into the lowest gap that its contemporaries leave.
+/* Greedy packing: largest buffer first, each into the lowest gap between the buffers that are alive
+ * at the same time.
  *
  * A segment tree over time holds the addresses that are taken, with neighbouring buffers merged
  * into one range. So placing a buffer looks at O(log n) short lists, and not at every buffer. */

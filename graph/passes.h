@@ -23,15 +23,18 @@ void weft_differentiate(weft_builder *b, weft_value *result, weft_value *seed,
                         weft_value *const *wanted, int count, weft_sum_builder sum,
                         weft_value **gradients);
 
-/* Where the rank at `position`, one of `data_ranks` on the data axis, stands for this value. */
+/* The mesh position that selects this value's share for the rank at `position`. It differs from
+ * `position` where the value belongs to a micro-batch (see graph/mesh.h). `data_ranks` is the size
+ * of the data axis. */
 weft_position weft_position_for(const weft_value *value, const weft_position *position,
                                 int data_ranks);
 
-/* That rank's share of a placed value. Its own selected rows may need less room than this says. */
+/* The share of a placed value that the rank at `position` holds. For selected rows the capacity is
+ * an upper bound. */
 weft_value weft_local_value(const weft_value *value, const weft_position *position, int data_ranks);
 
-/* Refuses a wanted value that got no gradient although `result` depends on it, naming the node at
- * which it stops being a float. One that is only read through a detaching op is no error. */
+/* Refuses a wanted value that got no gradient although `result` depends on it, and names the node
+ * at which the path stops being floating-point. A path through a detaching op is no error. */
 WEFT_CHECKED weft_status weft_check_unreachable_parameters(const weft_graph *graph,
                                                            const weft_value *result,
                                                            weft_value *const *wanted, int count,

@@ -1,4 +1,5 @@
-/* Where a value lives on an axis of the rank mesh, and the language of ops' placement rules. */
+/* Where a value lives on an axis of the rank mesh: whole on every rank, split, or as partial sums.
+ */
 #ifndef WEFT_GRAPH_PLACEMENT_H
 #define WEFT_GRAPH_PLACEMENT_H
 
@@ -50,44 +51,5 @@ weft_share weft_share_of(const weft_shape *global, const weft_placement *placeme
 void weft_split_factors(const weft_shape *global, const weft_placement *placements,
                         weft_mesh_axis axis, const weft_position *position, int64_t *runs,
                         int64_t *unit);
-
-/* ---- Placement rules ----
- *
- * A rule is asked: if this one operand is placed so, how must the others be placed for each rank
- * to compute on what it holds? It answers by listing its options; the first that has the given
- * operand so placed is taken. Operands are numbered inputs first, then outputs. Replicating every
- * operand is always correct, and is never listed. */
-struct weft_node;
-
-typedef struct weft_placing {
-    const struct weft_node *node;
-    int operand;
-    weft_placement given;
-    weft_placement *placements; /* the answer, one per operand */
-    bool found;
-} weft_placing;
-
-/* In an option, an operand is split on a tensor axis (0 and up), or is one of these. */
-enum {
-    WEFT_WHOLE = -1, /* replicated */
-    WEFT_TERM = -2,  /* a partial sum */
-};
-
-#define WEFT_AXES(...) ((const int[]){__VA_ARGS__})
-
-/* An option in which the split axes have one size and share the given split. Entries for optional
- * operands that the node lacks are ignored. */
-void weft_place_option(weft_placing *placing, const int *inputs, const int *outputs);
-
-/* The option in which every operand has the same entry. */
-void weft_place_alike(weft_placing *placing, int entry);
-
-/* The options of an op that works independently at each index of its first `axes` axes, where
- * inputs broadcast. Inputs of another rank than the first output stay whole. */
-void weft_place_broadcasting(weft_placing *placing, int axes);
-
-/* Asks the node's rule. Returns false if it has no such option. */
-bool weft_place_node(const struct weft_node *node, int operand, const weft_placement *given,
-                     weft_placement *placements);
 
 #endif

@@ -1,4 +1,5 @@
-/* Finding the parameters that decide the loss, and yet would never move. */
+/* Finding parameters that affect the loss but get no gradient, and so would silently never
+ * train. */
 #include "graph/passes.h"
 
 /* For each value's id, the next value on some way to the result. NULL if there is none. */

@@ -11,17 +11,17 @@
 
 #include "ops/random.h"
 
-/* A score that is replaced by this or less has no weight beside one that is not. */
+/* A score of this or less gets no weight from the softmax, if its row has any ordinary score. */
 #define WEFT_HIDING_FILL (-1e9)
 
 /* Plans store these bits. */
 typedef enum weft_attention_option {
     /* A row whose softmax is NaN, as a fully masked one's is, counts as zeros. */
     WEFT_ATTENTION_GUARDED = 1,
-    /* A mask of -inf takes its score's place, even that of a NaN or an infinity, as a Where does.
-     */
+    /* A mask of -inf replaces its score, as a Where does, instead of being added to it. This
+     * matters where the score is NaN or infinite. */
     WEFT_ATTENTION_INFINITE_FILL = 2,
-    /* So does a mask of WEFT_HIDING_FILL or less. */
+    /* A mask of WEFT_HIDING_FILL or less replaces its score likewise. */
     WEFT_ATTENTION_FINITE_FILL = 4,
 } weft_attention_option;
 

@@ -102,7 +102,7 @@ static void place_binary(const weft_node *node, weft_placing *placing) {
     bool left = weft_shape_equal(weft_input_shape(node, 0), &y->shape);
     bool right = weft_shape_equal(weft_input_shape(node, 1), &y->shape);
     if (left && right && (function == WEFT_ADD || function == WEFT_SUB))
-        weft_place_alike(placing, WEFT_TERM);
+        weft_place_all(placing, WEFT_TERM);
     if (left && (function == WEFT_MUL || (function == WEFT_DIV && weft_dtype_is_float(y->dtype))))
         weft_place_option(placing, WEFT_AXES(WEFT_TERM, WEFT_WHOLE), WEFT_AXES(WEFT_TERM));
     if (right && function == WEFT_MUL)

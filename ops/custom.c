@@ -4,6 +4,7 @@
 #include <inttypes.h>
 
 #include "core/dlpack.h"
+#include "graph/placement_rule.h"
 #include "ops/movement.h"
 
 static bool has_bit(uint32_t bits, int index) {

@@ -10,7 +10,7 @@
 /* Forward: (inputs...) -> (outputs...).
  * Backward: (inputs..., outputs..., the float outputs' gradients...) -> the float inputs'. */
 typedef struct weft_custom_op {
-    weft_op_def op; /* first, so that a pointer to it is one to this */
+    weft_op_def op; /* first, so that weft_as_custom can cast a pointer to it */
     const char *type;
     bool is_backward;
     int inputs, outputs; /* of the forward node */

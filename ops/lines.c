@@ -26,7 +26,7 @@ static weft_status expect_lines(const weft_node *node, const weft_shape *other) 
 static void place_lines(const weft_node *node, weft_placing *placing) {
     for (int i = 0; i < node->inputs[0]->shape.rank; i++)
         if (i != axis_of(node))
-            weft_place_alike(placing, i);
+            weft_place_all(placing, i);
 }
 
 static weft_value *filled(weft_builder *b, const weft_value *like, double number) {
@@ -66,6 +66,7 @@ const weft_op_def weft_op_gather_elements = {
     .outputs = 1,
     .moves_data = true,
     .checks = 1U << 1,
+    .positional = true,
     .infer = infer_gather_elements,
     .gradient = gather_elements_gradient,
     .place = place_gather_elements,
@@ -149,6 +150,7 @@ const weft_op_def weft_op_scatter_elements = {
     .max_inputs = 3,
     .outputs = 1,
     .checks = 1U << 1,
+    .positional = true,
     .infer = infer_scatter_elements,
     .gradient = scatter_elements_gradient,
     .place = place_lines,
@@ -178,7 +180,7 @@ static void prefix_sum_gradient(weft_builder *b, const weft_node *node, weft_val
 
 static void place_prefix_sum(const weft_node *node, weft_placing *placing) {
     place_lines(node, placing);
-    weft_place_alike(placing, WEFT_TERM);
+    weft_place_all(placing, WEFT_TERM);
 }
 
 const weft_op_def weft_op_prefix_sum = {
@@ -187,6 +189,7 @@ const weft_op_def weft_op_prefix_sum = {
     .min_inputs = 1,
     .max_inputs = 1,
     .outputs = 1,
+    .positional = true,
     .infer = infer_prefix_sum,
     .gradient = prefix_sum_gradient,
     .place = place_prefix_sum,

@@ -1,5 +1,6 @@
-/* Primitives that work on each line along one axis, independently of the other lines. Their
- * operands have one rank, and equal sizes on the other axes. */
+/* Primitives that work along one axis. A line is the elements whose indices differ only on that
+ * axis, and each line is computed independently. Operands have one rank, and equal sizes on the
+ * other axes. */
 #ifndef WEFT_OPS_LINES_H
 #define WEFT_OPS_LINES_H
 

@@ -1,6 +1,6 @@
 /* Tensor lists. Shapes are concrete, so a list's length and elements are known when the graph is
- * built: it is a value that names other values, no node reads it, and it costs nothing in a plan.
- * Gradients and placements are its elements' own. */
+ * built. A list is therefore only a value that points at other values: no node reads a list, and
+ * plans hold none. Gradients and placements belong to the elements. */
 #ifndef WEFT_OPS_LIST_H
 #define WEFT_OPS_LIST_H
 

@@ -1,4 +1,4 @@
-/* Matching patterns of primitives, backwards from a value. Every function takes NULL for a value,
+/* Matching patterns of primitives, backwards from a value. Every function accepts NULL for a value,
  * and then does not match, so calls nest without a check between them. */
 #ifndef WEFT_OPS_MATCH_H
 #define WEFT_OPS_MATCH_H

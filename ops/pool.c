@@ -49,8 +49,8 @@ static void pool_gradient(weft_builder *b, const weft_node *node, weft_value *co
 
 static void place_pool(const weft_node *node, weft_placing *placing) {
     (void)node;
-    weft_place_alike(placing, 0);
-    weft_place_alike(placing, 1);
+    weft_place_all(placing, 0);
+    weft_place_all(placing, 1);
 }
 
 static double pool_cost(const weft_node *node) {
@@ -65,6 +65,7 @@ const weft_op_def weft_op_max_pool = {
     .max_inputs = 1,
     .outputs = 2,
     .saved = 1,
+    .positional = true,
     .infer = infer_pool,
     .gradient = pool_gradient,
     .place = place_pool,
@@ -89,6 +90,7 @@ const weft_op_def weft_op_average_pool = {
     .min_inputs = 1,
     .max_inputs = 1,
     .outputs = 1,
+    .positional = true,
     .infer = infer_pool,
     .gradient = pool_gradient,
     .place = place_pool,

@@ -39,12 +39,12 @@ static void place_reduce(const weft_node *node, weft_placing *placing) {
     const weft_reduce_attributes *a = node->attributes;
     for (int i = 0; i < node->inputs[0]->shape.rank; i++) {
         if (!(a->axes >> i & 1))
-            weft_place_alike(placing, i);
+            weft_place_all(placing, i);
         else if (a->function < WEFT_REDUCE_MAX)
             weft_place_option(placing, WEFT_AXES(i), WEFT_AXES(WEFT_TERM));
     }
     if (a->function == WEFT_REDUCE_SUM)
-        weft_place_alike(placing, WEFT_TERM);
+        weft_place_all(placing, WEFT_TERM);
 }
 
 const weft_op_def weft_op_reduce = {
@@ -105,7 +105,7 @@ static weft_status infer_arg_reduce(weft_node *node) {
 static void place_arg_reduce(const weft_node *node, weft_placing *placing) {
     for (int i = 0; i < node->inputs[0]->shape.rank; i++)
         if (i != ((const weft_arg_reduce_attributes *)node->attributes)->axis)
-            weft_place_alike(placing, i);
+            weft_place_all(placing, i);
 }
 
 const weft_op_def weft_op_arg_reduce = {

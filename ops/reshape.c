@@ -19,7 +19,7 @@ static void place_reshape(const weft_node *node, weft_placing *placing) {
     const weft_placement *given = &placing->given;
     const weft_shape *from = &weft_node_operand(node, placing->operand)->shape;
     const weft_shape *to = &weft_node_operand(node, !placing->operand)->shape;
-    weft_place_alike(placing, WEFT_TERM);
+    weft_place_all(placing, WEFT_TERM);
     if (given->kind != WEFT_SPLIT || weft_shape_count(from) == 0)
         return;
     int64_t extent = given->bounds[given->parts];
@@ -40,7 +40,7 @@ static void place_reshape(const weft_node *node, weft_placing *placing) {
 
 static void place_copy(const weft_node *node, weft_placing *placing) {
     weft_place_broadcasting(placing, node->outputs[0]->shape.rank);
-    weft_place_alike(placing, WEFT_TERM);
+    weft_place_all(placing, WEFT_TERM);
 }
 
 const weft_op_def weft_op_copy = {
@@ -90,6 +90,7 @@ const weft_op_def weft_op_reshape = {
     .moves_data = true,
     .rearranges = true,
     .is_view = true,
+    .positional = true,
     .infer = infer_reshape,
     .gradient = reshape_gradient,
     .place = place_reshape,
@@ -173,7 +174,7 @@ static void place_transpose(const weft_node *node, weft_placing *placing) {
     const int64_t *axes = ((const weft_transpose_attributes *)node->attributes)->axes;
     for (int i = 0; i < node->outputs[0]->shape.rank; i++)
         weft_place_option(placing, WEFT_AXES((int)axes[i]), WEFT_AXES(i));
-    weft_place_alike(placing, WEFT_TERM);
+    weft_place_all(placing, WEFT_TERM);
 }
 
 const weft_op_def weft_op_transpose = {

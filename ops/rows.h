@@ -1,4 +1,4 @@
-/* The primitives that look up a table's rows by the bag, and that make selected rows. */
+/* The primitives of embedding bags, and of sparse gradients (selected rows; see core/rows.h). */
 #ifndef WEFT_OPS_ROWS_H
 #define WEFT_OPS_ROWS_H
 

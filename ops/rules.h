@@ -1,8 +1,8 @@
-/* What the ops' shape rules share. Private to ops/. */
+/* What the ops' shape and placement rules share. Private to ops/. */
 #ifndef WEFT_OPS_RULES_H
 #define WEFT_OPS_RULES_H
 
-#include "graph/graph.h"
+#include "graph/placement_rule.h"
 
 static inline const weft_shape *weft_input_shape(const weft_node *node, int input) {
     return &node->inputs[input]->shape;

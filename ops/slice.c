@@ -17,7 +17,7 @@ static void place_along(const weft_node *node, weft_placing *placing, int64_t ax
                         int64_t step) {
     const weft_placement *given = &placing->given;
     if (given->kind != WEFT_SPLIT || given->axis != axis) {
-        weft_place_alike(placing, given->kind == WEFT_SPLIT ? given->axis : WEFT_TERM);
+        weft_place_all(placing, given->kind == WEFT_SPLIT ? given->axis : WEFT_TERM);
         return;
     }
     int64_t block = given->bounds[given->parts] * given->inner;
@@ -83,6 +83,7 @@ const weft_op_def weft_op_slice = {
     .max_inputs = 1,
     .outputs = 1,
     .moves_data = true,
+    .positional = true,
     .infer = infer_slice,
     .gradient = slice_gradient,
     .place = place_slice,
@@ -96,6 +97,7 @@ const weft_op_def weft_op_pad = {
     .min_inputs = 1,
     .max_inputs = 1,
     .outputs = 1,
+    .positional = true,
     .infer = infer_pad,
     .gradient = slice_gradient,
     .place = place_slice,
@@ -160,6 +162,7 @@ const weft_op_def weft_op_concat = {
     .min_inputs = 1,
     .max_inputs = WEFT_VARIADIC,
     .outputs = 1,
+    .positional = true,
     .infer = infer_concat,
     .gradient = concat_gradient,
     .place = place_concat,

@@ -20,7 +20,7 @@ static void softmax_gradient(weft_builder *b, const weft_node *node, weft_value 
 static void place_softmax(const weft_node *node, weft_placing *placing) {
     for (int i = 0; i < node->inputs[0]->shape.rank; i++)
         if (i != ((const weft_softmax_attributes *)node->attributes)->axis)
-            weft_place_alike(placing, i);
+            weft_place_all(placing, i);
 }
 
 const weft_op_def weft_op_softmax = {
@@ -85,7 +85,7 @@ static void cross_entropy_gradient(weft_builder *b, const weft_node *node, weft_
 
 static void place_cross_entropy(const weft_node *node, weft_placing *placing) {
     (void)node;
-    weft_place_alike(placing, 0);
+    weft_place_all(placing, 0);
 }
 
 const weft_op_def weft_op_cross_entropy = {

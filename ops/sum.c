@@ -54,7 +54,7 @@ static void sum_gradient(weft_builder *b, const weft_node *node, weft_value *con
 
 static void place_sum(const weft_node *node, weft_placing *placing) {
     weft_place_broadcasting(placing, node->outputs[0]->shape.rank);
-    weft_place_alike(placing, WEFT_TERM);
+    weft_place_all(placing, WEFT_TERM);
 }
 
 const weft_op_def weft_op_sum = {

@@ -43,7 +43,7 @@ static void place_pointwise(const weft_node *node, weft_placing *placing) {
 static void place_unary(const weft_node *node, weft_placing *placing) {
     place_pointwise(node, placing);
     if (((const weft_unary_attributes *)node->attributes)->function == WEFT_NEG)
-        weft_place_alike(placing, WEFT_TERM);
+        weft_place_all(placing, WEFT_TERM);
 }
 
 const weft_op_def weft_op_unary = {
@@ -105,7 +105,7 @@ static void cast_gradient(weft_builder *b, const weft_node *node, weft_value *co
 static void place_cast(const weft_node *node, weft_placing *placing) {
     place_pointwise(node, placing);
     if (weft_dtype_is_float(node->inputs[0]->dtype) && weft_dtype_is_float(node->outputs[0]->dtype))
-        weft_place_alike(placing, WEFT_TERM);
+        weft_place_all(placing, WEFT_TERM);
 }
 
 const weft_op_def weft_op_cast = {

@@ -19,9 +19,9 @@ const weft_local_variable *weft_worker_variable_at(const weft_worker *worker, in
 const weft_local_variable *weft_worker_find_variable(const weft_worker *worker,
                                                      const char *name); /* or NULL */
 
-/* Gives a share in the host's memory, in the share's order: the variable itself where that is how
- * it is kept, and otherwise memory of `scratch`, which has its contents only if `read`. After
- * overwriting all of it, pass it to weft_variable_store. Neither is collective. */
+/* Gives this rank's share of a variable in host memory, row-major. That is the variable's own
+ * memory if it is stored so. Otherwise it is a copy in `scratch`, which is filled only if `read`.
+ * After overwriting all of it, pass it to weft_variable_store. Neither is collective. */
 WEFT_CHECKED weft_status weft_variable_view(weft_worker *worker, weft_arena *scratch,
                                             const weft_local_variable *variable, bool read,
                                             void **contents);

@@ -1,5 +1,6 @@
 /* The conversions that give a reader a value in the placement that it wants. */
 #include "coordinator/partition/placer.h"
+#include "graph/placement_rule.h"
 #include "ops/elementwise.h"
 #include "ops/exchange.h"
 #include "ops/movement.h"
@@ -42,7 +43,7 @@ bool weft_ask_rule(const weft_placer *p, const weft_node *node, int operand,
     if (weft_conversion_axis(node) < 0)
         placing.found = weft_place_node(node, operand, given, placements);
     else if (given->kind != WEFT_REPLICATED) /* one of the other axis changes nothing on this one */
-        weft_place_alike(&placing, given->kind == WEFT_SPLIT ? given->axis : WEFT_TERM);
+        weft_place_all(&placing, given->kind == WEFT_SPLIT ? given->axis : WEFT_TERM);
     for (int i = 0; placing.found && i < node->input_count + node->output_count; i++) {
         const weft_value *x = weft_node_operand(node, i);
         placing.found = weft_placements_agree(&placements[i], &x->placements[!p->axis]) &&

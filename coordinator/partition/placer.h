@@ -3,6 +3,7 @@
 #define WEFT_COORDINATOR_PARTITION_PLACER_H
 
 #include "coordinator/strategy.h"
+#include "graph/placement_rule.h"
 
 /* A global value in the placed graph: as it was produced, then each conversion so far. */
 typedef struct weft_forms {

@@ -5,6 +5,7 @@
  * that gets a whole input splits its result, in the finest way that lasts until such a sum. So the
  * layers of a perceptron pair up, and a projection is cut between its attention heads. */
 #include "coordinator/partition/partition.h"
+#include "graph/placement_rule.h"
 #include "ops/ops.h"
 
 enum {

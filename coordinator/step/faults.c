@@ -1,4 +1,4 @@
-/* A flag follows each forward node that can fault. */
+/* Inserts a fault_flag after each forward node that can fault. */
 #include "coordinator/step/faults.h"
 
 #include "ops/ops.h"

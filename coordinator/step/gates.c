@@ -1,5 +1,5 @@
-/* An update whose step number is not positive changes nothing. This pass gives each update such a
- * number wherever it must be skipped. */
+/* An update does nothing if its step number is 0. This pass replaces each update's step number by a
+ * select that gives 0 when the update must be skipped. */
 #include "coordinator/step/gates.h"
 
 #include <math.h>
@@ -21,9 +21,9 @@ typedef struct gating {
     weft_edit edit;
     weft_node **updates; /* with the running averages */
     int update_count;
-    weft_value *step; /* its number, or 0 if the step has failed */
+    weft_value *step; /* the step's number, or 0 if the step has failed */
     bool counts_skips;
-    weft_table conditional; /* by name: the parameters that some plan or some step passes over */
+    weft_table conditional; /* by name: the parameters that control flow can bypass */
 } gating;
 
 static weft_status find_updates(gating *g) {

@@ -1,4 +1,4 @@
-/* Keeping a step from changing what it must not. */
+/* Skipping updates after a failed step, and for weights in branches that were not taken. */
 #ifndef WEFT_COORDINATOR_STEP_GATES_H
 #define WEFT_COORDINATOR_STEP_GATES_H
 

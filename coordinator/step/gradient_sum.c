@@ -1,6 +1,7 @@
-/* The gradient of a tensor that was cut into pieces: a sum of zero-padded terms that is a concat.
- * Without this, a loop over x[:, t] would cost the square of its length. Pieces that overlap are
- * dealt into several layers, each of which is a concat. */
+/* Each slice of a tensor has as its gradient a zero-padded tensor of the full size. Adding those
+ * would make a loop over x[:, t] cost the square of its length, so the slices' gradients are
+ * concatenated instead. Slices that overlap are sorted into several layers, and each layer is one
+ * concat. */
 #include "coordinator/step/gradient_sum.h"
 
 #include <stdlib.h>

@@ -10,13 +10,15 @@
  * The checksum covers the operators and names of all nodes of that graph or function, and the
  * scalar attributes of the marked nodes. If another tool has changed those, the training forms may
  * no longer fit, and are dropped. */
+#include "onnx/file/evaluation_form.h"
+
 #include <inttypes.h>
 #include <stdio.h>
 #include <stdlib.h>
 #include <string.h>
 
 #include "core/fingerprint.h"
-#include "onnx/file/internal.h"
+#include "onnx/file/unpack.h"
 
 #define MARK_KEY "weft.training_node.v1"
 

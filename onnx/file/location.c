@@ -1,14 +1,14 @@
 /* Finding a model's data files. A model must not be able to read the user's other files, neither by
  * the location that it gives nor through a link that came with it. But in a download cache the
  * model and its data are both links, which may lead through further links into a shared store. */
+#include "onnx/file/location.h"
+
 #include <errno.h>
 #include <libgen.h>
 #include <limits.h>
 #include <stdlib.h>
 #include <string.h>
 #include <unistd.h>
-
-#include "onnx/file/internal.h"
 
 enum {
     MOST_LINKS = 40 /* as many as Linux follows */

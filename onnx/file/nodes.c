@@ -1,8 +1,11 @@
 /* Reading the nodes of graphs and functions. The schema leaves subgraphs as bytes, which are
  * unpacked here one level at a time. */
+#include "onnx/file/nodes.h"
+
 #include <string.h>
 
-#include "onnx/file/internal.h"
+#include "onnx/file/evaluation_form.h"
+#include "onnx/file/unpack.h"
 
 #define TRACED_STACK_KEY "pkg.torch.onnx.stack_trace"
 #define TRACED_CALL_KEY "pkg.torch.onnx.fx_node"

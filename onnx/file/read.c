@@ -1,8 +1,12 @@
 /* From an ONNX file to the importer's model. */
 #include <string.h>
 
+#include "onnx/file/evaluation_form.h"
 #include "onnx/file/internal.h"
+#include "onnx/file/nodes.h"
+#include "onnx/file/unpack.h"
 #include "onnx/model/bags.h"
+#include "onnx/model/flatten.h"
 
 #define FOLDED_FROM_KEY "pkg.onnxscript.optimizer.folded_from"
 

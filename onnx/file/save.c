@@ -1,18 +1,14 @@
 /* Saving the user's model with new weights.
  *
- * Each save's data file has a name of its own, NAME.GENERATION.data, and is whole before the model
- * that names it replaces the old one. So the model on disk always matches its data.
- *
  * protobuf-c packs only what is in memory, so the fields that lead to the weights (the model's
  * graph, its initializers, their raw data) are written here, each after the rest of its message. */
-#include <dirent.h>
-#include <errno.h>
-#include <libgen.h>
-#include <stdlib.h>
 #include <string.h>
-#include <unistd.h>
 
+#include "onnx/file/data_files.h"
+#include "onnx/file/evaluation_form.h"
+#include "onnx/file/field_writer.h"
 #include "onnx/file/internal.h"
+#include "onnx/file/nodes.h"
 
 /* Smaller tensors stay in the model, where ONNX's shape inference can read them. */
 #define MIN_EXTERNAL_BYTES 1024
@@ -25,12 +21,8 @@ typedef struct saving {
     const weft_onnx_file *file;
     weft_onnx_fetch fetch;
     void *context;
-    const char *folder, *name;
-    const char **old_data; /* paths of earlier saves' data files */
-    int old_data_count;
-    long generation;     /* the newest of theirs */
+    weft_data_files data_files;
     weft_new_file *data; /* NULL if all tensors stay in the model */
-    char *location;
     size_t data_size;
     void *chunk;
     weft_table constant_weights; /* the initializers in Constant nodes, by their data's address */
@@ -41,60 +33,6 @@ typedef struct saving {
 #define TRY_UNSHARE(s, pointer, count)                                                             \
     WEFT_TRY_POINTER((pointer) = weft_arena_copy(&(s)->arena, pointer, (int64_t)(count),           \
                                                  sizeof(__typeof__(*(pointer)))))
-
-static bool is_input_file(const weft_onnx_file *file, const char *path) {
-    for (int i = 0; i < file->mappings.count; i++)
-        if (weft_same_file(file->mappings.items[i]->path, path))
-            return true;
-    return false;
-}
-
-weft_status weft_onnx_check_destination(const weft_onnx_file *file, const char *path) {
-    if (!is_input_file(file, path))
-        return NULL;
-    return weft_refuse("saving to %s would overwrite the model being read, %s; save elsewhere",
-                       path, file->model.path);
-}
-
-static weft_status note_if_old_data(saving *s, const char *entry) {
-    size_t length = strlen(s->name);
-    if (strncmp(entry, s->name, length) != 0 || entry[length] != '.')
-        return NULL;
-    const char *number = entry + length + 1;
-    size_t digits = strspn(number, "0123456789");
-    if (digits < 1 || digits > 15 || strcmp(number + digits, ".data") != 0)
-        return NULL;
-    long generation = strtol(number, NULL, 10);
-    s->generation = generation > s->generation ? generation : s->generation;
-    const char *path = weft_arena_printf(&s->arena, "%s/%s", s->folder, entry);
-    WEFT_TRY_POINTER(path);
-    if (!is_input_file(s->file, path))
-        WEFT_TRY_APPEND(&s->arena, s->old_data, s->old_data_count, path);
-    return NULL;
-}
-
-static weft_status find_old_data(saving *s, const char *path) {
-    char *folder = weft_arena_string(&s->arena, path), *name = weft_arena_string(&s->arena, path);
-    WEFT_TRY_POINTER(folder && name);
-    s->folder = dirname(folder);
-    s->name = basename(name);
-    DIR *listing = opendir(s->folder);
-    if (!listing)
-        return weft_fail("cannot write %s: %s", path, strerror(errno));
-    weft_status status = NULL;
-    for (const struct dirent *entry; !status && (entry = readdir(listing));)
-        status = note_if_old_data(s, entry->d_name);
-    closedir(listing);
-    return status;
-}
-
-static weft_status create_data_file(saving *s) {
-    s->location = weft_arena_printf(&s->arena, "%s.%ld.data", s->name, s->generation + 1);
-    WEFT_TRY_POINTER(s->location);
-    const char *path = weft_arena_printf(&s->arena, "%s/%s", s->folder, s->location);
-    WEFT_TRY_POINTER(path);
-    return weft_file_create(&s->arena, path, &s->data);
-}
 
 static bool is_external(const saving *s, size_t bytes) {
     return s->data && bytes >= MIN_EXTERNAL_BYTES;
@@ -151,7 +89,7 @@ static weft_status store_external(saving *s, Weft__Onnxpb__Tensor *tensor,
     s->data_size = offset + bytes;
     tensor->data_location = WEFT_ONNX_EXTERNAL;
     WEFT_TRY_NEW(&s->arena, tensor->external_data, 3);
-    WEFT_TRY(add_entry(s, tensor, "location", s->location));
+    WEFT_TRY(add_entry(s, tensor, "location", s->data_files.next_name));
     WEFT_TRY(add_entry(s, tensor, "offset", weft_arena_printf(&s->arena, "%zu", offset)));
     return add_entry(s, tensor, "length", weft_arena_printf(&s->arena, "%zu", bytes));
 }
@@ -308,62 +246,23 @@ static bool needs_data_file(const weft_onnx_file *file, size_t inline_limit) {
            (double)(inline_limit < MAX_INLINE_BYTES ? inline_limit : MAX_INLINE_BYTES);
 }
 
-typedef struct file_buffer {
-    ProtobufCBuffer base;
-    weft_new_file *file;
-    weft_status status;
-} file_buffer;
-
-static void append(ProtobufCBuffer *base, size_t size, const uint8_t *data) {
-    file_buffer *buffer = (file_buffer *)base;
-    if (!buffer->status)
-        buffer->status = weft_file_write(buffer->file, data, size);
-}
-
-static weft_status write_message(weft_new_file *file, const ProtobufCMessage *message) {
-    file_buffer buffer = {.base.append = append, .file = file};
-    protobuf_c_message_pack_to_buffer(message, &buffer.base);
-    return buffer.status;
-}
-
-/* What comes before a field of bytes, or a message within another. */
-typedef struct field_start {
-    uint8_t bytes[11];
-    size_t size;
-} field_start;
-
-static field_start start_of(int field, size_t length) {
-    field_start start = {{(uint8_t)(field << 3 | PROTOBUF_C_WIRE_TYPE_LENGTH_PREFIXED)}, 1};
-    for (; length >= 0x80; length >>= 7)
-        start.bytes[start.size++] = (uint8_t)(length | 0x80);
-    start.bytes[start.size++] = (uint8_t)length;
-    return start;
-}
-
-static size_t field_size(int field, size_t length) {
-    return start_of(field, length).size + length;
-}
-
-static weft_status start_field(weft_new_file *file, int field, size_t length) {
-    field_start start = start_of(field, length);
-    return weft_file_write(file, start.bytes, start.size);
-}
-
 static size_t initializer_size(const Weft__Onnxpb__Tensor *message,
                                const weft_onnx_initializer *contents) {
     return protobuf_c_message_get_packed_size(&message->base) +
-           (message->has_data_location ? 0
-                                       : field_size(WEFT_ONNX_RAW_DATA_FIELD, bytes_of(contents)));
+           (message->has_data_location
+                ? 0
+                : weft_field_size(WEFT_ONNX_RAW_DATA_FIELD, bytes_of(contents)));
 }
 
 static weft_status write_initializer(saving *s, weft_new_file *file,
                                      const Weft__Onnxpb__Tensor *message,
                                      const weft_onnx_initializer *contents) {
-    WEFT_TRY(start_field(file, WEFT_ONNX_INITIALIZER_FIELD, initializer_size(message, contents)));
-    WEFT_TRY(write_message(file, &message->base));
+    WEFT_TRY(
+        weft_start_field(file, WEFT_ONNX_INITIALIZER_FIELD, initializer_size(message, contents)));
+    WEFT_TRY(weft_write_message(file, &message->base));
     if (message->has_data_location)
         return NULL;
-    WEFT_TRY(start_field(file, WEFT_ONNX_RAW_DATA_FIELD, bytes_of(contents)));
+    WEFT_TRY(weft_start_field(file, WEFT_ONNX_RAW_DATA_FIELD, bytes_of(contents)));
     return write_contents(s, contents, file);
 }
 
@@ -470,31 +369,26 @@ static weft_status write_model(saving *s, weft_new_file *file, const char *path)
     graph.n_initializers = 0;
     size_t size = protobuf_c_message_get_packed_size(&graph.base);
     for (int i = 0; i < list.count; i++)
-        size += field_size(WEFT_ONNX_INITIALIZER_FIELD,
-                           initializer_size(list.messages[i], list.contents[i]));
-    if (protobuf_c_message_get_packed_size(&outer.base) + field_size(WEFT_ONNX_GRAPH_FIELD, size) >
+        size += weft_field_size(WEFT_ONNX_INITIALIZER_FIELD,
+                                initializer_size(list.messages[i], list.contents[i]));
+    if (protobuf_c_message_get_packed_size(&outer.base) +
+            weft_field_size(WEFT_ONNX_GRAPH_FIELD, size) >
         INT32_MAX)
         return weft_fail("cannot write %s: the graph exceeds ONNX's limit of 2 GiB", path);
-    WEFT_TRY(write_message(file, &outer.base));
-    WEFT_TRY(start_field(file, WEFT_ONNX_GRAPH_FIELD, size));
-    WEFT_TRY(write_message(file, &graph.base));
+    WEFT_TRY(weft_write_message(file, &outer.base));
+    WEFT_TRY(weft_start_field(file, WEFT_ONNX_GRAPH_FIELD, size));
+    WEFT_TRY(weft_write_message(file, &graph.base));
     for (int i = 0; i < list.count; i++)
         WEFT_TRY(write_initializer(s, file, list.messages[i], list.contents[i]));
     return NULL;
 }
 
-static weft_status remove_old_data(const saving *s) {
-    for (int i = 0; i < s->old_data_count; i++)
-        WEFT_TRY(weft_file_remove(s->old_data[i]));
-    return NULL;
-}
-
 static weft_status save(saving *s, const char *path, size_t inline_limit) {
     WEFT_TRY(weft_onnx_check_destination(s->file, path));
-    WEFT_TRY(find_old_data(s, path));
+    WEFT_TRY(weft_find_data_files(&s->arena, s->file, path, &s->data_files));
     WEFT_TRY(index_constant_weights(s));
     if (needs_data_file(s->file, inline_limit))
-        WEFT_TRY(create_data_file(s));
+        WEFT_TRY(weft_file_create(&s->arena, s->data_files.next_path, &s->data));
     weft_new_file *file;
     WEFT_TRY_POINTER(s->chunk = weft_arena_alloc(&s->arena, 1, WEFT_CHUNK_BYTES));
     WEFT_TRY(weft_file_create(&s->arena, path, &file));
@@ -502,26 +396,13 @@ static weft_status save(saving *s, const char *path, size_t inline_limit) {
     if (s->data_size)
         WEFT_TRY(weft_file_commit(s->data));
     WEFT_TRY(weft_file_commit(file));
-    return remove_old_data(s);
+    return weft_remove_old_data_files(&s->data_files);
 }
 
 weft_status weft_onnx_save(weft_onnx_file *file, const char *path, size_t inline_limit,
                            weft_onnx_fetch fetch, void *context) {
     saving s = {.file = file, .fetch = fetch, .context = context};
     weft_status status = save(&s, path, inline_limit);
-    weft_arena_release(&s.arena);
-    return status;
-}
-
-weft_status weft_onnx_remove_saved(const weft_onnx_file *file, const char *path) {
-    if (is_input_file(file, path))
-        return NULL;
-    saving s = {.file = file};
-    weft_status status = weft_file_remove(path);
-    if (!status)
-        status = find_old_data(&s, path);
-    if (!status)
-        status = remove_old_data(&s);
     weft_arena_release(&s.arena);
     return status;
 }

@@ -5,6 +5,7 @@
 #include <string.h>
 
 #include "onnx/file/internal.h"
+#include "onnx/file/location.h"
 
 #define MOST_COPIED_BYTES ((size_t)64 << 20)
 

@@ -1,9 +1,11 @@
 /* Unpacking a model without its large weights, which stay in the mapped file. protobuf-c copies all
- * that it is given, so it is given the model with those fields left out. It also
- * makes some hundred bytes of every two that name a message, so those are counted first. */
+ * that it is given, so it is given the model with those fields left out. It also allocates about a
+ * hundred bytes for a message that takes two in the file, so messages are counted against a limit
+ * first. */
+#include "onnx/file/unpack.h"
+
 #include <string.h>
 
-#include "onnx/file/internal.h"
 #include "proto/wire.h"
 
 /* The fields that lead from a model to its weights. */

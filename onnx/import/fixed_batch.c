@@ -1,106 +1,16 @@
-/* Following the samples through a model with a fixed batch size, and refusing a node that pins it.
- */
+/* Lowering each node at both batch sizes, and refusing one that pins the exported size. */
 #include "onnx/import/fixed_batch.h"
 
+#include "onnx/import/refit.h"
+
 #include <inttypes.h>
-
-enum {
-    NO_BATCH_AXIS = -1,
-    OUT_OF_PROPORTION = -2
-};
-
-weft_value *weft_onnx_value_in(const weft_onnx_scope *scope, const char *name) {
-    const weft_onnx_binding *binding = weft_onnx_binding_of(scope, name);
-    weft_value *value = binding ? binding->value : NULL;
-    return value && value->length > 0 ? value->items[0].tensor : value;
-}
-
-int weft_onnx_batch_axis(const weft_onnx_scope *scope, const char *name) {
-    const weft_onnx_refit *refit = scope->refit;
-    const weft_value *now = weft_onnx_value_in(scope, name);
-    const weft_value *then = weft_onnx_value_in(&refit->exported, name);
-    if (!now || !then)
-        return NO_BATCH_AXIS;
-    if (now->shape.rank != then->shape.rank)
-        return OUT_OF_PROPORTION;
-    int found = NO_BATCH_AXIS;
-    for (int axis = now->shape.rank - 1; axis >= 0; axis--) {
-        int64_t size = now->shape.dims[axis], exported = then->shape.dims[axis];
-        if (size == exported)
-            continue;
-        if ((double)size * (double)refit->exported_batch != (double)exported * (double)refit->batch)
-            return OUT_OF_PROPORTION;
-        found = axis;
-    }
-    return found;
-}
-
-bool weft_onnx_is_dynamic(const weft_onnx_scope *scope, const char *name) {
-    const weft_value *now = weft_onnx_value_in(scope, name);
-    const weft_value *then = weft_onnx_value_in(&scope->refit->exported, name);
-    return now && then && now->data && then->data &&
-           (!weft_shape_equal(&now->shape, &then->shape) ||
-            memcmp(now->data, then->data, weft_bytes_of(now->dtype, &now->shape)) != 0);
-}
-
-static const weft_placement *mark_of(const weft_onnx_refit *refit, const weft_value *value) {
-    return weft_table_get(&refit->splits, &value, sizeof(weft_value *));
-}
-
-static weft_status mark(weft_onnx_refit *refit, const weft_value *value, weft_placement placement) {
-    weft_arena *scratch = refit->exported.scratch;
-    void *copy = weft_arena_copy(scratch, &placement, 1, sizeof placement);
-    WEFT_TRY_POINTER(copy);
-    return weft_table_put(scratch, &refit->splits, &value, sizeof(weft_value *), copy);
-}
-
-const weft_placement *weft_onnx_samples_in(const weft_onnx_scope *scope, const char *name) {
-    const weft_placement *split =
-        mark_of(scope->refit, weft_onnx_value_in(scope->refit->traced, name));
-    return split && split->kind == WEFT_SPLIT ? split : NULL;
-}
-
-/* An axis that is as long as the batch needs no tracing. */
-static weft_status mark_plain_axis(const weft_onnx_scope *scope, const char *name) {
-    weft_onnx_refit *refit = scope->refit;
-    int axis = weft_onnx_batch_axis(scope, name);
-    if (axis < 0 || weft_onnx_value_in(scope, name)->shape.dims[axis] != refit->batch)
-        return NULL;
-    return mark(refit, weft_onnx_value_in(refit->traced, name),
-                (weft_placement){WEFT_SPLIT, axis, 1, 1, 1, refit->bounds});
-}
-
-/* The samples stay apart if the node could run on any share of them, with no exchange. */
-static weft_status trace_primitive(weft_onnx_refit *refit, const weft_node *node) {
-    int first = 0;
-    while (first < node->input_count && !mark_of(refit, node->inputs[first]))
-        first++;
-    if (first == node->input_count)
-        return NULL;
-    weft_placement *placements;
-    WEFT_TRY_NEW(refit->exported.scratch, placements, node->input_count + node->output_count);
-    bool apart = weft_place_node(node, first, mark_of(refit, node->inputs[first]), placements);
-    for (int i = first; apart && i < node->input_count; i++) {
-        const weft_placement *given = mark_of(refit, node->inputs[i]);
-        apart =
-            !given || (given->kind == WEFT_SPLIT && weft_placement_equal(given, &placements[i]));
-    }
-    for (int i = 0; i < node->output_count; i++) {
-        const weft_placement *result = &placements[node->input_count + i];
-        WEFT_TRY(mark(refit, node->outputs[i],
-                      apart && result->kind == WEFT_SPLIT
-                          ? *result
-                          : (weft_placement){.kind = WEFT_PARTIAL}));
-    }
-    return NULL;
-}
 
 static void lower_and_trace(weft_builder *b, weft_onnx_scope *scope, weft_onnx_refit *refit,
                             const weft_onnx_node *node) {
     int first = b->graph->node_count;
     weft_onnx_lower_node(b, scope, node);
     for (int i = first; scope == refit->traced && i < b->graph->node_count && !weft_failed(b); i++)
-        weft_record(b, trace_primitive(refit, b->graph->nodes[i]));
+        weft_record(b, weft_onnx_trace_primitive(refit, b->graph->nodes[i]));
 }
 
 static bool has_subgraph(const weft_onnx_node *node) {
@@ -122,15 +32,15 @@ static bool may_name_exported_samples(const weft_onnx_scope *scope, const weft_o
 /* A node may mix samples, as a softmax over the batch does, if it would in the user's own model.
  * That is not known where a constant may have fitted by accident, or once an axis was a guess. */
 static bool must_keep_apart(const weft_onnx_scope *scope, const weft_onnx_node *node) {
-    if (weft_onnx_has_type(node, "BatchNormalization"))
+    if (weft_node_is(node, "BatchNormalization"))
         return weft_onnx_batch_axis(scope, node->inputs[0]) != 0;
     return scope->refit->guess || has_subgraph(node) || may_name_exported_samples(scope, node) ||
-           (weft_onnx_has_type(node, "Reshape") && !weft_onnx_is_dynamic(scope, node->inputs[1]));
+           (weft_node_is(node, "Reshape") && !weft_onnx_is_dynamic(scope, node->inputs[1]));
 }
 
 /* Ids may be smaller than the data, so those for the exported samples would skip the others. */
 static bool scatters_into_first_samples(const weft_onnx_scope *scope, const weft_onnx_node *node) {
-    return (weft_onnx_has_type(node, "ScatterElements") || weft_onnx_has_type(node, "Scatter")) &&
+    return (weft_node_is(node, "ScatterElements") || weft_node_is(node, "Scatter")) &&
            weft_onnx_batch_axis(scope, node->inputs[0]) >= 0 &&
            weft_onnx_batch_axis(scope, node->inputs[1]) < 0;
 }
@@ -141,8 +51,8 @@ static bool follows_batch(const weft_onnx_scope *scope, const weft_onnx_node *no
     if (scatters_into_first_samples(scope, node))
         return false;
     bool reads_samples = false;
-    int data_inputs = weft_onnx_has_type(node, "CastLike") ? 1 : node->input_count;
-    if (!weft_onnx_has_type(node, "Shape") && !weft_onnx_has_type(node, "Size"))
+    int data_inputs = weft_node_is(node, "CastLike") ? 1 : node->input_count;
+    if (!weft_node_is(node, "Shape") && !weft_node_is(node, "Size"))
         for (int i = 0; i < data_inputs; i++)
             reads_samples |= weft_onnx_batch_axis(scope, node->inputs[i]) >= 0;
     for (int i = 0; i < node->output_count; i++) {
@@ -150,12 +60,12 @@ static bool follows_batch(const weft_onnx_scope *scope, const weft_onnx_node *no
         const weft_value *value = weft_onnx_value_in(scope->refit->traced, name);
         const weft_placement *split = weft_onnx_samples_in(scope, name);
         int axis = weft_onnx_batch_axis(scope, name);
-        bool traced = mark_of(scope->refit, value) != NULL;
-        bool lost = traced ? !split || split->axis != axis
-                           : axis >= 0 && weft_onnx_has_type(node, "Reshape") &&
-                                 value->role != WEFT_CONSTANT;
-        if (axis == OUT_OF_PROPORTION || (lost && must_keep_apart(scope, node)) ||
-            (axis == NO_BATCH_AXIS && reads_samples && value && i == 0 && !has_subgraph(node)))
+        bool traced = weft_onnx_traced(scope->refit, value) != NULL;
+        bool lost =
+            traced ? !split || split->axis != axis
+                   : axis >= 0 && weft_node_is(node, "Reshape") && value->role != WEFT_CONSTANT;
+        if (axis == WEFT_OUT_OF_PROPORTION || (lost && must_keep_apart(scope, node)) ||
+            (axis == WEFT_NO_BATCH_AXIS && reads_samples && value && i == 0 && !has_subgraph(node)))
             return false;
     }
     return true;
@@ -167,7 +77,7 @@ static bool subgraphs_follow_batch(const weft_onnx_scope *scope, int first) {
     const weft_onnx_refit *refit = scope->refit;
     bool follows = scope->counts->result_count == refit->exported.counts->result_count;
     for (int i = first; follows && i < scope->counts->result_count; i++) {
-        const weft_placement *split = mark_of(refit, refit->traced->counts->results[i]);
+        const weft_placement *split = weft_onnx_traced(refit, refit->traced->counts->results[i]);
         const weft_value *now = scope->counts->results[i];
         const weft_value *then = refit->exported.counts->results[i];
         if (!split || split->kind != WEFT_SPLIT)
@@ -186,7 +96,7 @@ static const weft_onnx_node *culprit(const weft_onnx_scope *scope, const weft_on
         const weft_onnx_binding *input = weft_onnx_binding_of(scope, node->inputs[i]);
         if (input && input->producer && input->value && input->value->shape.rank > 1 &&
             input->value->shape.dims[0] == scope->refit->exported_batch &&
-            weft_onnx_batch_axis(scope, node->inputs[i]) == NO_BATCH_AXIS)
+            weft_onnx_batch_axis(scope, node->inputs[i]) == WEFT_NO_BATCH_AXIS)
             return input->producer;
     }
     return node;
@@ -208,7 +118,7 @@ static void refuse(weft_builder *b, const weft_onnx_refit *refit, const weft_onn
 /* A GatherND that was recognised as a reshape at the exported size is refitted as one. */
 static const weft_onnx_node *as_recognised(weft_builder *b, const weft_onnx_scope *exported,
                                            const weft_onnx_node *node) {
-    if (!weft_onnx_has_type(node, "GatherND"))
+    if (!weft_node_is(node, "GatherND"))
         return node;
     weft_value *x = weft_onnx_value_in(exported, node->inputs[0]);
     const weft_value *y = weft_onnx_value_in(exported, node->outputs[0]);
@@ -236,11 +146,11 @@ void weft_onnx_refit_node(weft_builder *b, weft_onnx_scope *scope, const weft_on
     lower_and_trace(b, scope, refit, node);
     /* BatchNorm has refusals of its own, which the import at the exported size does not meet. */
     if (weft_failed(b)
-            ? !weft_onnx_has_type(node, "BatchNormalization")
+            ? !weft_node_is(node, "BatchNormalization")
             : !follows_batch(scope, node) || !subgraphs_follow_batch(scope, first_result))
         refuse(b, refit, culprit(scope, node));
     for (int i = 0; i < node->output_count && !weft_failed(b); i++)
-        weft_record(b, mark_plain_axis(scope, node->outputs[i]));
+        weft_record(b, weft_onnx_trace_plain_axis(scope, node->outputs[i]));
 }
 
 /* A guess was right if the samples stayed apart, and come out one after the other. */
@@ -269,6 +179,7 @@ weft_status weft_onnx_start_refit(weft_builder *b, weft_onnx_scope *scope) {
         refit->batch = scope->import->inputs[i]->shape.dims[0];
         refit->exported_batch = model->inputs[i].shape.dims[0];
         scope->refit = refit;
+        scope->adjust_inputs = weft_onnx_refit_inputs;
     }
     if (!scope->refit)
         return NULL;
@@ -292,6 +203,6 @@ weft_status weft_onnx_start_refit(weft_builder *b, weft_onnx_scope *scope) {
     refit->traced = refit->exported_batch > 1 ? &refit->exported : scope;
     refit->bounds[1] = refit->exported_batch > 1 ? refit->exported_batch : refit->batch;
     for (int i = 0; i < model->input_count; i++)
-        WEFT_TRY(mark_plain_axis(scope, model->inputs[i].name));
+        WEFT_TRY(weft_onnx_trace_plain_axis(scope, model->inputs[i].name));
     return NULL;
 }

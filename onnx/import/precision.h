@@ -7,12 +7,12 @@
 
 #include "onnx/lower/rule.h"
 
-/* Call these around a node's lowering. The first returns what the second takes: the type that the
- * node's float32 results stand for. */
+/* Call these before and after a node's lowering. The first returns the 16-bit type that the node's
+ * float32 results stand for; pass that to the second. */
 weft_dtype weft_onnx_widen_inputs(weft_builder *b, weft_onnx_call *node);
 void weft_onnx_narrow_outputs(weft_builder *b, weft_onnx_call *node, weft_dtype dtype);
 
-/* A cast that the model asks for, whose rounding the next node does not skip. */
+/* A Cast that the model itself contains. Its rounding is kept, unlike that of the casts above. */
 weft_value *weft_onnx_cast(weft_builder *b, weft_value *x, weft_dtype dtype);
 
 #endif

@@ -1,5 +1,5 @@
-/* Rewriting the constants into which an exporter has written the batch size. */
-#include "onnx/import/fixed_batch.h"
+/* For each operator that can hold the batch size in a constant, the constant at the new size. */
+#include "onnx/import/refit.h"
 
 /* How many primitives back a tensor is followed, to find that it only repeats. */
 #define MAX_STEPS 64
@@ -81,11 +81,6 @@ static bool data_repeats(const char *data, const weft_value *x, int axis) {
     return true;
 }
 
-static bool is_elementwise(const weft_op_def *op) {
-    return op == &weft_op_broadcast || op == &weft_op_unary || op == &weft_op_binary ||
-           op == &weft_op_select || op == &weft_op_cast || op == &weft_op_sum;
-}
-
 /* Whether all slices of x along the axis are equal, whatever the weights become. */
 static bool repeats(const weft_value *x, int axis, int *steps) {
     const weft_node *node = x->producer;
@@ -108,11 +103,11 @@ static bool repeats(const weft_value *x, int axis, int *steps) {
         int64_t own = axis - ((const weft_axis_attributes *)node->attributes)->axis;
         return own >= 0 && own < ids->shape.rank && repeats(ids, (int)own, steps);
     }
-    for (int i = 0; node->op == &weft_op_reshape && i < from->shape.rank; i++)
+    for (int i = 0; node->op->is_view && i < from->shape.rank; i++)
         if (from->shape.dims[i] == x->shape.dims[axis] &&
             weft_shape_span(&from->shape, 0, i) == weft_shape_span(&x->shape, 0, axis))
             return repeats(from, i, steps);
-    bool all = is_elementwise(node->op);
+    bool all = node->op->elementwise;
     for (int i = 0; all && i < node->input_count; i++)
         all = node->inputs[i]->shape.rank == x->shape.rank && repeats(node->inputs[i], axis, steps);
     return all;
@@ -176,7 +171,7 @@ static void refit_repeats(weft_builder *b, const weft_onnx_scope *scope, weft_on
     int along = weft_onnx_batch_axis(scope, samples);
     int64_t exported = as_exported(scope, samples)->shape.dims[along];
     if (along >= now->rank - joins->own_axes ||
-        (weft_onnx_has_type(node->source, "Concat") &&
+        (weft_node_is(node->source, "Concat") &&
          (weft_onnx_int(b, node, "axis", 0) - along) % now->rank == 0))
         return;
     for (int i = joins->first_input; i < node->input_count; i++) {
@@ -195,12 +190,12 @@ static void refit_repeats(weft_builder *b, const weft_onnx_scope *scope, weft_on
 void weft_onnx_refit_inputs(weft_builder *b, const weft_onnx_scope *scope, weft_onnx_call *node) {
     const weft_onnx_node *source = node->source;
     const junction *joins = junction_of(source);
-    if (weft_onnx_has_type(source, "Reshape") && !weft_onnx_is_dynamic(scope, source->inputs[1]))
+    if (weft_node_is(source, "Reshape") && !weft_onnx_is_dynamic(scope, source->inputs[1]))
         refit_reshape(b, scope, node);
-    if (weft_onnx_has_type(source, "Expand") && weft_onnx_is_dynamic(scope, source->inputs[1]))
+    if (weft_node_is(source, "Expand") && weft_onnx_is_dynamic(scope, source->inputs[1]))
         refit_expanded(b, scope, node);
-    if (weft_onnx_has_type(source, "Expand") || weft_onnx_has_type(source, "Resize"))
-        refit_sizes(b, scope, node, weft_onnx_has_type(source, "Expand") ? 1 : 3);
+    if (weft_node_is(source, "Expand") || weft_node_is(source, "Resize"))
+        refit_sizes(b, scope, node, weft_node_is(source, "Expand") ? 1 : 3);
     for (int i = 0; joins && i < node->input_count; i++) {
         if (weft_onnx_batch_axis(scope, source->inputs[i]) >= 0) {
             refit_repeats(b, scope, node, joins, source->inputs[i]);

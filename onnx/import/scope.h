@@ -24,6 +24,9 @@ typedef struct weft_onnx_scope {
     weft_value *gate; /* see weft_onnx_lower_subgraph */
     weft_table bindings;
     struct weft_onnx_refit *refit; /* of the model's graph, if it is fed another batch size */
+    /* If not NULL, may replace a node's inputs before it is lowered. A refit sets it. */
+    void (*adjust_inputs)(weft_builder *b, const struct weft_onnx_scope *scope,
+                          weft_onnx_call *node);
 } weft_onnx_scope;
 
 /* Binds the model's inputs and initializers, and allocates the import's results in `arena`. */
@@ -32,7 +35,26 @@ WEFT_CHECKED weft_status weft_onnx_open_scope(weft_arena *arena, weft_onnx_scope
 /* NULL if neither the scope nor an outer one has the name. */
 weft_onnx_binding *weft_onnx_binding_of(const weft_onnx_scope *scope, const char *name);
 
+/* The value of that name, which is rejected unless it is a tensor or, with `sequence`, a sequence.
+ */
+weft_value *weft_onnx_look_up(weft_builder *b, weft_onnx_scope *scope, const char *name,
+                              bool sequence);
+
 /* Lowers the node and binds its outputs, unless it is unused. */
 void weft_onnx_lower_node(weft_builder *b, weft_onnx_scope *scope, const weft_onnx_node *node);
+
+/* ---- Loops, which are unrolled ---- */
+
+/* What one import may unroll: a subgraph counts its bulk and its nodes', each time it runs. */
+#define WEFT_ONNX_MAX_UNROLLED 131072
+
+/* Counts `times` x `nodes` against that limit, and rejects them if they exceed it. */
+bool weft_onnx_unroll(weft_builder *b, const weft_onnx_call *node, int64_t times, int64_t nodes);
+
+/* Lowers one run of a subgraph of the node, and returns its outputs; NULL on failure. If the run
+ * counts only where the data makes a bool scalar true, that is `gate`, and otherwise NULL. */
+weft_value **weft_onnx_lower_subgraph(weft_builder *b, const weft_onnx_call *node,
+                                      const weft_onnx_subgraph *graph, weft_value *const *inputs,
+                                      weft_value *gate);
 
 #endif

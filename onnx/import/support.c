@@ -1,4 +1,6 @@
 /* Which of a model's operators and types weft supports. */
+#include "onnx/import/support.h"
+
 #include <inttypes.h>
 #include <stdio.h>
 #include <stdlib.h>

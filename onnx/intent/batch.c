@@ -1,4 +1,4 @@
-/* The questions about a batch, all put to one pair of probes. */
+/* Finds a batch's sample axes and its loss's target from one pair of probes (samples/probes.h). */
 #include "onnx/intent/batch.h"
 
 weft_batch_questions weft_training_questions(const weft_train_options *options, int output) {

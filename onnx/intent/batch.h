@@ -3,6 +3,7 @@
 #ifndef WEFT_ONNX_INTENT_BATCH_H
 #define WEFT_ONNX_INTENT_BATCH_H
 
+#include "onnx/intent/decisions.h"
 #include "onnx/intent/loss/target.h"
 
 typedef struct weft_batch_questions {
@@ -25,9 +26,5 @@ typedef struct weft_batch_intent {
 WEFT_CHECKED weft_status weft_intent_of_batch(weft_arena *arena, const weft_onnx_feed *feed,
                                               const weft_batch_questions *questions,
                                               weft_batch_intent *intent);
-
-/* Keeps, for `weft inspect`, all answers that need no labels. `model` is the feed's. */
-WEFT_CHECKED weft_status weft_intent_note_batch(weft_arena *arena, weft_onnx_model *model,
-                                                const weft_onnx_feed *feed);
 
 #endif

@@ -1,6 +1,7 @@
 /* The answers about a batch, in words for `weft inspect`. */
-#include "onnx/intent/batch.h"
-#include "onnx/intent/intent.h"
+#include "onnx/intent/batch_notes.h"
+
+#include "onnx/intent/decisions.h"
 #include "onnx/intent/loss/class_axis.h"
 
 #define BY_RULES "following the samples through the graph"

@@ -43,19 +43,6 @@ const weft_onnx_initializer *weft_own_initializer(const weft_inquiry *q, const c
     return found && found - q->model->initializers < own ? found : NULL;
 }
 
-int64_t weft_node_integer(const weft_onnx_node *node, const char *name, int64_t otherwise) {
-    const weft_onnx_attribute *attribute = weft_onnx_find_attribute(node, name);
-    return attribute && attribute->kind == WEFT_ONNX_INT ? *(const int64_t *)attribute->data
-                                                         : otherwise;
-}
-
-bool weft_is_among(const char *text, size_t length, const char *words) {
-    for (size_t size; *words; words += size + (words[size] == ' '))
-        if ((size = strcspn(words, " ")) == length && !strncmp(words, text, length))
-            return true;
-    return false;
-}
-
 bool weft_is_uniform(const weft_onnx_initializer *tensor) {
     size_t size = weft_dtype_size(tensor->dtype),
            all = weft_bytes_of(tensor->dtype, &tensor->shape);

@@ -9,7 +9,7 @@
 #include "core/c_locale.h"
 #include "core/spelling.h"
 #include "core/table.h"
-#include "onnx/intent/intent.h"
+#include "onnx/intent/decisions.h"
 #include "ops/training/loss.h"
 
 #define KEY_OF_ANY_VERSION "weft.normalize."
@@ -18,10 +18,8 @@
 /* Returns the end of the MEAN,STD that `text` starts with, or NULL if it has no valid pair. */
 static const char *read_numbers(const char *text, weft_normalization *parsed) {
     char *comma, *end = NULL;
-    locale_t callers = weft_enter_c_locale();
-    parsed->mean = strtod(text, &comma);
-    parsed->deviation = comma > text && *comma == ',' ? strtod(comma + 1, &end) : 0;
-    weft_leave_c_locale(callers);
+    parsed->mean = weft_strtod(text, &comma);
+    parsed->deviation = comma > text && *comma == ',' ? weft_strtod(comma + 1, &end) : 0;
     bool valid = isfinite(parsed->mean) && isfinite(parsed->deviation) && parsed->deviation > 0;
     return valid ? end : NULL;
 }

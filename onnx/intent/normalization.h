@@ -18,9 +18,9 @@ typedef struct weft_normalizations {
 /* Notes what the model's metadata records, for `weft inspect`. */
 WEFT_CHECKED weft_status weft_intent_find_normalization(weft_arena *arena, weft_onnx_model *model);
 
-/* Settles how a job feeds the model: as `flags` say, and other names as its metadata says. *chosen
- * has each as NAME=MEAN,STD, the flags first, and the metadata is updated for saving. A flag must
- * name an input, or "label" in a job that is `labelled`, and no name twice. The results are in
+/* Decides how each array is normalized: by `flags`, or else by the model's metadata. *chosen lists
+ * each as NAME=MEAN,STD, the flags first, and the metadata is updated for saving. A flag must name
+ * an input, or "label" in a job that is `labelled`, and no name twice. The results are in
  * `arena`. */
 WEFT_CHECKED weft_status weft_intent_choose_normalization(weft_arena *arena, weft_onnx_model *model,
                                                           weft_strings flags, bool labelled,

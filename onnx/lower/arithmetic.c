@@ -18,10 +18,10 @@ static weft_value *lower_swapped(weft_builder *b, weft_onnx_call *node) {
 /* The N-ary sum works in place and in any layout, but does not broadcast. */
 static weft_value *lower_sum(weft_builder *b, weft_onnx_call *node) {
     const weft_value *first = node->inputs[0];
-    bool alike = node->input_count > 1 && weft_dtype_is_float(first->dtype);
+    bool same_shapes = node->input_count > 1 && weft_dtype_is_float(first->dtype);
     for (int i = 1; i < node->input_count; i++)
-        alike &= weft_shape_equal(&node->inputs[i]->shape, &first->shape);
-    return alike ? weft_sum(b, node->inputs, node->input_count) : lower_binary(b, node);
+        same_shapes &= weft_shape_equal(&node->inputs[i]->shape, &first->shape);
+    return same_shapes ? weft_sum(b, node->inputs, node->input_count) : lower_binary(b, node);
 }
 
 static weft_value *lower_mean(weft_builder *b, weft_onnx_call *node) {

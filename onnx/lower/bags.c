@@ -2,6 +2,7 @@
  * the bag primitive. */
 #include <math.h>
 
+#include "onnx/lower/formulas.h"
 #include "onnx/lower/rule.h"
 #include "onnx/model/bags.h"
 #include "ops/rows.h"

@@ -2,7 +2,10 @@
  * computed, and a loop is unrolled. */
 #include <inttypes.h>
 
+#include "onnx/import/scope.h"
+#include "onnx/lower/formulas.h"
 #include "onnx/lower/rule.h"
+#include "onnx/lower/sequences.h"
 
 static weft_value **new_values(weft_builder *b, int64_t count) {
     return weft_builder_alloc(b, count, sizeof(weft_value *));

@@ -129,3 +129,66 @@ int64_t weft_onnx_known_int(weft_builder *b, const weft_onnx_call *node, int inp
                ? list.items[0]
                : otherwise;
 }
+
+weft_value *weft_onnx_drop_axes(weft_builder *b, weft_value *x, int64_t axes) {
+    weft_shape shape = {0};
+    for (int axis = 0; axis < x->shape.rank; axis++) {
+        if (!(axes >> axis & 1))
+            shape.dims[shape.rank++] = x->shape.dims[axis];
+        else if (x->shape.dims[axis] != 1)
+            return weft_reject(b, "cannot drop axis %d of %s, whose size is not 1", axis,
+                               WEFT_SHAPE_TEXT(&x->shape));
+    }
+    return weft_reshape(b, x, shape);
+}
+
+weft_value *weft_onnx_add_axes(weft_builder *b, weft_value *x, weft_onnx_list list) {
+    if (list.count > WEFT_MAX_RANK - x->shape.rank)
+        return weft_reject(b, "makes more than the limit of %d axes", WEFT_MAX_RANK);
+    weft_shape shape = {.rank = x->shape.rank + list.count};
+    int64_t axes = weft_onnx_axes(b, list, shape.rank);
+    for (int axis = 0, from = 0; axis < shape.rank; axis++)
+        shape.dims[axis] = (axes >> axis & 1) ? 1 : x->shape.dims[from++];
+    return weft_reshape(b, x, shape);
+}
+
+void weft_onnx_cut(weft_builder *b, weft_value *x, int axis, const int64_t *sizes, int64_t chunk,
+                   weft_value **pieces, int count) {
+    int64_t start = 0, size = x->shape.dims[axis];
+    for (int i = 0; i < count; i++) {
+        int64_t left = size - start, length = sizes ? sizes[i] : chunk < left ? chunk : left;
+        if (length < 0 || length > left || (i == count - 1 && length != left)) {
+            weft_reject(b, "the %d pieces do not add up to axis %d of %s", count, axis,
+                        WEFT_SHAPE_TEXT(&x->shape));
+            return;
+        }
+        pieces[i] = weft_slice(b, x, axis, length ? start : 0, length, 1);
+        start += length;
+    }
+}
+
+weft_value *weft_onnx_margin(weft_builder *b, const weft_value *x, int axis, int64_t size,
+                             weft_value *fill) {
+    weft_shape shape = x->shape;
+    shape.dims[axis] = size;
+    return weft_broadcast(b, fill, shape);
+}
+
+weft_value *weft_onnx_pad(weft_builder *b, weft_value *x, int axis, int64_t before, int64_t after,
+                          weft_value *fill) {
+    weft_value *parts[3];
+    int count = 0;
+    if (before)
+        parts[count++] = weft_onnx_margin(b, x, axis, before, fill);
+    parts[count++] = x;
+    if (after)
+        parts[count++] = weft_onnx_margin(b, x, axis, after, fill);
+    return count > 1 ? weft_concat(b, parts, count, axis) : x;
+}
+
+weft_value *weft_onnx_per_channel(weft_builder *b, weft_value *v, const weft_value *x) {
+    weft_shape shape = {.rank = x->shape.rank};
+    for (int axis = 0; axis < shape.rank; axis++)
+        shape.dims[axis] = axis == 1 ? x->shape.dims[1] : 1;
+    return weft_reshape(b, v, shape);
+}

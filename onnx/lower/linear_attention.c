@@ -3,7 +3,9 @@
 #include <math.h>
 
 #include "onnx/import/precision.h"
+#include "onnx/import/scope.h"
 #include "onnx/lower/heads.h"
+#include "onnx/lower/sequences.h"
 
 enum {
     Q,

@@ -118,13 +118,6 @@ static weft_value *lower_rms_norm(weft_builder *b, weft_onnx_call *node) {
     return weft_rms_norm(b, x, node->inputs[1], axis, epsilon_of(b, node));
 }
 
-weft_value *weft_onnx_per_channel(weft_builder *b, weft_value *v, const weft_value *x) {
-    weft_shape shape = {.rank = x->shape.rank};
-    for (int axis = 0; axis < shape.rank; axis++)
-        shape.dims[axis] = axis == 1 ? x->shape.dims[1] : 1;
-    return weft_reshape(b, v, shape);
-}
-
 /* Normalizes each group of each sample's channels, then scales and shifts each channel, or each
  * group. */
 static weft_value *normalize_groups(weft_builder *b, weft_onnx_call *node, int64_t groups,

@@ -1,6 +1,6 @@
-/* Pack and Unpack: small codes as a stream of bits in words. Codes are the digits of a group's
- * number, and bits are the digits of a group's number and of a word, always the least significant
- * first. */
+/* Pack and Unpack: small codes as a stream of bits in words. A group of codes is read as the digits
+ * of one number, and that number's bits fill the words. Digits and bits both run from the least
+ * significant. */
 #include <inttypes.h>
 
 #include "onnx/lower/formulas.h"

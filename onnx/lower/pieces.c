@@ -62,21 +62,6 @@ static weft_value *lower_slice(weft_builder *b, weft_onnx_call *node) {
     return x;
 }
 
-void weft_onnx_cut(weft_builder *b, weft_value *x, int axis, const int64_t *sizes, int64_t chunk,
-                   weft_value **pieces, int count) {
-    int64_t start = 0, size = x->shape.dims[axis];
-    for (int i = 0; i < count; i++) {
-        int64_t length = sizes ? sizes[i] : clamp(chunk, 0, size - start);
-        if (length < 0 || length > size - start || (i == count - 1 && length != size - start)) {
-            weft_reject(b, "the %d pieces do not add up to axis %d of %s", count, axis,
-                        WEFT_SHAPE_TEXT(&x->shape));
-            return;
-        }
-        pieces[i] = weft_slice(b, x, axis, length ? start : 0, length, 1);
-        start += length;
-    }
-}
-
 static weft_value *lower_split(weft_builder *b, weft_onnx_call *node) {
     weft_value *x = node->inputs[0];
     int axis = weft_axis(b, x, weft_onnx_int(b, node, "axis", 0)), count = node->output_count;
@@ -91,25 +76,6 @@ static weft_value *lower_split(weft_builder *b, weft_onnx_call *node) {
     return node->outputs[0];
 }
 
-static weft_value *margin(weft_builder *b, const weft_value *x, int axis, int64_t size,
-                          weft_value *fill) {
-    weft_shape shape = x->shape;
-    shape.dims[axis] = size;
-    return weft_broadcast(b, fill, shape);
-}
-
-weft_value *weft_onnx_pad(weft_builder *b, weft_value *x, int axis, int64_t before, int64_t after,
-                          weft_value *fill) {
-    weft_value *parts[3];
-    int count = 0;
-    if (before)
-        parts[count++] = margin(b, x, axis, before, fill);
-    parts[count++] = x;
-    if (after)
-        parts[count++] = margin(b, x, axis, after, fill);
-    return count > 1 ? weft_concat(b, parts, count, axis) : x;
-}
-
 /* A negative amount crops. A `fill` of NULL stands for zeros. */
 static weft_value *pad_axis(weft_builder *b, weft_value *x, int axis, int64_t before, int64_t after,
                             weft_value *fill) {
@@ -120,7 +86,8 @@ static weft_value *pad_axis(weft_builder *b, weft_value *x, int axis, int64_t be
                            WEFT_SHAPE_TEXT(&x->shape), before, after);
     if (before < -size ||
         after < -size) /* it crops all of x, and some of the other end's padding */
-        return margin(b, x, axis, size + before + after, fill ? fill : weft_scalar_like(b, x, 0));
+        return weft_onnx_margin(b, x, axis, size + before + after,
+                                fill ? fill : weft_scalar_like(b, x, 0));
     int64_t head = before < 0 ? -before : 0, tail = after < 0 ? -after : 0;
     if (head || tail)
         x = weft_slice(b, x, axis, head, size - head - tail, 1);

@@ -1,7 +1,7 @@
 /* Random tensors. As with dropout, the run's seed decides, and the number of ranks does not. */
 #include <math.h>
 
-#include "onnx/import/fixed_batch.h"
+#include "onnx/import/comparison.h"
 #include "onnx/lower/formulas.h"
 
 /* float32 in [0, 1). A node has a `second` stream too. */

@@ -1,7 +1,10 @@
 /* RNN, GRU and LSTM, unrolled over time. The inputs of all steps go through one matrix product. */
 #include <strings.h>
 
+#include "onnx/import/scope.h"
+#include "onnx/lower/formulas.h"
 #include "onnx/lower/rule.h"
+#include "onnx/lower/sequences.h"
 
 enum {
     X,

@@ -1,9 +1,9 @@
-/* What a lowering is written with. To add an operator, write its formula in the lower_*.c file of
- * its family, and add a row to the table at the end of that file. */
+/* What a lowering is written with. To add an operator, write its formula in its family's file in
+ * this folder, and add a row to the table at the end of that file. */
 #ifndef WEFT_ONNX_LOWER_RULE_H
 #define WEFT_ONNX_LOWER_RULE_H
 
-#include "onnx/import/import.h"
+#include "onnx/lower/context.h"
 #include "ops/ops.h"
 
 #define WEFT_ONNX_OLDEST_OPSET 7
@@ -24,7 +24,8 @@ typedef struct weft_onnx_call {
     int input_count, output_count;
     bool *attributes_read;
     struct weft_onnx_scope *scope;
-    int64_t stream; /* of random numbers: its own, and another each time that a loop reaches it */
+    /* This node's random stream; a new one each time that a loop reaches the node. */
+    int64_t stream;
 } weft_onnx_call;
 
 typedef struct weft_onnx_rule {
@@ -37,11 +38,12 @@ typedef struct weft_onnx_rule {
     int64_t variant; /* tells apart the operators that share a lowering */
 } weft_onnx_rule;
 
-/* The variants of operators whose first input must, or may, be a sequence: a list of ops/list.h.
- * No other input is ever one. */
+/* Values of `variant` for an operator whose first input must be a sequence (a list of ops/list.h),
+ * or may be. Its other inputs are tensors. */
 #define WEFT_ONNX_ON_SEQUENCE (-1)
 #define WEFT_ONNX_ON_EITHER (-2)
-/* But here every input may be a sequence or an empty optional, or be left out. */
+/* The `variant` of an operator whose inputs may each be a sequence, an empty optional or left
+ * out. */
 #define WEFT_ONNX_ON_ANYTHING (-3)
 
 /* The families. Each ends with an empty row. */
@@ -107,59 +109,17 @@ weft_onnx_list weft_onnx_moved_ints(weft_builder *b, weft_onnx_call *node, const
 double weft_onnx_moved_number(weft_builder *b, weft_onnx_call *node, const char *name, int input,
                               int since, double otherwise);
 
-/* ---- Loops, which are unrolled ---- */
-
-/* What one import may unroll: a subgraph counts its bulk and its nodes', each time it runs. */
-#define WEFT_ONNX_MAX_UNROLLED 131072
-
-/* Counts `times` x `nodes` against that limit, and rejects them if they exceed it. */
-bool weft_onnx_unroll(weft_builder *b, const weft_onnx_call *node, int64_t times, int64_t nodes);
-
-/* Lowers one run of a subgraph of the node, and returns its outputs; NULL on failure. If the run
- * counts only where the data makes a bool scalar true, that is `gate`, and otherwise NULL. */
-weft_value **weft_onnx_lower_subgraph(weft_builder *b, const weft_onnx_call *node,
-                                      const weft_onnx_subgraph *graph, weft_value *const *inputs,
-                                      weft_value *gate);
+/* ---- Optionals ---- */
 
 /* An optional that has a value is that value. An empty one is a list of this length. */
 #define WEFT_ONNX_NOTHING (-1)
 
-/* A sequence of these tensors. */
-weft_value *weft_onnx_sequence(weft_builder *b, weft_value *const *tensors, int count);
-
-/* The slices of x along an axis, each without it; NULL on failure. */
-weft_value **weft_onnx_unstack(weft_builder *b, weft_value *x, int axis);
-
-/* Joins tensors along a new axis. */
-weft_value *weft_onnx_stack(weft_builder *b, weft_value *const *tensors, int count, int64_t axis);
-
-/* ---- Shared by several families ---- */
+/* ---- Checking lists ---- */
 
 /* Bit i is set if the list names axis i of `rank`. Rejects an axis out of range or repeated. */
 int64_t weft_onnx_axes(weft_builder *b, weft_onnx_list axes, int rank);
 
 /* Whether the list is present with `count` items. Rejects it otherwise. */
 bool weft_onnx_expect_count(weft_builder *b, const char *name, weft_onnx_list list, int count);
-
-/* x without the axes whose bits are set, which have size one. */
-weft_value *weft_onnx_drop_axes(weft_builder *b, weft_value *x, int64_t axes);
-
-/* x with axes of size one, at the listed places of the result. */
-weft_value *weft_onnx_add_axes(weft_builder *b, weft_value *x, weft_onnx_list list);
-
-/* Cuts all of an axis into `count` pieces: of the given sizes, or else each of `chunk` or what is
- * left. */
-void weft_onnx_cut(weft_builder *b, weft_value *x, int axis, const int64_t *sizes, int64_t chunk,
-                   weft_value **pieces, int count);
-
-/* The vector v, shaped to broadcast along axis 1 of x. */
-weft_value *weft_onnx_per_channel(weft_builder *b, weft_value *v, const weft_value *x);
-
-/* Adds copies of the scalar `fill` at both ends of an axis. */
-weft_value *weft_onnx_pad(weft_builder *b, weft_value *x, int axis, int64_t before, int64_t after,
-                          weft_value *fill);
-
-/* int64 [count]: 0, 1, 2, ... */
-weft_value *weft_onnx_count_up(weft_builder *b, int64_t count);
 
 #endif

@@ -1,6 +1,7 @@
 /* Operators that read an image between its pixels, at points that the model computes. */
 #include <inttypes.h>
 
+#include "onnx/lower/formulas.h"
 #include "onnx/lower/windows.h"
 
 /* In the order of their attributes' choices. */

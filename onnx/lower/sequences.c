@@ -1,9 +1,11 @@
 /* Operators on sequences, which are lists (ops/list.h) without empty elements or offsets, and on
  * optionals. Only splitting and joining emit nodes. */
+#include "onnx/lower/sequences.h"
+
 #include <inttypes.h>
 #include <string.h>
 
-#include "onnx/lower/rule.h"
+#include "onnx/lower/formulas.h"
 #include "ops/list.h"
 
 /* Each piece of a split is a node of its own. */

@@ -43,18 +43,6 @@ static weft_value *lower_flatten(weft_builder *b, weft_onnx_call *node) {
     return weft_reshape(b, x, weft_shape_flat_2d(&x->shape, cut));
 }
 
-weft_value *weft_onnx_drop_axes(weft_builder *b, weft_value *x, int64_t axes) {
-    weft_shape shape = {0};
-    for (int axis = 0; axis < x->shape.rank; axis++) {
-        if (!(axes >> axis & 1))
-            shape.dims[shape.rank++] = x->shape.dims[axis];
-        else if (x->shape.dims[axis] != 1)
-            return weft_reject(b, "cannot drop axis %d of %s, whose size is not 1", axis,
-                               WEFT_SHAPE_TEXT(&x->shape));
-    }
-    return weft_reshape(b, x, shape);
-}
-
 static weft_value *lower_squeeze(weft_builder *b, weft_onnx_call *node) {
     weft_value *x = node->inputs[0];
     weft_onnx_list axes = weft_onnx_moved_ints(b, node, "axes", 1, 13);
@@ -62,16 +50,6 @@ static weft_value *lower_squeeze(weft_builder *b, weft_onnx_call *node) {
     bool named = node->opset < 13 ? axes.count > 0 : axes.items != NULL;
     return named ? weft_onnx_drop_axes(b, x, weft_onnx_axes(b, axes, x->shape.rank))
                  : weft_reshape(b, x, weft_shape_squeezed(&x->shape));
-}
-
-weft_value *weft_onnx_add_axes(weft_builder *b, weft_value *x, weft_onnx_list list) {
-    if (list.count > WEFT_MAX_RANK - x->shape.rank)
-        return weft_reject(b, "makes more than the limit of %d axes", WEFT_MAX_RANK);
-    weft_shape shape = {.rank = x->shape.rank + list.count};
-    int64_t axes = weft_onnx_axes(b, list, shape.rank);
-    for (int axis = 0, from = 0; axis < shape.rank; axis++)
-        shape.dims[axis] = (axes >> axis & 1) ? 1 : x->shape.dims[from++];
-    return weft_reshape(b, x, shape);
 }
 
 static weft_value *lower_unsqueeze(weft_builder *b, weft_onnx_call *node) {

@@ -3,6 +3,8 @@
 
 #include "onnx/lower/windows.h"
 
+#include "onnx/lower/formulas.h"
+
 /* Far above any real window, and low enough that the arithmetic here cannot overflow. */
 #define MAX_WINDOW_NUMBER (INT64_C(1) << 30)
 

@@ -12,7 +12,7 @@ static bool reduces(const weft_onnx_match *m, int64_t keepdims, weft_onnx_bag *b
     const weft_onnx_node *node = weft_onnx_bound(m, "reduced")->node;
     for (bag->mode = WEFT_BAG_SUM; bag->mode <= WEFT_BAG_MAX; bag->mode++)
         if (!strcmp(node->type, types[bag->mode]))
-            return weft_onnx_setting(node, "keepdims", 1) == keepdims;
+            return weft_node_integer(node, "keepdims", 1) == keepdims;
     return false;
 }
 
@@ -75,7 +75,7 @@ static bool is_row_of_zeros(weft_onnx_match *m) {
 /* All the ids' rows, each times its weight, which is 1 unless the model gave some. */
 static bool weighs_rows(weft_onnx_match *m, weft_onnx_bag *bag) {
     bag->as_float = weft_onnx_is(m, "rows", "Cast($uncast)");
-    if (bag->as_float && weft_onnx_setting(weft_onnx_bound(m, "rows")->node, "to", 0) != 1)
+    if (bag->as_float && weft_node_integer(weft_onnx_bound(m, "rows")->node, "to", 0) != 1)
         return false;
     return weft_onnx_is(m, bag->as_float ? "uncast" : "rows",
                         "Mul(Gather($table,$ids),Unsqueeze($factors,[1]))") &&

@@ -2,6 +2,7 @@
 #ifndef WEFT_ONNX_MODEL_BAGS_H
 #define WEFT_ONNX_MODEL_BAGS_H
 
+#include "onnx/model/flatten.h"
 #include "onnx/model/model.h"
 
 #define WEFT_ONNX_BAG_TYPE "EmbeddingBag"

@@ -1,8 +1,9 @@
 /* Writing out a model's functions, and giving each value a name of its own. */
+#include "onnx/model/flatten.h"
+
 #include <string.h>
 
 #include "core/table.h"
-#include "onnx/model/model.h"
 
 enum {
     MAX_DEPTH = 32,            /* of calls and subgraphs together, which also ends a recursion */

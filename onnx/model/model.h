@@ -1,4 +1,4 @@
-/* An ONNX model as the importer sees it, free of protobuf. proto/ makes one from a file. */
+/* An ONNX model as the importer sees it, free of protobuf. onnx/file/ makes one from a file. */
 #ifndef WEFT_ONNX_MODEL_MODEL_H
 #define WEFT_ONNX_MODEL_MODEL_H
 
@@ -59,8 +59,9 @@ typedef struct weft_onnx_initializer {
     const char *folded_from; /* the exporter's list of what it computed this from, or NULL */
 
     bool in_constant_node;
-    const char *merged_into; /* if the file lacks it: the equal initializer that stood for it */
-    const char *bias_of;     /* if the file lacks it because it was zero: its layer's weight */
+    /* If the exporter merged it away: the equal initializer that it kept. */
+    const char *merged_into;
+    const char *bias_of; /* if the exporter dropped it as a zero bias: its layer's weight */
 
     /* Found by onnx/intent/. The defaults are what holds without flags. */
     weft_onnx_use default_use;
@@ -135,7 +136,7 @@ typedef struct weft_onnx_node {
     const char *modules; /* PyTorch's list of the classes of the modules around it, or NULL */
     struct weft_onnx_node *written; /* the node of the file that it is a copy of, or NULL */
     weft_onnx_evaluation evaluation;
-    const char *doubt; /* why a model with this node cannot train as it is, or NULL */
+    const char *doubt; /* why lowering this node for training is refused, or NULL */
 } weft_onnx_node;
 
 /* An If's branch, or the body of a loop or a function. */
@@ -197,13 +198,8 @@ void weft_onnx_forget(const weft_onnx_initializer *initializer, const weft_chunk
 /* Whether two initializers have the same type, shape and bytes. */
 bool weft_onnx_equal(const weft_onnx_initializer *a, const weft_onnx_initializer *b);
 
-/* Gives the model new nodes, in `arena`, in which functions are written out at each call and no two
- * values share a name, however deep in subgraphs. The graph's own values keep theirs. Refuses a
- * name that is defined twice, or read before it is defined. The model's maker calls this first. */
-WEFT_CHECKED weft_status weft_onnx_flatten(weft_arena *arena, weft_onnx_model *model);
-
-/* What a node counts for against the limits on writing out functions and loops: 1, or more if it
- * has many operands or long names. Likewise a subgraph's inputs and outputs, without its nodes. */
+/* A node's weight against the limits on inlining functions and unrolling loops: 1, or more if it
+ * has many operands or long names. The second gives that of a subgraph's inputs and outputs. */
 int64_t weft_onnx_node_bulk(const weft_onnx_node *node);
 int64_t weft_onnx_ports_bulk(const weft_onnx_subgraph *graph);
 

@@ -20,13 +20,6 @@ static const weft_onnx_subgraph *subgraph_of(const weft_onnx_node *node, const c
     return attribute ? attribute->graph : NULL;
 }
 
-int64_t weft_onnx_setting(const weft_onnx_node *node, const char *name, int64_t otherwise) {
-    const weft_onnx_attribute *attribute = weft_onnx_find_attribute(node, name);
-    if (!attribute)
-        return otherwise;
-    return attribute->kind == WEFT_ONNX_INT ? *(const int64_t *)attribute->data : -1;
-}
-
 static weft_onnx_term with_contents(weft_onnx_term term, weft_dtype dtype, weft_shape shape,
                                     const void *data) {
     int64_t count = weft_shape_count(&shape);
@@ -108,7 +101,7 @@ static weft_onnx_term fold(weft_onnx_match *m, weft_onnx_term term) {
     const weft_onnx_attribute *value = node->attributes;
     if (has_type(node, "Constant", 0) && node->attribute_count == 1 && value->data)
         return with_contents(term, value->dtype, value->shape, value->data);
-    if (has_type(node, "Shape", 1) && weft_onnx_setting(node, "end", 1) == 0)
+    if (has_type(node, "Shape", 1) && weft_node_integer(node, "end", 1) == 0)
         return with_contents(term, WEFT_I64, WEFT_SHAPE(0), NULL);
     bool compares = has_type(node, "Equal", 2), casts_like = has_type(node, "CastLike", 2);
     if (!compares && !casts_like && !has_type(node, "Cast", 1))
@@ -204,7 +197,7 @@ static bool has_plain_attributes(const weft_onnx_node *node) {
     for (int i = 0; i < node->attribute_count; i++) {
         const char *name = node->attributes[i].name;
         if (!node->attributes[i].graph && strcmp(name, "axes") != 0 && strcmp(name, "to") != 0 &&
-            strcmp(name, "keepdims") != 0 && weft_onnx_setting(node, name, 0) != 0)
+            strcmp(name, "keepdims") != 0 && weft_node_integer(node, name, 0) != 0)
             return false;
     }
     return true;

@@ -12,7 +12,7 @@
 #define WEFT_ONNX_MODEL_PATTERN_H
 
 #include "core/table.h"
-#include "onnx/model/model.h"
+#include "onnx/model/node.h"
 
 /* A value, by its definition. */
 typedef struct weft_onnx_term {
@@ -53,8 +53,5 @@ bool weft_onnx_enters(weft_onnx_match *m, const char *variable, const char *attr
 
 /* NULL if the variable is not bound. */
 const weft_onnx_term *weft_onnx_bound(const weft_onnx_match *m, const char *name);
-
-/* An integer attribute; -1 if it is of another kind. */
-int64_t weft_onnx_setting(const weft_onnx_node *node, const char *name, int64_t otherwise);
 
 #endif

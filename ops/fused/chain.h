@@ -11,7 +11,8 @@ enum {
     WEFT_CHAIN_MAX_OUTPUTS = 4,
 };
 
-/* With a, b and c the operands, and the functions those of ops/formulas.h. */
+/* A link is one operation of a chain. Below, a, b and c are its operands, and the functions are
+ * those of ops/formulas.h. */
 typedef enum weft_link_kind {
     WEFT_LINK_CONSTANT,   /* alpha, which may be infinite or NaN */
     WEFT_LINK_UNARY,      /* weft_unary_value(function, alpha, beta, a) */

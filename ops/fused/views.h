@@ -16,13 +16,13 @@ typedef struct weft_view {
 weft_view weft_whole_view(int operand, const weft_shape *shape);
 
 typedef struct weft_attention_views {
-    weft_attention_attributes attention; /* first, so that a pointer to this is one to those */
+    weft_attention_attributes attention; /* first, so that kernels can cast to these attributes */
     weft_view inputs[5]; /* q, k, v, the mask, which is always whole, and dy if there is one */
     weft_view outputs[WEFT_MAX_OUTPUTS];
 } weft_attention_views;
 
-/* As weft_op_attention and weft_op_attention_grad. The views of the outputs cover them, and several
- * may share one. */
+/* As weft_op_attention and weft_op_attention_grad. The output views together cover the output
+ * tensors, and several views may lie in one tensor. */
 extern const weft_op_def weft_op_attention_in_views, weft_op_attention_grad_in_views;
 
 #endif

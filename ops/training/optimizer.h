@@ -37,7 +37,8 @@ int weft_update_state_count(const weft_update_attributes *attributes);
 /* Whether the arithmetic depends on the step's number, as Adam's bias correction does. */
 bool weft_update_reads_step(const weft_update_attributes *attributes);
 
-/* Whether only the selected rows need be visited: the others are to stay, or would anyway. */
+/* Whether an update with a sparse gradient can skip the unselected rows: either it is lazy, or it
+ * would leave those rows unchanged anyway. */
 bool weft_update_skips_rows(const weft_update_attributes *attributes);
 
 #endif

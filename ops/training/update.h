@@ -19,9 +19,9 @@ enum {
 
 extern const weft_op_def weft_op_update;
 
-/* After a parameter's name, that of a float64 scalar variable: how many steps gave the parameter no
- * gradient. Only a weight that control flow may pass over has one, if the optimizer reads the step.
- */
+/* PARAMETER@SKIPPED is a float64 scalar variable that counts the steps in which the parameter got
+ * no gradient. It exists only if control flow can bypass the parameter and the optimizer reads the
+ * step's number. */
 #define WEFT_SKIPPED_SUFFIX "@SKIPPED"
 
 /* Appends the update section. A parameter whose gradient is NULL is left alone. The optimizer's

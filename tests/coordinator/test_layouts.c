@@ -162,7 +162,7 @@ static void a_stage_has_few_micro_batches_in_flight(void **state) {
         in_flight[task->stage] += task->section == WEFT_FORWARD ? 1 : -1;
         most[task->stage] = (int)fmax(most[task->stage], in_flight[task->stage]);
     }
-    assert_memory_equal(most, WEFT_AXES(4, 3, 2, 1), sizeof most);
+    assert_memory_equal(most, ((const int[]){4, 3, 2, 1}), sizeof most);
 }
 
 static weft_node *first_of(const weft_graph *graph, const weft_op_def *op) {

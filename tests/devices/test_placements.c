@@ -2,6 +2,7 @@
  * their part of what one computes on the whole. */
 #include <math.h>
 
+#include "graph/placement_rule.h"
 #include "tests/devices/rows.h"
 
 #define RANKS 3

@@ -8,7 +8,7 @@
 #include "onnx/import/import.h"
 #include "onnx/intent/batch.h"
 #include "onnx/intent/intent.h"
-#include "onnx/intent/training/parameters.h"
+#include "onnx/intent/training/freezing.h"
 #include "onnx/intent/training/warnings.h"
 #include "tests/fuzz/readers.h"
 #include "trainer/model/step_graph.h"

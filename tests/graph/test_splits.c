@@ -1,4 +1,5 @@
 /* The split representation: shares, and how a split survives reshape, slice and concat. */
+#include "graph/placement_rule.h"
 #include "ops/ops.h"
 #include "tests/support/building.h"
 

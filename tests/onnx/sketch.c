@@ -5,6 +5,7 @@
 
 #include "devices/cpu/cpu.h"
 #include "onnx/intent/intent.h"
+#include "onnx/model/flatten.h"
 #include "tests/support/check.h"
 
 enum {

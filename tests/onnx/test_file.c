@@ -11,7 +11,7 @@
 #include "onnx/file/file.h"
 #include "onnx/import/import.h"
 #include "onnx/intent/intent.h"
-#include "onnx/intent/training/parameters.h"
+#include "onnx/intent/training/freezing.h"
 #include "proto/onnx.pb-c.h"
 #include "tests/support/wire.h"
 

@@ -6,6 +6,7 @@
 #include "core/random.h"
 #include "devices/cpu/cpu.h"
 #include "graph/passes.h"
+#include "graph/placement_rule.h"
 #include "onnx/lower/rule.h"
 #include "tests/onnx/examples.h"
 #include "tests/onnx/sketch.h"

@@ -4,7 +4,7 @@
 
 #include "core/file.h"
 #include "graph/passes.h"
-#include "onnx/intent/training/parameters.h"
+#include "onnx/intent/training/freezing.h"
 #include "onnx/lower/rule.h"
 #include "tests/onnx/examples.h"
 #include "tests/onnx/sketch.h"

@@ -2,8 +2,8 @@
 #include <math.h>
 
 #include "onnx/intent/intent.h"
+#include "onnx/intent/training/freezing.h"
 #include "onnx/intent/training/objections.h"
-#include "onnx/intent/training/parameters.h"
 #include "ops/ops.h"
 #include "tests/onnx/sketch.h"
 #include "tests/support/check.h"

@@ -1,8 +1,8 @@
 /* Warnings about exports, and objections to training them. The sketches follow what PyTorch's
  * exporters write. */
 #include "onnx/intent/intent.h"
+#include "onnx/intent/training/freezing.h"
 #include "onnx/intent/training/objections.h"
-#include "onnx/intent/training/parameters.h"
 #include "onnx/intent/training/warnings.h"
 #include "tests/onnx/sketch.h"
 #include "tests/support/check.h"

@@ -26,6 +26,7 @@ static void traits_are_consistent(void **state) {
         IMPLIES(op->updates, op->mutates & 1U << WEFT_UPDATE_PARAMETER);
         IMPLIES(op->mutates, op->outputs == 0 && !op->gradient);
         IMPLIES(op->in_place, op->elementwise || op->exchanges);
+        IMPLIES(op->positional, !op->elementwise);
         IMPLIES(op->sends, op->exchanges);
         IMPLIES(op->detaches, !op->gradient);
         assert_false(op->opaque);

@@ -3,6 +3,7 @@
 
 #include "coordinator/partition/partition.h"
 #include "graph/passes.h"
+#include "onnx/intent/samples/refusals.h"
 #include "onnx/intent/training/objections.h"
 #include "trainer/model/strategy_file.h"
 

@@ -3,7 +3,7 @@
 
 #include "onnx/intent/evaluation/evaluation.h"
 #include "onnx/intent/intent.h"
-#include "onnx/intent/training/parameters.h"
+#include "onnx/intent/training/freezing.h"
 
 static weft_status keep_strings(weft_arena *arena, weft_strings *list) {
     const char **items;

@@ -1,5 +1,5 @@
-/* What becomes of the numbers that each random node draws, followed through the graph until they
- * meet the data. This finds the facts, and evaluation.h decides from them. */
+/* What becomes of the numbers that each random node draws, until they meet the data. follow.h finds
+ * these facts, and evaluation.h decides from them. */
 #ifndef WEFT_ONNX_INTENT_EVALUATION_DRAWS_H
 #define WEFT_ONNX_INTENT_EVALUATION_DRAWS_H
 
@@ -60,11 +60,6 @@ typedef struct weft_draw {
     unsigned effects;        /* of weft_draw_effect */
     int meetings;            /* with the model's values, or as its output */
 } weft_draw;
-
-/* Lists the model's random nodes other than Dropout, in `arena`. The initializers must have their
- * default use. */
-WEFT_CHECKED weft_status weft_follow_draws(weft_arena *arena, const weft_onnx_model *model,
-                                           weft_draw ***draws, int *count);
 
 /* Whether a product of constants, such as a keep rate and its inverse, was meant to be 1. */
 bool weft_is_about_one(double product, double keep_rate);

@@ -1,4 +1,4 @@
-/* Deciding each random node's part in evaluation, from the uses that draws.c finds for it. */
+/* Deciding each random node's part in evaluation, from the uses that follow.c finds for it. */
 #include "onnx/intent/evaluation/evaluation.h"
 
 #include <fnmatch.h>
@@ -7,8 +7,8 @@
 #include <string.h>
 
 #include "core/c_locale.h"
-#include "onnx/intent/evaluation/draws.h"
-#include "onnx/intent/intent.h"
+#include "onnx/intent/decisions.h"
+#include "onnx/intent/evaluation/follow.h"
 
 #define FLAG "--eval-random"
 #define METADATA_KEY "weft.eval_random.v1"
@@ -259,9 +259,7 @@ static bool read_treatment(const char *word, answer *given) {
         if (!strcmp(word, words[given->treatment]))
             return true;
     char *end;
-    locale_t callers = weft_enter_c_locale();
-    given->number = strtod(word, &end);
-    weft_leave_c_locale(callers);
+    given->number = weft_strtod(word, &end);
     return end > word && !*end && isfinite(given->number);
 }
 

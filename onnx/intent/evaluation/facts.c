@@ -22,7 +22,7 @@ static double real_attribute(const weft_onnx_node *node, const char *name, doubl
 static weft_dtype type_attribute(const weft_onnx_node *node, const char *name,
                                  weft_dtype otherwise) {
     weft_dtype dtype;
-    return weft_onnx_dtype(weft_onnx_setting(node, name, 0), &dtype) ? otherwise : dtype;
+    return weft_onnx_dtype(weft_node_integer(node, name, 0), &dtype) ? otherwise : dtype;
 }
 
 /* The comparison ends at the first element that differs, so large constants cost little. */
@@ -41,11 +41,6 @@ double weft_fact_mean(const fact *f) {
     if (f->kind == MASK)
         return f->over_rate ? low : f->chance * low + (1 - f->chance) * high;
     return is_normal(f->draw) ? low : (low + high) / 2;
-}
-
-/* A constant in bfloat16 is off by up to 0.4%, but a mask that drops less is not thereby scaled. */
-bool weft_is_about_one(double product, double keep_rate) {
-    return fabs(product - 1) <= fmin(0.005, fabs(1 - keep_rate) / 2) + 1e-6;
 }
 
 weft_status weft_start_draw(analysis *a, weft_onnx_node *node, fact *made) {

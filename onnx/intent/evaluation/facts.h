@@ -4,7 +4,7 @@
  * fact. Any other node that reads noise or a mask is a use of the draw. Past a use, only the draw's
  * group is followed, for its effects on the data.
  *
- * Only the files behind draws.h include this. */
+ * Only the files behind follow.h include this. */
 #ifndef WEFT_ONNX_INTENT_EVALUATION_FACTS_H
 #define WEFT_ONNX_INTENT_EVALUATION_FACTS_H
 
@@ -72,8 +72,6 @@ static inline const fact *input(const analysis *a, const weft_onnx_node *node, i
     return i < node->input_count && *node->inputs[i] ? fact_of(a, node->inputs[i]) : &zero;
 }
 
-/* ---- Nodes whose result is again a number, noise or a mask, in facts.c ---- */
-
 fact weft_fact_of_constant(weft_dtype dtype, const weft_shape *shape, const void *elements);
 WEFT_CHECKED weft_status weft_start_draw(analysis *a, weft_onnx_node *node, fact *made);
 
@@ -82,16 +80,5 @@ bool weft_derive_fact(const analysis *a, const weft_onnx_node *node, fact *made)
 
 /* Of noise or a mask. */
 double weft_fact_mean(const fact *f);
-
-/* ---- All other nodes, in uses.c ---- */
-
-/* Records the node's uses of draws, and gives its result's fact. */
-WEFT_CHECKED weft_status weft_meet_draws(analysis *a, weft_onnx_node *node, fact *made);
-
-/* Records that a graph gives the named value out. */
-WEFT_CHECKED weft_status weft_use_as_output(analysis *a, const char *name, weft_draw_role role);
-
-/* The draw that stands for this draw's group. */
-weft_draw *weft_draw_root(weft_draw *draw);
 
 #endif

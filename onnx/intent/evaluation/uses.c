@@ -1,7 +1,7 @@
 /* What noise and masks do where they meet the model's values. */
-#include <math.h>
+#include "onnx/intent/evaluation/uses.h"
 
-#include "onnx/intent/evaluation/facts.h"
+#include <math.h>
 
 static weft_side side_with(const fact *mask, bool nonzero) {
     bool low = mask->values[WEFT_LOW] != 0, high = mask->values[WEFT_HIGH] != 0;

@@ -2,6 +2,7 @@
 #include "onnx/intent/loss/class_axis.h"
 
 #include "core/table.h"
+#include "graph/placement_rule.h"
 #include "ops/ops.h"
 
 /* A value, with the factor of one of its axes that is being followed. */
@@ -74,7 +75,7 @@ static weft_status follow(search *s, lead at) {
             const weft_value *x = node->inputs[i];
             if (has_rule)
                 WEFT_TRY(add_lead(s, x, placements[i]));
-            else if (op != &weft_op_reshape && x->shape.rank == at.value->shape.rank)
+            else if (!op->is_view && x->shape.rank == at.value->shape.rank)
                 WEFT_TRY(add_whole_axis(s, x, at.split.axis));
         }
     }

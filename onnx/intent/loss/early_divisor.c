@@ -23,9 +23,8 @@ static const weft_value *linear_source(const weft_probe *probe, const weft_value
         return is_mixed(probe, product.left) ? product.left : product.right;
     if (ratio.left)
         return is_mixed(probe, ratio.right) ? NULL : ratio.left;
-    bool is_linear = is_sum(node) || node->op == &weft_op_reshape ||
-                     node->op == &weft_op_transpose || node->op == &weft_op_broadcast ||
-                     weft_match_unary(x, WEFT_NEG);
+    bool is_linear = is_sum(node) || (node->op->rearranges && !node->op->detaches) ||
+                     node->op == &weft_op_broadcast || weft_match_unary(x, WEFT_NEG);
     return is_linear ? node->inputs[0] : NULL;
 }
 

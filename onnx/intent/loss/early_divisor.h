@@ -5,7 +5,7 @@
 
 #include "onnx/intent/samples/trace.h"
 
-/* If the node is such a sum: the origin of the division. Otherwise NULL. */
+/* The origin of the division, if the node is such a sum, and otherwise NULL. */
 const char *weft_find_early_division(const weft_probe *probe, const weft_node *sum);
 
 /* The divisor of that division in any import of the model. NULL unless exactly one has that origin.

@@ -1,4 +1,5 @@
-/* Cutting the nodes after the last sums over the samples out of a probe, and evaluating them. */
+/* Copies the nodes that follow the last sums over the samples out of a probe, and later evaluates
+ * them on the data set's totals. */
 #include "onnx/intent/loss/formula.h"
 
 #include <math.h>

@@ -122,12 +122,10 @@ static weft_range of_reduce(const weft_node *node, weft_range x) {
     return function == WEFT_REDUCE_SQUARES ? anything : x;
 }
 
-/* These give elements of their first input, or averages of them. */
+/* Whether the op's results are elements of its first input, or averages of them. */
 static bool keeps_range(const weft_op_def *op) {
-    return op == &weft_op_reshape || op == &weft_op_transpose || op == &weft_op_broadcast ||
-           op == &weft_op_copy || op == &weft_op_detach || op == &weft_op_cast ||
-           op == &weft_op_slice || op == &weft_op_gather || op == &weft_op_gather_elements ||
-           op == &weft_op_max_pool || op == &weft_op_average_pool;
+    return op->moves_data || op == &weft_op_cast || op == &weft_op_max_pool ||
+           op == &weft_op_average_pool;
 }
 
 /* Of a sum of products: the range of one factor, if the other has weights that sum to 1 at most. */

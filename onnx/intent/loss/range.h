@@ -4,7 +4,7 @@
 
 #include "onnx/intent/samples/trace.h"
 
-/* The last squashing function that a value has come through, with no layer since. */
+/* The last sigmoid or softmax that a value has passed through, if no layer has followed. */
 typedef enum weft_squash {
     WEFT_NOT_SQUASHED,
     WEFT_BY_SIGMOID,
@@ -16,7 +16,7 @@ typedef struct weft_range {
     double low, high; /* bounds on every element, whatever the inputs and weights */
     weft_squash squash;
     const weft_node *squasher; /* NULL if not squashed */
-    bool has_logits;  /* a weight or a logarithm reaches it through no softmax or sigmoid */
+    bool has_logits;  /* a weight or a logarithm feeds it by a path without a softmax or sigmoid */
     bool is_constant; /* it depends on no input or variable */
 } weft_range;
 

@@ -2,7 +2,7 @@
 #include "onnx/intent/loss/target.h"
 
 #include "onnx/intent/loss/class_axis.h"
-#include "ops/ops.h"
+#include "ops/match.h"
 
 #define MAX_VIEWS 64 /* between a softmax or sigmoid and the output */
 
@@ -29,8 +29,7 @@ int weft_axis_in_output(int axis, weft_sample_axis samples) {
 }
 
 static bool is_view(const weft_node *node) {
-    return node->op == &weft_op_reshape || node->op == &weft_op_transpose ||
-           node->op == &weft_op_copy ||
+    return (node->op->rearranges && !node->op->detaches) ||
            (node->op == &weft_op_cast && weft_dtype_is_float(node->inputs[0]->dtype));
 }
 
@@ -40,8 +39,7 @@ static const weft_node *last_squash(const weft_value *y, const weft_node **views
     const weft_node *node = y->producer;
     for (*count = 0; node && is_view(node) && *count < MAX_VIEWS; node = node->inputs[0]->producer)
         views[(*count)++] = node;
-    bool is_sigmoid = node && node->op == &weft_op_unary &&
-                      ((const weft_unary_attributes *)node->attributes)->function == WEFT_SIGMOID;
+    bool is_sigmoid = node && weft_match_unary(node->outputs[0], WEFT_SIGMOID);
     return is_sigmoid || (node && node->op == &weft_op_softmax) ? node : NULL;
 }
 

@@ -11,21 +11,22 @@ typedef struct weft_loss_question {
     weft_loss_kind kind;
     int output;
     weft_shape label_shape;  /* axis 0 is not read; without axes if there are no labels */
-    int class_axis;          /* the flag: an axis of the output, perhaps from the end, or 0 */
-    weft_output_holds holds; /* likewise */
+    int class_axis;          /* --class-axis: an axis of the output, perhaps from the end, or 0 */
+    weft_output_holds holds; /* --output-holds */
 } weft_loss_question;
 
 typedef struct weft_loss_target {
     weft_loss_kind kind;
     int output;
-    weft_sample_axis samples; /* they are moved to the front, where the labels have them */
-    weft_loss_form form;      /* of the output once they are */
-    bool logarithms;          /* its probabilities come as their logarithms */
-    bool through_logits;      /* the loss would undo its softmax or sigmoid, so that is left out */
+    weft_sample_axis samples; /* this axis is moved to the front, to match the labels */
+    weft_loss_form form;      /* of the output after that move */
+    bool logarithms;          /* the output holds log-probabilities */
+    /* The loss reads the input of the output's final softmax or sigmoid. */
+    bool through_logits;
     const weft_loss_formula *formula; /* to validate WEFT_LOSS_OUTPUT with, or NULL */
 } weft_loss_target;
 
-/* Appends nodes to the probe, which its trace does not cover. */
+/* Fills `target`. It appends nodes to the probe, and those have no sample marks. */
 WEFT_CHECKED weft_status weft_find_loss_target(weft_probe *probe, const weft_sample_axes *axes,
                                                const weft_loss_question *question,
                                                weft_loss_target *target);
@@ -33,7 +34,8 @@ WEFT_CHECKED weft_status weft_find_loss_target(weft_probe *probe, const weft_sam
 /* What an output of that range holds; WEFT_HOLDS_AUTO if that is in doubt. */
 weft_output_holds weft_holds_by_range(const weft_range *range);
 
-/* The output with its samples on axis 0, and back from an axis of that to one of the output. */
+/* The first moves an output's samples to axis 0. The second maps an axis of that result back to the
+ * output's own axis. */
 weft_value *weft_samples_first(weft_builder *b, weft_value *y, weft_sample_axis samples);
 int weft_axis_in_output(int axis, weft_sample_axis samples);
 

@@ -2,12 +2,8 @@
 #include "onnx/intent/loss/weighted_mean.h"
 
 #include "graph/evaluate.h"
-#include "ops/ops.h"
-
-static bool is_binary(const weft_node *node, weft_binary_function function) {
-    return node && node->op == &weft_op_binary &&
-           ((const weft_binary_attributes *)node->attributes)->function == function;
-}
+#include "graph/placement_rule.h"
+#include "ops/match.h"
 
 /* A bit for each axis that the node sums; 0 if it is no sum. */
 static int64_t summed_axes(const weft_node *node) {
@@ -24,18 +20,18 @@ bool weft_find_factors(const weft_node *node, weft_factor factors[2]) {
         return true;
     }
     int64_t axes = summed_axes(node);
-    const weft_node *product = node->inputs[0]->producer;
-    if (!axes || axes & (axes - 1) || !is_binary(product, WEFT_MUL))
+    weft_pair product = weft_match_binary(node->inputs[0], WEFT_MUL);
+    if (!axes || axes & (axes - 1) || !product.left)
         return false;
     int axis = __builtin_ctzll((uint64_t)axes);
-    for (int i = 0; i < 2; i++)
-        factors[i] = (weft_factor){product->inputs[i], axis};
+    factors[0] = (weft_factor){product.left, axis};
+    factors[1] = (weft_factor){product.right, axis};
     return factors[0].value->shape.dims[axis] == factors[1].value->shape.dims[axis];
 }
 
 bool weft_divides_by_own_sum(const weft_node *node) {
     const weft_node *sum = node->inputs[1]->producer;
-    while (sum && (sum->op == &weft_op_reshape || sum->op == &weft_op_broadcast))
+    while (sum && (sum->op->is_view || sum->op == &weft_op_broadcast))
         sum = sum->inputs[0]->producer;
     return summed_axes(sum) && sum->inputs[0] == node->inputs[0];
 }
@@ -62,8 +58,7 @@ static bool comes_from_softmax(const weft_value *x, int axis) {
     weft_placement split = {WEFT_SPLIT, axis, 1, 1, 1, bounds}, placements[2];
     const weft_node *node = x->producer;
     while (node &&
-           (node->op == &weft_op_reshape || node->op == &weft_op_transpose ||
-            node->op == &weft_op_broadcast || node->op == &weft_op_cast) &&
+           (node->op->rearranges || node->op == &weft_op_broadcast || node->op == &weft_op_cast) &&
            weft_place_node(node, 1, &split, placements) && placements[0].kind == WEFT_SPLIT) {
         split = placements[0];
         node = node->inputs[0]->producer;

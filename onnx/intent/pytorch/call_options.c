@@ -1,7 +1,7 @@
 /* Reads the recorded calls for detach, and for the arguments that the exporter leaves out. */
 #include "onnx/intent/pytorch/call_options.h"
 
-#include "onnx/intent/intent.h"
+#include "onnx/intent/decisions.h"
 #include "onnx/intent/training/objections.h"
 
 #define FROM_THE_RECORD "the exporter's record"

@@ -2,7 +2,7 @@
  * second norm's call still names its own, so each can have its copy back. */
 #include "onnx/intent/pytorch/merged.h"
 
-#include "onnx/intent/intent.h"
+#include "onnx/intent/decisions.h"
 
 #define NORM_CALLS                                                                                 \
     "_native_batch_norm_legit_functional _native_batch_norm_legit_no_training batch_norm "         \

@@ -5,7 +5,8 @@
 #include "onnx/intent/inquiry.h"
 
 /* Where a recorded call shows which tensor a node read, appends that tensor to the model's
- * initializers, which move, and points the node at it. optimized.c objects to the other mergers. */
+ * initializers (see weft_inquiry_append) and points the node at it. optimized.c objects to the
+ * other mergers. */
 WEFT_CHECKED weft_status weft_intent_separate_merged(weft_inquiry *q);
 
 #endif

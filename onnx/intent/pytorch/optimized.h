@@ -1,4 +1,4 @@
-/* What the default exporter lost of a module, above all with optimize=True. */
+/* Finding what PyTorch's default exporter removed from a module, above all with optimize=True. */
 #ifndef WEFT_ONNX_INTENT_PYTORCH_OPTIMIZED_H
 #define WEFT_ONNX_INTENT_PYTORCH_OPTIMIZED_H
 

@@ -5,7 +5,7 @@
 #include <stdlib.h>
 
 #include "core/c_locale.h"
-#include "onnx/intent/inquiry.h"
+#include "onnx/model/node.h"
 
 #define CAPITALS "ABCDEFGHIJKLMNOPQRSTUVWXYZ_"
 #define DIGITS "0123456789"
@@ -204,9 +204,7 @@ double weft_call_number(const weft_onnx_node *node, int position, const char *ke
     if (weft_starts_with(text, "True"))
         return 1;
     char *end;
-    locale_t callers = weft_enter_c_locale();
-    double number = strtod(text, &end);
-    weft_leave_c_locale(callers);
+    double number = weft_strtod(text, &end);
     return end == text ? NAN : number;
 }
 

@@ -2,7 +2,7 @@
  * TorchScript and the default exporter's optimizer both remove the detach and leave the rest. */
 #include "onnx/intent/pytorch/straight_through.h"
 
-#include "onnx/intent/intent.h"
+#include "onnx/intent/decisions.h"
 #include "onnx/intent/training/dependence.h"
 #include "onnx/intent/training/objections.h"
 

@@ -1,5 +1,5 @@
-/* TorchScript keeps no record, but gives itself away by the names that it makes up and by the
- * Identity nodes that it leaves where it merged initializers. */
+/* The TorchScript exporter keeps no record of the module. What it lost shows only in the names that
+ * it makes up, and in the Identity nodes that it leaves where it merged initializers. */
 #include "onnx/intent/pytorch/torchscript.h"
 
 #include <math.h>

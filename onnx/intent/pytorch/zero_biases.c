@@ -3,7 +3,7 @@
  * still has the bias beside the weight. */
 #include "onnx/intent/pytorch/zero_biases.h"
 
-#include "onnx/intent/intent.h"
+#include "onnx/intent/decisions.h"
 #include "onnx/intent/pytorch/names.h"
 
 typedef struct restoration {

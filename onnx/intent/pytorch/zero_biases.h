@@ -4,7 +4,7 @@
 
 #include "onnx/intent/inquiry.h"
 
-/* Gives each back to its layer, and appends it to the model's initializers, which move. */
+/* Gives each such bias back to its layer, as a new initializer (see weft_inquiry_append). */
 WEFT_CHECKED weft_status weft_intent_restore_zero_biases(weft_inquiry *q);
 
 #endif

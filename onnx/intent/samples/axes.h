@@ -20,11 +20,11 @@ typedef struct weft_output_samples {
 /* Nodes are named by their origin. */
 typedef struct weft_sample_axes {
     weft_output_samples *outputs; /* one for each of the model's */
-    const char *mixer, *orderer;  /* as in weft_sample_mark, over all outputs */
+    const char *mixer, *orderer;  /* the first such nodes (see trace.h), over all outputs */
     const char *first_input;      /* the name of the first that is batched */
     bool flagged;                 /* --sample-axis says that the inputs' axis 0 counts samples */
-    /* Set if axis 0 is mixed, and another axis of this input is not: the model may be time-major.
-     */
+    /* Set if the model mixes the entries of axis 0, but keeps those of another axis of this input
+     * apart. The model may then be time-major. */
     const weft_onnx_port *rival;
     int rival_axis;
     int64_t rival_size;
@@ -34,22 +34,9 @@ typedef struct weft_sample_axes {
 WEFT_CHECKED weft_status weft_find_sample_axes(weft_arena *arena, weft_probes *probes,
                                                weft_strings flags, weft_sample_axes *axes);
 
-/* For arrays that are fed whole, which need not be samples at all. `batched` is the feed's, and
- * starts with the inputs that could be cut into its rows. Keeps those that line up with the first.
- */
+/* For arrays that are fed whole, and may not all hold samples. On entry `batched`, which is the
+ * feed's array, marks the inputs that have as many rows as the feed. This clears the marks of those
+ * whose rows do not line up with the first input's. */
 WEFT_CHECKED weft_status weft_keep_inputs_in_line(const weft_onnx_feed *feed, bool *batched);
-
-/* ---- Refusals, in refusals.c. Each gives the flag that settles the doubt. ---- */
-
-/* Before rows are cut into batches, or joined from several ranks: refuses a rival axis. */
-WEFT_CHECKED weft_status weft_check_sample_axis(weft_arena *arena, const weft_sample_axes *axes);
-
-/* Before training or validating on `samples` rows in batches of at most `batch`. */
-WEFT_CHECKED weft_status weft_check_batches(weft_arena *arena, const weft_sample_axes *axes,
-                                            int64_t samples, int64_t batch);
-
-/* Before the outputs of several batches are joined. */
-WEFT_CHECKED weft_status weft_check_joining(weft_arena *arena, const weft_onnx_model *model,
-                                            const weft_sample_axes *axes);
 
 #endif

@@ -4,6 +4,7 @@
  * are the start of each sample's rows plus an index from the data. So with that index taken as 0,
  * each id must name a row of its own sample. */
 #include "graph/evaluate.h"
+#include "graph/placement_rule.h"
 #include "onnx/intent/samples/trace.h"
 #include "ops/ops.h"
 

@@ -4,6 +4,7 @@
 #include <string.h>
 
 #include "ops/elementwise.h"
+#include "ops/match.h"
 
 int weft_first_batched(const weft_onnx_feed *feed) {
     for (int i = 0; i < feed->model->input_count; i++)
@@ -60,8 +61,8 @@ static const weft_node *next_with_rows(const weft_probe *probe, int *next) {
 
 /* Coordinates become positions through a product with the batch size, which mixes nothing. */
 static bool may_compute_positions(const weft_node *node) {
-    return !weft_dtype_is_float(node->outputs[0]->dtype) && node->op == &weft_op_binary &&
-           ((const weft_binary_attributes *)node->attributes)->function == WEFT_MUL;
+    return !weft_dtype_is_float(node->outputs[0]->dtype) &&
+           weft_match_binary(node->outputs[0], WEFT_MUL).left;
 }
 
 static bool differ_in_a_number(const weft_node *a, const weft_node *b) {

@@ -1,4 +1,5 @@
-/* A pair of probes of one model. */
+/* A model imported at two batch sizes, to tell which shapes and constants follow the batch. Each
+ * import is a probe; see trace.h. */
 #ifndef WEFT_ONNX_INTENT_SAMPLES_PROBES_H
 #define WEFT_ONNX_INTENT_SAMPLES_PROBES_H
 
@@ -11,18 +12,18 @@ typedef struct weft_probes {
     bool tried_doubling, has_doubled;
 } weft_probes;
 
-/* Opens and traces the first probe. `probes` starts with just its feed, and is closed in any case.
- */
+/* Imports and traces the first probe. Set only `probes->feed` beforehand, and close `probes` even
+ * if this fails. */
 WEFT_CHECKED weft_status weft_probes_open(weft_probes *probes);
 void weft_probes_close(weft_probes *probes);
 
-/* Traced likewise; NULL if the model takes no such batch. */
+/* The probe at twice the batch size, traced; NULL if the model cannot take such a batch. */
 const weft_probe *weft_probes_doubled(weft_probes *probes);
 
 /* Looks for a node that uses the batch size as a number, and traces the first probe anew if so. */
 WEFT_CHECKED weft_status weft_trace_batch_size(weft_probes *probes);
 
-/* Of a value in the two probes: the same shape and, if both are constants, the same numbers. */
+/* Whether a value has the same shape in both probes and, if it is a constant, the same numbers. */
 bool weft_is_same_constant(const weft_value *a, const weft_value *b);
 
 /* The index of the first batched input, or -1. */

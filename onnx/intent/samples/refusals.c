@@ -1,8 +1,9 @@
 /* Refusing to cut, shuffle or join batches where that could change what a model computes. */
+#include "onnx/intent/samples/refusals.h"
+
 #include <inttypes.h>
 
 #include "core/shell.h"
-#include "onnx/intent/samples/axes.h"
 
 /* NAME=AXIS, ready to paste after --sample-axis. */
 static const char *flag_for(weft_arena *arena, const char *name, int axis) {

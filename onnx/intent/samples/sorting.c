@@ -6,8 +6,7 @@
 /* If the ids are the order that sorts a vector: that sort. Otherwise NULL. */
 static const weft_node *sort_behind(const weft_value *ids) {
     const weft_node *node = ids->producer;
-    while (node &&
-           (node->op == &weft_op_cast || node->op == &weft_op_copy || node->op == &weft_op_detach))
+    while (node && (node->op == &weft_op_cast || (node->op->elementwise && node->op->rearranges)))
         node = node->inputs[0]->producer;
     bool sorts_all = node && node->op == &weft_op_arg_sort && ids->shape.rank == 1 &&
                      weft_shape_equal(&node->inputs[0]->shape, &ids->shape);

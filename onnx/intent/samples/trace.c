@@ -3,7 +3,7 @@
 
 #include <string.h>
 
-#include "ops/ops.h"
+#include "graph/placement_rule.h"
 
 static weft_status open_probe(const weft_onnx_feed *feed, weft_probe *probe) {
     WEFT_TRY(weft_onnx_import_fed(&probe->builder, feed, &probe->import));
@@ -89,27 +89,6 @@ weft_status weft_trace_line_up(weft_probe *probe, const weft_node *reader, const
     return NULL;
 }
 
-/* When these mix samples, they pick them by place. A sum or a softmax treats all alike. */
-static bool goes_by_place(const weft_op_def *op) {
-    static const weft_op_def *const ops[] = {&weft_op_slice,
-                                             &weft_op_pad,
-                                             &weft_op_concat,
-                                             &weft_op_reshape,
-                                             &weft_op_gather,
-                                             &weft_op_gather_elements,
-                                             &weft_op_scatter_elements,
-                                             &weft_op_prefix_sum,
-                                             &weft_op_conv,
-                                             &weft_op_conv_grad_input,
-                                             &weft_op_max_pool,
-                                             &weft_op_average_pool,
-                                             &weft_op_bag};
-    for (int i = 0; i < WEFT_COUNT_OF(ops); i++)
-        if (op == ops[i])
-            return true;
-    return false;
-}
-
 /* Whether the node's rule takes all samples where they lie. Input `first` has a sample axis. */
 static bool rule_applies(const weft_probe *probe, const weft_node *node, int first,
                          weft_placement *placements) {
@@ -141,7 +120,7 @@ static bool meets_other_axis(const weft_probe *probe, const weft_node *node, int
 }
 
 static bool places_matter(const weft_probe *probe, const weft_node *node, weft_placement *scratch) {
-    bool matter = goes_by_place(node->op);
+    bool matter = node->op->positional;
     for (int i = 0; i < node->input_count && !matter; i++)
         matter = weft_has_sample_axis(weft_mark_of(probe, node->inputs[i])) &&
                  meets_other_axis(probe, node, i, scratch);

@@ -17,17 +17,20 @@ typedef enum weft_sample_kind {
 /* What a trace knows of one value. */
 typedef struct weft_sample_mark {
     weft_sample_kind kind;
-    /* Where the samples lie, if apart or mixed only with statistics of the batch, as in
-     * x - mean(x). Of a value without samples: how it lines up with them. */
+    /* The axis on which the samples lie, if they are apart or mixed only with statistics of the
+     * batch, as in x - mean(x). For a value without samples: the axis that is combined with the
+     * samples' axis. */
     weft_placement split;
-    bool summed;              /* mixed by sums alone, and never joined with single samples again */
-    const weft_node *mixer;   /* the first node that mixed them, or NULL */
-    const weft_node *orderer; /* the first for which a sample's place in the batch matters */
+    /* A total over the batch, not yet combined with single samples again. */
+    bool summed;
+    const weft_node *mixer; /* the first node that mixed the samples, or NULL */
+    /* The first node whose result depends on a sample's position in the batch, or NULL. */
+    const weft_node *orderer;
     const weft_node *sorter; /* the sort in whose order the samples lie; NULL for the batch's own */
 } weft_sample_mark;
 
-/* A model in evaluation mode, imported to be looked at and never run. Starts as {0}; release its
- * arena to end it. */
+/* A probe is a model in evaluation mode, imported to be analysed and never run. Initialize it as
+ * {0}, and release its arena to free it. */
 typedef struct weft_probe {
     weft_arena arena;
     weft_graph graph;

@@ -1,5 +1,6 @@
-/* Some converters write every tensor as a Constant node. PyTorch writes as one just what is not a
- * parameter, such as a fixed filter or the ones of a norm without weights. */
+/* Some converters write every tensor as a Constant node, weights included. PyTorch writes a
+ * Constant node only for what is not a parameter, such as a fixed filter or the all-ones scale of a
+ * norm without weights. */
 #include "onnx/intent/training/constant_weights.h"
 
 #include "onnx/intent/pytorch/names.h"

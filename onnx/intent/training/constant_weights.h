@@ -4,7 +4,7 @@
 
 #include "onnx/intent/inquiry.h"
 
-/* Appends them to the model's initializers, which move. */
+/* Makes each such weight an initializer of the model (see weft_inquiry_append). */
 WEFT_CHECKED weft_status weft_intent_find_constant_weights(weft_inquiry *q);
 
 #endif

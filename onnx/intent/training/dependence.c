@@ -1,4 +1,5 @@
-/* Walks along a model's nodes and against them, without lowering them. */
+/* Propagates sets of names forwards and backwards through a model's nodes, without lowering
+ * them. */
 #include "onnx/intent/training/dependence.h"
 
 #include "onnx/intent/inquiry.h"

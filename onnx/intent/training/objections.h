@@ -16,7 +16,8 @@ typedef enum weft_objection_norms {
 typedef struct weft_intent_objection {
     const char *reason; /* the cause, and how to export instead */
 
-    /* It stands if all of these hold. Each name is a value's, and may be NULL. */
+    /* The objection applies if all of these hold. Each is a value's name, or NULL for no
+     * condition. */
     const char *needed;  /* the loss depends on this */
     const char *reached; /* the loss's gradient reaches this */
     const char *learned; /* a gradient at this would reach a parameter that trains */

@@ -1,5 +1,5 @@
-/* What is worth knowing about an export, although it trains as its framework would train it. What
- * changes the result is an objection instead; see objections.h. */
+/* Warnings about an export that trains correctly, but perhaps not as its author expects. Anything
+ * that changes the result is refused instead; see objections.h. */
 #include "onnx/intent/training/warnings.h"
 
 #include "onnx/intent/pytorch/names.h"
