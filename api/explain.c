@@ -1,9 +1,10 @@
 /* weft_explain: what a job would do, without starting one. */
 #include "api/options.h"
 #include "coordinator/dot.h"
-#include "coordinator/rehearse.h"
+#include "coordinator/verify_exchanges.h"
 #include "devices/gpu.h"
 #include "ops/exchange.h"
+#include "proto/plan.h"
 #include "trainer/loader/files.h"
 #include "trainer/model/strategy_file.h"
 #include "trainer/report/json.h"
@@ -172,7 +173,7 @@ static weft_status explain(explanation *e, const weft_explain_options *given, ch
     WEFT_TRY(weft_session_read_model(session, &spec));
     WEFT_TRY(make_plan(e));
     WEFT_TRY(weft_estimate_plan(arena, &e->plan, &session->compiler.machine, &e->estimate));
-    WEFT_TRY(weft_rehearse_plan(&e->plan, &e->exchanges));
+    WEFT_TRY(weft_verify_exchanges(&e->plan, &e->exchanges));
     WEFT_TRY(weft_plan_encode(arena, &e->plan, &e->encoded));
     if (e->options.dot) {
         weft_bytes drawing;

@@ -101,6 +101,7 @@ typedef struct viewer {
     weft_arena scratch;
     const weft_local_variable *variable;
     void *own;
+    int passed; /* how many of the worker's variables join_shards_until has gone by */
 } viewer;
 
 static weft_status view_piece(weft_worker *worker, viewer *v, const weft_piece *piece,
@@ -162,6 +163,23 @@ static weft_status report_divergence(const char *name) {
                      state ? " in its optimizer state" : "");
 }
 
+/* Viewing sharded optimizer state is collective, so every rank views all of it, in the worker's
+ * order. This does so for the variables before `name`, or with NULL for all that are left, of which
+ * this rank writes no piece. */
+static weft_status join_shards_until(weft_worker *worker, viewer *v, const char *name) {
+    for (; v->passed < weft_worker_variable_count(worker); v->passed++) {
+        const weft_local_variable *variable = weft_worker_variable_at(worker, v->passed);
+        if (variable->name == name)
+            break;
+        if (!variable->flat_shard_of || variable == v->variable)
+            continue;
+        weft_arena_release(&v->scratch);
+        v->variable = variable;
+        WEFT_TRY(weft_variable_view(worker, &v->scratch, variable, true, &v->own));
+    }
+    return NULL;
+}
+
 static weft_status write_part(weft_arena *arena, viewer *v, const weft_checkpoint_writer *writer,
                               const char *folder, weft_bytes *encoded) {
     *encoded = (weft_bytes){0};
@@ -175,6 +193,7 @@ static weft_status write_part(weft_arena *arena, viewer *v, const weft_checkpoin
         weft_piece *piece = &writer->pieces[i];
         size_t bytes = (size_t)piece->count * weft_dtype_size(piece->dtype);
         const void *data;
+        WEFT_TRY(join_shards_until(writer->worker, v, piece->tensor));
         WEFT_TRY(view_piece(writer->worker, v, piece, &data));
         if (count_not_finite(piece, data) > writer->not_finite[i])
             return report_divergence(piece->tensor);
@@ -200,8 +219,9 @@ static weft_status write_all(weft_arena *arena, viewer *v, const weft_checkpoint
     size_t *sizes;
     WEFT_TRY_POINTER(folder);
     WEFT_TRY(weft_comm_agree(comm, is_first ? make_folder(folder) : NULL));
-    WEFT_TRY(weft_worker_settle(writer->worker));
-    WEFT_TRY(weft_comm_agree(comm, write_part(arena, v, writer, folder, &own)));
+    weft_status written = write_part(arena, v, writer, folder, &own);
+    written = weft_first_error(written, join_shards_until(writer->worker, v, NULL));
+    WEFT_TRY(weft_comm_agree(comm, written));
     WEFT_TRY(gather(arena, comm, own, &all, &sizes));
     if (!is_first)
         return NULL;

@@ -264,13 +264,6 @@ bool weft_comm_is_on_one_node(const weft_comm *comm) {
     return comm->size == 1 || comm->transport->sum_into;
 }
 
-static void list_slices(weft_comm *comm, weft_span whole, weft_dtype dtype) {
-    size_t bytes = (size_t)whole.count * weft_dtype_size(dtype);
-    weft_bucket_divide(weft_bucket_of_runs(whole.data, 1, bytes, bytes, dtype), comm->size,
-                       comm->parts, comm->size);
-    weft_comm_count_bytes(comm, bytes);
-}
-
 typedef struct untimed_rule {
     weft_slice_rule rule;
     weft_comm *comm;
@@ -285,18 +278,19 @@ static weft_status apply_untimed(void *context, int64_t first, weft_span sum) {
     return status;
 }
 
-weft_status weft_comm_sum_into(weft_comm *comm, weft_span terms, void *values, weft_dtype dtype,
-                               weft_slice_rule rule) {
+weft_status weft_comm_sum_into(weft_comm *comm, void *terms, void *values, const int64_t *bounds,
+                               weft_dtype dtype, weft_slice_rule rule) {
     untimed_rule untimed = {rule, comm};
+    size_t size = weft_dtype_size(dtype);
     WEFT_TRY(check_summable(dtype));
-    list_slices(comm, terms, dtype);
-    return TIMED(comm, comm->transport->sum_into(comm, comm->parts, terms.data, values,
+    for (int rank = 0; rank < comm->size; rank++) {
+        size_t bytes = (size_t)(bounds[rank + 1] - bounds[rank]) * size;
+        comm->parts[rank] = weft_bucket_of_runs((char *)terms + (size_t)bounds[rank] * size, 1,
+                                                bytes, bytes, dtype);
+    }
+    weft_comm_count_bytes(comm, (size_t)bounds[comm->size] * size);
+    return TIMED(comm, comm->transport->sum_into(comm, comm->parts, terms, values,
                                                  (weft_slice_rule){apply_untimed, &untimed}));
-}
-
-weft_status weft_comm_gather_slices(weft_comm *comm, weft_span whole, weft_dtype dtype) {
-    list_slices(comm, whole, dtype);
-    return TIMED(comm, comm->transport->all_gather(comm, comm->parts));
 }
 
 bool weft_comm_gathers_in_background(const weft_comm *comm) {

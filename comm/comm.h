@@ -81,15 +81,12 @@ WEFT_CHECKED weft_status weft_comm_wait(weft_comm *comm, uint64_t ticket);
  * collective. */
 bool weft_comm_is_on_one_node(const weft_comm *comm);
 
-/* For several ranks on one node. Each sums one slice of the ranks' terms, piece by piece, and
- * applies the rule to its `values`, of which there are as many. Then all have all the new values. A
- * rank's slice depends only on the count and the dtype. */
-WEFT_CHECKED weft_status weft_comm_sum_into(weft_comm *comm, weft_span terms, void *values,
-                                            weft_dtype dtype, weft_slice_rule rule);
-
-/* Gives all ranks each one's slice, in place. */
-WEFT_CHECKED weft_status weft_comm_gather_slices(weft_comm *comm, weft_span whole,
-                                                 weft_dtype dtype);
+/* A reduce-scatter and an all-gather in one, for several ranks on one node. Rank r sums elements
+ * [bounds[r], bounds[r + 1]) of the ranks' terms, piece by piece, and applies the rule to the same
+ * elements of its `values`. Then every rank has all the new values. `terms` is left as it is. */
+WEFT_CHECKED weft_status weft_comm_sum_into(weft_comm *comm, void *terms, void *values,
+                                            const int64_t *bounds, weft_dtype dtype,
+                                            weft_slice_rule rule);
 
 /* Sums [runs, bounds[size], unit] elements of a dtype as above, and gives rank r the part
  * [bounds[r], bounds[r + 1]) of the middle factor in `own`. `terms` is left as it is. */

@@ -82,8 +82,7 @@ static void put_node(const artist *a, const weft_node *node) {
 /* Sets the sources of the node's outputs, and returns whether it is one itself. */
 static bool is_drawn(artist *a, const weft_node *node) {
     const weft_node *from = NULL;
-    bool drawn = node->op->exchanges || weight_of(a, node) || node->op == &weft_op_matmul ||
-                 node->op == &weft_op_attention;
+    bool drawn = node->op->exchanges || weight_of(a, node) || node->op->factors;
     for (int i = 0; i < node->input_count; i++) {
         const weft_node *source = a->source[node->inputs[i]->id];
         drawn = drawn || (source && from && source != from);

@@ -3,6 +3,7 @@
 #define WEFT_COORDINATOR_DOT_H
 
 #include "coordinator/search/estimate.h"
+#include "core/file.h"
 
 /* Draws the forward pass, with a column for each stage. The arena owns the text. */
 WEFT_CHECKED weft_status weft_draw_plan(weft_arena *arena, const weft_plan *plan,

@@ -10,26 +10,34 @@ typedef struct weft_strategy {
     weft_mesh mesh;
     int micro_batches; /* at least 1. A batch of fewer samples has one for each */
     weft_shard shard;
+
+    /* No flag sets these two. The search chooses them for the machine. */
+    bool hoists_updates; /* each update runs as soon as it can, within the backward pass */
+    /* The ranks of the data axis sum through a shared window. Sharding the updates then saves time,
+     * so it is done even under WEFT_SHARD_NONE. */
+    bool has_window;
 } weft_strategy;
 
-typedef struct weft_home {
+typedef struct weft_variable_placement {
     weft_placement placements[WEFT_PLACED_AXES];
     int stage;
-} weft_home;
+    bool has_sharded_update; /* a weight whose gradient and optimizer state are flat shards */
+} weft_variable_placement;
 
 /* All plans of a job share its variables, so the first decides where each lives, and the others
  * follow. Starts as {.arena = ...}, which must outlive those plans. */
-typedef struct weft_homes {
+typedef struct weft_placement_table {
     weft_arena *arena;
     weft_table by_name;
     /* For the next plan, unless NULL or it has micro-batches: the bounds of the rows that the ranks
      * of the data axis have already. */
     const int64_t *rows;
-} weft_homes;
+} weft_placement_table;
 
 /* NULL if no plan has had this variable yet. */
-static inline const weft_home *weft_home_of(const weft_homes *homes, const weft_value *variable) {
-    return weft_table_find(&homes->by_name, variable->name);
+static inline const weft_variable_placement *
+weft_recorded_placement(const weft_placement_table *recorded, const weft_value *variable) {
+    return weft_table_find(&recorded->by_name, variable->name);
 }
 
 #endif

@@ -37,18 +37,18 @@ static void permute(uint64_t key, int bits, uint64_t *numbers, int count) {
 static void shuffle(const weft_order *order, int64_t *rows, int count) {
     uint64_t limit = (uint64_t)order->count, numbers[BLOCK];
     int bits = 64 - __builtin_clzll((limit - 1) | UINT64_C(1) << (FEWEST_BITS - 1));
-    int homes[BLOCK];
+    int recorded[BLOCK];
     for (int i = 0; i < count; i++) {
         numbers[i] = (uint64_t)rows[i];
-        homes[i] = i;
+        recorded[i] = i;
     }
     for (int outside; count; count = outside) {
         permute(order->key, bits, numbers, count);
         outside = 0;
         for (int i = 0; i < count; i++) {
             uint64_t number = numbers[i];
-            rows[homes[i]] = (int64_t)number;
-            homes[outside] = homes[i];
+            rows[recorded[i]] = (int64_t)number;
+            recorded[outside] = recorded[i];
             numbers[outside] = number;
             outside += number >= limit;
         }

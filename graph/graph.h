@@ -10,7 +10,6 @@ typedef struct weft_node weft_node;
 typedef struct weft_builder weft_builder;
 typedef struct weft_placing weft_placing;
 
-/* Plans store the numbers of the enums in this file: add at the end only. */
 typedef enum weft_role {
     WEFT_COMPUTED, /* by `producer` */
     WEFT_INPUT,    /* fed at each step, by name */
@@ -103,6 +102,8 @@ typedef struct weft_op_def {
     /* It computes bfloat16 in float32, so each floating operand may have either type, whatever the
      * others have. Inference then leaves a result the type that it already has. */
     bool mixes_floats;
+    /* Of an op that totals its input over the micro-batches: what unrolling adds each term with. */
+    const struct weft_op_def *accumulates_with;
 
     /* Checks inputs and attributes, and sets each output's dtype and shape, and kind and capacity
      * if it is not dense. An op whose result's shape is a parameter, like reshape, finds it in its

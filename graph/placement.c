@@ -42,7 +42,7 @@ bool weft_placements_agree(const weft_placement *a, const weft_placement *b) {
 
 bool weft_placement_fits(const weft_placement *placement, const weft_shape *shape) {
     if (placement->kind != WEFT_SPLIT)
-        return true;
+        return placement->kind != WEFT_FLAT || shape->rank > 0;
     int64_t size;
     return placement->axis >= 0 && placement->axis < shape->rank && placement->outer > 0 &&
            placement->inner > 0 &&
@@ -64,6 +64,21 @@ static int64_t held_of(int64_t size, const weft_placement *split, int coordinate
     return size ? size / extent_of(split) * weft_split_held(split, coordinate) : 0;
 }
 
+int64_t weft_flat_start(int64_t count, int parts, int part) {
+    const int64_t line = 16; /* of float32 */
+    int64_t lines = (count + line - 1) / line, extra = lines % parts;
+    int64_t start = line * (lines / parts * part + (part < extra ? part : extra));
+    return start < count ? start : count;
+}
+
+static weft_shape flat_shard_of(weft_shape whole, int parts, int part) {
+    int64_t count = weft_shape_count(&whole);
+    for (int i = 1; i < whole.rank; i++)
+        whole.dims[i] = 1;
+    whole.dims[0] = weft_flat_start(count, parts, part + 1) - weft_flat_start(count, parts, part);
+    return whole;
+}
+
 weft_shape weft_local_shape(const weft_shape *global, const weft_placement *placements,
                             const weft_position *position) {
     weft_shape local = *global;
@@ -72,7 +87,10 @@ weft_shape weft_local_shape(const weft_shape *global, const weft_placement *plac
         if (split->kind == WEFT_SPLIT)
             local.dims[split->axis] = held_of(local.dims[split->axis], split, position->on[i]);
     }
-    return local;
+    const weft_placement *data = &placements[WEFT_DATA_AXIS];
+    return data->kind == WEFT_FLAT
+               ? flat_shard_of(local, data->parts, position->on[WEFT_DATA_AXIS] % data->parts)
+               : local;
 }
 
 static int64_t runs_of(const weft_shape *global, const weft_placement *split) {

@@ -12,6 +12,10 @@ typedef enum weft_placement_kind {
     WEFT_REPLICATED, /* every rank holds the value */
     WEFT_SPLIT,      /* every rank holds a share, perhaps an empty one */
     WEFT_PARTIAL,    /* the value is the sum of what the ranks hold */
+    /* Every rank holds a flat shard: one run of the elements in the order of their memory, cut by
+     * weft_flat_start. Only on the data axis, for the gradient and the state of a sharded update,
+     * which do not care which element is which. Its only other field is `parts`. */
+    WEFT_FLAT,
 } weft_placement_kind;
 
 /* A split views tensor axis `axis` as outer x extent x inner, where extent = bounds[parts]. The
@@ -41,7 +45,12 @@ bool weft_placements_agree(const weft_placement *a, const weft_placement *b);
 int64_t weft_split_start(const weft_placement *split, int coordinate);
 int64_t weft_split_held(const weft_placement *split, int coordinate);
 
-/* `placements` has one for each placed axis of the mesh. */
+/* Where flat shard `part` of `count` elements starts, or with `part` = `parts` where the last ends.
+ * Shards are about equal, the larger first, and start on cache lines, so some may be empty. */
+int64_t weft_flat_start(int64_t count, int parts, int part);
+
+/* `placements` has one for each placed axis of the mesh. A flat shard has the shape [n, 1, ...].
+ * Which elements it has depends on a layout, so its share is that of a replicated value. */
 weft_shape weft_local_shape(const weft_shape *global, const weft_placement *placements,
                             const weft_position *position);
 weft_share weft_share_of(const weft_shape *global, const weft_placement *placements,

@@ -14,7 +14,6 @@
 /* A score of this or less gets no weight from the softmax, if its row has any ordinary score. */
 #define WEFT_HIDING_FILL (-1e9)
 
-/* Plans store these bits. */
 typedef enum weft_attention_option {
     /* A row whose softmax is NaN, as a fully masked one's is, counts as zeros. */
     WEFT_ATTENTION_GUARDED = 1,

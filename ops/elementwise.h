@@ -1,4 +1,4 @@
-/* Primitives that work element by element. Plans store the enums' numbers: add at the end only.
+/* Primitives that work element by element.
  *
  * The ops take operands of one rank, whose sizes are equal or 1. The builder functions add the
  * leading axes, so they broadcast as NumPy does. No function converts a dtype by itself. */

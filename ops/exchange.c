@@ -1,6 +1,8 @@
 /* Conversions between placements. Globally, each is the identity. */
 #include "ops/exchange.h"
 
+#include "graph/unroll.h"
+#include "ops/elementwise.h"
 #include "ops/movement.h"
 #include "ops/rules.h"
 
@@ -48,6 +50,8 @@ static void localize_exchange(const weft_node *node, const weft_position *positi
     weft_exchange_attributes *a = attributes;
     weft_mesh_axis axis = mesh_axis_of(node);
     const weft_value *x = split_operand(node);
+    if (x->placements[axis].kind == WEFT_FLAT)
+        return; /* the bounds follow from the rank's own shape: see worker/passes/shards.c */
     weft_split_factors(&x->shape, x->placements, axis, position, &a->runs, &a->unit);
     a->bounds = x->placements[axis].bounds;
     a->silent = node->inputs[0]->placements[axis].kind == WEFT_REPLICATED &&
@@ -68,6 +72,21 @@ const weft_op_def weft_op_all_gather = {
     .infer = infer_exchange,
     .cost = weft_costs_nothing,
     .localize = localize_exchange,
+};
+
+static weft_status infer_in_place(weft_node *node) {
+    return weft_expect_below(node, mesh_axis_of(node), WEFT_DATA_AXIS + 1);
+}
+
+const weft_op_def weft_op_all_gather_in_place = {
+    .name = "all_gather_in_place",
+    .attributes_size = sizeof(weft_exchange_attributes),
+    .min_inputs = 1,
+    .max_inputs = 1,
+    .mutates = 1U,
+    .exchanges = true,
+    .infer = infer_in_place,
+    .cost = weft_costs_nothing,
 };
 
 const weft_op_def weft_op_reduce_scatter = {
@@ -109,17 +128,8 @@ const weft_op_def weft_op_accumulate = {
     .max_inputs = 1,
     .outputs = 1,
     .takes_rows = true,
+    .accumulates_with = &weft_op_sum,
     .infer = infer_identity,
-};
-
-const weft_op_def weft_op_transfer = {
-    .name = "transfer",
-    .attributes_size = sizeof(weft_transfer_attributes),
-    .max_inputs = WEFT_VARIADIC,
-    .takes_rows = true,
-    .exchanges = true,
-    .sends = true,
-    .cost = weft_costs_nothing,
 };
 
 static weft_status infer_take_share(weft_node *node) {
@@ -135,6 +145,8 @@ static void localize_take_share(const weft_node *node, const weft_position *posi
     const weft_placement *split = &y->placements[a->mesh_axis];
     int coordinate = position->on[a->mesh_axis];
     int64_t runs, unit;
+    if (split->kind == WEFT_FLAT)
+        return; /* as for an exchange */
     weft_split_factors(&y->shape, y->placements, (weft_mesh_axis)a->mesh_axis, position, &runs,
                        &unit);
     a->share = (weft_share){.groups = 1,
@@ -166,9 +178,11 @@ int weft_conversion_axis(const weft_node *node) {
 
 weft_status weft_check_conversion(const weft_node *node, const weft_mesh *mesh) {
     int axis = weft_conversion_axis(node);
-    if (axis < 0 || node->op == &weft_op_all_reduce)
+    if (axis < 0 || node->op == &weft_op_all_reduce || node->op->mutates)
         return NULL;
     const weft_placement *split = &split_operand(node)->placements[axis];
+    if (split->kind == WEFT_FLAT && node->op != &weft_op_fetch_rows)
+        return NULL;
     if (split->kind != WEFT_SPLIT || (node->op->exchanges && split->parts != mesh->sizes[axis]))
         return weft_refuse("%s is not split over the ranks of its group", node->op->name);
     return NULL;

@@ -19,12 +19,16 @@ typedef struct weft_exchange_attributes {
  * where it stands in the graph, and is waited for where one of its results is first needed. */
 extern const weft_op_def weft_op_all_reduce;
 
-/* (split) -> replicated */
+/* (split or flat) -> replicated */
 extern const weft_op_def weft_op_all_gather;
 
-/* (partial sum) -> split. Selected rows, which may also be replicated, go to the ranks that have
- * those rows of the table, and their ids then count from the start of that share; `runs` is the
- * whole batch's capacity. */
+/* (weight), which it mutates. Ends a sharded update: each rank has changed only its flat shard of
+ * the replicated weight, and now gets the others. */
+extern const weft_op_def weft_op_all_gather_in_place;
+
+/* (partial sum) -> split or flat. Selected rows, which may also be replicated, go to the ranks that
+ * have those rows of the table, and their ids then count from the start of that share; `runs` is
+ * the whole batch's capacity. */
 extern const weft_op_def weft_op_reduce_scatter;
 
 /* (table split by row, int64 ids that are this rank's own) -> as gather on axis 0. Ids and rows
@@ -34,21 +38,12 @@ extern const weft_op_def weft_op_fetch_rows;
 /* (a value of each micro-batch) -> their sum. Unrolling turns it into sums, so no kernel has it. */
 extern const weft_op_def weft_op_accumulate;
 
-/* The number of the operand's peer in the pipeline's group, for each input and then each output. */
-typedef struct weft_transfer_attributes {
-    const int64_t *peers;
-} weft_transfer_attributes;
-
-/* (values to send...) -> values received, row-major and byte for byte. All are posted together, and
- * those between two ranks match in order. Unrolling makes these nodes; plans never hold them. */
-extern const weft_op_def weft_op_transfer;
-
 typedef struct weft_take_share_attributes {
     weft_share share; /* y is these elements of x; filled in for each rank */
     int64_t mesh_axis;
 } weft_take_share_attributes;
 
-/* (replicated) -> split, with no traffic. */
+/* (replicated) -> split or flat, with no traffic. */
 extern const weft_op_def weft_op_take_share;
 
 /* The axis of the mesh along which a node exchanges or takes a share, or -1 for any other node. */

@@ -58,6 +58,7 @@ const weft_op_def *const weft_ops[] = {
     &weft_op_running_average,
     &weft_op_all_reduce,
     &weft_op_all_gather,
+    &weft_op_all_gather_in_place,
     &weft_op_reduce_scatter,
     &weft_op_fetch_rows,
     &weft_op_accumulate,

@@ -20,10 +20,13 @@ static weft_status check_boundaries(const Weft__Pb__Plan__Boundaries *message) {
 static weft_status decode_placement(const Weft__Pb__Plan__Plan *plan,
                                     const Weft__Pb__Plan__Value *value, weft_mesh_axis axis,
                                     weft_placement *placement) {
-    if (value->n_placements != WEFT_PLACED_AXES || value->placements[axis]->kind > WEFT_PARTIAL)
+    uint32_t last_kind = axis == WEFT_DATA_AXIS ? WEFT_FLAT : WEFT_PARTIAL;
+    if (value->n_placements != WEFT_PLACED_AXES || value->placements[axis]->kind > last_kind)
         return weft_refuse("a value has no valid placement");
     const Weft__Pb__Plan__Placement *message = value->placements[axis];
     *placement = (weft_placement){.kind = message->kind};
+    if (message->kind == WEFT_FLAT)
+        placement->parts = (int)plan->mesh[axis];
     if (message->kind != WEFT_SPLIT)
         return NULL;
     if (message->axis >= WEFT_MAX_RANK || message->boundaries >= plan->n_boundaries)
@@ -135,7 +138,7 @@ static weft_status decode_mesh(const Weft__Pb__Plan__Plan *message, weft_plan *p
     plan->micro_batches = (int)message->micro_batches->n_bounds - 1;
     plan->first_samples = message->micro_batches->bounds;
     plan->output_stage = message->output_stage;
-    plan->shard = message->shard;
+    plan->updates_through_window = message->updates_through_window;
     return NULL;
 }
 
@@ -170,9 +173,6 @@ static weft_status decode(weft_arena *arena, weft_bytes bytes, weft_plan *plan) 
     if (!message)
         return weft_refuse("it is damaged, or is not a plan");
     WEFT_TRY(weft_arena_defer(arena, free_message, message));
-    if (message->version != WEFT_PLAN_VERSION)
-        return weft_refuse("it has version %u, but this weft reads version %d", message->version,
-                           WEFT_PLAN_VERSION);
     *plan = (weft_plan){.graph.arena = arena};
     WEFT_TRY(decode_mesh(message, plan));
     WEFT_TRY(decode_schedule(message, plan));

@@ -120,12 +120,10 @@ static weft_status encode_graph(encoder *e, const weft_graph *graph) {
 }
 
 static weft_status encode(encoder *e, weft_arena *arena, const weft_plan *plan, weft_bytes *bytes) {
-
-    e->message.version = WEFT_PLAN_VERSION;
     e->message.mesh = (uint32_t *)plan->mesh.sizes;
     e->message.n_mesh = WEFT_MESH_AXES;
     e->message.output_stage = plan->output_stage;
-    e->message.shard = plan->shard;
+    e->message.updates_through_window = plan->updates_through_window;
     TRY_MESSAGE(e, e->message.micro_batches, boundaries);
     e->message.micro_batches->bounds = (int64_t *)plan->first_samples;
     e->message.micro_batches->n_bounds = (size_t)plan->micro_batches + 1;

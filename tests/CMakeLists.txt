@@ -58,7 +58,7 @@ foreach(ranks 2 3)
   weft_test(custom_training_${ranks}_ranks 120
             ${mpirun} -np ${ranks} $<TARGET_FILE:test_custom_training>)
 endforeach()
-weft_test(api_random_layouts_6_ranks 120 ${mpirun} -np 6 $<TARGET_FILE:test_api_random_layouts>)
+weft_test(api_random_strategies_6_ranks 120 ${mpirun} -np 6 $<TARGET_FILE:test_api_random_strategies>)
 add_subdirectory(fuzz)
 weft_test(example_half_world 120 ${mpirun} -np 5 $<TARGET_FILE:half_world>)
 add_subdirectory(streams)

@@ -2,23 +2,10 @@
 #include "worker/groups.h"
 
 #include "comm/transport.h"
+#include "graph/unroll.h"
 #include "ops/exchange.h"
-#include "worker/bind/divided.h"
+#include "worker/bind/sharded_update.h"
 #include "worker/run/streams.h"
-
-/* A divided update runs on one thread of each rank, and an undivided one on all threads of each. */
-static weft_status choose_to_divide(weft_worker *worker) {
-    weft_comm *group = worker->groups[WEFT_DATA_AXIS];
-    int ranks = weft_comm_size(group);
-    bool gains = ranks > 1 && ranks >= worker->device.threads && !worker->streams &&
-                 weft_comm_is_on_one_node(group),
-         equal;
-    WEFT_TRY(weft_comm_all_equal(group, gains, &equal));
-    worker->divides_updates = gains && equal;
-    return worker->divides_updates
-               ? weft_device_add_backend(&worker->device, &weft_divided_backend, worker)
-               : NULL;
-}
 
 static weft_status drain(void *streams) {
     return weft_streams_drain(streams);
@@ -72,9 +59,9 @@ weft_status weft_worker_join(weft_worker *worker, const weft_mesh *mesh) {
         if (!worker->groups[axis] && (mesh->sizes[axis] > 1 || axis == WEFT_DATA_AXIS))
             WEFT_TRY(weft_comm_split(worker->comm, first, &worker->groups[axis]));
     }
-    if (worker->streams)
-        WEFT_TRY(weft_worker_use_transport(worker, worker->transport));
-    return choose_to_divide(worker);
+    return worker->streams
+               ? weft_worker_use_transport(worker, worker->transport)
+               : weft_device_add_backend(&worker->device, &weft_sharded_update_backend, worker);
 }
 
 weft_status weft_worker_compare_layouts(const weft_worker *worker, const weft_program *program,

@@ -20,6 +20,8 @@ typedef struct weft_buffer {
     weft_lifetime lifetime; /* in instructions; unless it is a variable or a constant */
     const weft_layout *layout;
     weft_local_variable *variable;
+    struct weft_buffer *whole; /* of a weight's flat shard: the weight's buffer */
+    size_t offset;             /* of that shard within the variable, in bytes */
     const void *constant;
     int pending_reads; /* while binding: by nodes that are not bound yet, and graph outputs */
 } weft_buffer;
@@ -42,7 +44,7 @@ typedef struct weft_instruction {
 typedef struct weft_program {
     weft_port *inputs, *outputs;
     int input_count, output_count;
-    uint64_t exchange_fingerprints[WEFT_MESH_AXES]; /* of its exchanges' order and layouts */
+    uint64_t exchange_fingerprints[WEFT_MESH_AXES]; /* of the layouts of what it exchanges */
     weft_profile *profile;                          /* or NULL */
 
     /* The rest is private to worker/. */

@@ -18,12 +18,16 @@ typedef struct weft_local_variable {
     weft_source source;
     bool changes; /* some program overwrites it */
     bool primary; /* of the ranks that have this share, exactly one is */
+    /* Of the optimizer state of a sharded update: the weight. The rank then stores only a flat
+     * shard of its share, cut from the weight's layout. */
+    const struct weft_local_variable *flat_shard_of;
 
     /* The rest is private to worker/. */
     weft_operand operand; /* the share's memory, in the layout that its first reader chose */
     bool layout_chosen;
-    bool is_sliced;    /* optimizer state, of which only this rank's slice is up to date */
-    weft_arena *arena; /* its worker's */
+    const weft_plan
+        *first_sharded_by; /* of a weight: the plan that fixed its layout for all ranks */
+    weft_arena *arena;     /* its worker's */
     struct weft_local_variable *next_copy; /* see bind/packed_weights.h */
 } weft_local_variable;
 
@@ -41,10 +45,9 @@ typedef struct weft_worker {
     weft_mesh mesh;
     weft_position position;
     weft_comm *groups[WEFT_MESH_AXES]; /* the ranks that differ from this one on that axis only */
-    bool divides_updates;
-    bool trains;                              /* some plan of it does */
-    struct weft_streams *streams;             /* NULL on the host */
-    weft_device_transport *transport;         /* likewise */
+    bool trains;                       /* some plan of it does */
+    struct weft_streams *streams;      /* NULL on the host */
+    weft_device_transport *transport;  /* likewise */
     weft_comm *device_groups[WEFT_MESH_AXES]; /* the groups again, exchanging the device's memory */
     weft_table preparations;                  /* see bind/attach.c */
     const weft_table *operators;

@@ -40,6 +40,20 @@ const weft_local_variable *weft_worker_find_variable(const weft_worker *worker, 
     return weft_table_find(&worker->variables_by_name, name);
 }
 
+int64_t weft_flat_shard_start(const weft_worker *worker, const weft_operand *weight,
+                              int coordinate) {
+    size_t count = weft_operand_bytes(weight) / weft_dtype_size(weight->tensor.dtype);
+    return weft_flat_start((int64_t)count, worker->mesh.sizes[WEFT_DATA_AXIS], coordinate);
+}
+
+/* Only now is the weight's layout, and so the padding in a shard, final. */
+static void size_flat_shard(const weft_worker *worker, weft_local_variable *state) {
+    const weft_operand *weight = &state->flat_shard_of->operand;
+    int rank = worker->position.on[WEFT_DATA_AXIS];
+    state->operand.tensor.shape = WEFT_SHAPE(weft_flat_shard_start(worker, weight, rank + 1) -
+                                             weft_flat_shard_start(worker, weight, rank));
+}
+
 static size_t aligned_bytes(const weft_local_variable *variable) {
     size_t mask = WEFT_BUFFER_ALIGNMENT - 1;
     return (weft_operand_bytes(&variable->operand) + mask) & ~mask;
@@ -48,8 +62,11 @@ static size_t aligned_bytes(const weft_local_variable *variable) {
 weft_status weft_worker_allocate_variables(weft_worker *worker) {
     size_t total = 0;
     void *memory;
-    for (int i = 0; i < worker->variable_count; i++)
+    for (int i = 0; i < worker->variable_count; i++) {
+        if (worker->variables[i]->flat_shard_of)
+            size_flat_shard(worker, worker->variables[i]);
         total += aligned_bytes(worker->variables[i]);
+    }
     WEFT_TRY(weft_within(worker->device.allocate(worker->arena, total, &memory),
                          "weights and optimizer state"));
     for (int i = 0; i < worker->variable_count; i++) {
@@ -77,12 +94,60 @@ static weft_status view_on_device(weft_worker *worker, weft_arena *scratch,
     return read ? weft_copy_operand(worker, scratch, &variable->operand, &plain) : NULL;
 }
 
+/* Where a rank's flat shard lies in `whole`, which has the size and the layout of the weight. */
+static char *shard_within(const weft_worker *worker, const weft_operand *whole, int rank) {
+    return (char *)whole->tensor.data + (size_t)weft_flat_shard_start(worker, whole, rank) *
+                                            weft_dtype_size(whole->tensor.dtype);
+}
+
+/* Joins the ranks' shards in the weight's layout, and converts that to row-major. */
+static weft_status view_flat_shards(weft_worker *worker, weft_arena *scratch,
+                                    const weft_local_variable *state, bool read, void **contents) {
+    weft_operand whole = state->flat_shard_of->operand;
+    int ranks = worker->mesh.sizes[WEFT_DATA_AXIS], rank = worker->position.on[WEFT_DATA_AXIS];
+    size_t *bytes;
+    WEFT_TRY_POINTER(*contents = weft_arena_alloc(scratch, 1, weft_tensor_bytes(&whole.tensor)));
+    if (!read)
+        return NULL;
+    WEFT_TRY_POINTER(whole.tensor.data =
+                         whole.layout ? weft_arena_alloc(scratch, 1, weft_operand_bytes(&whole))
+                                      : *contents);
+    WEFT_TRY_NEW(scratch, bytes, ranks);
+    for (int r = 0; r < ranks; r++)
+        bytes[r] = (size_t)(shard_within(worker, &whole, r + 1) - shard_within(worker, &whole, r));
+    void *own = state->operand.tensor.data;
+    if (worker->streams) {
+        own = shard_within(worker, &whole, rank);
+        WEFT_TRY(weft_streams_read(worker->streams, own, state->operand.tensor.data, bytes[rank]));
+    }
+    WEFT_TRY(weft_comm_all_gather(worker->groups[WEFT_DATA_AXIS], own, whole.tensor.data, bytes));
+    weft_operand plain = row_major(state->flat_shard_of, *contents);
+    return whole.layout ? weft_copy_operand(worker, scratch, &whole, &plain) : NULL;
+}
+
+static weft_status store_flat_shard(weft_worker *worker, weft_arena *scratch,
+                                    const weft_local_variable *state, void *contents) {
+    weft_operand whole = state->flat_shard_of->operand;
+    weft_operand plain = row_major(state->flat_shard_of, contents);
+    const weft_tensor *shard = &state->operand.tensor;
+    WEFT_TRY_POINTER(whole.tensor.data =
+                         whole.layout ? weft_arena_alloc(scratch, 1, weft_operand_bytes(&whole))
+                                      : contents);
+    if (whole.layout)
+        WEFT_TRY(weft_copy_operand(worker, scratch, &plain, &whole));
+    const char *own = shard_within(worker, &whole, worker->position.on[WEFT_DATA_AXIS]);
+    if (worker->streams)
+        return weft_streams_write(worker->streams, shard->data, own, weft_tensor_bytes(shard));
+    memcpy(shard->data, own, weft_tensor_bytes(shard));
+    return NULL;
+}
+
 weft_status weft_variable_view(weft_worker *worker, weft_arena *scratch,
                                const weft_local_variable *variable, bool read, void **contents) {
     size_t bytes = weft_tensor_bytes(&variable->operand.tensor);
     void *on_device;
-    if (read && variable->is_sliced)
-        return weft_fail("\"%s\" is read before the ranks have settled it", variable->name);
+    if (variable->flat_shard_of)
+        return view_flat_shards(worker, scratch, variable, read, contents);
     if (!worker->streams)
         return view_on_device(worker, scratch, variable, read, contents);
     WEFT_TRY_POINTER(*contents = weft_arena_alloc(scratch, 1, bytes));
@@ -95,6 +160,8 @@ weft_status weft_variable_view(weft_worker *worker, weft_arena *scratch,
 weft_status weft_variable_store(weft_worker *worker, weft_arena *scratch,
                                 const weft_local_variable *variable, void *contents) {
     weft_operand plain = row_major(variable, contents);
+    if (variable->flat_shard_of)
+        return store_flat_shard(worker, scratch, variable, contents);
     if (worker->streams) {
         WEFT_TRY(view_on_device(worker, scratch, variable, false, &plain.tensor.data));
         WEFT_TRY(weft_streams_write(worker->streams, plain.tensor.data, contents,

@@ -11,6 +11,11 @@ WEFT_CHECKED weft_status weft_worker_variable(weft_worker *worker,
                                               const weft_shape *local,
                                               weft_local_variable **variable);
 
+/* Where the flat shard of the rank at `coordinate` of the data axis starts in a weight's memory,
+ * in elements. The padding of a layout is sharded too. */
+int64_t weft_flat_shard_start(const weft_worker *worker, const weft_operand *weight,
+                              int coordinate);
+
 /* Allocates all variables, as zeros. */
 WEFT_CHECKED weft_status weft_worker_allocate_variables(weft_worker *worker);
 
@@ -21,7 +26,8 @@ const weft_local_variable *weft_worker_find_variable(const weft_worker *worker,
 
 /* Gives this rank's share of a variable in host memory, row-major. That is the variable's own
  * memory if it is stored so. Otherwise it is a copy in `scratch`, which is filled only if `read`.
- * After overwriting all of it, pass it to weft_variable_store. Neither is collective. */
+ * After overwriting all of it, pass it to weft_variable_store. Neither is collective, with one
+ * exception: to `read` a `flat_shard_of` a weight is collective over the data axis. */
 WEFT_CHECKED weft_status weft_variable_view(weft_worker *worker, weft_arena *scratch,
                                             const weft_local_variable *variable, bool read,
                                             void **contents);

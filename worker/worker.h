@@ -12,7 +12,6 @@
 
 #include "worker/bind/bind.h"
 #include "worker/bind/custom.h"
-#include "worker/bind/divided.h"
 #include "worker/groups.h"
 #include "worker/run/run.h"
 #include "worker/variables.h"

@@ -2,6 +2,7 @@
  * first reader. Sums whose spans overlap become one node, which follows the last of the producers.
  */
 #include "coordinator/partition/partition.h"
+#include "graph/edit.h"
 #include "ops/exchange.h"
 
 /* As many as a kernel can overwrite in place. */
@@ -14,9 +15,8 @@ typedef struct bucket {
     int count;
     size_t bytes;
 
-    bool late;           /* the update alone reads it, so no layer waits for it */
-    int ready, needed;   /* positions: of the last producer, and of the first reader */
-    struct bucket *next; /* of those that are ready at the same node */
+    bool late;         /* only updates read its sums, so no layer waits for them */
+    int ready, needed; /* positions: of the last producer, and of the first reader */
 } bucket;
 
 typedef struct bucketing {
@@ -32,7 +32,7 @@ typedef struct bucketing {
     int open_count;
 } bucketing;
 
-/* One whose term comes from another stage stays where it is. */
+/* A sum whose term comes from another stage stays where it is. */
 static bool is_sum(const bucketing *s, const weft_node *node) {
     return node->op == &weft_op_all_reduce && weft_conversion_axis(node) == (int)s->axis &&
            node->inputs[0]->producer->stage == node->stage;
@@ -55,7 +55,7 @@ static weft_status survey(bucketing *s) {
 }
 
 /* The sums of a bucket must run equally often in a step, and in one task of the schedule. */
-static bool is_alike(const bucket *open, const weft_value *term, bool late) {
+static bool can_join(const bucket *open, const weft_value *term, bool late) {
     const weft_value *first = open->inputs[0];
     weft_section section = term->producer->section, had = first->producer->section;
     return open->late == late && first->kind == term->kind && first->dtype == term->dtype &&
@@ -67,7 +67,7 @@ static bool is_alike(const bucket *open, const weft_value *term, bool late) {
 static weft_status assign(bucketing *s, weft_value *term, weft_value *sum) {
     int ready = term->producer->id, needed = s->first_reader[sum->id], kind = 0;
     bool late = needed == s->graph->node_count || s->graph->nodes[needed]->section == WEFT_UPDATE;
-    while (kind < s->open_count && !is_alike(s->open[kind], term, late))
+    while (kind < s->open_count && !can_join(s->open[kind], term, late))
         kind++;
     if (kind == s->open_count)
         WEFT_TRY_APPEND(&s->scratch, s->open, s->open_count, NULL);
@@ -105,27 +105,19 @@ static weft_status add_bucket(const bucketing *s, bucket *full, const weft_node 
     return weft_graph_add_node(s->graph, &like, &node);
 }
 
-static weft_status rebuild(bucketing *s) {
-    weft_graph *graph = s->graph;
-    weft_node **nodes = graph->nodes;
-    int count = graph->node_count;
-    bucket **ready_at;
-    WEFT_TRY_NEW(&s->scratch, ready_at, count);
+/* Each bucket goes after its last producer, and the single sums that it replaces are dropped. */
+static weft_status insert_buckets(bucketing *s) {
+    weft_edit edit;
+    WEFT_TRY(weft_edit_start_at(&s->scratch, s->graph, 0, &edit));
     for (int i = s->bucket_count - 1; i >= 0; i--) {
-        s->buckets[i]->next = ready_at[s->buckets[i]->ready];
-        ready_at[s->buckets[i]->ready] = s->buckets[i];
+        bucket *full = s->buckets[i];
+        const weft_node *after = s->graph->nodes[full->ready];
+        for (int k = 0; k < full->count; k++)
+            weft_edit_drop(&edit, full->outputs[k]->producer);
+        WEFT_TRY(add_bucket(s, full, after));
+        weft_edit_insert_after(&edit, after);
     }
-    graph->nodes = NULL;
-    graph->node_count = 0;
-    for (int n = 0; n < count; n++) {
-        if (is_sum(s, nodes[n]) && s->sums[nodes[n]->inputs[0]->id] == nodes[n]->outputs[0])
-            continue;
-        nodes[n]->id = graph->node_count;
-        WEFT_TRY_APPEND(graph->arena, graph->nodes, graph->node_count, nodes[n]);
-        for (bucket *full = ready_at[n]; full; full = full->next)
-            WEFT_TRY(add_bucket(s, full, nodes[n]));
-    }
-    return NULL;
+    return weft_edit_finish(&edit);
 }
 
 static weft_status fill_buckets(bucketing *s) {
@@ -136,7 +128,7 @@ static weft_status fill_buckets(bucketing *s) {
             if (s->sums[node->outputs[i]->id])
                 WEFT_TRY(assign(s, node->outputs[i], s->sums[node->outputs[i]->id]));
     }
-    return rebuild(s);
+    return insert_buckets(s);
 }
 
 weft_status weft_fill_buckets(weft_graph *graph, weft_mesh_axis axis, size_t bucket_bytes) {

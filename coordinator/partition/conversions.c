@@ -5,6 +5,7 @@
 #include "ops/exchange.h"
 #include "ops/movement.h"
 #include "ops/norm.h"
+#include "ops/reduce.h"
 
 /* How far back a replicated computation is redone in shares, rather than cut up at its end. */
 enum {
@@ -37,9 +38,23 @@ static bool can_have(const weft_placer *p, const weft_value *x, const weft_place
            (p->axis == WEFT_TENSOR_AXIS && placement->axis != 0);
 }
 
+/* Only a sum over all elements, such as clipping's, can make do with a flat shard. */
+static bool place_on_flat_shard(const weft_node *node, const weft_placement *flat,
+                                weft_placement *placements) {
+    const weft_reduce_attributes *reduce = node->op == &weft_op_reduce ? node->attributes : NULL;
+    if (!reduce || reduce->function != WEFT_REDUCE_SQUARES ||
+        reduce->axes + 1 != INT64_C(1) << node->inputs[0]->shape.rank)
+        return false;
+    placements[0] = *flat;
+    placements[1] = (weft_placement){.kind = WEFT_PARTIAL};
+    return true;
+}
+
 bool weft_ask_rule(const weft_placer *p, const weft_node *node, int operand,
                    const weft_placement *given, weft_placement *placements) {
     weft_placing placing = {node, operand, *given, placements, false};
+    if (given->kind == WEFT_FLAT)
+        return place_on_flat_shard(node, given, placements);
     if (weft_conversion_axis(node) < 0)
         placing.found = weft_place_node(node, operand, given, placements);
     else if (given->kind != WEFT_REPLICATED) /* one of the other axis changes nothing on this one */
@@ -59,20 +74,20 @@ static weft_status new_value(weft_placer *p, const weft_value *like,
     return NULL;
 }
 
-static weft_status remember(weft_placer *p, const weft_value *global, weft_value *form) {
-    weft_forms *known = &p->forms[global->id];
-    known->first = known->count ? known->first : form;
-    WEFT_TRY_APPEND(&p->scratch, known->values, known->count, form);
+static weft_status remember(weft_placer *p, const weft_value *global, weft_value *version) {
+    weft_versions *known = &p->versions[global->id];
+    known->first = known->count ? known->first : version;
+    WEFT_TRY_APPEND(&p->scratch, known->values, known->count, version);
     return NULL;
 }
 
-static weft_value *newest_form(const weft_placer *p, const weft_value *global) {
-    const weft_forms *known = &p->forms[global->id];
+static weft_value *newest_version(const weft_placer *p, const weft_value *global) {
+    const weft_versions *known = &p->versions[global->id];
     return known->values[known->count - 1];
 }
 
-weft_status weft_add_form(weft_placer *p, const weft_value *global, const weft_placement *placement,
-                          weft_value **value) {
+weft_status weft_add_version(weft_placer *p, const weft_value *global,
+                             const weft_placement *placement, weft_value **value) {
     WEFT_TRY(new_value(p, global, placement, value));
     return remember(p, global, *value);
 }
@@ -85,23 +100,23 @@ static bool is_summed_within(const weft_placer *p, const weft_value *partial) {
 
 /* A sum over the data axis is made in its producer's stage, so that it crosses to another only once
  * in a step. Any other conversion is made by each stage that needs it. */
-static bool can_use(const weft_placer *p, const weft_value *global, const weft_value *form) {
-    const weft_value *first = p->forms[global->id].first;
-    if (form == first)
+static bool can_use(const weft_placer *p, const weft_value *global, const weft_value *version) {
+    const weft_value *first = p->versions[global->id].first;
+    if (version == first)
         return true;
-    const weft_node *made = form->producer;
+    const weft_node *made = version->producer;
     if (p->axis == WEFT_DATA_AXIS && kind_of(p, first) == WEFT_PARTIAL &&
         made->op != &weft_op_take_share)
-        return form->varies == (first->varies && is_summed_within(p, first));
+        return version->varies == (first->varies && is_summed_within(p, first));
     if (weft_is_sharded(p, global) && made->section != WEFT_PRELUDE &&
         made->section != p->reader->section)
         return false; /* it is gathered again rather than kept */
     return made->stage == p->reader->stage || made->stage == WEFT_ANY_STAGE;
 }
 
-weft_value *weft_find_form(const weft_placer *p, const weft_value *global,
-                           const weft_placement *placement) {
-    const weft_forms *known = &p->forms[global->id];
+weft_value *weft_find_version(const weft_placer *p, const weft_value *global,
+                              const weft_placement *placement) {
+    const weft_versions *known = &p->versions[global->id];
     for (int i = 0; i < known->count; i++)
         if (weft_placement_equal(weft_placement_of(p, known->values[i]), placement) &&
             can_use(p, global, known->values[i]))
@@ -115,7 +130,7 @@ weft_status weft_add_to_placed(weft_placer *p, const weft_node *like, weft_node 
         varies = varies || like->inputs[i]->varies;
     for (int i = 0; i < like->output_count; i++) {
         const weft_placement *at = weft_placement_of(p, like->outputs[i]);
-        like->outputs[i]->varies = like->op != &weft_op_accumulate &&
+        like->outputs[i]->varies = !like->op->accumulates_with &&
                                    (varies || (at->kind == WEFT_SPLIT && at->parts > ranks_of(p)));
     }
     return weft_graph_add_node(p->placed, like, node);
@@ -149,11 +164,11 @@ weft_status weft_add_placed_node(weft_placer *p, const weft_node *global,
     like.section = p->reader->section;
     like.stage = p->reader->stage;
     for (int i = 0; i < like.input_count; i++)
-        WEFT_TRY(weft_obtain_form(p, global->inputs[i], &placements[i], depth, &like.inputs[i]));
+        WEFT_TRY(weft_redistribute(p, global->inputs[i], &placements[i], depth, &like.inputs[i]));
     like.forward = matching_forward(p, global, like.inputs);
     for (int i = 0; i < like.output_count; i++)
-        WEFT_TRY(weft_add_form(p, global->outputs[i], &placements[like.input_count + i],
-                               &like.outputs[i]));
+        WEFT_TRY(weft_add_version(p, global->outputs[i], &placements[like.input_count + i],
+                                  &like.outputs[i]));
     return weft_add_to_placed(p, &like, node);
 }
 
@@ -185,7 +200,7 @@ static weft_status convert(weft_placer *p, const weft_node *site, const weft_op_
     return weft_add_to_placed(p, &like, &node);
 }
 
-/* From a partial sum to the total, replicated or split over the ranks. */
+/* From a partial sum to the total: replicated, split over the ranks, or in flat shards. */
 static weft_status add_up(weft_placer *p, const weft_placement *wanted, weft_value **x) {
     const weft_node *producer = (*x)->producer;
     weft_node site = *p->reader;
@@ -201,14 +216,14 @@ static weft_status add_up(weft_placer *p, const weft_placement *wanted, weft_val
         return convert(p, &site, &weft_op_accumulate, wanted, x);
     if (accumulates && !scatters_first)
         WEFT_TRY(convert(p, &site, &weft_op_accumulate, weft_placement_of(p, *x), x));
-    WEFT_TRY(convert(p, &site,
-                     wanted->kind == WEFT_SPLIT ? &weft_op_reduce_scatter : &weft_op_all_reduce,
-                     wanted, x));
+    WEFT_TRY(convert(
+        p, &site, wanted->kind == WEFT_REPLICATED ? &weft_op_all_reduce : &weft_op_reduce_scatter,
+        wanted, x));
     return accumulates && scatters_first ? convert(p, &site, &weft_op_accumulate, wanted, x) : NULL;
 }
 
 /* Makes a replicated value a partial sum: each rank adds an equal part of it, as of a bias. */
-static weft_status divide_up(weft_placer *p, const weft_placement *partial, weft_value **x) {
+static weft_status make_partial(weft_placer *p, const weft_placement *partial, weft_value **x) {
     weft_builder b;
     weft_builder_start(&b, p->placed, NULL);
     b.section = p->reader->section;
@@ -229,7 +244,7 @@ static weft_status recompute_share(weft_placer *p, const weft_value *global,
                                    const weft_placement *split, int depth, weft_value **result) {
     const weft_node *producer = global->producer;
     if (!producer || producer->op->saved || depth == MAX_RECOMPUTED_DEPTH ||
-        kind_of(p, p->forms[global->id].first) != WEFT_REPLICATED ||
+        kind_of(p, p->versions[global->id].first) != WEFT_REPLICATED ||
         (producer->stage != p->reader->stage && producer->stage != WEFT_ANY_STAGE))
         return NULL;
     bool is_cheap = !p->weighted[global->id] || global->kind == WEFT_ROWS;
@@ -250,7 +265,7 @@ static weft_status recompute_share(weft_placer *p, const weft_value *global,
             return NULL;
     weft_node *node;
     WEFT_TRY(weft_add_placed_node(p, producer, placements, depth + 1, &node));
-    *result = newest_form(p, global);
+    *result = newest_version(p, global);
     return NULL;
 }
 
@@ -266,6 +281,7 @@ static weft_status obtain_share(weft_placer *p, const weft_value *global,
     return status;
 }
 
+/* Under --shard optimizer, a table that is also read whole is gathered just once in a step. */
 static weft_status gather(weft_placer *p, const weft_value *global, weft_value **x) {
     weft_node site = *p->reader;
     if (weft_is_sharded(p, global) && p->strategy->shard == WEFT_SHARD_OPTIMIZER)
@@ -279,38 +295,39 @@ static weft_status reshape_gathered(weft_placer *p, const weft_value *global, in
                                     weft_value **result) {
     const weft_node *view = global->producer;
     weft_node *node;
-    if (p->axis != WEFT_TENSOR_AXIS || !view || view->op != &weft_op_reshape ||
-        view->stage != p->reader->stage || kind_of(p, p->forms[global->id].first) != WEFT_SPLIT ||
-        depth == MAX_RECOMPUTED_DEPTH)
+    if (p->axis != WEFT_TENSOR_AXIS || !view || !view->op->is_view ||
+        view->stage != p->reader->stage ||
+        kind_of(p, p->versions[global->id].first) != WEFT_SPLIT || depth == MAX_RECOMPUTED_DEPTH)
         return NULL;
     WEFT_TRY(weft_add_placed_node(p, view, (weft_placement[]){replicated, replicated}, depth + 1,
                                   &node));
-    *result = newest_form(p, global);
+    *result = newest_version(p, global);
     return NULL;
 }
 
-weft_status weft_obtain_form(weft_placer *p, const weft_value *global, const weft_placement *wanted,
-                             int depth, weft_value **result) {
-    *result = weft_find_form(p, global, wanted);
+weft_status weft_redistribute(weft_placer *p, const weft_value *global,
+                              const weft_placement *wanted, int depth, weft_value **result) {
+    *result = weft_find_version(p, global, wanted);
     if (!*result && wanted->kind == WEFT_SPLIT)
         WEFT_TRY(obtain_share(p, global, wanted, depth, result));
     if (!*result && wanted->kind == WEFT_REPLICATED)
         WEFT_TRY(reshape_gathered(p, global, depth, result));
     if (*result)
         return NULL;
-    weft_value *x = p->forms[global->id].first;
+    weft_value *x = p->versions[global->id].first;
     bool scatters = wanted->kind == WEFT_SPLIT && wanted->parts == ranks_of(p) &&
                     (global->kind == WEFT_ROWS || p->strategy->shard != WEFT_SHARD_NONE) &&
                     p->axis == WEFT_DATA_AXIS && !p->within_micro_batch;
-    if (kind_of(p, x) == WEFT_PARTIAL && (wanted->kind == WEFT_REPLICATED || scatters)) {
+    if (kind_of(p, x) == WEFT_PARTIAL &&
+        (wanted->kind == WEFT_REPLICATED || wanted->kind == WEFT_FLAT || scatters)) {
         WEFT_TRY(add_up(p, wanted, &x));
     } else if (wanted->kind == WEFT_REPLICATED) {
         WEFT_TRY(gather(p, global, &x));
     } else {
-        WEFT_TRY(weft_obtain_form(p, global, &replicated, depth, &x));
+        WEFT_TRY(weft_redistribute(p, global, &replicated, depth, &x));
         const weft_op_def *cut =
             x->kind == WEFT_ROWS ? &weft_op_reduce_scatter : &weft_op_take_share;
-        WEFT_TRY(wanted->kind == WEFT_PARTIAL ? divide_up(p, wanted, &x)
+        WEFT_TRY(wanted->kind == WEFT_PARTIAL ? make_partial(p, wanted, &x)
                                               : convert(p, p->reader, cut, wanted, &x));
     }
     *result = x;

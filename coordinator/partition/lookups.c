@@ -6,8 +6,8 @@
 
 static weft_status fetch(weft_placer *p, const weft_node *global, const weft_placement *of_ids,
                          weft_value *rows, weft_node **node) {
-    weft_value *inputs[2] = {p->forms[global->inputs[0]->id].first};
-    WEFT_TRY(weft_obtain_form(p, global->inputs[1], of_ids, 0, &inputs[1]));
+    weft_value *inputs[2] = {p->versions[global->inputs[0]->id].first};
+    WEFT_TRY(weft_redistribute(p, global->inputs[1], of_ids, 0, &inputs[1]));
     weft_node like = *global;
     like.op = &weft_op_fetch_rows;
     like.attributes = &(weft_exchange_attributes){.mesh_axis = p->axis};
@@ -35,8 +35,8 @@ static weft_status place_bag(weft_placer *p, const weft_node *global,
     WEFT_TRY(weft_graph_add_value(p->placed, &positions, &inputs[1]));
     WEFT_TRY(fetch(p, global, &placements[1], inputs[0], node));
     for (int i = 2; i < global->input_count; i++)
-        WEFT_TRY(weft_obtain_form(p, global->inputs[i], &placements[i], 0, &inputs[i]));
-    WEFT_TRY(weft_add_form(p, global->outputs[0], &placements[global->input_count], &sums));
+        WEFT_TRY(weft_redistribute(p, global->inputs[i], &placements[i], 0, &inputs[i]));
+    WEFT_TRY(weft_add_version(p, global->outputs[0], &placements[global->input_count], &sums));
     weft_node like = *global;
     like.inputs = inputs;
     like.outputs = &sums;
@@ -54,6 +54,6 @@ weft_status weft_place_lookup(weft_placer *p, const weft_node *global,
     if (!gathers)
         return place_bag(p, global, placements, node);
     weft_value *rows;
-    WEFT_TRY(weft_add_form(p, global->outputs[0], &placements[2], &rows));
+    WEFT_TRY(weft_add_version(p, global->outputs[0], &placements[2], &rows));
     return fetch(p, global, &placements[1], rows, node);
 }

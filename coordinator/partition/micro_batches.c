@@ -23,7 +23,7 @@ static weft_status check_node(const weft_plan *plan, const weft_node *node) {
         node->outputs[0]->placements[WEFT_DATA_AXIS].kind != WEFT_PARTIAL)
         return weft_refuse("%s: its statistics are not over the samples; use --micro-batches 1",
                            node->origin);
-    if (node->op == &weft_op_update &&
+    if (node->op->updates &&
         (node->inputs[WEFT_UPDATE_GRADIENT]->varies || node->inputs[WEFT_UPDATE_STEP]->varies))
         return refuse_mixing(node);
     for (int i = 0; i < node->input_count; i++) {
@@ -56,7 +56,7 @@ static weft_status order(weft_arena *scratch, weft_plan *plan) {
     WEFT_TRY(weft_graph_find_dependents(scratch, graph, WEFT_VARIABLE, &weighted));
     for (int n = 0; n < graph->node_count; n++) {
         const weft_node *node = graph->nodes[n];
-        bool late = node->op == &weft_op_accumulate;
+        bool late = node->op->accumulates_with;
         WEFT_TRY(check_node(plan, node));
         for (int i = 0; i < node->input_count; i++) {
             const weft_value *x = node->inputs[i];
@@ -72,7 +72,7 @@ static weft_status order(weft_arena *scratch, weft_plan *plan) {
         weft_node *node = graph->nodes[n];
         for (int i = 0; i < node->output_count; i++)
             node->section = early[node->outputs[i]->id] ? WEFT_PRELUDE : node->section;
-        if (node->section == WEFT_PRELUDE && node->op == &weft_op_accumulate &&
+        if (node->section == WEFT_PRELUDE && node->op->accumulates_with &&
             weighted[node->outputs[0]->id])
             return refuse_mixing(node);
         for (int i = 0; i < node->input_count && node->section == WEFT_PRELUDE; i++)

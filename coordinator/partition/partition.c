@@ -32,36 +32,41 @@ static weft_status split_batch(weft_graph *graph, int64_t samples, const int64_t
     return NULL;
 }
 
-static void go_home(weft_graph *graph, weft_mesh_axis axis, const weft_homes *homes) {
+static void apply_recorded(weft_graph *graph, weft_mesh_axis axis,
+                           const weft_placement_table *recorded) {
     for (int i = 0; i < graph->value_count; i++) {
         weft_value *value = graph->values[i];
-        const weft_home *home = value->role == WEFT_VARIABLE ? weft_home_of(homes, value) : NULL;
-        if (home)
-            value->placements[axis] = home->placements[axis];
+        const weft_variable_placement *entry =
+            value->role == WEFT_VARIABLE ? weft_recorded_placement(recorded, value) : NULL;
+        if (entry)
+            value->placements[axis] = entry->placements[axis];
     }
 }
 
-static weft_status record_home(weft_homes *homes, const weft_value *variable, int stage) {
-    weft_home *home;
-    WEFT_TRY_NEW(homes->arena, home, 1);
-    home->stage = stage;
+static weft_status record_placement(weft_placement_table *recorded, const weft_value *variable,
+                                    const weft_node *last_reader) {
+    weft_variable_placement *entry;
+    WEFT_TRY_NEW(recorded->arena, entry, 1);
+    entry->stage = last_reader->stage;
+    entry->has_sharded_update = last_reader->op == &weft_op_all_gather_in_place;
     for (int axis = 0; axis < WEFT_PLACED_AXES; axis++) {
-        weft_placement *kept = &home->placements[axis];
+        weft_placement *kept = &entry->placements[axis];
         *kept = variable->placements[axis];
         if (kept->kind == WEFT_SPLIT)
             WEFT_TRY_POINTER(kept->bounds =
-                                 weft_arena_copy(homes->arena, kept->bounds, kept->parts + 1,
+                                 weft_arena_copy(recorded->arena, kept->bounds, kept->parts + 1,
                                                  sizeof kept->bounds[0]));
     }
-    return weft_table_name(homes->arena, &homes->by_name, variable->name, home);
+    return weft_table_name(recorded->arena, &recorded->by_name, variable->name, entry);
 }
 
-static weft_status record_homes(const weft_graph *graph, weft_homes *homes) {
-    for (int n = 0; n < graph->node_count; n++) {
+static weft_status record_placements(const weft_graph *graph, weft_placement_table *recorded) {
+    for (int n = graph->node_count - 1; n >= 0; n--) {
         const weft_node *node = graph->nodes[n];
         for (int i = 0; i < node->input_count; i++)
-            if (node->inputs[i]->role == WEFT_VARIABLE && !weft_home_of(homes, node->inputs[i]))
-                WEFT_TRY(record_home(homes, node->inputs[i], node->stage));
+            if (node->inputs[i]->role == WEFT_VARIABLE &&
+                !weft_recorded_placement(recorded, node->inputs[i]))
+                WEFT_TRY(record_placement(recorded, node->inputs[i], node));
     }
     return NULL;
 }
@@ -75,7 +80,8 @@ static weft_status place_axis(weft_graph *graph, const weft_strategy *strategy,
 }
 
 weft_status weft_partition_as(weft_arena *arena, const weft_graph *step, int64_t samples,
-                              const weft_strategy *strategy, weft_homes *homes, weft_plan *plan) {
+                              const weft_strategy *strategy, weft_placement_table *recorded,
+                              weft_plan *plan) {
     weft_strategy fitted = *strategy;
     const int *sizes = fitted.mesh.sizes;
     if (fitted.micro_batches > samples)
@@ -83,29 +89,33 @@ weft_status weft_partition_as(weft_arena *arena, const weft_graph *step, int64_t
     *plan = (weft_plan){.graph.arena = arena,
                         .mesh = fitted.mesh,
                         .micro_batches = fitted.micro_batches,
-                        .shard = fitted.shard,
                         .output_stage = WEFT_ANY_STAGE};
     weft_graph *graph = &plan->graph;
     WEFT_TRY(weft_graph_copy(step, graph));
+    WEFT_TRY(weft_densify_sharded_gradients(graph, recorded));
     if (sizes[WEFT_PIPELINE_AXIS] > 1)
-        WEFT_TRY(weft_cut_stages(graph, sizes[WEFT_PIPELINE_AXIS], homes));
+        WEFT_TRY(weft_cut_stages(graph, sizes[WEFT_PIPELINE_AXIS], recorded));
     if (sizes[WEFT_TENSOR_AXIS] > 1) {
-        go_home(graph, WEFT_TENSOR_AXIS, homes);
-        WEFT_TRY(weft_split_weights(graph, sizes[WEFT_TENSOR_AXIS], homes));
+        apply_recorded(graph, WEFT_TENSOR_AXIS, recorded);
+        WEFT_TRY(weft_split_weights(graph, sizes[WEFT_TENSOR_AXIS], recorded));
         WEFT_TRY(place_axis(graph, &fitted, WEFT_TENSOR_AXIS));
     }
-    WEFT_TRY(split_batch(graph, samples, homes->rows, plan));
+    WEFT_TRY(split_batch(graph, samples, recorded->rows, plan));
     if (sizes[WEFT_DATA_AXIS] * fitted.micro_batches > 1) {
-        go_home(graph, WEFT_DATA_AXIS, homes);
-        WEFT_TRY(weft_shard_variables(graph, &fitted, homes));
+        apply_recorded(graph, WEFT_DATA_AXIS, recorded);
+        WEFT_TRY(weft_choose_shards(plan, &fitted, recorded));
         WEFT_TRY(place_axis(graph, &fitted, WEFT_DATA_AXIS));
     }
+    if (plan->updates_through_window)
+        WEFT_TRY(weft_join_scatters_to_updates(graph));
     if (fitted.micro_batches > 1)
         WEFT_TRY(weft_order_micro_batches(plan));
     for (weft_mesh_axis axis = 0; axis < WEFT_PLACED_AXES; axis++)
         WEFT_TRY(weft_fill_buckets(graph, axis, WEFT_BUCKET_BYTES));
+    if (fitted.hoists_updates && sizes[WEFT_PIPELINE_AXIS] == 1)
+        WEFT_TRY(weft_hoist_updates(graph));
     WEFT_TRY(weft_make_schedule(plan));
-    return record_homes(graph, homes);
+    return record_placements(graph, recorded);
 }
 
 weft_status weft_leave_rows_in_place(weft_plan *plan, const bool *has_rows, const int64_t *rows) {
@@ -121,8 +131,8 @@ weft_status weft_leave_rows_in_place(weft_plan *plan, const bool *has_rows, cons
 }
 
 weft_status weft_partition(const weft_graph *step, int64_t samples, int ranks, weft_plan *plan) {
-    weft_strategy strategy = {{{ranks, 1, 1}}, 1, WEFT_SHARD_NONE};
+    weft_strategy strategy = {{{ranks, 1, 1}}, 1, .shard = WEFT_SHARD_NONE};
     WEFT_TRY(weft_partition_as(step->arena, step, samples, &strategy,
-                               &(weft_homes){.arena = step->arena}, plan));
+                               &(weft_placement_table){.arena = step->arena}, plan));
     return weft_graph_verify(&plan->graph);
 }

@@ -5,6 +5,7 @@
 #include "coordinator/partition/partition.h"
 #include "coordinator/partition/placer.h"
 #include "graph/passes.h"
+#include "ops/exchange.h"
 #include "ops/training/update.h"
 
 /* How many of a node's inputs may suggest an option. Weighing one takes a pass over all of them,
@@ -18,7 +19,7 @@ static const weft_placement replicated = {.kind = WEFT_REPLICATED};
 static const weft_placement *offered(const weft_placer *p, const weft_node *reader, int input) {
     const weft_value *x = reader->inputs[input];
     bool hidden = weft_is_sharded(p, x) && !reader->op->mutates;
-    return hidden ? &replicated : weft_placement_of(p, p->forms[x->id].first);
+    return hidden ? &replicated : weft_placement_of(p, p->versions[x->id].first);
 }
 
 /* Passing a partial sum on to each of several readers would multiply the exchanges. One that
@@ -40,8 +41,8 @@ static double traffic(const weft_placer *p, const weft_node *node, const weft_pl
         if (placements[i].kind == WEFT_PARTIAL && !is_bias &&
             !(has == WEFT_PARTIAL && can_pass_on(p, x)))
             return INFINITY;
-        if (has == WEFT_REPLICATED || weft_find_form(p, x, &placements[i]) ||
-            weft_find_form(p, x, &replicated))
+        if (has == WEFT_REPLICATED || weft_find_version(p, x, &placements[i]) ||
+            weft_find_version(p, x, &replicated))
             continue;
         if (has == WEFT_SPLIT && x->kind == WEFT_ROWS)
             return INFINITY;
@@ -50,12 +51,24 @@ static double traffic(const weft_placer *p, const weft_node *node, const weft_pl
     return bytes;
 }
 
+/* Of a weight's gradient, and of its optimizer state. */
+static weft_placement placement_for_update(const weft_placer *p, const weft_value *weight) {
+    weft_placement flat = {WEFT_FLAT, .parts = p->strategy->mesh.sizes[p->axis]};
+    return p->has_sharded_update[weight->id] ? flat : *weft_placement_of(p, weight);
+}
+
 /* Where the traffic is equal, the arithmetic is shared. But on the tensor axis what has been
  * gathered stays whole, or a residual stream would have to be gathered again for each layer. */
 static weft_status choose_option(weft_placer *p, const weft_node *node, weft_placement **best) {
     weft_placement *trial;
     WEFT_TRY_NEW(&p->scratch, *best, node->input_count + node->output_count); /* replicated */
     WEFT_TRY_NEW(&p->scratch, trial, node->input_count + node->output_count);
+    if (node->op->updates && p->has_sharded_update[node->inputs[WEFT_UPDATE_PARAMETER]->id]) {
+        for (int i = WEFT_UPDATE_GRADIENT; i < node->input_count; i++)
+            if (i == WEFT_UPDATE_GRADIENT || i >= WEFT_UPDATE_STATE)
+                (*best)[i] = placement_for_update(p, node->inputs[WEFT_UPDATE_PARAMETER]);
+        return NULL;
+    }
     if (node->op->mutates) {
         if (weft_ask_rule(p, node, 0, offered(p, node, 0), trial))
             *best = trial;
@@ -86,24 +99,25 @@ static weft_status choose_option(weft_placer *p, const weft_node *node, weft_pla
 /* Only batch statistics are whole and yet differ between micro-batches. */
 static bool reads_statistics(const weft_placer *p, const weft_node *node) {
     for (int i = 0; i < node->input_count; i++)
-        if (p->forms[node->inputs[i]->id].first->varies &&
+        if (p->versions[node->inputs[i]->id].first->varies &&
             offered(p, node, i)->kind == WEFT_REPLICATED)
             return true;
     return false;
 }
 
-/* A parameter's gradient takes the parameter's placement as soon as it is made, which frees what it
- * was made from. The update section then knows it in no other form. */
-static weft_status settle_gradient(weft_placer *p, const weft_value *gradient,
-                                   const weft_value *parameter, weft_value **settled) {
+/* A parameter's gradient takes the placement that its update wants as soon as it is made, which
+ * frees what it was made from. The update section then knows it in no other version. */
+static weft_status place_gradient(weft_placer *p, const weft_value *gradient,
+                                  const weft_value *parameter, weft_value **settled) {
+    weft_placement wanted = placement_for_update(p, parameter);
     p->within_micro_batch = false;
-    return weft_obtain_form(p, gradient, weft_placement_of(p, parameter), 0, settled);
+    return weft_redistribute(p, gradient, &wanted, 0, settled);
 }
 
-static void keep_only(weft_forms *forms, weft_value *kept) {
+static void keep_only(weft_versions *versions, weft_value *kept) {
     if (kept) {
-        forms->first = forms->values[0] = kept;
-        forms->count = 1;
+        versions->first = versions->values[0] = kept;
+        versions->count = 1;
     }
 }
 
@@ -126,25 +140,28 @@ static weft_status place_nodes(weft_placer *p, const weft_graph *global) {
     WEFT_TRY_NEW(&p->scratch, settled, global->value_count);
     for (int n = 0; n < global->node_count; n++) {
         weft_value **inputs = global->nodes[n]->inputs;
-        if (global->nodes[n]->op == &weft_op_update)
+        if (global->nodes[n]->op->updates)
             parameters[inputs[WEFT_UPDATE_GRADIENT]->id] = inputs[WEFT_UPDATE_PARAMETER];
+        if (global->nodes[n]->op == &weft_op_all_gather_in_place)
+            p->has_sharded_update[inputs[0]->id] = true;
     }
     for (int n = 0; n < global->node_count; n++) {
         const weft_node *node = global->nodes[n];
         for (int i = 0; node->section == WEFT_UPDATE && i < node->input_count; i++)
-            keep_only(&p->forms[node->inputs[i]->id], settled[node->inputs[i]->id]);
+            keep_only(&p->versions[node->inputs[i]->id], settled[node->inputs[i]->id]);
         WEFT_TRY(place_node(p, node));
         for (int i = 0; i < node->output_count; i++) {
             int id = node->outputs[i]->id;
             if (parameters[id])
-                WEFT_TRY(settle_gradient(p, node->outputs[i], parameters[id], &settled[id]));
+                WEFT_TRY(place_gradient(p, node->outputs[i], parameters[id], &settled[id]));
         }
     }
     return NULL;
 }
 
 static weft_status place_graph(weft_placer *p, const weft_graph *global) {
-    WEFT_TRY_NEW(&p->scratch, p->forms, global->value_count);
+    WEFT_TRY_NEW(&p->scratch, p->versions, global->value_count);
+    WEFT_TRY_NEW(&p->scratch, p->has_sharded_update, global->value_count);
     WEFT_TRY_NEW(&p->scratch, p->nodes, global->node_count);
     WEFT_TRY(weft_graph_count_reads(&p->scratch, global, &p->reads));
     WEFT_TRY(weft_graph_find_dependents(&p->scratch, global, WEFT_VARIABLE, &p->weighted));
@@ -152,7 +169,7 @@ static weft_status place_graph(weft_placer *p, const weft_graph *global) {
     for (int i = 0; i < global->value_count; i++) {
         const weft_value *given = global->values[i];
         if (given->role != WEFT_COMPUTED)
-            WEFT_TRY(weft_add_form(p, given, weft_placement_of(p, given), &value));
+            WEFT_TRY(weft_add_version(p, given, weft_placement_of(p, given), &value));
     }
     WEFT_TRY(place_nodes(p, global));
 
@@ -165,7 +182,7 @@ static weft_status place_graph(weft_placer *p, const weft_graph *global) {
                               .stage = producer ? producer->stage : WEFT_ANY_STAGE,
                               .origin = "the outputs"};
         p->reader = ending;
-        WEFT_TRY(weft_obtain_form(p, global->outputs[i].value, &replicated, 0, &value));
+        WEFT_TRY(weft_redistribute(p, global->outputs[i].value, &replicated, 0, &value));
         WEFT_TRY(weft_graph_add_output(p->placed, global->outputs[i].name, value));
     }
     return weft_graph_prune(p->placed);

@@ -1,25 +1,28 @@
-/* What place.c, which chooses placements, shares with forms.c, which converts between them. */
+/* What place.c, which chooses placements, shares with conversions.c, which converts between them.
+ */
 #ifndef WEFT_COORDINATOR_PARTITION_PLACER_H
 #define WEFT_COORDINATOR_PARTITION_PLACER_H
 
 #include "coordinator/strategy.h"
 #include "graph/placement_rule.h"
 
-/* A global value in the placed graph: as it was produced, then each conversion so far. */
-typedef struct weft_forms {
+/* The versions of a global value in the placed graph, which differ in placement: as it was
+ * produced, then each conversion so far. */
+typedef struct weft_versions {
     weft_value *first, **values;
     int count;
-} weft_forms;
+} weft_versions;
 
 typedef struct weft_placer {
     weft_graph *placed;
     const weft_strategy *strategy;
     weft_mesh_axis axis;
     weft_arena scratch;
-    weft_forms *forms;       /* by global value */
-    int *reads;              /* by global value */
-    bool *weighted;          /* by global value: it depends on a variable */
-    const weft_node **nodes; /* by global node: as first placed */
+    weft_versions *versions;  /* by global value */
+    int *reads;               /* by global value */
+    bool *weighted;           /* by global value: it depends on a variable */
+    bool *has_sharded_update; /* by global value, of a weight */
+    const weft_node **nodes;  /* by global node: as first placed */
     /* The global node for which conversions are being made, and whether it is one of a
      * micro-batch's statistics, which are summed over that micro-batch only. */
     const weft_node *reader;
@@ -39,17 +42,18 @@ bool weft_is_sharded(const weft_placer *p, const weft_value *global);
 bool weft_ask_rule(const weft_placer *p, const weft_node *node, int operand,
                    const weft_placement *given, weft_placement *placements);
 
-WEFT_CHECKED weft_status weft_add_form(weft_placer *p, const weft_value *global,
-                                       const weft_placement *placement, weft_value **value);
+WEFT_CHECKED weft_status weft_add_version(weft_placer *p, const weft_value *global,
+                                          const weft_placement *placement, weft_value **value);
 
-/* A form that the reader can use as it is, or NULL. */
-weft_value *weft_find_form(const weft_placer *p, const weft_value *global,
-                           const weft_placement *placement);
+/* A version that the reader can use as it is, or NULL. */
+weft_value *weft_find_version(const weft_placer *p, const weft_value *global,
+                              const weft_placement *placement);
 
-/* Finds or makes a form. `depth` counts the nodes that are being placed again. */
-WEFT_CHECKED weft_status weft_obtain_form(weft_placer *p, const weft_value *global,
-                                          const weft_placement *wanted, int depth,
-                                          weft_value **result);
+/* Finds or makes a version with the wanted placement. `depth` counts the nodes that are being
+ * placed again. */
+WEFT_CHECKED weft_status weft_redistribute(weft_placer *p, const weft_value *global,
+                                           const weft_placement *wanted, int depth,
+                                           weft_value **result);
 
 /* Adds a copy of a global node whose operands are placed so, in the reader's section and stage. */
 WEFT_CHECKED weft_status weft_add_placed_node(weft_placer *p, const weft_node *global,

@@ -1,19 +1,31 @@
-/* Choosing how the data axis splits variables, under --shard. */
+/* Choosing what the data axis shards.
+ *
+ * A sharded update (ZeRO's second stage) keeps the weight whole on every rank, and gives each rank
+ * a flat shard of the gradient and of the optimizer state: reduce-scatter, update, all-gather.
+ * --shard optimizer asks for that to save memory, and ranks that share a window do it to save time.
+ *
+ * A split weight is itself cut along an axis, with its gradient and state, and is gathered where it
+ * is read. --shard all does that to every matrix, and --shard optimizer to tables. */
 #include "coordinator/partition/partition.h"
+#include "graph/edit.h"
+#include "graph/passes.h"
+#include "ops/elementwise.h"
+#include "ops/exchange.h"
 #include "ops/training/update.h"
 
-/* By row where that can be, which is what a lookup in a table needs. Vectors are too small to be
- * worth an exchange each, and no share is left empty. */
-static weft_status shard(weft_graph *graph, int ranks, const weft_homes *homes,
-                         weft_value *variable) {
+/* Shorter vectors are not worth an exchange each. Their gradients are summed in buckets. */
+enum {
+    SHORTEST_SHARDED_VECTOR = 1 << 15
+};
+
+/* By row where that can be, which is what a lookup in a table needs. No share is left empty. */
+static weft_status split_variable(weft_arena *arena, int ranks, weft_value *variable) {
     weft_placement *placements = variable->placements;
-    if (variable->role != WEFT_VARIABLE || variable->shape.rank < 2 ||
-        weft_home_of(homes, variable))
-        return NULL;
-    for (int axis = 0; axis < variable->shape.rank && placements[WEFT_DATA_AXIS].kind != WEFT_SPLIT;
+    for (int axis = 0; variable->shape.rank > 1 && axis < variable->shape.rank &&
+                       placements[WEFT_DATA_AXIS].kind != WEFT_SPLIT;
          axis++) {
         weft_placement split;
-        WEFT_TRY(weft_split_evenly(graph->arena, axis, variable->shape.dims[axis], ranks, &split));
+        WEFT_TRY(weft_split_evenly(arena, axis, variable->shape.dims[axis], ranks, &split));
         if (variable->shape.dims[axis] >= ranks &&
             weft_placements_agree(&split, &placements[WEFT_TENSOR_AXIS]))
             placements[WEFT_DATA_AXIS] = split;
@@ -21,23 +33,132 @@ static weft_status shard(weft_graph *graph, int ranks, const weft_homes *homes,
     return NULL;
 }
 
-weft_status weft_shard_variables(weft_graph *graph, const weft_strategy *strategy,
-                                 const weft_homes *homes) {
-    int ranks = strategy->mesh.sizes[WEFT_DATA_AXIS];
-    if (strategy->shard == WEFT_SHARD_NONE || ranks == 1)
-        return NULL;
-    for (int i = 0; i < graph->value_count && strategy->shard == WEFT_SHARD_ALL; i++)
-        WEFT_TRY(shard(graph, ranks, homes, graph->values[i]));
-    for (int n = 0; n < graph->node_count; n++) {
+/* Clipping reads every summed gradient before any update, which a fused kernel cannot allow. */
+static weft_status find_clipping(weft_arena *scratch, const weft_graph *graph, bool *clips) {
+    bool *is_gradient;
+    WEFT_TRY_NEW(scratch, is_gradient, graph->value_count);
+    for (int n = graph->node_count - 1; n >= 0 && graph->nodes[n]->section == WEFT_UPDATE; n--) {
         const weft_node *node = graph->nodes[n];
-        if (node->op != &weft_op_update)
-            continue;
-        weft_placement *split = &node->inputs[WEFT_UPDATE_PARAMETER]->placements[WEFT_DATA_AXIS];
-        WEFT_TRY(shard(graph, ranks, homes, node->inputs[WEFT_UPDATE_PARAMETER]));
-        if (node->inputs[WEFT_UPDATE_GRADIENT]->kind == WEFT_ROWS && split->axis != 0)
-            *split = (weft_placement){0}; /* selected rows travel whole */
-        for (int i = WEFT_UPDATE_STATE; i < node->input_count; i++)
-            node->inputs[i]->placements[WEFT_DATA_AXIS] = *split;
+        if (node->op->updates)
+            is_gradient[node->inputs[WEFT_UPDATE_GRADIENT]->id] = true;
+        for (int i = 0; !node->op->updates && i < node->input_count; i++)
+            *clips = *clips || is_gradient[node->inputs[i]->id];
     }
     return NULL;
+}
+
+/* At the end of the step, so that the updates stay neighbours and can share a launch. */
+static weft_status add_gather(weft_graph *graph, const weft_node *update) {
+    weft_node *node;
+    weft_node like = {.op = &weft_op_all_gather_in_place,
+                      .attributes = &(weft_exchange_attributes){.mesh_axis = WEFT_DATA_AXIS},
+                      .inputs = &update->inputs[WEFT_UPDATE_PARAMETER],
+                      .input_count = 1,
+                      .section = WEFT_UPDATE,
+                      .stage = update->stage,
+                      .origin = update->origin};
+    return weft_graph_add_node(graph, &like, &node);
+}
+
+static bool wants_sharded_update(const weft_plan *plan, weft_shard shard,
+                                 const weft_value *weight) {
+    return (shard == WEFT_SHARD_OPTIMIZER || plan->updates_through_window) &&
+           weight->placements[WEFT_DATA_AXIS].kind == WEFT_REPLICATED &&
+           (weight->shape.rank > 1 || weft_shape_count(&weight->shape) >= SHORTEST_SHARDED_VECTOR);
+}
+
+/* Places a weight, unless an `earlier` plan has, and then its optimizer state. */
+static weft_status place_update(weft_plan *plan, weft_shard shard,
+                                const weft_variable_placement *earlier, const weft_node *update) {
+    int ranks = plan->mesh.sizes[WEFT_DATA_AXIS];
+    weft_value *weight = update->inputs[WEFT_UPDATE_PARAMETER];
+    weft_placement *of_weight = &weight->placements[WEFT_DATA_AXIS];
+    bool is_table = update->inputs[WEFT_UPDATE_GRADIENT]->kind == WEFT_ROWS;
+    if (is_table && !earlier && shard > WEFT_SHARD_NONE) {
+        WEFT_TRY(split_variable(plan->graph.arena, ranks, weight));
+        if (of_weight->axis != 0)
+            *of_weight = (weft_placement){0}; /* selected rows travel whole */
+    }
+    bool is_sharded = earlier ? earlier->has_sharded_update
+                              : !is_table && wants_sharded_update(plan, shard, weight);
+    for (int i = WEFT_UPDATE_STATE; i < update->input_count; i++)
+        update->inputs[i]->placements[WEFT_DATA_AXIS] =
+            is_sharded ? (weft_placement){WEFT_FLAT, .parts = ranks} : *of_weight;
+    return is_sharded ? add_gather(&plan->graph, update) : NULL;
+}
+
+weft_status weft_choose_shards(weft_plan *plan, const weft_strategy *strategy,
+                               const weft_placement_table *recorded) {
+    weft_graph *graph = &plan->graph;
+    int ranks = plan->mesh.sizes[WEFT_DATA_AXIS];
+    if (ranks == 1)
+        return NULL;
+    weft_arena scratch = {0};
+    bool clips = false;
+    weft_status status = find_clipping(&scratch, graph, &clips);
+    weft_arena_release(&scratch);
+    WEFT_TRY(status);
+    plan->updates_through_window = strategy->has_window && !clips;
+    for (int i = 0; i < graph->value_count && strategy->shard == WEFT_SHARD_ALL; i++) {
+        weft_value *value = graph->values[i];
+        if (value->role == WEFT_VARIABLE && !weft_recorded_placement(recorded, value))
+            WEFT_TRY(split_variable(graph->arena, ranks, value));
+    }
+    for (int n = 0, count = graph->node_count; n < count; n++) {
+        const weft_node *node = graph->nodes[n];
+        if (node->op->updates)
+            WEFT_TRY(place_update(
+                plan, strategy->shard,
+                weft_recorded_placement(recorded, node->inputs[WEFT_UPDATE_PARAMETER]), node));
+    }
+    return NULL;
+}
+
+weft_status weft_join_scatters_to_updates(weft_graph *graph) {
+    for (int n = 0; n < graph->node_count; n++) {
+        const weft_node *node = graph->nodes[n];
+        const weft_value *gradient = node->op->updates ? node->inputs[WEFT_UPDATE_GRADIENT] : NULL;
+        if (gradient && gradient->placements[WEFT_DATA_AXIS].kind == WEFT_FLAT) {
+            gradient->producer->stage = node->stage;
+            gradient->producer->section = WEFT_UPDATE;
+        }
+    }
+    return weft_graph_prune(graph);
+}
+
+static weft_status densify(weft_arena *scratch, weft_graph *graph, weft_node *update) {
+    weft_builder b;
+    weft_edit edit;
+    if (((const weft_update_attributes *)update->attributes)->lazy)
+        return weft_refuse(
+            "\"%s\" is only looked up in this batch, but was read whole in an earlier "
+            "one; use --sparse-update exact, or --shard all",
+            update->inputs[WEFT_UPDATE_PARAMETER]->name);
+    WEFT_TRY(weft_edit_start_at(scratch, graph, update->id, &edit));
+    weft_builder_start(&b, graph, NULL);
+    b.section = WEFT_UPDATE;
+    b.origin = update->origin;
+    weft_value *dense = weft_dense(&b, update->inputs[WEFT_UPDATE_GRADIENT]);
+    WEFT_TRY(weft_builder_finish(&b));
+    weft_edit_insert_before(&edit, update);
+    weft_edit_set_input(&edit, update, WEFT_UPDATE_GRADIENT, dense);
+    return weft_edit_finish(&edit);
+}
+
+/* A branch on the batch's shape may leave a weight with only its lookups. */
+weft_status weft_densify_sharded_gradients(weft_graph *graph,
+                                           const weft_placement_table *recorded) {
+    weft_arena scratch = {0};
+    weft_status status = NULL;
+    for (int n = graph->node_count - 1; n >= 0 && !status; n--) {
+        weft_node *node = graph->nodes[n];
+        if (!node->op->updates || node->inputs[WEFT_UPDATE_GRADIENT]->kind != WEFT_ROWS)
+            continue;
+        const weft_variable_placement *earlier =
+            weft_recorded_placement(recorded, node->inputs[WEFT_UPDATE_PARAMETER]);
+        if (earlier && earlier->has_sharded_update)
+            status = densify(&scratch, graph, node);
+    }
+    weft_arena_release(&scratch);
+    return status;
 }

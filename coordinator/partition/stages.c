@@ -8,6 +8,7 @@
 
 #include "coordinator/partition/partition.h"
 #include "coordinator/search/estimate.h"
+#include "graph/edit.h"
 #include "graph/passes.h"
 #include "ops/movement.h"
 
@@ -20,7 +21,7 @@ typedef struct block {
 
 typedef struct cutter {
     weft_graph *graph;
-    const weft_homes *homes;
+    const weft_placement_table *recorded;
     int stages;
     weft_arena scratch;
     bool *weighted, *fed; /* by value: depends on a variable; on an input */
@@ -30,7 +31,7 @@ typedef struct cutter {
     int forward_count, site_count;
     block *blocks;
     int block_count;
-    int *home; /* by variable: its stage */
+    int *owner; /* by variable: the stage that holds it */
 } cutter;
 
 static bool any_input(const weft_node *node, const bool *marks) {
@@ -64,11 +65,11 @@ static weft_status survey(cutter *c) {
             c->site_count = graph->nodes[n]->site + 1;
     }
     WEFT_TRY_NEW(&c->scratch, c->anchor, graph->value_count);
-    WEFT_TRY_NEW(&c->scratch, c->home, graph->value_count);
+    WEFT_TRY_NEW(&c->scratch, c->owner, graph->value_count);
     WEFT_TRY_NEW(&c->scratch, c->site_node, c->site_count);
     for (int i = 0; i < graph->value_count; i++) {
         c->anchor[i] = c->forward_count;
-        c->home[i] = WEFT_ANY_STAGE;
+        c->owner[i] = WEFT_ANY_STAGE;
     }
     for (int n = c->forward_count - 1; n >= 0; n--) {
         const weft_node *node = graph->nodes[n];
@@ -173,15 +174,16 @@ static void balance(cutter *c) {
 }
 
 /* The same cut as an earlier plan's, as far as the variables tell it. */
-static void follow_homes(cutter *c) {
+static void follow_recorded_stages(cutter *c) {
     for (int i = 0; i < c->graph->value_count; i++) {
         const weft_value *value = c->graph->values[i];
-        const weft_home *home = value->role == WEFT_VARIABLE ? weft_home_of(c->homes, value) : NULL;
+        const weft_variable_placement *earlier =
+            value->role == WEFT_VARIABLE ? weft_recorded_placement(c->recorded, value) : NULL;
         block *anchored = &c->blocks[c->block_of[c->anchor[i]]];
-        if (home)
-            c->home[i] = home->stage;
-        if (home && c->anchor[i] < c->forward_count && home->stage > anchored->stage)
-            anchored->stage = home->stage;
+        if (earlier)
+            c->owner[i] = earlier->stage;
+        if (earlier && c->anchor[i] < c->forward_count && earlier->stage > anchored->stage)
+            anchored->stage = earlier->stage;
     }
     for (int b = 1; b < c->block_count; b++)
         if (c->blocks[b].stage < c->blocks[b - 1].stage)
@@ -189,14 +191,14 @@ static void follow_homes(cutter *c) {
 }
 
 static int stage_of_value(const cutter *c, const weft_value *value) {
-    return value->producer ? value->producer->stage : c->home[value->id];
+    return value->producer ? value->producer->stage : c->owner[value->id];
 }
 
 static int choose_stage(const cutter *c, const weft_node *node) {
     if (!any_input(node, c->weighted))
         return WEFT_ANY_STAGE;
-    if (node->op->mutates && c->home[node->inputs[0]->id] != WEFT_ANY_STAGE)
-        return c->home[node->inputs[0]->id];
+    if (node->op->mutates && c->owner[node->inputs[0]->id] != WEFT_ANY_STAGE)
+        return c->owner[node->inputs[0]->id];
     int stage = node->section == WEFT_UPDATE ? 0 : charged_block(c, node)->stage;
     for (int i = 0; i < node->input_count; i++) {
         const weft_value *x = node->inputs[i];
@@ -210,7 +212,7 @@ static int choose_stage(const cutter *c, const weft_node *node) {
     return stage;
 }
 
-/* A view of a variable, which its home makes in the prelude for other stages to receive. */
+/* A view of a variable, which its stage makes in the prelude for other stages to receive. */
 static weft_status lend(cutter *c, weft_value *variable, weft_value **views, weft_value **view) {
     if (!views[variable->id]) {
         weft_node *node;
@@ -222,7 +224,7 @@ static weft_status lend(cutter *c, weft_value *variable, weft_value **views, wef
                              .input_count = 1,
                              .output_count = 1,
                              .section = WEFT_PRELUDE,
-                             .stage = c->home[variable->id],
+                             .stage = c->owner[variable->id],
                              .origin = variable->name};
         WEFT_TRY(weft_graph_add_node(c->graph, &lending, &node));
     }
@@ -234,47 +236,42 @@ static weft_status assign_stages(cutter *c) {
     weft_graph *graph = c->graph;
     weft_value **views;
     int count = graph->node_count;
+    weft_edit edit;
+    WEFT_TRY(weft_edit_start_at(&c->scratch, graph, 0, &edit));
     WEFT_TRY_NEW(&c->scratch, views, graph->value_count);
     for (int i = 0; i < graph->value_count; i++)
-        if (graph->values[i]->role == WEFT_VARIABLE && c->home[i] == WEFT_ANY_STAGE &&
+        if (graph->values[i]->role == WEFT_VARIABLE && c->owner[i] == WEFT_ANY_STAGE &&
             c->anchor[i] < c->forward_count)
-            c->home[i] = c->blocks[c->block_of[c->anchor[i]]].stage;
+            c->owner[i] = c->blocks[c->block_of[c->anchor[i]]].stage;
     for (int n = 0; n < count; n++) {
         weft_node *node = graph->nodes[n];
         node->stage = choose_stage(c, node);
         for (int i = 0; i < node->input_count; i++)
             if (node->inputs[i]->role == WEFT_VARIABLE &&
-                c->home[node->inputs[i]->id] == WEFT_ANY_STAGE)
-                c->home[node->inputs[i]->id] = node->stage;
+                c->owner[node->inputs[i]->id] == WEFT_ANY_STAGE)
+                c->owner[node->inputs[i]->id] = node->stage;
     }
     for (int n = 0; n < count; n++) {
         weft_node *node = graph->nodes[n];
         for (int i = 0; i < node->input_count; i++)
             if (node->inputs[i]->role == WEFT_VARIABLE &&
-                c->home[node->inputs[i]->id] != node->stage)
+                c->owner[node->inputs[i]->id] != node->stage)
                 WEFT_TRY(lend(c, node->inputs[i], views, &node->inputs[i]));
     }
     for (int i = 0; i < graph->output_count; i++) {
         weft_value **output = &graph->outputs[i].value;
-        if ((*output)->role == WEFT_VARIABLE && c->home[(*output)->id] != WEFT_ANY_STAGE)
+        if ((*output)->role == WEFT_VARIABLE && c->owner[(*output)->id] != WEFT_ANY_STAGE)
             WEFT_TRY(lend(c, *output, views, output));
     }
-    /* The views go first. */
-    weft_node **nodes =
-        weft_arena_copy(&c->scratch, graph->nodes, graph->node_count, sizeof(weft_node *));
-    WEFT_TRY_POINTER(nodes);
-    for (int n = 0; n < graph->node_count; n++) {
-        graph->nodes[n] = nodes[(n + count) % graph->node_count];
-        graph->nodes[n]->id = n;
-    }
-    return NULL;
+    weft_edit_insert_after(&edit, NULL); /* the views go first */
+    return weft_edit_finish(&edit);
 }
 
 static weft_status cut(cutter *c) {
     WEFT_TRY(survey(c));
     WEFT_TRY(find_blocks(c));
-    if (c->homes->by_name.count) {
-        follow_homes(c);
+    if (c->recorded->by_name.count) {
+        follow_recorded_stages(c);
     } else {
         WEFT_TRY(weigh_blocks(c));
         balance(c);
@@ -282,8 +279,8 @@ static weft_status cut(cutter *c) {
     return assign_stages(c);
 }
 
-weft_status weft_cut_stages(weft_graph *graph, int stages, const weft_homes *homes) {
-    cutter c = {.graph = graph, .homes = homes, .stages = stages};
+weft_status weft_cut_stages(weft_graph *graph, int stages, const weft_placement_table *recorded) {
+    cutter c = {.graph = graph, .recorded = recorded, .stages = stages};
     weft_status status = cut(&c);
     weft_arena_release(&c.scratch);
     return status;

@@ -6,7 +6,6 @@
  * layers of a perceptron pair up, and a projection is cut between its attention heads. */
 #include "coordinator/partition/partition.h"
 #include "graph/placement_rule.h"
-#include "ops/ops.h"
 
 enum {
     MAX_PIECES = 4,     /* of a fused projection: queries, keys and values; a gate and its input */
@@ -44,7 +43,8 @@ static weft_status ask(splitter *s, const weft_node *node, int operand, const we
     return NULL;
 }
 
-/* Settles the variables behind a weight so that it comes out as wanted, where they are still free.
+/* Places the variables that a weight is computed from, if still free, so that it is split as
+ * wanted.
  */
 static weft_status demand(splitter *s, weft_value *value, const weft_placement *wanted, int depth) {
     if (value->role == WEFT_VARIABLE && !s->decided[value->id]) {
@@ -136,10 +136,9 @@ static weft_status refine(splitter *s, const weft_node *node, int axis, weft_pla
     return NULL;
 }
 
+/* A product of two factors, one of which may be a weight, or a lookup in a table. */
 static bool is_layer(const weft_node *node) {
-    const weft_op_def *op = node->op;
-    return op == &weft_op_matmul || op == &weft_op_conv || op == &weft_op_conv_grad_input ||
-           op == &weft_op_gather || op == &weft_op_bag;
+    return node->op->factors == 2 || node->op->looks_up;
 }
 
 static weft_status choose_option(splitter *s, const weft_node *node, weft_placement **option) {
@@ -162,7 +161,7 @@ static weft_status choose_option(splitter *s, const weft_node *node, weft_placem
 /* Later readers take it whole, and likewise what it is a reshape of. */
 static void note_gathered(splitter *s, const weft_value *x) {
     s->at[x->id].kind = WEFT_REPLICATED;
-    while (x->producer && x->producer->op == &weft_op_reshape) {
+    while (x->producer && x->producer->op->is_view) {
         x = x->producer->inputs[0];
         s->at[x->id].kind = WEFT_REPLICATED;
     }
@@ -185,7 +184,7 @@ static weft_status visit(splitter *s, const weft_node *node) {
     return NULL;
 }
 
-static weft_status split_weights(splitter *s, const weft_homes *homes) {
+static weft_status split_weights(splitter *s, const weft_placement_table *recorded) {
     const weft_graph *graph = s->graph;
     WEFT_TRY(weft_graph_find_dependents(&s->scratch, graph, WEFT_VARIABLE, &s->weighted));
     WEFT_TRY(weft_graph_find_dependents(&s->scratch, graph, WEFT_INPUT, &s->fed));
@@ -195,7 +194,7 @@ static weft_status split_weights(splitter *s, const weft_homes *homes) {
     WEFT_TRY_NEW(&s->scratch, s->visits, graph->node_count);
     for (int i = 0; i < graph->value_count; i++) {
         const weft_value *value = graph->values[i];
-        s->decided[i] = value->role == WEFT_VARIABLE && weft_home_of(homes, value);
+        s->decided[i] = value->role == WEFT_VARIABLE && weft_recorded_placement(recorded, value);
         s->at[i] = value->placements[WEFT_TENSOR_AXIS];
     }
     for (int n = 0; n < graph->node_count && graph->nodes[n]->section <= WEFT_FORWARD; n++) {
@@ -210,9 +209,9 @@ static weft_status split_weights(splitter *s, const weft_homes *homes) {
     return NULL;
 }
 
-weft_status weft_split_weights(weft_graph *graph, int ranks, const weft_homes *homes) {
+weft_status weft_split_weights(weft_graph *graph, int ranks, const weft_placement_table *recorded) {
     splitter s = {.graph = graph, .ranks = ranks};
-    weft_status status = split_weights(&s, homes);
+    weft_status status = split_weights(&s, recorded);
     weft_arena_release(&s.scratch);
     return status;
 }

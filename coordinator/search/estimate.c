@@ -4,8 +4,7 @@
 #include <math.h>
 
 #include "graph/passes.h"
-#include "ops/fused/divided.h"
-#include "ops/hoist.h"
+#include "graph/unroll.h"
 #include "ops/ops.h"
 
 /* A server core with AVX-512; shared memory; 25 Gbit/s Ethernet. */
@@ -17,7 +16,8 @@ weft_machine weft_cpu_machine(int threads, int ranks_per_node) {
                           .ranks_per_node = ranks_per_node,
                           .near = {2e-6, 4e9},
                           .far = {20e-6, 3e9},
-                          .threads = threads};
+                          .threads = threads,
+                          .has_window = true};
 }
 
 /* A data-centre GPU in float32; NVLink; 400 Gbit/s between nodes. */
@@ -38,15 +38,15 @@ static double bytes_of(const weft_value *value) {
 
 static double bytes_moved(const weft_node *node) {
     const weft_op_def *op = node->op;
-    if (op == &weft_op_reshape || op->exchanges)
+    if (op->is_view || op->exchanges)
         return 0;
-    if (op == &weft_op_gather || op == &weft_op_bag || op == &weft_op_slice ||
-        op == &weft_op_take_share)
+    if (op->looks_up || (op->moves_data && bytes_of(node->outputs[0]) < bytes_of(node->inputs[0])))
         return 2 * bytes_of(node->outputs[0]);
-    if (op == &weft_op_update) {
+    if (op->updates) {
         const weft_value *gradient = node->inputs[WEFT_UPDATE_GRADIENT];
-        bool sparse = gradient->kind == WEFT_ROWS && weft_update_skips_rows(node->attributes);
-        double swept = bytes_of(sparse ? gradient : node->inputs[WEFT_UPDATE_PARAMETER]);
+        bool sweeps_table =
+            gradient->kind == WEFT_ROWS && !weft_update_skips_rows(node->attributes);
+        double swept = bytes_of(sweeps_table ? node->inputs[WEFT_UPDATE_PARAMETER] : gradient);
         return bytes_of(gradient) + 1.5 * swept * (1 + weft_update_state_count(node->attributes));
     }
     double bytes = 0;
@@ -56,7 +56,7 @@ static double bytes_moved(const weft_node *node) {
 }
 
 static double operations_of(const weft_node *node) {
-    return node->op == &weft_op_update ? bytes_moved(node) / 4 : weft_node_cost(node);
+    return node->op->updates ? bytes_moved(node) / 4 : weft_node_cost(node);
 }
 
 double weft_node_work(const weft_node *node) {
@@ -69,7 +69,6 @@ typedef struct estimator {
     weft_arena scratch;
     weft_graph local;
     bool *repeats; /* by node */
-    int *reads;    /* by value */
 } estimator;
 
 /* Seconds of one stage: for each micro-batch, and once a step. */
@@ -79,16 +78,15 @@ typedef struct timing {
     double hideable; /* sums that travel beside the last backward pass */
 } timing;
 
-static bool crosses_nodes(const estimator *e, weft_mesh_axis axis) {
-    return weft_mesh_stride(&e->plan->mesh, axis) * e->plan->mesh.sizes[axis] >
-           e->machine->ranks_per_node;
+bool weft_crosses_nodes(const weft_machine *machine, const weft_mesh *mesh, weft_mesh_axis axis) {
+    return weft_mesh_stride(mesh, axis) * mesh->sizes[axis] > machine->ranks_per_node;
 }
 
 /* For each member of a group to send and receive `bytes`, in `hops` steps. */
 static double seconds_on_link(const estimator *e, weft_mesh_axis axis, double bytes, double hops) {
     const weft_machine *machine = e->machine;
     double near = hops * machine->near.latency + bytes / machine->near.bandwidth;
-    if (!crosses_nodes(e, axis))
+    if (!weft_crosses_nodes(machine, &e->plan->mesh, axis))
         return near;
     /* As many groups share a node's link as there are ranks between two members. */
     double groups = fmin(weft_mesh_stride(&e->plan->mesh, axis), machine->ranks_per_node);
@@ -99,25 +97,18 @@ static double exchange_seconds(const estimator *e, const weft_node *node, double
     weft_mesh_axis axis = (weft_mesh_axis)weft_conversion_axis(node);
     double ranks = e->plan->mesh.sizes[axis], passes = node->op == &weft_op_all_reduce ? 2 : 1;
     *bytes = 0;
-    for (int i = 0; i < node->output_count && ranks > 1; i++)
-        *bytes +=
-            bytes_of(node->op == &weft_op_reduce_scatter ? node->inputs[i] : node->outputs[i]);
-    bool all_to_all = node->op == &weft_op_fetch_rows || node->outputs[0]->kind == WEFT_ROWS;
+    bool grows = node->op == &weft_op_all_gather || node->op == &weft_op_fetch_rows;
+    for (int i = 0; i < (grows ? 1 : node->input_count) && ranks > 1; i++)
+        *bytes += bytes_of(grows || node->op->in_place ? node->outputs[i] : node->inputs[i]);
+    bool all_to_all = node->op == &weft_op_fetch_rows || node->inputs[0]->kind == WEFT_ROWS;
     return seconds_on_link(e, axis, passes * *bytes * (ranks - 1) / ranks,
                            all_to_all ? 3 * (ranks - 1) : passes * log2(ranks));
 }
 
-/* These two follow what a worker on the host does with updates. */
-static bool updates_early(const estimator *e) {
-    return e->machine->threads && e->plan->mesh.sizes[WEFT_PIPELINE_AXIS] == 1 &&
-           weft_mesh_ranks(&e->plan->mesh) <= e->machine->ranks_per_node;
-}
-
-static double share_of_node(const estimator *e, const weft_node *node) {
-    int ranks = e->plan->mesh.sizes[WEFT_DATA_AXIS], threads = e->machine->threads;
-    bool divided = threads && ranks >= threads && !crosses_nodes(e, WEFT_DATA_AXIS) &&
-                   weft_update_is_divisible(node, e->reads);
-    return divided ? (double)threads / ranks : 1;
+/* The thread that drives the window also updates each piece that it has summed. */
+static bool runs_on_one_thread(const estimator *e, const weft_node *node) {
+    return e->plan->updates_through_window && node->op->updates &&
+           node->inputs[WEFT_UPDATE_GRADIENT]->placements[WEFT_DATA_AXIS].kind == WEFT_FLAT;
 }
 
 static void add_node(const estimator *e, const weft_node *node, weft_stage_estimate *stage,
@@ -129,12 +120,14 @@ static void add_node(const estimator *e, const weft_node *node, weft_stage_estim
         stage->exchange_seconds += count * seconds;
         if (node->op == &weft_op_all_reduce && node->section == WEFT_BACKWARD &&
             weft_conversion_axis(node) == WEFT_DATA_AXIS && count == 1 &&
-            (e->machine->overlaps_near || crosses_nodes(e, WEFT_DATA_AXIS)))
+            (e->machine->overlaps_near ||
+             weft_crosses_nodes(e->machine, &e->plan->mesh, WEFT_DATA_AXIS)))
             time->hideable += seconds;
     } else {
         seconds =
             operations_of(node) / e->machine->rate + bytes_moved(node) / e->machine->bandwidth;
-        seconds = e->machine->overhead + share_of_node(e, node) * seconds;
+        seconds = e->machine->overhead +
+                  (runs_on_one_thread(e, node) ? e->machine->threads : 1) * seconds;
         stage->operations += count * operations_of(node);
         stage->compute_seconds += count * seconds;
         time->backward += node->section == WEFT_BACKWARD ? seconds : 0;
@@ -146,7 +139,7 @@ static void add_node(const estimator *e, const weft_node *node, weft_stage_estim
 static void add_crossing(const estimator *e, const weft_value *value, int reader,
                          weft_estimate *estimate, timing *times) {
     const weft_node *from = value->producer;
-    bool repeats = e->repeats[from->id] && from->op != &weft_op_accumulate;
+    bool repeats = e->repeats[from->id] && !from->op->accumulates_with;
     double count = repeats ? e->plan->micro_batches : 1;
     double seconds = seconds_on_link(e, WEFT_PIPELINE_AXIS, bytes_of(value), 1);
     int ends[] = {from->stage, reader};
@@ -187,7 +180,8 @@ static weft_status estimate_stage(estimator *e, weft_arena *scratch, int index,
     return NULL;
 }
 
-/* The first micro-batch passes through all stages, and the others follow at the slowest one's pace.
+/* The first micro-batch passes through all stages, and the others follow at the slowest stage's
+ * rate.
  */
 static weft_status estimate_plan(estimator *e, weft_estimate *estimate) {
     const weft_plan *plan = e->plan;
@@ -196,10 +190,7 @@ static weft_status estimate_plan(estimator *e, weft_estimate *estimate) {
     WEFT_TRY_NEW(&e->scratch, times, stages);
     e->local.arena = &e->scratch;
     WEFT_TRY(weft_graph_localize(&plan->graph, &(weft_position){{0}}, 1, &e->local));
-    if (updates_early(e))
-        WEFT_TRY(weft_hoist_updates(&e->local));
     WEFT_TRY(weft_plan_find_repeated(&e->scratch, &e->local, &e->repeats));
-    WEFT_TRY(weft_graph_count_reads(&e->scratch, &e->local, &e->reads));
     for (int s = 0; s < stages; s++) {
         weft_arena scratch = {0};
         weft_status status = estimate_stage(e, &scratch, s, estimate, times);

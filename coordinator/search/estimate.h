@@ -2,7 +2,7 @@
 #ifndef WEFT_COORDINATOR_SEARCH_ESTIMATE_H
 #define WEFT_COORDINATOR_SEARCH_ESTIMATE_H
 
-#include "proto/plan.h"
+#include "graph/plan.h"
 
 typedef struct weft_link {
     double latency, bandwidth; /* seconds; bytes a second in each direction */
@@ -18,10 +18,14 @@ typedef struct weft_machine {
     weft_link far;      /* of a whole node */
     bool overlaps_near; /* sums within a node do not take the time of the arithmetic */
     int threads;        /* of a rank that computes on the host; otherwise 0 */
+    bool has_window;    /* the ranks of a node may sum through shared memory */
 } weft_machine;
 
 weft_machine weft_cpu_machine(int threads, int ranks_per_node);
 weft_machine weft_gpu_machine(int ranks_per_node);
+
+/* Whether a group on that axis of the mesh has ranks on several nodes. */
+bool weft_crosses_nodes(const weft_machine *machine, const weft_mesh *mesh, weft_mesh_axis axis);
 
 /* Of the busiest rank of a stage, in one step. */
 typedef struct weft_stage_estimate {

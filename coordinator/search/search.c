@@ -7,9 +7,9 @@
 #include <stdlib.h>
 
 #include "coordinator/partition/partition.h"
-#include "ops/training/update.h"
 
-/* Plain data parallelism is the most predictable, so another layout must promise this much more. */
+/* Plain data parallelism is the most predictable, so another strategy must promise this much more.
+ */
 #define LEAST_GAIN 0.04
 #define LEAST_SECONDS_GAINED 5e-4
 
@@ -84,11 +84,25 @@ weft_strategy_text weft_describe_strategy(const weft_strategy *strategy) {
     return made;
 }
 
+/* Decides where updates run. Hoisting one would hold up another stage, or wait for a sum that could
+ * travel meanwhile, so it is for a single stage whose sums are complete once they have started. An
+ * update through the window runs on one thread of each rank, where any other has all threads. */
+static weft_strategy fit_to_machine(weft_strategy strategy, const weft_machine *machine) {
+    const weft_mesh *mesh = &strategy.mesh;
+    int ranks = weft_mesh_ranks(mesh), data_ranks = mesh->sizes[WEFT_DATA_AXIS];
+    bool sums_at_once = machine->has_window && ranks <= machine->ranks_per_node;
+    strategy.hoists_updates =
+        machine->threads && mesh->sizes[WEFT_PIPELINE_AXIS] == 1 && (ranks == 1 || sums_at_once);
+    strategy.has_window = machine->has_window && data_ranks > 1 && data_ranks >= machine->threads &&
+                          !weft_crosses_nodes(machine, mesh, WEFT_DATA_AXIS);
+    return strategy;
+}
+
 static weft_status measure(searcher *s, weft_arena *scratch, weft_candidate *candidate) {
     weft_plan plan;
     weft_estimate estimate;
     WEFT_TRY(weft_partition_as(scratch, s->step, s->samples, &candidate->strategy,
-                               &(weft_homes){.arena = scratch}, &plan));
+                               &(weft_placement_table){.arena = scratch}, &plan));
     WEFT_TRY(weft_estimate_plan(scratch, &plan, s->machine, &estimate));
     double limit =
         s->options.memory_limit > 0 ? s->options.memory_limit : s->options.memory_at_hand;
@@ -101,7 +115,7 @@ static weft_status measure(searcher *s, weft_arena *scratch, weft_candidate *can
 /* A strategy that the graph does not allow takes for ever. */
 static weft_status consider(searcher *s, weft_strategy strategy, weft_candidate *candidate) {
     weft_arena scratch = {0};
-    *candidate = (weft_candidate){strategy, INFINITY, INFINITY, false};
+    *candidate = (weft_candidate){fit_to_machine(strategy, s->machine), INFINITY, INFINITY, false};
     weft_status status = measure(s, &scratch, candidate);
     weft_arena_release(&scratch);
     if (weft_status_code(status) == WEFT_REFUSED) {
@@ -158,7 +172,8 @@ static weft_status try_mesh(searcher *s, weft_mesh mesh) {
         return NULL;
     bool is_free =
         !s->options.shard && !is_given(&s->options.parallel) && mesh.sizes[WEFT_DATA_AXIS] > 1;
-    weft_strategy strategy = {mesh, 1, s->options.shard ? s->options.shard : WEFT_SHARD_NONE};
+    weft_strategy strategy = {mesh, 1,
+                              .shard = s->options.shard ? s->options.shard : WEFT_SHARD_NONE};
     WEFT_TRY(climb(s, strategy, &best));
     if (is_free && s->trains && (!best.fits || best.seconds < 1.5 * s->best_seconds)) {
         strategy.shard = WEFT_SHARD_OPTIMIZER;
@@ -177,7 +192,7 @@ static weft_status try_meshes(searcher *s) {
     }
     s->operations = 0;
     for (int n = 0; n < s->step->node_count; n++) {
-        s->trains = s->trains || s->step->nodes[n]->op == &weft_op_update;
+        s->trains = s->trains || s->step->nodes[n]->op->updates;
         s->operations += weft_node_cost(s->step->nodes[n]);
     }
     if (is_given(&s->options.parallel))

@@ -85,7 +85,7 @@ typedef struct weft_scratch {
 
 void *weft_cuda_take(weft_scratch *scratch, int64_t count, size_t size);
 
-/* `memory` plus so many bytes, or NULL in a rehearsal. */
+/* `memory` plus so many bytes, or NULL in a simulation. */
 static inline void *weft_cuda_offset(const void *memory, int64_t bytes) {
     return memory ? (char *)memory + bytes : NULL;
 }

@@ -17,6 +17,8 @@ enum {
     WEFT_UPDATE_STATE,
 };
 
+/* In a plan the gradient and the state may be flat shards. A rank then changes only that shard of
+ * the replicated parameter, and an all_gather_in_place follows. */
 extern const weft_op_def weft_op_update;
 
 /* PARAMETER@SKIPPED is a float64 scalar variable that counts the steps in which the parameter got

@@ -3,6 +3,7 @@
 
 #include "coordinator/partition/partition.h"
 #include "ops/exchange.h"
+#include "proto/plan.h"
 #include "tests/api/random_graph.h"
 #include "tests/support/building.h"
 #include "worker/worker.h"

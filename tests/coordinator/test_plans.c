@@ -1,5 +1,6 @@
 /* Plans on the wire. */
 #include "core/random.h"
+#include "proto/plan.h"
 #include "tests/coordinator/steps.h"
 #include "tests/support/building.h"
 
@@ -44,14 +45,6 @@ static void a_plan_holds_no_weights_and_barely_grows_with_the_ranks(void **state
     assert_true(encoded(arena, &many.plan).size < encoded(arena, &few.plan).size + 3 * 1024);
 }
 
-static void another_version_is_refused(void **state) {
-    weft_arena *arena = ((weft_builder *)*state)->graph->arena;
-    weft_plan plan = plan_step(arena, RESIDUAL, 5, 3).plan;
-    weft_bytes bytes = encoded(arena, &plan);
-    ((uint8_t *)bytes.data)[1] = 99; /* field 1's value */
-    assert_refused(weft_plan_decode(arena, bytes, &plan), "version 99");
-}
-
 static void a_damaged_plan_is_refused_or_sound(void **state) {
     weft_arena *arena = ((weft_builder *)*state)->graph->arena;
     weft_plan plan = plan_step(arena, TRANSFORMER, 5, 3).plan;
@@ -75,7 +68,6 @@ int main(void) {
     const struct CMUnitTest tests[] = {
         builder_test(a_plan_comes_back_as_it_was),
         builder_test(a_plan_holds_no_weights_and_barely_grows_with_the_ranks),
-        builder_test(another_version_is_refused),
         builder_test(a_damaged_plan_is_refused_or_sound),
     };
     return cmocka_run_group_tests(tests, NULL, NULL);

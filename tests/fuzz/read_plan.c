@@ -3,6 +3,7 @@
 #include "graph/passes.h"
 #include "ops/custom.h"
 #include "ops/elementwise.h"
+#include "proto/plan.h"
 #include "tests/fuzz/readers.h"
 
 weft_status read_plan(weft_arena *arena, const char *folder, weft_bytes input) {
@@ -20,7 +21,7 @@ static weft_status add_plan(weft_arena *arena, const weft_graph *step, int64_t s
     weft_plan plan;
     weft_bytes bytes;
     WEFT_TRY(weft_partition_as(step->arena, step, samples, strategy,
-                               &(weft_homes){.arena = step->arena}, &plan));
+                               &(weft_placement_table){.arena = step->arena}, &plan));
     WEFT_TRY(weft_plan_encode(arena, &plan, &bytes));
     WEFT_TRY_APPEND(arena, seeds->items, seeds->count, bytes);
     return NULL;
@@ -56,9 +57,9 @@ static weft_status add_custom_plan(weft_arena *arena, const weft_strategy *strat
 
 /* Of each seed model that trains, under one of the strategies, and of a registered operator. */
 weft_status make_plans(weft_arena *arena, const char *folder, seed_list *seeds) {
-    static const weft_strategy strategies[] = {{{{2, 1, 1}}, 1, WEFT_SHARD_NONE},
-                                               {{{2, 2, 1}}, 1, WEFT_SHARD_ALL},
-                                               {{{1, 1, 2}}, 2, WEFT_SHARD_NONE}};
+    static const weft_strategy strategies[] = {{{{2, 1, 1}}, 1, WEFT_SHARD_NONE, true, true},
+                                               {{{2, 2, 1}}, 1, .shard = WEFT_SHARD_ALL},
+                                               {{{1, 1, 2}}, 2, .shard = WEFT_SHARD_NONE}};
     seed_list models;
     WEFT_TRY(list_seeds(arena, &readers[0], folder, &models));
     for (int i = 0; i < models.count; i++) {

@@ -35,7 +35,7 @@ endfunction()
 
 streams_test(graphs test_graphs.c 3)
 streams_test(transports test_transports.c 3)
-streams_test(layouts ../api/test_random_layouts.c 4)
+streams_test(strategies ../api/test_random_strategies.c 4)
 streams_test(library test_library.c 2)
 target_link_libraries(test_streams_library PRIVATE helpers_library)
 streams_test(custom "../custom/test_training.c;../custom/networks.c" 2)

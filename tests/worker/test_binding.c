@@ -18,6 +18,7 @@ static weft_program *bind_graph(weft_worker *worker, weft_builder *b) {
     weft_program *program;
     finish_graph(b);
     assert_ok(weft_partition(b->graph, 0, 1, plan));
+    assert_ok(weft_hoist_updates(&plan->graph));
     assert_ok(weft_worker_bind(worker, plan, false, &program));
     return program;
 }

@@ -16,7 +16,7 @@ weft_status weft_compiler_start(weft_arena *arena, const weft_train_options *job
     const weft_parallel *mesh = &options.parallel;
     double product = fmax(mesh->data, 1) * fmax(mesh->pipeline, 1) * fmax(mesh->tensor, 1);
     options.ranks = options.ranks ? options.ranks : (int)fmin(product, INT32_MAX);
-    *compiler = (weft_compiler){.job = job, .options = options, .homes.arena = arena};
+    *compiler = (weft_compiler){.job = job, .options = options, .placements.arena = arena};
     return weft_check_strategy_options(&options);
 }
 
@@ -102,12 +102,13 @@ static weft_status partition(weft_compiler *compiler, weft_arena *arena, const w
     weft_strategy strategy = compiler->ranking.candidates[0].strategy;
     bool is_obeyed = purpose == WEFT_TRAINING && compiler->options.micro_batches;
     strategy.micro_batches = purpose == WEFT_INFERENCE ? 1 : strategy.micro_batches;
-    weft_status status = weft_partition_as(arena, step, samples, &strategy, &compiler->homes, plan);
+    weft_status status =
+        weft_partition_as(arena, step, samples, &strategy, &compiler->placements, plan);
     if (!status || is_obeyed || strategy.micro_batches == 1)
         return status;
     weft_status_free(status);
     strategy.micro_batches = 1;
-    return weft_partition_as(arena, step, samples, &strategy, &compiler->homes, plan);
+    return weft_partition_as(arena, step, samples, &strategy, &compiler->placements, plan);
 }
 
 static weft_status plan_step(weft_compiler *compiler, weft_arena *arena, const weft_graph *step,
@@ -116,8 +117,8 @@ static weft_status plan_step(weft_compiler *compiler, weft_arena *arena, const w
     if (purpose == WEFT_INFERENCE)
         options.micro_batches = 1; /* its outputs are joined, not summed */
     if (compiler->ranking.count == 0)
-        WEFT_TRY(weft_search(compiler->homes.arena, step, samples, &options, &compiler->machine,
-                             &compiler->ranking));
+        WEFT_TRY(weft_search(compiler->placements.arena, step, samples, &options,
+                             &compiler->machine, &compiler->ranking));
     WEFT_TRY(partition(compiler, arena, step, samples, purpose, plan));
     return weft_graph_verify(&plan->graph);
 }
@@ -144,7 +145,7 @@ weft_status weft_compile(weft_compiler *compiler, weft_arena *arena, const weft_
     weft_graph step = {.arena = arena};
     WEFT_TRY(weft_within(check_rows(compiler, arena, batch, &intent->axes), "%s", path));
     WEFT_TRY(build_step(compiler, batch, intent, &step, facts));
-    compiler->homes.rows = batch->keeps_rows ? batch->bounds : NULL;
+    compiler->placements.rows = batch->keeps_rows ? batch->bounds : NULL;
     WEFT_TRY(
         weft_within(plan_step(compiler, arena, &step, purpose, batch->samples, plan), "%s", path));
     return purpose == WEFT_INFERENCE ? route_outputs(compiler, batch, &intent->axes, has_rows, plan)

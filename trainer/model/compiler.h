@@ -11,8 +11,8 @@
 typedef struct weft_compiler {
     const weft_train_options *job;
     weft_strategy_options options;
-    weft_homes homes;     /* its arena owns all that is kept here */
-    weft_ranking ranking; /* empty until the first plan */
+    weft_placement_table placements; /* its arena owns all that is kept here */
+    weft_ranking ranking;            /* empty until the first plan */
 
     /* Set by the owner, before the first plan. */
     weft_machine machine;

@@ -87,6 +87,8 @@ static weft_status start_coordinator(weft_session *session, const weft_model_spe
     compiler->options.memory_at_hand = gpu ? session->gpu_memory : session->host_memory;
     compiler->machine =
         gpu ? weft_gpu_machine(per_node) : weft_cpu_machine(session->device.threads, per_node);
+    if (session->job->options.transport == WEFT_TRANSPORT_MPI)
+        compiler->machine.has_window = false;
     compiler->defers_faults = gpu;
     return weft_session_read_model(session, spec);
 }

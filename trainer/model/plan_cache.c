@@ -4,6 +4,7 @@
 
 #include <inttypes.h>
 
+#include "proto/plan.h"
 #include "trainer/model/binding.h"
 
 weft_cached_plan *weft_model_find_plan(weft_model *model, const weft_batch *batch) {

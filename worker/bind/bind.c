@@ -6,12 +6,14 @@
 
 #include "core/random.h"
 #include "graph/passes.h"
+#include "graph/unroll.h"
 #include "ops/elementwise.h"
 #include "ops/exchange.h"
-#include "ops/fused/divided.h"
+#include "ops/fused/sharded_update.h"
 #include "ops/movement.h"
 #include "worker/bind/attach.h"
 #include "worker/bind/packed_weights.h"
+#include "worker/bind/sharded_update.h"
 #include "worker/bind/value_buffers.h"
 #include "worker/passes/passes.h"
 #include "worker/variables.h"
@@ -30,7 +32,6 @@ typedef struct binder {
     weft_bound **bound; /* by node; NULL for one that needs no executor */
     bool *has_backward; /* by node */
     bool plain_exchanges, prepacked_weights;
-    uint64_t exchanges; /* bound so far */
 } binder;
 
 static weft_value_buffers *buffers_of(const binder *s, const weft_value *value) {
@@ -184,7 +185,7 @@ static void make_offer(const binder *s, const weft_node *node, const weft_value 
                        weft_executor *executor) {
     for (int i = 0; i < node->input_count; i++) {
         const weft_buffer *home = home_of(s, node->inputs[i]);
-        bool plain = node->op->exchanges && s->plain_exchanges;
+        bool plain = node->op->exchanges && s->plain_exchanges && !weft_op_mutates(node->op, i);
         executor->inputs[i] = operand_for(s, node->inputs[i], plain ? NULL : home->layout);
         executor->inputs[i].is_variable = is_weight(s, node->inputs[i]);
         executor->inputs[i].may_prepack = may_prepack(s, node->inputs[i]);
@@ -221,7 +222,9 @@ static weft_status bind_output(binder *s, weft_bound *bound, int index, const we
     weft_buffer **buffer = &bound->buffers[bound->executor.input_count + index];
     if (output->request == WEFT_SKIP)
         return NULL;
-    if (output->request == WEFT_ADD_TO && accumulator) {
+    if (bound->executor.op == &weft_op_all_gather && bound->buffers[0]->whole) {
+        *buffer = bound->buffers[0]->whole;
+    } else if (output->request == WEFT_ADD_TO && accumulator) {
         *buffer = buffers_of(s, accumulator)->buffers[0];
         buffers_of(s, accumulator)->absorbed = true;
         weft_release_read(&s->table, accumulator);
@@ -233,19 +236,12 @@ static weft_status bind_output(binder *s, weft_bound *bound, int index, const we
     return weft_assign_buffer(&s->table, value, *buffer);
 }
 
-/* Ranks rewrite their graphs by their own shapes, which may put divided updates in another order.
- */
 static void note_exchange(binder *s, const weft_node *node, const weft_executor *executor) {
     uint64_t *fingerprint = &s->program->exchange_fingerprints[weft_conversion_axis(node)];
     for (int i = 0; i < executor->input_count; i++) {
         const weft_layout *layout = executor->inputs[i].layout;
         *fingerprint = weft_random_key(*fingerprint, layout ? layout->fingerprint : 0);
     }
-    if (node->op == &weft_op_divided_update) {
-        *fingerprint = weft_random_key(*fingerprint, s->exchanges);
-        *fingerprint = weft_random_key(*fingerprint, (uint64_t)node->inputs[0]->id);
-    }
-    s->exchanges++;
 }
 
 static weft_status bind_executor(binder *s, const weft_node *node) {
@@ -303,6 +299,11 @@ static bool rounds_a_variable(const weft_node *node) {
 /* `node` is the graph's, less the inputs that have been absorbed. */
 static weft_status bind_outputs(binder *s, const weft_node *node) {
     weft_buffer *buffer;
+    if (node->op == &weft_op_weight_shard) {
+        WEFT_TRY(obtain(s, s->graph.nodes[node->id], node->inputs[0], NULL, &buffer));
+        WEFT_TRY(weft_view_weight_shard(s->worker, buffer, &buffer));
+        return weft_assign_buffer(&s->table, node->outputs[0], buffer);
+    }
     if (computes_nothing(node)) {
         for (int i = 0; i < node->output_count; i++) {
             WEFT_TRY(new_buffer(s, 0, NULL, &buffer));
@@ -407,7 +408,7 @@ weft_status weft_worker_bind(weft_worker *worker, const weft_plan *plan, bool pl
     WEFT_TRY(weft_plan_unroll(plan, worker->position.on[WEFT_PIPELINE_AXIS], &s.whole));
     WEFT_TRY(weft_graph_localize(&s.whole, &worker->position, plan->mesh.sizes[WEFT_DATA_AXIS],
                                  &s.graph));
-    WEFT_TRY(weft_rewrite(worker, plain_exchanges, &s.graph));
+    WEFT_TRY(weft_rewrite(worker, plan, &s.graph));
     s.prepacked_weights = weft_may_prepack_weights(worker, &s.graph);
     WEFT_TRY(weft_buffer_table_start(arena, &s.graph, &s.table));
     WEFT_TRY_NEW(arena, s.program, 1);
@@ -420,6 +421,7 @@ weft_status weft_worker_bind(weft_worker *worker, const weft_plan *plan, bool pl
     for (int i = 0; i < s.graph.value_count; i++)
         if (s.graph.values[i]->role != WEFT_COMPUTED)
             WEFT_TRY(bind_given_value(&s, s.graph.values[i]));
+    weft_link_sharded_state(plan, &s.graph, plain_exchanges, &s.table);
     for (int n = 0; n < s.graph.node_count; n++)
         WEFT_TRY(weft_within(bind_node(&s, s.graph.nodes[n]), "%s", s.graph.nodes[n]->origin));
     for (int i = 0; i < s.graph.output_count; i++)

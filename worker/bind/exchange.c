@@ -2,6 +2,7 @@
  * transport knows whether they are the host's memory or a device's. */
 #include "worker/bind/exchange.h"
 
+#include "graph/unroll.h"
 #include "ops/exchange.h"
 #include "worker/bind/exchange_rows.h"
 #include "worker/groups.h"

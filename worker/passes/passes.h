@@ -5,9 +5,14 @@
 
 #include "worker/state.h"
 
-/* All of them, in order. With `plain_exchanges` no update is divided. */
-WEFT_CHECKED weft_status weft_rewrite(const weft_worker *worker, bool plain_exchanges,
+/* All of them, in order, on this rank's graph of the plan. Updates may stand inside the backward
+ * pass, so no pass may move a read of a variable past a node that mutates it. */
+WEFT_CHECKED weft_status weft_rewrite(const weft_worker *worker, const weft_plan *plan,
                                       weft_graph *graph);
+
+/* Gives sharded updates the nodes that kernels exist for. Binding needs this pass. */
+WEFT_CHECKED weft_status weft_lower_sharded_updates(const weft_worker *worker,
+                                                    const weft_plan *plan, weft_graph *graph);
 
 /* Spares the layer before a cross-entropy its work on rows whose labels are ignored. */
 WEFT_CHECKED weft_status weft_skip_ignored_rows(const weft_device *device, weft_graph *graph);
@@ -20,9 +25,6 @@ WEFT_CHECKED weft_status weft_join_norms(const weft_device *device, weft_graph *
 
 /* Joins elementwise nodes into chains. */
 WEFT_CHECKED weft_status weft_fuse(const weft_device *device, weft_graph *graph);
-
-/* Joins each dense sum over the data axis to the update that alone reads it. */
-WEFT_CHECKED weft_status weft_divide_updates(weft_graph *graph);
 
 /* Whether the device has a kernel for a node that a pass would make, whose operands are dense and
  * no more than a chain can have. */

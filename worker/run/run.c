@@ -4,7 +4,6 @@
 #include <string.h>
 
 #include "worker/bind/custom.h"
-#include "worker/bind/divided.h"
 #include "worker/bind/packed_weights.h"
 #include "worker/groups.h"
 #include "worker/run/streamed.h"
@@ -15,7 +14,7 @@ static void *address_of(const weft_buffer *buffer, char *arena) {
     if (!buffer)
         return NULL;
     if (buffer->variable)
-        return buffer->variable->operand.tensor.data;
+        return (char *)buffer->variable->operand.tensor.data + buffer->offset;
     return buffer->constant ? (void *)buffer->constant : arena + buffer->lifetime.offset;
 }
 
@@ -100,7 +99,6 @@ weft_status weft_program_run(const weft_program *program) {
         WEFT_TRY(weft_streamed_upload(program->streamed));
         return weft_streamed_run(program->streamed, (weft_callback){0});
     }
-    WEFT_TRY(weft_settle_for(program));
     for (int i = 0; i < program->instruction_count; i++) {
         const weft_instruction *instruction = &program->instructions[i];
         weft_executor *executor = &instruction->bound->executor;

@@ -3,11 +3,25 @@
  *
  * Every stage walks the same ticks, and after each posts its sends and receives together. So the
  * transfers of all stages follow one order, and cannot wait for each other in a circle. */
+#include "graph/unroll.h"
+
 #include "core/table.h"
 #include "graph/passes.h"
-#include "ops/elementwise.h"
-#include "ops/exchange.h"
-#include "proto/plan.h"
+
+static double no_arithmetic(const weft_node *node) {
+    (void)node;
+    return 0;
+}
+
+const weft_op_def weft_op_transfer = {
+    .name = "transfer",
+    .attributes_size = sizeof(weft_transfer_attributes),
+    .max_inputs = WEFT_VARIADIC,
+    .takes_rows = true,
+    .exchanges = true,
+    .sends = true,
+    .cost = no_arithmetic,
+};
 
 /* A value that this stage sends or receives. */
 typedef struct crossing {
@@ -30,6 +44,7 @@ typedef struct unroller {
     bool *runs_here;    /* by node */
     bool *read_here;    /* by value */
     int *rounds;        /* by node of the update section: how many transfers it waits for */
+    int *changed_in;    /* by variable: the round of the latest node that mutates it */
     weft_value ***made; /* by value, then micro-batch */
     weft_node ***nodes; /* by node, then micro-batch */
     crossing *crossings;
@@ -46,16 +61,17 @@ static bool is_per_micro_batch(const weft_node *node) {
 }
 
 /* What does not vary is redone for each micro-batch all the same, rather than kept, unless it has
- * to wait for all of them. */
+ * to wait for all of them, or changes a variable. */
 weft_status weft_plan_find_repeated(weft_arena *arena, const weft_graph *graph, bool **repeats) {
     WEFT_TRY_NEW(arena, *repeats, graph->node_count);
     for (int n = 0; n < graph->node_count; n++) {
         const weft_node *node = graph->nodes[n];
-        bool early = node->section == WEFT_FORWARD || node->section == WEFT_BACKWARD;
+        bool early =
+            (node->section == WEFT_FORWARD || node->section == WEFT_BACKWARD) && !node->op->mutates;
         for (int i = 0; early && i < node->input_count; i++) {
             const weft_node *from = node->inputs[i]->producer;
             early = !from || from->section == WEFT_PRELUDE ||
-                    ((*repeats)[from->id] && from->op != &weft_op_accumulate);
+                    ((*repeats)[from->id] && !from->op->accumulates_with);
         }
         (*repeats)[n] = early || is_per_micro_batch(node);
     }
@@ -64,7 +80,7 @@ weft_status weft_plan_find_repeated(weft_arena *arena, const weft_graph *graph, 
 
 static bool has_copies(const unroller *u, const weft_value *value) {
     const weft_node *from = value->producer;
-    return from ? u->repeats[from->id] && from->op != &weft_op_accumulate : value->varies;
+    return from ? u->repeats[from->id] && !from->op->accumulates_with : value->varies;
 }
 
 static int last_micro_batch(const unroller *u) {
@@ -133,12 +149,15 @@ static int count_rounds(unroller *u) {
         const weft_node *node = u->plan->graph.nodes[n];
         for (int i = 0; i < node->input_count; i++) {
             const weft_node *from = node->inputs[i]->producer;
-            if (!from || from->section != WEFT_UPDATE)
-                continue;
-            int round =
-                u->rounds[from->id] + (from->stage != node->stage && from->stage != WEFT_ANY_STAGE);
+            int round = u->changed_in[node->inputs[i]->id];
+            if (from && from->section == WEFT_UPDATE)
+                round = u->rounds[from->id] +
+                        (from->stage != node->stage && from->stage != WEFT_ANY_STAGE);
             u->rounds[n] = round > u->rounds[n] ? round : u->rounds[n];
         }
+        for (int i = 0; i < node->input_count; i++)
+            if (weft_op_mutates(node->op, i))
+                u->changed_in[node->inputs[i]->id] = u->rounds[n];
         most = u->rounds[n] > most ? u->rounds[n] : most;
     }
     return most + 1;
@@ -169,14 +188,14 @@ static weft_status add_node(unroller *u, const weft_node *node, int m) {
     WEFT_TRY_NEW(&u->scratch, like.outputs, node->output_count);
     for (int i = 0; i < node->input_count; i++)
         WEFT_TRY(find_value(u, node->inputs[i], m, &like.inputs[i]));
-    if (node->op == &weft_op_accumulate) {
+    if (node->op->accumulates_with) {
         const weft_value *total = node->outputs[0];
         if (m == 0) {
             WEFT_TRY_NEW(&u->scratch, u->made[total->id], 1);
             u->made[total->id][0] = like.inputs[0];
             return NULL;
         }
-        like.op = &weft_op_sum;
+        like.op = node->op->accumulates_with;
         like.inputs[like.input_count++] = like.inputs[0];
         WEFT_TRY(find_value(u, total, 0, &like.inputs[0]));
     }
@@ -278,6 +297,7 @@ static weft_status unroll(unroller *u) {
     WEFT_TRY_NEW(&u->scratch, u->rounds, graph->node_count);
     WEFT_TRY_NEW(&u->scratch, u->nodes, graph->node_count);
     WEFT_TRY_NEW(&u->scratch, u->read_here, graph->value_count);
+    WEFT_TRY_NEW(&u->scratch, u->changed_in, graph->value_count);
     WEFT_TRY_NEW(&u->scratch, u->made, graph->value_count);
     WEFT_TRY(survey(u));
     int rounds = count_rounds(u);

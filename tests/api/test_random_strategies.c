@@ -1,12 +1,13 @@
-/* Random graphs train under random layouts of the job's ranks as they do on one. */
+/* Random graphs train under random strategies of the job's ranks as they do on one. */
 #include <math.h>
 #include <stdlib.h>
 
 #include "coordinator/partition/partition.h"
-#include "coordinator/rehearse.h"
 #include "coordinator/search/search.h"
+#include "coordinator/verify_exchanges.h"
 #include "core/random.h"
 #include "ops/exchange.h"
+#include "proto/plan.h"
 #include "tests/api/random_graph.h"
 #include "tests/api/workers.h"
 #include "tests/support/building.h"
@@ -24,7 +25,9 @@ typedef struct trained {
 static weft_strategy random_strategy(uint64_t seed, int ranks) {
     weft_strategy strategy = {{{1, 1, 1}},
                               1 + (int)(weft_random_bits(seed, 100) % 3),
-                              (weft_shard)(1 + weft_random_bits(seed, 101) % 3)};
+                              (weft_shard)(1 + weft_random_bits(seed, 101) % 3),
+                              .hoists_updates = weft_random_bits(seed, 102) % 2,
+                              .has_window = weft_random_bits(seed, 103) % 2};
     for (int factor = 2; ranks > 1; factor++)
         for (; ranks % factor == 0; ranks /= factor)
             strategy.mesh.sizes[weft_random_bits(seed, (uint64_t)ranks) % WEFT_MESH_AXES] *= factor;
@@ -53,23 +56,22 @@ static trained train(weft_arena *arena, weft_comm *comm, const weft_plan *plan, 
         assert_ok(weft_program_run(program));
         result.losses[step] = *(const double *)program->outputs[0].tensor.data;
     }
-    assert_ok(weft_worker_settle(result.worker));
     return result;
 }
 
-static void expect_near(const char *layout, uint64_t seed, const char *what, double found,
+static void expect_near(const char *strategy, uint64_t seed, const char *what, double found,
                         double expected) {
     if (!(fabs(found - expected) <= 1e-9 + 1e-7 * fabs(expected)))
-        give_up("graph %d with %s: %s has %g, but %g on one rank", (int)seed, layout, what, found,
+        give_up("graph %d with %s: %s has %g, but %g on one rank", (int)seed, strategy, what, found,
                 expected);
 }
 
 /* Each element of each variable must have one primary holder. */
-static void compare(weft_arena *arena, weft_comm *comm, const char *layout, uint64_t seed,
+static void compare(weft_arena *arena, weft_comm *comm, const char *strategy, uint64_t seed,
                     const trained *found, const trained *expected) {
     int64_t missing = 0;
     for (int step = 0; step < STEPS; step++)
-        expect_near(layout, seed, "the loss", found->losses[step], expected->losses[step]);
+        expect_near(strategy, seed, "the loss", found->losses[step], expected->losses[step]);
     for (int v = 0; v < weft_worker_variable_count(expected->worker); v++) {
         const weft_local_variable *whole = weft_worker_variable_at(expected->worker, v);
         const weft_local_variable *held = weft_worker_find_variable(found->worker, whole->name);
@@ -81,7 +83,7 @@ static void compare(weft_arena *arena, weft_comm *comm, const char *layout, uint
         assert_ok(weft_variable_view(expected->worker, arena, whole, true, &all));
         assert_ok(weft_variable_view(found->worker, arena, held, true, &share));
         for (int64_t i = 0; i < weft_share_count(&held->share); i++)
-            expect_near(layout, seed, held->name, ((double *)share)[i],
+            expect_near(strategy, seed, held->name, ((double *)share)[i],
                         ((double *)all)[weft_share_index(&held->share, i)]);
     }
     uint64_t ticket;
@@ -107,14 +109,14 @@ static bool check_graph(weft_arena *arena, weft_comm *comm, uint64_t seed) {
     build_random_step(b, seed, samples, seed % 2);
     strategy.micro_batches = has_statistics(b->graph) ? 1 : strategy.micro_batches;
     weft_status status = weft_partition_as(arena, b->graph, samples, &strategy,
-                                           &(weft_homes){.arena = arena}, &plan);
+                                           &(weft_placement_table){.arena = arena}, &plan);
     if (status) {
         assert_refused(status, "combines the samples");
         strategy.micro_batches = 1;
         assert_ok(weft_partition_as(arena, b->graph, samples, &strategy,
-                                    &(weft_homes){.arena = arena}, &plan));
+                                    &(weft_placement_table){.arena = arena}, &plan));
     }
-    assert_ok(weft_rehearse_plan(&plan, &exchanges));
+    assert_ok(weft_verify_exchanges(&plan, &exchanges));
     assert_ok(weft_partition(b->graph, samples, 1, &alone));
     trained expected = train(arena, NULL, &alone, seed), found = train(arena, comm, &plan, seed);
     compare(arena, comm, weft_describe_strategy(&strategy).text, seed, &found, &expected);
@@ -122,7 +124,7 @@ static bool check_graph(weft_arena *arena, weft_comm *comm, uint64_t seed) {
 }
 
 /* $WEFT_RANDOM_GRAPHS asks for a longer search. */
-static void every_layout_equals_one_rank(void **state) {
+static void every_strategy_equals_one_rank(void **state) {
     const char *asked = getenv("WEFT_RANDOM_GRAPHS");
     uint64_t count = asked ? strtoull(asked, NULL, 10) : GRAPHS, accumulated = 0;
     for (uint64_t seed = 0; seed < count; seed++) {
@@ -137,7 +139,7 @@ int main(void) {
     weft_comm *comm;
     assert_ok(weft_comm_open(true, &comm));
     const struct CMUnitTest tests[] = {
-        cmocka_unit_test_prestate(every_layout_equals_one_rank, comm)};
+        cmocka_unit_test_prestate(every_strategy_equals_one_rank, comm)};
     int failures = cmocka_run_group_tests(tests, NULL, NULL);
     if (failures)
         weft_comm_abort(comm, 1);

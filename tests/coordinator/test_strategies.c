@@ -3,14 +3,15 @@
 #include <math.h>
 
 #include "coordinator/partition/partition.h"
-#include "coordinator/rehearse.h"
 #include "coordinator/search/search.h"
+#include "coordinator/verify_exchanges.h"
+#include "graph/unroll.h"
 #include "ops/ops.h"
 #include "tests/coordinator/steps.h"
 #include "tests/support/building.h"
 
 #define STRATEGY(data, tensor, pipeline, ...)                                                      \
-    ((weft_strategy){{{data, tensor, pipeline}}, __VA_ARGS__})
+    ((weft_strategy){{{data, tensor, pipeline}}, __VA_ARGS__, .has_window = false})
 
 static weft_arena *arena_of(void **state) {
     return ((weft_builder *)*state)->graph->arena;
@@ -19,7 +20,7 @@ static weft_arena *arena_of(void **state) {
 static weft_plan plan_of(const weft_graph *step, int64_t samples, weft_strategy strategy) {
     weft_plan plan;
     assert_ok(weft_partition_as(step->arena, step, samples, &strategy,
-                                &(weft_homes){.arena = step->arena}, &plan));
+                                &(weft_placement_table){.arena = step->arena}, &plan));
     assert_ok(weft_graph_verify(&plan.graph));
     return plan;
 }
@@ -87,7 +88,8 @@ static void each_axis_divides_arithmetic_and_variables(void **state) {
     } cases[] = {
         {STRATEGY(1, 2, 1, 1, WEFT_SHARD_NONE), 0.51, 0.51},
         {STRATEGY(1, 1, 4, 4, WEFT_SHARD_NONE), 0.29, 0.29},
-        {STRATEGY(4, 1, 1, 1, WEFT_SHARD_OPTIMIZER), 0.26, 0.27},
+        /* Whole weights, and a quarter of each of their two moments. */
+        {STRATEGY(4, 1, 1, 1, WEFT_SHARD_OPTIMIZER), 0.26, 0.51},
         {STRATEGY(4, 1, 1, 2, WEFT_SHARD_ALL), 0.26, 0.27},
         {STRATEGY(2, 2, 2, 2, WEFT_SHARD_ALL), 0.14, 0.15},
     };
@@ -132,7 +134,7 @@ static void groups_of_heads_stay_split(void **state) {
 }
 
 /* Its selected rows come from two stages, and it may have too few rows to be sharded by row. */
-static void a_tied_table_takes_any_layout(void **state) {
+static void a_tied_table_takes_any_strategy(void **state) {
     const weft_graph *step = translator_step(arena_of(state), 2, 6);
     for (int stages = 1; stages <= 2; stages++) {
         for (int tensor = 1; tensor <= 2; tensor++) {
@@ -184,24 +186,25 @@ static void the_verifier_finds_what_does_not_match(void **state) {
     int64_t exchanges;
     for (int s = 0; s < 2; s++)
         assert_ok(weft_plan_unroll(&plan, s, &stages[s]));
-    assert_ok(weft_rehearse(&plan.mesh, stages, &exchanges));
+    assert_ok(weft_verify_stage_exchanges(&plan.mesh, stages, &exchanges));
     assert_true(exchanges > 8 * 8);
 
     weft_node *transfer = first_of(&stages[1], &weft_op_transfer);
     transfer->outputs[0]->shape.dims[0] *= 2;
-    assert_fails(weft_rehearse(&plan.mesh, stages, &exchanges), "does not match");
+    assert_fails(weft_verify_stage_exchanges(&plan.mesh, stages, &exchanges), "does not match");
     transfer->outputs[0]->shape.dims[0] /= 2;
 
     weft_value *term = first_of(&stages[0], &weft_op_all_reduce)->inputs[0];
     weft_placement kept = term->placements[WEFT_TENSOR_AXIS];
     term->placements[WEFT_TENSOR_AXIS] =
         (weft_placement){WEFT_SPLIT, 1, 2, 1, 1, (const int64_t[]){0, 1, term->shape.dims[1]}};
-    assert_fails(weft_rehearse(&plan.mesh, stages, &exchanges), "does not match");
+    assert_fails(weft_verify_stage_exchanges(&plan.mesh, stages, &exchanges), "does not match");
     term->placements[WEFT_TENSOR_AXIS] = kept;
 
     while (stages[1].nodes[--stages[1].node_count]->op != &weft_op_transfer)
         continue;
-    assert_fails(weft_rehearse(&plan.mesh, stages, &exchanges), "would wait for ever");
+    assert_fails(weft_verify_stage_exchanges(&plan.mesh, stages, &exchanges),
+                 "would wait for ever");
 }
 
 static weft_ranking search(const weft_graph *step, int64_t samples, weft_strategy_options options) {
@@ -267,7 +270,7 @@ int main(void) {
         builder_test(convolutions_and_tables_are_split_too),
         builder_test(a_sharded_table_is_never_gathered),
         builder_test(groups_of_heads_stay_split),
-        builder_test(a_tied_table_takes_any_layout),
+        builder_test(a_tied_table_takes_any_strategy),
         builder_test(gradients_are_summed_over_ranks_once_a_step),
         builder_test(a_stage_has_few_micro_batches_in_flight),
         builder_test(the_verifier_finds_what_does_not_match),

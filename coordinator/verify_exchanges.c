@@ -1,33 +1,34 @@
 /* Each rank walks its stage's exchanges, with its own shapes, for as long as any can go on. */
-#include "coordinator/rehearse.h"
+#include "coordinator/verify_exchanges.h"
 
 #include "core/random.h"
 #include "graph/passes.h"
+#include "graph/unroll.h"
 #include "ops/exchange.h"
 
-typedef struct player {
+typedef struct rank_state {
     weft_position position;
     const weft_graph *graph;
     int next;           /* the node that it is at: an exchange, or the end */
     uint64_t signature; /* of a collective there */
     bool *passed;       /* by operand of a transfer there */
-    int64_t tried_at;   /* the rehearsal's `changes` when it last tried its transfer */
-} player;
+    int64_t tried_at;   /* the simulation's `changes` when it last tried its transfer */
+} rank_state;
 
-typedef struct rehearsal {
+typedef struct simulation {
     const weft_mesh *mesh;
     weft_arena *scratch;
-    player *players;
+    rank_state *ranks;
     int *searched; /* by peer stage: how many of its receives the current transfer has looked at */
     int64_t exchanges;
     int64_t changes; /* transfers posted and messages passed; only those can free a waiting one */
-} rehearsal;
+} simulation;
 
-static const weft_node *node_of(const player *p) {
+static const weft_node *node_of(const rank_state *p) {
     return p->next < p->graph->node_count ? p->graph->nodes[p->next] : NULL;
 }
 
-static uint64_t mix_value(const rehearsal *r, const player *p, uint64_t signature,
+static uint64_t mix_value(const simulation *r, const rank_state *p, uint64_t signature,
                           const weft_value *value) {
     weft_value local = weft_local_value(value, &p->position, r->mesh->sizes[WEFT_DATA_AXIS]);
     signature = weft_random_key(weft_random_key(signature, local.dtype), local.kind);
@@ -36,7 +37,7 @@ static uint64_t mix_value(const rehearsal *r, const player *p, uint64_t signatur
 }
 
 /* Of what all members of the group must agree on. */
-static uint64_t sign_collective(const rehearsal *r, const player *p, const weft_node *node) {
+static uint64_t sign_collective(const simulation *r, const rank_state *p, const weft_node *node) {
     uint64_t signature = weft_random_key((uintptr_t)node->op, (uint64_t)weft_conversion_axis(node));
     if (node->op == &weft_op_fetch_rows) /* the ranks' ids and shares differ, but not a row */
         return weft_random_key(signature, (uint64_t)weft_shape_count(&node->inputs[0]->shape));
@@ -46,7 +47,7 @@ static uint64_t sign_collective(const rehearsal *r, const player *p, const weft_
     return signature;
 }
 
-static weft_status advance(rehearsal *r, player *p) {
+static weft_status advance(simulation *r, rank_state *p) {
     const weft_node *node;
     do {
         p->next++;
@@ -61,22 +62,22 @@ static weft_status advance(rehearsal *r, player *p) {
     return NULL;
 }
 
-static player *member(const rehearsal *r, player *p, weft_mesh_axis axis, int64_t index) {
+static rank_state *member(const simulation *r, rank_state *p, weft_mesh_axis axis, int64_t index) {
     return p + (index - p->position.on[axis]) * weft_mesh_stride(r->mesh, axis);
 }
 
-static weft_status mismatch(const rehearsal *r, const player *a, const player *b) {
-    return weft_fail("rank %d's %s (%s) does not match rank %d's %s (%s)", (int)(a - r->players),
-                     node_of(a)->op->name, node_of(a)->origin, (int)(b - r->players),
+static weft_status mismatch(const simulation *r, const rank_state *a, const rank_state *b) {
+    return weft_fail("rank %d's %s (%s) does not match rank %d's %s (%s)", (int)(a - r->ranks),
+                     node_of(a)->op->name, node_of(a)->origin, (int)(b - r->ranks),
                      node_of(b)->op->name, node_of(b)->origin);
 }
 
-static weft_status play_collective(rehearsal *r, player *p) {
+static weft_status try_collective(simulation *r, rank_state *p) {
     int axis = weft_conversion_axis(node_of(p)), size = r->mesh->sizes[axis];
     if (p->position.on[axis] != 0)
-        return NULL; /* the group's first member plays it for all */
+        return NULL; /* the group's first member checks it for all */
     for (int i = 0; i < size; i++) {
-        const player *other = member(r, p, (weft_mesh_axis)axis, i);
+        const rank_state *other = member(r, p, (weft_mesh_axis)axis, i);
         if (!node_of(other) || weft_conversion_axis(node_of(other)) != axis)
             return NULL;
         if (other->signature != p->signature)
@@ -91,8 +92,8 @@ static const int64_t *peers_of(const weft_node *transfer) {
     return ((const weft_transfer_attributes *)transfer->attributes)->peers;
 }
 
-/* The first receive from a stage that the player has posted and not yet been given, or -1. */
-static int open_receive(const player *p, int from, int *searched) {
+/* The first receive from a stage that the rank has posted and not yet been given, or -1. */
+static int open_receive(const rank_state *p, int from, int *searched) {
     const weft_node *node = node_of(p);
     if (!node || node->op != &weft_op_transfer)
         return -1;
@@ -104,7 +105,7 @@ static int open_receive(const player *p, int from, int *searched) {
     return -1;
 }
 
-static weft_status play_transfer(rehearsal *r, player *p, int64_t *messages) {
+static weft_status try_transfer(simulation *r, rank_state *p, int64_t *messages) {
     const weft_node *node = node_of(p);
     if (p->tried_at == r->changes)
         return NULL;
@@ -112,7 +113,7 @@ static weft_status play_transfer(rehearsal *r, player *p, int64_t *messages) {
     for (int i = 0; i < node->input_count; i++)
         r->searched[peers_of(node)[i]] = 0;
     for (int i = 0; i < node->input_count; i++) {
-        player *peer = member(r, p, WEFT_PIPELINE_AXIS, peers_of(node)[i]);
+        rank_state *peer = member(r, p, WEFT_PIPELINE_AXIS, peers_of(node)[i]);
         int receive = p->passed[i] ? -1
                                    : open_receive(peer, p->position.on[WEFT_PIPELINE_AXIS],
                                                   &r->searched[peers_of(node)[i]]);
@@ -134,27 +135,28 @@ static weft_status play_transfer(rehearsal *r, player *p, int64_t *messages) {
     return advance(r, p);
 }
 
-static weft_status rehearse(rehearsal *r, const weft_graph *stages) {
-    int ranks = weft_mesh_ranks(r->mesh);
-    WEFT_TRY_NEW(r->scratch, r->players, ranks);
+static weft_status simulate(simulation *r, const weft_graph *stages) {
+    int count = weft_mesh_ranks(r->mesh);
+    WEFT_TRY_NEW(r->scratch, r->ranks, count);
     WEFT_TRY_NEW(r->scratch, r->searched, r->mesh->sizes[WEFT_PIPELINE_AXIS]);
-    for (int rank = 0; rank < ranks; rank++) {
+    for (int rank = 0; rank < count; rank++) {
         weft_position position = weft_mesh_position(r->mesh, rank);
-        r->players[rank] = (player){position, &stages[position.on[WEFT_PIPELINE_AXIS]], .next = -1};
-        WEFT_TRY(advance(r, &r->players[rank]));
+        r->ranks[rank] =
+            (rank_state){position, &stages[position.on[WEFT_PIPELINE_AXIS]], .next = -1};
+        WEFT_TRY(advance(r, &r->ranks[rank]));
     }
     for (int64_t moves = 1; moves;) {
         moves = 0;
-        for (player *p = r->players; p < r->players + ranks; p++) {
+        for (rank_state *p = r->ranks; p < r->ranks + count; p++) {
             int was = p->next;
             if (node_of(p))
-                WEFT_TRY(node_of(p)->op == &weft_op_transfer ? play_transfer(r, p, &moves)
-                                                             : play_collective(r, p));
+                WEFT_TRY(node_of(p)->op == &weft_op_transfer ? try_transfer(r, p, &moves)
+                                                             : try_collective(r, p));
             moves += p->next != was;
         }
     }
-    for (int rank = 0; rank < ranks; rank++) {
-        const weft_node *node = node_of(&r->players[rank]);
+    for (int rank = 0; rank < count; rank++) {
+        const weft_node *node = node_of(&r->ranks[rank]);
         if (node)
             return weft_fail("rank %d would wait for ever in %s (%s)", rank, node->op->name,
                              node->origin);
@@ -162,29 +164,30 @@ static weft_status rehearse(rehearsal *r, const weft_graph *stages) {
     return NULL;
 }
 
-weft_status weft_rehearse(const weft_mesh *mesh, const weft_graph *stages, int64_t *exchanges) {
+weft_status weft_verify_stage_exchanges(const weft_mesh *mesh, const weft_graph *stages,
+                                        int64_t *exchanges) {
     weft_arena scratch = {0};
-    rehearsal r = {.mesh = mesh, .scratch = &scratch};
-    weft_status status = weft_within(rehearse(&r, stages), "the plan's exchanges");
+    simulation r = {.mesh = mesh, .scratch = &scratch};
+    weft_status status = weft_within(simulate(&r, stages), "the plan's exchanges");
     weft_arena_release(&scratch);
     *exchanges = r.exchanges;
     return status;
 }
 
-static weft_status unroll_and_rehearse(weft_arena *scratch, const weft_plan *plan,
-                                       int64_t *exchanges) {
+static weft_status unroll_and_verify(weft_arena *scratch, const weft_plan *plan,
+                                     int64_t *exchanges) {
     weft_graph *stages;
     WEFT_TRY_NEW(scratch, stages, plan->mesh.sizes[WEFT_PIPELINE_AXIS]);
     for (int s = 0; s < plan->mesh.sizes[WEFT_PIPELINE_AXIS]; s++) {
         stages[s].arena = scratch;
         WEFT_TRY(weft_plan_unroll(plan, s, &stages[s]));
     }
-    return weft_rehearse(&plan->mesh, stages, exchanges);
+    return weft_verify_stage_exchanges(&plan->mesh, stages, exchanges);
 }
 
-weft_status weft_rehearse_plan(const weft_plan *plan, int64_t *exchanges) {
+weft_status weft_verify_exchanges(const weft_plan *plan, int64_t *exchanges) {
     weft_arena scratch = {0};
-    weft_status status = unroll_and_rehearse(&scratch, plan, exchanges);
+    weft_status status = unroll_and_verify(&scratch, plan, exchanges);
     weft_arena_release(&scratch);
     return status;
 }

@@ -1,0 +1,59 @@
+/* A plan: one step, placed on a mesh and scheduled. The coordinator makes it, and every worker
+ * obeys it. */
+#ifndef WEFT_GRAPH_PLAN_H
+#define WEFT_GRAPH_PLAN_H
+
+#include <string.h>
+
+#include "graph/graph.h"
+
+/* The scalar inputs that the step loop feeds. All other inputs name arrays of the data. */
+#define WEFT_STEP_INPUT "@step"                   /* int64, from 1 */
+#define WEFT_LEARNING_RATE_INPUT "@learning_rate" /* float64 */
+#define WEFT_RANDOM_KEY_INPUT "@random_key"       /* uint64 */
+
+static inline bool weft_is_control_input(const char *name) {
+    return !strcmp(name, WEFT_STEP_INPUT) || !strcmp(name, WEFT_LEARNING_RATE_INPUT) ||
+           !strcmp(name, WEFT_RANDOM_KEY_INPUT);
+}
+
+/* Followed by a ragged array's name: int64 [samples, 2], where each sample's values start and end
+ * in the input of that name, which has the whole batch's on every rank. */
+#define WEFT_SPANS_INPUT "@spans of "
+
+/* The float64 scalar outputs of a training plan, and of a validation plan, in order. */
+enum {
+    WEFT_TRAINING_LOSS
+};
+enum {
+    WEFT_VALIDATION_SUM, /* a vector of several, for a loss that the model computes itself */
+    WEFT_VALIDATION_COUNT,
+    WEFT_VALIDATION_CORRECT, /* absent where the loss has no accuracy */
+};
+
+/* A stage runs its forward or its backward section for one micro-batch. What the tasks of one tick
+ * have made for other stages is then transferred, all at once. */
+typedef struct weft_task {
+    int tick, stage;
+    weft_section section;
+    int micro_batch;
+} weft_task;
+
+#define WEFT_MAX_RANKS (1 << 20)
+#define WEFT_MAX_MICRO_BATCHES 4096
+
+/* Each stage runs its prelude, then its tasks, then its update section. */
+typedef struct weft_plan {
+    weft_graph graph; /* global and placed */
+    weft_mesh mesh;
+    int micro_batches;
+    const int64_t *first_samples; /* of each micro-batch, and then the batch's size */
+    int output_stage;             /* that gets the graph's outputs; WEFT_ANY_STAGE for all */
+    weft_task *schedule;          /* by tick */
+    int task_count;
+    /* The transport of the sharded updates is the shared window of a node. Workers then run each
+     * one's reduce-scatter, update and all-gather as one kernel. */
+    bool updates_through_window;
+} weft_plan;
+
+#endif
