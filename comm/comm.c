@@ -261,26 +261,31 @@ weft_status weft_comm_all_reduce_start(weft_comm *comm, const weft_span *spans, 
 }
 
 bool weft_comm_is_on_one_node(const weft_comm *comm) {
-    return comm->size == 1 || comm->transport->sum_into;
+    return comm->size == 1 || comm->transport->sum_and_gather;
 }
 
-typedef struct untimed_rule {
-    weft_slice_rule rule;
+typedef struct timed_calls {
+    weft_piece_calls calls;
     weft_comm *comm;
-} untimed_rule;
+} timed_calls;
 
-/* The caller's work is no exchange. */
-static weft_status apply_untimed(void *context, int64_t first, weft_span sum) {
-    const untimed_rule *untimed = context;
+/* The caller's arithmetic does not count as time spent exchanging. */
+static weft_status transform_untimed(void *context, int64_t first, weft_span piece) {
+    const timed_calls *timed = context;
     double start = weft_now();
-    weft_status status = untimed->rule.apply(untimed->rule.context, first, sum);
-    untimed->comm->root->called_at += weft_now() - start;
+    weft_status status = timed->calls.transform(timed->calls.context, first, piece);
+    timed->comm->root->called_at += weft_now() - start;
     return status;
 }
 
-weft_status weft_comm_sum_into(weft_comm *comm, void *terms, void *values, const int64_t *bounds,
-                               weft_dtype dtype, weft_slice_rule rule) {
-    untimed_rule untimed = {rule, comm};
+static void receive_timed(void *context, int64_t first, weft_span piece) {
+    const timed_calls *timed = context;
+    timed->calls.receive(timed->calls.context, first, piece);
+}
+
+weft_status weft_comm_sum_and_gather(weft_comm *comm, void *terms, const int64_t *bounds,
+                                     weft_dtype dtype, weft_piece_calls calls) {
+    weft_piece_calls timed = {transform_untimed, receive_timed, &(timed_calls){calls, comm}};
     size_t size = weft_dtype_size(dtype);
     WEFT_TRY(check_summable(dtype));
     for (int rank = 0; rank < comm->size; rank++) {
@@ -289,8 +294,7 @@ weft_status weft_comm_sum_into(weft_comm *comm, void *terms, void *values, const
                                                 bytes, bytes, dtype);
     }
     weft_comm_count_bytes(comm, (size_t)bounds[comm->size] * size);
-    return TIMED(comm, comm->transport->sum_into(comm, comm->parts, terms, values,
-                                                 (weft_slice_rule){apply_untimed, &untimed}));
+    return TIMED(comm, comm->transport->sum_and_gather(comm, comm->parts, terms, timed));
 }
 
 bool weft_comm_gathers_in_background(const weft_comm *comm) {

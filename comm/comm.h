@@ -81,12 +81,12 @@ WEFT_CHECKED weft_status weft_comm_wait(weft_comm *comm, uint64_t ticket);
  * collective. */
 bool weft_comm_is_on_one_node(const weft_comm *comm);
 
-/* A reduce-scatter and an all-gather in one, for several ranks on one node. Rank r sums elements
- * [bounds[r], bounds[r + 1]) of the ranks' terms, piece by piece, and applies the rule to the same
- * elements of its `values`. Then every rank has all the new values. `terms` is left as it is. */
-WEFT_CHECKED weft_status weft_comm_sum_into(weft_comm *comm, void *terms, void *values,
-                                            const int64_t *bounds, weft_dtype dtype,
-                                            weft_slice_rule rule);
+/* A reduce-scatter and an all-gather in one, for several ranks on one node, in pieces that stay in
+ * the cache. Rank r sums elements [bounds[r], bounds[r + 1]) of the ranks' terms and transforms the
+ * sums, and the other ranks receive the result. `terms` is left as it is. */
+WEFT_CHECKED weft_status weft_comm_sum_and_gather(weft_comm *comm, void *terms,
+                                                  const int64_t *bounds, weft_dtype dtype,
+                                                  weft_piece_calls calls);
 
 /* Sums [runs, bounds[size], unit] elements of a dtype as above, and gives rank r the part
  * [bounds[r], bounds[r + 1]) of the middle factor in `own`. `terms` is left as it is. */

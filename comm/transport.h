@@ -33,8 +33,8 @@ typedef struct weft_transport_def {
     /* NULL where traffic is not worth saving. */
     weft_status (*all_gather_start)(weft_comm *comm, weft_bucket *parts, uint64_t *ticket);
     /* NULL unless the ranks share memory. */
-    weft_status (*sum_into)(weft_comm *comm, weft_bucket *parts, char *terms, char *values,
-                            weft_slice_rule rule);
+    weft_status (*sum_and_gather)(weft_comm *comm, weft_bucket *parts, char *terms,
+                                  weft_piece_calls calls);
 } weft_transport_def;
 
 /* The first member of a device transport's own state. Its `parts` are each in one piece, and follow

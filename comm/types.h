@@ -32,11 +32,14 @@ typedef struct weft_message {
     size_t bytes; /* may be 0; both sides give the same */
 } weft_message;
 
-/* Changes the values from element `first` on, given the sums of their terms. */
-typedef struct weft_slice_rule {
-    weft_status (*apply)(void *context, int64_t first, weft_span sum);
+/* What weft_comm_sum_and_gather calls for each piece, which starts at element `first`. The piece
+ * lies in memory that the ranks share, and is only valid during the call. */
+typedef struct weft_piece_calls {
+    /* On the piece's owner: overwrites the sums with what the other ranks are to receive. */
+    weft_status (*transform)(void *context, int64_t first, weft_span piece);
+    void (*receive)(void *context, int64_t first, weft_span piece); /* on the other ranks */
     void *context;
-} weft_slice_rule;
+} weft_piece_calls;
 
 /* What a group needs of the device whose memory it exchanges. */
 typedef struct weft_comm_device {

@@ -58,9 +58,9 @@ static weft_status sum_on_node(weft_comm *comm, weft_bucket bucket, uint64_t *ti
     return weft_window_sum(group_of(comm)->node, bucket);
 }
 
-static weft_status sum_into(weft_comm *comm, weft_bucket *parts, char *terms, char *values,
-                            weft_slice_rule rule) {
-    return weft_window_sum_into(group_of(comm)->node, parts, terms, values, rule);
+static weft_status sum_and_gather(weft_comm *comm, weft_bucket *parts, char *terms,
+                                  weft_piece_calls calls) {
+    return weft_window_sum_and_gather(group_of(comm)->node, parts, terms, calls);
 }
 
 static const weft_transport_def shared = {.name = "shared",
@@ -68,7 +68,7 @@ static const weft_transport_def shared = {.name = "shared",
                                           .all_gather = gather_on_node,
                                           .reduce_scatter = reduce_scatter_on_node,
                                           .all_reduce_start = sum_on_node,
-                                          .sum_into = sum_into,
+                                          .sum_and_gather = sum_and_gather,
                                           .transfer = transfer,
                                           .split = split};
 

@@ -92,28 +92,26 @@ weft_status weft_window_reduce_scatter(weft_window *window, weft_bucket *parts, 
     return NULL;
 }
 
-weft_status weft_window_sum_into(weft_window *window, weft_bucket *parts, char *terms, char *values,
-                                 weft_slice_rule rule) {
+weft_status weft_window_sum_and_gather(weft_window *window, weft_bucket *parts, char *terms,
+                                       weft_piece_calls calls) {
     weft_bucket *fronts = window->parts, *own = &fronts[window->rank];
-    size_t size = weft_dtype_size(parts->dtype);
+    int64_t size = (int64_t)weft_dtype_size(parts->dtype);
     for (; weft_longest_bucket(parts, window->size); window->set ^= 1) {
         for (int rank = 0; rank < window->size; rank++) {
             weft_bucket rest = parts[rank];
             fronts[rank] = weft_bucket_cut(&rest, slice_bytes(window));
         }
         WEFT_TRY(sum_fronts(window, parts));
-        if (own->left) {
-            char *sum = sum_for(window, window->rank);
-            size_t at = (size_t)(own->at - terms);
-            WEFT_TRY(rule.apply(rule.context, (int64_t)(at / size),
-                                (weft_span){sum, (int64_t)(own->left / size)}));
-            memcpy(sum, values + at, own->left);
-        }
+        if (own->left)
+            WEFT_TRY(calls.transform(
+                calls.context, (own->at - terms) / size,
+                (weft_span){sum_for(window, window->rank), (int64_t)own->left / size}));
         WEFT_TRY(barrier(window));
         for (int rank = 0; rank < window->size; rank++)
             if (rank != window->rank && fronts[rank].left)
-                memcpy(values + (fronts[rank].at - terms), sum_for(window, rank),
-                       fronts[rank].left);
+                calls.receive(
+                    calls.context, (fronts[rank].at - terms) / size,
+                    (weft_span){sum_for(window, rank), (int64_t)fronts[rank].left / size});
     }
     return NULL;
 }

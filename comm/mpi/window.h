@@ -31,8 +31,8 @@ WEFT_CHECKED weft_status weft_window_reduce_scatter(weft_window *window, weft_bu
                                                     weft_bucket own);
 WEFT_CHECKED weft_status weft_window_sum(weft_window *window, weft_bucket bucket);
 
-/* As weft_comm_sum_into. `parts` are the ranks' slices of `terms`, each in one piece. */
-WEFT_CHECKED weft_status weft_window_sum_into(weft_window *window, weft_bucket *parts, char *terms,
-                                              char *values, weft_slice_rule rule);
+/* As weft_comm_sum_and_gather. `parts` are the ranks' slices of `terms`, each in one piece. */
+WEFT_CHECKED weft_status weft_window_sum_and_gather(weft_window *window, weft_bucket *parts,
+                                                    char *terms, weft_piece_calls calls);
 
 #endif

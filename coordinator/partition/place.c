@@ -78,19 +78,19 @@ static weft_status choose_option(weft_placer *p, const weft_node *node, weft_pla
     if (p->axis == WEFT_TENSOR_AXIS && node->outputs[0]->kind == WEFT_ROWS)
         return NULL;
     double least = traffic(p, node, *best, &replicated);
-    bool settled = p->axis == WEFT_TENSOR_AXIS;
+    bool keeps_ties = p->axis == WEFT_TENSOR_AXIS;
     int left = MAX_SUGGESTIONS;
-    for (int i = 0; i < node->input_count && left && !(settled && least == 0); i++) {
+    for (int i = 0; i < node->input_count && left && !(keeps_ties && least == 0); i++) {
         left -= offered(p, node, i)->kind != WEFT_REPLICATED;
         if (!weft_ask_rule(p, node, i, offered(p, node, i), trial))
             continue;
         double bytes = traffic(p, node, trial, offered(p, node, i));
-        if (bytes < least || (bytes == least && !settled)) {
+        if (bytes < least || (bytes == least && !keeps_ties)) {
             weft_placement *spare = *best;
             *best = trial;
             trial = spare;
             least = bytes;
-            settled = true;
+            keeps_ties = true;
         }
     }
     return NULL;
@@ -108,10 +108,10 @@ static bool reads_statistics(const weft_placer *p, const weft_node *node) {
 /* A parameter's gradient takes the placement that its update wants as soon as it is made, which
  * frees what it was made from. The update section then knows it in no other version. */
 static weft_status place_gradient(weft_placer *p, const weft_value *gradient,
-                                  const weft_value *parameter, weft_value **settled) {
+                                  const weft_value *parameter, weft_value **for_update) {
     weft_placement wanted = placement_for_update(p, parameter);
     p->within_micro_batch = false;
-    return weft_redistribute(p, gradient, &wanted, 0, settled);
+    return weft_redistribute(p, gradient, &wanted, 0, for_update);
 }
 
 static void keep_only(weft_versions *versions, weft_value *kept) {
@@ -135,9 +135,9 @@ static weft_status place_node(weft_placer *p, const weft_node *global) {
 }
 
 static weft_status place_nodes(weft_placer *p, const weft_graph *global) {
-    weft_value **parameters, **settled; /* by gradient */
+    weft_value **parameters, **for_update; /* by gradient */
     WEFT_TRY_NEW(&p->scratch, parameters, global->value_count);
-    WEFT_TRY_NEW(&p->scratch, settled, global->value_count);
+    WEFT_TRY_NEW(&p->scratch, for_update, global->value_count);
     for (int n = 0; n < global->node_count; n++) {
         weft_value **inputs = global->nodes[n]->inputs;
         if (global->nodes[n]->op->updates)
@@ -148,12 +148,12 @@ static weft_status place_nodes(weft_placer *p, const weft_graph *global) {
     for (int n = 0; n < global->node_count; n++) {
         const weft_node *node = global->nodes[n];
         for (int i = 0; node->section == WEFT_UPDATE && i < node->input_count; i++)
-            keep_only(&p->versions[node->inputs[i]->id], settled[node->inputs[i]->id]);
+            keep_only(&p->versions[node->inputs[i]->id], for_update[node->inputs[i]->id]);
         WEFT_TRY(place_node(p, node));
         for (int i = 0; i < node->output_count; i++) {
             int id = node->outputs[i]->id;
             if (parameters[id])
-                WEFT_TRY(place_gradient(p, node->outputs[i], parameters[id], &settled[id]));
+                WEFT_TRY(place_gradient(p, node->outputs[i], parameters[id], &for_update[id]));
         }
     }
     return NULL;

@@ -3,7 +3,6 @@
 
 #include "coordinator/partition/partition.h"
 #include "ops/ops.h"
-#include "ops/training/optimizer.h"
 #include "tests/support/building.h"
 #include "worker/worker.h"
 

@@ -155,6 +155,46 @@ static void gradients_are_summed_over_ranks_once_a_step(void **state) {
     assert_int_equal(sums[0], sums[1]);
 }
 
+/* Adam on two layers, without the clipping that the other steps have. */
+static const weft_graph *unclipped_step(weft_builder *b, int64_t samples) {
+    weft_value *y = weft_input(b, "x", WEFT_F32, WEFT_SHAPE(samples, 64)), *w[2], *gradients[2];
+    for (int i = 0; i < 2; i++) {
+        w[i] = weft_variable(b, i ? "w1" : "w0", WEFT_F32, WEFT_SHAPE(64, 64), (weft_source){0});
+        y = weft_unary(b, WEFT_TANH, weft_matmul(b, y, w[i], NULL));
+    }
+    weft_value *loss = weft_reduce_all(b, WEFT_REDUCE_SUM, y);
+    weft_mark_output(b, "loss", loss);
+    weft_differentiate(b, loss, weft_scalar_like(b, loss, 1), w, 2, weft_sum, gradients);
+    weft_build_updates(b, &(weft_optimizer){.update.optimizer = WEFT_OPTIMIZER_ADAM},
+                       weft_scalar(b, WEFT_F64, 0.1), weft_scalar(b, WEFT_I64, 1), w, gradients, 2);
+    finish_graph(b);
+    return b->graph;
+}
+
+static void a_window_shards_the_updates_and_hoists_them(void **state) {
+    const weft_graph *step = unclipped_step(*state, 8192);
+    weft_strategy_options options = {.ranks = 4, .parallel.data = 4};
+    weft_machine machine = weft_cpu_machine(1, 4);
+    double state_bytes[2];
+    for (int has_window = 0; has_window <= 1; has_window++) {
+        weft_ranking ranking;
+        weft_estimate estimate;
+        machine.has_window = has_window;
+        assert_ok(weft_search(step->arena, step, 8192, &options, &machine, &ranking));
+        weft_plan plan = plan_of(step, 8192, ranking.candidates->strategy);
+        weft_graph local = graph_of_rank(&plan, 0);
+        int gathers = count_nodes(&plan.graph, &weft_op_all_gather_in_place);
+        assert_int_equal(plan.updates_through_window, has_window);
+        assert_int_equal(gathers > 0, has_window);
+        assert_int_equal(count_nodes(&plan.graph, &weft_op_reduce_scatter), gathers);
+        assert_int_equal(count_in(&plan.graph, WEFT_BACKWARD, &weft_op_update) > 0, has_window);
+        assert_ok(weft_estimate_plan(step->arena, &plan, &machine, &estimate));
+        assert_true(estimate.stages->variable_bytes == variable_bytes(&local));
+        state_bytes[has_window] = estimate.stages->variable_bytes - variable_bytes(step) / 3;
+    }
+    assert_true(state_bytes[1] < 0.26 * state_bytes[0]);
+}
+
 static void a_stage_has_few_micro_batches_in_flight(void **state) {
     weft_plan plan =
         plan_of(decoder_step(arena_of(state), 4, 8), 8, STRATEGY(1, 1, 4, 8, WEFT_SHARD_NONE));
@@ -272,6 +312,7 @@ int main(void) {
         builder_test(groups_of_heads_stay_split),
         builder_test(a_tied_table_takes_any_strategy),
         builder_test(gradients_are_summed_over_ranks_once_a_step),
+        builder_test(a_window_shards_the_updates_and_hoists_them),
         builder_test(a_stage_has_few_micro_batches_in_flight),
         builder_test(the_verifier_finds_what_does_not_match),
         builder_test(the_search_leaves_data_parallelism_where_it_loses),

@@ -3,12 +3,16 @@
  * weight's own layout, whatever that is, since an update treats all elements alike. */
 #include "worker/bind/sharded_update.h"
 
+#include <string.h>
+
+#include "core/bf16.h"
 #include "ops/fused/sharded_update.h"
 #include "worker/variables.h"
 
 typedef struct fused_update {
     weft_executor update; /* the device's own, on one piece */
-    weft_operand piece[WEFT_UPDATE_STATE + 2];
+    weft_operand piece[WEFT_UPDATE_STATE + 3];
+    int copy;                   /* the input that is the weight's bfloat16 copy, or 0 */
     const weft_operand *inputs; /* of the executor that is running */
     weft_comm *group;
     int64_t *bounds; /* of the ranks' shards, in elements */
@@ -27,6 +31,10 @@ static weft_status prepare(weft_executor *executor, weft_arena *arena) {
     WEFT_TRY_NEW(arena, f, 1);
     executor->state = f;
     executor->inputs[WEFT_UPDATE_GRADIENT].layout = weight->layout;
+    if (executor->inputs[executor->input_count - 1].tensor.dtype == WEFT_BF16) {
+        f->copy = executor->input_count - 1;
+        executor->inputs[f->copy].layout = weight->layout;
+    }
 
     f->group = worker->groups[WEFT_DATA_AXIS];
     int ranks = weft_comm_size(f->group);
@@ -65,13 +73,34 @@ static weft_status update_piece(void *context, int64_t first, weft_span gradient
     fused_update *f = context;
     int64_t within_shard = first - f->bounds[weft_comm_rank(f->group)];
     for (int i = 0; i < f->update.input_count; i++) {
-        int64_t index = is_scalar(i) ? 0 : i < WEFT_UPDATE_STATE ? first : within_shard;
+        bool is_state = i >= WEFT_UPDATE_STATE && i != f->copy;
+        int64_t index = is_scalar(i) ? 0 : is_state ? within_shard : first;
         f->piece[i].tensor.data = element_at(&f->inputs[i], index);
         if (!is_scalar(i))
             f->piece[i].tensor.shape.dims[0] = gradient.count;
     }
     f->piece[WEFT_UPDATE_GRADIENT].tensor.data = gradient.data;
     return f->update.kernel->run(&f->update);
+}
+
+static weft_status update_and_publish(void *context, int64_t first, weft_span piece) {
+    const weft_operand *weight = &((fused_update *)context)->inputs[WEFT_UPDATE_PARAMETER];
+    WEFT_TRY(update_piece(context, first, piece));
+    memcpy(piece.data, element_at(weight, first),
+           (size_t)piece.count * weft_dtype_size(weight->tensor.dtype));
+    return NULL;
+}
+
+static void round_piece(const fused_update *f, int64_t first, weft_span piece) {
+    if (f->copy)
+        weft_bf16_round(element_at(&f->inputs[f->copy], first), piece.data, piece.count);
+}
+
+static void receive_weights(void *context, int64_t first, weft_span piece) {
+    const weft_operand *weight = &((fused_update *)context)->inputs[WEFT_UPDATE_PARAMETER];
+    memcpy(element_at(weight, first), piece.data,
+           (size_t)piece.count * weft_dtype_size(weight->tensor.dtype));
+    round_piece(context, first, piece);
 }
 
 static weft_status run(weft_executor *executor) {
@@ -81,8 +110,9 @@ static weft_status run(weft_executor *executor) {
     fused_update *f = executor->state;
     f->inputs = executor->inputs;
     if (!attributes->is_summed && weft_comm_is_on_one_node(f->group))
-        return weft_comm_sum_into(f->group, gradient->tensor.data, weight->tensor.data, f->bounds,
-                                  weight->tensor.dtype, (weft_slice_rule){update_piece, f});
+        return weft_comm_sum_and_gather(f->group, gradient->tensor.data, f->bounds,
+                                        weight->tensor.dtype,
+                                        (weft_piece_calls){update_and_publish, receive_weights, f});
 
     /* There is nothing to sum, or the ranks could not map a window after all. */
     const int64_t *own = &f->bounds[weft_comm_rank(f->group)];
@@ -93,12 +123,17 @@ static weft_status run(weft_executor *executor) {
                                           1, weight->tensor.dtype));
     }
     WEFT_TRY(update_piece(f, own[0], sum));
-    return weft_comm_all_gather(f->group, element_at(weight, own[0]), weight->tensor.data,
-                                f->bytes);
+    WEFT_TRY(
+        weft_comm_all_gather(f->group, element_at(weight, own[0]), weight->tensor.data, f->bytes));
+    round_piece(f, 0, (weft_span){weight->tensor.data, f->bounds[weft_comm_size(f->group)]});
+    return NULL;
 }
 
-static const weft_kernel_def sharded_update = {
-    .op = &weft_op_sharded_update, .takes_layouts = true, .prepare = prepare, .run = run};
+static const weft_kernel_def sharded_update = {.op = &weft_op_sharded_update,
+                                               .takes_layouts = true,
+                                               .takes_bf16 = true,
+                                               .prepare = prepare,
+                                               .run = run};
 static const weft_kernel_def *const kernels[] = {&sharded_update, NULL};
 
 const weft_backend weft_sharded_update_backend = {.name = "sharded update", .kernels = kernels};
