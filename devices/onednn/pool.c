@@ -59,12 +59,23 @@ static dnnl_status_t describe_max(weft_onednn_draft *draft) {
     return describe_forward(draft);
 }
 
+/* Where the windows of an average overlap, oneDNN rounds a bfloat16 gradient after each term. */
+static bool would_sum_in_bf16(const weft_executor *executor, const weft_shape *y) {
+    const weft_window *window = &((const weft_pool_attributes *)executor->attributes)->window;
+    bool overlaps = false;
+    for (int i = 0; i < y->rank - 2; i++)
+        overlaps = overlaps || (window->stride[i] < window->size[i] && y->dims[2 + i] > 1);
+    return overlaps && executor->op == &weft_op_average_pool_grad &&
+           executor->outputs[0].tensor.dtype == WEFT_BF16;
+}
+
 static dnnl_status_t describe_backward(weft_onednn_draft *draft) {
     const weft_executor *executor = draft->executor;
     const weft_shape *x = &executor->outputs[0].tensor.shape,
                      *y = &executor->inputs[0].tensor.shape;
     pooling p = {0};
-    if (!weft_onednn_hint_fits(draft, x, y) || !translate(executor, x, y, &p))
+    if (!weft_onednn_hint_fits(draft, x, y) || !translate(executor, x, y, &p) ||
+        would_sum_in_bf16(executor, y))
         return dnnl_unimplemented;
     weft_onednn_format dx = weft_onednn_retyped(
         draft->arena, weft_onednn_argument(draft->hint, DNNL_ARG_SRC), executor->outputs);

@@ -10,6 +10,10 @@
 #include "tests/devices/mixes.h"
 #include "tests/devices/notation.h"
 
+#ifdef WEFT_WITH_ONEDNN
+#include "devices/onednn/layout.h"
+#endif
+
 /* Whether its activations should need no widened copies, which cost passes over memory. */
 static bool has_bf16_kernel(const machine *m, const row *r, const weft_executor *executor) {
     const weft_op_def *op = executor->op;
@@ -21,10 +25,11 @@ static bool has_bf16_kernel(const machine *m, const row *r, const weft_executor 
         return ((const weft_softmax_attributes *)executor->attributes)->axis == y->rank - 1;
     if (op == &weft_op_matmul || op == &weft_op_conv || op == &weft_op_conv_grad_input ||
         op == &weft_op_conv_grad_weights || op == &weft_op_max_pool ||
-        op == &weft_op_max_pool_grad || op == &weft_op_average_pool ||
-        op == &weft_op_average_pool_grad)
+        op == &weft_op_max_pool_grad || op == &weft_op_average_pool)
         return r->tuned && weft_passes(weft_cpu_check_bf16(&m->device));
-    return op != &weft_op_attention_grad_scores && executor->outputs[0].tensor.dtype != WEFT_BOOL;
+    /* An average's gradient is widened where windows overlap, as they do in the rows. */
+    return op != &weft_op_average_pool_grad && op != &weft_op_attention_grad_scores &&
+           executor->outputs[0].tensor.dtype != WEFT_BOOL;
 }
 
 static void check_row(machine *m, const row *r, const trial *t) {
@@ -64,6 +69,8 @@ static const row layers[] = {
     {"stacks", MATMUL(0, 1), {X(3, 2, 9, 32), X(3, 2, 9, 32), X(9)}, .tuned = true},
     {"broadcast stacks", MATMUL(1, 0), {X(3, 1, 7, 5), X(1, 2, 7, 6), X(6)}, .tuned = true},
     {"a stack of tiny matrices", MATMUL(1, 1), {X(9, 1, 7, 5), X(1, 2, 6, 7), X(6)}, .tuned = true},
+    {"long sums", MATMUL(0, 0), {X(20, 5000), X(5000, 19), X(19)}, .tuned = true, .large = true},
+    {"many channels", CONV(CUBE(3, 1, 1), 1), {X(1, 600, 70), X(17, 600, 3), X(17)}, .tuned = true, .large = true},
     {"odd channels", CONV(CUBE(3, 1, 1), 1), {X(2, 21, 7, 6), X(35, 21, 3, 3), X(35)}, .tuned = true},
     {"colour stem", CONV(CUBE(7, 2, 3), 1), {X(2, 3, 12, 11), X(16, 3, 7, 7), X(16)}, .tuned = true},
     {"grey stem", CONV(CUBE(3, 1, 1), 1), {X(2, 1, 9, 9), X(16, 1, 3, 3), X(16)}, .tuned = true},
@@ -81,7 +88,7 @@ static const row layers[] = {
 // clang-format on
 
 static void check_prepacked_weights(void **state) {
-    machine *m = open_machine(2, false);
+    machine *m = open_machine(1, false);
     const trial *t = start_trial(m, *state, WEFT_F32);
     const weft_node *node = t->graph.nodes[0];
     weft_operand *inputs = inputs_of(m, node, t->values);
@@ -141,6 +148,36 @@ static void random_convolutions(void **state) {
         }
         machine *m = open_machine(1 + turn % 2, false);
         check_row(m, &r, start_trial(m, &r, WEFT_F32));
+        check_prepacked_weights((void *[]){&r});
+    }
+}
+
+static void random_poolings(void **state) {
+    (void)state;
+    uint64_t draws = 0;
+    for (int turn = 0; turn < 20; turn++) {
+        weft_pool_attributes pool = {.ceil_mode = between(&draws, 0, 1),
+                                     .count_padding = turn % 4 == 0};
+        row r = {.op = turn % 2 ? &weft_op_max_pool : &weft_op_average_pool,
+                 .attributes = &pool,
+                 .large = true,
+                 .inputs = {X(2, between(&draws, 2, 40))}};
+        weft_shape *x = &r.inputs[0].shape;
+        for (int i = 0, axes = (int)between(&draws, 1, 3); i < axes; i++) {
+            weft_window *w = &pool.window;
+            w->size[i] = between(&draws, 1, 4);
+            w->stride[i] = between(&draws, 1, 3);
+            w->dilation[i] = 1;
+            w->pad_before[i] = w->pad_after[i] = between(&draws, 0, w->size[i] / 2);
+            x->dims[x->rank++] = w->size[i] + between(&draws, 0, 6);
+        }
+        machine *m = open_machine(1, false);
+        const trial *t = start_trial(m, &r, WEFT_F32);
+        weft_operand *images = &t->values[t->inputs[0]->id], last = *images;
+        assert_ok(weft_onednn_set_layout(m->device.backends[0].context, &last,
+                                         weft_onednn_channels_last(&m->arena, images)));
+        *images = in_layout(m, images, turn % 3 ? last.layout : NULL);
+        check_row(m, &r, t);
     }
 }
 
@@ -279,6 +316,7 @@ int main(void) {
     failed += check_rows("updates with a copy", check_update_with_copy, is_update);
 #ifdef WEFT_WITH_ONEDNN
     const struct CMUnitTest tests[] = {cmocka_unit_test(random_convolutions),
+                                       cmocka_unit_test(random_poolings),
                                        cmocka_unit_test(onednn_passes_nan_on)};
     failed += check_rows("oneDNN", onednn, NULL);
     failed += check_table(layers, WEFT_COUNT_OF(layers), "layers", onednn, NULL);
