@@ -63,7 +63,8 @@ typedef struct weft_executor {
     void *context; /* what its back end's `open` made */
 
     /* Set by `prepare`. Executors that `prepare` cannot tell apart, in one plan or several, share
-     * one state. So it must not keep tensors' addresses or point into an executor. */
+     * one state, unless the kernel has a `wait`. A shared state must not keep tensors' addresses or
+     * point into an executor. */
     void *state;
     size_t scratch_bytes;
 

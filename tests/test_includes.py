@@ -17,7 +17,7 @@ USES = {
     "onnx": ["proto"],
     "data": ["proto"],
     "devices": ["ops"],
-    "comm": ["core", "devices/device.h"],
+    "comm": ["core", "devices/driver.h"],
     "coordinator": ["proto"],
     "worker": ["proto", "devices", "comm"],
     "checkpoint": ["worker"],
