@@ -15,7 +15,6 @@ typedef struct weft_gpu {
 typedef struct weft_gpu_options {
     int index;     /* among those that CUDA_VISIBLE_DEVICES leaves */
     bool portable; /* weft's own kernels alone, without cuBLAS, cuDNN or NVRTC */
-    weft_precision precision;
 } weft_gpu_options;
 
 /* At least one. Otherwise a refusal says why there is none. */

@@ -1,6 +1,6 @@
 /* Attention and its gradients: products around one kernel that turns scores into probabilities, for
- * as many heads at a time as bounded scratch holds. cuDNN's fused operation takes no float32, no
- * additive mask, and no dropout that is alike on any number of ranks. */
+ * as many heads at a time as bounded scratch holds. cuDNN's fused operation takes no float32, and
+ * its dropout masks are not weft's, which are the same on any number of ranks. */
 #include "devices/cuda/product.h"
 
 /* The matrices that each head has. The first five are the inputs. */
@@ -72,6 +72,14 @@ static weft_shape shape_of(const weft_executor *executor, int matrix) {
     return scores;
 }
 
+/* Scores are in the type of the arithmetic, and the factors made of them in that of q. */
+static weft_dtype dtype_of(const weft_executor *executor, int matrix) {
+    if (matrix >= OUTPUT)
+        return executor->outputs[matrix - OUTPUT].tensor.dtype;
+    weft_dtype dtype = weft_in_dtype(executor, Q);
+    return matrix == PRODUCTS || matrix == GRADIENTS ? weft_arithmetic_dtype(dtype) : dtype;
+}
+
 static bool is_needed(const weft_executor *executor, const formula *f) {
     return f->y < OUTPUT || weft_is_wanted(executor, f->y - OUTPUT);
 }
@@ -89,7 +97,8 @@ static weft_status prepare_formula(const weft_executor *executor, weft_arena *ar
                                         .n = y.dims[2],
                                         .k = a.dims[f->transpose_a ? 1 : 2],
                                         .transpose_a = f->transpose_a,
-                                        .transpose_b = f->transpose_b};
+                                        .transpose_b = f->transpose_b,
+                                        .result_rounded = dtype_of(executor, f->y) == WEFT_BF16};
     return weft_cuda_prepare_product(executor, arena, false, product);
 }
 
@@ -106,11 +115,7 @@ static weft_scores describe_scores(const weft_executor *executor, const recipe *
         .mask_step = weft_stride(mask, q->rank - 1),
         .gradient_scale = steps == &backward ? attributes->scale : 1,
         .fill_limit = weft_attention_fill_limit(attributes),
-        .rounded = weft_cuda_rounds(executor) && steps != &to_scores};
-}
-
-static int factor_count(const recipe *steps) {
-    return steps == &forward ? MASK : DY + 1;
+        .rounded = dtype_of(executor, steps == &to_scores ? OUTPUT : PROBABILITIES) == WEFT_BF16};
 }
 
 static weft_status prepare_recipe(weft_executor *executor, weft_arena *arena, const recipe *steps) {
@@ -119,12 +124,9 @@ static weft_status prepare_recipe(weft_executor *executor, weft_arena *arena, co
     executor->state = plan;
     plan->recipe = steps;
     plan->scores = describe_scores(executor, steps);
-    executor->inputs[MASK].layout = NULL;
-    for (int i = 0; i < factor_count(steps); i++)
-        WEFT_TRY(i == MASK ? NULL : weft_cuda_ask_for_factor(executor, i));
     int64_t heads = plan->scores.heads.count;
     int64_t bytes = plan->scores.queries * plan->scores.keys *
-                    (int64_t)weft_dtype_size(weft_in_dtype(executor, Q));
+                    (int64_t)weft_dtype_size(dtype_of(executor, PRODUCTS));
     int64_t room = (int64_t)weft_cuda_of(executor)->gpu.memory / SCORES_SHARE;
     int64_t rounds = weft_divide_up(heads, weft_greatest(1, room / bytes));
     plan->heads_at_once = weft_divide_up(heads, weft_greatest(1, rounds));
@@ -136,13 +138,13 @@ static weft_status prepare_recipe(weft_executor *executor, weft_arena *arena, co
 }
 
 /* Where each matrix of the first head is. Those of scores are scratch, which all rounds share. */
-static weft_status find_memory(weft_executor *executor, const void **memory) {
+static void find_memory(weft_executor *executor, const void **memory) {
     const attention_plan *plan = executor->state;
     weft_scratch scratch = {.executor = executor};
     int64_t count = plan->heads_at_once * plan->scores.queries * plan->scores.keys;
-    size_t size = weft_dtype_size(weft_in_dtype(executor, Q));
-    for (int i = 0; i < factor_count(plan->recipe); i++)
-        WEFT_TRY(i == MASK ? NULL : weft_cuda_factor(&scratch, i, &memory[i]));
+    size_t size = weft_dtype_size(dtype_of(executor, PRODUCTS));
+    for (int i = 0; i < executor->op->min_inputs; i++)
+        memory[i] = weft_in(executor, i);
     for (int i = 0; i < plan->recipe->before; i++) {
         memory[PRODUCTS + i] = weft_cuda_take(&scratch, count, size);
         memory[PROBABILITIES + i] = plan->scores.rounded
@@ -151,14 +153,12 @@ static weft_status find_memory(weft_executor *executor, const void **memory) {
     }
     for (int i = 0; i < executor->output_count; i++)
         memory[OUTPUT + i] = weft_out(executor, i);
-    return NULL;
 }
 
 static void *matrix_at(const weft_executor *executor, const void *const *memory, int matrix,
                        int64_t head) {
     weft_shape shape = shape_of(executor, matrix);
-    bool rounded = matrix < OUTPUT && weft_cuda_rounds(executor);
-    int64_t size = (int64_t)weft_dtype_size(rounded ? WEFT_BF16 : weft_in_dtype(executor, Q));
+    int64_t size = (int64_t)weft_dtype_size(dtype_of(executor, matrix));
     return weft_cuda_offset(memory[matrix],
                             is_operand(matrix) ? head * shape.dims[1] * shape.dims[2] * size : 0);
 }
@@ -182,7 +182,7 @@ static weft_status run_attention(weft_executor *executor) {
     const attention_plan *plan = executor->state;
     const recipe *steps = plan->recipe;
     const void *memory[MATRICES] = {0};
-    WEFT_TRY(find_memory(executor, memory));
+    find_memory(executor, memory);
     weft_scores scores = plan->scores;
     bool drops = executor->input_count > executor->op->min_inputs;
     scores.key = drops ? weft_in(executor, executor->input_count - 1) : NULL;
@@ -216,7 +216,19 @@ static weft_status prepare_to_scores(weft_executor *executor, weft_arena *arena)
     return prepare_recipe(executor, arena, &to_scores);
 }
 
-#define ATTENTION .takes_layouts = true, .supports = weft_cuda_computes, .run = run_attention
+/* All factors have one type, which is bfloat16 if a result's is. The mask is not rounded. */
+static bool attention_supports(const weft_executor *executor) {
+    weft_dtype dtype = weft_in_dtype(executor, Q);
+    bool fits = dtype != WEFT_F16;
+    for (int i = K; i < executor->op->min_inputs; i++)
+        fits = fits &&
+               weft_in_dtype(executor, i) == (i == MASK ? weft_arithmetic_dtype(dtype) : dtype);
+    for (int i = 0; i < executor->output_count; i++)
+        fits = fits && (dtype == WEFT_BF16 || !weft_is_bf16(&executor->outputs[i]));
+    return fits;
+}
+
+#define ATTENTION .takes_bf16 = true, .supports = attention_supports, .run = run_attention
 
 const weft_named_kernel weft_cuda_attention[] = {
     {"attention", {ATTENTION, .prepare = prepare_forward}},

@@ -11,7 +11,7 @@
 
 #include "core/table.h"
 #include "devices/cuda/kernels/list.h"
-#include "devices/cuda/module.h"
+#include "devices/gpu_module.h"
 
 enum {
     /* What cuBLAS recommends for Hopper, and the alignment that it demands. */
@@ -26,7 +26,6 @@ enum {
 typedef struct weft_cuda {
     weft_arena *arena;
     weft_gpu gpu;
-    bool rounds;    /* --precision bf16 */
     bool libraries; /* otherwise the next three are NULL */
     cublasLtHandle_t blas;
     void *workspace; /* cuBLAS's, from the first product on */
@@ -58,6 +57,10 @@ static inline int64_t weft_count_of(const weft_operand *operand) {
     return weft_shape_count(&operand->tensor.shape);
 }
 
+static inline bool weft_is_bf16(const weft_operand *operand) {
+    return operand->tensor.dtype == WEFT_BF16;
+}
+
 static inline bool weft_is_wanted(const weft_executor *executor, int output) {
     return executor->outputs[output].request != WEFT_SKIP;
 }
@@ -70,7 +73,7 @@ WEFT_CHECKED weft_status weft_cudnn_check(cudnnStatus_t result, const char *call
 #define WEFT_CUBLAS(call) weft_cublas_check(call, #call)
 #define WEFT_CUDNN(call) weft_cudnn_check(call, #call)
 
-/* A `supports` for arithmetic, which 16-bit floats do not have. */
+/* A `supports` for arithmetic in float32 or float64, on inputs of no other floating type. */
 bool weft_cuda_computes(const weft_executor *executor);
 
 /* A `prepare`, or the end of one, that finds `scratch_bytes` by running the kernel with nothing
@@ -95,7 +98,8 @@ int weft_cuda_lanes(int64_t length);
 
 WEFT_CHECKED weft_status weft_cuda_clear(const weft_executor *executor, void *memory, size_t bytes);
 
-/* Each kernel has its launcher, such as weft_launch_draw, and a typed one takes the dtype. */
+/* Each kernel has its launcher, such as weft_launch_draw, and a typed one takes the dtype.
+ * For bfloat16 it launches the float32 kernel, whose arguments say which arrays are rounded. */
 WEFT_CHECKED weft_status weft_cuda_launch(const weft_executor *executor, weft_kernel_number kernel,
                                           const void *arguments, size_t size, int64_t items,
                                           int lanes);

@@ -1,8 +1,9 @@
 /* Fused chains, and large elementwise primitives as chains of one link: a kernel that is compiled
  * for its formula and its shapes moves memory faster than one that looks them up. */
-#include "devices/cuda/chain.h"
-
 #include <stdlib.h>
+
+#include "devices/cuda/chain_source.h"
+#include "devices/cuda/compile.h"
 
 enum {
     /* Less than this takes about as long as a launch does, and is not worth a compilation. */
@@ -48,7 +49,7 @@ static weft_status prepare_chain(weft_executor *executor, weft_arena *arena) {
 
 /* The last input is one that the primitive computes with, and not a condition. */
 static weft_dtype dtype_of(const weft_executor *executor) {
-    return weft_in_dtype(executor, executor->input_count - 1);
+    return weft_arithmetic_dtype(weft_in_dtype(executor, executor->input_count - 1));
 }
 
 static bool is_large(const weft_executor *executor) {
@@ -83,7 +84,7 @@ static weft_status prepare_select(weft_executor *executor, weft_arena *arena) {
     return compile_link(executor, (weft_link){.kind = WEFT_LINK_SELECT});
 }
 
-#define COMPILED .takes_layouts = true, .run = run_chain
+#define COMPILED .takes_layouts = true, .takes_bf16 = true, .run = run_chain
 
 const weft_named_kernel weft_cuda_chains[] = {
     {"chain", {COMPILED, .prepare = prepare_chain}},

@@ -1,22 +1,20 @@
 /* Writes the source of a fused chain. Sizes and strides are constants in it, so that finding a
  * broadcast input's element takes multiplications and no division. */
+#include "devices/cuda/chain_source.h"
+
 #include <inttypes.h>
 #include <stdio.h>
 #include <stdlib.h>
 
 #include "core/c_locale.h"
-#include "devices/cuda/chain.h"
+#include "devices/cuda/compile.h"
 
 #define WRITE(...) (void)fprintf(out, __VA_ARGS__)
 
-static const weft_operand *operand_at(const weft_executor *executor, int i) {
-    return i < executor->input_count ? &executor->inputs[i]
-                                     : &executor->outputs[i - executor->input_count];
-}
-
 /* Threads go through the first output in its order in memory. */
 static weft_walk walk_beside_output(const weft_executor *executor, int i) {
-    return weft_cuda_walk((const weft_operand *[]){executor->outputs, operand_at(executor, i)}, 2);
+    return weft_cuda_walk(
+        (const weft_operand *[]){executor->outputs, weft_executor_operand(executor, i)}, 2);
 }
 
 static bool is_packed(const weft_executor *executor, int i) {
@@ -24,12 +22,21 @@ static bool is_packed(const weft_executor *executor, int i) {
     return walk.last == 0 && walk.strides[0][1] == 1;
 }
 
-static bool is_flag(const weft_executor *executor, int i) {
-    return operand_at(executor, i)->tensor.dtype == WEFT_BOOL;
-}
+/* How the source names an operand's element and pack, and how it converts to and from a register.
+ */
+typedef struct storage {
+    const char *element, *pack, *load, *store;
+} storage;
 
-static const char *pack_of(const weft_executor *executor, int i) {
-    return is_flag(executor, i) ? "flags" : "reals";
+static storage storage_of(const weft_executor *executor, int i) {
+    switch (weft_executor_operand(executor, i)->tensor.dtype) {
+    case WEFT_BOOL:
+        return (storage){"unsigned char", "flags", "", "0 != "};
+    case WEFT_BF16:
+        return (storage){"unsigned short", "bf16s", "from_bf16", "to_bf16"};
+    default:
+        return (storage){"real", "reals", "", ""};
+    }
 }
 
 /* An operand's element, for the output's element `i`, which is number k of the thread's. */
@@ -39,7 +46,7 @@ static void write_element(FILE *out, const weft_executor *executor, int operand)
         return;
     }
     weft_walk walk = walk_beside_output(executor, operand);
-    WRITE("((%s *)p.of[%d])[0", is_flag(executor, operand) ? "unsigned char" : "real", operand);
+    WRITE("((%s *)p.of[%d])[0", storage_of(executor, operand).element, operand);
     int64_t inner = 1;
     for (int axis = walk.last; axis >= 0; inner *= walk.sizes[axis--])
         if (walk.strides[axis][1])
@@ -95,18 +102,17 @@ static void write_loop(FILE *out, const weft_executor *executor,
     WRITE("#pragma unroll\n    for (int k = 0; k < WIDTH; k++) {\n"
           "        counter i = thread * WIDTH + k;\n");
     for (int r = 0; r < inputs + chain->link_count; r++) {
-        WRITE("        real r%d = ", r);
+        WRITE("        real r%d = %s(", r, r < inputs ? storage_of(executor, r).load : "");
         if (r < inputs)
             write_element(out, executor, r);
         else
             write_link(out, &chain->links[r - inputs]);
-        WRITE(";\n");
+        WRITE(");\n");
     }
     for (int i = 0; i < executor->output_count; i++) {
         WRITE("        ");
         write_element(out, executor, inputs + i);
-        WRITE(" = r%" PRId64 "%s;\n", chain->results[i],
-              is_flag(executor, inputs + i) ? " != 0" : "");
+        WRITE(" = %s(r%" PRId64 ");\n", storage_of(executor, inputs + i).store, chain->results[i]);
     }
     WRITE("    }\n");
 }
@@ -125,15 +131,15 @@ static void write_kernel(FILE *out, const weft_executor *executor,
     for (int i = 0; i < count; i++) {
         if (!is_packed(executor, i))
             continue;
-        WRITE("    %s pack%d", pack_of(executor, i), i);
+        WRITE("    %s pack%d", storage_of(executor, i).pack, i);
         if (i < inputs)
-            WRITE(" = ((const %s *)p.of[%d])[thread]", pack_of(executor, i), i);
+            WRITE(" = ((const %s *)p.of[%d])[thread]", storage_of(executor, i).pack, i);
         WRITE(";\n");
     }
     write_loop(out, executor, chain);
     for (int i = inputs; i < count; i++)
         if (is_packed(executor, i))
-            WRITE("    ((%s *)p.of[%d])[thread] = pack%d;\n", pack_of(executor, i), i, i);
+            WRITE("    ((%s *)p.of[%d])[thread] = pack%d;\n", storage_of(executor, i).pack, i, i);
     WRITE("}\n");
 }
 

@@ -1,10 +1,11 @@
 /* Compiling source with NVRTC, and loading the result. */
+#include "devices/cuda/compile.h"
+
 #include <dlfcn.h>
 #include <limits.h>
 #include <nvrtc.h>
 #include <stdio.h>
 
-#include "devices/cuda/chain.h"
 #include "devices/cuda/driver.h"
 
 /* The headers that a chain includes, as text. CMakeLists.txt here lists them too. */

@@ -1,5 +1,6 @@
 /* Convolution and its gradients: by cuDNN, and otherwise by weft's own, slow, kernels. */
 #include "devices/cuda/dnn_conv.h"
+#include "devices/cuda/product.h"
 #include "devices/cuda/reduce.h"
 
 enum {
@@ -26,11 +27,11 @@ static void even_out_padding(const weft_window *window, weft_shape *shapes) {
     }
 }
 
-static weft_status try_dnn(const weft_executor *executor, weft_arena *arena, bool rounds,
+static weft_status try_dnn(const weft_executor *executor, weft_arena *arena, weft_form form,
                            weft_dnn_conv *plan) {
     const weft_conv_attributes *attributes = executor->attributes;
     weft_dnn_conv tried = *plan;
-    tried.form.channels_last = tried.form.rounded = rounds;
+    tried.form = form;
     even_out_padding(&attributes->window, tried.shapes);
     for (int role = 0; role < WEFT_CONV_ROLES; role++)
         if (!weft_dnn_takes(executor, &plan->shapes[role]) ||
@@ -45,7 +46,8 @@ static bool sums_bias(const weft_executor *executor) {
     return executor->output_count > 1 && weft_is_wanted(executor, 1);
 }
 
-/* Filters and their gradients stay row-major, and a bias's gradient sums dy unrounded. */
+/* Filters and their gradients stay row-major. cuDNN wants one type for all three tensors, so it
+ * rounds a result that is then stored in float32. */
 static weft_status prepare_conv(weft_executor *executor, weft_arena *arena, weft_conv_role result) {
     weft_dnn_conv *plan;
     WEFT_TRY_NEW(arena, plan, 1);
@@ -53,16 +55,15 @@ static weft_status prepare_conv(weft_executor *executor, weft_arena *arena, weft
     plan->result = result;
     for (int role = 0; role < WEFT_CONV_ROLES; role++)
         plan->shapes[role] = operand_of(executor, result, role)->tensor.shape;
-    if (weft_is_wanted(executor, 0) && weft_cuda_rounds(executor))
-        WEFT_TRY(try_dnn(executor, arena, true, plan));
+    plan->form.dtype = weft_arithmetic_dtype(weft_in_dtype(executor, 0));
+    if (weft_is_wanted(executor, 0) && weft_is_bf16(executor->inputs))
+        WEFT_TRY(try_dnn(executor, arena, (weft_form){WEFT_BF16, .channels_last = true}, plan));
     /* cuDNN has more algorithms for row-major float32, and any of them beats the plain kernel. */
     if (weft_is_wanted(executor, 0) && !plan->found)
-        WEFT_TRY(try_dnn(executor, arena, false, plan));
-    for (int role = 0; role < WEFT_CONV_ROLES; role++) {
-        weft_form form = role == W ? (weft_form){0} : plan->form;
-        form.rounded = form.rounded && role != (int)result && !(role == Y && sums_bias(executor));
-        WEFT_TRY(weft_cuda_ask(executor, operand_of(executor, result, role), form));
-    }
+        WEFT_TRY(try_dnn(executor, arena, plan->form, plan));
+    for (int role = 0; role < WEFT_CONV_ROLES; role++)
+        WEFT_TRY(weft_cuda_ask(executor, operand_of(executor, result, role),
+                               role != W && plan->form.channels_last));
     return weft_cuda_rehearse(executor, arena);
 }
 
@@ -82,7 +83,7 @@ static weft_status convolve_plainly(const weft_executor *executor, void *const *
                              .y = tensors[Y],
                              .result = tensors[plan->result],
                              .adds = adds};
-    weft_dtype dtype = weft_in_dtype(executor, 0);
+    weft_dtype dtype = plan->form.dtype;
     int64_t items = weft_count_of(executor->outputs);
     if (plan->result == WEFT_CONV_W)
         return weft_launch_correlate(executor, dtype, &conv, items,
@@ -142,7 +143,15 @@ static weft_status prepare_grad_weights(weft_executor *executor, weft_arena *are
     return prepare_conv(executor, arena, WEFT_CONV_W);
 }
 
-#define CONV .takes_layouts = true, .adds = true, .supports = weft_cuda_computes, .run = run_conv
+/* A bias and its gradient are never rounded. */
+static bool conv_supports(const weft_executor *executor) {
+    return weft_cuda_takes_factors(executor) &&
+           !(executor->output_count > 1 && weft_is_bf16(&executor->outputs[1]));
+}
+
+#define CONV                                                                                       \
+    .takes_layouts = true, .takes_bf16 = true, .adds = true, .supports = conv_supports,            \
+    .run = run_conv
 
 const weft_named_kernel weft_cuda_convolutions[] = {
     {"conv", {CONV, .prepare = prepare_forward}},

@@ -18,8 +18,9 @@ weft_dnn_sizes weft_dnn_dims(const weft_shape *shape) {
 
 bool weft_dnn_takes(const weft_executor *executor, const weft_shape *shape) {
     int64_t count = weft_shape_count(shape);
-    return weft_cuda_of(executor)->libraries && weft_in_dtype(executor, 0) == WEFT_F32 &&
-           count > 0 && count <= INT32_MAX;
+    return weft_cuda_of(executor)->libraries &&
+           weft_arithmetic_dtype(weft_in_dtype(executor, 0)) == WEFT_F32 && count > 0 &&
+           count <= INT32_MAX;
 }
 
 static void destroy_tensor(void *descriptor) {
@@ -38,7 +39,6 @@ weft_status weft_dnn_tensor(weft_arena *arena, const weft_shape *shape, weft_for
     strides.of[0] = form.channels_last ? stride : stride * dims.of[1];
     WEFT_TRY(WEFT_CUDNN(cudnnCreateTensorDescriptor(descriptor)));
     WEFT_TRY(weft_arena_defer(arena, destroy_tensor, *descriptor));
-    return WEFT_CUDNN(cudnnSetTensorNdDescriptor(
-        *descriptor, form.rounded ? CUDNN_DATA_BFLOAT16 : CUDNN_DATA_FLOAT, dims.count, dims.of,
-        strides.of));
+    return WEFT_CUDNN(cudnnSetTensorNdDescriptor(*descriptor, weft_dnn_type(form), dims.count,
+                                                 dims.of, strides.of));
 }

@@ -20,8 +20,13 @@ weft_dnn_sizes weft_dnn_dims(const weft_shape *shape);
 /* One of a window's arrays, for tensors of this rank. `filler` is for the added axis. */
 weft_dnn_sizes weft_dnn_window(const int64_t *numbers, int rank, int filler);
 
-/* Whether cuDNN is to be given a tensor: in float32, not empty, and counted by an int. */
+/* Whether cuDNN is to be given a tensor: in float32 or bfloat16, not empty, and counted by an int.
+ */
 bool weft_dnn_takes(const weft_executor *executor, const weft_shape *shape);
+
+static inline cudnnDataType_t weft_dnn_type(weft_form form) {
+    return form.dtype == WEFT_BF16 ? CUDNN_DATA_BFLOAT16 : CUDNN_DATA_FLOAT;
+}
 
 WEFT_CHECKED weft_status weft_dnn_tensor(weft_arena *arena, const weft_shape *shape, weft_form form,
                                          cudnnTensorDescriptor_t *descriptor);

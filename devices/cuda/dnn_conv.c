@@ -22,7 +22,7 @@ static weft_status describe_filter(weft_arena *arena, weft_dnn_conv *conv) {
     WEFT_TRY(WEFT_CUDNN(cudnnCreateFilterDescriptor(&conv->w)));
     WEFT_TRY(weft_arena_defer(arena, destroy_filter, conv->w));
     return WEFT_CUDNN(cudnnSetFilterNdDescriptor(
-        conv->w, conv->form.rounded ? CUDNN_DATA_BFLOAT16 : CUDNN_DATA_FLOAT,
+        conv->w, weft_dnn_type(conv->form),
         conv->form.channels_last ? CUDNN_TENSOR_NHWC : CUDNN_TENSOR_NCHW, dims.count, dims.of));
 }
 
@@ -40,7 +40,7 @@ static weft_status describe_window(weft_arena *arena, const weft_conv_attributes
                                         dilations.of, CUDNN_CROSS_CORRELATION, CUDNN_DATA_FLOAT)));
     WEFT_TRY(WEFT_CUDNN(cudnnSetConvolutionGroupCount(conv->window, (int)attributes->groups)));
     return WEFT_CUDNN(cudnnSetConvolutionMathType(
-        conv->window, conv->form.rounded ? CUDNN_TENSOR_OP_MATH : CUDNN_FMA_MATH));
+        conv->window, conv->form.dtype == WEFT_BF16 ? CUDNN_TENSOR_OP_MATH : CUDNN_FMA_MATH));
 }
 
 typedef struct candidates {

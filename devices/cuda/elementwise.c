@@ -47,7 +47,13 @@ static weft_status run_select(weft_executor *executor) {
     return weft_launch_choose(executor, &map, map.walk.count, WEFT_ALONE);
 }
 
+static bool computes_in_float32(const weft_operand *x) {
+    return weft_arithmetic_dtype(x->tensor.dtype) == WEFT_F32;
+}
+
 static weft_status run_cast(weft_executor *executor) {
+    if (computes_in_float32(executor->inputs) && computes_in_float32(executor->outputs))
+        return weft_cuda_convert(executor, executor->outputs, executor->inputs, NULL);
     weft_map map = map_of(executor);
     bool to_signed = weft_dtype_is_signed(map.y.dtype);
     map.lowest = weft_lowest_integer(map.y.dtype);
@@ -77,7 +83,10 @@ weft_status weft_cuda_prepare_sum(weft_executor *executor, weft_arena *arena) {
     for (int i = 0; i < executor->input_count; i++) {
         bool counts = is_dense_term(&executor->inputs[i]);
         executor->inputs[i].layout = counts ? y->layout : NULL;
-        y->overwrites |= counts && i < WEFT_MOST_TERMS ? UINT32_C(1) << i : 0;
+        y->overwrites |=
+            counts && i < WEFT_MOST_TERMS && weft_in_dtype(executor, i) == y->tensor.dtype
+                ? UINT32_C(1) << i
+                : 0;
     }
     return NULL;
 }
@@ -106,6 +115,12 @@ weft_status weft_cuda_sum_dense_terms(weft_executor *executor) {
     return launch_sum(executor, &sum);
 }
 
+/* Each launch after the first would round the total once more. */
+static bool sum_supports(const weft_executor *executor) {
+    return weft_in_dtype(executor, 0) != WEFT_F16 &&
+           (!weft_is_bf16(executor->outputs) || executor->input_count <= WEFT_MOST_TERMS);
+}
+
 #define MAP(function) .takes_layouts = true, .prepare = prepare_map, .run = function
 
 const weft_named_kernel weft_cuda_elementwise[] = {
@@ -117,7 +132,8 @@ const weft_named_kernel weft_cuda_elementwise[] = {
     {"random", {.run = run_random}},
     {"sum",
      {.takes_layouts = true,
-      .supports = weft_cuda_computes,
+      .takes_bf16 = true,
+      .supports = sum_supports,
       .prepare = weft_cuda_prepare_sum,
       .run = weft_cuda_sum_dense_terms}},
     {0},

@@ -7,59 +7,51 @@ enum {
     WIDEST_UNIT = 16,
 };
 
-weft_form weft_form_of(const weft_operand *operand) {
-    return operand->layout ? ((const weft_cuda_layout *)operand->layout)->form : (weft_form){0};
+/* Without this, channels last is row-major. */
+static bool order_matters(const weft_shape *shape) {
+    return shape->rank > 2 && shape->dims[0] > 0 && shape->dims[1] > 1 &&
+           weft_shape_span(shape, 2, shape->rank) > 1;
 }
 
-bool weft_cuda_rounds(const weft_executor *executor) {
-    return weft_cuda_of(executor)->rounds && false && weft_in_dtype(executor, 0) == WEFT_F32;
+static weft_layout channels_last_layout(const weft_shape *shape) {
+    return (weft_layout){
+        .elements = weft_shape_count(shape), .fingerprint = 1, .channel_block = shape->dims[1]};
 }
 
-/* Its fingerprint is 0 if it is row-major after all. */
-static weft_cuda_layout describe(const weft_tensor *x, weft_form form) {
-    const weft_shape *shape = &x->shape;
-    form.channels_last = form.channels_last && shape->rank > 2 && shape->dims[1] > 1 &&
-                         weft_shape_span(shape, 2, shape->rank) > 1;
-    int64_t block = form.channels_last && !form.rounded ? shape->dims[1] : 0;
-    return (weft_cuda_layout){{.elements = weft_shape_count(shape),
-                               .fingerprint = 2U * form.rounded + form.channels_last,
-                               .channel_block = block},
-                              form};
-}
-
-weft_status weft_cuda_ask(const weft_executor *executor, weft_operand *operand, weft_form form) {
+weft_status weft_cuda_ask(const weft_executor *executor, weft_operand *operand,
+                          bool channels_last) {
     if (operand->is_variable || operand->request == WEFT_ADD_TO)
         return NULL;
-    weft_cuda *cuda = weft_cuda_of(executor);
-    weft_cuda_layout wanted = describe(&operand->tensor, form);
-    uint64_t key[] = {(uint64_t)wanted.common.elements, wanted.common.fingerprint,
-                      (uint64_t)wanted.common.channel_block};
-    operand->layout = weft_table_get(&cuda->layouts, key, sizeof key);
-    if (operand->layout || !wanted.common.fingerprint || !wanted.common.elements)
+    operand->layout = NULL;
+    if (!channels_last || !order_matters(&operand->tensor.shape))
         return NULL;
-    weft_cuda_layout *made = weft_arena_copy(cuda->arena, &wanted, 1, sizeof wanted);
-    WEFT_TRY_POINTER(made);
-    operand->layout = &made->common;
+    weft_cuda *cuda = weft_cuda_of(executor);
+    weft_layout wanted = channels_last_layout(&operand->tensor.shape);
+    int64_t key[] = {wanted.elements, wanted.channel_block};
+    if ((operand->layout = weft_table_get(&cuda->layouts, key, sizeof key)) != NULL)
+        return NULL;
+    weft_layout *made = weft_arena_copy(cuda->arena, &wanted, 1, sizeof wanted);
+    WEFT_TRY_POINTER(operand->layout = made);
     return weft_table_put(cuda->arena, &cuda->layouts, key, sizeof key, made);
 }
 
 weft_status weft_cuda_follow_input(weft_executor *executor, int input) {
-    weft_form form = weft_form_of(&executor->inputs[input]);
+    bool channels_last = weft_is_channels_last(&executor->inputs[input]);
     for (int i = 0; i < executor->input_count; i++)
-        form.channels_last = form.channels_last && !(executor->inputs[i].is_variable &&
-                                                     weft_in_shape(executor, i)->rank > 2);
+        if (executor->inputs[i].is_variable && weft_in_shape(executor, i)->rank > 2)
+            channels_last = false;
     for (int i = 0; i < executor->input_count; i++)
-        WEFT_TRY(weft_cuda_ask(executor, &executor->inputs[i], form));
+        WEFT_TRY(weft_cuda_ask(executor, &executor->inputs[i], channels_last));
     for (weft_operand *y = executor->outputs; y < executor->outputs + executor->output_count; y++) {
-        if (y->request == WEFT_ADD_TO && weft_form_of(y).channels_last != form.channels_last)
+        if (y->request == WEFT_ADD_TO && weft_is_channels_last(y) != channels_last)
             y->request = WEFT_WRITE;
-        WEFT_TRY(weft_cuda_ask(executor, y, form));
+        WEFT_TRY(weft_cuda_ask(executor, y, channels_last));
     }
     return NULL;
 }
 
 int weft_cuda_axis_at(const weft_operand *operand, int position) {
-    if (!weft_form_of(operand).channels_last || position == 0)
+    if (!weft_is_channels_last(operand) || position == 0)
         return position;
     return position == operand->tensor.shape.rank - 1 ? 1 : position + 1;
 }
@@ -67,7 +59,7 @@ int weft_cuda_axis_at(const weft_operand *operand, int position) {
 int64_t weft_cuda_stride(const weft_operand *operand, int axis) {
     const weft_shape *shape = &operand->tensor.shape;
     int64_t stride = weft_stride(shape, axis);
-    if (!weft_form_of(operand).channels_last || axis == 0)
+    if (!weft_is_channels_last(operand) || axis == 0)
         return stride;
     return axis == 1 ? 1 : stride * shape->dims[1];
 }
@@ -86,7 +78,7 @@ weft_walk weft_cuda_walk(const weft_operand *const *operands, int count) {
 }
 
 static bool is_like(const weft_operand *a, const weft_operand *b) {
-    return a->tensor.dtype == b->tensor.dtype &&
+    return weft_arithmetic_dtype(a->tensor.dtype) == weft_arithmetic_dtype(b->tensor.dtype) &&
            weft_shape_equal(&a->tensor.shape, &b->tensor.shape);
 }
 
@@ -95,7 +87,8 @@ void weft_cuda_lay_out_map(weft_executor *executor) {
         for (int i = 0; i < executor->input_count && !y->layout; i++)
             y->layout = is_like(&executor->inputs[i], y) ? executor->inputs[i].layout : NULL;
         for (int i = 0; i < executor->input_count && i < 32; i++)
-            if (is_like(&executor->inputs[i], y) && executor->inputs[i].layout == y->layout)
+            if (is_like(&executor->inputs[i], y) && executor->inputs[i].layout == y->layout &&
+                executor->inputs[i].tensor.dtype == y->tensor.dtype)
                 y->overwrites |= UINT32_C(1) << i;
     }
 }
@@ -125,7 +118,8 @@ static weft_status convert(const weft_executor *executor, weft_dtype dtype, weft
 
 weft_status weft_cuda_move(const weft_executor *executor, weft_dtype dtype, weft_walk walk,
                            void *to, const void *from, bool adds) {
-    weft_move move = {.walk = walk, .to = to, .from = from, .adds = adds};
+    bool rounded = dtype == WEFT_BF16;
+    weft_move move = {walk, to, from, .to_rounded = rounded, .from_rounded = rounded, .adds = adds};
     if (adds)
         return convert(executor, dtype, &move);
     int64_t size = (int64_t)weft_dtype_size(dtype);
@@ -145,8 +139,8 @@ weft_status weft_cuda_convert(const weft_executor *executor, const weft_operand 
                       .to = to->tensor.data,
                       .from = from->tensor.data,
                       .bias = bias,
-                      .to_rounded = weft_form_of(to).rounded,
-                      .from_rounded = weft_form_of(from).rounded,
+                      .to_rounded = weft_is_bf16(to),
+                      .from_rounded = weft_is_bf16(from),
                       .adds = to->request == WEFT_ADD_TO && to != from};
     for (int position = 0; position < to->tensor.shape.rank; position++) {
         int axis = weft_cuda_axis_at(to, position);
@@ -160,15 +154,17 @@ weft_status weft_cuda_convert(const weft_executor *executor, const weft_operand 
 
 void weft_cuda_stage(weft_scratch *scratch, const weft_operand *operand, const weft_shape *shape,
                      weft_form form, weft_staged *staged) {
-    weft_tensor tensor = {.dtype = operand->tensor.dtype, .shape = *shape};
-    staged->layout = describe(&tensor, form);
-    uint64_t has = operand->layout ? operand->layout->fingerprint : 0;
-    staged->copied = has != staged->layout.common.fingerprint ||
+    bool channels_last = form.channels_last && order_matters(shape);
+    staged->copied = form.dtype != operand->tensor.dtype ||
+                     channels_last != weft_is_channels_last(operand) ||
                      !weft_shape_equal(shape, &operand->tensor.shape);
-    if (staged->copied)
-        tensor.data = weft_cuda_take(scratch, 1, weft_tensor_bytes(&tensor));
-    staged->operand =
-        staged->copied ? (weft_operand){tensor, .layout = &staged->layout.common} : *operand;
+    staged->operand = *operand;
+    if (!staged->copied)
+        return;
+    void *data = weft_cuda_take(scratch, weft_shape_count(shape), weft_dtype_size(form.dtype));
+    staged->layout = channels_last_layout(shape);
+    staged->operand = (weft_operand){{data, form.dtype, *shape, operand->tensor.device},
+                                     .layout = channels_last ? &staged->layout : NULL};
 }
 
 weft_status weft_cuda_stage_input(weft_scratch *scratch, const weft_operand *input,
@@ -176,7 +172,7 @@ weft_status weft_cuda_stage_input(weft_scratch *scratch, const weft_operand *inp
     weft_cuda_stage(scratch, input, shape, form, staged);
     if (!weft_shape_equal(shape, &input->tensor.shape))
         WEFT_TRY(weft_cuda_clear(scratch->executor, staged->operand.tensor.data,
-                                 weft_tensor_bytes(&staged->operand.tensor)));
+                                 weft_operand_bytes(&staged->operand)));
     return staged->copied ? weft_cuda_convert(scratch->executor, &staged->operand, input, NULL)
                           : NULL;
 }

@@ -1,26 +1,20 @@
 /* The layouts of the CUDA back end, and strided copies between them.
  *
- * Tensor cores want bfloat16 with the channels last. Both are layouts of a float32 tensor, so the
- * worker converts a value once for all the kernels that want it so, forward and backward. Rounding
- * loses digits, so no result and no variable ever has a rounded layout: variables are row-major. */
+ * There is one beside row-major: channels last, which tensor cores want of a convolution's
+ * operands. Variables stay row-major. */
 #ifndef WEFT_DEVICES_CUDA_LAYOUT_H
 #define WEFT_DEVICES_CUDA_LAYOUT_H
 
 #include "devices/cuda/backend.h"
 
-typedef struct weft_form {
-    bool channels_last; /* [N, C, spatial...] is stored as [N, spatial..., C] */
-    bool rounded;       /* float32 is stored as bfloat16 */
-} weft_form;
-
-weft_form weft_form_of(const weft_operand *operand);
-
-/* Whether --precision has this executor's products round their operands. */
-bool weft_cuda_rounds(const weft_executor *executor);
+/* Whether [N, C, spatial...] is stored as [N, spatial..., C]. */
+static inline bool weft_is_channels_last(const weft_operand *operand) {
+    return operand->layout != NULL;
+}
 
 /* In `prepare`: gives an operand a layout, unless it is a variable, or an output to add to. */
 WEFT_CHECKED weft_status weft_cuda_ask(const weft_executor *executor, weft_operand *operand,
-                                       weft_form form);
+                                       bool channels_last);
 
 /* In `prepare`: puts every operand's channels where that input has its own. */
 WEFT_CHECKED weft_status weft_cuda_follow_input(weft_executor *executor, int input);
@@ -43,21 +37,23 @@ int64_t weft_cuda_unit(uintptr_t together);
 WEFT_CHECKED weft_status weft_cuda_move(const weft_executor *executor, weft_dtype dtype,
                                         weft_walk walk, void *to, const void *from, bool adds);
 
-/* Copies floats between any two layouts, or adds if that is the request of `to`. Where the shapes
- * differ it takes the corner that both have. `bias` is NULL, or is added along axis 1. */
+/* Copies floats between any two layouts, and between float32 and bfloat16, or adds if that is the
+ * request of `to`. Where the shapes differ it takes the corner that both have. `bias` is NULL, or
+ * is added along axis 1. */
 WEFT_CHECKED weft_status weft_cuda_convert(const weft_executor *executor, const weft_operand *to,
                                            const weft_operand *from, const void *bias);
 
-typedef struct weft_cuda_layout {
-    weft_layout common;
-    weft_form form;
-} weft_cuda_layout;
+/* How a library needs a tensor to be stored. */
+typedef struct weft_form {
+    weft_dtype dtype;
+    bool channels_last;
+} weft_form;
 
 /* An operand as a library needs it: itself if it is so already, and otherwise a copy in scratch.
  * It points into itself, so it stays where it was made. */
 typedef struct weft_staged {
     weft_operand operand;
-    weft_cuda_layout layout;
+    weft_layout layout;
     bool copied;
 } weft_staged;
 

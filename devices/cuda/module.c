@@ -67,7 +67,6 @@ static weft_status open_gpu(weft_arena *arena, const weft_gpu_options *options,
     void *fault;
     WEFT_TRY_NEW(arena, cuda, 1);
     cuda->arena = arena;
-    cuda->rounds = options->precision == WEFT_PRECISION_BF16;
     cuda->libraries = !options->portable;
     WEFT_TRY(describe_with(options->index, &cuda->gpu, &properties));
     WEFT_TRY(check_generation(&cuda->gpu));

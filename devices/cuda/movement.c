@@ -13,12 +13,16 @@ static weft_status move(const weft_executor *executor, weft_walk walk, int64_t t
 
 static weft_status prepare_copy(weft_executor *executor, weft_arena *arena) {
     (void)arena;
-    executor->outputs[0].overwrites = executor->inputs[0].layout == executor->outputs[0].layout;
+    const weft_operand *x = executor->inputs;
+    weft_operand *y = executor->outputs;
+    y->overwrites = x->layout == y->layout && weft_operand_bytes(x) == weft_operand_bytes(y);
     return NULL;
 }
 
 static weft_status run_copy(weft_executor *executor) {
     const weft_operand *x = executor->inputs, *y = executor->outputs;
+    if (weft_dtype_size(x->tensor.dtype) != weft_dtype_size(y->tensor.dtype))
+        return weft_cuda_convert(executor, y, x, NULL);
     if (x->layout == y->layout) {
         weft_walk bytes = WEFT_NEW_WALK;
         weft_walk_add_axis(&bytes, (int64_t)weft_operand_bytes(y), WEFT_STRIDES(1, 1));
@@ -27,8 +31,6 @@ static weft_status run_copy(weft_executor *executor) {
                    : weft_cuda_move(executor, WEFT_U8, bytes, y->tensor.data, x->tensor.data,
                                     false);
     }
-    if (weft_form_of(x).rounded || weft_form_of(y).rounded)
-        return weft_cuda_convert(executor, y, x, NULL);
     return move(executor, weft_cuda_walk((const weft_operand *[]){y, x}, 2), 0, 0);
 }
 
@@ -50,7 +52,7 @@ static weft_status run_transpose(weft_executor *executor) {
 static weft_status prepare_slice(weft_executor *executor, weft_arena *arena) {
     (void)arena;
     weft_operand *y = executor->outputs;
-    if (y->request == WEFT_ADD_TO && y->tensor.dtype > WEFT_F64)
+    if (y->request == WEFT_ADD_TO && weft_arithmetic_dtype(y->tensor.dtype) > WEFT_F64)
         y->request = WEFT_WRITE;
     return NULL;
 }

@@ -20,7 +20,7 @@ static weft_status map_channels(const weft_executor *executor, weft_channel_map 
     const weft_operand *y = executor->outputs;
     weft_shape shape = weft_shape_flat_3d(&y->tensor.shape, 1, 2);
     map.channels = shape.dims[1];
-    map.inner = weft_form_of(y).channels_last ? 1 : shape.dims[2];
+    map.inner = weft_is_channels_last(y) ? 1 : shape.dims[2];
     map.width = (map.inner == 1 ? map.channels : map.inner) % WEFT_PACK ? 1 : WEFT_PACK;
     map.y = y->tensor.data;
     map.adds = y->request == WEFT_ADD_TO;
@@ -37,8 +37,10 @@ static weft_status prepare_batch_norm(weft_executor *executor, weft_arena *arena
     norm_descriptors *dnn;
     WEFT_TRY_NEW(arena, dnn, 1);
     executor->state = dnn;
-    WEFT_TRY(weft_dnn_tensor(arena, &shape, weft_form_of(executor->inputs), &dnn->tensor));
-    return weft_dnn_tensor(arena, &WEFT_SHAPE(1, shape.dims[1], 1), (weft_form){0}, &dnn->vector);
+    weft_form form = {WEFT_F32, weft_is_channels_last(executor->inputs)};
+    WEFT_TRY(weft_dnn_tensor(arena, &shape, form, &dnn->tensor));
+    return weft_dnn_tensor(arena, &WEFT_SHAPE(1, shape.dims[1], 1), (weft_form){WEFT_F32, false},
+                           &dnn->vector);
 }
 
 static weft_status run_batch_norm(weft_executor *executor) {

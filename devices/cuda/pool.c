@@ -53,7 +53,7 @@ static weft_status prepare_pool(weft_executor *executor, weft_arena *arena, bool
     const weft_operand *x = backward ? executor->outputs : executor->inputs;
     const weft_operand *y = backward ? executor->inputs : executor->outputs;
     const weft_shape *shape = &x->tensor.shape;
-    weft_form form = {weft_form_of(x).channels_last || weft_form_of(y).channels_last, false};
+    weft_form form = {WEFT_F32, weft_is_channels_last(x) || weft_is_channels_last(y)};
     pool_plan *plan;
     WEFT_TRY_NEW(arena, plan, 1);
     executor->state = plan;

@@ -13,9 +13,13 @@ enum {
     B
 };
 
+static weft_dtype dtype_of(const weft_product *product, int operand) {
+    const weft_matrices *m = &product->matrices;
+    return (operand == Y ? m->result_rounded : m->factors_rounded) ? WEFT_BF16 : product->dtype;
+}
+
 static int64_t element_size(const weft_product *product, int operand) {
-    return (int64_t)weft_dtype_size(operand != Y && product->matrices.rounded ? WEFT_BF16
-                                                                              : product->dtype);
+    return (int64_t)weft_dtype_size(dtype_of(product, operand));
 }
 
 static cudaDataType type_of(const weft_product *product, int operand) {
@@ -66,7 +70,7 @@ static weft_status describe_product(weft_arena *arena, weft_product *p) {
     int32_t second = sizes->transpose_a ? CUBLAS_OP_T : CUBLAS_OP_N;
     WEFT_TRY(WEFT_CUBLAS(cublasLtMatmulDescCreate(
         &p->operation, p->dtype == WEFT_F64 ? CUBLAS_COMPUTE_64F : CUBLAS_COMPUTE_32F,
-        type_of(p, Y))));
+        p->dtype == WEFT_F64 ? CUDA_R_64F : CUDA_R_32F)));
     WEFT_TRY(weft_arena_defer(arena, destroy_operation, p->operation));
     SET(MatmulDesc, p->operation, CUBLASLT_MATMUL_DESC_TRANSA, first);
     SET(MatmulDesc, p->operation, CUBLASLT_MATMUL_DESC_TRANSB, second);
@@ -123,8 +127,8 @@ weft_status weft_cuda_prepare_product(const weft_executor *executor, weft_arena 
                                       weft_product *product) {
     weft_cuda *cuda = weft_cuda_of(executor);
     const weft_matrices *p = &product->matrices;
-    product->dtype = weft_in_dtype(executor, 0);
-    product->matrices.rounded = weft_cuda_rounds(executor);
+    product->dtype = weft_arithmetic_dtype(weft_in_dtype(executor, 0));
+    product->matrices.factors_rounded = weft_is_bf16(executor->inputs);
     if (!cuda->libraries || !p->m || !p->n || !p->k || !p->stack.count ||
         (p->m | p->n | p->k | p->stack.count) > INT32_MAX)
         return NULL;
@@ -172,23 +176,16 @@ weft_status weft_cuda_multiply(const weft_executor *executor, const weft_product
         return weft_launch_multiply(executor, product->dtype, &matrices, rows * matrices.n,
                                     WEFT_ALONE);
     WEFT_TRY(call_blas(executor, product, &matrices));
-    weft_operand result = {.tensor = {y, product->dtype, WEFT_SHAPE(rows, matrices.n), {0}}};
+    weft_operand result = {.tensor = {y, dtype_of(product, Y), WEFT_SHAPE(rows, matrices.n), {0}}};
     return bias && !product->has_epilogue ? weft_cuda_convert(executor, &result, &result, bias)
                                           : NULL;
 }
 
-weft_status weft_cuda_ask_for_factor(weft_executor *executor, int input) {
-    weft_form form = {.rounded = weft_cuda_rounds(executor)};
-    return weft_cuda_ask(executor, &executor->inputs[input], form);
-}
-
-weft_status weft_cuda_factor(weft_scratch *scratch, int input, const void **data) {
-    const weft_operand *x = &scratch->executor->inputs[input];
-    weft_form form = {.rounded = weft_cuda_rounds(scratch->executor)};
-    weft_staged staged;
-    WEFT_TRY(weft_cuda_stage_input(scratch, x, &x->tensor.shape, form, &staged));
-    *data = staged.operand.tensor.data;
-    return NULL;
+bool weft_cuda_takes_factors(const weft_executor *executor) {
+    weft_dtype dtype = weft_in_dtype(executor, 0);
+    return dtype != WEFT_F16 && dtype == weft_in_dtype(executor, 1) &&
+           (dtype == WEFT_BF16 || !weft_is_bf16(executor->outputs)) &&
+           !(executor->input_count > 2 && weft_is_bf16(&executor->inputs[2]));
 }
 
 static weft_status prepare_matmul(weft_executor *executor, weft_arena *arena) {
@@ -197,8 +194,6 @@ static weft_status prepare_matmul(weft_executor *executor, weft_arena *arena) {
     const weft_shape *shapes[] = {&y->tensor.shape, weft_in_shape(executor, 0),
                                   weft_in_shape(executor, 1)};
     int rows = shapes[Y]->rank - 2, columns = rows + 1;
-    if (y->layout)
-        *y = (weft_operand){.tensor = y->tensor, .request = WEFT_WRITE};
     weft_product *product;
     WEFT_TRY_NEW(arena, product, 1);
     executor->state = product;
@@ -209,28 +204,30 @@ static weft_status prepare_matmul(weft_executor *executor, weft_arena *arena) {
                         .k = shapes[A]->dims[attributes->transpose_a ? rows : columns],
                         .transpose_a = attributes->transpose_a,
                         .transpose_b = attributes->transpose_b,
+                        .result_rounded = weft_is_bf16(y),
                         .adds = y->request == WEFT_ADD_TO};
-    WEFT_TRY(weft_cuda_ask_for_factor(executor, 0));
-    WEFT_TRY(weft_cuda_ask_for_factor(executor, 1));
     WEFT_TRY(weft_cuda_prepare_product(executor, arena, executor->input_count > 2, product));
     return weft_cuda_rehearse(executor, arena);
 }
 
+/* cuBLASLt's epilogue takes a bias of the result's type, so it may be rounded into scratch. */
 static weft_status run_matmul(weft_executor *executor) {
-    weft_scratch scratch = {.executor = executor};
-    const void *a, *b;
-    WEFT_TRY(weft_cuda_factor(&scratch, 0, &a));
-    WEFT_TRY(weft_cuda_factor(&scratch, 1, &b));
-    return weft_cuda_multiply(executor, executor->state, a, b,
-                              executor->input_count > 2 ? weft_in(executor, 2) : NULL,
-                              weft_out(executor, 0));
+    const weft_product *product = executor->state;
+    weft_staged bias = {0};
+    if (executor->input_count > 2) {
+        weft_form form = {.dtype = product->has_epilogue ? dtype_of(product, Y) : product->dtype};
+        WEFT_TRY(weft_cuda_stage_input(&(weft_scratch){.executor = executor}, &executor->inputs[2],
+                                       weft_in_shape(executor, 2), form, &bias));
+    }
+    return weft_cuda_multiply(executor, product, weft_in(executor, 0), weft_in(executor, 1),
+                              bias.operand.tensor.data, weft_out(executor, 0));
 }
 
 const weft_named_kernel weft_cuda_products[] = {
     {"matmul",
-     {.takes_layouts = true,
+     {.takes_bf16 = true,
       .adds = true,
-      .supports = weft_cuda_computes,
+      .supports = weft_cuda_takes_factors,
       .prepare = prepare_matmul,
       .run = run_matmul}},
     {0},

@@ -12,7 +12,7 @@ static weft_status prepare_softmax(weft_executor *executor, weft_arena *arena) {
     cudnnTensorDescriptor_t tensor = NULL;
     if (weft_dnn_takes(executor, &shape) &&
         (shape.dims[2] == 1 || shape.dims[0] <= WEFT_MOST_DNN_SAMPLES))
-        WEFT_TRY(weft_dnn_tensor(arena, &shape, (weft_form){0}, &tensor));
+        WEFT_TRY(weft_dnn_tensor(arena, &shape, (weft_form){WEFT_F32, false}, &tensor));
     executor->state = tensor;
     return NULL;
 }

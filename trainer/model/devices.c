@@ -72,7 +72,7 @@ static weft_status count_gpus(weft_session *session, weft_device_choice choice) 
 static weft_status open_worker(weft_session *session, const weft_train_options *options) {
     bool portable = options->kernels == WEFT_KERNELS_PORTABLE;
     if (session->gpus) {
-        weft_gpu_options gpu = {session->local_rank % session->gpus, portable, options->precision};
+        weft_gpu_options gpu = {session->local_rank % session->gpus, portable};
         WEFT_TRY(weft_within(weft_gpu_device_open(&session->arena, &gpu, &session->device),
                              "GPU %d (--device cpu does without it)", gpu.index));
         weft_gpu facts;

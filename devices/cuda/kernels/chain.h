@@ -32,6 +32,27 @@ typedef struct __attribute__((aligned(WIDTH))) {
     unsigned char at[WIDTH];
 } flags;
 
+typedef struct __attribute__((aligned(WIDTH * 2))) {
+    unsigned short at[WIDTH];
+} bf16s;
+
+typedef union {
+    float number;
+    unsigned bits;
+} float_bits;
+
+WEFT_FORMULA float from_bf16(unsigned short rounded) {
+    float_bits x;
+    x.bits = (unsigned)rounded << 16;
+    return x.number;
+}
+
+/* To nearest even. */
+WEFT_FORMULA unsigned short to_bf16(float number) {
+    float_bits x = {number};
+    return number != number ? 0x7fc0 : (x.bits + 0x7fff + (x.bits >> 16 & 1)) >> 16;
+}
+
 typedef struct {
     void *of[OPERANDS]; /* the inputs and then the outputs */
 } operands;

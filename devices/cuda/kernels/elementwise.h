@@ -146,9 +146,10 @@ WEFT_BODY void TYPED(weft_binary_floats)(const weft_map *a, weft_thread t) {
 WEFT_BODY void TYPED(weft_sum_floats)(const weft_terms *a, weft_thread t) {
     int64_t at = t.item * WEFT_PACK, width = a->count - at;
     TYPED(weft_pack) total = {{0}};
-    for (int i = 0; i < a->term_count; i++)
-        total = TYPED(weft_add_packs)(total, TYPED(weft_load)(a->terms[i].data, false, at, width));
-    TYPED(weft_store)(a->y.data, false, at, width, total);
+    for (const weft_tensor *x = a->terms; x < a->terms + a->term_count; x++)
+        total = TYPED(weft_add_packs)(total,
+                                      TYPED(weft_load)(x->data, x->dtype == WEFT_BF16, at, width));
+    TYPED(weft_store)(a->y.data, a->y.dtype == WEFT_BF16, at, width, total);
 }
 
 #endif

@@ -92,7 +92,7 @@ WEFT_BODY void weft_join_integers(const weft_fold *a, weft_thread t) {
 /* Takes in the element at `at`, which is at `place` of the reduced walk. */
 WEFT_BODY void TYPED(weft_take_in)(const weft_fold *a, int function, int64_t at, int64_t place,
                                    int64_t result, double *totals) {
-    real x = ((const real *)a->x.data)[at];
+    real x = TYPED(weft_get)(a->x.data, a->x.dtype == WEFT_BF16, at);
     if (function == WEFT_FOLD_BY_CHANNEL || function == WEFT_FOLD_BY_ROW) {
         int64_t which = function == WEFT_FOLD_BY_ROW ? place : result;
         real dy = ((const real *)a->dy)[at], variance = ((const real *)a->variance)[which];

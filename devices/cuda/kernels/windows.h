@@ -127,7 +127,8 @@ typedef struct weft_convolution {
 typedef struct weft_matrices {
     weft_walk stack; /* of y's, a's and b's matrices, in elements */
     int64_t m, n, k;
-    bool transpose_a, transpose_b, rounded, adds;
+    bool transpose_a, transpose_b, adds;
+    bool factors_rounded, result_rounded; /* they are bfloat16 */
     const void *a, *b, *bias;
     void *y;
 } weft_matrices;
@@ -250,9 +251,11 @@ WEFT_BODY void TYPED(weft_multiply)(const weft_matrices *p, weft_thread t) {
     int64_t a_step = p->transpose_a ? p->m : 1, b_step = p->transpose_b ? 1 : p->n;
     double total = p->bias ? ((const real *)p->bias)[at.inner] : 0;
     for (int64_t i = 0; i < p->k; i++)
-        total += TYPED(weft_get)(p->a, p->rounded, a + i * a_step) *
-                 TYPED(weft_get)(p->b, p->rounded, b + i * b_step);
-    TYPED(weft_deliver)(p->y, p->adds, starts.of[0] + at.middle * p->n + at.inner, total);
+        total += TYPED(weft_get)(p->a, p->factors_rounded, a + i * a_step) *
+                 TYPED(weft_get)(p->b, p->factors_rounded, b + i * b_step);
+    int64_t y = starts.of[0] + at.middle * p->n + at.inner;
+    total += p->adds ? TYPED(weft_get)(p->y, p->result_rounded, y) : 0;
+    TYPED(weft_put)(p->y, p->result_rounded, y, (real)total);
 }
 
 #endif

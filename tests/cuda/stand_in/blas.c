@@ -85,6 +85,7 @@ static void check_call(cublasLtMatmulDesc_t operation, const product *p,
     REQUIRE(compute == (d->dtype == WEFT_F64 ? CUBLAS_COMPUTE_64F : CUBLAS_COMPUTE_32F));
     REQUIRE(scale == (d->dtype == WEFT_F64 ? CUDA_R_64F : CUDA_R_32F));
     REQUIRE(a->dtype == b->dtype && (a->dtype == WEFT_F64) == (d->dtype == WEFT_F64));
+    REQUIRE(d->dtype != WEFT_BF16 || a->dtype == WEFT_BF16);
     REQUIRE(a->rows == d->rows && b->columns == d->columns && a->columns == b->rows);
     REQUIRE(a->count == d->count && b->count == d->count);
     REQUIRE(p->of[C].data == d->data && (d->count == 1 || d->stride >= d->rows * d->columns));
@@ -142,8 +143,8 @@ cublasStatus_t cublasLtMatmul(cublasLtHandle_t handle, cublasLtMatmulDesc_t oper
     product p = {.of = {read_layout(a_layout, on_a, a), read_layout(b_layout, on_b, b),
                         read_layout(c_layout, CUBLAS_OP_N, c),
                         read_layout(d_layout, CUBLAS_OP_N, d)}};
-    p.alpha = read_element(alpha, p.of[D].dtype, 0);
-    p.beta = read_element(beta, p.of[D].dtype, 0);
+    p.alpha = read_element(alpha, weft_arithmetic_dtype(p.of[D].dtype), 0);
+    p.beta = read_element(beta, weft_arithmetic_dtype(p.of[D].dtype), 0);
     if (has_bias(operation)) {
         GET(MatmulDesc, operation, CUBLASLT_MATMUL_DESC_BIAS_POINTER, p.bias);
         require_on_device(p.bias, (size_t)p.of[D].rows * weft_dtype_size(p.of[D].dtype));

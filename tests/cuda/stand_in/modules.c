@@ -8,7 +8,7 @@
 #include <sys/mman.h>
 #include <unistd.h>
 
-#include "devices/cuda/chain.h"
+#include "devices/cuda/compile.h"
 #include "tests/cuda/stand_in/stand_in.h"
 
 #define CALLER                                                                                     \

@@ -1,6 +1,6 @@
 /* The test device as a module. Its kernels are the portable ones, run late, and a plain reading of
  * the fused chain. */
-#include "devices/cuda/module.h"
+#include "devices/gpu_module.h"
 
 #include <stdio.h>
 #include <stdlib.h>

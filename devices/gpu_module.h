@@ -1,6 +1,6 @@
-/* All that the CUDA module exports. devices/gpu.c is its only user. */
-#ifndef WEFT_DEVICES_CUDA_MODULE_H
-#define WEFT_DEVICES_CUDA_MODULE_H
+/* What a GPU module exports, and devices/gpu.c loads. devices/cuda/module.c is the one for CUDA. */
+#ifndef WEFT_DEVICES_GPU_MODULE_H
+#define WEFT_DEVICES_GPU_MODULE_H
 
 #include "devices/gpu.h"
 

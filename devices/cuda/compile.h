@@ -1,0 +1,17 @@
+/* Compiling the source of a chain at run time, with NVRTC. */
+#ifndef WEFT_DEVICES_CUDA_COMPILE_H
+#define WEFT_DEVICES_CUDA_COMPILE_H
+
+#include <cuda.h>
+
+#include "devices/cuda/backend.h"
+
+/* The name of the kernel in the source. */
+#define WEFT_CHAIN_ENTRY "weft_chain"
+
+/* Compiles for this GPU, unless the same source has been compiled before. */
+WEFT_CHECKED weft_status weft_cuda_compile(weft_cuda *cuda, const char *source, CUfunction *kernel);
+
+WEFT_CHECKED weft_status weft_driver_check(CUresult result, const char *call);
+
+#endif
