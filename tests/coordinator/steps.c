@@ -24,6 +24,7 @@ typedef struct network {
 static weft_value *weight(network *n, weft_shape shape) {
     const char *name = weft_arena_printf(n->b->graph->arena, "w%d", n->count);
     n->parameters[n->count] = float_variable(n->b, name, shape);
+    n->parameters[n->count]->from_weight = true;
     return n->parameters[n->count++];
 }
 

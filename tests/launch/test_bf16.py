@@ -5,11 +5,14 @@ import json
 
 import numpy as np
 import pytest
+from onnx import numpy_helper
 
 import networks
+import written
 from command import save_inputs, train, weft
 from networks import normal
 from reference import assert_close
+from test_cuda import workload
 
 BF16 = "--device cpu --precision bf16"
 
@@ -51,3 +54,48 @@ def test_training_keeps_float32_weights(ranks):
         w = w - 0.01 * rounded(x).T @ rounded(2 * error / error.size)
     assert_close(run.column("loss"), losses)
     np.testing.assert_allclose(run.weights["w"] - start, w - start, atol=2e-6)
+
+
+def test_the_gpt_workload_plans_at_most_60_percent_of_the_activations():
+    network, data, _ = workload("gpt")
+    save_inputs(network, data)
+    plan = "plan model.onnx --data data.npz --loss cross-entropy --batch 256 --device cpu --json"
+    sizes = [
+        json.loads(weft(f"{plan} --precision {precision}").stdout)["stages"][0]["activation_bytes"]
+        for precision in ("bf16", "f32")
+    ]
+    assert sizes[0] <= 0.6 * sizes[1]
+
+
+@pytest.mark.parametrize(
+    ("name", "ranks", "layout"),
+    [
+        ("gpt", 2, "--parallel tensor=2"),
+        ("gpt", 2, "--parallel pipeline=2 --micro-batches 2"),
+        ("gpt", 2, "--parallel data=2 --shard all --micro-batches 2"),
+        ("gpt", 3, "--parallel data=3 --shard optimizer"),
+        ("cnn", 2, "--parallel data=2"),
+        ("cnn", 4, "--parallel data=2,tensor=2 --shard all"),
+        ("dlrm", 2, "--parallel data=2 --shard all"),
+    ],
+)
+def test_every_layout_learns_what_one_rank_does(name, ranks, layout):
+    network, data, flags = workload(name)
+    flags += f" --val-data data.npz {BF16}"
+    alone, spread = train(network, data, flags), train(network, data, f"{flags} {layout}", ranks)
+    for column in ("loss", "val_loss"):
+        np.testing.assert_allclose(spread.column(column), alone.column(column), rtol=0.01)
+    start = {t.name: numpy_helper.to_array(t) for t in network.model.graph.initializer}
+    moves = [
+        np.concatenate([np.ravel(run.weights[name] - start[name]) for name in alone.weights])
+        for run in (spread, alone)
+    ]
+    assert np.linalg.norm(moves[0] - moves[1]) < 0.05 * np.linalg.norm(moves[1])
+
+
+def test_a_cast_in_the_model_rounds_even_between_fused_nodes():
+    body = "a = Add(x, x)  b = Cast<to = 16>(a)  c = Cast<to = 1>(b)  y = Sub(c, a)"
+    x = normal(4, 32)
+    save_inputs(written.network("(float[N, 32] x) => (float[N, 32] y)", body, {}), {"x": x})
+    weft("run model.onnx --data data.npz --out y.npz --device cpu")
+    np.testing.assert_array_equal(np.load("y.npz")["y"], rounded(2 * x) - 2 * x)
