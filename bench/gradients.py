@@ -16,6 +16,7 @@ from pathlib import Path
 import numpy as np
 import onnx
 import torch
+
 from workloads import NAMES, PRESETS, Workload, workload
 
 RATE = 2.0**20  # so large that a step of SGD keeps the gradient's digits beside the weight's

@@ -4,6 +4,7 @@
 
 #include "coordinator/partition/partition.h"
 #include "coordinator/step/autocast.h"
+#include "devices/cpu/cpu.h"
 #include "ops/ops.h"
 #include "tests/coordinator/steps.h"
 #include "tests/support/building.h"
@@ -75,6 +76,7 @@ static void a_probability_is_not_rounded_before_its_logarithm(void **state) {
 /* The lowest float32 would round to an infinity, and a fully masked row would become NaN. */
 static void a_masked_score_is_rounded_only_if_its_fill_is_exact(void **state) {
     weft_builder *b = *state;
+    b->evaluate = weft_cpu_evaluate; /* which makes the reshaped fills constants */
     weft_value *scores = first_layer(b), *seen = weft_input(b, "seen", WEFT_BOOL, scores->shape);
     weft_value *lowest = weft_select(b, seen, scores, weft_scalar_like(b, scores, -FLT_MAX));
     weft_value *added = weft_add(b, scores, float_input(b, "mask", scores->shape));

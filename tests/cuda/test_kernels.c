@@ -7,6 +7,7 @@
 #include "tests/cuda/rows.h"
 #include "tests/devices/compare.h"
 #include "tests/devices/copies.h"
+#include "tests/devices/mixes.h"
 
 /* cuDNN's Winograd and FFT algorithms lose a digit. bfloat16 has 8 bits. */
 #define LIBRARY_TOLERANCE 1e-4
@@ -70,10 +71,11 @@ static void in_float64(void **state) {
     check_on(*state, (weft_gpu_options){0}, WEFT_F64, 1e-11);
 }
 
-/* The layout in which a rounding convolution leaves a tensor like x. */
+/* The layout in which a bfloat16 convolution leaves a tensor like x. */
 static const weft_layout *channels_last(machine *m, const weft_operand *x) {
     weft_conv_attributes pointwise = {{{1, 1, 1}, {1, 1, 1}, {1, 1, 1}, {0}, {0}}, 1};
     weft_operand inputs[] = {{.tensor = x->tensor}, {.tensor = x->tensor}};
+    inputs[0].tensor.dtype = inputs[1].tensor.dtype = WEFT_BF16;
     weft_shape *filters = &inputs[1].tensor.shape;
     for (int axis = 0; axis < filters->rank; axis++)
         filters->dims[axis] = axis < 2 ? x->tensor.shape.dims[1] : 1;
@@ -83,30 +85,36 @@ static const weft_layout *channels_last(machine *m, const weft_operand *x) {
     return conv->outputs[0].layout;
 }
 
-/* Only products round. Where one feeds a max pool, rounding moves maxima and with them gradients.
- */
-static void in_bf16_with_channels_last(void **state) {
-    machine *m = open_gpu_machine((weft_gpu_options){.precision = WEFT_PRECISION_BF16});
-    const trial *t = start_trial(m, *state, WEFT_F32);
-    m->tolerance = multiplies(t) ? ROUNDED_TOLERANCE : LIBRARY_TOLERANCE;
+static const trial *start_with_channels_last(machine *m, const row *r) {
+    const trial *t = start_trial(m, r, WEFT_F32);
     for (int i = 0; i < t->graph.value_count; i++) {
         weft_operand *x = &t->values[i];
         if (t->graph.values[i]->role == WEFT_INPUT && x->tensor.dtype == WEFT_F32 &&
             x->tensor.shape.rank > 2 && x->tensor.shape.rank <= 5 && count_of(x) > 1)
             *x = in_layout(m, x, channels_last(m, x));
     }
-    if (multiplies(t) && has_op(t, &weft_op_max_pool)) {
-        run_graph(m, &t->graph, t->values);
-        machine *portable = open_machine(1, true);
-        const trial *expected = run_row(portable, *state, WEFT_F64);
-        const weft_operand *y = &t->values[t->result->id];
-        assert_close("the result", to_doubles(m, y),
-                     to_doubles(portable, &expected->values[expected->result->id]), count_of(y),
-                     ROUNDED_TOLERANCE);
-        close_machine(portable);
-    } else {
-        check_trial(m, *state, t);
-    }
+    return t;
+}
+
+static void with_channels_last(void **state) {
+    machine *m = open_gpu_machine((weft_gpu_options){0});
+    m->tolerance = LIBRARY_TOLERANCE;
+    check_trial(m, *state, start_with_channels_last(m, *state));
+    close_machine(m);
+}
+
+static bool takes_bf16(const machine *m, const row *r, const weft_executor *executor) {
+    (void)m;
+    (void)r;
+    return executor->op->factors > 0;
+}
+
+/* A product may round on the way: its bias, attention's probabilities, or cuDNN's result. */
+static void in_bf16(void **state) {
+    machine *m = open_gpu_machine((weft_gpu_options){0});
+    const trial *t = start_with_channels_last(m, *state);
+    m->tolerance = multiplies(t) ? ROUNDED_TOLERANCE : LIBRARY_TOLERANCE;
+    check_mixes(m, *state, t, takes_bf16);
     close_machine(m);
 }
 
@@ -142,10 +150,11 @@ static void precision_is_what_was_asked_for(void **state) {
         numbers[i] = 1 + 0x1p-12;
     weft_conv_attributes pointwise = {{{1, 1}, {1, 1}, {1, 1}, {0}, {0}}, 1};
     for (int rounds = 0; rounds < 2; rounds++) {
-        machine *m = open_gpu_machine((weft_gpu_options){.precision = (weft_precision)rounds});
-        weft_operand matrix = from_doubles(m, WEFT_F32, WEFT_SHAPE(SIDE, SIDE), numbers);
-        weft_operand image = from_doubles(m, WEFT_F32, WEFT_SHAPE(1, SIDE, 8, 8), numbers);
-        weft_operand filters = from_doubles(m, WEFT_F32, WEFT_SHAPE(SIDE, SIDE, 1, 1), numbers);
+        machine *m = open_gpu_machine((weft_gpu_options){0});
+        weft_dtype dtype = rounds ? WEFT_BF16 : WEFT_F32;
+        weft_operand matrix = from_doubles(m, dtype, WEFT_SHAPE(SIDE, SIDE), numbers);
+        weft_operand image = from_doubles(m, dtype, WEFT_SHAPE(1, SIDE, 8, 8), numbers);
+        weft_operand filters = from_doubles(m, dtype, WEFT_SHAPE(SIDE, SIDE, 1, 1), numbers);
         const weft_executor *ran[] = {
             run_op(m, &weft_op_matmul, &(weft_matmul_attributes){0}, OPERANDS(matrix, matrix)),
             run_op(m, &weft_op_conv, &pointwise, OPERANDS(image, filters))};
@@ -248,11 +257,11 @@ static void out_of_memory_names_the_size_and_the_flags(void **state) {
     close_machine(m);
 }
 
-static size_t scratch_of_a_convolution(weft_precision precision, const char *declined) {
+static size_t scratch_of_a_convolution(weft_dtype dtype, const char *declined) {
     const double numbers[] = {1, 2, 3, 4};
     weft_conv_attributes pointwise = {{{1}, {1}, {1}, {0}, {0}}, 1};
-    machine *m = open_gpu_machine((weft_gpu_options){.precision = precision});
-    weft_operand x = from_doubles(m, WEFT_F32, WEFT_SHAPE(2, 2, 1), numbers);
+    machine *m = open_gpu_machine((weft_gpu_options){0});
+    weft_operand x = from_doubles(m, dtype, WEFT_SHAPE(2, 2, 1), numbers);
     setenv("STAND_IN_DECLINES", declined, 1);
     const weft_executor *conv = run_op(m, &weft_op_conv, &pointwise, OPERANDS(x, x));
     unsetenv("STAND_IN_DECLINES");
@@ -265,9 +274,10 @@ static size_t scratch_of_a_convolution(weft_precision precision, const char *dec
 /* Its workspace tells cuDNN from the plain kernel. */
 static void cudnn_convolves_in_float32_what_it_cannot_round(void **state) {
     (void)state;
-    size_t in_cudnn = scratch_of_a_convolution(WEFT_PRECISION_F32, "");
-    assert_int_not_equal(scratch_of_a_convolution(WEFT_PRECISION_BF16, "all"), in_cudnn);
-    assert_int_equal(scratch_of_a_convolution(WEFT_PRECISION_BF16, "bf16"), in_cudnn);
+    size_t workspace = scratch_of_a_convolution(WEFT_F32, "");
+    assert_true(workspace > scratch_of_a_convolution(WEFT_F32, "all"));
+    assert_true(scratch_of_a_convolution(WEFT_BF16, "bf16") >
+                scratch_of_a_convolution(WEFT_BF16, "all"));
 }
 
 static void every_dense_kernel_has_run(void **state) {
@@ -289,10 +299,10 @@ static int check_what_only_the_stand_in_can(void) {
         cmocka_unit_test(every_dense_kernel_has_run)};
     setenv("STAND_IN_DECLINES", "bias", 1);
     int failed = check_table(gpu_rows, gpu_row_count, "no epilogues", with_libraries, NULL);
+    failed += check_table(gpu_rows, gpu_row_count, "no epilogues in bf16", in_bf16, NULL);
     setenv("STAND_IN_DECLINES", "all", 1);
     failed += check_both_tables("no algorithms", with_libraries, is_small);
-    failed += check_table(gpu_rows, gpu_row_count, "no algorithms in bf16",
-                          in_bf16_with_channels_last, NULL);
+    failed += check_table(gpu_rows, gpu_row_count, "no algorithms in bf16", in_bf16, NULL);
     unsetenv("STAND_IN_DECLINES");
     /* So little memory that attention takes its heads in several rounds. */
     setenv("STAND_IN_MEMORY", "700000", 1);
@@ -319,7 +329,9 @@ int main(void) {
     failed += check_both_tables("own kernels", own_kernels, is_affordable);
     failed += check_both_tables("with libraries", with_libraries, idle_kernel ? is_small : NULL);
     failed += check_both_tables("float64", in_float64, is_small);
-    failed += check_both_tables("bf16", in_bf16_with_channels_last, idle_kernel ? is_small : NULL);
+    failed += check_both_tables("channels last", with_channels_last, idle_kernel ? is_small : NULL);
+    failed += check_both_tables("bf16", in_bf16, idle_kernel ? is_small : NULL);
     failed += check_table(compiled_rows, compiled_row_count, "NVRTC", with_libraries, NULL);
+    failed += check_table(compiled_rows, compiled_row_count, "NVRTC in bf16", in_bf16, NULL);
     return failed + (idle_kernel ? check_what_only_the_stand_in_can() : 0) != 0;
 }

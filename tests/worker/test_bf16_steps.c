@@ -39,8 +39,10 @@ static int count_of(const weft_program *program, const weft_op_def *op) {
 }
 
 static void a_decoder_needs_at_most_60_percent_of_the_arena(void **state) {
-    assert_in_range(bind_decoder(state, true)->arena_bytes, 1,
-                    bind_decoder(state, false)->arena_bytes * 6 / 10);
+    size_t narrow = bind_decoder(state, true)->arena_bytes;
+    size_t wide = bind_decoder(state, false)->arena_bytes;
+    if (narrow > wide * 6 / 10)
+        give_up("%zu bytes in bf16, and %zu in float32", narrow, wide);
 }
 
 static void a_decoder_keeps_its_views_its_skipped_rows_and_its_sums_in_place(void **state) {

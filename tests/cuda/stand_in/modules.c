@@ -9,6 +9,7 @@
 #include <unistd.h>
 
 #include "devices/cuda/compile.h"
+#include "ops/fused/chain.h"
 #include "tests/cuda/stand_in/stand_in.h"
 
 #define CALLER                                                                                     \
