@@ -209,9 +209,13 @@ static int wants_of(const caster *c, const weft_node *node, int input) {
         return c->wants[y->id];
     if (op == &weft_op_reduce && is_at_rounded_product(c, node))
         return 0; /* a bias's gradient sums what the weight's gradient multiplies */
-    /* Float32 arithmetic gets unrounded operands, as far back as the product. So a probability does
-     * not become 1 before its logarithm, and a product can add its result to a residual stream. A
-     * gradient's arithmetic does not ask, since it reads the activations that are kept longest. */
+    /* A term is worth its float32 bytes only where its producer can add it to the sum in place. */
+    const weft_node *producer = node->inputs[input]->producer;
+    if (op == &weft_op_sum && producer && producer->op->is_view)
+        return TAKES_EITHER;
+    /* Float32 arithmetic gets unrounded operands, as far back as the product, so that a probability
+     * does not become 1 before its logarithm. A gradient's arithmetic does not ask, since it reads
+     * the activations that are kept longest. */
     bool asks = op->elementwise && (node->section == WEFT_FORWARD || op == &weft_op_sum);
     return asks && !(c->spares_digits[y->id] && should_round(c, y)) ? WANTS_F32 : TAKES_EITHER;
 }

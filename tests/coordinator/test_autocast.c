@@ -166,11 +166,12 @@ static void sharded_weights_are_gathered_in_bf16_for_each_pass(void **state) {
     assert_int_equal(count_exchanges(&plan, &weft_op_all_gather, WEFT_FORWARD, WEFT_F32), 1);
 }
 
-/* The gradient of each norm's result is a partial sum of the products that read it. */
-static void a_tensor_split_sums_gradients_in_bf16(void **state) {
+/* Each block has two partial sums in each direction. */
+static void a_tensor_split_sums_activations_and_gradients_in_bf16(void **state) {
     weft_strategy strategy = {.mesh = {{1, 1, 1}}, .micro_batches = 1};
     strategy.mesh.sizes[WEFT_TENSOR_AXIS] = 2;
     weft_plan plan = decoder_plan(((weft_builder *)*state)->graph->arena, strategy);
+    assert_true(count_exchanges(&plan, &weft_op_all_reduce, WEFT_FORWARD, WEFT_BF16) >= 4);
     assert_true(count_exchanges(&plan, &weft_op_all_reduce, WEFT_BACKWARD, WEFT_BF16) >= 4);
 }
 
@@ -184,7 +185,7 @@ int main(void) {
         builder_test(a_weight_that_is_stored_in_bf16_is_read_as_it_is),
         builder_test(products_are_bf16_and_weight_gradients_are_summed_in_float32),
         builder_test(sharded_weights_are_gathered_in_bf16_for_each_pass),
-        builder_test(a_tensor_split_sums_gradients_in_bf16),
+        builder_test(a_tensor_split_sums_activations_and_gradients_in_bf16),
     };
     return cmocka_run_group_tests(tests, NULL, NULL);
 }
