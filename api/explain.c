@@ -3,6 +3,7 @@
 #include "coordinator/dot.h"
 #include "coordinator/verify_exchanges.h"
 #include "devices/gpu.h"
+#include "ops/elementwise.h"
 #include "ops/exchange.h"
 #include "proto/plan.h"
 #include "trainer/loader/files.h"
@@ -65,8 +66,10 @@ static json_t *describe_replicated(weft_arena *arena, const weft_graph *graph) {
     for (int n = 0; n < graph->node_count; n++) {
         const weft_node *node = graph->nodes[n];
         int axis = weft_conversion_axis(node);
-        if (node->op != &weft_op_all_gather ||
-            (axis == WEFT_DATA_AXIS && node->inputs[0]->role == WEFT_VARIABLE))
+        if (node->op != &weft_op_all_gather)
+            continue;
+        if (axis == WEFT_DATA_AXIS &&
+            (node->inputs[0]->role == WEFT_VARIABLE || weft_master_weight(node->inputs[0])))
             continue;
         json_array_append_new(list, json_pack("{so sb ss ss sI}", "node",
                                               weft_json_text(arena, node->origin), "backward",

@@ -97,6 +97,9 @@ typedef struct weft_cast_attributes {
 
 /* (x) -> y, as weft_convert */
 extern const weft_op_def weft_op_cast;
+/* If x is the cast of a float32 variable to bfloat16, that variable. Otherwise NULL. */
+const weft_value *weft_master_weight(const weft_value *x);
+
 /* (x) -> y with the same bytes, whose dtype has the same size and is not bool. */
 extern const weft_op_def weft_op_bit_cast;
 

@@ -125,6 +125,13 @@ weft_value *weft_cast(weft_builder *b, weft_value *x, weft_dtype dtype) {
     return x->dtype == dtype ? x : weft_apply(b, &weft_op_cast, &attributes, NULL, WEFT_VALUES(x));
 }
 
+const weft_value *weft_master_weight(const weft_value *x) {
+    if (x->dtype != WEFT_BF16 || !x->producer || x->producer->op != &weft_op_cast)
+        return NULL;
+    const weft_value *source = x->producer->inputs[0];
+    return source->role == WEFT_VARIABLE && source->dtype == WEFT_F32 ? source : NULL;
+}
+
 static weft_status infer_bit_cast(weft_node *node) {
     WEFT_TRY(infer_cast(node));
     weft_dtype from = node->inputs[0]->dtype, to = node->outputs[0]->dtype;

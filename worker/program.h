@@ -24,6 +24,8 @@ typedef struct weft_buffer {
     size_t offset;             /* of that shard within the variable, in bytes */
     const void *constant;
     int pending_reads; /* while binding: by nodes that are not bound yet, and graph outputs */
+    bool
+        has_stale_copies; /* while binding: the variable has changed, and some copy of it has not */
 } weft_buffer;
 
 /* An executor, with the buffers that its operands will point into. */

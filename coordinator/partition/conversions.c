@@ -23,6 +23,8 @@ static weft_placement_kind kind_of(const weft_placer *p, const weft_value *value
 }
 
 bool weft_is_sharded(const weft_placer *p, const weft_value *global) {
+    if (p->strategy->shard == WEFT_SHARD_ALL && weft_master_weight(global))
+        global = weft_master_weight(global);
     return p->axis == WEFT_DATA_AXIS && global->role == WEFT_VARIABLE &&
            kind_of(p, global) == WEFT_SPLIT;
 }

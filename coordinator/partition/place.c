@@ -18,7 +18,10 @@ static const weft_placement replicated = {.kind = WEFT_REPLICATED};
 
 static const weft_placement *offered(const weft_placer *p, const weft_node *reader, int input) {
     const weft_value *x = reader->inputs[input];
-    bool hidden = weft_is_sharded(p, x) && !reader->op->mutates;
+    /* Each rank rounds its own shard, so that the gather carries half the bytes. */
+    bool takes_shard =
+        reader->op->mutates || (reader->output_count && weft_is_sharded(p, reader->outputs[0]));
+    bool hidden = weft_is_sharded(p, x) && !takes_shard;
     return hidden ? &replicated : weft_placement_of(p, p->versions[x->id].first);
 }
 

@@ -34,7 +34,8 @@ static inline const weft_placement *weft_placement_of(const weft_placer *p,
     return &value->placements[p->axis];
 }
 
-/* Whether this is a variable that the data axis splits, which only the update takes as it is. */
+/* Whether this is a variable that the data axis splits, or its bfloat16 copy. Only the update and
+ * that cast take it as it is. */
 bool weft_is_sharded(const weft_placer *p, const weft_value *global);
 
 /* As weft_place_node, for options that agree with the placements on the mesh's other axis, and that

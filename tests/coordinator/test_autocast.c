@@ -141,7 +141,8 @@ static weft_plan decoder_plan(weft_arena *arena, weft_strategy strategy) {
     weft_graph *step = decoder_step(arena, 2, 8);
     weft_plan plan;
     autocast(step);
-    assert_ok(weft_partition_as(arena, step, 8, &strategy, &(weft_homes){.arena = arena}, &plan));
+    assert_ok(weft_partition_as(arena, step, 8, &strategy, &(weft_placement_table){.arena = arena},
+                                &plan));
     assert_ok(weft_graph_verify(&plan.graph));
     return plan;
 }

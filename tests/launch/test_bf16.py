@@ -2,6 +2,7 @@
 
 import functools
 import json
+from pathlib import Path
 
 import numpy as np
 import pytest
@@ -9,7 +10,7 @@ from onnx import numpy_helper
 
 import networks
 import written
-from command import save_inputs, train, weft
+from command import Run, save_inputs, train, weft
 from networks import normal
 from reference import assert_close
 from test_cuda import workload
@@ -92,6 +93,17 @@ def test_every_layout_learns_what_one_rank_does(name, ranks, layout):
         for run in (spread, alone)
     ]
     assert np.linalg.norm(moves[0] - moves[1]) < 0.05 * np.linalg.norm(moves[1])
+
+
+@pytest.mark.parametrize("ranks", [None, 2])
+def test_a_resumed_run_rounds_the_restored_weights(ranks):
+    network, data, flags = workload("cnn")
+    flags += f" {BF16} --batch 6"
+    whole = train(network, data, flags, ranks)
+    command = f"train model.onnx --data data.npz --out parts {flags} --checkpoint-every 2"
+    weft(f"{command} --steps 2", ranks)
+    resumed = Run(Path("parts"), weft(f"{command} --resume", ranks))
+    assert resumed.column("loss") == whole.column("loss")
 
 
 def test_a_cast_in_the_model_rounds_even_between_fused_nodes():

@@ -54,6 +54,20 @@ static void a_decoder_keeps_its_views_its_skipped_rows_and_its_sums_in_place(voi
     assert_true(count_of(narrow, &weft_op_sum) <= count_of(wide, &weft_op_sum));
 }
 
+static void updates_write_the_bf16_weights(void **state) {
+    const weft_program *program = bind_decoder(state, true);
+    int written = 0;
+    for (int i = 0; i < program->instruction_count; i++) {
+        const weft_bound *bound = program->instructions[i].bound;
+        const weft_executor *executor = &bound->executor;
+        if (executor->op == &weft_op_cast || executor->op == &weft_op_copy)
+            assert_null(bound->buffers[0]->variable);
+        written += executor->op == &weft_op_update &&
+                   executor->inputs[executor->input_count - 1].tensor.dtype == WEFT_BF16;
+    }
+    assert_int_equal(written, 4 * 4 + 1);
+}
+
 static void batch_norms_are_still_joined(void **state) {
     weft_arena *arena = ((weft_builder *)*state)->graph->arena;
     const weft_program *program = bind_step(plan_step(arena, RESIDUAL, 8, 1).graph, 8, true);
@@ -65,6 +79,7 @@ int main(void) {
     const struct CMUnitTest tests[] = {
         builder_test(a_decoder_needs_at_most_60_percent_of_the_arena),
         builder_test(a_decoder_keeps_its_views_its_skipped_rows_and_its_sums_in_place),
+        builder_test(updates_write_the_bf16_weights),
         builder_test(batch_norms_are_still_joined),
     };
     return cmocka_run_group_tests(tests, NULL, NULL);

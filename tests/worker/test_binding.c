@@ -173,12 +173,17 @@ enum {
     WIDE = 300
 };
 
-static weft_program *bind_layer(weft_worker *worker, weft_arena *arena, int64_t samples) {
+static weft_program *bind_layer(weft_worker *worker, weft_arena *arena, int64_t samples,
+                                weft_dtype dtype) {
     weft_builder *b = new_builder(arena, NULL);
     weft_value *operands[] = {float_input(b, "x", WEFT_SHAPE(samples, WIDE)),
                               float_variable(b, "w", WEFT_SHAPE(WIDE, WIDE))};
     weft_matmul_attributes linear = {.transpose_b = true};
-    weft_mark_output(b, "y", weft_apply(b, &weft_op_matmul, &linear, NULL, operands, 2));
+    for (int i = 0; i < 2; i++)
+        operands[i] = weft_cast(b, operands[i], dtype);
+    weft_value *y = weft_apply(b, &weft_op_matmul, &linear, NULL, operands, 2);
+    y->dtype = WEFT_F32;
+    weft_mark_output(b, "y", y);
     return bind_graph(worker, b);
 }
 
@@ -205,7 +210,7 @@ static void check_layer(weft_worker *worker, weft_program *program, float first)
         assert_true(((float *)program->outputs[0].tensor.data)[i] == first + (float)(i % WIDE % 7));
     for (int i = 0; i < program->instruction_count; i++) {
         const weft_bound *bound = program->instructions[i].bound;
-        assert_false(bound->executor.op == &weft_op_copy && bound->buffers[0]->variable);
+        assert_false(bound->executor.input_count == 1 && bound->buffers[0]->variable);
     }
 }
 
@@ -213,17 +218,16 @@ static void inference_converts_weights_only_when_they_are_written(void **state) 
     weft_arena *arena = ((weft_builder *)*state)->graph->arena;
     for (int rounds = 0; rounds < 2; rounds++) {
         weft_worker *worker = new_worker(*state, false), *branch;
-        weft_status lacking = rounds ? weft_cpu_check_bf16(&worker->device) : NULL;
-        float rest = rounds && !lacking ? 0 : 0x1p-10F;
-        weft_status_free(lacking);
+        weft_dtype dtype = rounds ? WEFT_BF16 : WEFT_F32;
+        float rest = rounds ? 0 : 0x1p-10F;
         weft_worker_borrow_inputs(worker);
-        weft_program *many = bind_layer(worker, arena, 20);
+        weft_program *many = bind_layer(worker, arena, 20, dtype);
         assert_ok(weft_worker_load(worker));
         write_layer(worker, arena, 1);
         check_layer(worker, many, 1 + rest);
 
         assert_ok(weft_worker_branch(arena, worker, &branch));
-        weft_program *one = bind_layer(branch, arena, 1);
+        weft_program *one = bind_layer(branch, arena, 1, dtype);
         assert_ok(weft_worker_load(branch));
         check_layer(branch, one, 1 + rest);
         write_layer(worker, arena, 9);

@@ -2,6 +2,7 @@
 #include <math.h>
 
 #include "coordinator/partition/partition.h"
+#include "coordinator/step/autocast.h"
 #include "coordinator/step/gradient_sum.h"
 #include "core/random.h"
 #include "ops/fused/chain.h"
@@ -17,13 +18,11 @@ typedef struct pair {
     weft_program *plain, *rewritten;
 } pair;
 
-static weft_program *load(weft_arena *arena, const weft_plan *plan, bool rewrites, bool rounds) {
+static weft_program *load(weft_arena *arena, const weft_plan *plan, bool rewrites) {
     weft_device device;
     weft_worker *worker;
     weft_program *program;
     assert_ok(weft_cpu_device_open(arena, rewrites ? 2 : 1, false, &device));
-    if (rounds) /* where the processor cannot, this is the plain test again */
-        weft_status_free(weft_cpu_check_bf16(&device));
     assert_ok(weft_worker_open(arena, &device, NULL, &worker));
     if (!rewrites)
         keep_nodes_apart(arena, &worker->device);
@@ -45,9 +44,10 @@ static pair bind_in(weft_builder *b, weft_value *y, bool rounds) {
         weft_mark_output(b, "a gradient", gradients[i]);
     weft_plan *plan = weft_builder_alloc(b, 1, sizeof *plan);
     finish_graph(b);
+    if (rounds)
+        assert_ok(weft_autocast(b->graph));
     assert_ok(weft_partition(b->graph, 0, 1, plan));
-    return (pair){load(b->graph->arena, plan, false, rounds),
-                  load(b->graph->arena, plan, true, rounds)};
+    return (pair){load(b->graph->arena, plan, false), load(b->graph->arena, plan, true)};
 }
 
 static pair bind_both(weft_builder *b, weft_value *y) {
@@ -118,7 +118,7 @@ static void a_chain_names_each_node_that_it_comes_from(void **state) {
     finish_graph(b);
     weft_plan plan;
     assert_ok(weft_partition(b->graph, 0, 1, &plan));
-    const weft_program *program = load(b->graph->arena, &plan, true, false);
+    const weft_program *program = load(b->graph->arena, &plan, true);
     assert_int_equal(program->instruction_count, 1);
     assert_string_equal(program->instructions[0].bound->executor.origin, "Tanh node a; Mul node b");
 }
@@ -205,6 +205,7 @@ static weft_value *token_losses(weft_builder *b, bool transposed, weft_value **l
     weft_value *x = float_input(b, "x", WEFT_SHAPE(3, 50, 70));
     weft_value *w =
         float_input(b, "w", transposed ? WEFT_SHAPE(CLASSES, 70) : WEFT_SHAPE(70, CLASSES));
+    w->from_weight = true;
     weft_value *bias = transposed ? NULL : float_input(b, "bias", WEFT_SHAPE(CLASSES));
     *logits = weft_matmul(b, x, transposed ? weft_move_axis(b, w, 0, 1) : w, bias);
     weft_value *labels = weft_input(b, "labels", WEFT_I64, WEFT_SHAPE(3, 50));
@@ -228,6 +229,7 @@ static void products_skip_the_rows_that_labels_ignore(void **state) {
         weft_builder *b = new_builder(((weft_builder *)*state)->graph->arena, NULL);
         weft_value *logits;
         pair both = bind_in(b, token_losses(b, variant % 2, &logits), variant / 2);
+        assert_int_equal(logits->dtype, variant / 2 ? WEFT_BF16 : WEFT_F32);
         assert_int_equal(count_of(both.plain, &weft_op_matmul), 3);
         assert_int_equal(count_of(both.rewritten, &weft_op_leading_matmul), 3);
         compare_with_fewer_labels(both);

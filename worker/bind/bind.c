@@ -46,6 +46,12 @@ static weft_operand operand_for(const binder *s, const weft_value *value,
                           .layout = layout};
 }
 
+static weft_operand operand_of_variable(const weft_local_variable *variable) {
+    weft_operand operand = variable->operand;
+    operand.tensor.data = NULL; /* until the program is loaded */
+    return operand;
+}
+
 static weft_status new_buffer(binder *s, size_t bytes, const weft_layout *layout,
                               weft_buffer **buffer) {
     return weft_buffer_table_new_buffer(&s->table, bytes, layout, s->program->instruction_count,
@@ -119,23 +125,36 @@ static weft_buffer *home_of(const binder *s, const weft_value *value) {
     return buffers->buffer_count ? buffers->buffers[0] : buffers->master;
 }
 
-/* Appends a copy from one buffer into a new one, which then holds `value`. */
+/* Appends a copy between two buffers, which differ in layout, in dtype or in both. */
+static weft_status add_conversion(binder *s, const weft_node *reader, weft_operand input,
+                                  weft_buffer *from, weft_operand output, weft_buffer *to) {
+    weft_bound *copy = new_bound(s, reader, &weft_op_copy, 1, 1);
+    WEFT_TRY_POINTER(copy);
+    copy->executor.inputs[0] = input;
+    copy->executor.outputs[0] = output;
+    copy->executor = weft_conversion(copy->executor.inputs, copy->executor.outputs);
+    copy->buffers[0] = from;
+    copy->buffers[1] = to;
+    WEFT_TRY(weft_worker_attach(s->worker, copy, NULL));
+    return add_instruction(s, copy);
+}
+
+/* Gives `value` a new buffer, filled from one that holds its elements as `from_dtype`. */
 static weft_status convert(binder *s, const weft_node *reader, weft_buffer *from,
                            weft_dtype from_dtype, const weft_value *value,
                            const weft_layout *layout, weft_buffer **to) {
-    weft_bound *copy = new_bound(s, reader, &weft_op_copy, 1, 1);
-    WEFT_TRY_POINTER(copy);
-    weft_operand *input = copy->executor.inputs, *output = copy->executor.outputs;
-    *input = operand_for(s, value, from->layout);
-    input->tensor.dtype = from_dtype;
-    *output = operand_for(s, value, layout);
-    copy->executor = weft_conversion(input, output);
-    WEFT_TRY(weft_worker_attach(s->worker, copy, NULL));
-    WEFT_TRY(new_buffer(s, weft_operand_bytes(output), layout, to));
-    copy->buffers[0] = from;
-    copy->buffers[1] = *to;
+    weft_operand input = operand_for(s, value, from->layout),
+                 output = operand_for(s, value, layout);
+    input.tensor.dtype = from_dtype;
+    WEFT_TRY(new_buffer(s, weft_operand_bytes(&output), layout, to));
     WEFT_TRY(weft_assign_buffer(&s->table, value, *to));
-    return add_instruction(s, copy);
+    return add_conversion(s, reader, input, from, output, *to);
+}
+
+static weft_status buffer_of_copy(binder *s, weft_local_variable *copy, weft_buffer **buffer) {
+    WEFT_TRY_NEW(s->arena, *buffer, 1);
+    **buffer = (weft_buffer){.layout = copy->operand.layout, .variable = copy};
+    return NULL;
 }
 
 /* A buffer that has the value in this layout, converting it if none does. */
@@ -151,13 +170,13 @@ static weft_status obtain(binder *s, const weft_node *reader, const weft_value *
     *buffer = weft_buffer_in_layout(&s->table, value, layout);
     if (*buffer)
         return NULL;
-    if (!may_prepack(s, value))
+    if (!may_prepack(s, value) &&
+        !(master && weft_keeps_bf16_copy(s->worker, master->variable, layout)))
         return convert(s, reader, home, home == master ? WEFT_F32 : value->dtype, value, layout,
                        buffer);
-    WEFT_TRY_NEW(s->arena, *buffer, 1);
-    (*buffer)->layout = layout;
-    WEFT_TRY(weft_packed_copy((master ? master : home)->variable, value->dtype, layout,
-                              &(*buffer)->variable));
+    weft_local_variable *copy;
+    WEFT_TRY(weft_packed_copy((master ? master : home)->variable, value->dtype, layout, &copy));
+    WEFT_TRY(buffer_of_copy(s, copy, buffer));
     return weft_assign_buffer(&s->table, value, *buffer);
 }
 
@@ -244,24 +263,45 @@ static void note_exchange(binder *s, const weft_node *node, const weft_executor 
     }
 }
 
+/* The bfloat16 copy of a weight that the node's kernel will write along with the weight, or NULL.
+ */
+static weft_local_variable *copy_to_update(const binder *s, const weft_node *node) {
+    if (node->op != &weft_op_update || node->inputs[WEFT_UPDATE_GRADIENT]->kind != WEFT_DENSE ||
+        node->inputs[WEFT_UPDATE_PARAMETER]->role != WEFT_VARIABLE)
+        return NULL;
+    return weft_bf16_copy(home_of(s, node->inputs[WEFT_UPDATE_PARAMETER])->variable);
+}
+
+static weft_status note_mutation(const weft_value *value, weft_buffer *buffer,
+                                 const weft_local_variable *updated_copy) {
+    if (!buffer->variable)
+        return weft_fail("a kernel would change a copy of \"%s\"", value->name);
+    buffer->variable->changes = true;
+    for (const weft_local_variable *copy = buffer->variable->next_copy; copy;
+         copy = copy->next_copy)
+        buffer->has_stale_copies = buffer->has_stale_copies || copy != updated_copy;
+    return NULL;
+}
+
 static weft_status bind_executor(binder *s, const weft_node *node) {
-    weft_bound *bound =
-        new_bound(s, s->graph.nodes[node->id], node->op, node->input_count, node->output_count);
+    weft_local_variable *copy = copy_to_update(s, node);
+    weft_bound *bound = new_bound(s, s->graph.nodes[node->id], node->op,
+                                  node->input_count + (copy != NULL), node->output_count);
     WEFT_TRY_POINTER(bound);
     const weft_value *accumulator =
         node->output_count ? find_accumulator(s, node->outputs[0]) : NULL;
     make_offer(s, node, accumulator, &bound->executor);
+    if (copy) {
+        bound->executor.inputs[node->input_count] = operand_of_variable(copy);
+        WEFT_TRY(buffer_of_copy(s, copy, &bound->buffers[node->input_count]));
+    }
     WEFT_TRY(
         weft_worker_attach(s->worker, bound, node->forward ? s->bound[node->forward->id] : NULL));
     for (int i = 0; i < node->input_count; i++) {
         const weft_layout *layout = bound->executor.inputs[i].layout;
         WEFT_TRY(obtain(s, bound->node, node->inputs[i], layout, &bound->buffers[i]));
-        if (weft_op_mutates(node->op, i) && !bound->buffers[i]->variable)
-            return weft_fail("a kernel would change a copy of \"%s\"", node->inputs[i]->name);
-        if (weft_op_mutates(node->op, i) && bound->buffers[i]->variable->next_copy)
-            return weft_fail("a plan that trains must be bound before those that infer");
         if (weft_op_mutates(node->op, i))
-            bound->buffers[i]->variable->changes = true;
+            WEFT_TRY(note_mutation(node->inputs[i], bound->buffers[i], copy));
     }
     if (node->op->exchanges)
         note_exchange(s, node, &bound->executor);
@@ -289,13 +329,6 @@ static weft_status bind_lone_term(binder *s, const weft_node *sum) {
                : convert(s, reader, buffer, term->dtype, total, buffer->layout, &buffer);
 }
 
-/* Such a cast can wait for its first reader, since no update comes before the backward section. */
-static bool rounds_a_variable(const weft_node *node) {
-    return node->op == &weft_op_cast && node->section <= WEFT_FORWARD &&
-           node->inputs[0]->role == WEFT_VARIABLE && node->inputs[0]->dtype == WEFT_F32 &&
-           node->outputs[0]->dtype == WEFT_BF16;
-}
-
 /* `node` is the graph's, less the inputs that have been absorbed. */
 static weft_status bind_outputs(binder *s, const weft_node *node) {
     weft_buffer *buffer;
@@ -317,7 +350,9 @@ static weft_status bind_outputs(binder *s, const weft_node *node) {
     }
     if (node->op == &weft_op_sum && node->input_count == 1)
         return bind_lone_term(s, node);
-    if (rounds_a_variable(node)) {
+    /* A weight's cast can wait for its first reader: no update precedes the backward section. */
+    if (node->output_count && weft_master_weight(node->outputs[0]) &&
+        node->section <= WEFT_FORWARD) {
         buffers_of(s, node->outputs[0])->master = home_of(s, node->inputs[0]);
         return NULL;
     }
@@ -388,6 +423,19 @@ static weft_status bind_given_value(binder *s, const weft_value *value) {
     return weft_assign_buffer(&s->table, value, buffer);
 }
 
+/* Converts a variable again for the copies that the kernel that changed it did not write. */
+static weft_status refresh_copies(binder *s, weft_buffer *buffer) {
+    static const weft_node refreshing = {.origin = "the optimizer", .section = WEFT_UPDATE};
+    const weft_local_variable *variable = buffer->variable;
+    for (weft_local_variable *copy = variable->next_copy; copy; copy = copy->next_copy) {
+        weft_buffer *to;
+        WEFT_TRY(buffer_of_copy(s, copy, &to));
+        WEFT_TRY(add_conversion(s, &refreshing, operand_of_variable(variable), buffer,
+                                operand_of_variable(copy), to));
+    }
+    return NULL;
+}
+
 static weft_status bind_graph_output(binder *s, const weft_output *output) {
     static const weft_node ending = {.origin = "the outputs"};
     weft_buffer *buffer;
@@ -426,6 +474,9 @@ weft_status weft_worker_bind(weft_worker *worker, const weft_plan *plan, bool pl
         WEFT_TRY(weft_within(bind_node(&s, s.graph.nodes[n]), "%s", s.graph.nodes[n]->origin));
     for (int i = 0; i < s.graph.output_count; i++)
         WEFT_TRY(bind_graph_output(&s, &s.graph.outputs[i]));
+    for (int i = 0; i < s.graph.value_count; i++)
+        if (s.graph.values[i]->role == WEFT_VARIABLE && s.table.of[i].buffers[0]->has_stale_copies)
+            WEFT_TRY(refresh_copies(&s, s.table.of[i].buffers[0]));
     WEFT_TRY(weft_plan_offsets(s.table.lifetimes, s.table.lifetime_count, &s.program->arena_bytes));
     s.program->worker = worker;
     WEFT_TRY_APPEND(arena, worker->programs, worker->program_count, s.program);

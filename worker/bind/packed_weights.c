@@ -1,5 +1,4 @@
-/* Weights in a worker that only infers. Where a kernel wants one in another type or layout than
- * the variable has, that copy is kept from run to run. */
+/* A variable's copies are variables too, in a list that starts at its `next_copy`. */
 #include "worker/bind/packed_weights.h"
 
 #include "worker/bind/attach.h"
@@ -19,11 +18,29 @@ bool weft_may_prepack_weights(weft_worker *worker, const weft_graph *graph) {
     return !worker->trains && !worker->streams;
 }
 
+static weft_local_variable *find(const weft_local_variable *variable, weft_dtype dtype,
+                                 const weft_layout *layout) {
+    weft_local_variable *copy = variable->next_copy;
+    while (copy && (copy->dtype != dtype || copy->operand.layout != layout))
+        copy = copy->next_copy;
+    return copy;
+}
+
+weft_local_variable *weft_bf16_copy(const weft_local_variable *variable) {
+    return find(variable, WEFT_BF16, variable->operand.layout);
+}
+
+/* A program that was bound earlier and changes the variable would not know of a new copy. */
+bool weft_keeps_bf16_copy(const weft_worker *worker, const weft_local_variable *variable,
+                          const weft_layout *layout) {
+    return !worker->streams && layout == variable->operand.layout &&
+           (!variable->changes || weft_bf16_copy(variable));
+}
+
 weft_status weft_packed_copy(weft_local_variable *variable, weft_dtype dtype,
                              const weft_layout *layout, weft_local_variable **copy) {
-    for (*copy = variable->next_copy; *copy; *copy = (*copy)->next_copy)
-        if ((*copy)->operand.tensor.dtype == dtype && (*copy)->operand.layout == layout)
-            return NULL;
+    if ((*copy = find(variable, dtype, layout)) != NULL)
+        return NULL;
     WEFT_TRY_NEW(variable->arena, *copy, 1);
     **copy = *variable;
     (*copy)->dtype = (*copy)->operand.tensor.dtype = dtype;

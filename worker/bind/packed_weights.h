@@ -1,12 +1,20 @@
-/* Copies of weights in the layouts that kernels want, kept from run to run by a worker that only
- * infers. */
+/* Copies of weights that are kept from run to run. A worker that only infers keeps each weight in
+ * every type and layout that kernels want. One that trains keeps the bfloat16 copy, which the
+ * weight's update writes. */
 #ifndef WEFT_WORKER_BIND_PACKED_WEIGHTS_H
 #define WEFT_WORKER_BIND_PACKED_WEIGHTS_H
 
 #include "worker/state.h"
 
-/* Called with each graph as it is bound: whether that graph may use such copies. */
+/* Called with each graph as it is bound: whether it may use copies in any layout. */
 bool weft_may_prepack_weights(weft_worker *worker, const weft_graph *graph);
+
+/* The variable's bfloat16 copy in its own layout, or NULL. */
+weft_local_variable *weft_bf16_copy(const weft_local_variable *variable);
+
+/* In a worker that trains: whether the variable has, or may get, a bfloat16 copy in this layout. */
+bool weft_keeps_bf16_copy(const weft_worker *worker, const weft_local_variable *variable,
+                          const weft_layout *layout);
 
 /* Finds the variable's copy in this type and layout, or plans one. */
 WEFT_CHECKED weft_status weft_packed_copy(weft_local_variable *variable, weft_dtype dtype,
