@@ -196,6 +196,15 @@ static bool is_rounded_factor(const caster *c, const weft_node *node, int input)
            (input < node->op->factors || input == ATTENTION_DY);
 }
 
+/* A branch may be rounded before it joins a float32 stream, or that stream's gradient. A term that
+ * comes straight from a product or a norm's gradient is better added in place, in float32. */
+static bool is_residual_branch(const caster *c, const weft_node *sum, const weft_value *term) {
+    if (!c->spares_digits[term->id] || c->spares_digits[sum->outputs[0]->id])
+        return false;
+    const weft_op_def *source = term->producer->op;
+    return source->is_view || (sum->section == WEFT_FORWARD && !source->factors);
+}
+
 static int wants_of(const caster *c, const weft_node *node, int input) {
     const weft_op_def *op = node->op;
     if (node->section == WEFT_UPDATE || !(op->mixes_floats || copies(op)))
@@ -209,9 +218,7 @@ static int wants_of(const caster *c, const weft_node *node, int input) {
         return c->wants[y->id];
     if (op == &weft_op_reduce && is_at_rounded_product(c, node))
         return 0; /* a bias's gradient sums what the weight's gradient multiplies */
-    /* A term is worth its float32 bytes only where its producer can add it to the sum in place. */
-    const weft_node *producer = node->inputs[input]->producer;
-    if (op == &weft_op_sum && producer && producer->op->is_view)
+    if (op == &weft_op_sum && is_residual_branch(c, node, node->inputs[input]))
         return TAKES_EITHER;
     /* Float32 arithmetic gets unrounded operands, as far back as the product, so that a probability
      * does not become 1 before its logarithm. A gradient's arithmetic does not ask, since it reads

@@ -108,9 +108,10 @@ static weft_value *decoder_block(network *n, weft_value *x) {
             b, weft_reshape(b, weft_slice(b, fused, 2, i * WIDTH, WIDTH, 1), by_head), 2, 1);
     weft_value *mixed = weft_attention(b, heads[0], heads[1], heads[2], weft_scalar_like(b, x, 0),
                                        NULL, (weft_attention_attributes){.scale = 0.25, .gain = 1});
-    x = weft_add(b, x, linear(n, weft_reshape(b, weft_move_axis(b, mixed, 1, 2), x->shape), WIDTH));
+    mixed = weft_reshape(b, weft_move_axis(b, mixed, 1, 2), x->shape);
+    x = weft_sum(b, WEFT_VALUES(x, linear(n, mixed, WIDTH)));
     weft_value *hidden = weft_unary(b, WEFT_TANH, linear(n, normalized(n, x), 4 * WIDTH));
-    return weft_add(b, x, linear(n, hidden, WIDTH));
+    return weft_sum(b, WEFT_VALUES(x, linear(n, hidden, WIDTH)));
 }
 
 static weft_value *(*const models[TEST_MODEL_COUNT])(network *n, int64_t samples) = {
