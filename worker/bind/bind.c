@@ -266,7 +266,7 @@ static void note_exchange(binder *s, const weft_node *node, const weft_executor 
 /* The bfloat16 copy of a weight that the node's kernel will write along with the weight, or NULL.
  */
 static weft_local_variable *copy_to_update(const binder *s, const weft_node *node) {
-    if (node->op != &weft_op_update || node->inputs[WEFT_UPDATE_GRADIENT]->kind != WEFT_DENSE ||
+    if (!node->op->updates || node->inputs[WEFT_UPDATE_GRADIENT]->kind != WEFT_DENSE ||
         node->inputs[WEFT_UPDATE_PARAMETER]->role != WEFT_VARIABLE)
         return NULL;
     return weft_bf16_copy(home_of(s, node->inputs[WEFT_UPDATE_PARAMETER])->variable);
