@@ -106,9 +106,9 @@ typedef enum weft_device_choice {
  * takes the one that its place among the ranks of its host gives. */
 WEFT_API WEFT_CHECKED weft_status weft_count_gpus(int *count);
 
-/* With bf16, products and convolutions round their operands to bfloat16, and sum in float32.
- * Weights, gradients and all other arithmetic stay float32. It needs a GPU, or a processor
- * that has bfloat16. */
+/* With bf16, products, convolutions and attention take bfloat16 factors, and the activations and
+ * gradients between them are stored so. All arithmetic, weights and their gradients stay float32.
+ * It needs a GPU, or a processor that has bfloat16. */
 typedef enum weft_precision {
     WEFT_PRECISION_F32,
     WEFT_PRECISION_BF16,
