@@ -21,6 +21,8 @@ WEFT_VECTORIZED static void round_portably(weft_bf16 *to, const float *from, int
 
 enum {
     LANES = 16,
+    /* Kernels widen a tile and then compute on it. Meanwhile the next tile should be loading. */
+    PREFETCH_BYTES = 2048,
     SUBNORMAL = 0x20, /* a class of _mm512_fpclass_ps_mask */
 };
 
@@ -29,6 +31,8 @@ enum {
 AVX512_BF16 static int64_t widen_vectors(float *to, const weft_bf16 *from, int64_t count) {
     int64_t done = 0;
     for (; count - done >= LANES; done += LANES) {
+        // NOLINTNEXTLINE(performance-no-int-to-ptr): the address may lie past the array
+        __builtin_prefetch((const void *)((uintptr_t)(from + done) + PREFETCH_BYTES));
         __m512i halves = _mm512_cvtepu16_epi32(_mm256_loadu_si256((const void *)(from + done)));
         _mm512_storeu_si512(to + done, _mm512_slli_epi32(halves, 16));
     }
