@@ -138,6 +138,7 @@ static void an_update_follows_the_last_reader_of_its_parameter(void **state) {
     weft_value *x = float_input(b, "x", WEFT_SHAPE(2, 1)),
                *w = float_variable(b, "w", WEFT_SHAPE(2));
     weft_value *view = weft_reshape(b, w, WEFT_SHAPE(1, 2));
+    b->section = WEFT_BACKWARD;
     weft_value *gradient = weft_reshape(b, weft_unary(b, WEFT_NEG, x), w->shape);
     weft_value *y = weft_matmul(b, view, x, NULL);
     weft_mark_output(b, "y", weft_matmul(b, y, y, NULL));
@@ -157,6 +158,7 @@ static void an_update_takes_along_the_scalars_that_gate_it(void **state) {
     weft_builder *b = *state;
     weft_value *x = float_input(b, "x", WEFT_SHAPE(2, 2)), *w = float_variable(b, "w", x->shape);
     weft_value *loss = weft_reduce_all(b, WEFT_REDUCE_SUM, x);
+    b->section = WEFT_BACKWARD;
     weft_value *gradient = weft_matmul(b, x, x, NULL);
     weft_mark_output(b, "y", weft_softmax(b, x, 1, false));
     b->section = WEFT_UPDATE;
