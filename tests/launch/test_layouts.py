@@ -124,11 +124,13 @@ def test_plan_explains_draws_and_saves():
     network = networks.perceptron()
     network.model.graph.initializer[0].name = network.model.graph.node[0].input[1] = 'a"]\\'
     save_inputs(network, networks.classes(8))
-    found = json.loads(weft(f"{PLAN} --ranks 4 --json").stdout)
+    found = json.loads(weft(f"{PLAN} --ranks 4 --device cpu --threads 1 --json").stdout)
     assert found["chosen"]["flags"] == "--parallel data=4"
     assert {each["tensor"] for each in found["runners_up"]} == {1, 2, 4}
     assert found["replicated"] == []
-    assert found["stages"][0]["variable_bytes"] == 3 * 4 * (5 * 4 + 5 + 3 * 5 + 3)
+    # Adam's two moments of each matrix are sharded, in whole cache lines of 16 floats.
+    weights, moments = 5 * 4 + 5 + 3 * 5 + 3, 16 + 5 + 15 + 3
+    assert found["stages"][0]["variable_bytes"] == 4 * (weights + 2 * moments)
 
     text = weft(f"{PLAN} --parallel pipeline=2,tensor=2 --dot plan.dot --save plan.json").stdout
     assert "ranks 2 to 3" in text
