@@ -10,8 +10,8 @@ typedef struct rank_state {
     weft_position position;
     const weft_graph *graph;
     int next;           /* the node that it is at: an exchange, or the end */
-    uint64_t signature; /* of a collective there */
-    bool *passed;       /* by operand of a transfer there */
+    uint64_t signature; /* of the collective at `next` */
+    bool *passed;       /* by operand of the transfer at `next` */
     int64_t tried_at;   /* the simulation's `changes` when it last tried its transfer */
 } rank_state;
 
@@ -36,7 +36,7 @@ static uint64_t mix_value(const simulation *r, const rank_state *p, uint64_t sig
                            (uint64_t)local.capacity);
 }
 
-/* Of what all members of the group must agree on. */
+/* A hash of all that the members of a group must agree on. */
 static uint64_t sign_collective(const simulation *r, const rank_state *p, const weft_node *node) {
     uint64_t signature = weft_random_key((uintptr_t)node->op, (uint64_t)weft_conversion_axis(node));
     if (node->op == &weft_op_fetch_rows) /* the ranks' ids and shares differ, but not a row */

@@ -60,8 +60,9 @@ static bool is_per_micro_batch(const weft_node *node) {
     return false;
 }
 
-/* What does not vary is redone for each micro-batch all the same, rather than kept, unless it has
- * to wait for all of them, or changes a variable. */
+/* A forward or backward node whose operands do not vary is repeated all the same, so that its
+ * result need not be kept. It is not if it waits for a total over the micro-batches, or changes
+ * a variable. */
 weft_status weft_plan_find_repeated(weft_arena *arena, const weft_graph *graph, bool **repeats) {
     WEFT_TRY_NEW(arena, *repeats, graph->node_count);
     for (int n = 0; n < graph->node_count; n++) {
@@ -126,7 +127,8 @@ static weft_status note_read(unroller *u, const weft_value *value, int stage) {
     return NULL;
 }
 
-/* Both ends of a crossing meet it at the same reader, so they list theirs in one order. */
+/* Sender and receiver find each crossing at the same reader, so both list the crossings in one
+ * order. */
 static weft_status survey(unroller *u) {
     const weft_graph *graph = &u->plan->graph;
     for (int stage = 0; stage < u->plan->mesh.sizes[WEFT_PIPELINE_AXIS]; stage++)
@@ -178,7 +180,7 @@ static weft_status add_given(unroller *u, const weft_value *value, int m) {
         made->shape.dims[0] = 0;
         made->placements[WEFT_DATA_AXIS] = (weft_placement){0};
     }
-    /* Until the graph has been swept. */
+    /* Inputs pose as outputs until add_outputs has swept the graph, so that none is dropped. */
     return value->role == WEFT_INPUT ? weft_graph_add_output(u->graph, NULL, made) : NULL;
 }
 
@@ -240,7 +242,7 @@ static weft_status add_transfer(unroller *u, weft_section section) {
     return weft_graph_add_node(u->graph, &like, &node);
 }
 
-/* What happens once is left to the last micro-batch. */
+/* Nodes that run once in a step run with the last micro-batch. */
 static weft_status add_task(unroller *u, const weft_task *task) {
     const weft_graph *graph = &u->plan->graph;
     bool last = task->micro_batch == last_micro_batch(u);

@@ -5,7 +5,7 @@
 #include "graph/edit.h"
 #include "ops/exchange.h"
 
-/* As many as a kernel can overwrite in place. */
+/* A kernel can overwrite at most this many inputs in place. */
 enum {
     MAX_MEMBERS = 32
 };

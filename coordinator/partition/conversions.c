@@ -33,8 +33,8 @@ static bool is_by_row(const weft_placement *split) {
     return split->axis == 0 && split->outer * split->inner == 1;
 }
 
-/* Selected rows can be sent to the ranks that have them. The tensor axis can also make them anew,
- * by column. */
+/* Selected rows can be split by row, by sending each to the rank that owns it. On the tensor
+ * axis they can also be split by column, by computing them again from split operands. */
 static bool can_have(const weft_placer *p, const weft_value *x, const weft_placement *placement) {
     return x->kind != WEFT_ROWS || placement->kind != WEFT_SPLIT || is_by_row(placement) ||
            (p->axis == WEFT_TENSOR_AXIS && placement->axis != 0);
@@ -59,7 +59,8 @@ bool weft_ask_rule(const weft_placer *p, const weft_node *node, int operand,
         return place_on_flat_shard(node, given, placements);
     if (weft_conversion_axis(node) < 0)
         placing.found = weft_place_node(node, operand, given, placements);
-    else if (given->kind != WEFT_REPLICATED) /* one of the other axis changes nothing on this one */
+    else if (given->kind != WEFT_REPLICATED) /* a conversion on the other axis keeps any
+                                              * placement */
         weft_place_all(&placing, given->kind == WEFT_SPLIT ? given->axis : WEFT_TERM);
     for (int i = 0; placing.found && i < node->input_count + node->output_count; i++) {
         const weft_value *x = weft_node_operand(node, i);
@@ -94,7 +95,8 @@ weft_status weft_add_version(weft_placer *p, const weft_value *global,
     return remember(p, global, *value);
 }
 
-/* The sums behind batch statistics and their gradient. */
+/* Whether a partial sum is totalled within one micro-batch, as batch statistics and their
+ * gradient are. */
 static bool is_summed_within(const weft_placer *p, const weft_value *partial) {
     return p->within_micro_batch && (partial->producer->op == &weft_op_moments ||
                                      partial->producer->op == &weft_op_batch_norm_grad);
@@ -112,7 +114,7 @@ static bool can_use(const weft_placer *p, const weft_value *global, const weft_v
         return version->varies == (first->varies && is_summed_within(p, first));
     if (weft_is_sharded(p, global) && made->section != WEFT_PRELUDE &&
         made->section != p->reader->section)
-        return false; /* it is gathered again rather than kept */
+        return false; /* each section gathers a split weight anew */
     return made->stage == p->reader->stage || made->stage == WEFT_ANY_STAGE;
 }
 
@@ -138,7 +140,8 @@ weft_status weft_add_to_placed(weft_placer *p, const weft_node *like, weft_node 
     return weft_graph_add_node(p->placed, like, node);
 }
 
-/* Library state that a forward node prepared for other shapes is of no use to its backward. */
+/* The placed forward node whose library state a backward node may share, or NULL if the two were
+ * placed differently and so see other shapes. */
 static const weft_node *matching_forward(const weft_placer *p, const weft_node *global,
                                          weft_value *const *inputs) {
     const weft_node *forward = global->forward ? p->nodes[global->forward->id] : NULL;
@@ -149,7 +152,7 @@ static const weft_node *matching_forward(const weft_placer *p, const weft_node *
             !(summed ||
               weft_placement_equal(weft_placement_of(p, y), weft_placement_of(p, inputs[i]))))
             continue;
-        /* Its other operands must match too: a result may be whole under several options. */
+        /* The other operands must match too: a result may be whole under several options. */
         bool whole = true;
         for (int k = 0; k < global->input_count; k++)
             whole = whole && kind_of(p, inputs[k]) == WEFT_REPLICATED;
@@ -224,7 +227,7 @@ static weft_status add_up(weft_placer *p, const weft_placement *wanted, weft_val
     return accumulates && scatters_first ? convert(p, &site, &weft_op_accumulate, wanted, x) : NULL;
 }
 
-/* Makes a replicated value a partial sum: each rank adds an equal part of it, as of a bias. */
+/* Makes a replicated value, such as a bias, a partial sum: each rank contributes an equal part. */
 static weft_status make_partial(weft_placer *p, const weft_placement *partial, weft_value **x) {
     weft_builder b;
     weft_builder_start(&b, p->placed, NULL);
@@ -271,7 +274,8 @@ static weft_status recompute_share(weft_placer *p, const weft_value *global,
     return NULL;
 }
 
-/* Nothing cuts selected rows by column, so those from another stage are made anew there. */
+/* No kernel cuts selected rows by column, so rows that come from another stage are recomputed as
+ * shares in that stage. */
 static weft_status obtain_share(weft_placer *p, const weft_value *global,
                                 const weft_placement *split, int depth, weft_value **result) {
     const weft_node *reader = p->reader;
@@ -291,8 +295,8 @@ static weft_status gather(weft_placer *p, const weft_value *global, weft_value *
     return convert(p, &site, &weft_op_all_gather, &replicated, x);
 }
 
-/* A reshaped value is gathered before its reshape, so that the other readers there have it whole.
- */
+/* Gathers the input of a reshape rather than its result, so that the input's other readers can
+ * use the same gather. */
 static weft_status reshape_gathered(weft_placer *p, const weft_value *global, int depth,
                                     weft_value **result) {
     const weft_node *view = global->producer;

@@ -17,7 +17,7 @@ static weft_status fetch(weft_placer *p, const weft_node *global, const weft_pla
     return weft_add_to_placed(p, &like, node);
 }
 
-/* The bags then are summed from the fetched rows, by their positions. */
+/* Fetches the rows of all ids, and then sums the bags from the fetched rows, by position. */
 static weft_status place_bag(weft_placer *p, const weft_node *global,
                              const weft_placement *placements, weft_node **node) {
     const weft_value *table = global->inputs[0], *ids = global->inputs[1];

@@ -17,8 +17,8 @@ static weft_status check_node(const weft_plan *plan, const weft_node *node) {
     if (node->op == &weft_op_all_gather && weft_conversion_axis(node) == WEFT_DATA_AXIS &&
         node->inputs[0]->placements[WEFT_DATA_AXIS].parts != plan->mesh.sizes[WEFT_DATA_AXIS])
         return refuse_mixing(node);
-    /* Their count is scaled to the micro-batch, which is right only if they sum over its samples.
-     */
+    /* BatchNorm's count is scaled to the micro-batch, which is right only if the moments sum
+     * over the samples. */
     if (node->op == &weft_op_moments &&
         node->outputs[0]->placements[WEFT_DATA_AXIS].kind != WEFT_PARTIAL)
         return weft_refuse("%s: its statistics are not over the samples; use --micro-batches 1",

@@ -4,8 +4,8 @@
 #include "graph/passes.h"
 #include "ops/exchange.h"
 
-/* First into micro-batches and then over the ranks, so that a micro-batch has the same samples on
- * any number of them. */
+/* Splits the batch first into micro-batches and then over the ranks, so that a micro-batch has
+ * the same samples on any number of ranks. */
 static weft_status split_batch(weft_graph *graph, int64_t samples, const int64_t *rows,
                                weft_plan *plan) {
     int ranks = plan->mesh.sizes[WEFT_DATA_AXIS], count = plan->micro_batches;

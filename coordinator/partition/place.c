@@ -25,14 +25,15 @@ static const weft_placement *offered(const weft_placer *p, const weft_node *read
     return hidden ? &replicated : weft_placement_of(p, p->versions[x->id].first);
 }
 
-/* Passing a partial sum on to each of several readers would multiply the exchanges. One that
- * crosses to another stage is summed first, over its micro-batches too. */
+/* Whether a node may compute on a partial sum without totalling it first. With several readers
+ * that would multiply the exchanges, and a value is always totalled before it crosses to another
+ * stage. */
 static bool can_pass_on(const weft_placer *p, const weft_value *partial) {
     return p->reads[partial->id] == 1 && !p->within_micro_batch &&
            (p->axis != WEFT_DATA_AXIS || partial->producer->stage == p->reader->stage);
 }
 
-/* The bytes that must be exchanged for a node to have its inputs so. */
+/* The bytes that must be exchanged to give a node's inputs these placements. */
 static double traffic(const weft_placer *p, const weft_node *node, const weft_placement *placements,
                       const weft_placement *given) {
     double bytes = 0;
@@ -60,8 +61,9 @@ static weft_placement placement_for_update(const weft_placer *p, const weft_valu
     return p->has_sharded_update[weight->id] ? flat : *weft_placement_of(p, weight);
 }
 
-/* Where the traffic is equal, the arithmetic is shared. But on the tensor axis what has been
- * gathered stays whole, or a residual stream would have to be gathered again for each layer. */
+/* Picks the option with the least traffic. On the data axis a tie goes to an option that shares
+ * the arithmetic. On the tensor axis it goes to replication, or a residual stream would be split
+ * and gathered again in every layer. */
 static weft_status choose_option(weft_placer *p, const weft_node *node, weft_placement **best) {
     weft_placement *trial;
     WEFT_TRY_NEW(&p->scratch, *best, node->input_count + node->output_count); /* replicated */
@@ -108,8 +110,8 @@ static bool reads_statistics(const weft_placer *p, const weft_node *node) {
     return false;
 }
 
-/* A parameter's gradient takes the placement that its update wants as soon as it is made, which
- * frees what it was made from. The update section then knows it in no other version. */
+/* A gradient is summed and placed for its update as soon as it is made, so that the partial
+ * sum's memory is freed early. keep_only then hides its other versions from the update section. */
 static weft_status place_gradient(weft_placer *p, const weft_value *gradient,
                                   const weft_value *parameter, weft_value **for_update) {
     weft_placement wanted = placement_for_update(p, parameter);

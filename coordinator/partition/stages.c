@@ -45,7 +45,8 @@ static int least(int a, int b) {
     return a < b ? a : b;
 }
 
-/* Of a forward node: itself if it is of the trunk. */
+/* The first trunk node that needs a forward node, which is the node itself if it is in the
+ * trunk. */
 static int anchor_of(const cutter *c, const weft_node *node) {
     if (any_input(node, c->weighted) && any_input(node, c->fed))
         return node->id;
@@ -110,7 +111,7 @@ static block *charged_block(const cutter *c, const weft_node *node) {
 
 static weft_status weigh_blocks(cutter *c) {
     const weft_graph *graph = c->graph;
-    int *last_block; /* by value: that reads it */
+    int *last_block; /* by value: the last block that reads it */
     WEFT_TRY_NEW(&c->scratch, last_block, graph->value_count);
     for (int n = 0; n < graph->node_count; n++) {
         const weft_node *node = graph->nodes[n];

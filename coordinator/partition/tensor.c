@@ -158,7 +158,7 @@ static weft_status choose_option(splitter *s, const weft_node *node, weft_placem
     return NULL;
 }
 
-/* Later readers take it whole, and likewise what it is a reshape of. */
+/* Notes that x has been gathered, and so has any value that x is a reshape of. */
 static void note_gathered(splitter *s, const weft_value *x) {
     s->at[x->id].kind = WEFT_REPLICATED;
     while (x->producer && x->producer->op->is_view) {

@@ -135,7 +135,7 @@ static void add_node(const estimator *e, const weft_node *node, weft_stage_estim
     *(e->repeats[node->id] ? &time->each : &time->once) += seconds;
 }
 
-/* Charges both ends, the first time that a stage reads a value of another. */
+/* Charges a transfer to the stage that sends it and to the stage that receives it. */
 static void add_crossing(const estimator *e, const weft_value *value, int reader,
                          weft_estimate *estimate, timing *times) {
     const weft_node *from = value->producer;

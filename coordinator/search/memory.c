@@ -7,47 +7,49 @@
 typedef struct buffer {
     double bytes;
     int pending_reads;
-    bool is_free; /* of charge: a variable, a constant, or counted for the whole step */
+    bool is_exempt; /* from `live`: released, a variable, a constant, or in `permanent` */
     bool varies;
 } buffer;
 
 typedef struct tracker {
     weft_arena *scratch;
-    buffer **held; /* by value */
-    int *reads;    /* by value, in this stage */
-    double live, varying, peak, permanent;
+    buffer **buffers;  /* by value */
+    int *reads;        /* by value, in this stage */
+    double live, peak; /* bytes */
+    double varying;    /* of `live`: what each micro-batch in flight has its own of */
+    double permanent;  /* inputs and accumulators, which last the whole step */
 } tracker;
 
-static weft_status hold_new(tracker *t, const weft_value *value, bool is_free) {
+static weft_status new_buffer(tracker *t, const weft_value *value, bool is_exempt) {
     buffer *made;
     WEFT_TRY_NEW(t->scratch, made, 1);
-    *made = (buffer){(double)weft_value_bytes(value), t->reads[value->id], is_free, value->varies};
-    t->held[value->id] = made;
-    t->live += is_free ? 0 : made->bytes;
-    t->varying += is_free || !made->varies ? 0 : made->bytes;
+    *made =
+        (buffer){(double)weft_value_bytes(value), t->reads[value->id], is_exempt, value->varies};
+    t->buffers[value->id] = made;
+    t->live += is_exempt ? 0 : made->bytes;
+    t->varying += is_exempt || !made->varies ? 0 : made->bytes;
     t->peak = fmax(t->peak, t->live);
     return NULL;
 }
 
-static void release(tracker *t, buffer *held, int reads) {
-    held->pending_reads -= reads;
-    if (held->pending_reads == 0 && !held->is_free) {
-        held->is_free = true;
-        t->live -= held->bytes;
-        t->varying -= held->varies ? held->bytes : 0;
+static void release(tracker *t, buffer *b, int reads) {
+    b->pending_reads -= reads;
+    if (b->pending_reads == 0 && !b->is_exempt) {
+        b->is_exempt = true;
+        t->live -= b->bytes;
+        t->varying -= b->varies ? b->bytes : 0;
     }
 }
 
 /* The input whose memory an output takes, or NULL. */
 static buffer *reused_input(const tracker *t, const weft_node *node, const weft_value *output) {
     if (node->op->is_view)
-        return t->held[node->inputs[0]->id];
+        return t->buffers[node->inputs[0]->id];
     for (int i = 0; node->op->in_place && output->kind == WEFT_DENSE && i < node->input_count;
          i++) {
-        buffer *held = t->held[node->inputs[i]->id];
-        if (held->pending_reads == 1 && !held->is_free &&
-            held->bytes == (double)weft_value_bytes(output))
-            return held;
+        buffer *b = t->buffers[node->inputs[i]->id];
+        if (b->pending_reads == 1 && !b->is_exempt && b->bytes == (double)weft_value_bytes(output))
+            return b;
     }
     return NULL;
 }
@@ -55,24 +57,24 @@ static buffer *reused_input(const tracker *t, const weft_node *node, const weft_
 static weft_status run_node(tracker *t, const weft_plan *plan, const weft_node *node) {
     for (int i = 0; i < node->input_count; i++) {
         const weft_value *x = node->inputs[i];
-        if (t->held[x->id])
+        if (t->buffers[x->id])
             continue;
-        WEFT_TRY(hold_new(t, x, x->role != WEFT_COMPUTED));
+        WEFT_TRY(new_buffer(t, x, x->role != WEFT_COMPUTED));
         if (x->role == WEFT_INPUT)
             t->permanent += (double)weft_value_bytes(x) * (x->varies ? plan->micro_batches : 1);
     }
     for (int i = 0; i < node->output_count; i++) {
         const weft_value *y = node->outputs[i];
-        t->held[y->id] = reused_input(t, node, y);
-        if (t->held[y->id])
-            t->held[y->id]->pending_reads += t->reads[y->id];
+        t->buffers[y->id] = reused_input(t, node, y);
+        if (t->buffers[y->id])
+            t->buffers[y->id]->pending_reads += t->reads[y->id];
         else
-            WEFT_TRY(hold_new(t, y, node->op->accumulates_with != NULL));
+            WEFT_TRY(new_buffer(t, y, node->op->accumulates_with != NULL));
         if (node->op->accumulates_with)
             t->permanent += (double)weft_value_bytes(y);
     }
     for (int i = 0; i < node->input_count + node->output_count; i++)
-        release(t, t->held[weft_node_operand(node, i)->id], i < node->input_count);
+        release(t, t->buffers[weft_node_operand(node, i)->id], i < node->input_count);
     return NULL;
 }
 
@@ -80,7 +82,7 @@ weft_status weft_estimate_activations(weft_arena *scratch, const weft_plan *plan
                                       const weft_graph *local, const bool *runs, int stage,
                                       double *bytes) {
     tracker t = {.scratch = scratch};
-    WEFT_TRY_NEW(scratch, t.held, local->value_count);
+    WEFT_TRY_NEW(scratch, t.buffers, local->value_count);
     WEFT_TRY_NEW(scratch, t.reads, local->value_count);
     for (int n = 0; n < local->node_count; n++)
         for (int i = 0; runs[n] && i < local->nodes[n]->input_count; i++)

@@ -13,7 +13,7 @@
 #define LEAST_GAIN 0.04
 #define LEAST_SECONDS_GAINED 5e-4
 
-/* It exchanges in every layer, so a wider one does not pay. */
+/* Tensor parallelism exchanges in every layer, so a wider axis does not pay. */
 #define WIDEST_TENSOR_AXIS 16
 
 #define MEBIBYTE 1048576.0
@@ -112,7 +112,7 @@ static weft_status measure(searcher *s, weft_arena *scratch, weft_candidate *can
     return NULL;
 }
 
-/* A strategy that the graph does not allow takes for ever. */
+/* A strategy that the graph refuses gets an infinite time, and is not ranked. */
 static weft_status consider(searcher *s, weft_strategy strategy, weft_candidate *candidate) {
     weft_arena scratch = {0};
     *candidate = (weft_candidate){fit_to_machine(strategy, s->machine), INFINITY, INFINITY, false};
@@ -159,7 +159,7 @@ static weft_status climb(searcher *s, weft_strategy strategy, weft_candidate *be
     return NULL;
 }
 
-/* The arithmetic alone, with the shortest bubble that the batch allows. */
+/* A lower bound: the arithmetic alone, with the shortest pipeline bubble that the batch allows. */
 static double least_seconds(const searcher *s, const weft_mesh *mesh) {
     double most = fmax(1, ceil((double)s->samples / mesh->sizes[WEFT_DATA_AXIS]));
     return s->operations / s->machine->rate / s->options.ranks *
@@ -234,7 +234,8 @@ static weft_status search(searcher *s) {
     return NULL;
 }
 
-/* Looks for a way out with the same ranks and a free choice, and then with more of them. */
+/* Refuses, and says what would fit: first on the same ranks with the flags left free, and then
+ * on more ranks. */
 static weft_status refuse_memory(searcher *s) {
     const weft_candidate least = s->ranking.candidates[0];
     int ranks = s->options.ranks;
