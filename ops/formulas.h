@@ -9,7 +9,7 @@
 #include <float.h>
 
 #include "ops/elementwise.h"
-#include "ops/training/update.h"
+#include "ops/training/optimizer.h"
 
 #ifdef __CUDACC__
 #define WEFT_FORMULA static __host__ __device__ __forceinline__

@@ -5,7 +5,7 @@ add_library(weft_cuda_host OBJECT ${sources} ../cpu/support/walk.c)
 target_link_libraries(weft_cuda_host PUBLIC weft_ops Found::cuda_headers m ${CMAKE_DL_LIBS})
 
 # compile.c embeds these.
-set(embedded devices/cuda/kernels/chain.h ops/formulas.h ops/elementwise.h ops/training/update.h
+set(embedded devices/cuda/kernels/chain.h ops/formulas.h ops/elementwise.h ops/training/optimizer.h
              include/weft/weft.h include/weft/status.h)
 list(TRANSFORM embedded PREPEND ${PROJECT_SOURCE_DIR}/)
 set_source_files_properties(compile.c PROPERTIES

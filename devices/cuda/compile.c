@@ -12,7 +12,7 @@
 // clang-format off
 #define EMBEDDED(X)                                                                                \
     X(chain, "devices/cuda/kernels/chain.h") X(formulas, "ops/formulas.h")                         \
-    X(elementwise, "ops/elementwise.h") X(update, "ops/training/update.h")                                  \
+    X(elementwise, "ops/elementwise.h") X(optimizer, "ops/training/optimizer.h")                   \
     X(public, "weft/weft.h") X(status, "weft/status.h")
 // clang-format on
 

@@ -5,6 +5,8 @@
  * from where the CPU's and CUDA's kernels of weft_op_update call it. */
 #include "ops/training/optimizer.h"
 
+#include "core/status.h"
+
 #include <math.h>
 
 static const struct {

@@ -2,7 +2,6 @@
 #ifndef WEFT_OPS_TRAINING_OPTIMIZER_H
 #define WEFT_OPS_TRAINING_OPTIMIZER_H
 
-#include "core/status.h"
 #include "weft/weft.h"
 
 /* The attributes of weft_op_update. Each setting means what it means in torch.optim. */

@@ -14,6 +14,7 @@
 #define real double
 #define TYPED(name) name##_f64
 #include "ops/formulas.h"
+#include "ops/training/update.h"
 
 enum {
     MAX_KERNELS = 200
