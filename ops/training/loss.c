@@ -1,8 +1,7 @@
 /* The losses: cross-entropy, binary cross-entropy and squared error, as PyTorch defines them.
  *
- * To add one, name it in weft_loss_kind (include/weft/weft.h) and in --loss (launch/), and build it
- * in weft_build_loss. Autodiff supplies its gradient. Whether it reads logits or probabilities is
- * decided in onnx/intent/loss/target.c. */
+ * A new loss is built in weft_build_loss, and autodiff supplies its gradient. "Where to add things"
+ * in CONTRIBUTING.md lists the files that name it. */
 #include "ops/training/loss.h"
 
 #include <float.h>

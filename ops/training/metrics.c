@@ -1,8 +1,5 @@
-/* The metrics.
- *
- * To add one, build its sum here, and make it an output of the validation step in
- * coordinator/step/step.c, with a number in proto/plan.h. The trainer adds up those outputs over
- * the batches, and trainer/report/ prints them. */
+/* The metrics. A new metric's sum is built here; "Where to add things" in CONTRIBUTING.md lists the
+ * files that carry it to the report. */
 #include "ops/training/metrics.h"
 
 #include "ops/ops.h"

@@ -1,8 +1,7 @@
 /* The optimizers, their settings, and the learning rate's schedules.
  *
- * To add an optimizer, name it in weft_optimizer_kind (include/weft/weft.h) and in --optimizer
- * (launch/), and give it a row below. Its arithmetic goes beside weft_step_of in ops/formulas.h,
- * from where the CPU's and CUDA's kernels of weft_op_update call it. */
+ * A new optimizer gets a row below. "Where to add things" in CONTRIBUTING.md lists the files that
+ * name it and hold its arithmetic. */
 #include "ops/training/optimizer.h"
 
 #include "core/status.h"
