@@ -4,7 +4,7 @@
 #include <string.h>
 
 #include "api/options.h"
-#include "trainer/model/files.h"
+#include "trainer/model/folders.h"
 #include "trainer/model/in_memory.h"
 #include "trainer/model/parameters.h"
 #include "trainer/model/saving.h"
@@ -63,7 +63,7 @@ weft_status weft_model_run(weft_model *model, weft_tensors inputs, weft_tensors 
 }
 
 int64_t weft_model_steps(const weft_model *model) {
-    return model->steps;
+    return model->state.step;
 }
 
 weft_status weft_model_set_learning_rate(weft_model *model, double rate) {

@@ -105,6 +105,18 @@ weft_status weft_file_in_memory(weft_arena *arena, weft_bytes bytes, const char 
     return NULL;
 }
 
+weft_status weft_make_folders(weft_arena *arena, const char *folder) {
+    char *path = weft_arena_printf(arena, "%s/", folder);
+    WEFT_TRY_POINTER(path);
+    for (char *slash = strchr(path + 1, '/'); slash; slash = strchr(slash + 1, '/')) {
+        *slash = '\0';
+        if (mkdir(path, 0777) && errno != EEXIST)
+            return weft_refuse("cannot make the folder %s: %s", path, strerror(errno));
+        *slash = '/';
+    }
+    return NULL;
+}
+
 weft_status weft_path_exists(const char *path, bool *exists) {
     *exists = access(path, F_OK) == 0;
     return *exists || errno == ENOENT || errno == ENOTDIR ? NULL : cannot_read(path);

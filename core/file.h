@@ -41,6 +41,9 @@ WEFT_CHECKED weft_status weft_file_in_memory(weft_arena *arena, weft_bytes bytes
 /* Fails where the system cannot tell, as on ESTALE. */
 WEFT_CHECKED weft_status weft_path_exists(const char *path, bool *exists);
 
+/* Makes a folder with its parents, unless it exists. */
+WEFT_CHECKED weft_status weft_make_folders(weft_arena *arena, const char *folder);
+
 /* A file that is absent is no error. */
 WEFT_CHECKED weft_status weft_file_remove(const char *path);
 

@@ -11,7 +11,7 @@
 #include "checkpoint/write.h"
 #include "core/fingerprint.h"
 #include "tests/shares/holders.h"
-#include "trainer/stop_vote.h"
+#include "trainer/run_folder/stop_vote.h"
 
 static const weft_settings no_settings = WEFT_NO_SETTINGS;
 static const weft_run_state run = {.step = 5, .best_loss = INFINITY, .settings = &no_settings};

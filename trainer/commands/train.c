@@ -10,6 +10,7 @@
 #include "trainer/model/step.h"
 #include "trainer/report/report.h"
 #include "trainer/report/trace.h"
+#include "trainer/run_folder/saver.h"
 
 typedef struct training {
     weft_model *model;
@@ -18,7 +19,7 @@ typedef struct training {
     weft_loader data, validation; /* the latter has no data set without --val-data */
     bool shuffles;
     weft_folder folder; /* on the coordinator only */
-    weft_checkpoints checkpoints;
+    weft_saver saver;
     weft_timing timing;
     weft_report report;
 } training;
@@ -82,33 +83,19 @@ static weft_status prepare(training *t) {
         t->job, weft_is_coordinator(t->job) ? check_values_and_claim(t, step, validation) : NULL);
 }
 
-static weft_status open_checkpoints(training *t, double started_at) {
-    weft_session *session = &t->model->session;
-    weft_run_givens givens = {
-        .options = t->options,
-        .optimizer = &session->optimizer,
-        .training = t->data.dataset,
-        .validation = t->validation.dataset,
-        .output = session->signature.outputs.items[session->signature.loss_output].name,
-        .steps = t->model->total_steps};
-    WEFT_TRY(weft_checkpoints_open(session, &givens, &t->folder, started_at, &t->checkpoints));
-    t->model->steps = t->checkpoints.state.step;
-    return NULL;
-}
-
 static weft_status announce(training *t) {
     const weft_device *device = &t->model->session.device;
     int ranks = weft_rank_count(t->job);
     weft_job_note(t->job,
                   "training %" PRId64 " weights on %" PRId64
                   " samples: %d rank%s of %d thread%s, %s kernels",
-                  t->report.weights, t->data.samples, ranks, ranks == 1 ? "" : "s", device->threads,
+                  t->model->plans->facts.trained, t->data.samples, ranks, ranks == 1 ? "" : "s", device->threads,
                   device->threads == 1 ? "" : "s", device->backends[0].backend->name);
     WEFT_TRY(weft_model_warn(t->model));
-    if (t->model->steps)
-        weft_job_note(t->job, "resuming from the checkpoint of step %" PRId64, t->model->steps);
-    if (t->checkpoints.changed)
-        weft_job_note(t->job, "since that checkpoint: %s", t->checkpoints.changed);
+    if (t->model->state.step)
+        weft_job_note(t->job, "resuming from the checkpoint of step %" PRId64, t->model->state.step);
+    if (t->saver.changed)
+        weft_job_note(t->job, "since that checkpoint: %s", t->saver.changed);
     weft_session_advise(&t->model->session);
     return NULL;
 }
@@ -126,8 +113,7 @@ static weft_status take_step(training *t, int64_t index, double start, weft_step
     report->samples = outcome.plan->samples;
     report->exchanged_bytes = weft_comm_exchanged_bytes(t->job->comm) - exchanged;
     report->seconds = weft_now() - start;
-    t->checkpoints.state.step = report->step;
-    t->checkpoints.state.seconds = report->seconds;
+    t->model->state.seconds = report->seconds;
     if (!weft_is_coordinator(t->job))
         return NULL;
     WEFT_TRY(weft_folder_log_step(&t->folder, report));
@@ -148,12 +134,12 @@ static weft_status validate(training *t, int64_t step, int64_t epoch) {
         if (t->options->on_validation)
             t->options->on_validation(t->options->context, &report);
     }
-    return t->options->keep_best ? weft_checkpoints_keep_best(&t->checkpoints, report.loss) : NULL;
+    return t->options->keep_best ? weft_saver_keep_best(&t->saver, report.loss) : NULL;
 }
 
 /* Unlike the other errors here, a wait that has timed out does not say where the run stood. */
 static weft_status checkpoint_if_due(training *t, int64_t step, bool validated) {
-    weft_status status = weft_checkpoints_consider(&t->checkpoints, validated);
+    weft_status status = weft_saver_consider(&t->saver, validated);
     return weft_comm_is_broken(t->job->comm)
                ? weft_within(status, "step %" PRId64 ": after its last node", step)
                : status;
@@ -164,8 +150,8 @@ static weft_status take_steps(training *t) {
     int64_t every = t->options->validate_every;
     const weft_step_report resumed = {.steps = steps,
                                       .epochs = (steps - 1) / per_epoch + 1,
-                                      .resumed_step = t->model->steps,
-                                      .resumed_seconds = t->checkpoints.state.seconds};
+                                      .resumed_step = t->model->state.step,
+                                      .resumed_seconds = t->model->state.seconds};
     double start = weft_now() - resumed.resumed_seconds;
     for (int64_t step = resumed.resumed_step + 1; step <= steps; step++) {
         weft_step_report report = resumed;
@@ -190,14 +176,14 @@ static weft_status take_timed_steps(training *t) {
 }
 
 static weft_status report_timing(training *t) {
-    if (t->model->steps < t->report.first_step) /* a finished run was resumed */
+    if (t->model->state.step < t->report.first_step) /* a finished run was resumed */
         return NULL;
     WEFT_TRY(weft_timing_summarize(&t->timing, &t->folder));
     return weft_trace_write(&t->timing);
 }
 
 static weft_status finish(training *t) {
-    WEFT_TRY(weft_checkpoints_finish(&t->checkpoints));
+    WEFT_TRY(weft_saver_finish(&t->saver));
     return report_timing(t);
 }
 
@@ -209,7 +195,7 @@ static weft_status run_to_the_end(training *t) {
     }
     if (!status)
         status = finish(t);
-    return weft_checkpoints_reassure(&t->checkpoints, weft_recode(status, WEFT_FAILED));
+    return weft_saver_reassure(&t->saver, weft_recode(status, WEFT_FAILED));
 }
 
 weft_status weft_command_train(weft_model *model, const weft_model_spec *spec) {
@@ -217,11 +203,11 @@ weft_status weft_command_train(weft_model *model, const weft_model_spec *spec) {
     training t = {model, model->session.job, .options = &spec->options};
     WEFT_TRY(weft_model_start(model, spec));
     WEFT_TRY(prepare(&t));
-    WEFT_TRY(open_checkpoints(&t, started_at));
-    t.report = (weft_report){.run = &t.checkpoints,
+    WEFT_TRY(weft_model_prepare_checkpoints(model, t.data.dataset, t.validation.dataset));
+    WEFT_TRY(weft_saver_open(model, &t.folder, started_at, &t.saver));
+    t.report = (weft_report){.model = model, .folder = &t.folder,
                              .timing = &t.timing,
-                             .steps = model->total_steps,
-                             .weights = model->plans->facts.trained,
+                             
                              .samples = t.data.samples};
     WEFT_TRY(announce(&t));
     weft_report_begin(&t.report);

@@ -5,6 +5,7 @@
 
 #include "trainer/dlpack.h"
 #include "trainer/loader/tensors.h"
+#include "trainer/model/checkpoints.h"
 #include "trainer/model/plan_cache.h"
 #include "trainer/model/step.h"
 
@@ -23,12 +24,7 @@ weft_status weft_model_start_on(weft_model *model, const weft_model_spec *spec,
     if (!spec->trains)
         return NULL;
     WEFT_TRY(weft_model_warn(model));
-    weft_run_givens givens = {
-        .options = &session->options,
-        .optimizer = &session->optimizer,
-        .output = session->signature.outputs.items[session->signature.loss_output].name,
-        .steps = model->total_steps};
-    return weft_checkpoints_start(session, &givens, &model->checkpoints);
+    return weft_model_prepare_checkpoints(model, NULL, NULL);
 }
 
 /* For an output with rows. If the plan has left it split, it has only this rank's rows already. */
@@ -77,7 +73,7 @@ static weft_status lend_results(weft_model *model, const weft_batch *batch,
 
 static weft_status check_schedule(const weft_model *model) {
     if (model->session.optimizer.schedule == WEFT_SCHEDULE_CONSTANT ||
-        model->steps < model->total_steps)
+        model->state.step < model->total_steps)
         return NULL;
     return weft_job_agree(
         model->session.job,

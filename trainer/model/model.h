@@ -7,8 +7,9 @@
 #ifndef WEFT_TRAINER_MODEL_MODEL_H
 #define WEFT_TRAINER_MODEL_MODEL_H
 
+#include "checkpoint/write.h"
+#include "trainer/loader/audit.h"
 #include "trainer/loader/feed.h"
-#include "trainer/run_folder/checkpoints.h"
 #include "weft/model.h"
 
 /* The program for one action on batches of one shape. */
@@ -36,13 +37,14 @@ struct weft_model {
     bool is_loaded;
     int64_t uses;
 
-    int64_t steps;                /* taken so far */
-    int64_t total_steps;          /* the length of the learning rate's schedule */
-    int64_t writes;               /* of parameters, by the caller */
-    weft_checkpoints checkpoints; /* but for a folder */
-    weft_table folders;           /* to which it may add checkpoints, by path */
+    weft_run_state state; /* as a checkpoint records it, with the steps taken so far */
+    int64_t total_steps;  /* the length of the learning rate's schedule */
+    weft_checkpoint_writer writer;
+    weft_audit audit;
 
-    /* See in_memory.h. */
+    /* For a caller of the library: see in_memory.h and folders.h. */
+    weft_table folders; /* to which the model may add checkpoints, by path */
+    int64_t writes; /* of parameters, so far */
     weft_arena lent;       /* what has been given out since the latest action began */
     weft_tensor *unstable; /* that action's results which lie in its program's memory */
     int unstable_count;

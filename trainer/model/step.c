@@ -13,7 +13,7 @@
 static weft_controls controls_for(const weft_model *model, const weft_batch *batch) {
     const weft_session *session = &model->session;
     uint64_t seed = ~session->options.seed;
-    int64_t step = model->steps + 1;
+    int64_t step = model->state.step + 1;
     if (batch->action == WEFT_ACTION_VALIDATE || batch->action == WEFT_ACTION_RUN)
         return (weft_controls){
             .random_key = weft_random_key(weft_random_key(seed, 0), (uint64_t)batch->index)};
@@ -34,7 +34,7 @@ static weft_status feed_ahead(void *context) {
 static weft_status within_step(const weft_model *model, const weft_batch *batch,
                                weft_status status) {
     return batch->action == WEFT_ACTION_STEP
-               ? weft_within(status, "step %" PRId64, model->steps + 1)
+               ? weft_within(status, "step %" PRId64, model->state.step + 1)
                : status;
 }
 
@@ -67,13 +67,13 @@ static weft_status take_step(weft_model *model, const weft_feed *own, const weft
         return status;
     *loss = *output;
     if (isfinite(*loss)) {
-        model->steps++;
+        model->state.step++;
         return NULL;
     }
     WEFT_TRY(weft_job_agree(job, status));
     return weft_job_agree(job,
                           weft_fail("the loss is %s at step %" PRId64 "; " WEFT_DIVERGENCE_ADVICE,
-                                    isnan(*loss) ? "NaN" : "infinite", model->steps + 1));
+                                    isnan(*loss) ? "NaN" : "infinite", model->state.step + 1));
 }
 
 weft_status weft_model_compute(weft_model *model, const weft_batch *batch, const weft_batch *next,

@@ -10,12 +10,11 @@
 #define SECONDS_BETWEEN_WRITINGS 60
 
 static weft_page describe(const weft_report *report) {
-    const weft_checkpoints *run = report->run;
-    const weft_session *session = run->session;
+    const weft_session *session = &report->model->session;
     return (weft_page){.history = report->history,
-                       .folder = run->folder->path,
-                       .steps = report->steps,
-                       .weights = report->weights,
+                       .folder = report->folder->path,
+                       .steps = report->model->total_steps,
+                       .weights = report->model->plans->facts.trained,
                        .samples = report->samples,
                        .layout = session->compiler.ranking.candidates[0],
                        .kernels = session->device.backends[0].backend->name,
@@ -26,7 +25,7 @@ static weft_page describe(const weft_report *report) {
 
 static weft_status try_update(weft_report *report, weft_arena *scratch, weft_run_outcome outcome,
                               const char *reason) {
-    const char *path = report->path = report->run->folder->files->report;
+    const char *path = report->path = report->folder->files->report;
     bool exists = access(path, F_OK) == 0;
     if (exists)
         WEFT_TRY(weft_page_check_file(scratch, path));
@@ -34,13 +33,13 @@ static weft_status try_update(weft_report *report, weft_arena *scratch, weft_run
     bool summed_up =
         history->job_count && history->jobs[history->job_count - 1].last_step == history->step;
     /* A job that finds the run done must not pass its own layout off as the run's. */
-    if (exists && summed_up && report->first_step > report->steps)
+    if (exists && summed_up && report->first_step > report->model->total_steps)
         return NULL;
     weft_page page = describe(report);
     double own_seconds[WEFT_USE_COUNT];
     page.outcome = outcome;
     page.reason = reason;
-    WEFT_TRY(weft_settings_describe(scratch, report->run->state.settings, &page.settings,
+    WEFT_TRY(weft_settings_describe(scratch, report->model->state.settings, &page.settings,
                                     &page.setting_count));
     if (!summed_up && history->step >= report->first_step) {
         weft_timing_so_far(report->timing, own_seconds);
@@ -52,7 +51,7 @@ static weft_status try_update(weft_report *report, weft_arena *scratch, weft_run
 /* Consumes the status. */
 static void complain_once(weft_report *report, weft_status status) {
     if (status && !report->complained)
-        weft_job_note(report->run->session->job, "the report was not written: %s",
+        weft_job_note(report->model->session.job, "the report was not written: %s",
                       weft_status_message(status));
     report->complained |= status != NULL;
     weft_status_free(status);
@@ -67,15 +66,15 @@ static void update(weft_report *report, weft_run_outcome outcome, const char *re
 
 static weft_status recall(weft_report *report) {
     weft_history *history;
-    WEFT_TRY_NEW(&report->run->session->arena, history, 1);
-    WEFT_TRY(weft_history_read(history, report->run->folder->files->metrics));
+    WEFT_TRY_NEW(&report->model->session.arena, history, 1);
+    WEFT_TRY(weft_history_read(history, report->folder->files->metrics));
     report->history = history;
     return NULL;
 }
 
 void weft_report_begin(weft_report *report) {
-    report->first_step = report->run->state.step + 1;
-    if (weft_is_coordinator(report->run->session->job))
+    report->first_step = report->model->state.step + 1;
+    if (weft_is_coordinator(report->model->session.job))
         complain_once(report, recall(report));
     if (report->history)
         update(report, WEFT_RUN_UNDER_WAY, NULL);
@@ -85,7 +84,7 @@ void weft_report_step(weft_report *report, const weft_step_report *step) {
     if (!report->history)
         return;
     weft_history_add_step(report->history, step);
-    if (weft_now() >= report->due || report->path != report->run->folder->files->report)
+    if (weft_now() >= report->due || report->path != report->folder->files->report)
         update(report, WEFT_RUN_UNDER_WAY, NULL);
 }
 

@@ -6,13 +6,14 @@
 #define WEFT_TRAINER_REPORT_REPORT_H
 
 #include "trainer/report/timing.h"
-#include "trainer/run_folder/checkpoints.h"
+#include "trainer/model/model.h"
 
 /* Starts as {0}, and is given the first fields once the run's checkpoints are open. */
 typedef struct weft_report {
-    const weft_checkpoints *run;
+    weft_model *model;
+    const weft_folder *folder;
     const weft_timing *timing;
-    int64_t steps, weights, samples;
+    int64_t samples;
 
     struct weft_history *history; /* NULL where there is no report to write */
     int64_t first_step;           /* that this job takes */

@@ -75,18 +75,6 @@ weft_status weft_folder_check(weft_arena *arena, const char *path, bool reuse,
     return check_unused(folder);
 }
 
-weft_status weft_make_folders(weft_arena *arena, const char *folder) {
-    char *path = weft_arena_printf(arena, "%s/", folder);
-    WEFT_TRY_POINTER(path);
-    for (char *slash = strchr(path + 1, '/'); slash; slash = strchr(slash + 1, '/')) {
-        *slash = '\0';
-        if (mkdir(path, 0777) && errno != EEXIST)
-            return weft_refuse("cannot make the folder %s: %s", path, strerror(errno));
-        *slash = '/';
-    }
-    return NULL;
-}
-
 static void close_stream(void *stream) {
     (void)fclose(stream); /* every record has been flushed */
 }

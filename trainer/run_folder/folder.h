@@ -33,9 +33,6 @@ WEFT_CHECKED weft_status weft_folder_check(weft_arena *arena, const char *path, 
 /* *found is a file that shows the folder to hold a run, or NULL. */
 WEFT_CHECKED weft_status weft_folder_find_run(const weft_folder *folder, const char **found);
 
-/* Makes any folder, with its parents. */
-WEFT_CHECKED weft_status weft_make_folders(weft_arena *arena, const char *folder);
-
 /* Makes the folder and its directory, and opens its metrics, which the arena closes. Refuses a
  * folder that another job is using, or has filled since it was checked. */
 WEFT_CHECKED weft_status weft_folder_claim(weft_arena *arena, weft_folder *folder);

@@ -3,7 +3,6 @@
 #define WEFT_TRAINER_RUN_FOLDER_RESUME_H
 
 #include "trainer/loader/audit.h"
-#include "trainer/run_folder/folder.h"
 
 typedef struct weft_resume_request {
     weft_session *session;
@@ -13,18 +12,12 @@ typedef struct weft_resume_request {
     bool verifies_first;   /* read twice, so that a damaged checkpoint changes no variable */
 } weft_resume_request;
 
-/* Both calls are collective, and their errors have been agreed on. Neither changes a file. */
+/* Collective, and agreed on. It changes no file. */
 
 /* Restores the variables and *state from the newest checkpoint that is not damaged. state->step is
  * 0 if there is no checkpoint. The coordinator gives this run's settings in *state, and gets in
  * *changed a list of the settings that differ and may, or NULL. */
 WEFT_CHECKED weft_status weft_resume(const weft_resume_request *request, weft_run_state *state,
                                      const char **changed);
-
-/* After weft_resume: refuses to go on if the run would replace a saved model that it cannot make
- * again, and lowers state->best_loss to that of the folder's best model. `folder` is NULL on all
- * ranks but the coordinator. */
-WEFT_CHECKED weft_status weft_resume_guard_models(weft_session *session, const weft_folder *folder,
-                                                  int64_t steps, weft_run_state *state);
 
 #endif

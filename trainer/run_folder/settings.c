@@ -75,20 +75,20 @@ static weft_status list_betas(weft_arena *arena, const weft_update_attributes *u
     return NULL;
 }
 
-weft_status weft_settings_list(weft_session *session, const weft_run_givens *givens,
+weft_status weft_settings_list(weft_session *session, weft_dataset *training, weft_dataset *validation, int64_t steps,
                                const weft_settings **settings) {
     weft_arena *arena = &session->arena;
-    weft_settings_source source = {.options = *givens->options, .optimizer = *givens->optimizer};
-    source.options.steps = givens->steps;
-    WEFT_TRY_POINTER(source.options.output = weft_arena_string(arena, givens->output));
+    weft_settings_source source = {.options = session->options, .optimizer = session->optimizer};
+    source.options.steps = steps;
+    source.options.output = session->model->outputs[session->signature.loss_output].name;
     WEFT_TRY(weft_settings_of_model(arena, session->file, &source.model));
-    WEFT_TRY(list_data(arena, givens->training, &source.data));
-    WEFT_TRY(list_data(arena, givens->validation, &source.validation_data));
-    if (givens->training || session->normalize.count) /* a caller may normalize its own batches */
+    WEFT_TRY(list_data(arena, training, &source.data));
+    WEFT_TRY(list_data(arena, validation, &source.validation_data));
+    if (training || session->normalize.count) /* a caller may normalize its own batches */
         WEFT_TRY(list_normalizations(arena, session->normalize, &source.normalize));
-    WEFT_TRY(list_strings(arena, givens->options->eval_random, &source.eval_random));
+    WEFT_TRY(list_strings(arena, session->options.eval_random, &source.eval_random));
     WEFT_TRY(list_parameters(arena, session->model, &source.parameters));
-    WEFT_TRY(list_betas(arena, &givens->optimizer->update, &source.betas));
+    WEFT_TRY(list_betas(arena, &session->optimizer.update, &source.betas));
     weft_settings listed = weft_settings_from(&source);
     WEFT_TRY_POINTER(*settings = weft_arena_copy(arena, &listed, 1, sizeof listed));
     return NULL;

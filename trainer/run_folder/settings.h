@@ -6,17 +6,10 @@
 #include "checkpoint/settings.h"
 #include "trainer/model/session.h"
 
-/* What is known of a run once it is planned. */
-typedef struct weft_run_givens {
-    const weft_train_options *options;
-    const weft_optimizer *optimizer;
-    weft_dataset *training, *validation; /* either may be NULL */
-    const char *output;
-    int64_t steps;
-} weft_run_givens;
-
-/* The session's arena owns the result. */
-WEFT_CHECKED weft_status weft_settings_list(weft_session *session, const weft_run_givens *givens,
+/* For a run that ends at step `steps`. Either data set may be NULL. The session's arena owns the
+ * result. */
+WEFT_CHECKED weft_status weft_settings_list(weft_session *session, weft_dataset *training,
+                                            weft_dataset *validation, int64_t steps,
                                             const weft_settings **settings);
 
 /* The one setting that an export needs: the model's files. */

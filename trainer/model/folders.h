@@ -1,6 +1,6 @@
 /* A model's checkpoints in folders that the caller names. Both calls are collective. */
-#ifndef WEFT_TRAINER_MODEL_FILES_H
-#define WEFT_TRAINER_MODEL_FILES_H
+#ifndef WEFT_TRAINER_MODEL_FOLDERS_H
+#define WEFT_TRAINER_MODEL_FOLDERS_H
 
 #include "trainer/model/model.h"
 

@@ -1,5 +1,5 @@
 /* A vote is one sum of a few integers. */
-#include "trainer/stop_vote.h"
+#include "trainer/run_folder/stop_vote.h"
 
 #include <math.h>
 

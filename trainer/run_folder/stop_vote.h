@@ -1,7 +1,7 @@
 /* Agreeing between steps on when to checkpoint and when to stop. Clocks and signals differ from
  * rank to rank, so the ranks vote: after each step, or after every few where steps are short. */
-#ifndef WEFT_TRAINER_STOP_VOTE_H
-#define WEFT_TRAINER_STOP_VOTE_H
+#ifndef WEFT_TRAINER_RUN_FOLDER_STOP_VOTE_H
+#define WEFT_TRAINER_RUN_FOLDER_STOP_VOTE_H
 
 #include "comm/comm.h"
 
