@@ -34,7 +34,7 @@ weft_folder(checkpoint USES worker)
 target_link_libraries(weft_checkpoint PUBLIC PkgConfig::protobuf_c) # the settings are a message
 weft_folder(trainer USES onnx data coordinator checkpoint LIBRARIES PkgConfig::jansson)
 target_link_libraries(weft_trainer PUBLIC Found::dlpack)
-weft_folder(api USES trainer LIBRARIES PkgConfig::jansson)
+weft_folder(api USES trainer)
 set_property(TARGET weft_trainer weft_api APPEND PROPERTY
              COMPILE_DEFINITIONS WEFT_VERSION="${PROJECT_VERSION}")
 

@@ -18,10 +18,11 @@ weft_status weft_model_prepare_checkpoints(weft_model *model, weft_dataset *trai
     weft_job *job = session->job;
     model->audit = (weft_audit){session, training, validation, .started_at = weft_now()};
     model->state.best_loss = INFINITY;
-    WEFT_TRY(weft_job_agree(job, weft_is_coordinator(job)
-                                     ? weft_settings_list(session, training, validation,
-                                                          model->total_steps, &model->state.settings)
-                                     : NULL));
+    WEFT_TRY(
+        weft_job_agree(job, weft_is_coordinator(job)
+                                ? weft_settings_list(session, training, validation,
+                                                     model->total_steps, &model->state.settings)
+                                : NULL));
     return weft_checkpoint_writer_open(&session->arena, session->worker, job->comm, &model->writer);
 }
 

@@ -41,10 +41,9 @@ weft_status weft_checkpoint_to_folder(weft_model *model, const char *folder) {
         return weft_job_agree(job, weft_refuse("a checkpoint needs a step to have been taken; "
                                                "weft_model_save keeps the parameters"));
     own_folder *own = weft_table_find(&model->folders, folder);
-    WEFT_TRY(
-        weft_job_agree(job, weft_is_coordinator(job)
-                                ? make_directory(&model->scratch, folder, own ? own->last_seen : 0)
-                                : NULL));
+    WEFT_TRY(weft_job_agree(job, weft_is_coordinator(job) ? make_directory(&model->scratch, folder,
+                                                                           own ? own->last_seen : 0)
+                                                          : NULL));
     if (!own)
         WEFT_TRY(remember(model, folder, (own_folder){0}, &own));
     if (own->store.saved_step == step && own->writes != model->writes)
@@ -65,10 +64,10 @@ weft_status weft_restore_from_folder(weft_model *model, const char *folder, int6
     own_folder found = {.writes = model->writes}, *own;
     const char *changed, *directory = weft_checkpoint_dir_of(&model->scratch, folder);
     WEFT_TRY_POINTER(found.store.directory = directory);
-    WEFT_TRY(weft_job_agree(
-        job, weft_is_coordinator(job)
-                 ? weft_checkpoint_dir_newest(directory, INT64_MAX, &found.last_seen)
-                 : NULL));
+    WEFT_TRY(
+        weft_job_agree(job, weft_is_coordinator(job)
+                                ? weft_checkpoint_dir_newest(directory, INT64_MAX, &found.last_seen)
+                                : NULL));
     WEFT_TRY(weft_model_resume(model, &found.store, INT64_MAX, true, &changed));
     *step = found.store.saved_step;
     if (*step == 0)

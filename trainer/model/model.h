@@ -43,8 +43,8 @@ struct weft_model {
     weft_audit audit;
 
     /* For a caller of the library: see in_memory.h and folders.h. */
-    weft_table folders; /* to which the model may add checkpoints, by path */
-    int64_t writes; /* of parameters, so far */
+    weft_table folders;    /* to which the model may add checkpoints, by path */
+    int64_t writes;        /* of parameters, so far */
     weft_arena lent;       /* what has been given out since the latest action began */
     weft_tensor *unstable; /* that action's results which lie in its program's memory */
     int unstable_count;

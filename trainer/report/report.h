@@ -5,8 +5,8 @@
 #ifndef WEFT_TRAINER_REPORT_REPORT_H
 #define WEFT_TRAINER_REPORT_REPORT_H
 
-#include "trainer/report/timing.h"
 #include "trainer/model/model.h"
+#include "trainer/report/timing.h"
 
 /* Starts as {0}, and is given the first fields once the run's checkpoints are open. */
 typedef struct weft_report {

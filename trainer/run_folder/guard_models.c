@@ -51,8 +51,8 @@ static weft_status guard_best_model(const weft_folder *folder, weft_run_state *s
     return NULL;
 }
 
-weft_status weft_guard_saved_models(weft_session *session, const weft_folder *folder,
-                                     int64_t steps, weft_run_state *state) {
+weft_status weft_guard_saved_models(weft_session *session, const weft_folder *folder, int64_t steps,
+                                    weft_run_state *state) {
     weft_job *job = session->job;
     WEFT_TRY(weft_job_agree(job, folder ? guard_final_model(&session->arena, folder, steps, state)
                                         : NULL));

@@ -18,13 +18,13 @@
 static void start_stop_vote(weft_saver *s, double started_at) {
     const weft_train_options *options = &s->model->session.options;
     double ending = fmin(ENDING_FRACTION * options->max_seconds, LONGEST_ENDING_SECONDS);
-    s->stop_vote = (weft_stop_vote){.comm = s->model->session.job->comm,
-                                    .checkpoint_steps = options->checkpoint_steps,
-                                    .checkpoint_seconds = options->checkpoint_seconds,
-                                    .deadline = options->max_seconds > 0
-                                                    ? started_at + options->max_seconds - ending
-                                                    : INFINITY,
-                                    .writing_seconds = (double)s->model->writer.bytes / BYTES_PER_SECOND};
+    s->stop_vote = (weft_stop_vote){
+        .comm = s->model->session.job->comm,
+        .checkpoint_steps = options->checkpoint_steps,
+        .checkpoint_seconds = options->checkpoint_seconds,
+        .deadline =
+            options->max_seconds > 0 ? started_at + options->max_seconds - ending : INFINITY,
+        .writing_seconds = (double)s->model->writer.bytes / BYTES_PER_SECOND};
     weft_stop_vote_start(&s->stop_vote, s->model->state.step, weft_now());
 }
 
@@ -41,7 +41,8 @@ static weft_status spare_old_run(weft_saver *s) {
 }
 
 static weft_status prepare_folder(weft_saver *s) {
-    WEFT_TRY(weft_overwrite_take_over(s->folder, s->model->session.file)); /* for a job that was killed */
+    WEFT_TRY(weft_overwrite_take_over(s->folder,
+                                      s->model->session.file)); /* for a job that was killed */
     if (s->model->session.options.overwrite)
         return spare_old_run(s);
     bool abandoned;
@@ -64,7 +65,7 @@ static weft_status clear_what_came_later(weft_saver *s) {
 }
 
 weft_status weft_saver_open(weft_model *model, weft_folder *folder, double started_at,
-                                  weft_saver *s) {
+                            weft_saver *s) {
     weft_session *session = &model->session;
     *s = (weft_saver){model, .folder = weft_is_coordinator(session->job) ? folder : NULL};
     WEFT_TRY_POINTER(s->store.directory =
@@ -105,8 +106,8 @@ weft_status weft_saver_consider(weft_saver *s, bool validated) {
     const weft_train_options *options = &s->model->session.options;
     bool requested = options->should_stop && options->should_stop(options->context);
     weft_decision decision;
-    WEFT_TRY(weft_stop_vote_decide(&s->stop_vote, s->model->state.step, validated, requested, weft_now(),
-                                   &decision));
+    WEFT_TRY(weft_stop_vote_decide(&s->stop_vote, s->model->state.step, validated, requested,
+                                   weft_now(), &decision));
     if (decision == WEFT_CONTINUE)
         return NULL;
     WEFT_TRY(save(s, decision != WEFT_CHECKPOINT));

@@ -75,7 +75,8 @@ static weft_status list_betas(weft_arena *arena, const weft_update_attributes *u
     return NULL;
 }
 
-weft_status weft_settings_list(weft_session *session, weft_dataset *training, weft_dataset *validation, int64_t steps,
+weft_status weft_settings_list(weft_session *session, weft_dataset *training,
+                               weft_dataset *validation, int64_t steps,
                                const weft_settings **settings) {
     weft_arena *arena = &session->arena;
     weft_settings_source source = {.options = session->options, .optimizer = session->optimizer};

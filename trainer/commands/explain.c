@@ -1,5 +1,7 @@
-/* weft_explain: what a job would do, without starting one. */
-#include "api/options.h"
+/* Planning the first batch as a job would, for a machine like this host, and describing the plan.
+ */
+#include "trainer/commands/explain.h"
+
 #include "coordinator/dot.h"
 #include "coordinator/verify_exchanges.h"
 #include "devices/gpu.h"
@@ -107,8 +109,6 @@ static weft_status choose_machine(explanation *e) {
     int ranks = compiler->options.ranks, per_node = e->options.ranks_per_node;
     double gpu_memory = e->job.device == WEFT_DEVICE_CPU ? 0 : memory_of_gpu();
     bool gpu = e->job.device == WEFT_DEVICE_CUDA || gpu_memory > 0;
-    if (per_node < 0 || e->job.threads < 0)
-        return weft_refuse("--ranks-per-node and --threads must be positive");
     per_node = per_node ? per_node : gpu ? GPU_RANKS_PER_NODE : CPU_RANKS_PER_NODE;
     per_node = per_node < ranks ? per_node : ranks;
     weft_cores *cores = &e->session.cores;
@@ -159,21 +159,14 @@ static weft_status save_strategy(explanation *e) {
     return write_file(e, e->options.save, text);
 }
 
-static weft_status explain(explanation *e, const weft_explain_options *given, char **json) {
+static weft_status explain(explanation *e, const weft_model_spec *spec, char **json) {
     weft_session *session = &e->session;
     weft_arena *arena = &session->arena;
     const weft_train_options *job = &e->job;
-    WEFT_TRY(weft_copy_options(&e->options, given));
-    if (!e->options.job)
-        return weft_refuse("no job was given to explain");
-    WEFT_TRY(weft_copy_options(&e->job, e->options.job));
-    weft_model_spec spec = {*job, .trains = !e->options.inference};
-    if (job->batch < spec.trains)
-        return weft_refuse("--batch must be at least 1");
-    WEFT_TRY(weft_session_configure(session, &spec));
+    WEFT_TRY(weft_session_configure(session, spec));
     WEFT_TRY(weft_compiler_start(arena, job, e->options.ranks, &session->compiler));
     WEFT_TRY(choose_machine(e));
-    WEFT_TRY(weft_session_read_model(session, &spec));
+    WEFT_TRY(weft_session_read_model(session, spec));
     WEFT_TRY(make_plan(e));
     WEFT_TRY(weft_estimate_plan(arena, &e->plan, &session->compiler.machine, &e->estimate));
     WEFT_TRY(weft_verify_exchanges(&e->plan, &e->exchanges));
@@ -202,9 +195,10 @@ static weft_status explain(explanation *e, const weft_explain_options *given, ch
         json);
 }
 
-weft_status weft_explain(const weft_explain_options *options, char **json) {
-    explanation e = {.options = WEFT_EXPLAIN_OPTIONS, .job = WEFT_TRAIN_OPTIONS};
-    weft_status status = explain(&e, options, json);
+weft_status weft_command_explain(const weft_explain_options *options, const weft_model_spec *spec,
+                                 char **json) {
+    explanation e = {.options = *options, .job = spec->options};
+    weft_status status = explain(&e, spec, json);
     weft_arena_release(&e.session.arena);
     return status;
 }

@@ -1,5 +1,5 @@
 /* The checkpoint says what trained, and how the run fed and evaluated the model. */
-#include "trainer/export.h"
+#include "trainer/commands/export.h"
 
 #include <string.h>
 
@@ -86,8 +86,8 @@ static weft_status fetch_weight(void *context, const weft_onnx_initializer *init
     return weft_onnx_check_intact(from->file, initializer);
 }
 
-weft_status weft_export_checkpoint(weft_arena *arena, const weft_export_options *options,
-                                   int64_t *step) {
+weft_status weft_command_export(weft_arena *arena, const weft_export_options *options,
+                                int64_t *step) {
     weft_manifest manifest;
     weft_onnx_file *file;
     WEFT_TRY(read_checkpoint(arena, options->checkpoint, &manifest));

@@ -1,16 +1,17 @@
-/* Descriptions of models and devices, as JSON. */
+/* Describing a model as JSON, and trying it on made-up shapes. */
+#include "trainer/commands/inspect.h"
+
 #include <string.h>
 
-#include "api/options.h"
 #include "coordinator/partition/partition.h"
 #include "devices/cpu/cpu.h"
-#include "devices/gpu.h"
 #include "onnx/import/import.h"
 #include "onnx/intent/batch_notes.h"
 #include "onnx/intent/decisions.h"
 #include "onnx/intent/intent.h"
 #include "onnx/intent/training/freezing.h"
 #include "onnx/intent/training/warnings.h"
+#include "trainer/model/session.h"
 #include "trainer/report/json.h"
 
 /* For an open axis beside the batch: a likely length, and an image's side after five halvings. */
@@ -212,13 +213,12 @@ static weft_status add_verdicts(weft_arena *arena, weft_onnx_model *model, json_
     return NULL;
 }
 
-static weft_status inspect(weft_arena *arena, const weft_inspect_options *options, char **json) {
+weft_status weft_command_inspect(weft_arena *arena, const weft_inspect_options *options,
+                                 char **json) {
     weft_onnx_file *file;
     weft_onnx_operator *operators;
     int operator_count;
     weft_strings warnings;
-    if (!options->model)
-        return weft_refuse("no model was given");
     WEFT_TRY(weft_onnx_read(arena, options->model, &file));
     weft_onnx_model *model = weft_onnx_file_model(file);
     WEFT_TRY(weft_intent_decide(arena, model));
@@ -242,66 +242,4 @@ static weft_status inspect(weft_arena *arena, const weft_inspect_options *option
     if (status)
         json_decref(document);
     return status ? status : weft_json_dump(document, json);
-}
-
-weft_status weft_inspect(const weft_inspect_options *options, char **json) {
-    weft_inspect_options own = WEFT_INSPECT_OPTIONS;
-    weft_arena arena = {0};
-    WEFT_TRY(weft_copy_options(&own, options));
-    weft_status status = inspect(&arena, &own, json);
-    weft_arena_release(&arena);
-    return status;
-}
-
-static weft_status list_gpus(weft_arena *arena, json_t *gpus) {
-    int count;
-    WEFT_TRY(weft_gpu_count(&count));
-    for (int i = 0; i < count; i++) {
-        weft_gpu gpu;
-        WEFT_TRY(weft_gpu_describe(i, &gpu));
-        json_array_append_new(gpus,
-                              json_pack("{so sI ss}", "name", weft_json_text(arena, gpu.name),
-                                        "memory", (json_int_t)gpu.memory, "capability",
-                                        weft_arena_printf(arena, "%d.%d", gpu.major, gpu.minor)));
-    }
-    return NULL;
-}
-
-/* Consumes `problem`. NULL if there is none. */
-static json_t *reason_of(weft_arena *arena, weft_status problem) {
-    json_t *reason = problem ? weft_json_text(arena, weft_status_message(problem)) : NULL;
-    weft_status_free(problem);
-    return reason;
-}
-
-static weft_status list_devices(weft_arena *arena, char **json) {
-    weft_cores cores;
-    weft_device device;
-    WEFT_TRY(weft_cores_find(&cores));
-    WEFT_TRY(weft_cpu_device_open(arena, 1, false, &device));
-    json_t *backends = json_array();
-    for (int i = 0; i < device.backend_count; i++) {
-        const weft_backend *backend = device.backends[i].backend;
-        json_array_append_new(backends, json_pack("{ss ss}", "name", backend->name, "description",
-                                                  backend->describe(arena)));
-    }
-    const char *libraries = weft_gpu_libraries(arena);
-    if (libraries)
-        json_array_append_new(backends,
-                              json_pack("{ss ss}", "name", "cuda", "description", libraries));
-    json_t *gpus = json_array();
-    json_t *reason = reason_of(arena, list_gpus(arena, gpus));
-    json_t *no_bf16 = reason_of(arena, weft_cpu_check_bf16(&device));
-    return weft_json_dump(json_pack("{so s{so si sb so?} so so?}", "backends", backends, "cpu",
-                                    "model", weft_json_text(arena, cores.model), "cores",
-                                    weft_cores_share(&cores, 1, 0).bound, "bf16", !no_bf16,
-                                    "bf16_problem", no_bf16, "gpus", gpus, "gpu_problem", reason),
-                          json);
-}
-
-weft_status weft_list_devices(char **json) {
-    weft_arena arena = {0};
-    weft_status status = list_devices(&arena, json);
-    weft_arena_release(&arena);
-    return status;
 }
