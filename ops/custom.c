@@ -131,8 +131,9 @@ weft_status weft_custom_shapes(const weft_operator *registered, const weft_attri
     for (int i = 0; i < count; i++)
         if (has_bit(registered->sample_inputs, i))
             WEFT_TRY(check_samples("input", i, &inputs[i].shape, &samples));
-    weft_call call = {registered->context, attributes,  views, results, count,
-                      registered->outputs, .threads = 1};
+    weft_call call = {
+        registered->context, attributes,         views, results, count, registered->outputs,
+        .threads = 1,        .size = sizeof call};
     WEFT_TRY(registered->shape ? registered->shape(&call) : NULL);
     for (int i = 0; i < registered->outputs; i++) {
         outputs[i] = (weft_tensor){0};

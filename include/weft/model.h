@@ -4,6 +4,10 @@
  * own rows, any number of them or none, and the batch is those of all ranks in rank order. Sizes
  * may change from call to call; a call with new ones is planned first.
  *
+ * The ids or weights of an EmbeddingBag are ragged, and come as in a data file: NAME has the values
+ * of this rank's samples end to end, and "NAME.offsets" has 0 and then where each sample ends. weft
+ * makes the model's own input of offsets from that.
+ *
  * Tensors that a model gives out are weft's memory, and must not be written to. They last until its
  * next step, gradients, run or restore, and outputs may be passed to that call.
  *

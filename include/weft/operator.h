@@ -23,7 +23,7 @@ typedef enum weft_attribute_kind {
     WEFT_ATTRIBUTE_INTS = 7,
 } weft_attribute_kind;
 
-/* The value is in the field that its kind names. It comes in arrays, so it never grows. */
+/* The value is in the field that its kind names. */
 typedef struct weft_attribute {
     const char *name;
     weft_attribute_kind kind;
@@ -36,7 +36,7 @@ typedef struct weft_attribute {
     bool required; /* otherwise the value that is registered is the default */
 } weft_attribute;
 
-/* What a callback is given, until it returns. Later versions add fields at the end.
+/* What a callback is given, until it returns.
  *
  * Tensors are this rank's share, row-major and in the host's memory, and no output shares memory
  * with another tensor. 16-bit floats arrive as float32. Only `forward` and `backward` get data. */
@@ -54,6 +54,7 @@ typedef struct weft_call {
     void *state;       /* from `create` */
     bool has_backward; /* `backward` will be given this state, so keep what it needs */
     int threads;       /* that this rank may use */
+    size_t size;
 } weft_call;
 
 /* Callbacks run on the thread that called weft, and must not call it in turn, except to make their

@@ -1,8 +1,19 @@
 /* weft: train and run ONNX models across MPI ranks.
  *
- * Every options struct starts with its own size and grows only at its end, so a program keeps
- * working with a later library. Start from its WEFT_*_OPTIONS initializer. Strings are borrowed for
- * the length of the call. Handles, and pointers for results, may be NULL only where that is said.
+ * Strings are borrowed for the length of the call. Handles, and pointers for results, may be NULL
+ * only where that is said.
+ *
+ * A program keeps working with a later library, without being compiled again. In all of weft's
+ * headers, no field moves, an enum gains values only at its end, and a struct is of one of three
+ * kinds:
+ *
+ * - Options, and weft_operator, start with their `size` and grow at their end. Start from the
+ *   struct's initializer, such as WEFT_TRAIN_OPTIONS. A field beyond `size` takes its default.
+ * - What weft passes to a callback (the reports, and weft_call) grows at its end too. There weft
+ *   sets `size`, and a field after that one may be read only if WEFT_HAS_FIELD says so.
+ * - A struct that lies in an array or in another struct never changes: weft_strings, weft_parallel,
+ *   weft_tensors, weft_named_tensor, weft_term and weft_attribute. What it would gain, such as one
+ *   more axis of the mesh, becomes a new last field of the options that hold it, or a new call.
  *
  * The library never prints and never exits, except in weft_job_abort, and where weft itself has
  * started MPI: there the job's timeout may pass inside a call of MPI's that cannot be left, or in
@@ -34,6 +45,10 @@ extern "C" {
 #else
 #define WEFT_ZEROED_OPTIONS(type) ((type){.size = sizeof(type)})
 #endif
+
+/* Whether the library that filled in *pointer, of that type, is new enough to have the field. */
+#define WEFT_HAS_FIELD(type, pointer, field)                                                       \
+    (offsetof(type, field) + sizeof((pointer)->field) <= (pointer)->size)
 
 WEFT_API const char *weft_version(void);
 
@@ -178,18 +193,19 @@ typedef struct weft_step_report {
     int64_t epoch, epochs; /* likewise */
     int64_t samples;       /* in this step, over all ranks */
     double loss, learning_rate;
-    double seconds; /* since the start of step 1 */
-    int64_t
-        exchanged_bytes; /* in this step: the size of all that was summed or gathered over ranks */
+    double seconds;          /* since the start of step 1 */
+    int64_t exchanged_bytes; /* summed or gathered over ranks in this step */
     /* Where a resumed run took over; both 0 in a new one. */
     int64_t resumed_step;
     double resumed_seconds;
+    size_t size;
 } weft_step_report;
 
 typedef struct weft_validation_report {
     int64_t step, epoch;
     double loss;
     double accuracy; /* from 0 to 1; NAN where the loss has none */
+    size_t size;
 } weft_validation_report;
 
 // NOLINTNEXTLINE(clang-analyzer-optin.performance.Padding): it grows only at its end

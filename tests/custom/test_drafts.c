@@ -98,6 +98,14 @@ static void what_trains_is_saved_with_the_model(void **state) {
     weft_job_close(job);
 }
 
+static void count_step(void *sized, const weft_step_report *report) {
+    *(int *)sized += report->size == sizeof *report;
+}
+
+static void count_validation(void *sized, const weft_validation_report *report) {
+    *(int *)sized += report->size == sizeof *report;
+}
+
 static void train_from_files(weft_job *job, bool spelled_out, const char *out) {
     weft_train_options options = WEFT_TRAIN_OPTIONS;
     weft_draft *draft = draft_network(PICKED, spelled_out);
@@ -112,7 +120,12 @@ static void train_from_files(weft_job *job, bool spelled_out, const char *out) {
     options.batch = 2;
     options.epochs = 2;
     options.device = WEFT_DEVICE_CPU;
+    int sized = 0;
+    options.on_step = count_step;
+    options.on_validation = count_validation;
+    options.context = &sized;
     assert_ok(weft_train(job, &options));
+    assert_int_equal(sized, 2 * (2 + 1)); /* in each epoch, two steps and a validation */
 }
 
 static double loss_of(weft_job *job, const char *path) {

@@ -86,14 +86,15 @@ static weft_status prepare(training *t) {
 static weft_status announce(training *t) {
     const weft_device *device = &t->model->session.device;
     int ranks = weft_rank_count(t->job);
-    weft_job_note(t->job,
-                  "training %" PRId64 " weights on %" PRId64
-                  " samples: %d rank%s of %d thread%s, %s kernels",
-                  t->model->plans->facts.trained, t->data.samples, ranks, ranks == 1 ? "" : "s", device->threads,
-                  device->threads == 1 ? "" : "s", device->backends[0].backend->name);
+    weft_job_note(
+        t->job,
+        "training %" PRId64 " weights on %" PRId64 " samples: %d rank%s of %d thread%s, %s kernels",
+        t->model->plans->facts.trained, t->data.samples, ranks, ranks == 1 ? "" : "s",
+        device->threads, device->threads == 1 ? "" : "s", device->backends[0].backend->name);
     WEFT_TRY(weft_model_warn(t->model));
     if (t->model->state.step)
-        weft_job_note(t->job, "resuming from the checkpoint of step %" PRId64, t->model->state.step);
+        weft_job_note(t->job, "resuming from the checkpoint of step %" PRId64,
+                      t->model->state.step);
     if (t->saver.changed)
         weft_job_note(t->job, "since that checkpoint: %s", t->saver.changed);
     weft_session_advise(&t->model->session);
@@ -124,7 +125,7 @@ static weft_status take_step(training *t, int64_t index, double start, weft_step
 }
 
 static weft_status validate(training *t, int64_t step, int64_t epoch) {
-    weft_validation_report report = {.step = step, .epoch = epoch};
+    weft_validation_report report = {.step = step, .epoch = epoch, .size = sizeof report};
     WEFT_TRY(weft_within(weft_validate(t->model, &t->validation, &report),
                          "validation after step %" PRId64, step));
     WEFT_TRY(weft_job_agree(t->job, weft_dataset_check_unchanged(t->validation.dataset)));
@@ -151,7 +152,8 @@ static weft_status take_steps(training *t) {
     const weft_step_report resumed = {.steps = steps,
                                       .epochs = (steps - 1) / per_epoch + 1,
                                       .resumed_step = t->model->state.step,
-                                      .resumed_seconds = t->model->state.seconds};
+                                      .resumed_seconds = t->model->state.seconds,
+                                      .size = sizeof resumed};
     double start = weft_now() - resumed.resumed_seconds;
     for (int64_t step = resumed.resumed_step + 1; step <= steps; step++) {
         weft_step_report report = resumed;
@@ -205,9 +207,10 @@ weft_status weft_command_train(weft_model *model, const weft_model_spec *spec) {
     WEFT_TRY(prepare(&t));
     WEFT_TRY(weft_model_prepare_checkpoints(model, t.data.dataset, t.validation.dataset));
     WEFT_TRY(weft_saver_open(model, &t.folder, started_at, &t.saver));
-    t.report = (weft_report){.model = model, .folder = &t.folder,
+    t.report = (weft_report){.model = model,
+                             .folder = &t.folder,
                              .timing = &t.timing,
-                             
+
                              .samples = t.data.samples};
     WEFT_TRY(announce(&t));
     weft_report_begin(&t.report);

@@ -89,7 +89,8 @@ static weft_status lay_out(weft_arena *arena, const weft_executor *executor,
         s->slots[i].operand = i < operands ? i : weft_dtype_is_float(x->dtype) ? next++ : -1;
         s->views[i] = weft_dlpack_of(&s->slots[i].tensor, &s->slots[i].strides);
     }
-    s->call = (weft_call){.context = s->registered->context,
+    s->call = (weft_call){.size = sizeof s->call,
+                          .context = s->registered->context,
                           .attributes = custom->attributes,
                           .inputs = s->views,
                           .outputs = s->views + inputs,
