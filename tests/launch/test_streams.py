@@ -159,6 +159,16 @@ def test_fault_names_its_step_and_node():
     assert re.search("step 4: .*/embed/Gather.*id 5 .*height 5", message_of(done))
 
 
+def test_fault_on_one_rank_fails_all_ranks_together():
+    """The other rank learns of it through the loss, so nothing is aborted."""
+    save_inputs(test_tables.lookup(5, ids=1), test_tables.targets([[0]] * 15 + [[5]]))
+    flags = f"{TABLE} --no-shuffle --parallel data=2 --shard none"
+    done = weft(f"train model.onnx --data data.npz --out run {flags}", 2, status=1)
+    assert re.search("step 4: .*/embed/Gather.*id 5 .*height 5", message_of(done))
+    assert "MPI_ABORT" not in done.stderr
+    assert "the loss is NaN" not in done.stderr
+
+
 @needs_nccl
 @pytest.mark.parametrize(
     ("mishap", "said"),
