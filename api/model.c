@@ -7,7 +7,7 @@
 #include "trainer/model/folders.h"
 #include "trainer/model/in_memory.h"
 #include "trainer/model/parameters.h"
-#include "trainer/model/saving.h"
+#include "trainer/session/saving.h"
 
 void weft_model_options_init(weft_model_options *options, size_t size) {
     weft_train_options same = WEFT_TRAIN_OPTIONS;

@@ -3,7 +3,7 @@
 #ifndef WEFT_API_OPTIONS_H
 #define WEFT_API_OPTIONS_H
 
-#include "trainer/model/session.h"
+#include "trainer/session/session.h"
 #include "weft/model.h"
 
 /* Copies a caller's options, which may be of an older and shorter version, over the defaults. */

@@ -6,7 +6,7 @@
  *     host_staging.c  any device, by way of one of the host's transports
  *
  * A new transport is a file that fills a weft_transport_def. comm.c chooses the host's, in
- * open_transport, and trainer/model/devices.c chooses a device's. */
+ * open_transport, and trainer/session/devices.c chooses a device's. */
 #ifndef WEFT_COMM_TRANSPORT_H
 #define WEFT_COMM_TRANSPORT_H
 

@@ -11,7 +11,7 @@
 #include "onnx/intent/training/freezing.h"
 #include "onnx/intent/training/warnings.h"
 #include "tests/fuzz/readers.h"
-#include "trainer/model/step_graph.h"
+#include "trainer/session/step_graph.h"
 
 enum {
     FREE_SIZE = 2, /* of an axis that the model leaves open */

@@ -1,6 +1,6 @@
 /* The file that --plan names, in either version. */
 #include "tests/fuzz/readers.h"
-#include "trainer/model/strategy_file.h"
+#include "trainer/session/strategy_file.h"
 
 weft_status read_strategy(weft_arena *arena, const char *folder, weft_bytes input) {
     const char *path;

@@ -9,8 +9,8 @@
 #include "ops/exchange.h"
 #include "proto/plan.h"
 #include "trainer/loader/files.h"
-#include "trainer/model/strategy_file.h"
 #include "trainer/report/json.h"
+#include "trainer/session/strategy_file.h"
 
 enum {
     MAX_RUNNERS_UP = 8,

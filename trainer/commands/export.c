@@ -7,9 +7,9 @@
 #include "checkpoint/read.h"
 #include "onnx/intent/evaluation/evaluation.h"
 #include "onnx/intent/intent.h"
-#include "trainer/model/saving.h"
-#include "trainer/run_folder/settings.h"
-#include "trainer/run_folder/unmerge_parameters.h"
+#include "trainer/resume/settings.h"
+#include "trainer/resume/unmerge_parameters.h"
+#include "trainer/session/saving.h"
 
 /* `path` is a run's folder, for its newest checkpoint, or one checkpoint. */
 static weft_status read_checkpoint(weft_arena *arena, const char *path, weft_manifest *manifest) {

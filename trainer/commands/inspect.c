@@ -11,8 +11,8 @@
 #include "onnx/intent/intent.h"
 #include "onnx/intent/training/freezing.h"
 #include "onnx/intent/training/warnings.h"
-#include "trainer/model/session.h"
 #include "trainer/report/json.h"
+#include "trainer/session/session.h"
 
 /* For an open axis beside the batch: a likely length, and an image's side after five halvings. */
 #define GUESSED_SIZE 64

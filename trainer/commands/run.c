@@ -2,10 +2,10 @@
 #include "trainer/commands/run.h"
 
 #include "data/results.h"
-#include "trainer/loader/audit.h"
 #include "trainer/model/plan_cache.h"
 #include "trainer/model/step.h"
 #include "trainer/report/trace.h"
+#include "trainer/resume/audit.h"
 
 typedef struct inference {
     weft_model *model;

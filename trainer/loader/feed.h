@@ -4,7 +4,7 @@
 #ifndef WEFT_TRAINER_LOADER_FEED_H
 #define WEFT_TRAINER_LOADER_FEED_H
 
-#include "trainer/model/session.h"
+#include "trainer/session/session.h"
 
 /* The values of the inputs that are not data. */
 typedef struct weft_controls {

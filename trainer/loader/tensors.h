@@ -2,7 +2,7 @@
 #ifndef WEFT_TRAINER_LOADER_TENSORS_H
 #define WEFT_TRAINER_LOADER_TENSORS_H
 
-#include "trainer/model/session.h"
+#include "trainer/session/session.h"
 
 typedef struct weft_tensor_request {
     weft_action action;

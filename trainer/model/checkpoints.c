@@ -9,8 +9,8 @@
 #include <unistd.h>
 
 #include "core/clock.h"
-#include "trainer/run_folder/resume.h"
-#include "trainer/run_folder/settings.h"
+#include "trainer/resume/resume.h"
+#include "trainer/resume/settings.h"
 
 weft_status weft_model_prepare_checkpoints(weft_model *model, weft_dataset *training,
                                            weft_dataset *validation) {

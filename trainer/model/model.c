@@ -6,7 +6,7 @@
 #include "core/checksum.h"
 #include "onnx/intent/evaluation/evaluation.h"
 #include "onnx/intent/training/warnings.h"
-#include "trainer/model/devices.h"
+#include "trainer/session/devices.h"
 
 enum {
     MOST_UNUSED_NAMED = 8

@@ -8,8 +8,8 @@
 #define WEFT_TRAINER_MODEL_MODEL_H
 
 #include "checkpoint/write.h"
-#include "trainer/loader/audit.h"
 #include "trainer/loader/feed.h"
+#include "trainer/resume/audit.h"
 #include "weft/model.h"
 
 /* The program for one action on batches of one shape. */

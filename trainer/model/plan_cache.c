@@ -5,7 +5,7 @@
 #include <inttypes.h>
 
 #include "proto/plan.h"
-#include "trainer/model/binding.h"
+#include "trainer/session/binding.h"
 
 weft_cached_plan *weft_model_find_plan(weft_model *model, const weft_batch *batch) {
     for (weft_cached_plan *plan = model->plans; plan < model->plans + WEFT_PLAN_CACHE_SIZE; plan++)

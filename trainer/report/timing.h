@@ -2,8 +2,8 @@
 #ifndef WEFT_TRAINER_REPORT_TIMING_H
 #define WEFT_TRAINER_REPORT_TIMING_H
 
-#include "trainer/model/session.h"
 #include "trainer/run_folder/folder.h"
+#include "trainer/session/session.h"
 #include "worker/run/profile.h"
 
 /* What a rank spends time on. These add up to the whole. */

@@ -3,8 +3,8 @@
 #define WEFT_TRAINER_RUN_FOLDER_GUARD_MODELS_H
 
 #include "checkpoint/manifest.h"
-#include "trainer/model/session.h"
 #include "trainer/run_folder/folder.h"
+#include "trainer/session/session.h"
 
 /* Collective, and agreed on. After a resume: refuses to go on if the run of `steps` would replace
  * such a model, and lowers state->best_loss to that of the folder's best model. Changes no file.

@@ -4,10 +4,10 @@
 #include <inttypes.h>
 
 #include "core/clock.h"
-#include "trainer/model/saving.h"
 #include "trainer/run_folder/best.h"
 #include "trainer/run_folder/guard_models.h"
 #include "trainer/run_folder/overwrite.h"
+#include "trainer/session/saving.h"
 
 /* A guess at a slow disk, until a checkpoint has been timed. */
 #define BYTES_PER_SECOND 2e8

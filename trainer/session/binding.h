@@ -1,10 +1,10 @@
 /* Making the coordinator's plan a program on every rank. Both calls are collective, and their
  * errors have been agreed on unless a transport failed. `worker` is the session's, or a branch of
  * it. */
-#ifndef WEFT_TRAINER_MODEL_BINDING_H
-#define WEFT_TRAINER_MODEL_BINDING_H
+#ifndef WEFT_TRAINER_SESSION_BINDING_H
+#define WEFT_TRAINER_SESSION_BINDING_H
 
-#include "trainer/model/session.h"
+#include "trainer/session/session.h"
 
 /* Sends the coordinator's encoded plan to all ranks, and binds it. `arena` is the worker's. */
 WEFT_CHECKED weft_status weft_session_bind(weft_session *session, weft_arena *arena,

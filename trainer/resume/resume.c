@@ -1,6 +1,6 @@
 /* A damaged checkpoint is passed over for the one before it. A checkpoint of another run is
  * refused, since the older ones beside it would be of that run too. */
-#include "trainer/run_folder/resume.h"
+#include "trainer/resume/resume.h"
 
 #include <inttypes.h>
 #include <math.h>
@@ -8,7 +8,7 @@
 #include "checkpoint/directory.h"
 #include "checkpoint/read.h"
 #include "onnx/intent/training/dependence.h"
-#include "trainer/run_folder/unmerge_parameters.h"
+#include "trainer/resume/unmerge_parameters.h"
 
 /* A tensor that trained in the checkpoint's run, and would not in this one, would silently go back
  * to its initial value. Equal settings do not rule that out: another version of weft may have

@@ -1,11 +1,11 @@
 /* Building a step, choosing its strategy, and partitioning it. */
-#include "trainer/model/compiler.h"
+#include "trainer/session/compiler.h"
 
 #include "coordinator/partition/partition.h"
 #include "graph/passes.h"
 #include "onnx/intent/samples/refusals.h"
 #include "onnx/intent/training/objections.h"
-#include "trainer/model/strategy_file.h"
+#include "trainer/session/strategy_file.h"
 
 weft_status weft_compiler_start(weft_arena *arena, const weft_train_options *job, int ranks,
                                 weft_compiler *compiler) {

@@ -2,11 +2,11 @@
  * them. That finds a damaged array in an .npz, and gives checkpoints the digests by which a resume
  * tells a small change in a large file. The coordinator reads. All calls are collective, and their
  * errors have been agreed on. */
-#ifndef WEFT_TRAINER_LOADER_AUDIT_H
-#define WEFT_TRAINER_LOADER_AUDIT_H
+#ifndef WEFT_TRAINER_RESUME_AUDIT_H
+#define WEFT_TRAINER_RESUME_AUDIT_H
 
 #include "checkpoint/manifest.h"
-#include "trainer/model/session.h"
+#include "trainer/session/session.h"
 
 typedef struct weft_audit {
     weft_session *session;

@@ -4,8 +4,8 @@
  *
  * Users may edit it. Only "version" is required: leaving out another field is like leaving out its
  * flag. Version 1 was a whole plan in protobuf, and is still read. */
-#ifndef WEFT_TRAINER_MODEL_STRATEGY_FILE_H
-#define WEFT_TRAINER_MODEL_STRATEGY_FILE_H
+#ifndef WEFT_TRAINER_SESSION_STRATEGY_FILE_H
+#define WEFT_TRAINER_SESSION_STRATEGY_FILE_H
 
 #include "coordinator/search/search.h"
 #include "core/file.h"

@@ -1,8 +1,8 @@
 /* Giving each rank its cores, its device and its worker. */
-#ifndef WEFT_TRAINER_MODEL_DEVICES_H
-#define WEFT_TRAINER_MODEL_DEVICES_H
+#ifndef WEFT_TRAINER_SESSION_DEVICES_H
+#define WEFT_TRAINER_SESSION_DEVICES_H
 
-#include "trainer/model/session.h"
+#include "trainer/session/session.h"
 
 /* Collective, and agreed on. The ranks settle on one kind of device, and on how tensors go from one
  * device to another. */

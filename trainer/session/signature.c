@@ -1,5 +1,5 @@
 /* Listing a model's inputs, outputs and parameters, and sending the lists to all ranks. */
-#include "trainer/model/signature.h"
+#include "trainer/session/signature.h"
 
 #include <string.h>
 

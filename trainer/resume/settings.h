@@ -1,10 +1,10 @@
 /* Collecting a run's settings from its options, its model and its data, on the coordinator.
  * checkpoint/settings.c has the table of all settings. */
-#ifndef WEFT_TRAINER_RUN_FOLDER_SETTINGS_H
-#define WEFT_TRAINER_RUN_FOLDER_SETTINGS_H
+#ifndef WEFT_TRAINER_RESUME_SETTINGS_H
+#define WEFT_TRAINER_RESUME_SETTINGS_H
 
 #include "checkpoint/settings.h"
-#include "trainer/model/session.h"
+#include "trainer/session/session.h"
 
 /* For a run that ends at step `steps`. Either data set may be NULL. The session's arena owns the
  * result. */

@@ -1,5 +1,5 @@
 /* Only the coordinator has the model, so it broadcasts which parameter was merged into which. */
-#include "trainer/run_folder/unmerge_parameters.h"
+#include "trainer/resume/unmerge_parameters.h"
 
 #include <string.h>
 

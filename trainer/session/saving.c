@@ -1,5 +1,5 @@
 /* Weights pass from their holders through the coordinator into the file, a chunk at a time. */
-#include "trainer/model/saving.h"
+#include "trainer/session/saving.h"
 
 #include <string.h>
 

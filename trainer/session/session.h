@@ -1,15 +1,15 @@
 /* A model on a job's ranks, before any batch: its options, each rank's device and worker, and on
  * the coordinator its file and its compiler. The handle (model.h) adds the plans and the steps.
  * `weft plan` uses a session alone, without a job. Nothing here is collective. */
-#ifndef WEFT_TRAINER_MODEL_SESSION_H
-#define WEFT_TRAINER_MODEL_SESSION_H
+#ifndef WEFT_TRAINER_SESSION_SESSION_H
+#define WEFT_TRAINER_SESSION_SESSION_H
 
 #include "core/table.h"
 #include "devices/cpu/cores.h"
 #include "onnx/file/file.h"
 #include "trainer/job.h"
-#include "trainer/model/compiler.h"
-#include "trainer/model/signature.h"
+#include "trainer/session/compiler.h"
+#include "trainer/session/signature.h"
 #include "worker/worker.h"
 
 /* What a model is opened with. weft_train_options has every option that the other public structs

@@ -1,5 +1,5 @@
 /* The settings that are more than a copy of one option: fingerprints, lists and pairs. */
-#include "trainer/run_folder/settings.h"
+#include "trainer/resume/settings.h"
 
 #include <string.h>
 

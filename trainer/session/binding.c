@@ -1,5 +1,6 @@
 /* The way of a plan from the coordinator to the workers, and of the weights after it. */
-#include "trainer/model/binding.h"
+#include "trainer/session/binding.h"
+
 #include "proto/plan.h"
 
 static weft_status bind_on_all_ranks(weft_session *session, weft_worker *worker,

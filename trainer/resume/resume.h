@@ -1,8 +1,8 @@
 /* Choosing the checkpoint to resume from, and restoring it. */
-#ifndef WEFT_TRAINER_RUN_FOLDER_RESUME_H
-#define WEFT_TRAINER_RUN_FOLDER_RESUME_H
+#ifndef WEFT_TRAINER_RESUME_RESUME_H
+#define WEFT_TRAINER_RESUME_RESUME_H
 
-#include "trainer/loader/audit.h"
+#include "trainer/resume/audit.h"
 
 typedef struct weft_resume_request {
     weft_session *session;

@@ -1,5 +1,5 @@
 /* How long the coordinator reads, while the other ranks wait. */
-#include "trainer/loader/audit.h"
+#include "trainer/resume/audit.h"
 
 #include <math.h>
 

@@ -1,8 +1,8 @@
 /* PyTorch's exporter merges parameters that start equal, and weft separates them again. A
  * checkpoint whose settings lack the set of parameters comes from a weft that did not: there, the
  * merged parameters trained as one tensor. */
-#ifndef WEFT_TRAINER_RUN_FOLDER_UNMERGE_PARAMETERS_H
-#define WEFT_TRAINER_RUN_FOLDER_UNMERGE_PARAMETERS_H
+#ifndef WEFT_TRAINER_RESUME_UNMERGE_PARAMETERS_H
+#define WEFT_TRAINER_RESUME_UNMERGE_PARAMETERS_H
 
 #include "checkpoint/manifest.h"
 #include "comm/comm.h"

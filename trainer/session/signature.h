@@ -1,6 +1,6 @@
 /* What every rank must know of a model, which only the coordinator has read. */
-#ifndef WEFT_TRAINER_MODEL_SIGNATURE_H
-#define WEFT_TRAINER_MODEL_SIGNATURE_H
+#ifndef WEFT_TRAINER_SESSION_SIGNATURE_H
+#define WEFT_TRAINER_SESSION_SIGNATURE_H
 
 #include "comm/comm.h"
 #include "core/table.h"

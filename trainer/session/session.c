@@ -1,5 +1,5 @@
 /* A session's options, and reading its model. */
-#include "trainer/model/session.h"
+#include "trainer/session/session.h"
 
 #include "onnx/intent/evaluation/evaluation.h"
 #include "onnx/intent/intent.h"

@@ -1,6 +1,6 @@
 /* From an ONNX model to its step graph: the one place where onnx/ meets the coordinator. */
-#ifndef WEFT_TRAINER_MODEL_STEP_GRAPH_H
-#define WEFT_TRAINER_MODEL_STEP_GRAPH_H
+#ifndef WEFT_TRAINER_SESSION_STEP_GRAPH_H
+#define WEFT_TRAINER_SESSION_STEP_GRAPH_H
 
 #include "coordinator/step/step.h"
 #include "onnx/intent/loss/target.h"

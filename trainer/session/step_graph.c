@@ -1,5 +1,5 @@
 /* Imports the model, adds its loss, and tells the coordinator which values are parameters. */
-#include "trainer/model/step_graph.h"
+#include "trainer/session/step_graph.h"
 
 #include "onnx/intent/training/dependence.h"
 #include "onnx/intent/training/objections.h"

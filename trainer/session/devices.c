@@ -1,5 +1,5 @@
 /* Dividing the hosts' cores, memory and GPUs among the ranks. */
-#include "trainer/model/devices.h"
+#include "trainer/session/devices.h"
 
 #include <string.h>
 

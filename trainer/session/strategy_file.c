@@ -1,5 +1,5 @@
 /* Writing a strategy as JSON, and reading one from JSON or from a plan of version 1. */
-#include "trainer/model/strategy_file.h"
+#include "trainer/session/strategy_file.h"
 
 #include <jansson.h>
 #include <string.h>

@@ -1,8 +1,8 @@
 /* Saving a model with the weights that the ranks hold. */
-#ifndef WEFT_TRAINER_MODEL_SAVING_H
-#define WEFT_TRAINER_MODEL_SAVING_H
+#ifndef WEFT_TRAINER_SESSION_SAVING_H
+#define WEFT_TRAINER_SESSION_SAVING_H
 
-#include "trainer/model/session.h"
+#include "trainer/session/session.h"
 
 /* A protobuf message ends at 2 GiB, and readers copy it whole; larger weights go beside it. */
 #define WEFT_INLINE_WEIGHT_BYTES ((size_t)256 << 20)

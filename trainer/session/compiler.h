@@ -1,12 +1,12 @@
 /* The coordinator's side of a job: from the model and a batch's shapes to a plan. The first plan
  * decides the strategy, and where each variable lives. Nothing here is collective. */
-#ifndef WEFT_TRAINER_MODEL_COMPILER_H
-#define WEFT_TRAINER_MODEL_COMPILER_H
+#ifndef WEFT_TRAINER_SESSION_COMPILER_H
+#define WEFT_TRAINER_SESSION_COMPILER_H
 
 #include "coordinator/search/search.h"
 #include "onnx/intent/batch.h"
 #include "trainer/batch.h"
-#include "trainer/model/step_graph.h"
+#include "trainer/session/step_graph.h"
 
 typedef struct weft_compiler {
     const weft_train_options *job;
