@@ -79,7 +79,8 @@ static inline weft_model_options weft_model_defaults(void) {
 #define WEFT_MODEL_OPTIONS weft_model_defaults()
 
 /* Collective. `example` is a typical batch, for which the model is laid out. Only its shapes are
- * read, and the data of inputs that may decide a shape. The job must outlive the model. */
+ * read, and the data of ragged inputs and of inputs that may decide a shape. The job must outlive
+ * the model. */
 WEFT_API WEFT_CHECKED weft_status weft_model_open(weft_job *job, const weft_model_options *options,
                                                   weft_tensors example, weft_model **model);
 

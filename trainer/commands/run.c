@@ -104,7 +104,8 @@ weft_status weft_command_run(weft_model *model, const weft_model_spec *spec) {
     WEFT_TRY(weft_job_agree(job, coordinates ? open_results(&r) : NULL));
     WEFT_TRY(weft_model_load(model));
     weft_session_advise(session);
-    WEFT_TRY_NEW(&session->arena, timing, 1); /* the transport records into it until the end */
+    WEFT_TRY_NEW(&session->arena, timing,
+                 1); /* after a failure the transport still records there */
     WEFT_TRY(weft_timing_start(session, r.options->trace, timing));
     WEFT_TRY(weft_recode(run_batches(&r), WEFT_FAILED));
     weft_timing_stop(timing);

@@ -158,12 +158,8 @@ weft_status weft_timing_summarize(weft_timing *timing, const weft_folder *folder
     weft_session *session = timing->session;
     int ranks = weft_rank_count(session->job);
     rank_times own = own_times(timing), *all;
-    size_t *sizes;
     WEFT_TRY_NEW(&session->arena, all, ranks);
-    WEFT_TRY_NEW(&session->arena, sizes, ranks);
-    for (int rank = 0; rank < ranks; rank++)
-        sizes[rank] = sizeof own;
-    WEFT_TRY(weft_comm_all_gather(session->job->comm, &own, all, sizes));
+    WEFT_TRY(weft_job_gather(session->job, &session->arena, &own, sizeof own, all));
     return weft_job_agree(session->job,
                           weft_is_coordinator(session->job) ? report(timing, all, folder) : NULL);
 }

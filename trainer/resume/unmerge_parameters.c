@@ -1,21 +1,21 @@
 /* Only the coordinator has the model, so it broadcasts which parameter was merged into which. */
 #include "trainer/resume/unmerge_parameters.h"
 
-#include <string.h>
+#include "trainer/job.h"
 
-/* Writes "NAME\0ORIGINAL\0" for each parameter that was merged into an original, unless `names` is
- * NULL. Returns the size of that list. */
-static size_t list_pairs(const weft_onnx_model *model, char *names) {
-    size_t size = 0;
+/* Lists the name of each parameter that was merged into an original, and after it the original's.
+ */
+static weft_status list_pairs(weft_arena *arena, const weft_onnx_model *model,
+                              weft_strings *pairs) {
+    const char **names = NULL;
     for (int i = 0; i < model->initializer_count; i++) {
-        const char *pair[] = {model->initializers[i].name, model->initializers[i].merged_into};
-        for (int k = 0; pair[1] && k < WEFT_COUNT_OF(pair); k++) {
-            if (names)
-                stpcpy(names + size, pair[k]);
-            size += strlen(pair[k]) + 1;
-        }
+        if (!model->initializers[i].merged_into)
+            continue;
+        WEFT_TRY_APPEND(arena, names, pairs->count, model->initializers[i].name);
+        WEFT_TRY_APPEND(arena, names, pairs->count, model->initializers[i].merged_into);
     }
-    return size;
+    pairs->items = names;
+    return NULL;
 }
 
 /* The suffixes name the optimizer's state: see ops/training/update.h. */
@@ -37,18 +37,12 @@ weft_status weft_unmerge_parameters(weft_arena *arena, weft_comm *comm,
                                     const weft_onnx_model *model, weft_manifest *manifest) {
     if (manifest->state.settings->parameters)
         return NULL;
-    bool lists = !comm || weft_comm_rank(comm) == 0;
-    size_t size = lists ? list_pairs(model, NULL) : 0;
-    char *names;
-    WEFT_TRY(comm ? weft_comm_broadcast(comm, &size, sizeof size) : NULL);
-    WEFT_TRY_NEW(arena, names, (int64_t)size + 1);
-    if (lists)
-        list_pairs(model, names);
-    WEFT_TRY(comm && size ? weft_comm_broadcast(comm, names, size) : NULL);
-    for (const char *name = names; name < names + size;) {
-        const char *original = name + strlen(name) + 1;
-        WEFT_TRY(inherit(arena, manifest, name, original));
-        name = original + strlen(original) + 1;
-    }
+    weft_strings pairs = {0};
+    if (model)
+        WEFT_TRY(list_pairs(arena, model, &pairs));
+    if (comm)
+        WEFT_TRY(weft_share_strings(comm, arena, &pairs));
+    for (int i = 0; i < pairs.count; i += 2)
+        WEFT_TRY(inherit(arena, manifest, pairs.items[i], pairs.items[i + 1]));
     return NULL;
 }

@@ -51,14 +51,14 @@ static weft_status agree_or_note(weft_job *job, weft_status problem, const char 
 /* Sets session->gpus, to 0 if the job is to run on the CPU. */
 static weft_status count_gpus(weft_session *session, weft_device_choice choice) {
     weft_job *job = session->job;
-    bool alike, everywhere = false;
+    bool equal, everywhere = false;
     if (choice == WEFT_DEVICE_CPU)
         return NULL;
     weft_status missing = weft_gpu_count(&session->gpus);
     if (choice == WEFT_DEVICE_CUDA)
         return weft_job_agree(job, weft_within(missing, "--device cuda"));
-    weft_status status = weft_comm_all_equal(job->comm, !missing, &alike);
-    if (status || alike) {
+    weft_status status = weft_comm_all_equal(job->comm, !missing, &equal);
+    if (status || equal) {
         everywhere = !missing;
         weft_status_free(missing);
     } else {
@@ -93,16 +93,11 @@ static weft_status open_worker(weft_session *session, const weft_train_options *
 
 /* Divides the GPU's memory among the ranks on it, of which *first is the lowest. */
 static weft_status find_sharing(weft_session *session, int *first) {
-    weft_comm *comm = session->job->comm;
     const size_t size = sizeof session->device.identity;
-    int ranks = weft_comm_size(comm);
+    int ranks = weft_rank_count(session->job);
     uint8_t *all;
-    size_t *sizes;
     WEFT_TRY_POINTER(all = weft_arena_alloc(&session->arena, ranks, size));
-    WEFT_TRY_NEW(&session->arena, sizes, ranks);
-    for (int r = 0; r < ranks; r++)
-        sizes[r] = size;
-    WEFT_TRY(weft_comm_all_gather(comm, session->device.identity, all, sizes));
+    WEFT_TRY(weft_job_gather(session->job, &session->arena, session->device.identity, size, all));
     int sharing = 0;
     for (int r = ranks - 1; r >= 0; r--)
         if (memcmp(all + (size_t)r * size, session->device.identity, size) == 0) {

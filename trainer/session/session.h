@@ -1,6 +1,6 @@
 /* A model on a job's ranks, before any batch: its options, each rank's device and worker, and on
- * the coordinator its file and its compiler. The handle (model.h) adds the plans and the steps.
- * `weft plan` uses a session alone, without a job. Nothing here is collective. */
+ * the coordinator its file and its compiler. The handle (model/model.h) adds the plans and the
+ * steps. `weft plan` uses a session alone, without a job. Nothing here is collective. */
 #ifndef WEFT_TRAINER_SESSION_SESSION_H
 #define WEFT_TRAINER_SESSION_SESSION_H
 
