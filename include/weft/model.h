@@ -34,7 +34,7 @@ typedef struct weft_model_options {
     const void *bytes;
     size_t byte_count;
     bool inference_only;
-    weft_strings shared; /* inputs that, like scalars, have no rows and are alike on all ranks */
+    weft_strings shared; /* inputs that, like scalars, have no rows and are equal on all ranks */
 
     weft_loss_kind loss;
     const char *output;

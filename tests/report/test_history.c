@@ -44,7 +44,7 @@ static size_t render(fixture *f, weft_mesh mesh) {
     FILE *stream = open_memstream(&f->text, &size);
     weft_page_write(stream, &(weft_page){.history = &f->history,
                                          .folder = "run",
-                                         .layout.strategy = {mesh, 1, WEFT_SHARD_NONE},
+                                         .chosen.strategy = {mesh, 1, WEFT_SHARD_NONE},
                                          .kernels = "",
                                          .host = "",
                                          .processor = ""});

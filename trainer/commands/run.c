@@ -96,7 +96,7 @@ weft_status weft_command_run(weft_model *model, const weft_model_spec *spec) {
     weft_job *job = session->job;
     bool coordinates = weft_is_coordinator(job);
     inference r = {model, .options = &spec->options};
-    weft_timing *timing;
+    weft_timing timing;
     WEFT_TRY(weft_job_agree(job, coordinates ? weft_results_check_path(r.options->out) : NULL));
     WEFT_TRY(weft_model_start(model, spec));
     WEFT_TRY(weft_job_agree(job, open_data(&r)));
@@ -104,12 +104,11 @@ weft_status weft_command_run(weft_model *model, const weft_model_spec *spec) {
     WEFT_TRY(weft_job_agree(job, coordinates ? open_results(&r) : NULL));
     WEFT_TRY(weft_model_load(model));
     weft_session_advise(session);
-    WEFT_TRY_NEW(&session->arena, timing,
-                 1); /* after a failure the transport still records there */
-    WEFT_TRY(weft_timing_start(session, r.options->trace, timing));
-    WEFT_TRY(weft_recode(run_batches(&r), WEFT_FAILED));
-    weft_timing_stop(timing);
+    WEFT_TRY(weft_timing_start(session, r.options->trace, &timing));
+    weft_status status = run_batches(&r);
+    weft_timing_stop(&timing);
+    WEFT_TRY(weft_recode(status, WEFT_FAILED));
     WEFT_TRY(weft_audit_data(job, r.data.dataset));
     WEFT_TRY(weft_job_agree(job, coordinates ? weft_results_commit(r.results) : NULL));
-    return weft_trace_write(timing);
+    return weft_trace_write(&timing);
 }

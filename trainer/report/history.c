@@ -60,7 +60,7 @@ void weft_history_add_validation(weft_history *history, const weft_validation_re
     }
 }
 
-void weft_history_add_job(weft_history *history, const double *seconds, const char *layout) {
+void weft_history_add_job(weft_history *history, const double *seconds, const char *strategy) {
     weft_past_job *jobs = history->jobs;
     if (history->job_count == WEFT_LISTED_JOBS) {
         jobs[1].jobs += jobs[0].jobs;
@@ -71,7 +71,7 @@ void weft_history_add_job(weft_history *history, const double *seconds, const ch
     weft_past_job *job = &jobs[history->job_count++];
     *job = (weft_past_job){.jobs = 1, .last_step = history->step};
     memcpy(job->seconds, seconds, sizeof job->seconds);
-    (void)snprintf(job->layout, sizeof job->layout, "%s", layout);
+    (void)snprintf(job->strategy, sizeof job->strategy, "%s", strategy);
 }
 
 /* NAN if there is none. */
@@ -88,11 +88,11 @@ static void add_record(weft_history *history, const json_t *record) {
     int64_t step = whole(record, "step");
     const json_t *time = json_object_get(record, "time");
     if (time) {
-        const char *layout = json_string_value(json_object_get(record, "layout"));
+        const char *strategy = json_string_value(json_object_get(record, "layout"));
         double seconds[WEFT_USE_COUNT];
         for (int use = 0; use < WEFT_USE_COUNT; use++)
             seconds[use] = fmax(real(time, weft_use_names[use]), 0);
-        weft_history_add_job(history, seconds, layout ? layout : "");
+        weft_history_add_job(history, seconds, strategy ? strategy : "");
     } else if (json_object_get(record, "loss") && step > history->step) {
         weft_history_add_step(history, &(weft_step_report){.step = step,
                                                            .epoch = whole(record, "epoch"),

@@ -27,7 +27,7 @@ typedef struct weft_past_job {
     int64_t jobs; /* more than 1 in the oldest entry, once the list has been full */
     int64_t last_step;
     double seconds[WEFT_USE_COUNT];
-    char layout[128];
+    char strategy[128];
 } weft_past_job;
 
 /* Starts as {0}. */
@@ -42,7 +42,7 @@ typedef struct weft_history {
 /* Each in the order of the steps. */
 void weft_history_add_step(weft_history *history, const weft_step_report *step);
 void weft_history_add_validation(weft_history *history, const weft_validation_report *validation);
-void weft_history_add_job(weft_history *history, const double *seconds, const char *layout);
+void weft_history_add_job(weft_history *history, const double *seconds, const char *strategy);
 
 /* Adds the records of a metrics.jsonl. Damaged ones are passed over. */
 WEFT_CHECKED weft_status weft_history_read(weft_history *history, const char *path);

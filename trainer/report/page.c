@@ -127,9 +127,9 @@ static void write_time(FILE *out, const weft_page *page) {
     for (const weft_past_job *job = h->jobs; job < h->jobs + h->job_count; job++) {
         fprintf(out, "<p>%s job%s to step %s", job->jobs > 1 ? COUNT(job->jobs) : "The",
                 job->jobs > 1 ? "s" : "", COUNT(job->last_step));
-        if (job->jobs == 1 && job->layout[0]) {
+        if (job->jobs == 1 && job->strategy[0]) {
             fputs(" &middot; <code>", out);
-            weft_page_text(out, job->layout);
+            weft_page_text(out, job->strategy);
             fputs("</code>", out);
         }
         write_time_bar(out, job->seconds);
@@ -191,8 +191,8 @@ static void write_fact(FILE *out, const char *name, const char *text) {
     fputs("</dd>\n", out);
 }
 
-static void write_layout(FILE *out, const weft_page *page) {
-    const weft_strategy *strategy = &page->layout.strategy;
+static void write_strategy(FILE *out, const weft_page *page) {
+    const weft_strategy *strategy = &page->chosen.strategy;
     fprintf(out, "<section><h2>Layout</h2>\n<p><code>%s</code></p>\n",
             weft_describe_strategy(strategy).text);
     draw_mesh(out, &strategy->mesh);
@@ -203,9 +203,9 @@ static void write_layout(FILE *out, const weft_page *page) {
     write_fact(out, "rank 0's threads", COUNT(page->threads));
     write_fact(out, "rank 0's host", page->host);
     write_fact(out, "its processor", page->processor);
-    if (page->layout.memory_bytes > 0)
+    if (page->chosen.memory_bytes > 0)
         fprintf(out, "<dt>memory a rank</dt><dd>%s MiB, estimated</dd>\n",
-                COUNT(ceil(page->layout.memory_bytes / (1 << 20))));
+                COUNT(ceil(page->chosen.memory_bytes / (1 << 20))));
     fputs("</dl></section>\n", out);
 }
 
@@ -233,7 +233,7 @@ void weft_page_write(FILE *out, const weft_page *page) {
     write_charts(out, page->history);
     write_time(out, page);
     fputs("<div class=\"cards\">\n", out);
-    write_layout(out, page);
+    write_strategy(out, page);
     write_settings(out, page);
     fputs("</div>\n", out);
     write_footer(out);

@@ -23,7 +23,7 @@ typedef struct weft_page {
     const char *reason; /* why it stopped or failed; else NULL */
     int64_t steps, weights, samples;
     const double *own_seconds; /* rank 0's, by weft_use, if the history lacks this job; or NULL */
-    weft_candidate layout;
+    weft_candidate chosen;
     const char *kernels, *host, *processor;
     int threads;
     const weft_setting_text *settings;

@@ -16,7 +16,7 @@ static weft_page describe(const weft_report *report) {
                        .steps = report->model->total_steps,
                        .weights = report->model->plans->facts.trained,
                        .samples = report->samples,
-                       .layout = session->compiler.ranking.candidates[0],
+                       .chosen = session->compiler.ranking.candidates[0],
                        .kernels = session->device.backends[0].backend->name,
                        .host = session->cores.host,
                        .processor = session->cores.model,
@@ -32,7 +32,7 @@ static weft_status try_update(weft_report *report, weft_arena *scratch, weft_run
     const weft_history *history = report->history;
     bool summed_up =
         history->job_count && history->jobs[history->job_count - 1].last_step == history->step;
-    /* A job that finds the run done must not pass its own layout off as the run's. */
+    /* A job that finds the run done must not pass its own strategy off as the run's. */
     if (exists && summed_up && report->first_step > report->model->total_steps)
         return NULL;
     weft_page page = describe(report);
@@ -97,9 +97,9 @@ void weft_report_end(weft_report *report, weft_status status) {
     if (!report->history)
         return;
     if (report->timing->summed_up) {
-        weft_candidate layout = describe(report).layout;
+        weft_candidate chosen = describe(report).chosen;
         weft_history_add_job(report->history, report->timing->mean,
-                             weft_describe_strategy(&layout.strategy).text);
+                             weft_describe_strategy(&chosen.strategy).text);
     }
     if (!status)
         update(report, WEFT_RUN_FINISHED, NULL);

@@ -145,13 +145,13 @@ static weft_status report(weft_timing *timing, const rank_times *all, const weft
     json_t *uses = json_object();
     for (int i = 0; i < WEFT_USE_COUNT; i++)
         json_object_set_new(uses, weft_use_names[i], json_real(mean[i]));
-    weft_strategy_text layout =
+    weft_strategy_text strategy =
         weft_describe_strategy(&session->compiler.ranking.candidates->strategy);
     return weft_folder_log(folder,
                            json_pack("{so sf si so? sf ss}", "time", uses, "hidden_exchange",
                                      s.hidden_share, "slowest_rank", s.slowest, "slowest_host",
                                      json_string(all[s.slowest].host), "slowest_ratio",
-                                     s.slowest_ratio, "layout", layout.text));
+                                     s.slowest_ratio, "layout", strategy.text));
 }
 
 weft_status weft_timing_summarize(weft_timing *timing, const weft_folder *folder) {

@@ -32,7 +32,7 @@ typedef struct weft_timing {
 
 /* Both that can fail are collective, and their errors have been agreed on. */
 
-/* After the session is loaded. `timing` must stay in place until the session ends. */
+/* After the session is loaded. `timing` must stay in place until it is stopped. */
 WEFT_CHECKED weft_status weft_timing_start(weft_session *session, const char *trace,
                                            weft_timing *timing);
 void weft_timing_stop(weft_timing *timing);

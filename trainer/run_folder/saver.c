@@ -11,15 +11,15 @@
 
 /* A guess at a slow disk, until a checkpoint has been timed. */
 #define BYTES_PER_SECOND 2e8
-/* Of --max-time, this is left for the job to end in. */
+/* Of --max-time, this share is left for the job to end in. */
 #define ENDING_FRACTION 0.1
 #define LONGEST_ENDING_SECONDS 30
 
 static void start_stop_vote(weft_saver *s, double started_at) {
-    const weft_train_options *options = &s->model->session.options;
+    const weft_train_options *options = &s->session->options;
     double ending = fmin(ENDING_FRACTION * options->max_seconds, LONGEST_ENDING_SECONDS);
     s->stop_vote = (weft_stop_vote){
-        .comm = s->model->session.job->comm,
+        .comm = s->session->job->comm,
         .checkpoint_steps = options->checkpoint_steps,
         .checkpoint_seconds = options->checkpoint_seconds,
         .deadline =
@@ -34,21 +34,21 @@ static weft_status spare_old_run(weft_saver *s) {
     if (!found)
         return NULL;
     weft_job_note(
-        s->model->session.job,
+        s->session->job,
         "the run in %s stays until this one has a checkpoint; until then this one writes to %s",
         s->folder->path, s->folder->pending.folder);
-    return weft_overwrite_begin(&s->model->session.arena, s->folder, s->model->session.file);
+    return weft_overwrite_begin(&s->session->arena, s->folder, s->session->file);
 }
 
 static weft_status prepare_folder(weft_saver *s) {
-    WEFT_TRY(weft_overwrite_take_over(s->folder,
-                                      s->model->session.file)); /* for a job that was killed */
-    if (s->model->session.options.overwrite)
+    /* The last job may have been killed while it took the folder over. */
+    WEFT_TRY(weft_overwrite_take_over(s->folder, s->session->file));
+    if (s->session->options.overwrite)
         return spare_old_run(s);
     bool abandoned;
     WEFT_TRY(weft_path_exists(s->folder->pending.metrics, &abandoned));
     if (abandoned)
-        weft_job_note(s->model->session.job,
+        weft_job_note(s->session->job,
                       "the --overwrite run in %s ended before its first checkpoint, so --resume "
                       "applies to the older run; pass --overwrite to start the new one again",
                       s->folder->pending.folder);
@@ -60,14 +60,14 @@ static weft_status prepare_folder(weft_saver *s) {
 static weft_status clear_what_came_later(weft_saver *s) {
     bool rewinds = s->folder && !s->store.has_older_run;
     WEFT_TRY(weft_model_tidy_store(s->model, &s->store));
-    return weft_job_agree(s->model->session.job,
+    return weft_job_agree(s->session->job,
                           rewinds ? weft_folder_rewind(s->folder, s->model->state.step) : NULL);
 }
 
 weft_status weft_saver_open(weft_model *model, weft_folder *folder, double started_at,
                             weft_saver *s) {
     weft_session *session = &model->session;
-    *s = (weft_saver){model, .folder = weft_is_coordinator(session->job) ? folder : NULL};
+    *s = (weft_saver){model, session, .folder = weft_is_coordinator(session->job) ? folder : NULL};
     WEFT_TRY_POINTER(s->store.directory =
                          weft_checkpoint_dir_of(&session->arena, session->options.out));
     /* First, or a rank that cannot see the checkpoints would take them for damaged. */
@@ -85,15 +85,15 @@ weft_status weft_saver_open(weft_model *model, weft_folder *folder, double start
 
 /* The new run has its first checkpoint, so the older run may go. */
 static weft_status take_over(weft_saver *s) {
-    WEFT_TRY(weft_overwrite_take_over(s->folder, s->model->session.file));
+    WEFT_TRY(weft_overwrite_take_over(s->folder, s->session->file));
     s->store.has_older_run = false;
-    weft_model_prune_store(s->model, &s->store, s->model->session.options.keep);
+    weft_model_prune_store(s->model, &s->store, s->session->options.keep);
     return NULL;
 }
 
 /* The metrics up to a step are on disk before its checkpoint is. */
 static weft_status save(weft_saver *s, bool hurry) {
-    weft_job *job = s->model->session.job;
+    weft_job *job = s->session->job;
     int64_t step = s->model->state.step;
     weft_status synced = weft_job_agree(job, s->folder ? weft_folder_sync(s->folder) : NULL);
     WEFT_TRY(weft_within(synced, "checkpoint of step %" PRId64, step));
@@ -103,7 +103,7 @@ static weft_status save(weft_saver *s, bool hurry) {
 }
 
 weft_status weft_saver_consider(weft_saver *s, bool validated) {
-    const weft_train_options *options = &s->model->session.options;
+    const weft_train_options *options = &s->session->options;
     bool requested = options->should_stop && options->should_stop(options->context);
     weft_decision decision;
     WEFT_TRY(weft_stop_vote_decide(&s->stop_vote, s->model->state.step, validated, requested,
@@ -115,7 +115,7 @@ weft_status weft_saver_consider(weft_saver *s, bool validated) {
     if (decision == WEFT_CHECKPOINT)
         return NULL;
     return weft_job_agree(
-        s->model->session.job,
+        s->session->job,
         weft_error_new(WEFT_STOPPED,
                        "stopped %s, with a checkpoint of step %" PRId64 "; continue with --resume",
                        decision == WEFT_STOP_FOR_TIME ? "within --max-time" : "on request",
@@ -123,14 +123,14 @@ weft_status weft_saver_consider(weft_saver *s, bool validated) {
 }
 
 weft_status weft_saver_keep_best(weft_saver *s, double loss) {
-    weft_job *job = s->model->session.job;
+    weft_job *job = s->session->job;
     const weft_run_files *files = s->folder ? s->folder->files : NULL;
     if (!(loss < s->model->state.best_loss))
         return NULL;
     WEFT_TRY(weft_job_agree(job, weft_dataset_check_unchanged(s->model->audit.data)));
     WEFT_TRY(weft_job_agree(job, files ? weft_best_announce(files, &s->model->state, loss) : NULL));
     s->model->state.best_loss = loss;
-    return weft_session_save(&s->model->session, files ? files->best_model : NULL);
+    return weft_session_save(s->session, files ? files->best_model : NULL);
 }
 
 static weft_status remove_obsolete_best(const weft_saver *s) {
@@ -139,14 +139,14 @@ static weft_status remove_obsolete_best(const weft_saver *s) {
     WEFT_TRY(weft_best_read(files, &s->model->state, &best));
     if (!best.obsolete)
         return NULL;
-    WEFT_TRY(weft_onnx_remove_saved(s->model->session.file, files->best_model));
+    WEFT_TRY(weft_onnx_remove_saved(s->session->file, files->best_model));
     return weft_file_remove(files->best_record);
 }
 
 weft_status weft_saver_finish(weft_saver *s) {
     WEFT_TRY(save(s, false));
-    WEFT_TRY(weft_session_save(&s->model->session, s->folder ? s->folder->model : NULL));
-    return weft_job_agree(s->model->session.job, s->folder ? remove_obsolete_best(s) : NULL);
+    WEFT_TRY(weft_session_save(s->session, s->folder ? s->folder->model : NULL));
+    return weft_job_agree(s->session->job, s->folder ? remove_obsolete_best(s) : NULL);
 }
 
 weft_status weft_saver_reassure(const weft_saver *s, weft_status status) {

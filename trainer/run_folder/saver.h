@@ -9,7 +9,8 @@
 
 typedef struct weft_saver {
     weft_model *model;
-    weft_folder *folder; /* NULL on all ranks but the coordinator */
+    weft_session *session; /* the model's */
+    weft_folder *folder;   /* NULL on all ranks but the coordinator */
     weft_checkpoint_store store;
     weft_stop_vote stop_vote;
     const char *changed; /* on the coordinator: the settings that the resume changed; may be NULL */

@@ -5,7 +5,7 @@
 
 #include "comm/comm.h"
 
-/* All but the first call for a checkpoint. */
+/* Stopping also needs a checkpoint. */
 typedef enum weft_decision {
     WEFT_CONTINUE,
     WEFT_CHECKPOINT,
@@ -16,10 +16,10 @@ typedef enum weft_decision {
 /* Times are seconds on any one clock of this rank's. */
 typedef struct weft_stop_vote {
     weft_comm *comm;
-    int64_t checkpoint_steps;  /* a checkpoint follows every multiple; 0 for none */
-    double checkpoint_seconds; /* the longest time between two */
-    double deadline;           /* by which the last must be written; may be infinite */
-    double writing_seconds;    /* that one takes: an estimate, and then the longest so far */
+    int64_t checkpoint_steps;  /* between checkpoints; 0 for no such rule */
+    double checkpoint_seconds; /* the longest time between checkpoints */
+    double deadline;           /* for the last checkpoint to be written; may be infinite */
+    double writing_seconds;    /* for one checkpoint: a guess, then the longest so far */
     /* The rest is set by weft_stop_vote_start. */
     double checkpointed_at, voted_at, longest_gap;
     int64_t voted_step, next_vote;
@@ -29,8 +29,8 @@ typedef struct weft_stop_vote {
 /* Not collective. `step` is the last one that has been taken, or 0. */
 void weft_stop_vote_start(weft_stop_vote *stop_vote, int64_t step, double now);
 
-/* Collective, after each step; all ranks get the same decision. `requested` is this rank's wish to
- * stop, which it repeats until that happens. `long_step` must be the same on all. */
+/* Collective, after each step; all ranks get the same decision. A rank that was asked to stop
+ * passes `requested` until the job stops. `long_step` forces a vote, and is equal on all ranks. */
 WEFT_CHECKED weft_status weft_stop_vote_decide(weft_stop_vote *stop_vote, int64_t step,
                                                bool long_step, bool requested, double now,
                                                weft_decision *decision);
