@@ -1,8 +1,8 @@
 /* What validation reports beside the loss. Each metric is a sum over the samples, which the
  * validation step gives as an output, divided by the count of samples that have a label.
  *
- * To add one: build its sum in ops/training/loss.c, mark that as an output in
- * coordinator/step/step.c, give weft_validation_report a field, and add a row to metrics.c. It then
+ * To add one: build its sum in ops/training/metrics.c, mark that as an output in
+ * coordinator/step/step.c, give weft_validation_report a field, and add a row to the table. It then
  * reaches the callbacks and metrics.jsonl. */
 #ifndef WEFT_TRAINER_METRICS_H
 #define WEFT_TRAINER_METRICS_H
