@@ -2,8 +2,10 @@
 #include <math.h>
 
 #include "coordinator/partition/partition.h"
+#include "coordinator/step/autocast.h"
 #include "ops/ops.h"
 #include "tests/support/building.h"
+#include "worker/bind/packed_weights.h"
 #include "worker/worker.h"
 
 enum {
@@ -22,6 +24,7 @@ typedef struct job {
     weft_strategy strategy;
     double clip_norm;
     bool convolves; /* oneDNN keeps that weight in a layout of its own */
+    bool rounds;    /* under autocast, so the weight has a bfloat16 copy */
     bool rebinds;   /* as when the ranks have chosen different layouts */
     weft_worker *worker;
     weft_placement_table placements;
@@ -57,6 +60,8 @@ static weft_program *bind_step(weft_arena *arena, job *j, step_kind kind) {
     weft_build_updates(b, &adam, weft_scalar(b, WEFT_F64, 1e-4), weft_scalar(b, WEFT_I64, 1), &w,
                        &gradient, 1);
     finish_graph(b);
+    if (j->rounds)
+        assert_ok(weft_autocast(b->graph));
     weft_plan *plan = weft_arena_alloc(arena, 1, sizeof *plan);
     weft_program *program;
     assert_ok(weft_partition_as(arena, b->graph, kind == WHOLE ? 0 : SAMPLES, &j->strategy,
@@ -93,12 +98,25 @@ static double *read_and_restore(weft_arena *arena, weft_worker *worker, const ch
     return numbers;
 }
 
+static void expect_current_copy(weft_arena *arena, const weft_worker *worker) {
+    const weft_local_variable *w = weft_worker_find_variable(worker, "w"),
+                              *copy = weft_bf16_copy(w);
+    assert_non_null(copy);
+    size_t bytes = weft_operand_bytes(&copy->operand);
+    weft_bf16 *rounded = weft_arena_alloc(arena, 1, bytes);
+    weft_convert(rounded, WEFT_BF16, w->operand.tensor.data, WEFT_F32,
+                 (int64_t)(bytes / sizeof *rounded));
+    assert_memory_equal(copy->operand.tensor.data, rounded, bytes);
+}
+
 static void train(weft_arena *arena, weft_comm *comm, job *j) {
     weft_device device;
     j->strategy.mesh = (weft_mesh){{comm ? weft_comm_size(comm) : 1, 1, 1}};
     j->strategy.micro_batches = 1;
     j->placements.arena = arena;
-    assert_ok(weft_cpu_device_open(arena, 1, false, &device));
+    /* With a weight that is row-major, only portable kernels read a kept copy. */
+    bool portable = j->rounds && j->strategy.shard == WEFT_SHARD_OPTIMIZER;
+    assert_ok(weft_cpu_device_open(arena, 1, portable, &device));
     assert_ok(weft_worker_open(arena, &device, comm, &j->worker));
     if (comm)
         assert_ok(weft_worker_join(j->worker, &j->strategy.mesh));
@@ -108,6 +126,8 @@ static void train(weft_arena *arena, weft_comm *comm, job *j) {
     assert_ok(weft_worker_load(j->worker));
     for (int step = 0; step < WEFT_COUNT_OF(steps); step++) {
         run_step(steps[step], step);
+        if (j->rounds)
+            expect_current_copy(arena, j->worker);
         (void)read_and_restore(arena, j->worker, "w@STATE0");
     }
 }
@@ -115,7 +135,10 @@ static void train(weft_arena *arena, weft_comm *comm, job *j) {
 static void expect_one_ranks_result(weft_comm *comm, job together) {
     static const char *const names[] = {"w", "w@STATE0", "w@STATE1"};
     weft_arena arena = {0};
-    job alone = {.clip_norm = together.clip_norm, .convolves = together.convolves};
+    job alone = {.clip_norm = together.clip_norm,
+                 .convolves = together.convolves,
+                 .rounds = together.rounds};
+    double relative = together.rounds ? 1e-2 : together.convolves ? 1e-4 : 0;
     train(&arena, NULL, &alone);
     train(&arena, comm, &together);
     const weft_local_variable *state = weft_worker_find_variable(together.worker, "w@STATE1");
@@ -125,8 +148,7 @@ static void expect_one_ranks_result(weft_comm *comm, job together) {
         const double *expected = read_and_restore(&arena, alone.worker, names[v]);
         const double *found = read_and_restore(&arena, together.worker, names[v]);
         for (int64_t i = 0; i < weft_shape_count(&state->shape); i++)
-            assert_true(fabs(found[i] - expected[i]) <=
-                        (together.convolves ? 1e-4 * fabs(expected[i]) : 1e-12));
+            assert_true(fabs(found[i] - expected[i]) <= relative * fabs(expected[i]) + 1e-12);
     }
     weft_arena_release(&arena);
 }
@@ -136,12 +158,14 @@ static void updates_through_a_window(void **state) {
     expect_one_ranks_result(*state, (job){window, .convolves = false});
     expect_one_ranks_result(*state, (job){window, .convolves = true});
     expect_one_ranks_result(*state, (job){window, .convolves = true, .rebinds = true});
+    expect_one_ranks_result(*state, (job){window, .convolves = true, .rounds = true});
 }
 
 static void updates_in_three_nodes(void **state) {
     weft_strategy sharded = {.shard = WEFT_SHARD_OPTIMIZER};
     expect_one_ranks_result(*state, (job){sharded, .convolves = false});
     expect_one_ranks_result(*state, (job){sharded, .convolves = true});
+    expect_one_ranks_result(*state, (job){sharded, .convolves = true, .rounds = true});
     sharded.has_window = true;
     expect_one_ranks_result(*state, (job){sharded, .clip_norm = 0.5});
 }

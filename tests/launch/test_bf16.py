@@ -75,6 +75,7 @@ def test_the_gpt_workload_plans_at_most_60_percent_of_the_activations():
         ("gpt", 2, "--parallel pipeline=2 --micro-batches 2"),
         ("gpt", 2, "--parallel data=2 --shard all --micro-batches 2"),
         ("gpt", 3, "--parallel data=3 --shard optimizer"),
+        ("gpt", 2, "--parallel data=2 --shard optimizer --transport mpi"),
         ("cnn", 2, "--parallel data=2"),
         ("cnn", 4, "--parallel data=2,tensor=2 --shard all"),
         ("dlrm", 2, "--parallel data=2 --shard all"),

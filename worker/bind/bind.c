@@ -276,6 +276,7 @@ static weft_status note_mutation(const weft_value *value, weft_buffer *buffer,
                                  const weft_local_variable *updated_copy) {
     if (!buffer->variable)
         return weft_fail("a kernel would change a copy of \"%s\"", value->name);
+    buffer = buffer->whole ? buffer->whole : buffer;
     buffer->variable->changes = true;
     for (const weft_local_variable *copy = buffer->variable->next_copy; copy;
          copy = copy->next_copy)

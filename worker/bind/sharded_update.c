@@ -156,6 +156,8 @@ void weft_link_sharded_state(const weft_plan *plan, const weft_graph *graph, boo
         if (plain_exchanges && weight->first_sharded_by == plan) {
             buffer->layout = weight->operand.layout = NULL;
             weight->layout_chosen = true;
+            weight->next_copy = NULL; /* the first binding planned it in the old layout */
+            weight->changes = false;
         }
     }
 }
