@@ -36,6 +36,7 @@ static weft_value *build_loss(weft_builder *b, const job *j, step_kind kind, wef
     if (j->convolves) {
         weft_value *x = weft_input(b, "x", WEFT_F32, WEFT_SHAPE(SAMPLES, CHANNELS, 12, 12));
         *w = weft_variable(b, "w", WEFT_F32, WEFT_SHAPE(CHANNELS, CHANNELS, 5, 5), zeros);
+        (*w)->from_weight = true;
         y = weft_conv(b, x, *w, NULL,
                       &(weft_conv_attributes){{{5, 5}, {1, 1}, .dilation = {1, 1}}, 1});
     } else {
@@ -45,7 +46,8 @@ static weft_value *build_loss(weft_builder *b, const job *j, step_kind kind, wef
             row = weft_gather(b, *w, weft_constant(b, WEFT_I64, WEFT_SHAPE(SAMPLES), NULL), 0);
         y = weft_sub(b, x, row);
     }
-    return weft_reduce_all(b, WEFT_REDUCE_SUM, weft_unary(b, WEFT_SIN, y));
+    b->site++;
+    return weft_reduce_all(b, WEFT_REDUCE_SUM, weft_unary(b, WEFT_TANH, y));
 }
 
 static weft_program *bind_step(weft_arena *arena, job *j, step_kind kind) {
