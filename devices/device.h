@@ -25,17 +25,6 @@ typedef struct weft_device {
     uint8_t identity[16]; /* equal for ranks that share the device: a GPU's UUID */
 } weft_device;
 
-/* The host's cores, with oneDNN (where built, unless `portable`) before the portable kernels. Sets
- * the calling thread's OpenMP thread count, until the arena is released. */
-WEFT_CHECKED weft_status weft_cpu_device_open(weft_arena *arena, int threads, bool portable,
-                                              weft_device *device);
-
-/* That setting alone. With 0 threads it only sees to it that the present count comes back. */
-WEFT_CHECKED weft_status weft_cpu_use_threads(weft_arena *arena, int threads);
-
-/* Refuses, saying what the processor or the build lacks, unless products in bfloat16 are fast. */
-WEFT_CHECKED weft_status weft_cpu_check_bf16(const weft_device *device);
-
 /* Puts a back end before those that the device has. */
 WEFT_CHECKED weft_status weft_device_add_backend(weft_device *device, const weft_backend *backend,
                                                  void *context);

@@ -6,7 +6,7 @@
 
 #include "comm/rows/merge.h"
 #include "core/fingerprint.h"
-#include "devices/device.h"
+#include "devices/cpu/cpu.h"
 #include "ops/elementwise.h"
 #include "ops/rows.h"
 #include "trainer/dlpack.h"

@@ -6,7 +6,6 @@
 #include <sys/mman.h>
 
 #include "devices/cpu/kernels.h"
-#include "devices/device.h"
 #include "devices/onednn/onednn.h"
 
 enum {

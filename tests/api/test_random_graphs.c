@@ -2,6 +2,7 @@
 #include <math.h>
 
 #include "coordinator/partition/partition.h"
+#include "devices/cpu/cpu.h"
 #include "ops/exchange.h"
 #include "proto/plan.h"
 #include "tests/api/random_graph.h"

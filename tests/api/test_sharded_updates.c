@@ -3,6 +3,7 @@
 
 #include "coordinator/partition/partition.h"
 #include "coordinator/step/autocast.h"
+#include "devices/cpu/cpu.h"
 #include "ops/ops.h"
 #include "tests/support/building.h"
 #include "worker/bind/packed_weights.h"

@@ -1,6 +1,7 @@
 /* Workers on the CPU. */
 #include "tests/api/workers.h"
 
+#include "devices/cpu/cpu.h"
 #include "tests/support/check.h"
 
 weft_worker *open_test_worker(weft_arena *arena, weft_comm *comm, uint64_t seed) {

@@ -3,6 +3,7 @@
 
 #include <math.h>
 
+#include "devices/cpu/cpu.h"
 #include "tests/devices/copies.h"
 
 static machine *new_machine(void) {

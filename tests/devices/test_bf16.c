@@ -3,6 +3,7 @@
 #include <math.h>
 
 #include "core/random.h"
+#include "devices/cpu/cpu.h"
 #include "ops/fused/chain.h"
 #include "ops/fused/joined_norm.h"
 #include "ops/fused/views.h"

@@ -5,7 +5,7 @@
 #include <stdio.h>
 
 #include "core/random.h"
-#include "devices/device.h"
+#include "devices/cpu/cpu.h"
 #include "ops/ops.h"
 #include "tests/support/check.h"
 

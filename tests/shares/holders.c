@@ -4,6 +4,7 @@
 #include <ftw.h>
 #include <stdio.h>
 
+#include "devices/cpu/cpu.h"
 #include "worker/worker.h"
 
 /* The first is a little over one chunk, and the second has runs that are read one by one. */

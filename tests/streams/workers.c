@@ -1,5 +1,6 @@
 /* Workers on the test device, whose order and transport the seed chooses. */
 #include "tests/api/workers.h"
+#include "devices/cpu/cpu.h"
 
 #include "comm/nccl.h"
 #include "core/random.h"

@@ -1,6 +1,7 @@
 /* Training steps under the autocast pass, as a worker binds them. */
 #include "coordinator/partition/partition.h"
 #include "coordinator/step/autocast.h"
+#include "devices/cpu/cpu.h"
 #include "ops/fused/joined_norm.h"
 #include "ops/fused/views.h"
 #include "ops/ops.h"

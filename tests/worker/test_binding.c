@@ -1,5 +1,6 @@
 /* What binding decides: requests, views, shared preparations and memory. */
 #include "coordinator/partition/partition.h"
+#include "devices/cpu/cpu.h"
 #include "ops/ops.h"
 #include "ops/training/update.h"
 #include "tests/support/building.h"

@@ -5,6 +5,7 @@
 #include "coordinator/step/autocast.h"
 #include "coordinator/step/gradient_sum.h"
 #include "core/random.h"
+#include "devices/cpu/cpu.h"
 #include "ops/fused/chain.h"
 #include "ops/fused/joined_norm.h"
 #include "ops/fused/views.h"

@@ -4,6 +4,7 @@
 #include <stdlib.h>
 
 #include "core/checksum.h"
+#include "devices/cpu/cpu.h"
 #include "onnx/intent/evaluation/evaluation.h"
 #include "onnx/intent/training/warnings.h"
 #include "trainer/session/devices.h"

@@ -4,6 +4,7 @@
 #include <string.h>
 
 #include "comm/nccl.h"
+#include "devices/cpu/cpu.h"
 #include "devices/gpu.h"
 
 static weft_status find_least_memory(weft_session *session, double own) {
