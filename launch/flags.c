@@ -183,7 +183,7 @@ const weft_flag weft_flags[] = {
     {"gpus", "N", TRAIN | RUN, weft_read_small_count, FIELD(gpus),
      "start one rank for each of N GPUs of this host"},
     {"precision", "f32|bf16", TRAIN | PLAN | RUN, weft_read_choice, OPTION(precision),
-     "bf16 multiplies and stores activations in bfloat16 (f32)"},
+     "bf16 for products and activations (f32)"},
     {"kernels", "best|portable", TRAIN | RUN, weft_read_choice, OPTION(kernels),
      "portable leaves oneDNN, cuBLAS and cuDNN out (best)"},
     {"threads", "N", TRAIN | PLAN | RUN, weft_read_small_count, OPTION(threads),
