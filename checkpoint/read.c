@@ -39,31 +39,43 @@ static weft_status read_piece(reader *r, const weft_piece *piece) {
     return NULL;
 }
 
-static bool may_overlap(const weft_piece *piece, const weft_share *share) {
-    int64_t first = weft_share_index(&piece->share, piece->first), start;
-    int64_t last = weft_share_index(&piece->share, piece->first + piece->count - 1);
-    return weft_chunk_overlap(&(weft_chunk){.first = first, .count = last - first + 1}, share,
-                              &start) > 0;
+/* The elements of a tensor that are to be read. */
+typedef struct selection {
+    const weft_share *share;
+    weft_element_range range; /* within the share */
+} selection;
+
+static int64_t count_selected(const weft_chunk *chunk, selection wanted) {
+    int64_t first = 0, count = weft_chunk_overlap(chunk, wanted.share, &first), end = first + count;
+    first = first > wanted.range.first ? first : wanted.range.first;
+    end = end < wanted.range.end ? end : wanted.range.end;
+    return end > first ? end - first : 0;
 }
 
-/* Copies the elements that the piece has of `share` to `own`, run by run. The piece is read from
- * disk only if some run overlaps the share. If `own` is NULL, the piece is only checked. */
-static weft_status take_from(reader *r, const weft_piece *piece, const weft_share *share, void *own,
+static bool may_overlap(const weft_piece *piece, selection wanted) {
+    int64_t first = weft_share_index(&piece->share, piece->first);
+    int64_t last = weft_share_index(&piece->share, piece->first + piece->count - 1);
+    return count_selected(&(weft_chunk){.first = first, .count = last - first + 1}, wanted) > 0;
+}
+
+/* Copies the piece's selected elements, run by run, to `own`, which has room for the whole share.
+ * The piece is read from disk only if it has any. If `own` is NULL, the piece is only checked. */
+static weft_status take_from(reader *r, const weft_piece *piece, selection wanted, void *own,
                              int64_t *taken) {
     bool read = false;
     for (int64_t done = 0; done < piece->count;) {
-        int64_t index = piece->first + done, left = piece->count - done, start;
+        int64_t index = piece->first + done, left = piece->count - done;
         int64_t of_run = piece->share.length - index % piece->share.length;
         weft_chunk run = {weft_share_index(&piece->share, index), of_run < left ? of_run : left,
                           weft_dtype_size(piece->dtype), NULL};
-        int64_t overlap = weft_chunk_overlap(&run, share, &start);
+        int64_t overlap = count_selected(&run, wanted);
         if (overlap) {
             if (!read)
                 WEFT_TRY(read_piece(r, piece));
             read = true;
             run.data = (char *)r->buffer + (size_t)done * run.element_size;
             if (own)
-                weft_chunk_pick(&run, share, own);
+                weft_chunk_pick(&run, wanted.share, own);
         }
         *taken += overlap;
         done += run.count;
@@ -71,14 +83,14 @@ static weft_status take_from(reader *r, const weft_piece *piece, const weft_shar
     return NULL;
 }
 
-static weft_status read_share(reader *r, const weft_piece *pieces, const weft_share *share,
-                              void *own) {
+static weft_status read_selection(reader *r, const weft_piece *pieces, selection wanted,
+                                  void *own) {
     const char *name = pieces->tensor;
     int64_t taken = 0;
     for (const weft_piece *piece = pieces; piece; piece = piece->next)
-        if (may_overlap(piece, share))
-            WEFT_TRY(take_from(r, piece, share, own, &taken));
-    return taken < weft_share_count(share)
+        if (may_overlap(piece, wanted))
+            WEFT_TRY(take_from(r, piece, wanted, own, &taken));
+    return taken < wanted.range.end - wanted.range.first
                ? weft_refuse("%s lacks part of \"%s\"", r->manifest->folder, name)
                : NULL;
 }
@@ -94,7 +106,15 @@ weft_status weft_checkpoint_read_chunk(const weft_manifest *manifest, const weft
     reader r = {.manifest = manifest};
     weft_share share = weft_whole_share(chunk->count);
     share.offset = chunk->first;
-    return close_reader(&r, read_share(&r, pieces, &share, chunk->data));
+    return close_reader(
+        &r, read_selection(&r, pieces, (selection){&share, {0, chunk->count}}, chunk->data));
+}
+
+static weft_status read_variable(reader *r, const weft_worker *worker,
+                                 const weft_local_variable *variable, void *own) {
+    return read_selection(r, weft_table_find(&r->manifest->tensors, variable->name),
+                          (selection){&variable->share, weft_variable_range(worker, variable)},
+                          own);
 }
 
 static bool is_checkpointed(const weft_local_variable *variable) {
@@ -129,8 +149,7 @@ weft_status weft_checkpoint_verify(const weft_worker *worker, const weft_manifes
     for (int i = 0; !status && i < weft_worker_variable_count(worker); i++) {
         const weft_local_variable *variable = weft_worker_variable_at(worker, i);
         if (is_checkpointed(variable) && !is_absent_count(manifest, variable))
-            status = read_share(&r, weft_table_find(&manifest->tensors, variable->name),
-                                &variable->share, NULL);
+            status = read_variable(&r, worker, variable, NULL);
     }
     return close_reader(&r, status);
 }
@@ -142,8 +161,7 @@ static weft_status restore_one(reader *r, weft_worker *worker, weft_arena *scrat
     if (is_absent_count(r->manifest, variable))
         memset(own, 0, weft_bytes_of(variable->dtype, &variable->shape));
     else
-        WEFT_TRY(read_share(r, weft_table_find(&r->manifest->tensors, variable->name),
-                            &variable->share, own));
+        WEFT_TRY(read_variable(r, worker, variable, own));
     return weft_variable_store(worker, scratch, variable, own);
 }
 

@@ -28,7 +28,8 @@ static weft_status gather(weft_arena *arena, weft_comm *comm, weft_bytes own, we
 /* This rank's share of a variable, which other ranks may hold too. */
 typedef struct owned_share {
     const weft_local_variable *variable;
-    uint64_t key;            /* of the variable's name and the share */
+    weft_element_range range;
+    uint64_t key;            /* of the variable's name, the share and the range */
     uint64_t holders, place; /* how many ranks hold it, and this rank's index among them */
 } owned_share;
 
@@ -62,8 +63,8 @@ static weft_status take_pieces(weft_arena *arena, weft_checkpoint_writer *writer
     const weft_local_variable *variable = h->variable;
     int64_t size = (int64_t)weft_dtype_size(variable->dtype),
             most = (int64_t)WEFT_PIECE_BYTES / size;
-    int64_t total = weft_share_count(&variable->share);
-    for (int64_t first = 0; first < total; first += most) {
+    int64_t end = h->range.end;
+    for (int64_t first = h->range.first; first < end; first += most) {
         if ((h->key + (uint64_t)(first / most)) % h->holders != h->place)
             continue;
         weft_piece piece = {.tensor = variable->name,
@@ -71,7 +72,7 @@ static weft_status take_pieces(weft_arena *arena, weft_checkpoint_writer *writer
                             .shape = variable->shape,
                             .share = variable->share,
                             .first = first,
-                            .count = total - first < most ? total - first : most,
+                            .count = end - first < most ? end - first : most,
                             .part = weft_comm_rank(writer->comm),
                             .offset = writer->bytes};
         WEFT_TRY_APPEND(arena, writer->pieces, writer->piece_count, piece);
@@ -85,10 +86,12 @@ static weft_status divide(weft_arena *arena, weft_arena *scratch, weft_checkpoin
     int count = 0;
     for (int i = 0; i < weft_worker_variable_count(writer->worker); i++) {
         const weft_local_variable *variable = weft_worker_variable_at(writer->worker, i);
+        weft_element_range range = weft_variable_range(writer->worker, variable);
         uint64_t key = weft_checksum(variable->name, strlen(variable->name), 0);
         key = weft_checksum(&variable->share, sizeof variable->share, key);
+        key = weft_checksum(&range, sizeof range, key);
         if (variable->changes)
-            WEFT_TRY_APPEND(scratch, table, count, (owned_share){.variable = variable, .key = key});
+            WEFT_TRY_APPEND(scratch, table, count, (owned_share){variable, range, .key = key});
     }
     WEFT_TRY(count_holders(scratch, writer->comm, table, count));
     for (int i = 0; i < count; i++)
@@ -109,9 +112,10 @@ static weft_status view_piece(weft_worker *worker, viewer *v, const weft_piece *
     if (!v->variable || v->variable->name != piece->tensor) {
         weft_arena_release(&v->scratch);
         v->variable = weft_worker_find_variable(worker, piece->tensor);
-        WEFT_TRY(weft_variable_view(worker, &v->scratch, v->variable, true, &v->own));
+        WEFT_TRY(weft_variable_view_range(worker, &v->scratch, v->variable, &v->own));
     }
-    *data = (const char *)v->own + (size_t)piece->first * weft_dtype_size(piece->dtype);
+    int64_t index = piece->first - weft_variable_range(worker, v->variable).first;
+    *data = (const char *)v->own + (size_t)index * weft_dtype_size(piece->dtype);
     return NULL;
 }
 
@@ -163,9 +167,9 @@ static weft_status report_divergence(const char *name) {
                      state ? " in its optimizer state" : "");
 }
 
-/* Viewing sharded optimizer state is collective, so every rank views all of it, in the worker's
- * order. This does so for the variables before `name`, or with NULL for all that are left, of which
- * this rank writes no piece. */
+/* Viewing sharded optimizer state may be collective, so every rank views all such variables, in the
+ * worker's order, even those of which it writes no piece. This catches up as far as the variable
+ * `name`, or with NULL to the end. */
 static weft_status join_shards_until(weft_worker *worker, viewer *v, const char *name) {
     for (; v->passed < weft_worker_variable_count(worker); v->passed++) {
         const weft_local_variable *variable = weft_worker_variable_at(worker, v->passed);
@@ -175,7 +179,7 @@ static weft_status join_shards_until(weft_worker *worker, viewer *v, const char 
             continue;
         weft_arena_release(&v->scratch);
         v->variable = variable;
-        WEFT_TRY(weft_variable_view(worker, &v->scratch, variable, true, &v->own));
+        WEFT_TRY(weft_variable_view_range(worker, &v->scratch, variable, &v->own));
     }
     return NULL;
 }

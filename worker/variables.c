@@ -171,3 +171,25 @@ weft_status weft_variable_store(weft_worker *worker, weft_arena *scratch,
         WEFT_TRY(weft_copy_operand(worker, scratch, &plain, &variable->operand));
     return weft_refresh_packed_copies(worker, variable);
 }
+
+static bool is_row_major_shard(const weft_local_variable *variable) {
+    return variable->flat_shard_of && !variable->flat_shard_of->operand.layout;
+}
+
+weft_element_range weft_variable_range(const weft_worker *worker,
+                                       const weft_local_variable *variable) {
+    if (!is_row_major_shard(variable))
+        return (weft_element_range){0, weft_share_count(&variable->share)};
+    const weft_operand *weight = &variable->flat_shard_of->operand;
+    int rank = worker->position.on[WEFT_DATA_AXIS];
+    return (weft_element_range){weft_flat_shard_start(worker, weight, rank),
+                                weft_flat_shard_start(worker, weight, rank + 1)};
+}
+
+weft_status weft_variable_view_range(weft_worker *worker, weft_arena *scratch,
+                                     const weft_local_variable *variable, void **contents) {
+    weft_local_variable stored = *variable;
+    if (is_row_major_shard(variable))
+        stored.flat_shard_of = NULL; /* its operand is just the range */
+    return weft_variable_view(worker, scratch, &stored, true, contents);
+}

@@ -34,4 +34,19 @@ WEFT_CHECKED weft_status weft_variable_view(weft_worker *worker, weft_arena *scr
 WEFT_CHECKED weft_status weft_variable_store(weft_worker *worker, weft_arena *scratch,
                                              const weft_local_variable *variable, void *contents);
 
+typedef struct weft_element_range {
+    int64_t first, end;
+} weft_element_range;
+
+/* The part of its share, in row-major order, that this rank needs to rebuild what it stores. That
+ * is all of the share, except for a flat shard of a weight that is itself row-major. */
+weft_element_range weft_variable_range(const weft_worker *worker,
+                                       const weft_local_variable *variable);
+
+/* Reads as weft_variable_view does, but only that range. So it is collective only for a flat shard
+ * of a weight that has a layout. */
+WEFT_CHECKED weft_status weft_variable_view_range(weft_worker *worker, weft_arena *scratch,
+                                                  const weft_local_variable *variable,
+                                                  void **contents);
+
 #endif

@@ -122,6 +122,29 @@ def test_each_stretch_of_a_run_on_another_layout():
     assert_close_run(run, train("whole", f"--steps {3 * len(layouts)}"))
 
 
+def test_each_rank_writes_and_reads_only_its_own_optimizer_state():
+    """The weight is one piece, so two parts have a shard of Adam's state and nothing else."""
+    weights = {"w": normal(4, 3000) / 2}
+    wide = networks.assemble([make_node("MatMul", ["x", "w"], ["y"])], [4], [3000], weights)
+    save_inputs(wide, classes(23))
+    flags = "--optimizer adam --eps 0.1 --parallel data=3 --shard optimizer --transport mpi"
+    train("out", f"{flags} --steps 2", 3)
+    parts = sorted(Path("out/checkpoints/step-00000002").glob("part-*"))
+    sizes = [part.stat().st_size for part in parts]
+    assert sorted(sizes) == [32000, 32000, 32000 + 48000]
+
+    # A message names the lowest rank that failed, and no lower one reads this rank's state.
+    rank = sizes.index(32000, 1)
+    shutil.copytree("out", "damaged")
+    Path("damaged", *parts[rank].parts[1:]).write_bytes(b"")
+    said = train("damaged", f"{flags} --steps 4 --resume", 3, status=2).done.stderr
+    assert f"passed over: rank {rank} on" in said
+
+    fewer = flags.replace("data=3", "data=2")
+    resumed = train("out", f"{fewer} --steps 4 --resume", 2)
+    assert_close_run(resumed, train("whole", "--optimizer adam --eps 0.1 --steps 4"))
+
+
 def test_which_checkpoints_are_kept():
     train("out", "--steps 9 --checkpoint-every 2 --keep 3")
     assert checkpoints_in() == ["step-00000006", "step-00000008", "step-00000009"]

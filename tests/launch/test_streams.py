@@ -231,3 +231,11 @@ def test_checkpoint_of_the_cpu_resumes_on_the_device():
     for flags in "--steps 2 --device cpu", "--steps 7 --device cuda", "--device cpu":
         done = weft(f"{start} {flags}")
     assert_same_weights(command.Run(Path("run"), done).weights, expected.weights)
+
+
+def test_sharded_optimizer_state_resumes_on_other_ranks():
+    expected = train(*images(), f"{DENSE} --device cpu")
+    start = f"train model.onnx --data data.npz --out run {DENSE} --resume --shard optimizer"
+    weft(f"{start} --steps 3 --parallel data=3 --transport mpi", 3)
+    done = weft(f"{start} --parallel data=2 --transport mpi", 2)
+    assert_same_weights(command.Run(Path("run"), done).weights, expected.weights)
