@@ -14,10 +14,10 @@
 #include "core/clock.h"
 
 /* An error on its way to the other ranks. A longer message is cut. */
-typedef struct verdict {
+typedef struct packed_error {
     weft_code code;
     char message[16384];
-} verdict;
+} packed_error;
 
 static weft_status stop_clock(weft_comm *comm, weft_status status) {
     if (comm->size > 1)
@@ -319,7 +319,7 @@ static weft_status gather_numbers(weft_comm *comm, uint64_t number) {
     return TIMED(comm, comm->transport->all_gather(comm, comm->parts));
 }
 
-static void write_verdict(const weft_comm *comm, weft_status status, verdict *out) {
+static void pack_error(const weft_comm *comm, weft_status status, packed_error *out) {
     int length = 0;
     if (comm->rank)
         length = snprintf(out->message, sizeof out->message, "rank %d on %s: ", comm->root->rank,
@@ -335,9 +335,9 @@ static weft_status share_first_error(weft_comm *comm, weft_status own) {
     while (!comm->numbers[failing])
         if (++failing == comm->size)
             return NULL;
-    verdict shared = {0};
+    packed_error shared = {0};
     if (failing == comm->rank)
-        write_verdict(comm, own, &shared);
+        pack_error(comm, own, &shared);
     for (int rank = 0; rank < comm->size; rank++)
         comm->parts[rank] = weft_bucket_of_bytes(&shared, rank == failing ? sizeof shared : 0);
     WEFT_TRY(comm->transport->all_gather(comm, comm->parts));

@@ -60,9 +60,10 @@ WEFT_CHECKED weft_status weft_comm_all_gather(weft_comm *comm, const void *own, 
                                               const size_t *bytes);
 
 /* Starts summing, in place, a bucket of spans of one dtype: bfloat16, float32, float64, or a 32- or
- * 64-bit integer. bfloat16 is added in float32, and rounded once within a node and once between
- * nodes. Every rank gets the same bits. The spans, and the array of them, belong to the transport
- * until the wait. Any number may be in flight, and other collectives may come between. */
+ * 64-bit integer. The host adds bfloat16 in float32, and rounds once within a node and once between
+ * nodes; NCCL may round after each term. Every rank gets the same bits. The spans, and the array of
+ * them, belong to the transport until the wait. Any number may be in flight, and other collectives
+ * may come between. */
 WEFT_CHECKED weft_status weft_comm_all_reduce_start(weft_comm *comm, const weft_span *spans,
                                                     int count, weft_dtype dtype, uint64_t *ticket);
 

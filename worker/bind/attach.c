@@ -1,4 +1,4 @@
-/* The cache of prepared kernels. Like layers of one plan share an entry, and so do the nodes of
+/* The cache of prepared kernels. Equal layers of one plan share an entry, and so do the nodes of
  * plans for other shapes wherever they still fit. */
 #include "worker/bind/attach.h"
 

@@ -1,16 +1,15 @@
 /* The kernel of the operators that the user has registered.
  *
  * Their executors are prepared one by one, and not through the cache, since the user's state may
- * hold what a forward call leaves for its backward call: like nodes, and the micro-batches of one,
+ * hold what a forward call leaves for its backward call: equal nodes, and one node's micro-batches,
  * must not share it. Where placement has given a backward node other shares or another stage than
  * its forward node, it makes a state of its own, and repeats the forward call first. */
 #include "worker/bind/custom.h"
 
-#include "ops/custom.h"
-
 #include <string.h>
 
 #include "core/dlpack.h"
+#include "ops/custom.h"
 #include "worker/run/streams.h"
 
 /* A tensor that the user sees. */
@@ -32,11 +31,6 @@ typedef struct custom_state {
     bool is_claimed;      /* a backward node shares the user's state */
     bool repeats_forward; /* of a backward node */
 } custom_state;
-
-static weft_operand *operand_of(const weft_executor *executor, int i) {
-    return i < executor->input_count ? &executor->inputs[i]
-                                     : &executor->outputs[i - executor->input_count];
-}
 
 static weft_status check_registration(const weft_custom_op *custom, const weft_operator *found) {
     bool same = custom->inputs >= found->min_inputs && custom->inputs <= found->max_inputs &&
@@ -65,7 +59,7 @@ static weft_status check_shapes(const weft_executor *executor, const weft_custom
         weft_custom_shapes(registered, custom->attributes, inputs, custom->inputs, outputs),
         "for this rank's share"));
     for (int i = 0; i < custom->outputs; i++) {
-        const weft_tensor *planned = &operand_of(executor, custom->inputs + i)->tensor;
+        const weft_tensor *planned = &weft_executor_operand(executor, custom->inputs + i)->tensor;
         if (!same_type_and_shape(&outputs[i], planned))
             return weft_refuse("for this rank's share: its shape rule makes output %d %s %s, but "
                                "the whole batch's implies %s %s",
@@ -84,7 +78,7 @@ static weft_status lay_out(weft_arena *arena, const weft_executor *executor,
     WEFT_TRY_NEW(arena, s->slots, s->count);
     for (int i = 0; i < s->count; i++) {
         int like = i < operands ? i : (i + inputs) % operands;
-        const weft_tensor *x = &operand_of(executor, like)->tensor;
+        const weft_tensor *x = &weft_executor_operand(executor, like)->tensor;
         s->slots[i].tensor = (weft_tensor){.dtype = x->dtype, .shape = x->shape};
         s->slots[i].operand = i < operands ? i : weft_dtype_is_float(x->dtype) ? next++ : -1;
         s->views[i] = weft_dlpack_of(&s->slots[i].tensor, &s->slots[i].strides);
@@ -104,7 +98,7 @@ static weft_status lay_out(weft_arena *arena, const weft_executor *executor,
 static void reserve_scratch(weft_executor *executor, custom_state *s) {
     weft_carver scratch = {0};
     for (int i = s->call.input_count; i < s->call.input_count + s->call.output_count; i++) {
-        const weft_operand *result = operand_of(executor, i);
+        const weft_operand *result = weft_executor_operand(executor, i);
         s->slots[i].offset = scratch.used;
         if (s->repeats_forward || result->request == WEFT_SKIP)
             weft_carve(&scratch, weft_operand_bytes(result) + 1); /* an empty one has data too */
@@ -145,8 +139,8 @@ static weft_status prepare(weft_executor *executor, const weft_table *operators,
     WEFT_TRY_NEW(arena, s, 1);
     executor->state = s;
     s->registered = registered;
-    s->is_idle =
-        custom->sample_inputs && operand_of(executor, custom->inputs)->tensor.shape.dims[0] == 0;
+    s->is_idle = custom->sample_inputs &&
+                 weft_executor_operand(executor, custom->inputs)->tensor.shape.dims[0] == 0;
     if (s->is_idle)
         return NULL;
     WEFT_TRY(check_shapes(executor, custom, registered));
@@ -165,13 +159,13 @@ static weft_status prepare(weft_executor *executor, const weft_table *operators,
 static void point_at_operands(const weft_executor *executor, custom_state *s) {
     for (int i = 0; i < s->count; i++)
         if (s->slots[i].operand >= 0)
-            s->views[i].data = operand_of(executor, s->slots[i].operand)->tensor.data;
+            s->views[i].data = weft_executor_operand(executor, s->slots[i].operand)->tensor.data;
 }
 
 static weft_status call_forward(const weft_executor *executor, custom_state *s) {
     point_at_operands(executor, s);
     for (int i = s->call.input_count; i < s->call.input_count + s->call.output_count; i++)
-        if (s->repeats_forward || operand_of(executor, i)->request == WEFT_SKIP)
+        if (s->repeats_forward || weft_executor_operand(executor, i)->request == WEFT_SKIP)
             s->views[i].data = (char *)executor->scratch + s->slots[i].offset;
     return s->registered->forward(&s->call);
 }
@@ -206,7 +200,7 @@ static const weft_kernel_def host_kernel = {.run = run_custom};
 
 static void place_on_host(weft_executor *on_host, weft_carver *block) {
     for (int i = 0; i < on_host->input_count + on_host->output_count; i++) {
-        weft_operand *operand = operand_of(on_host, i);
+        weft_operand *operand = weft_executor_operand(on_host, i);
         if (operand->request != WEFT_SKIP)
             operand->tensor.data = weft_carve(block, weft_operand_bytes(operand));
     }
@@ -266,7 +260,7 @@ weft_status weft_allocate_operator_staging(weft_worker *worker) {
 weft_status weft_attach_custom(weft_worker *worker, weft_bound *bound) {
     weft_executor *executor = &bound->executor;
     for (int i = 0; i < executor->input_count + executor->output_count; i++) {
-        weft_operand *operand = operand_of(executor, i);
+        weft_operand *operand = weft_executor_operand(executor, i);
         operand->layout = NULL;
         operand->request = operand->request == WEFT_ADD_TO ? WEFT_WRITE : operand->request;
     }

@@ -144,7 +144,7 @@ static weft_status run_transfer(weft_executor *executor) {
     weft_message *messages = executor->state;
     int sends = executor->input_count;
     for (int i = 0; i < sends + executor->output_count; i++) {
-        const weft_operand *x = i < sends ? &executor->inputs[i] : &executor->outputs[i - sends];
+        const weft_operand *x = weft_executor_operand(executor, i);
         messages[i] = (weft_message){(int)peers[i], x->tensor.data, weft_operand_bytes(x)};
     }
     return weft_comm_transfer(group_of(executor), messages, sends, messages + sends,
