@@ -59,6 +59,8 @@ static weft_value *gated(weft_builder *b, const weft_onnx_scope *scope, weft_val
 static weft_value *value_of(weft_builder *b, weft_onnx_scope *scope, const char *name) {
     weft_onnx_import *import = scope->import;
     weft_onnx_binding *binding = weft_table_find(&scope->bindings, name);
+    if (!binding && !scope->outer)
+        return weft_reject(b, "\"%s\" is not defined", name);
     if (!binding) {
         weft_value *value = gated(b, scope, value_of(b, scope->outer, name));
         weft_onnx_binding borrowed = *weft_onnx_binding_of(scope->outer, name);

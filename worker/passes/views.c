@@ -3,6 +3,8 @@
  * A node that reads an exchange's result stays, so that all ranks still wait in one order. */
 #include "ops/fused/views.h"
 
+#include <string.h>
+
 #include "graph/edit.h"
 #include "ops/movement.h"
 #include "worker/passes/passes.h"
@@ -153,7 +155,8 @@ static void fold_attention(weft_edit *edit, weft_node *node) {
     weft_attention_views views = {.attention =
                                       *(const weft_attention_attributes *)node->attributes};
     fold_inputs(edit, node, &views);
-    weft_value *outputs[WEFT_MAX_OUTPUTS] = {0};
+    weft_value *outputs[WEFT_MAX_OUTPUTS];
+    memcpy(outputs, node->outputs, (size_t)node->output_count * sizeof(weft_value *));
     weft_node folded = *node;
     folded.op = node->op == &weft_op_attention ? &weft_op_attention_in_views
                                                : &weft_op_attention_grad_in_views;
