@@ -5,7 +5,6 @@
 #include <stdlib.h>
 #include <string.h>
 
-#include "devices/gpu_module.h"
 #include "ops/fused/chain.h"
 #include "ops/ops.h"
 

@@ -3,19 +3,7 @@
 #ifndef WEFT_DEVICES_GPU_H
 #define WEFT_DEVICES_GPU_H
 
-#include "devices/device.h"
-#include "weft/weft.h"
-
-typedef struct weft_gpu {
-    char name[256];
-    size_t memory;    /* in bytes */
-    int major, minor; /* its compute capability */
-} weft_gpu;
-
-typedef struct weft_gpu_options {
-    int index;     /* among those that CUDA_VISIBLE_DEVICES leaves */
-    bool portable; /* weft's own kernels alone, without cuBLAS, cuDNN or NVRTC */
-} weft_gpu_options;
+#include "devices/gpu_module.h"
 
 /* At least one. Otherwise a refusal says why there is none. */
 WEFT_CHECKED weft_status weft_gpu_count(int *count);

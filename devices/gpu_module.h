@@ -2,7 +2,19 @@
 #ifndef WEFT_DEVICES_GPU_MODULE_H
 #define WEFT_DEVICES_GPU_MODULE_H
 
-#include "devices/gpu.h"
+#include "devices/device.h"
+#include "weft/weft.h"
+
+typedef struct weft_gpu {
+    char name[256];
+    size_t memory;    /* in bytes */
+    int major, minor; /* its compute capability */
+} weft_gpu;
+
+typedef struct weft_gpu_options {
+    int index;     /* among those that CUDA_VISIBLE_DEVICES leaves */
+    bool portable; /* weft's own kernels alone, without cuBLAS, cuDNN or NVRTC */
+} weft_gpu_options;
 
 /* The module cannot see libweft's op definitions, so it names them, and the loader fills in `op`.
  */

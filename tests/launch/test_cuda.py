@@ -97,7 +97,7 @@ def images():
     return networks.convolutional(), data, f"--loss cross-entropy --batch 5 {SGD}"
 
 
-@pytest.mark.parametrize("name", [None, *map(slow, WORKLOADS)])
+@pytest.mark.parametrize("name", [None, "gpt", *map(slow, ["mlp", "cnn", "resnet18", "dlrm"])])
 def test_bf16_is_near_f32_and_keeps_f32_weights(name):
     network, data, flags = workload(name) if name else images()
     exact = train(network, data, f"{flags} --device cpu")
