@@ -1,10 +1,13 @@
-/* Conversions between float32 and bfloat16, which is the upper half of a float32. */
+/* bfloat16, which is the upper half of a float32, and the conversions between the two. */
 #ifndef WEFT_CORE_BF16_H
 #define WEFT_CORE_BF16_H
 
+#include <stdint.h>
 #include <string.h>
 
-#include "core/dtype.h"
+typedef struct weft_bf16 {
+    uint16_t bits;
+} weft_bf16;
 
 static inline float weft_bf16_to_float(weft_bf16 x) {
     uint32_t bits = (uint32_t)x.bits << 16;

@@ -4,7 +4,6 @@
 #include <math.h>
 #include <string.h>
 
-#include "core/bf16.h"
 #include "core/short_floats.h"
 
 static const struct {

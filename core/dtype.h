@@ -6,6 +6,8 @@
 #include <stddef.h>
 #include <stdint.h>
 
+#include "core/bf16.h"
+
 /* Checkpoints store these numbers: add at the end only. */
 typedef enum weft_dtype {
     WEFT_F32,
@@ -24,14 +26,10 @@ typedef enum weft_dtype {
     WEFT_DTYPE_COUNT
 } weft_dtype;
 
-/* Distinct types, so that typed access can tell them from each other and from uint16_t. */
+/* A struct, like weft_bf16, so that typed access can tell the two apart and from uint16_t. */
 typedef struct weft_f16 {
     uint16_t bits;
 } weft_f16;
-
-typedef struct weft_bf16 {
-    uint16_t bits;
-} weft_bf16;
 
 size_t weft_dtype_size(weft_dtype dtype);
 const char *weft_dtype_name(weft_dtype dtype); /* as NumPy spells it */

@@ -1,8 +1,6 @@
-/* How rows are written. */
+/* Shorthand for writing the rows that rows.h declares. */
 #ifndef WEFT_TESTS_DEVICES_NOTATION_H
 #define WEFT_TESTS_DEVICES_NOTATION_H
-
-#include "tests/devices/rows.h"
 
 // clang-format off
 #define X(...) {REAL, DIMS(__VA_ARGS__), .low = -2, .high = 2}

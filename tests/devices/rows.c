@@ -1,4 +1,6 @@
 /* The rows of the per-primitive checks. Backward ops are reached by differentiating them. */
+#include "tests/devices/rows.h"
+
 #include "tests/devices/notation.h"
 
 /* Normalizes as in training, so that the gradient passes through the batch's statistics. */
