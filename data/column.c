@@ -211,14 +211,16 @@ weft_status weft_column_read(const weft_column *column, int64_t first, int64_t c
         return too_few_rows(column->array);
     reader r;
     start_reader(&r, column);
-    size_t size = weft_dtype_size(column->dtype);
+    _Alignas(double) uint8_t discarded[WEFT_TILE * sizeof(double)];
+    uint8_t *to = out ? out : discarded;
+    size_t stride = out ? weft_dtype_size(column->dtype) : 0;
     for (int64_t done = 0, run; done < count && r.width; done += run) {
         location start = locate(&r, first + done);
         run = rows_of(&start.part->shape) - start.row;
         if (run > count - done)
             run = count - done;
-        WEFT_TRY(read_rows(&r, start.part, start.row, run,
-                           (uint8_t *)out + (size_t)(done * r.width) * size, size));
+        WEFT_TRY(read_rows(&r, start.part, start.row, run, to + (size_t)(done * r.width) * stride,
+                           stride));
     }
     return NULL;
 }
@@ -243,13 +245,6 @@ void weft_column_read_ahead(const weft_column *column, const int64_t *rows, int6
 }
 
 weft_status weft_column_check(const weft_column *column) {
-    const weft_array_part *parts = column->array->parts;
-    if (is_large(column->array))
-        return NULL;
-    reader r;
-    start_reader(&r, column);
-    _Alignas(double) uint8_t scratch[WEFT_TILE * sizeof(double)];
-    for (int i = 0; i < column->array->part_count; i++)
-        WEFT_TRY(read_rows(&r, &parts[i], 0, rows_of(&parts[i].shape), scratch, 0));
-    return NULL;
+    const weft_array *array = column->array;
+    return is_large(array) ? NULL : weft_column_read(column, 0, rows_of(&array->shape), NULL);
 }

@@ -5,7 +5,8 @@
 #include "data/array.h"
 
 /* Writes rows [first, first + count) to `out`, converted and row-major. A scalar is one row.
- * Allocates nothing. A bad value is a refusal that names file, array and row. */
+ * Allocates nothing. A bad value is a refusal that names file, array and row. If `out` is NULL, the
+ * rows are only checked. */
 WEFT_CHECKED weft_status weft_column_read(const weft_column *column, int64_t first, int64_t count,
                                           void *out);
 

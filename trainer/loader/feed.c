@@ -7,10 +7,6 @@
 #include "ops/softmax.h"
 #include "worker/run/upload.h"
 
-enum {
-    CHECKED_BYTES = 32 << 10 /* at a time, of values that stay where they are */
-};
-
 static void expect_labels(const weft_session *session, int64_t classes, weft_column *column) {
     column->probabilities =
         session->options.loss == WEFT_LOSS_BCE || (classes && weft_dtype_is_float(column->dtype));
@@ -130,19 +126,10 @@ static const void *borrowable(const weft_feed *feed, const weft_batch *batch,
     return array->parts->data + (size_t)rows->first * rows->row_bytes;
 }
 
-/* Reading is what checks values, so borrowed rows are read too, a block at a time. */
-static weft_status check_borrowed(weft_arena *scratch, const port_rows *rows) {
+static weft_status check_borrowed(const port_rows *rows) {
     const weft_column *column = &rows->column;
-    if (!column->classes && !(column->finite && weft_dtype_is_float(column->dtype)))
-        return NULL;
-    int64_t block = (int64_t)(CHECKED_BYTES / rows->row_bytes) + 1;
-    block = block < rows->end - rows->first ? block : rows->end - rows->first;
-    void *out = weft_arena_alloc(scratch, block, rows->row_bytes);
-    WEFT_TRY_POINTER(out);
-    for (int64_t row = rows->first; row < rows->end; row += block)
-        WEFT_TRY(
-            weft_column_read(column, row, rows->end - row < block ? rows->end - row : block, out));
-    return NULL;
+    bool has_rule = column->classes || (column->finite && weft_dtype_is_float(column->dtype));
+    return has_rule ? weft_column_read(column, rows->first, rows->end - rows->first, NULL) : NULL;
 }
 
 static weft_status borrow_rows(const weft_feed *feed, weft_arena *scratch,
@@ -153,7 +140,7 @@ static weft_status borrow_rows(const weft_feed *feed, weft_arena *scratch,
         port_rows rows = rows_for(feed, batch, i);
         memory[i] = borrowable(feed, batch, &rows);
         if (memory[i])
-            WEFT_TRY(check_borrowed(scratch, &rows));
+            WEFT_TRY(check_borrowed(&rows));
     }
     weft_program_borrow(feed->program, memory);
     return NULL;

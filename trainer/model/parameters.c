@@ -63,9 +63,8 @@ weft_status weft_read_parameter(weft_model *model, const char *name, DLTensor *v
     const weft_port_spec *parameter;
     bool is_spread;
     WEFT_TRY(find(model, name, &parameter));
-    *value =
-        model->session.signature.listed.items[parameter - model->session.signature.parameters.items]
-            .tensor;
+    const weft_signature *signature = &model->session.signature;
+    *value = signature->listed.items[parameter - signature->parameters.items].tensor;
     const weft_local_variable *variable = weft_worker_find_variable(worker, name);
     bool is_whole =
         variable && weft_share_count(&variable->share) == weft_shape_count(&variable->shape);
@@ -89,18 +88,23 @@ static weft_status take_value(weft_arena *scratch, const weft_port_spec *paramet
                            WEFT_SHAPE_TEXT(&declared->shape), WEFT_SHAPE_TEXT(&whole->shape));
     weft_column column = {.dtype = declared->dtype, .finite = true};
     WEFT_TRY(weft_array_of_tensor(scratch, parameter->name, whole, &column.array));
+    int64_t rows = whole->shape.rank ? whole->shape.dims[0] : 1;
+    if (whole->dtype == declared->dtype) /* a table may be too large to copy */
+        return weft_column_read(&column, 0, rows, NULL);
     *whole = *declared;
     WEFT_TRY_POINTER(whole->data = weft_arena_alloc(scratch, 1, weft_tensor_bytes(whole)));
-    return weft_column_read(&column, 0, whole->shape.rank ? whole->shape.dims[0] : 1, whole->data);
+    return weft_column_read(&column, 0, rows, whole->data);
 }
 
+/* The value may be the variable itself, as reading gave it. */
 static weft_status store(weft_worker *worker, weft_arena *scratch,
                          const weft_local_variable *variable, const weft_tensor *whole) {
     weft_chunk all = {0, weft_shape_count(&whole->shape), weft_dtype_size(whole->dtype),
                       whole->data};
     void *own;
     WEFT_TRY(weft_variable_view(worker, scratch, variable, false, &own));
-    weft_chunk_pick(&all, &variable->share, own);
+    if (own != whole->data)
+        weft_chunk_pick(&all, &variable->share, own);
     return weft_variable_store(worker, scratch, variable, own);
 }
 
