@@ -110,6 +110,18 @@ def test_bad_offsets_are_refused(offsets, naming):
     assert_refused(f"train model.onnx --data data.npz --out run {FLAGS}", ["tags.offsets", naming])
 
 
+@pytest.mark.parametrize("order", [1, -1])
+@pytest.mark.parametrize("export", ["torchscript", "default"])
+def test_bad_weights_are_found_before_the_first_step(export, order):
+    network = bags(export)
+    inputs = list(network.model.graph.input)[::order]
+    network.model.graph.ClearField("input")
+    network.model.graph.input.extend(inputs)
+    save_inputs(network, DATA | {"weights": np.append(DATA["weights"][:-1], np.nan)})
+    assert_refused(f"train model.onnx --data data.npz --out run {FLAGS}", ['"weights"', "nan"])
+    assert not Path("run").exists()
+
+
 def test_weights_must_be_cut_like_their_ids():
     save_inputs(bags("default"), DATA | {"weights.offsets": [0, 1, *OFFSETS[2:]]})
     assert_refused("run model.onnx --data data.npz --out y.npz", ["weights.offsets", "differ"])

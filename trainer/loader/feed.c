@@ -65,7 +65,8 @@ static port_rows rows_for(const weft_feed *feed, const weft_batch *batch, int in
 weft_status weft_feed_check(const weft_feed *feed, const weft_batch_input *inputs) {
     for (int i = 0; i < feed->program->input_count; i++) {
         const weft_feed_port *from = &feed->ports[i];
-        if (from->input < 0 || from->takes_spans || (i > 0 && from[-1].input == from->input))
+        bool is_repeated = i > 0 && from[-1].input == from->input && !from[-1].takes_spans;
+        if (from->input < 0 || from->takes_spans || is_repeated)
             continue;
         weft_column column = from->column;
         column.array = inputs[from->input].array;
