@@ -105,6 +105,21 @@ def test_a_loss_that_is_not_finite(ranks):
     assert message_of(weft(f"{TRAIN} --loss mse", ranks, status=1)) == f"weft: {error}"
 
 
+@pytest.mark.parametrize("ranks", [None, 2])
+def test_an_output_that_loses_its_axis_of_one_row(ranks):
+    """As after PyTorch's squeeze(). Every rank gets it whole, and no class is taken for a row."""
+    nodes = [make_node("MatMul", ["x", "fc.weight"], ["h"]), make_node("Squeeze", ["h"], ["y"])]
+    network = networks.assemble(nodes, [4], [3], {"fc.weight": normal(4, 3)})
+    network.model.graph.output[0].type.tensor_type.ClearField("shape")
+    data = {"x": normal(1, 4), "label": normal(1, 3)}
+    save_inputs(network, data)
+    assert through_the_handle(ranks, loss=MSE, batch=1, epochs=0) == ([], None)
+    for rank in range(ranks or 1):
+        np.testing.assert_allclose(
+            np.load(f"y{rank}.npy"), data["x"][0] @ network.weights["fc.weight"], atol=1e-6
+        )
+
+
 def test_ranks_that_were_given_different_flags():
     save_inputs(networks.perceptron(), networks.classes(9))
     line = f"{TRAIN} --loss cross-entropy"

@@ -124,15 +124,18 @@ static weft_status plan_step(weft_compiler *compiler, weft_arena *arena, const w
 }
 
 /* Only the coordinator writes a data set's outputs. Every rank of a caller gets its own rows. */
-static weft_status route_outputs(const weft_compiler *compiler, const weft_batch *batch,
+static weft_status route_outputs(const weft_graph *step, const weft_batch *batch,
                                  const weft_sample_axes *axes, bool *has_rows, weft_plan *plan) {
     if (!weft_batch_is_callers(batch)) {
         plan->output_stage = 0;
         return NULL;
     }
-    for (int i = 0; i < compiler->model->output_count; i++) {
+    for (int i = 0; i < step->output_count; i++) {
+        /* The axes were found on several rows, and a Squeeze drops the axis of a single one. */
+        const weft_shape *shape = &step->outputs[i].value->shape;
         weft_sample_axis on = axes->outputs[i].on;
-        has_rows[i] = on.axis == 0 && on.outer == 1 && on.inner == 1;
+        has_rows[i] = on.axis == 0 && on.outer == 1 && on.inner == 1 && shape->rank > 0 &&
+                      shape->dims[0] == batch->samples;
     }
     return batch->keeps_rows ? weft_leave_rows_in_place(plan, has_rows, batch->bounds) : NULL;
 }
@@ -148,6 +151,6 @@ weft_status weft_compile(weft_compiler *compiler, weft_arena *arena, const weft_
     compiler->placements.rows = batch->keeps_rows ? batch->bounds : NULL;
     WEFT_TRY(
         weft_within(plan_step(compiler, arena, &step, purpose, batch->samples, plan), "%s", path));
-    return purpose == WEFT_INFERENCE ? route_outputs(compiler, batch, &intent->axes, has_rows, plan)
+    return purpose == WEFT_INFERENCE ? route_outputs(&step, batch, &intent->axes, has_rows, plan)
                                      : NULL;
 }
