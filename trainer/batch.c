@@ -96,7 +96,7 @@ weft_status weft_batch_match_ragged(const weft_onnx_model *model, weft_batch *ba
     for (int i = 0; i < model->input_count; i++) {
         const weft_onnx_port *port = &model->inputs[i], *offsets = port->ragged.offsets;
         if (offsets && offsets != port && !inputs[i].ragged &&
-            (!batch->whole || inputs[offsets - model->inputs].ragged))
+            (!weft_batch_is_whole(batch) || inputs[offsets - model->inputs].ragged))
             return weft_refuse("an EmbeddingBag cuts \"%s\" by offsets, so the data needs an array "
                                "\"%s.offsets\", with one entry more than there are samples",
                                port->name, port->name);

@@ -39,7 +39,7 @@ typedef struct weft_batch {
     weft_order order;
     int64_t first;         /* the batch's place in the order */
     int64_t total_samples; /* in the data set */
-    bool whole;            /* the arrays are fed uncut, and need not be samples at all */
+    int64_t batch_size;    /* as it was asked for, which may be more than the data set has */
     weft_disk_watch *disk;
 
     /* Of a caller's tensors. */
@@ -49,6 +49,11 @@ typedef struct weft_batch {
 
 static inline bool weft_batch_is_callers(const weft_batch *batch) {
     return batch->bounds != NULL;
+}
+
+/* Whether a data set's arrays are fed uncut. They then need not be samples at all. */
+static inline bool weft_batch_is_whole(const weft_batch *batch) {
+    return !weft_batch_is_callers(batch) && batch->batch_size == 0;
 }
 
 bool weft_action_needs_labels(weft_action action, weft_loss_kind loss);
@@ -68,7 +73,7 @@ WEFT_CHECKED weft_status weft_input_column(weft_normalizations all, weft_action 
                                            const char *name, weft_dtype dtype, weft_column *column);
 
 /* Checks that EmbeddingBags read the inputs that have a ragged array, and gives each such array to
- * the input that holds its offsets too. Only a `whole` batch may bring a bag's own offsets. */
+ * the input that holds its offsets too. Only a whole batch may bring a bag's own offsets. */
 WEFT_CHECKED weft_status weft_batch_match_ragged(const weft_onnx_model *model, weft_batch *batch);
 
 /* What the batch feeds the model, for importing it. */

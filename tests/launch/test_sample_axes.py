@@ -179,6 +179,13 @@ def test_a_time_major_input_is_not_cut_along_time(shape):
     weft(RUN)
 
 
+def test_one_batch_may_hold_all_of_a_time_major_input():
+    """There are more series than steps in time."""
+    save_inputs(recurrent("[t, n, 4]"), {"x": normal(3, 8, 4), "label": normal(3, 8, 4)})
+    assert_refused(f"{TRAIN} --batch 7", ['"x"', "axis 1"])
+    weft(f"{TRAIN} --batch 8 --val-data data.npz")
+
+
 def test_a_single_series_is_not_cut_along_time():
     save_inputs(recurrent("[t, 1, 4]"), {"x": normal(6, 1, 4), "label": normal(6, 1, 4)})
     assert_refused(f"{TRAIN} --batch 3", ["RNN node", "--batch 6", "--sample-axis x=0"])

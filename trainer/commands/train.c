@@ -207,11 +207,8 @@ weft_status weft_command_train(weft_model *model, const weft_model_spec *spec) {
     WEFT_TRY(prepare(&t));
     WEFT_TRY(weft_model_prepare_checkpoints(model, t.data.dataset, t.validation.dataset));
     WEFT_TRY(weft_saver_open(model, &t.folder, started_at, &t.saver));
-    t.report = (weft_report){.model = model,
-                             .folder = &t.folder,
-                             .timing = &t.timing,
-
-                             .samples = t.data.samples};
+    t.report = (weft_report){
+        .model = model, .folder = &t.folder, .timing = &t.timing, .samples = t.data.samples};
     WEFT_TRY(announce(&t));
     weft_report_begin(&t.report);
     weft_status status = run_to_the_end(&t);

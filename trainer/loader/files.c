@@ -113,7 +113,7 @@ static weft_status share_whole_rows(weft_loader *loader) {
 
 static weft_status match(weft_loader *loader, const weft_onnx_model *model) {
     weft_batch_input *inputs = loader->inputs, *labels = &inputs[model->input_count];
-    weft_batch batch = {.inputs = inputs, .whole = !loader->batch_size};
+    weft_batch batch = {.inputs = inputs, .batch_size = loader->batch_size};
     const weft_array *first = NULL;
     for (int i = 0; loader->dataset && i <= model->input_count; i++)
         WEFT_TRY(weft_dataset_want(loader->dataset, i < model->input_count ? model->inputs[i].name
@@ -189,6 +189,6 @@ weft_batch weft_loader_batch(weft_loader *loader, weft_order order, int64_t inde
                         .order = order,
                         .first = first,
                         .total_samples = loader->samples,
-                        .whole = !loader->batch_size,
+                        .batch_size = loader->batch_size,
                         .disk = &loader->disk};
 }

@@ -41,7 +41,7 @@ weft_status weft_interpret(const weft_compiler *compiler, weft_arena *arena,
     weft_batch_questions questions = weft_training_questions(compiler->job, compiler->loss_output);
     weft_onnx_feed feed;
     *intent = (weft_batch_intent){0};
-    if (batch->whole)
+    if (weft_batch_is_whole(batch))
         return NULL;
     questions.has_loss = batch->action != WEFT_ACTION_RUN;
     questions.spans_batches =
@@ -67,7 +67,7 @@ static weft_status check_rows(const weft_compiler *compiler, weft_arena *arena,
         return batch->total_samples > batch->samples
                    ? weft_check_joining(arena, compiler->model, axes)
                    : NULL;
-    weft_status status = weft_check_batches(arena, axes, batch->total_samples, batch->samples);
+    weft_status status = weft_check_batches(arena, axes, batch->total_samples, batch->batch_size);
     /* The exporter may be the cause, as when it has folded a class token into one for each row. */
     return status
                ? weft_first_error(
