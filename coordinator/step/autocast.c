@@ -23,7 +23,10 @@ enum {
 };
 
 enum {
-    ATTENTION_DY = 4 /* the one factor that is not among a product's first inputs */
+    ATTENTION_DY = 4, /* the one factor that is not among a product's first inputs */
+    /* A longer run of additions and multiplications is a recurrent state or a running sum. Its
+     * rounding errors would add up, and an increment below 1/512 of it would be lost. */
+    MAX_ROUNDINGS = 16,
 };
 
 typedef struct caster {
@@ -32,6 +35,8 @@ typedef struct caster {
     weft_edit edit;
     bool *fed;                 /* by value: it depends on an input */
     bool *spares_digits;       /* by value */
+    int *roundings;            /* by value: the longest run of rounded arithmetic that ends in it */
+    bool *is_probability;      /* by value: a sigmoid's result, perhaps moved or masked */
     int *wants;                /* by value */
     weft_value **narrowed;     /* by value: its bfloat16 copy, once there is one */
     bool *rounded;             /* by forward node */
@@ -173,12 +178,46 @@ static bool is_dense_float32(const weft_value *x) {
     return x->dtype == WEFT_F32 && x->kind == WEFT_DENSE;
 }
 
+static bool is_arithmetic(const weft_op_def *op) {
+    return op == &weft_op_binary || op == &weft_op_sum;
+}
+
+/* Whether the result is its operands, moved or combined. Any other op starts a new value. */
+static bool carries_operands(const weft_op_def *op) {
+    return is_arithmetic(op) || op == &weft_op_select || copies(op);
+}
+
+static int count_roundings(const caster *c, const weft_node *node) {
+    int longest = 0;
+    for (int i = 0; carries_operands(node->op) && i < node->input_count; i++)
+        if (c->roundings[node->inputs[i]->id] > longest)
+            longest = c->roundings[node->inputs[i]->id];
+    return longest + is_arithmetic(node->op);
+}
+
+static bool gives_probability(const caster *c, const weft_node *node) {
+    if (node->op == &weft_op_unary)
+        return ((const weft_unary_attributes *)node->attributes)->function == WEFT_SIGMOID;
+    for (int i = 0; i < node->input_count; i++)
+        if (c->spares_digits[node->inputs[i]->id] && !c->is_probability[node->inputs[i]->id])
+            return false;
+    return carries_operands(node->op);
+}
+
 static void find_spare_digits(caster *c) {
     for (int n = 0; n < c->graph->node_count; n++) {
         const weft_node *node = c->graph->nodes[n];
-        for (int i = 0; node->section != WEFT_UPDATE && i < node->output_count; i++)
-            c->spares_digits[node->outputs[i]->id] =
-                is_dense_float32(node->outputs[i]) && spares_digits(c, node, i);
+        int roundings = count_roundings(c, node);
+        if (node->section == WEFT_UPDATE || roundings > MAX_ROUNDINGS)
+            continue;
+        for (int i = 0; i < node->output_count; i++) {
+            const weft_value *y = node->outputs[i];
+            if (!is_dense_float32(y) || !spares_digits(c, node, i))
+                continue;
+            c->spares_digits[y->id] = true;
+            c->roundings[y->id] = roundings;
+            c->is_probability[y->id] = gives_probability(c, node);
+        }
     }
 }
 
@@ -221,9 +260,10 @@ static int wants_of(const caster *c, const weft_node *node, int input) {
     if (op == &weft_op_sum && is_residual_branch(c, node, node->inputs[input]))
         return TAKES_EITHER;
     /* Float32 arithmetic gets unrounded operands, as far back as the product, so that a probability
-     * does not become 1 before its logarithm. A gradient's arithmetic does not ask, since it reads
-     * the activations that are kept longest. */
-    bool asks = op->elementwise && (node->section == WEFT_FORWARD || op == &weft_op_sum);
+     * does not become 1 before its logarithm, even if it is pooled first. A gradient's
+     * arithmetic does not ask, since it reads the activations that are kept longest. */
+    bool is_sensitive = op->elementwise || c->is_probability[node->inputs[input]->id];
+    bool asks = is_sensitive && (node->section == WEFT_FORWARD || op == &weft_op_sum);
     return asks && !(c->spares_digits[y->id] && should_round(c, y)) ? WANTS_F32 : TAKES_EITHER;
 }
 
@@ -304,6 +344,8 @@ static weft_status find_sites(caster *c) {
 static weft_status autocast(caster *c) {
     weft_graph *graph = c->graph;
     WEFT_TRY_NEW(&c->scratch, c->spares_digits, graph->value_count);
+    WEFT_TRY_NEW(&c->scratch, c->roundings, graph->value_count);
+    WEFT_TRY_NEW(&c->scratch, c->is_probability, graph->value_count);
     WEFT_TRY_NEW(&c->scratch, c->wants, graph->value_count);
     WEFT_TRY_NEW(&c->scratch, c->narrowed, graph->value_count);
     WEFT_TRY(weft_graph_find_dependents(&c->scratch, graph, WEFT_INPUT, &c->fed));

@@ -113,3 +113,36 @@ def test_a_cast_in_the_model_rounds_even_between_fused_nodes():
     save_inputs(written.network("(float[N, 32] x) => (float[N, 32] y)", body, {}), {"x": x})
     weft("run model.onnx --data data.npz --out y.npz --device cpu")
     np.testing.assert_array_equal(np.load("y.npz")["y"], rounded(2 * x) - 2 * x)
+
+
+def run_in_bf16(signature, body, weights, x):
+    save_inputs(written.network(signature, body, weights), {"x": x})
+    weft(f"run model.onnx --data data.npz --out y.npz {BF16}")
+    return np.load("y.npz")["y"]
+
+
+def test_a_recurrent_state_keeps_its_small_increments():
+    """Rounded at each step, the state would never leave 1."""
+    steps = "".join(f"d{t} = MatMul(c{t}, v) c{t + 1} = Add(c{t}, d{t}) " for t in range(200))
+    body = f"c0 = MatMul(x, w)  {steps}  y = MatMul(c200, w)"
+    weights = {"w": np.eye(8, dtype=np.float32), "v": np.eye(8, dtype=np.float32) / 512}
+    y = run_in_bf16("(float[N, 8] x) => (float[N, 8] y)", body, weights, np.ones((2, 8), "f"))
+    np.testing.assert_allclose(y, (1 + 1 / 512) ** 200, rtol=0.04)
+
+
+@pytest.mark.parametrize(
+    "pool",
+    [
+        "ReduceMax(p, last)",
+        "ReduceMean(p, last)",
+        "MaxPool<kernel_shape = [8]>(p)",
+        "AveragePool<kernel_shape = [8]>(p)",
+    ],
+)
+def test_a_pooled_probability_is_not_rounded_before_its_logarithm(pool):
+    """In bfloat16 a sigmoid of 7 is 1."""
+    body = f"""{written.ints("last", 2)} one = Constant<value_float = 1.0>()
+        z = MatMul(x, w)  p = Sigmoid(z)  m = {pool}  q = Sub(one, m)  y = Log(q)"""
+    weights, x = {"w": np.eye(8, dtype=np.float32)}, np.full((2, 3, 8), 7, "f")
+    y = run_in_bf16("(float[N, 3, 8] x) => (float[N, 3, 1] y)", body, weights, x)
+    np.testing.assert_allclose(y, np.log(1 - written.sigmoid(7)), rtol=1e-3)
