@@ -1,5 +1,8 @@
 /* A network with a table, a convolution, BatchNorm and dropout: on every layout a model in memory
  * equals weft_train and one rank, and its checkpoints go from one to another. */
+#include <math.h>
+
+#include "devices/cpu/cpu.h"
 #include "tests/library/host.h"
 #include "tests/support/results.h"
 
@@ -248,10 +251,77 @@ static void a_checkpoint_goes_on_in_another_model(void **state) {
     weft_model_close(second);
 }
 
+static void read_logits(weft_model *model, weft_tensors batch, float logits[ROWS * CLASSES]) {
+    weft_tensors outputs;
+    assert_ok(weft_model_run(model, batch, &outputs));
+    const DLTensor *own = &outputs.items[0].tensor;
+    for (int i = 0; i < ROWS * CLASSES; i++)
+        logits[i] = i < own->shape[0] * CLASSES ? ((const float *)own->data)[i] : 0;
+}
+
+/* Writing a weight's own value back rounds it afresh, which changes nothing if it was current. */
+static void assert_bf16_copies_are_current(weft_model *model, weft_tensors batch) {
+    const char *const names[] = {"kernel", "head"};
+    float before[ROWS * CLASSES], after[ROWS * CLASSES];
+    read_logits(model, batch, before);
+    for (int i = 0; i < WEFT_COUNT_OF(names); i++) {
+        DLTensor value;
+        assert_ok(weft_model_read(model, names[i], &value));
+        assert_ok(weft_model_write(model, names[i], &value));
+    }
+    read_logits(model, batch, after);
+    assert_memory_equal(before, after, sizeof before);
+}
+
+static void change_weights_in_bf16(const host *h, weft_job *job, weft_shard shard,
+                                   const char *name) {
+    static const float zeros[WIDTH * CLASSES];
+    float logits[ROWS * CLASSES];
+    path folder = path_in(h, name);
+    samples s;
+    make_samples(&s);
+    weft_model_options options = network_options(1);
+    options.precision = WEFT_PRECISION_BF16;
+    options.shard = shard;
+    weft_model *model = open_draft(job, draft_network(), options, batch_of(&s, job, 0));
+    take_steps(model, job, &s, 1);
+    assert_ok(weft_model_checkpoint(model, folder.text));
+    take_steps(model, job, &s, 3); /* with other shares, and so by other plans */
+    assert_bf16_copies_are_current(model, batch_of(&s, job, 0));
+    assert_ok(weft_model_restore(model, folder.text, NULL));
+    assert_bf16_copies_are_current(model, batch_of(&s, job, 1));
+    s.x[0] = NAN;
+    assert_false(weft_passes(weft_model_step(model, batch_of(&s, job, 0), NULL)));
+    assert_bf16_copies_are_current(model, batch_of(&s, job, 1));
+
+    DLTensor head = TENSOR(FLOAT32, zeros, WIDTH, CLASSES);
+    assert_ok(weft_model_write(model, "head", &head));
+    read_logits(model, batch_of(&s, job, 1), logits);
+    for (int i = 0; i < WEFT_COUNT_OF(logits); i++)
+        assert_true(logits[i] == 0);
+    weft_model_close(model);
+}
+
+static void bf16_copies_follow_steps_restores_failures_and_writes(void **state) {
+    const host *h = *state;
+    weft_arena arena = {0};
+    weft_device cpu;
+    assert_ok(weft_cpu_device_open(&arena, 1, false, &cpu));
+    bool has_bf16 = weft_passes(weft_cpu_check_bf16(&cpu));
+    weft_arena_release(&arena);
+    if (!has_bf16 || h->on_gpus) /* a GPU keeps no copies */
+        skip();
+    change_weights_in_bf16(h, h->job, WEFT_SHARD_NONE, "bf16/whole");
+    change_weights_in_bf16(h, h->job, WEFT_SHARD_OPTIMIZER, "bf16/window");
+    change_weights_in_bf16(h, h->by_messages, WEFT_SHARD_OPTIMIZER, "bf16/messages");
+    change_weights_in_bf16(h, h->job, WEFT_SHARD_ALL, "bf16/all");
+}
+
 int test_layouts(host *h) {
     const struct CMUnitTest tests[] = {
         cmocka_unit_test_prestate(every_layout_equals_one_rank, h),
         cmocka_unit_test_prestate(steps_equal_those_of_weft_train, h),
-        cmocka_unit_test_prestate(a_checkpoint_goes_on_in_another_model, h)};
+        cmocka_unit_test_prestate(a_checkpoint_goes_on_in_another_model, h),
+        cmocka_unit_test_prestate(bf16_copies_follow_steps_restores_failures_and_writes, h)};
     return cmocka_run_group_tests_name("layouts", tests, NULL, NULL);
 }
