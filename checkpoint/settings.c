@@ -31,8 +31,8 @@ static bool reads_files(const weft_settings_source *source) {
     return source->data;
 }
 
-static bool is_sgd(const weft_settings_source *source) {
-    return source->options.optimizer == WEFT_OPTIMIZER_SGD;
+static bool has_momentum(const weft_settings_source *source) {
+    return weft_optimizer_has_momentum(&source->optimizer.update);
 }
 
 static bool rate_falls(const weft_settings_source *source) {
@@ -66,7 +66,7 @@ static const setting table[] = {
     {"--eval-random", FIXED, FIELD(eval_random, eval_random)},
     {"what trains (--freeze, --train)", FIXED, FIELD(parameters, parameters)},
     {"--optimizer", FIXED, FIELD(optimizer, options.optimizer)},
-    {"--momentum", FIXED, FIELD(momentum, optimizer.update.momentum), .applies = is_sgd},
+    {"--momentum", FIXED, FIELD(momentum, optimizer.update.momentum), .applies = has_momentum},
     {"--betas", FIXED, FIELD(betas, betas)},
     {"--lr", ADJUSTABLE, FIELD(learning_rate, optimizer.learning_rate)},
     {"--weight-decay", ADJUSTABLE, FIELD(weight_decay, optimizer.update.weight_decay)},

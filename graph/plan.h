@@ -21,14 +21,14 @@ static inline bool weft_is_control_input(const char *name) {
  * in the input of that name, which has the whole batch's on every rank. */
 #define WEFT_SPANS_INPUT "@spans of "
 
-/* The float64 scalar outputs of a training plan, and of a validation plan, in order. */
+/* The float64 scalar outputs of a training plan, and of a validation plan, in order. The sums of a
+ * validation's metrics follow these, and are found by name. */
 enum {
     WEFT_TRAINING_LOSS
 };
 enum {
     WEFT_VALIDATION_SUM, /* a vector of several, for a loss that the model computes itself */
     WEFT_VALIDATION_COUNT,
-    WEFT_VALIDATION_CORRECT, /* absent where the loss has no accuracy */
 };
 
 /* A stage runs its forward or its backward section for one micro-batch. What the tasks of one tick

@@ -1,5 +1,5 @@
 /* What validation reports beside the loss. Each metric is a sum over the samples, which the
- * validation step gives as an output, divided by the count of samples that have a label.
+ * validation step gives as an output, divided by the loss's count.
  *
  * To add one: build its sum in ops/training/metrics.c, mark that as an output in
  * coordinator/step/step.c, give weft_validation_report a field, and add a row to the table. It then

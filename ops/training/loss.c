@@ -140,6 +140,17 @@ static weft_value *binary_cross_entropy(weft_builder *b, weft_value *x, weft_val
     return total(b, weft_add(b, if_one, if_zero));
 }
 
+bool weft_loss_is_known(weft_loss_kind kind) {
+    switch (kind) { /* with no default, so that the compiler names a missing kind */
+    case WEFT_LOSS_CROSS_ENTROPY:
+    case WEFT_LOSS_BCE:
+    case WEFT_LOSS_MSE:
+    case WEFT_LOSS_OUTPUT:
+        return true;
+    }
+    return false;
+}
+
 weft_loss weft_build_loss(weft_builder *b, weft_loss_kind kind, weft_value *output,
                           const weft_shape *label_shape, weft_loss_form form) {
     if (!weft_dtype_is_float(output->dtype))

@@ -25,6 +25,9 @@ typedef struct weft_loss_form {
     bool probabilities; /* the output holds those, and not logits */
 } weft_loss_form;
 
+/* A caller of the library may pass any number as the kind. */
+bool weft_loss_is_known(weft_loss_kind kind);
+
 /* Adds the input WEFT_LABEL_NAME, of the given shape, if the loss needs one. Its shape may differ
  * from what the output asks for in axes of size one. */
 weft_loss weft_build_loss(weft_builder *b, weft_loss_kind kind, weft_value *output,

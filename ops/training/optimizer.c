@@ -26,6 +26,14 @@ int weft_optimizer_count(void) {
     return WEFT_COUNT_OF(optimizers);
 }
 
+bool weft_optimizer_has_momentum(const weft_update_attributes *attributes) {
+    return !isnan(optimizers[attributes->optimizer].momentum);
+}
+
+bool weft_optimizer_has_betas(const weft_update_attributes *attributes) {
+    return !isnan(optimizers[attributes->optimizer].beta2);
+}
+
 int weft_update_state_count(const weft_update_attributes *attributes) {
     bool is_plain_sgd = attributes->optimizer == WEFT_OPTIMIZER_SGD && attributes->momentum == 0;
     return is_plain_sgd ? 0 : optimizers[attributes->optimizer].states;

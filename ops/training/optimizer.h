@@ -30,6 +30,10 @@ double weft_learning_rate(const weft_optimizer *optimizer, int64_t step, int64_t
 /* The values of weft_optimizer_kind are below this. */
 int weft_optimizer_count(void);
 
+/* Whether the optimizer has that setting at all, whatever its value. */
+bool weft_optimizer_has_momentum(const weft_update_attributes *attributes);
+bool weft_optimizer_has_betas(const weft_update_attributes *attributes);
+
 /* How many tensors of state each parameter has. */
 int weft_update_state_count(const weft_update_attributes *attributes);
 

@@ -213,6 +213,10 @@ static void every_field_has_a_row_that_fills_it(void **state) {
     source.optimizer.schedule = WEFT_SCHEDULE_CONSTANT;
     filled = weft_settings_from(&source);
     assert_true(!filled.has_batch && !filled.has_shuffle && !filled.has_schedule_steps);
+
+    assert_true(filled.has_momentum);
+    source.optimizer.update.optimizer = source.options.optimizer = WEFT_OPTIMIZER_ADAM;
+    assert_false(weft_settings_from(&source).has_momentum);
 }
 
 int main(void) {

@@ -68,7 +68,7 @@ static weft_status list_parameters(weft_arena *arena, const weft_onnx_model *mod
 
 static weft_status list_betas(weft_arena *arena, const weft_update_attributes *update,
                               weft_betas_setting **betas) {
-    if (update->optimizer != WEFT_OPTIMIZER_ADAM && update->optimizer != WEFT_OPTIMIZER_ADAMW)
+    if (!weft_optimizer_has_betas(update))
         return NULL;
     WEFT_TRY_NEW(arena, *betas, 1);
     **betas = (weft_betas_setting){WEFT_MESSAGE(betas), update->beta1, update->beta2};

@@ -4,6 +4,7 @@
 #include "onnx/intent/evaluation/evaluation.h"
 #include "onnx/intent/intent.h"
 #include "onnx/intent/training/freezing.h"
+#include "ops/training/loss.h"
 
 static weft_status keep_strings(weft_arena *arena, weft_strings *list) {
     const char **items;
@@ -18,8 +19,7 @@ weft_status weft_session_configure(weft_session *session, const weft_model_spec 
     const weft_train_options *options = &spec->options;
     session->options = *options;
     session->trains = spec->trains;
-    if ((size_t)options->loss > WEFT_LOSS_OUTPUT ||
-        (size_t)options->batch_norm > WEFT_BATCH_NORM_FROZEN)
+    if (!weft_loss_is_known(options->loss) || (size_t)options->batch_norm > WEFT_BATCH_NORM_FROZEN)
         return weft_refuse("unknown loss or BatchNorm mode");
     if ((size_t)options->device > WEFT_DEVICE_CUDA ||
         (size_t)options->kernels > WEFT_KERNELS_PORTABLE ||
