@@ -45,20 +45,22 @@ typedef struct selection {
     weft_element_range range; /* within the share */
 } selection;
 
-static int64_t count_selected(const weft_chunk *chunk, selection wanted) {
+/* The selected elements that lie in the chunk, as indices in the share. There may be none. */
+static weft_element_range selected_in(const weft_chunk *chunk, selection wanted) {
     int64_t first = 0, count = weft_chunk_overlap(chunk, wanted.share, &first), end = first + count;
-    first = first > wanted.range.first ? first : wanted.range.first;
-    end = end < wanted.range.end ? end : wanted.range.end;
-    return end > first ? end - first : 0;
+    return (weft_element_range){first > wanted.range.first ? first : wanted.range.first,
+                                end < wanted.range.end ? end : wanted.range.end};
 }
 
 static bool may_overlap(const weft_piece *piece, selection wanted) {
     int64_t first = weft_share_index(&piece->share, piece->first);
     int64_t last = weft_share_index(&piece->share, piece->first + piece->count - 1);
-    return count_selected(&(weft_chunk){.first = first, .count = last - first + 1}, wanted) > 0;
+    weft_element_range found =
+        selected_in(&(weft_chunk){.first = first, .count = last - first + 1}, wanted);
+    return found.first < found.end;
 }
 
-/* Copies the piece's selected elements, run by run, to `own`, which has room for the whole share.
+/* Copies the piece's selected elements, run by run, to `own`, which holds the selection.
  * The piece is read from disk only if it has any. If `own` is NULL, the piece is only checked. */
 static weft_status take_from(reader *r, const weft_piece *piece, selection wanted, void *own,
                              int64_t *taken) {
@@ -68,16 +70,18 @@ static weft_status take_from(reader *r, const weft_piece *piece, selection wante
         int64_t of_run = piece->share.length - index % piece->share.length;
         weft_chunk run = {weft_share_index(&piece->share, index), of_run < left ? of_run : left,
                           weft_dtype_size(piece->dtype), NULL};
-        int64_t overlap = count_selected(&run, wanted);
-        if (overlap) {
+        weft_element_range found = selected_in(&run, wanted);
+        if (found.first < found.end) {
             if (!read)
                 WEFT_TRY(read_piece(r, piece));
             read = true;
             run.data = (char *)r->buffer + (size_t)done * run.element_size;
             if (own)
-                weft_chunk_pick(&run, wanted.share, own);
+                weft_chunk_pick_range(&run, wanted.share, found.first, found.end,
+                                      (char *)own + (size_t)(found.first - wanted.range.first) *
+                                                        run.element_size);
+            *taken += found.end - found.first;
         }
-        *taken += overlap;
         done += run.count;
     }
     return NULL;

@@ -112,7 +112,7 @@ static weft_status view_piece(weft_worker *worker, viewer *v, const weft_piece *
     if (!v->variable || v->variable->name != piece->tensor) {
         weft_arena_release(&v->scratch);
         v->variable = weft_worker_find_variable(worker, piece->tensor);
-        WEFT_TRY(weft_variable_view_range(worker, &v->scratch, v->variable, &v->own));
+        WEFT_TRY(weft_variable_view(worker, &v->scratch, v->variable, true, &v->own));
     }
     int64_t index = piece->first - weft_variable_range(worker, v->variable).first;
     *data = (const char *)v->own + (size_t)index * weft_dtype_size(piece->dtype);
@@ -179,7 +179,7 @@ static weft_status join_shards_until(weft_worker *worker, viewer *v, const char 
             continue;
         weft_arena_release(&v->scratch);
         v->variable = variable;
-        WEFT_TRY(weft_variable_view_range(worker, &v->scratch, variable, &v->own));
+        WEFT_TRY(weft_variable_view(worker, &v->scratch, variable, true, &v->own));
     }
     return NULL;
 }

@@ -39,13 +39,21 @@ static weft_chunk run_at(const weft_chunk *chunk, const weft_share *share, int64
                         (char *)chunk->data + (size_t)(first - chunk->first) * size};
 }
 
-void weft_chunk_pick(const weft_chunk *chunk, const weft_share *share, void *own) {
-    int64_t start, count = weft_chunk_overlap(chunk, share, &start);
-    for (int64_t index = start; index < start + count;) {
-        weft_chunk run = run_at(chunk, share, index, start + count);
-        memcpy((char *)own + (size_t)index * run.element_size, run.data, weft_chunk_bytes(&run));
+void weft_chunk_pick_range(const weft_chunk *chunk, const weft_share *share, int64_t first,
+                           int64_t end, void *out) {
+    for (int64_t index = first; index < end;) {
+        weft_chunk run = run_at(chunk, share, index, end);
+        memcpy((char *)out + (size_t)(index - first) * run.element_size, run.data,
+               weft_chunk_bytes(&run));
         index += run.count;
     }
+}
+
+void weft_chunk_pick(const weft_chunk *chunk, const weft_share *share, void *own) {
+    int64_t start, count = weft_chunk_overlap(chunk, share, &start);
+    if (count)
+        weft_chunk_pick_range(chunk, share, start, start + count,
+                              (char *)own + (size_t)start * chunk->element_size);
 }
 
 void weft_chunk_fill(const weft_chunk *chunk, const weft_share *share, const void *overlap) {

@@ -29,6 +29,10 @@ int64_t weft_chunk_overlap(const weft_chunk *chunk, const weft_share *share, int
 /* Copies the share's elements from the chunk to their places in `own`, which holds the share. */
 void weft_chunk_pick(const weft_chunk *chunk, const weft_share *share, void *own);
 
+/* Copies the share's elements [first, end), which must lie in the chunk, to the start of `out`. */
+void weft_chunk_pick_range(const weft_chunk *chunk, const weft_share *share, int64_t first,
+                           int64_t end, void *out);
+
 /* Copies the share's elements into the chunk from `overlap`, which holds only those in the chunk.
  */
 void weft_chunk_fill(const weft_chunk *chunk, const weft_share *share, const void *overlap);

@@ -94,6 +94,22 @@ static weft_status view_on_device(weft_worker *worker, weft_arena *scratch,
     return read ? weft_copy_operand(worker, scratch, &variable->operand, &plain) : NULL;
 }
 
+/* A flat shard of a weight in a layout is no range of the row-major tensor, so its view is the
+ * whole tensor. Only the fused update allows such a weight, so all of this is in host memory. */
+static bool is_shard_in_layout(const weft_local_variable *variable) {
+    return variable->flat_shard_of && variable->flat_shard_of->operand.layout;
+}
+
+weft_element_range weft_variable_range(const weft_worker *worker,
+                                       const weft_local_variable *variable) {
+    if (!variable->flat_shard_of || is_shard_in_layout(variable))
+        return (weft_element_range){0, weft_share_count(&variable->share)};
+    const weft_operand *weight = &variable->flat_shard_of->operand;
+    int rank = worker->position.on[WEFT_DATA_AXIS];
+    return (weft_element_range){weft_flat_shard_start(worker, weight, rank),
+                                weft_flat_shard_start(worker, weight, rank + 1)};
+}
+
 /* Where a rank's flat shard lies in `whole`, which has the size and the layout of the weight. */
 static char *shard_within(const weft_worker *worker, const weft_operand *whole, int rank) {
     return (char *)whole->tensor.data + (size_t)weft_flat_shard_start(worker, whole, rank) *
@@ -101,44 +117,34 @@ static char *shard_within(const weft_worker *worker, const weft_operand *whole, 
 }
 
 /* Joins the ranks' shards in the weight's layout, and converts that to row-major. */
-static weft_status view_flat_shards(weft_worker *worker, weft_arena *scratch,
-                                    const weft_local_variable *state, bool read, void **contents) {
+static weft_status view_shard_in_layout(weft_worker *worker, weft_arena *scratch,
+                                        const weft_local_variable *state, bool read,
+                                        void **contents) {
     weft_operand whole = state->flat_shard_of->operand;
-    int ranks = worker->mesh.sizes[WEFT_DATA_AXIS], rank = worker->position.on[WEFT_DATA_AXIS];
+    int ranks = worker->mesh.sizes[WEFT_DATA_AXIS];
     size_t *bytes;
     WEFT_TRY_POINTER(*contents = weft_arena_alloc(scratch, 1, weft_tensor_bytes(&whole.tensor)));
     if (!read)
         return NULL;
-    WEFT_TRY_POINTER(whole.tensor.data =
-                         whole.layout ? weft_arena_alloc(scratch, 1, weft_operand_bytes(&whole))
-                                      : *contents);
+    WEFT_TRY_POINTER(whole.tensor.data = weft_arena_alloc(scratch, 1, weft_operand_bytes(&whole)));
     WEFT_TRY_NEW(scratch, bytes, ranks);
     for (int r = 0; r < ranks; r++)
         bytes[r] = (size_t)(shard_within(worker, &whole, r + 1) - shard_within(worker, &whole, r));
-    void *own = state->operand.tensor.data;
-    if (worker->streams) {
-        own = shard_within(worker, &whole, rank);
-        WEFT_TRY(weft_streams_read(worker->streams, own, state->operand.tensor.data, bytes[rank]));
-    }
-    WEFT_TRY(weft_comm_all_gather(worker->groups[WEFT_DATA_AXIS], own, whole.tensor.data, bytes));
+    WEFT_TRY(weft_comm_all_gather(worker->groups[WEFT_DATA_AXIS], state->operand.tensor.data,
+                                  whole.tensor.data, bytes));
     weft_operand plain = row_major(state->flat_shard_of, *contents);
-    return whole.layout ? weft_copy_operand(worker, scratch, &whole, &plain) : NULL;
+    return weft_copy_operand(worker, scratch, &whole, &plain);
 }
 
-static weft_status store_flat_shard(weft_worker *worker, weft_arena *scratch,
-                                    const weft_local_variable *state, void *contents) {
+static weft_status store_shard_in_layout(weft_worker *worker, weft_arena *scratch,
+                                         const weft_local_variable *state, void *contents) {
     weft_operand whole = state->flat_shard_of->operand;
     weft_operand plain = row_major(state->flat_shard_of, contents);
     const weft_tensor *shard = &state->operand.tensor;
-    WEFT_TRY_POINTER(whole.tensor.data =
-                         whole.layout ? weft_arena_alloc(scratch, 1, weft_operand_bytes(&whole))
-                                      : contents);
-    if (whole.layout)
-        WEFT_TRY(weft_copy_operand(worker, scratch, &plain, &whole));
-    const char *own = shard_within(worker, &whole, worker->position.on[WEFT_DATA_AXIS]);
-    if (worker->streams)
-        return weft_streams_write(worker->streams, shard->data, own, weft_tensor_bytes(shard));
-    memcpy(shard->data, own, weft_tensor_bytes(shard));
+    WEFT_TRY_POINTER(whole.tensor.data = weft_arena_alloc(scratch, 1, weft_operand_bytes(&whole)));
+    WEFT_TRY(weft_copy_operand(worker, scratch, &plain, &whole));
+    memcpy(shard->data, shard_within(worker, &whole, worker->position.on[WEFT_DATA_AXIS]),
+           weft_tensor_bytes(shard));
     return NULL;
 }
 
@@ -146,8 +152,8 @@ weft_status weft_variable_view(weft_worker *worker, weft_arena *scratch,
                                const weft_local_variable *variable, bool read, void **contents) {
     size_t bytes = weft_tensor_bytes(&variable->operand.tensor);
     void *on_device;
-    if (variable->flat_shard_of)
-        return view_flat_shards(worker, scratch, variable, read, contents);
+    if (is_shard_in_layout(variable))
+        return view_shard_in_layout(worker, scratch, variable, read, contents);
     if (!worker->streams)
         return view_on_device(worker, scratch, variable, read, contents);
     WEFT_TRY_POINTER(*contents = weft_arena_alloc(scratch, 1, bytes));
@@ -160,8 +166,8 @@ weft_status weft_variable_view(weft_worker *worker, weft_arena *scratch,
 weft_status weft_variable_store(weft_worker *worker, weft_arena *scratch,
                                 const weft_local_variable *variable, void *contents) {
     weft_operand plain = row_major(variable, contents);
-    if (variable->flat_shard_of)
-        return store_flat_shard(worker, scratch, variable, contents);
+    if (is_shard_in_layout(variable))
+        return store_shard_in_layout(worker, scratch, variable, contents);
     if (worker->streams) {
         WEFT_TRY(view_on_device(worker, scratch, variable, false, &plain.tensor.data));
         WEFT_TRY(weft_streams_write(worker->streams, plain.tensor.data, contents,
@@ -170,26 +176,4 @@ weft_status weft_variable_store(weft_worker *worker, weft_arena *scratch,
     if (variable->operand.layout)
         WEFT_TRY(weft_copy_operand(worker, scratch, &plain, &variable->operand));
     return weft_refresh_packed_copies(worker, variable);
-}
-
-static bool is_row_major_shard(const weft_local_variable *variable) {
-    return variable->flat_shard_of && !variable->flat_shard_of->operand.layout;
-}
-
-weft_element_range weft_variable_range(const weft_worker *worker,
-                                       const weft_local_variable *variable) {
-    if (!is_row_major_shard(variable))
-        return (weft_element_range){0, weft_share_count(&variable->share)};
-    const weft_operand *weight = &variable->flat_shard_of->operand;
-    int rank = worker->position.on[WEFT_DATA_AXIS];
-    return (weft_element_range){weft_flat_shard_start(worker, weight, rank),
-                                weft_flat_shard_start(worker, weight, rank + 1)};
-}
-
-weft_status weft_variable_view_range(weft_worker *worker, weft_arena *scratch,
-                                     const weft_local_variable *variable, void **contents) {
-    weft_local_variable stored = *variable;
-    if (is_row_major_shard(variable))
-        stored.flat_shard_of = NULL; /* its operand is just the range */
-    return weft_variable_view(worker, scratch, &stored, true, contents);
 }

@@ -24,16 +24,6 @@ const weft_local_variable *weft_worker_variable_at(const weft_worker *worker, in
 const weft_local_variable *weft_worker_find_variable(const weft_worker *worker,
                                                      const char *name); /* or NULL */
 
-/* Gives this rank's share of a variable in host memory, row-major. That is the variable's own
- * memory if it is stored so. Otherwise it is a copy in `scratch`, which is filled only if `read`.
- * After overwriting all of it, pass it to weft_variable_store. Neither is collective, with one
- * exception: to `read` a `flat_shard_of` a weight is collective over the data axis. */
-WEFT_CHECKED weft_status weft_variable_view(weft_worker *worker, weft_arena *scratch,
-                                            const weft_local_variable *variable, bool read,
-                                            void **contents);
-WEFT_CHECKED weft_status weft_variable_store(weft_worker *worker, weft_arena *scratch,
-                                             const weft_local_variable *variable, void *contents);
-
 typedef struct weft_element_range {
     int64_t first, end;
 } weft_element_range;
@@ -43,10 +33,14 @@ typedef struct weft_element_range {
 weft_element_range weft_variable_range(const weft_worker *worker,
                                        const weft_local_variable *variable);
 
-/* Reads as weft_variable_view does, but only that range. So it is collective only for a flat shard
- * of a weight that has a layout. */
-WEFT_CHECKED weft_status weft_variable_view_range(weft_worker *worker, weft_arena *scratch,
-                                                  const weft_local_variable *variable,
-                                                  void **contents);
+/* Gives that range of a variable in host memory, row-major. That is the variable's own memory if it
+ * is stored so. Otherwise it is a copy in `scratch`, which is filled only if `read`. After
+ * overwriting all of it, pass it to weft_variable_store. Neither is collective, with one exception:
+ * to `read` a flat shard of a weight that has a layout is collective over the data axis. */
+WEFT_CHECKED weft_status weft_variable_view(weft_worker *worker, weft_arena *scratch,
+                                            const weft_local_variable *variable, bool read,
+                                            void **contents);
+WEFT_CHECKED weft_status weft_variable_store(weft_worker *worker, weft_arena *scratch,
+                                             const weft_local_variable *variable, void *contents);
 
 #endif

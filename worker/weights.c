@@ -148,19 +148,3 @@ weft_status weft_worker_receive_weights(weft_worker *worker, weft_weight_reader 
     weft_arena_release(&r.arena);
     return status;
 }
-
-weft_status weft_worker_read_variable(weft_worker *worker, const char *name, void *out,
-                                      bool *found) {
-    const weft_local_variable *variable = weft_worker_find_variable(worker, name);
-    *found = variable != NULL;
-    if (!variable)
-        return NULL;
-    weft_arena scratch = {0};
-    void *view;
-    weft_status status = weft_variable_view(worker, &scratch, variable, true, &view);
-    if (!status)
-        memcpy(out, view,
-               (size_t)weft_share_count(&variable->share) * weft_dtype_size(variable->dtype));
-    weft_arena_release(&scratch);
-    return status;
-}

@@ -16,9 +16,4 @@ typedef void weft_weight_reader(void *context, const char *name, const weft_chun
 WEFT_CHECKED weft_status weft_worker_receive_weights(weft_worker *worker, weft_weight_reader *read,
                                                      void *context);
 
-/* Copies this rank's share to `out`. *found is false, and `out` untouched, if no plan uses it.
- */
-WEFT_CHECKED weft_status weft_worker_read_variable(weft_worker *worker, const char *name, void *out,
-                                                   bool *found);
-
 #endif

@@ -287,7 +287,7 @@ static weft_status obtain_share(weft_placer *p, const weft_value *global,
     return status;
 }
 
-/* Under --shard optimizer, a table that is also read whole is gathered just once in a step. */
+/* Under --shard optimizer, a split weight is gathered just once in a step. */
 static weft_status gather(weft_placer *p, const weft_value *global, weft_value **x) {
     weft_node site = *p->reader;
     if (weft_is_sharded(p, global) && p->strategy->shard == WEFT_SHARD_OPTIMIZER)

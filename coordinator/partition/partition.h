@@ -23,7 +23,8 @@ WEFT_CHECKED weft_status weft_leave_rows_in_place(weft_plan *plan, const bool *h
 
 /* ---- The passes behind it, in order ---- */
 
-/* A weight whose update an earlier plan has sharded needs a dense gradient in this plan too. */
+/* Gives a dense gradient to each weight whose update an earlier plan has sharded, unless the update
+ * is lazy. */
 WEFT_CHECKED weft_status weft_densify_sharded_gradients(weft_graph *graph,
                                                         const weft_placement_table *recorded);
 

@@ -55,10 +55,12 @@ static double traffic(const weft_placer *p, const weft_node *node, const weft_pl
     return bytes;
 }
 
-/* Of a weight's gradient, and of its optimizer state. */
-static weft_placement placement_for_update(const weft_placer *p, const weft_value *weight) {
+/* `x` is the weight's gradient or its optimizer state. Selected rows have no flat shards. */
+static weft_placement placement_for_update(const weft_placer *p, const weft_value *weight,
+                                           const weft_value *x) {
     weft_placement flat = {WEFT_FLAT, .parts = p->strategy->mesh.sizes[p->axis]};
-    return p->has_sharded_update[weight->id] ? flat : *weft_placement_of(p, weight);
+    bool is_flat = p->has_sharded_update[weight->id] && x->kind == WEFT_DENSE;
+    return is_flat ? flat : *weft_placement_of(p, weight);
 }
 
 /* Picks the option with the least traffic. On the data axis a tie goes to an option that shares
@@ -71,7 +73,8 @@ static weft_status choose_option(weft_placer *p, const weft_node *node, weft_pla
     if (node->op->updates && p->has_sharded_update[node->inputs[WEFT_UPDATE_PARAMETER]->id]) {
         for (int i = WEFT_UPDATE_GRADIENT; i < node->input_count; i++)
             if (i == WEFT_UPDATE_GRADIENT || i >= WEFT_UPDATE_STATE)
-                (*best)[i] = placement_for_update(p, node->inputs[WEFT_UPDATE_PARAMETER]);
+                (*best)[i] =
+                    placement_for_update(p, node->inputs[WEFT_UPDATE_PARAMETER], node->inputs[i]);
         return NULL;
     }
     if (node->op->mutates) {
@@ -114,7 +117,7 @@ static bool reads_statistics(const weft_placer *p, const weft_node *node) {
  * sum's memory is freed early. keep_only then hides its other versions from the update section. */
 static weft_status place_gradient(weft_placer *p, const weft_value *gradient,
                                   const weft_value *parameter, weft_value **for_update) {
-    weft_placement wanted = placement_for_update(p, parameter);
+    weft_placement wanted = placement_for_update(p, parameter, gradient);
     p->within_micro_batch = false;
     return weft_redistribute(p, gradient, &wanted, 0, for_update);
 }

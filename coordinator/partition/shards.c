@@ -5,7 +5,8 @@
  * --shard optimizer asks for that to save memory, and ranks that share a window do it to save time.
  *
  * A split weight is itself cut along an axis, with its gradient and state, and is gathered where it
- * is read. --shard all does that to every matrix, and --shard optimizer to tables. */
+ * is read. --shard all does that to every matrix. --shard optimizer does it to tables, and to all
+ * trained matrices where the search finds that this saves more memory. */
 #include "coordinator/partition/partition.h"
 #include "graph/edit.h"
 #include "graph/passes.h"
@@ -67,20 +68,28 @@ static bool wants_sharded_update(const weft_plan *plan, weft_shard shard,
            (weight->shape.rank > 1 || weft_shape_count(&weight->shape) >= SHORTEST_SHARDED_VECTOR);
 }
 
+static bool is_lazy(const weft_node *update) {
+    return ((const weft_update_attributes *)update->attributes)->lazy;
+}
+
 /* Places a weight, unless an `earlier` plan has, and then its optimizer state. */
-static weft_status place_update(weft_plan *plan, weft_shard shard,
+static weft_status place_update(weft_plan *plan, const weft_strategy *strategy,
                                 const weft_variable_placement *earlier, const weft_node *update) {
     int ranks = plan->mesh.sizes[WEFT_DATA_AXIS];
     weft_value *weight = update->inputs[WEFT_UPDATE_PARAMETER];
     weft_placement *of_weight = &weight->placements[WEFT_DATA_AXIS];
     bool is_table = update->inputs[WEFT_UPDATE_GRADIENT]->kind == WEFT_ROWS;
-    if (is_table && !earlier && shard > WEFT_SHARD_NONE) {
+    /* A plan for other shapes may only look this weight up. A lazy update then needs selected rows,
+     * which only the window's fused kernel can apply to a flat shard. */
+    bool may_be_flat = !is_table && (plan->updates_through_window || !is_lazy(update));
+    if ((!may_be_flat || strategy->splits_weights) && !earlier &&
+        strategy->shard > WEFT_SHARD_NONE) {
         WEFT_TRY(split_variable(plan->graph.arena, ranks, weight));
-        if (of_weight->axis != 0)
+        if (is_table && of_weight->axis != 0)
             *of_weight = (weft_placement){0}; /* selected rows travel whole */
     }
     bool is_sharded = earlier ? earlier->has_sharded_update
-                              : !is_table && wants_sharded_update(plan, shard, weight);
+                              : may_be_flat && wants_sharded_update(plan, strategy->shard, weight);
     for (int i = WEFT_UPDATE_STATE; i < update->input_count; i++)
         update->inputs[i]->placements[WEFT_DATA_AXIS] =
             is_sharded ? (weft_placement){WEFT_FLAT, .parts = ranks} : *of_weight;
@@ -108,7 +117,7 @@ weft_status weft_choose_shards(weft_plan *plan, const weft_strategy *strategy,
         const weft_node *node = graph->nodes[n];
         if (node->op->updates)
             WEFT_TRY(place_update(
-                plan, strategy->shard,
+                plan, strategy,
                 weft_recorded_placement(recorded, node->inputs[WEFT_UPDATE_PARAMETER]), node));
     }
     return NULL;
@@ -129,11 +138,6 @@ weft_status weft_join_scatters_to_updates(weft_graph *graph) {
 static weft_status densify(weft_arena *scratch, weft_graph *graph, weft_node *update) {
     weft_builder b;
     weft_edit edit;
-    if (((const weft_update_attributes *)update->attributes)->lazy)
-        return weft_refuse(
-            "\"%s\" is only looked up in this batch, but was read whole in an earlier "
-            "one; use --sparse-update exact, or --shard all",
-            update->inputs[WEFT_UPDATE_PARAMETER]->name);
     WEFT_TRY(weft_edit_start_at(scratch, graph, update->id, &edit));
     weft_builder_start(&b, graph, NULL);
     b.section = WEFT_UPDATE;
@@ -145,7 +149,8 @@ static weft_status densify(weft_arena *scratch, weft_graph *graph, weft_node *up
     return weft_edit_finish(&edit);
 }
 
-/* A branch on the batch's shape may leave a weight with only its lookups. */
+/* A branch on the batch's shape may leave a weight with only its lookups. A dense gradient
+ * gives the same result unless the update is lazy. */
 weft_status weft_densify_sharded_gradients(weft_graph *graph,
                                            const weft_placement_table *recorded) {
     weft_arena scratch = {0};
@@ -156,7 +161,7 @@ weft_status weft_densify_sharded_gradients(weft_graph *graph,
             continue;
         const weft_variable_placement *earlier =
             weft_recorded_placement(recorded, node->inputs[WEFT_UPDATE_PARAMETER]);
-        if (earlier && earlier->has_sharded_update)
+        if (earlier && earlier->has_sharded_update && !is_lazy(node))
             status = densify(&scratch, graph, node);
     }
     weft_arena_release(&scratch);

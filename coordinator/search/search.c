@@ -98,7 +98,7 @@ static weft_strategy fit_to_machine(weft_strategy strategy, const weft_machine *
     return strategy;
 }
 
-static weft_status measure(searcher *s, weft_arena *scratch, weft_candidate *candidate) {
+static weft_status estimate_candidate(searcher *s, weft_arena *scratch, weft_candidate *candidate) {
     weft_plan plan;
     weft_estimate estimate;
     WEFT_TRY(weft_partition_as(scratch, s->step, s->samples, &candidate->strategy,
@@ -112,12 +112,30 @@ static weft_status measure(searcher *s, weft_arena *scratch, weft_candidate *can
     return NULL;
 }
 
+static weft_status measure(searcher *s, weft_candidate *candidate) {
+    weft_arena scratch = {0};
+    weft_status status = estimate_candidate(s, &scratch, candidate);
+    weft_arena_release(&scratch);
+    return status;
+}
+
+/* --shard optimizer is there to save memory, so it splits the weights too if that saves more. It
+ * does where one weight is much of the model, whose whole copy and whole gradient then need not
+ * exist together, and under bfloat16, where a gathered weight is freed once it is rounded. */
+static weft_status split_weights_if_smaller(searcher *s, weft_candidate *candidate) {
+    weft_candidate split = *candidate;
+    split.strategy.splits_weights = true;
+    WEFT_TRY(measure(s, &split));
+    *candidate = split.memory_bytes < candidate->memory_bytes ? split : *candidate;
+    return NULL;
+}
+
 /* A strategy that the graph refuses gets an infinite time, and is not ranked. */
 static weft_status consider(searcher *s, weft_strategy strategy, weft_candidate *candidate) {
-    weft_arena scratch = {0};
     *candidate = (weft_candidate){fit_to_machine(strategy, s->machine), INFINITY, INFINITY, false};
-    weft_status status = measure(s, &scratch, candidate);
-    weft_arena_release(&scratch);
+    weft_status status = measure(s, candidate);
+    if (!status && strategy.shard == WEFT_SHARD_OPTIMIZER)
+        status = split_weights_if_smaller(s, candidate);
     if (weft_status_code(status) == WEFT_REFUSED) {
         s->refusal = weft_first_error(s->refusal, status);
         return NULL;

@@ -13,7 +13,7 @@ typedef struct weft_sharded_update_attributes {
 
 /* Reduce-scatter, update and all-gather in one. The inputs are an update's: the whole weight, this
  * rank's term of the whole gradient, and flat shards of the state. As for an update, the binder may
- * add the weight's bfloat16 copy. */
+ * add the weight's bfloat16 copy. A lazy update's gradient may be selected rows, already summed. */
 extern const weft_op_def weft_op_sharded_update;
 
 /* (weight) -> this rank's flat shard, in the weight's own memory, which stays row-major. An update

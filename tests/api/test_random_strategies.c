@@ -27,7 +27,8 @@ static weft_strategy random_strategy(uint64_t seed, int ranks) {
                               1 + (int)(weft_random_bits(seed, 100) % 3),
                               (weft_shard)(1 + weft_random_bits(seed, 101) % 3),
                               .hoists_updates = weft_random_bits(seed, 102) % 2,
-                              .has_window = weft_random_bits(seed, 103) % 2};
+                              .has_window = weft_random_bits(seed, 103) % 2,
+                              .splits_weights = weft_random_bits(seed, 104) % 2};
     for (int factor = 2; ranks > 1; factor++)
         for (; ranks % factor == 0; ranks /= factor)
             strategy.mesh.sizes[weft_random_bits(seed, (uint64_t)ranks) % WEFT_MESH_AXES] *= factor;
@@ -79,11 +80,12 @@ static void compare(weft_arena *arena, weft_comm *comm, const char *strategy, ui
         missing += weft_comm_rank(comm) ? 0 : weft_shape_count(&whole->shape);
         if (!held)
             continue;
+        weft_element_range range = weft_variable_range(found->worker, held);
         missing -= held->primary ? weft_share_count(&held->share) : 0;
         assert_ok(weft_variable_view(expected->worker, arena, whole, true, &all));
         assert_ok(weft_variable_view(found->worker, arena, held, true, &share));
-        for (int64_t i = 0; i < weft_share_count(&held->share); i++)
-            expect_near(strategy, seed, held->name, ((double *)share)[i],
+        for (int64_t i = range.first; i < range.end; i++)
+            expect_near(strategy, seed, held->name, ((double *)share)[i - range.first],
                         ((double *)all)[weft_share_index(&held->share, i)]);
     }
     uint64_t ticket;

@@ -87,10 +87,11 @@ static void run_step(const weft_program *program, int step) {
     assert_ok(weft_program_run(program));
 }
 
-/* Reads a variable and stores it again, as a checkpoint and a resume would. */
+/* Reads a rank's range of a variable and stores it again, as a checkpoint and a resume would. */
 static double *read_and_restore(weft_arena *arena, weft_worker *worker, const char *name) {
     const weft_local_variable *variable = weft_worker_find_variable(worker, name);
-    int64_t count = weft_shape_count(&variable->shape);
+    weft_element_range range = weft_variable_range(worker, variable);
+    int64_t count = range.end - range.first;
     double *numbers = weft_arena_alloc(arena, count, sizeof *numbers);
     void *contents;
     assert_ok(weft_variable_view(worker, arena, variable, true, &contents));
@@ -150,8 +151,11 @@ static void expect_one_ranks_result(weft_comm *comm, job together) {
     for (int v = 0; v < WEFT_COUNT_OF(names); v++) {
         const double *expected = read_and_restore(&arena, alone.worker, names[v]);
         const double *found = read_and_restore(&arena, together.worker, names[v]);
-        for (int64_t i = 0; i < weft_shape_count(&state->shape); i++)
-            assert_true(fabs(found[i] - expected[i]) <= relative * fabs(expected[i]) + 1e-12);
+        weft_element_range range = weft_variable_range(
+            together.worker, weft_worker_find_variable(together.worker, names[v]));
+        for (int64_t i = range.first; i < range.end; i++)
+            assert_true(fabs(found[i - range.first] - expected[i]) <=
+                        relative * fabs(expected[i]) + 1e-12);
     }
     weft_arena_release(&arena);
 }

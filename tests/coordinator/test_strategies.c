@@ -88,7 +88,9 @@ static void each_axis_divides_arithmetic_and_variables(void **state) {
     } cases[] = {
         {STRATEGY(1, 2, 1, 1, WEFT_SHARD_NONE), 0.51, 0.51},
         {STRATEGY(1, 1, 4, 4, WEFT_SHARD_NONE), 0.29, 0.29},
-        /* Whole weights, and a quarter of each of their two moments. */
+        {STRATEGY(4, 1, 1, 1, WEFT_SHARD_OPTIMIZER, .splits_weights = true), 0.26, 0.27},
+        /* Whole weights, and a quarter of each of their two moments. The total is tested below.
+         */
         {STRATEGY(4, 1, 1, 1, WEFT_SHARD_OPTIMIZER), 0.26, 0.51},
         {STRATEGY(4, 1, 1, 2, WEFT_SHARD_ALL), 0.26, 0.27},
         {STRATEGY(2, 2, 2, 2, WEFT_SHARD_ALL), 0.14, 0.15},
@@ -97,6 +99,38 @@ static void each_axis_divides_arithmetic_and_variables(void **state) {
         weft_plan plan = plan_of(step, 8, cases[i].strategy);
         assert_shares(step, &plan, arithmetic, cases[i].arithmetic);
         assert_shares(step, &plan, variable_bytes, cases[i].variables);
+    }
+}
+
+/* Variables and activations together, as a fraction of one rank's variables. The bounds are what
+ * split weights need. With 20,000 words the tied table is most of the model. */
+static void shard_optimizer_needs_no_more_memory_than_split_weights(void **state) {
+    const struct {
+        int64_t words;
+        weft_parallel parallel;
+        int micro_batches;
+        double most;
+    } cases[] = {
+        {100, {.data = 4}, 1, 0.770},
+        {100, {.data = 4}, 2, 1.019},
+        {100, {.data = 4, .tensor = 2}, 1, 0.418},
+        {100, {.data = 4, .pipeline = 2}, 2, 0.588},
+        {20000, {.data = 4}, 1, 1.006},
+        {20000, {.data = 4, .tensor = 2}, 2, 0.601},
+        {20000, {.data = 4, .pipeline = 2}, 1, 0.636},
+    };
+    weft_machine machine = weft_cpu_machine(1, 8);
+    for (int i = 0; i < WEFT_COUNT_OF(cases); i++) {
+        const weft_graph *step = decoder_step_for(arena_of(state), cases[i].words, 8, 8);
+        weft_parallel mesh = cases[i].parallel;
+        weft_strategy_options options = {mesh.tensor || mesh.pipeline ? 8 : 4, mesh,
+                                         cases[i].micro_batches, .shard = WEFT_SHARD_OPTIMIZER};
+        weft_ranking ranking;
+        assert_ok(weft_search(step->arena, step, 8, &options, &machine, &ranking));
+        double total =
+            (ranking.candidates->memory_bytes - machine.base_bytes) / variable_bytes(step);
+        if (total > cases[i].most)
+            give_up("case %d needs %.4f of the variables' bytes", i, total);
     }
 }
 
@@ -306,6 +340,7 @@ int main(void) {
     const struct CMUnitTest tests[] = {
         builder_test(a_block_sums_twice_forward_and_twice_backward),
         builder_test(each_axis_divides_arithmetic_and_variables),
+        builder_test(shard_optimizer_needs_no_more_memory_than_split_weights),
         builder_test(stages_are_even_beside_a_large_output_layer),
         builder_test(convolutions_and_tables_are_split_too),
         builder_test(a_sharded_table_is_never_gathered),

@@ -57,9 +57,10 @@ static weft_status add_custom_plan(weft_arena *arena, const weft_strategy *strat
 
 /* Of each seed model that trains, under one of the strategies, and of a registered operator. */
 weft_status make_plans(weft_arena *arena, const char *folder, seed_list *seeds) {
-    static const weft_strategy strategies[] = {{{{2, 1, 1}}, 1, WEFT_SHARD_NONE, true, true},
-                                               {{{2, 2, 1}}, 1, .shard = WEFT_SHARD_ALL},
-                                               {{{1, 1, 2}}, 2, .shard = WEFT_SHARD_NONE}};
+    static const weft_strategy strategies[] = {
+        {{{2, 1, 1}}, 1, WEFT_SHARD_NONE, true, .has_window = true},
+        {{{2, 2, 1}}, 1, .shard = WEFT_SHARD_ALL},
+        {{{1, 1, 2}}, 2, .shard = WEFT_SHARD_NONE}};
     seed_list models;
     WEFT_TRY(list_seeds(arena, &readers[0], folder, &models));
     for (int i = 0; i < models.count; i++) {

@@ -10,6 +10,7 @@ from onnx.helper import make_node
 
 import networks
 import reference
+import written
 from command import message_of, save_inputs, train, weft
 from networks import constant, normal
 from reference import SGD_FLAGS, Optimizer, assert_close, assert_trained_as, batches
@@ -172,6 +173,36 @@ def test_adam_moves_a_resting_row_unless_lazy(mode, kind, ranks):
     assert (9 in changed_rows(second, first)) == (mode == "exact")
     run = train(network, data, f"{flags_of(optimizer)} --sparse-update {mode}", ranks)
     assert_trained_as(run, expected)
+
+
+@pytest.mark.parametrize(
+    ("mode", "ranks", "layout"),
+    [
+        ("exact", 3, "--parallel data=3"),
+        ("lazy", 3, "--parallel data=3"),
+        ("lazy", 3, "--parallel data=3 --shard optimizer --transport mpi"),
+        ("lazy", 4, "--parallel data=2,tensor=2 --micro-batches 2"),
+    ],
+)
+def test_a_table_that_a_full_batch_reads_whole_and_a_short_one_looks_up(mode, ranks, layout):
+    """Row 2 rests in the short batch, and rows 5 and 10 straddle two ranks' shards."""
+    body = f"""{written.ints("three", 3)}
+        count = Shape<end = 1>(x)
+        full = Greater(count, three)
+        y = If(full) <
+            then_branch = a() => (float[N, 2, 3] p) {{ t = Tanh(table)  p = Gather(t, x) }},
+            else_branch = b() => (float[N, 2, 3] q) {{ q = Gather(table, x) }}>"""
+
+    def forward(w, x):
+        return (np.tanh(w["table"]) if len(x) > 3 else w["table"])[x.astype(int)]
+
+    signature = "(int64[N, 2] x) => (float[N, 2, 3] y)"
+    network = written.network(signature, body, {"table": normal(15, WIDTH)}, forward)
+    data = targets([[2, 5], [10, 0], [14, 2], [7, 5], [5, 10], [0, 14], [7, 5]])
+    optimizer = (Lazy if mode == "lazy" else Optimizer)("adam", 0.05)
+    expected = reference.train(network, data, batches(range(7), 4), "mse", optimizer)
+    flags = f"{flags_of(optimizer)} --sparse-update {mode} {layout} --threads 1"
+    assert_trained_as(train(network, data, flags, ranks), expected)
 
 
 @on_any_ranks

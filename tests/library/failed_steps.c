@@ -150,7 +150,7 @@ static uint64_t checksum_of_variables(weft_model *model) {
     for (int i = 0; i < weft_worker_variable_count(worker); i++) {
         const weft_local_variable *held = weft_worker_variable_at(worker, i);
         void *contents;
-        if (strstr(held->name, "@STATE")) /* the ranks would have to gather their slices first */
+        if (strstr(held->name, "@STATE")) /* reading it may need the other ranks */
             continue;
         assert_ok(weft_variable_view(worker, &scratch, held, true, &contents));
         size_t bytes = (size_t)weft_share_count(&held->share) * weft_dtype_size(held->dtype);

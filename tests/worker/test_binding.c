@@ -128,10 +128,10 @@ static void a_new_shape_shares_variables_and_the_executors_that_fit(void **state
     run_with(full, (float[]){1, 2, 3}, (float[]){1, 2, 3});
     run_with(last, (float[]){1, 2}, (float[]){9, 10});
     run_with(full, (float[]){1, 2, 3}, (float[]){13, 14, 15});
-    float w;
-    bool found;
-    assert_ok(weft_worker_read_variable(worker, "w", &w, &found));
-    assert_true(found && w == 7);
+    void *w;
+    assert_ok(weft_variable_view(worker, b->graph->arena, weft_worker_find_variable(worker, "w"),
+                                 true, &w));
+    assert_true(*(float *)w == 7);
 }
 
 static void an_update_follows_the_last_reader_of_its_parameter(void **state) {

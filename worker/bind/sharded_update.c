@@ -30,6 +30,8 @@ static weft_status prepare(weft_executor *executor, weft_arena *arena) {
     fused_update *f;
     WEFT_TRY_NEW(arena, f, 1);
     executor->state = f;
+    if (weight->layout && executor->inputs[WEFT_UPDATE_GRADIENT].kind == WEFT_ROWS)
+        return weft_fail("a lazy update needs a weight that is row-major");
     executor->inputs[WEFT_UPDATE_GRADIENT].layout = weight->layout;
     if (executor->inputs[executor->input_count - 1].tensor.dtype == WEFT_BF16) {
         f->copy = executor->input_count - 1;
@@ -75,11 +77,11 @@ static weft_status update_piece(void *context, int64_t first, weft_span gradient
     for (int i = 0; i < f->update.input_count; i++) {
         bool is_state = i >= WEFT_UPDATE_STATE && i != f->copy;
         int64_t index = is_scalar(i) ? 0 : is_state ? within_shard : first;
-        f->piece[i].tensor.data = element_at(&f->inputs[i], index);
+        f->piece[i].tensor.data =
+            i == WEFT_UPDATE_GRADIENT ? gradient.data : element_at(&f->inputs[i], index);
         if (!is_scalar(i))
             f->piece[i].tensor.shape.dims[0] = gradient.count;
     }
-    f->piece[WEFT_UPDATE_GRADIENT].tensor.data = gradient.data;
     return f->update.kernel->run(&f->update);
 }
 
@@ -103,6 +105,14 @@ static void receive_weights(void *context, int64_t first, weft_span piece) {
     round_piece(context, first, piece);
 }
 
+static weft_status gather_weights(const fused_update *f) {
+    const weft_operand *weight = &f->inputs[WEFT_UPDATE_PARAMETER];
+    WEFT_TRY(weft_comm_all_gather(f->group, element_at(weight, f->bounds[weft_comm_rank(f->group)]),
+                                  weight->tensor.data, f->bytes));
+    round_piece(f, 0, (weft_span){weight->tensor.data, f->bounds[weft_comm_size(f->group)]});
+    return NULL;
+}
+
 static weft_status run(weft_executor *executor) {
     const weft_sharded_update_attributes *attributes = executor->attributes;
     const weft_operand *weight = &executor->inputs[WEFT_UPDATE_PARAMETER];
@@ -123,10 +133,24 @@ static weft_status run(weft_executor *executor) {
                                           1, weight->tensor.dtype));
     }
     WEFT_TRY(update_piece(f, own[0], sum));
-    WEFT_TRY(
-        weft_comm_all_gather(f->group, element_at(weight, own[0]), weight->tensor.data, f->bytes));
-    round_piece(f, 0, (weft_span){weight->tensor.data, f->bounds[weft_comm_size(f->group)]});
-    return NULL;
+    return gather_weights(f);
+}
+
+/* A lazy update changes only the selected rows, or as much of each as lies in this rank's shard. */
+static weft_status run_on_rows(weft_executor *executor) {
+    weft_rows rows = weft_operand_rows(&executor->inputs[WEFT_UPDATE_GRADIENT]);
+    fused_update *f = executor->state;
+    const int64_t *own = &f->bounds[weft_comm_rank(f->group)];
+    f->inputs = executor->inputs;
+    for (int64_t k = 0; k < *rows.count; k++) {
+        int64_t start = rows.ids[k] * rows.width, first = start > own[0] ? start : own[0];
+        int64_t end = start + rows.width < own[1] ? start + rows.width : own[1];
+        size_t skipped = (size_t)(first - start) * weft_dtype_size(rows.dtype);
+        if (first < end)
+            WEFT_TRY(update_piece(f, first,
+                                  (weft_span){(char *)weft_row(&rows, k) + skipped, end - first}));
+    }
+    return gather_weights(f);
 }
 
 static const weft_kernel_def sharded_update = {.op = &weft_op_sharded_update,
@@ -134,7 +158,12 @@ static const weft_kernel_def sharded_update = {.op = &weft_op_sharded_update,
                                                .takes_bf16 = true,
                                                .prepare = prepare,
                                                .run = run};
-static const weft_kernel_def *const kernels[] = {&sharded_update, NULL};
+static const weft_kernel_def sharded_update_on_rows = {.op = &weft_op_sharded_update,
+                                                       .on_rows = true,
+                                                       .takes_layouts = true,
+                                                       .prepare = prepare,
+                                                       .run = run_on_rows};
+static const weft_kernel_def *const kernels[] = {&sharded_update, &sharded_update_on_rows, NULL};
 
 const weft_backend weft_sharded_update_backend = {.name = "sharded update", .kernels = kernels};
 

@@ -24,9 +24,9 @@ static weft_node *update_of(const lowering *l, const weft_value *weight) {
 }
 
 static weft_status fuse(lowering *l, weft_node *update, const weft_node *gather) {
-    const weft_value *shard = update->inputs[WEFT_UPDATE_GRADIENT];
-    const weft_node *scatter = shard->producer;
-    if (scatter->op != &weft_op_reduce_scatter && scatter->op != &weft_op_take_share)
+    const weft_value *gradient = update->inputs[WEFT_UPDATE_GRADIENT];
+    const weft_node *scatter = is_flat(gradient) ? gradient->producer : NULL;
+    if (scatter && scatter->op != &weft_op_reduce_scatter && scatter->op != &weft_op_take_share)
         return weft_fail("the gradient of \"%s\" is scattered in another stage than its update",
                          gather->inputs[0]->name);
     weft_node fused = *update;
@@ -34,12 +34,14 @@ static weft_status fuse(lowering *l, weft_node *update, const weft_node *gather)
     fused.attributes = &(weft_sharded_update_attributes){
         .exchange.mesh_axis = WEFT_DATA_AXIS,
         .update = *(const weft_update_attributes *)update->attributes,
-        .is_summed = scatter->op == &weft_op_take_share};
+        .is_summed = !scatter || scatter->op == &weft_op_take_share};
     weft_edit_rewrite(&l->edit, update, &fused);
-    weft_edit_set_input(&l->edit, update, WEFT_UPDATE_GRADIENT, scatter->inputs[0]);
-    if (weft_edit_reads(&l->edit, shard) == 0)
-        weft_edit_drop(&l->edit, scatter);
     weft_edit_drop(&l->edit, gather);
+    if (!scatter)
+        return NULL;
+    weft_edit_set_input(&l->edit, update, WEFT_UPDATE_GRADIENT, scatter->inputs[0]);
+    if (weft_edit_reads(&l->edit, gradient) == 0)
+        weft_edit_drop(&l->edit, scatter);
     return NULL;
 }
 
@@ -94,7 +96,9 @@ static weft_status lower(lowering *l, weft_arena *scratch, weft_graph *graph, bo
         weft_node *node = graph->nodes[n];
         if (node->op == &weft_op_all_gather_in_place) {
             weft_node *update = update_of(l, node->inputs[0]);
-            if (!update || !is_flat(update->inputs[WEFT_UPDATE_GRADIENT]))
+            const weft_value *gradient = update ? update->inputs[WEFT_UPDATE_GRADIENT] : NULL;
+            if (!gradient ||
+                !(is_flat(gradient) || (through_window && gradient->kind == WEFT_ROWS)))
                 return weft_fail("\"%s\" is gathered without a sharded update",
                                  node->inputs[0]->name);
             WEFT_TRY(through_window ? fuse(l, update, node) : keep_apart(l, update, node));
