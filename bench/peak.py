@@ -9,5 +9,6 @@ import sys
 
 if __name__ == "__main__":
     status = subprocess.call(sys.argv[1:], close_fds=False)
-    print("peak", resource.getrusage(resource.RUSAGE_CHILDREN).ru_maxrss)
+    # One write, so that the lines of several ranks do not mix.
+    sys.stdout.write(f"peak {resource.getrusage(resource.RUSAGE_CHILDREN).ru_maxrss}\n")
     sys.exit(status)
