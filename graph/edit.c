@@ -130,24 +130,13 @@ weft_node *weft_only_reader(const weft_edit *edit, const weft_value *x) {
     return weft_edit_reads(edit, x) == 1 ? edit->uses[x->id].first->node : NULL;
 }
 
-static void redirect(weft_edit *edit, weft_use *use, weft_value *x) {
-    weft_value **read =
-        use->node ? &use->node->inputs[use->index] : &edit->graph->outputs[use->index].value;
-    remove_use(edit, use, *read);
-    *read = x;
-    edit->error = add_use(edit, use, x);
-}
-
 void weft_edit_set_input(weft_edit *edit, weft_node *node, int input, weft_value *x) {
-    if (!edit->error && edit->tracks_uses)
-        redirect(edit, &slot_of(edit, node)->uses[input], x);
-    else
-        node->inputs[input] = x;
-}
-
-void weft_edit_replace(weft_edit *edit, const weft_value *old, weft_value *replacement) {
-    for (int left = weft_edit_reads(edit, old); left > 0 && !edit->error; left--)
-        redirect(edit, edit->uses[old->id].first, replacement);
+    if (!edit->error && edit->tracks_uses) {
+        weft_use *use = &slot_of(edit, node)->uses[input];
+        remove_use(edit, use, node->inputs[input]);
+        edit->error = add_use(edit, use, x);
+    }
+    node->inputs[input] = x;
 }
 
 static weft_status rewrite(weft_edit *edit, weft_node *node, weft_node like) {
@@ -175,21 +164,11 @@ void weft_edit_insert_after(weft_edit *edit, const weft_node *anchor) {
         edit->error = insert_new_nodes(edit, slot_of(edit, anchor)->next);
 }
 
-static void move_before(slot *s, slot *next) {
-    if (s == next)
-        return;
-    take_out(s);
-    link_before(s, next);
-}
-
 void weft_edit_move_before(weft_edit *edit, const weft_node *node, const weft_node *anchor) {
-    if (!edit->error)
-        move_before(slot_of(edit, node), slot_of(edit, anchor));
-}
-
-void weft_edit_move_after(weft_edit *edit, const weft_node *node, const weft_node *anchor) {
-    if (!edit->error)
-        move_before(slot_of(edit, node), slot_of(edit, anchor)->next);
+    if (edit->error || node == anchor)
+        return;
+    take_out(slot_of(edit, node));
+    link_before(slot_of(edit, node), slot_of(edit, anchor));
 }
 
 void weft_edit_drop(weft_edit *edit, const weft_node *node) {

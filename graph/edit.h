@@ -62,10 +62,6 @@ weft_node *weft_only_reader(const weft_edit *edit, const weft_value *x);
 
 void weft_edit_set_input(weft_edit *edit, weft_node *node, int input, weft_value *x);
 
-/* Makes every reader of `old`, and every graph output, read `replacement`. New nodes that are not
- * inserted yet go on reading `old`, so they can compute the replacement from it. */
-void weft_edit_replace(weft_edit *edit, const weft_value *old, weft_value *replacement);
-
 /* Gives `node` all the fields of `like` but its id, with its own copy of the attributes and operand
  * arrays, and makes it its outputs' producer. Nothing is inferred. */
 void weft_edit_rewrite(weft_edit *edit, weft_node *node, const weft_node *like);
@@ -79,7 +75,6 @@ void weft_edit_insert_before(weft_edit *edit, const weft_node *anchor);
 void weft_edit_insert_after(weft_edit *edit, const weft_node *anchor);
 
 void weft_edit_move_before(weft_edit *edit, const weft_node *node, const weft_node *anchor);
-void weft_edit_move_after(weft_edit *edit, const weft_node *node, const weft_node *anchor);
 
 /* By the finish, the node's outputs must have no reader, or another producer. */
 void weft_edit_drop(weft_edit *edit, const weft_node *node);

@@ -30,10 +30,11 @@ static void nodes_are_inserted_moved_and_dropped(void **state) {
     assert_ok(weft_edit_start(b->graph->arena, b->graph, &edit));
     step(b, "f", step(b, "e", x));
     weft_edit_insert_after(&edit, first);
-    step(b, "g", x);
+    weft_node *front = step(b, "g", x)->producer;
     weft_edit_insert_before(&edit, first);
-    weft_edit_move_after(&edit, fourth, NULL);
-    weft_edit_move_after(&edit, third, second); /* where it is */
+    weft_edit_move_before(&edit, fourth, front);
+    weft_edit_move_before(&edit, second, third); /* where it is */
+    weft_edit_move_before(&edit, third, third);
     weft_edit_drop(&edit, second);
     step(b, "h", x);
     assert_ptr_equal(b->graph->nodes[3], fourth);
@@ -47,29 +48,27 @@ static void readers_follow_every_change(void **state) {
     weft_value *x = float_input(b, "x", WEFT_SHAPE(2)), *y = step(b, "a", x);
     b->origin = "b";
     weft_value *square = weft_mul(b, y, y);
-    weft_mark_output(b, "y", y);
     weft_mark_output(b, "square", square);
     weft_edit edit;
     assert_ok(weft_edit_start(b->graph->arena, b->graph, &edit));
-    assert_int_equal(weft_edit_reads(&edit, y), 3);
+    assert_int_equal(weft_edit_reads(&edit, y), 2);
     assert_null(weft_only_reader(&edit, square));
 
     weft_value *z = step(b, "c", y);
-    weft_edit_replace(&edit, y, z);
     weft_edit_insert_after(&edit, y->producer);
-    assert_ptr_equal(weft_only_reader(&edit, y), z->producer);
-    assert_ptr_equal(b->graph->outputs[0].value, z);
-    weft_edit_set_input(&edit, square->producer, 0, x);
+    weft_edit_set_input(&edit, square->producer, 0, z);
     weft_edit_set_input(&edit, square->producer, 1, x);
-    assert_null(weft_edit_uses(&edit, z)->node);
-    assert_null(weft_edit_uses(&edit, z)->next);
+    assert_ptr_equal(weft_only_reader(&edit, y), z->producer);
+    assert_ptr_equal(weft_only_reader(&edit, z), square->producer);
+    assert_null(weft_edit_uses(&edit, square)->node);
+    assert_null(weft_edit_uses(&edit, square)->next);
 
     weft_node like = *z->producer;
     like.inputs = &x;
     weft_edit_rewrite(&edit, z->producer, &like);
     assert_int_equal(weft_edit_reads(&edit, y), 0);
     weft_edit_drop(&edit, y->producer);
-    assert_int_equal(weft_edit_reads(&edit, x), 3);
+    assert_int_equal(weft_edit_reads(&edit, x), 2);
     assert_order(&edit, "cb");
 }
 
