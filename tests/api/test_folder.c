@@ -3,7 +3,7 @@
 #include <unistd.h>
 
 #include "tests/support/check.h"
-#include "trainer/run_folder/folder.h"
+#include "trainer/folder.h"
 
 static void remove_folder(const weft_folder *folder) {
     assert_int_equal(unlink(folder->own.metrics), 0);

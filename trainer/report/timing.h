@@ -2,7 +2,7 @@
 #ifndef WEFT_TRAINER_REPORT_TIMING_H
 #define WEFT_TRAINER_REPORT_TIMING_H
 
-#include "trainer/run_folder/folder.h"
+#include "trainer/folder.h"
 #include "trainer/session/session.h"
 #include "worker/run/profile.h"
 

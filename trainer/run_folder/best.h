@@ -5,7 +5,7 @@
 #define WEFT_TRAINER_RUN_FOLDER_BEST_H
 
 #include "checkpoint/manifest.h"
-#include "trainer/run_folder/folder.h"
+#include "trainer/folder.h"
 
 typedef struct weft_best {
     double loss;     /* of best.onnx; infinite if it is absent, or nothing is known about it */

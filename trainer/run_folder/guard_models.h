@@ -3,7 +3,7 @@
 #define WEFT_TRAINER_RUN_FOLDER_GUARD_MODELS_H
 
 #include "checkpoint/manifest.h"
-#include "trainer/run_folder/folder.h"
+#include "trainer/folder.h"
 #include "trainer/session/session.h"
 
 /* Collective, and agreed on. After a resume: refuses to go on if the run of `steps` would replace

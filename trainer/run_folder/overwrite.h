@@ -7,7 +7,7 @@
 #define WEFT_TRAINER_RUN_FOLDER_OVERWRITE_H
 
 #include "onnx/file/file.h"
-#include "trainer/run_folder/folder.h"
+#include "trainer/folder.h"
 
 /* Points the claimed folder's paths into the subfolder, which is cleared of an earlier attempt.
  * `input` is the model that the job reads, whose files are never removed. */

@@ -3,8 +3,8 @@
 #ifndef WEFT_TRAINER_RUN_FOLDER_SAVER_H
 #define WEFT_TRAINER_RUN_FOLDER_SAVER_H
 
+#include "trainer/folder.h"
 #include "trainer/model/checkpoints.h"
-#include "trainer/run_folder/folder.h"
 #include "trainer/run_folder/stop_vote.h"
 
 typedef struct weft_saver {

@@ -1,5 +1,5 @@
 /* Claiming a run's folder, and its metrics.jsonl. */
-#include "trainer/run_folder/folder.h"
+#include "trainer/folder.h"
 
 #include <dirent.h>
 #include <errno.h>

@@ -1,6 +1,6 @@
 /* A training run's folder, which only the coordinator touches. */
-#ifndef WEFT_TRAINER_RUN_FOLDER_FOLDER_H
-#define WEFT_TRAINER_RUN_FOLDER_FOLDER_H
+#ifndef WEFT_TRAINER_FOLDER_H
+#define WEFT_TRAINER_FOLDER_H
 
 #include <stdio.h>
 
