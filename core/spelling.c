@@ -11,18 +11,18 @@ enum {
     MOST_SLIPS = 3
 };
 
-static bool alike(char a, char b) {
+static bool same_letter(char a, char b) {
     return tolower((unsigned char)a) == tolower((unsigned char)b);
 }
 
 static bool is_within(const char *a, const char *b, int slips) {
-    for (; *a && alike(*a, *b); b++)
+    for (; *a && same_letter(*a, *b); b++)
         a++;
     if (!*a || !*b)
         return strlen(a) + strlen(b) <= (size_t)slips;
     if (slips-- == 0)
         return false;
-    bool swapped = alike(a[0], b[1]) && alike(a[1], b[0]);
+    bool swapped = same_letter(a[0], b[1]) && same_letter(a[1], b[0]);
     return is_within(a + 1, b, slips) || is_within(a, b + 1, slips) ||
            is_within(a + 1, b + 1, slips) || (swapped && is_within(a + 2, b + 2, slips));
 }

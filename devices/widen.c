@@ -1,4 +1,4 @@
-/* The widening kernel. Its scratch memory holds a float32 twin of each bfloat16 operand, and after
+/* The widening kernel. Its scratch memory holds a float32 copy of each bfloat16 operand, and after
  * those the scratch of whichever inner kernel is running. */
 #include "devices/widen.h"
 
@@ -10,13 +10,13 @@ enum {
 typedef struct conversion {
     weft_executor executor;
     weft_operand from, to;
-    size_t twin_offset;
+    size_t copy_offset;
 } conversion;
 
 typedef struct widened {
     weft_executor inner;
     conversion *conversions; /* by operand */
-    size_t twin_bytes;
+    size_t copy_bytes;
 } widened;
 
 static int operand_count(const weft_executor *executor) {
@@ -33,12 +33,12 @@ static weft_status run_conversion(conversion *c, const weft_executor *inner, voi
 static weft_status run_widened(weft_executor *executor) {
     widened *self = executor->state;
     weft_executor *inner = &self->inner;
-    inner->scratch = (char *)executor->scratch + self->twin_bytes;
+    inner->scratch = (char *)executor->scratch + self->copy_bytes;
     inner->origin = executor->origin;
     for (int i = 0; i < operand_count(executor); i++) {
         conversion *c = &self->conversions[i];
         void *given = weft_executor_operand(executor, i)->tensor.data;
-        void *used = c->executor.kernel ? (char *)executor->scratch + c->twin_offset : given;
+        void *used = c->executor.kernel ? (char *)executor->scratch + c->copy_offset : given;
         weft_executor_operand(inner, i)->tensor.data = used;
         if (c->executor.kernel && i < executor->input_count)
             WEFT_TRY(run_conversion(c, inner, given, used));
@@ -103,31 +103,31 @@ weft_status weft_attach_widened(weft_attacher attach, const void *device, weft_e
     size_t inner_scratch = self->inner.scratch_bytes;
     uint32_t widened_inputs = 0; /* are read before any output is written */
     for (int i = 0; i < operand_count(executor); i++) {
-        weft_operand *own = weft_executor_operand(executor, i), *twin = &self->inner.inputs[i];
+        weft_operand *own = weft_executor_operand(executor, i), *wide = &self->inner.inputs[i];
         conversion *c = &self->conversions[i];
         bool is_input = i < executor->input_count;
         if (own->tensor.dtype != WEFT_BF16) {
-            *own = *twin;
+            *own = *wide;
             own->overwrites = 0;
             continue;
         }
         if (!is_input)
             *own =
-                (weft_operand){own->tensor, .request = twin->request, .overwrites = widened_inputs};
+                (weft_operand){own->tensor, .request = wide->request, .overwrites = widened_inputs};
         else if (i < 32)
             widened_inputs |= 1U << i;
-        own->layout = twin->layout;
+        own->layout = wide->layout;
         if (own->request == WEFT_SKIP || weft_shape_count(&own->tensor.shape) == 0)
             continue;
-        WEFT_TRY(attach_conversion(attach, device, is_input ? own : twin, is_input ? twin : own,
+        WEFT_TRY(attach_conversion(attach, device, is_input ? own : wide, is_input ? wide : own,
                                    arena, c));
-        c->twin_offset = self->twin_bytes;
-        self->twin_bytes += (weft_operand_bytes(twin) + ALIGNMENT - 1) / ALIGNMENT * ALIGNMENT;
+        c->copy_offset = self->copy_bytes;
+        self->copy_bytes += (weft_operand_bytes(wide) + ALIGNMENT - 1) / ALIGNMENT * ALIGNMENT;
         if (c->executor.scratch_bytes > inner_scratch)
             inner_scratch = c->executor.scratch_bytes;
     }
     executor->kernel = &widening_kernels[self->inner.kernel->needs_host];
     executor->state = self;
-    executor->scratch_bytes = self->twin_bytes + inner_scratch;
+    executor->scratch_bytes = self->copy_bytes + inner_scratch;
     return NULL;
 }

@@ -124,7 +124,7 @@ static double milliseconds_of(const json_t *object, const char *key) {
     return 1000 * json_number_value(json_object_get(object, key));
 }
 
-static void print_layout(const json_t *row, int name_width) {
+static void print_strategy(const json_t *row, int name_width) {
     (void)name_width;
     printf("  %10.2f ms  %8.0f MiB  %s%s\n", milliseconds_of(row, "seconds"),
            mebibytes_of(row, "memory_bytes"), text_of(row, "flags"),
@@ -152,8 +152,8 @@ void weft_render_plan(const json_t *description) {
                     text_of(description, "model"), number_of(description, "ranks"),
                     number_of(description, "ranks_per_node"), number_of(description, "batch"));
     puts("\nchosen, with the predicted time of a step and memory of a rank:");
-    print_layout(json_object_get(description, "chosen"), 0);
-    print_table("runners-up", json_object_get(description, "runners_up"), "flags", print_layout);
+    print_strategy(json_object_get(description, "chosen"), 0);
+    print_table("runners-up", json_object_get(description, "runners_up"), "flags", print_strategy);
     print_table("each rank, by stage", json_object_get(description, "stages"), "", print_stage);
     print_table("values that had to be replicated, by their reader",
                 json_object_get(description, "replicated"), "node", print_replicated);

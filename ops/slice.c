@@ -5,7 +5,7 @@
 #include "ops/rules.h"
 
 /* Whether two shapes differ on `axis` at most. */
-static bool alike_but(const weft_shape *a, const weft_shape *b, int64_t axis) {
+static bool equal_except(const weft_shape *a, const weft_shape *b, int64_t axis) {
     weft_shape changed = *a;
     changed.dims[axis] = b->dims[axis];
     return weft_shape_equal(&changed, b);
@@ -40,7 +40,7 @@ static weft_status check_slice(weft_node *node, const weft_shape *whole, const w
     bool inside = a->start >= 0 && a->start < size && a->step != 0 &&
                   !__builtin_mul_overflow(length - 1, a->step, &last) && last >= -a->start &&
                   last < size - a->start;
-    if (!alike_but(whole, part, a->axis) || (length && !inside))
+    if (!equal_except(whole, part, a->axis) || (length && !inside))
         return weft_refuse("%s is no slice of %s from %" PRId64 " in steps of %" PRId64,
                            WEFT_SHAPE_TEXT(part), WEFT_SHAPE_TEXT(whole), a->start, a->step);
     return weft_set_output(node, 0, &node->outputs[0]->shape);
@@ -133,7 +133,7 @@ static weft_status infer_concat(weft_node *node) {
     WEFT_TRY(weft_expect_one_dtype(node, 0, node->input_count));
     for (int i = 1; i < node->input_count; i++) {
         const weft_shape *shape = weft_input_shape(node, i);
-        if (!alike_but(first, shape, axis))
+        if (!equal_except(first, shape, axis))
             return weft_refuse("cannot join %s and %s on axis %" PRId64, WEFT_SHAPE_TEXT(first),
                                WEFT_SHAPE_TEXT(shape), axis);
         joined.dims[axis] += shape->dims[axis];

@@ -10,7 +10,7 @@
 static const struct {
     int64_t samples;
     int ranks;
-} layouts[] = {{8, 2}, {5, 3}, {2, 4}, {301, 7}};
+} jobs[] = {{8, 2}, {5, 3}, {2, 4}, {301, 7}};
 
 static size_t summed_bytes(const weft_node *node) {
     size_t bytes = 0;
@@ -33,8 +33,8 @@ static void one_rank_exchanges_nothing(void **state) {
 static void no_activation_is_gathered_or_summed(void **state) {
     weft_arena *arena = ((weft_builder *)*state)->graph->arena;
     for (test_model model = 0; model < TEST_MODEL_COUNT; model++) {
-        for (int i = 0; i < WEFT_COUNT_OF(layouts); i++) {
-            test_step step = plan_step(arena, model, layouts[i].samples, layouts[i].ranks);
+        for (int i = 0; i < WEFT_COUNT_OF(jobs); i++) {
+            test_step step = plan_step(arena, model, jobs[i].samples, jobs[i].ranks);
             const weft_graph *graph = &step.plan.graph;
             size_t bytes = 0, moments = model == RESIDUAL ? sizeof(double) * 2 * 2 * 16 : 0;
             for (int n = 0; n < graph->node_count; n++)
@@ -56,9 +56,9 @@ static double arithmetic(const weft_graph *graph) {
 static void each_rank_computes_its_share(void **state) {
     weft_arena *arena = ((weft_builder *)*state)->graph->arena;
     for (test_model model = 0; model < TEST_MODEL_COUNT; model++) {
-        for (int i = 0; i < WEFT_COUNT_OF(layouts); i++) {
-            int64_t samples = layouts[i].samples, ranks = layouts[i].ranks;
-            test_step step = plan_step(arena, model, samples, layouts[i].ranks);
+        for (int i = 0; i < WEFT_COUNT_OF(jobs); i++) {
+            int64_t samples = jobs[i].samples, ranks = jobs[i].ranks;
+            test_step step = plan_step(arena, model, samples, jobs[i].ranks);
             for (int rank = 0; rank < ranks; rank++) {
                 weft_graph local = {.arena = arena};
                 assert_ok(
@@ -66,7 +66,7 @@ static void each_rank_computes_its_share(void **state) {
                 int64_t own = samples / ranks + (rank < samples % ranks);
                 double share = arithmetic(&local) / arithmetic(step.graph);
                 if (fabs(share - (double)own / (double)samples) > 0.01)
-                    give_up("model %d, layout %d: rank %d does %.3f of the work", model, i, rank,
+                    give_up("model %d, job %d: rank %d does %.3f of the work", model, i, rank,
                             share);
             }
         }

@@ -128,11 +128,11 @@ static void every_primitive_has_a_kernel(void **state) {
             give_up("%s has no CUDA kernel", (*op)->name);
     machine *host = open_machine(1, true);
     for (const weft_kernel_def *const *k = host->device.backends[0].backend->kernels; *k; k++) {
-        const weft_kernel_def *const *twin = m->device.backends[0].backend->kernels;
-        while (*twin && ((*twin)->op != (*k)->op || (*twin)->on_rows != (*k)->on_rows))
-            twin++;
+        const weft_kernel_def *const *match = m->device.backends[0].backend->kernels;
+        while (*match && ((*match)->op != (*k)->op || (*match)->on_rows != (*k)->on_rows))
+            match++;
         /* An op that no plan holds is made only for a device that has its kernel. */
-        if (!*twin && weft_op_named((*k)->op->name) == (*k)->op)
+        if (!*match && weft_op_named((*k)->op->name) == (*k)->op)
             give_up("%s has no CUDA kernel for selected rows", (*k)->op->name);
     }
     close_machine(host);

@@ -1,5 +1,5 @@
-/* Registered operators give, on the job's ranks and in any layout, what their formulas in ONNX's
- * own operators give in one process. In tests/streams/ this runs on the test device too. */
+/* Registered operators give, on the job's ranks and under any strategy, what their formulas in
+ * ONNX's own operators give in one process. In tests/streams/ this runs on the test device too. */
 #include <stdio.h>
 
 #include "tests/custom/networks.h"
@@ -14,13 +14,13 @@ typedef struct jobs {
     tally waves, centers, picks;
 } jobs;
 
-typedef struct layout {
+typedef struct strategy {
     weft_parallel parallel;
     int micro_batches;
     weft_shard shard;
-} layout;
+} strategy;
 
-static weft_status open_draft(weft_job *job, weft_draft *draft, layout how,
+static weft_status open_draft(weft_job *job, weft_draft *draft, strategy how,
                               weft_device_choice device, weft_model **model) {
     weft_model_options options = WEFT_MODEL_OPTIONS;
     rows r;
@@ -39,7 +39,7 @@ static weft_status open_draft(weft_job *job, weft_draft *draft, layout how,
     return status;
 }
 
-static weft_model *open_network(jobs *j, network kind, layout how) {
+static weft_model *open_network(jobs *j, network kind, strategy how) {
     weft_model *model;
     j->waves = j->centers = (tally){0};
     assert_ok(open_draft(j->all, draft_network(kind, false), how, DEVICE, &model));
@@ -80,13 +80,13 @@ static void compare_outputs(const jobs *j, weft_model *found, weft_model *expect
 }
 
 /* The batch of one sample leaves ranks without any. */
-static void compare(jobs *j, network kind, layout how) {
+static void compare(jobs *j, network kind, strategy how) {
     char what[64];
     weft_model *expected, *found = open_network(j, kind, how);
     (void)snprintf(what, sizeof what, "network %d, pipeline %d, tensor %d, %d micro-batches", kind,
                    how.parallel.pipeline, how.parallel.tensor, how.micro_batches);
     assert_ok(
-        open_draft(j->alone, draft_network(kind, true), (layout){0}, WEFT_DEVICE_CPU, &expected));
+        open_draft(j->alone, draft_network(kind, true), (strategy){0}, WEFT_DEVICE_CPU, &expected));
     for (int s = 0; s < 5; s++) {
         int samples = s == 3 && kind != WAVED_TABLE ? 1 : SAMPLES;
         expect_near(step(j->all, found, samples), step(j->alone, expected, samples), 1e-10, what);
@@ -96,10 +96,10 @@ static void compare(jobs *j, network kind, layout how) {
     close_network(j, found);
 }
 
-static void every_layout_gives_the_formulas_result(void **state) {
+static void every_strategy_gives_the_formulas_result(void **state) {
     jobs *j = *state;
     int ranks = weft_job_size(j->all);
-    const layout layouts[] = {
+    const strategy strategies[] = {
         {.parallel.data = ranks},
         {.parallel.data = ranks, .micro_batches = 3},
         {.parallel.data = ranks, .shard = WEFT_SHARD_ALL},
@@ -108,9 +108,9 @@ static void every_layout_gives_the_formulas_result(void **state) {
         {.parallel.pipeline = ranks, .micro_batches = 4},
     };
     for (network kind = 0; kind < NETWORK_COUNT; kind++)
-        for (int i = 0; i < (ranks > 1 ? WEFT_COUNT_OF(layouts) : 2); i++)
-            if (!layouts[i].micro_batches || (kind != CENTERED && kind != WAVED_TABLE))
-                compare(j, kind, layouts[i]);
+        for (int i = 0; i < (ranks > 1 ? WEFT_COUNT_OF(strategies) : 2); i++)
+            if (!strategies[i].micro_batches || (kind != CENTERED && kind != WAVED_TABLE))
+                compare(j, kind, strategies[i]);
 }
 
 static double loss_with(weft_model *model, const rows *r, const char *name, const DLTensor *value) {
@@ -150,7 +150,7 @@ static void gradients_match_central_differences(void **state) {
     rows r;
     take_rows(j->all, SAMPLES, &r);
     for (network kind = CENTERED; kind <= PICKED; kind++) {
-        weft_model *model = open_network(j, kind, (layout){0});
+        weft_model *model = open_network(j, kind, (strategy){0});
         check_slopes(model, &r, "af");
         check_slopes(model, &r, "w1");
         check_slopes(model, &r, "az");
@@ -161,13 +161,13 @@ static void gradients_match_central_differences(void **state) {
 static void only_independent_samples_are_split(void **state) {
     jobs *j = *state;
     int ranks = weft_job_size(j->all);
-    weft_model *model = open_network(j, CENTERED, (layout){0});
+    weft_model *model = open_network(j, CENTERED, (strategy){0});
     step(j->all, model, SAMPLES);
     assert_true(j->waves.most_rows > 0 && j->waves.most_rows <= (SAMPLES + ranks - 1) / ranks);
     assert_int_equal(j->centers.most_rows, SAMPLES);
     close_network(j, model);
-    assert_refused(open_draft(j->all, draft_network(CENTERED, false), (layout){.micro_batches = 2},
-                              DEVICE, &model),
+    assert_refused(open_draft(j->all, draft_network(CENTERED, false),
+                              (strategy){.micro_batches = 2}, DEVICE, &model),
                    "test.Center node m: it combines the samples");
 }
 
@@ -175,7 +175,7 @@ static void each_node_and_micro_batch_has_one_state(void **state) {
     jobs *j = *state;
     rows r;
     weft_tensors y;
-    weft_model *model = open_network(j, PLAIN, (layout){.micro_batches = 2});
+    weft_model *model = open_network(j, PLAIN, (strategy){.micro_batches = 2});
     step(j->all, model, SAMPLES);
     int created = j->waves.created;
     step(j->all, model, SAMPLES);
@@ -193,7 +193,7 @@ static void each_node_and_micro_batch_has_one_state(void **state) {
 
 static void a_backward_node_without_its_forward_repeats_it(void **state) {
     jobs *j = *state;
-    weft_model *model = open_network(j, WAVED_TABLE, (layout){0});
+    weft_model *model = open_network(j, WAVED_TABLE, (strategy){0});
     step(j->all, model, SAMPLES);
     assert_int_equal(j->waves.backwards, 4);
     assert_int_equal(j->waves.forwards, weft_job_size(j->all) > 1 ? 5 : 4);
@@ -231,20 +231,20 @@ static void ranks_that_disagree_are_refused(void **state) {
     if (weft_job_rank(j->all) != 1)
         add_as(j->all, op, "test.Forgotten");
     weft_status status =
-        open_draft(j->all, draft_around("test.Forgotten"), (layout){0}, DEVICE, &model);
+        open_draft(j->all, draft_around("test.Forgotten"), (strategy){0}, DEVICE, &model);
     assert_non_null(strstr(weft_status_message(status), "rank 1"));
     assert_refused(status, "test.Forgotten node y: the operator is not registered");
     assert_false(weft_job_failed_alone(j->all));
 
     op.sample_inputs = weft_job_rank(j->all) != 1;
     add_as(j->all, op, "test.Unlike");
-    assert_refused(open_draft(j->all, draft_around("test.Unlike"), (layout){0}, DEVICE, &model),
+    assert_refused(open_draft(j->all, draft_around("test.Unlike"), (strategy){0}, DEVICE, &model),
                    "test.Unlike node y: the operator is registered otherwise");
 
     op.sample_inputs = 1;
     op.shape = as_wide_as_the_batch;
     add_as(j->all, op, "test.Square");
-    assert_refused(open_draft(j->all, draft_around("test.Square"), (layout){0}, DEVICE, &model),
+    assert_refused(open_draft(j->all, draft_around("test.Square"), (strategy){0}, DEVICE, &model),
                    "test.Square node y: for this rank's share");
 }
 
@@ -286,7 +286,7 @@ static void attributes_and_defaults_reach_every_rank(void **state) {
     weft_draft_int(draft, "integer", -(INT64_C(1) << 40));
     weft_draft_float(draft, "gain", 0.25F);
     j->waves = (tally){0};
-    assert_ok(open_draft(j->all, draft, (layout){0}, DEVICE, &model));
+    assert_ok(open_draft(j->all, draft, (strategy){0}, DEVICE, &model));
     step(j->all, model, SAMPLES);
     assert_int_equal(j->waves.forwards, 1);
     close_network(j, model);
@@ -303,7 +303,7 @@ int main(void) {
     for (int i = 0; i < WEFT_COUNT_OF(operators); i++)
         assert_ok(weft_job_add_operator(j.all, &operators[i]));
     const struct CMUnitTest tests[] = {
-        cmocka_unit_test_prestate(every_layout_gives_the_formulas_result, &j),
+        cmocka_unit_test_prestate(every_strategy_gives_the_formulas_result, &j),
         cmocka_unit_test_prestate(gradients_match_central_differences, &j),
         cmocka_unit_test_prestate(only_independent_samples_are_split, &j),
         cmocka_unit_test_prestate(each_node_and_micro_batch_has_one_state, &j),

@@ -1,4 +1,4 @@
-/* The kernels on selected rows: by hand, and against their dense twins. */
+/* The kernels on selected rows: by hand, and against the dense kernels. */
 #include "tests/devices/interpreter.h"
 
 static int setup(void **state) {

@@ -1,4 +1,4 @@
-/* Workers whose shares are made by hand, so that no layout of the coordinator's is needed. */
+/* Workers whose shares are made by hand, so that no strategy of the coordinator's is needed. */
 #ifndef WEFT_TESTS_SHARES_HOLDERS_H
 #define WEFT_TESTS_SHARES_HOLDERS_H
 

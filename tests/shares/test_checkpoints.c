@@ -1,4 +1,4 @@
-/* Checkpoints that one hand-made layout writes and another reads, and the vote on when. */
+/* Checkpoints that one hand-made strategy writes and another reads, and the vote on when. */
 #include <math.h>
 #include <signal.h>
 #include <stdio.h>
@@ -47,7 +47,7 @@ static weft_status restore(fixture *f, const weft_manifest *manifest, int turn) 
     return status;
 }
 
-static void any_layout_reads_what_any_other_wrote(void **state) {
+static void any_strategy_reads_what_any_other_wrote(void **state) {
     fixture *f = *state;
     const specimen *large = &specimens[0];
     const uint32_t *expected = contents_of(&f->arena, large);
@@ -185,7 +185,7 @@ static void a_large_file_is_known_by_its_size_its_ends_and_samples(void **state)
 int main(void) {
     fixture f = open_fixture();
     const struct CMUnitTest tests[] = {
-        cmocka_unit_test_prestate(any_layout_reads_what_any_other_wrote, &f),
+        cmocka_unit_test_prestate(any_strategy_reads_what_any_other_wrote, &f),
         cmocka_unit_test_prestate(the_holders_of_a_variable_write_it_once_and_in_turns, &f),
         cmocka_unit_test_prestate(a_flipped_byte_is_noticed_by_all, &f),
         cmocka_unit_test_prestate(one_rank_that_cannot_write_leaves_no_manifest, &f),

@@ -212,7 +212,7 @@ typedef struct folded {
     bool has_sum, has_divisor;
 } folded;
 
-static weft_value *divided(weft_builder *b, weft_value *x, double divisor) {
+static weft_value *divide_by(weft_builder *b, weft_value *x, double divisor) {
     return weft_div(b, x, weft_scalar_like(b, x, divisor));
 }
 
@@ -223,8 +223,8 @@ static bool is_count(const weft_value *x) {
 static folded fold_term(weft_builder *b, const part *term, const double *totals, double samples,
                         double batches) {
     weft_value *total =
-        divided(b, weft_constant(b, WEFT_F64, term->shape, totals), term->is_sum ? 1 : samples);
-    weft_value *mean = term->is_sum ? divided(b, total, batches) : total;
+        divide_by(b, weft_constant(b, WEFT_F64, term->shape, totals), term->is_sum ? 1 : samples);
+    weft_value *mean = term->is_sum ? divide_by(b, total, batches) : total;
     if (!weft_dtype_is_float(term->dtype))
         mean = total = weft_unary(b, WEFT_ROUND, total);
     return (folded){weft_cast(b, total, term->dtype), weft_cast(b, mean, term->dtype),
@@ -253,7 +253,7 @@ static weft_status fold_node(weft_builder *b, const part *node, const folded *pa
         result->mean = result->total;
     else if (node->op == &weft_op_cast && weft_dtype_is_float(node->dtype) &&
              is_count(parts[node->inputs[0]].total))
-        result->mean = divided(b, result->total, batches);
+        result->mean = divide_by(b, result->total, batches);
     else
         result->mean =
             weft_apply(b, node->op, node->attributes, &node->shape, means, node->input_count);

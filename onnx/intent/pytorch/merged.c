@@ -12,7 +12,7 @@
 /* For the calls whose tensors a node reads as they are: the argument that each input is, or '-'. */
 static const struct {
     const char *operators, *types, *arguments;
-} layouts[] = {
+} signatures[] = {
     {"layer_norm native_layer_norm", "LayerNormalization", "-23"},
     {"rms_norm", "RMSNormalization", "-2"},
     {NORM_CALLS, "BatchNormalization InstanceNormalization", "-1234"},
@@ -38,11 +38,11 @@ typedef struct separation {
 /* The module's tensor that the call passed for this input, or NULL. */
 static const weft_recorded *argument_for(const separation *s, const weft_onnx_node *node,
                                          int input) {
-    for (int k = 0; k < WEFT_COUNT_OF(layouts); k++) {
-        const char *arguments = layouts[k].arguments;
+    for (int k = 0; k < WEFT_COUNT_OF(signatures); k++) {
+        const char *arguments = signatures[k].arguments;
         if ((size_t)input >= strlen(arguments) || arguments[input] == '-' ||
-            !weft_node_is_among(node, layouts[k].types) ||
-            !weft_call_is(node, layouts[k].operators))
+            !weft_node_is_among(node, signatures[k].types) ||
+            !weft_call_is(node, signatures[k].operators))
             continue;
         const char *text = weft_call_argument(node, arguments[input] - '0', "");
         if (text && *text == '%')
