@@ -6,6 +6,7 @@
 
 #include "checkpoint/version_1.h"
 #include "core/fingerprint.h"
+#include "proto/wire.h"
 
 typedef Weft__Pb__Checkpoint__Manifest manifest_message;
 typedef Weft__Pb__Checkpoint__Share share_message;
@@ -154,10 +155,6 @@ static weft_status read_state(weft_arena *arena, const manifest_message *message
     return state->settings ? NULL : weft_refuse("has no settings");
 }
 
-static void free_message(void *message) {
-    protobuf_c_message_free_unpacked(message, NULL);
-}
-
 static weft_status decode(weft_arena *arena, weft_bytes bytes, weft_manifest *manifest) {
     uint64_t checksum;
     if (bytes.size < sizeof checksum)
@@ -170,7 +167,7 @@ static weft_status decode(weft_arena *arena, weft_bytes bytes, weft_manifest *ma
         weft__pb__checkpoint__manifest__unpack(NULL, bytes.size, bytes.data);
     if (!message) /* the checksum is right, so a newer weft wrote it */
         return NULL;
-    WEFT_TRY(weft_arena_defer(arena, free_message, message));
+    WEFT_TRY(weft_arena_defer(arena, weft_free_message, message));
     manifest->version = message->version;
     if (!weft_manifest_is_readable(manifest))
         return NULL;

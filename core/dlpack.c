@@ -12,7 +12,7 @@ static const uint8_t codes[WEFT_DTYPE_COUNT] = {
     [WEFT_U8] = kDLUInt,    [WEFT_U16] = kDLUInt,  [WEFT_U32] = kDLUInt,  [WEFT_U64] = kDLUInt,
     [WEFT_BOOL] = BOOL_CODE};
 
-DLDataType weft_dlpack_type(weft_dtype dtype) {
+static DLDataType type_of(weft_dtype dtype) {
     return (DLDataType){codes[dtype], (uint8_t)(8 * weft_dtype_size(dtype)), 1};
 }
 
@@ -36,7 +36,7 @@ DLTensor weft_dlpack_of(const weft_tensor *view, weft_strides *strides) {
         .data = view->data,
         .device = {view->device.kind == WEFT_CUDA ? kDLCUDA : kDLCPU, view->device.index},
         .ndim = view->shape.rank,
-        .dtype = weft_dlpack_type(view->dtype),
+        .dtype = type_of(view->dtype),
         .shape = (int64_t *)view->shape.dims,
         .strides = strides->of};
 }

@@ -6,7 +6,6 @@
 
 #include "core/tensor.h"
 
-DLDataType weft_dlpack_type(weft_dtype dtype);
 WEFT_CHECKED weft_status weft_dlpack_dtype(DLDataType type, weft_dtype *dtype);
 
 typedef struct weft_strides {

@@ -53,7 +53,7 @@ typedef struct unroller {
     messages sends, receives; /* since the last transfer */
 } unroller;
 
-static bool is_per_micro_batch(const weft_node *node) {
+bool weft_has_varying_operand(const weft_node *node) {
     for (int i = 0; i < node->input_count + node->output_count; i++)
         if (weft_node_operand(node, i)->varies)
             return true;
@@ -74,7 +74,7 @@ weft_status weft_plan_find_repeated(weft_arena *arena, const weft_graph *graph, 
             early = !from || from->section == WEFT_PRELUDE ||
                     ((*repeats)[from->id] && !from->op->accumulates_with);
         }
-        (*repeats)[n] = early || is_per_micro_batch(node);
+        (*repeats)[n] = early || weft_has_varying_operand(node);
     }
     return NULL;
 }

@@ -18,6 +18,9 @@ extern const weft_op_def weft_op_transfer;
  * plan, in the plan's order, and those that the stage does not read have no rows. */
 WEFT_CHECKED weft_status weft_plan_unroll(const weft_plan *plan, int stage, weft_graph *graph);
 
+/* Whether any input or output of the node differs from one micro-batch to the next. */
+bool weft_has_varying_operand(const weft_node *node);
+
 /* For each node's id, whether it runs for every micro-batch rather than once in a step. */
 WEFT_CHECKED weft_status weft_plan_find_repeated(weft_arena *arena, const weft_graph *graph,
                                                  bool **repeats);

@@ -174,10 +174,6 @@ static void select_gradient(weft_builder *b, const weft_node *node, weft_value *
     dx[2] = weft_sum_to(b, weft_select(b, condition, zero, dy[0]), weft_input_shape(node, 2));
 }
 
-static void place_select(const weft_node *node, weft_placing *placing) {
-    weft_place_broadcasting(placing, node->outputs[0]->shape.rank);
-}
-
 const weft_op_def weft_op_select = {
     .name = "select",
     .mixes_floats = true,
@@ -187,7 +183,7 @@ const weft_op_def weft_op_select = {
     .elementwise = true,
     .infer = infer_select,
     .gradient = select_gradient,
-    .place = place_select,
+    .place = weft_place_pointwise,
 };
 
 weft_value *weft_select(weft_builder *b, weft_value *condition, weft_value *x, weft_value *y) {

@@ -38,11 +38,6 @@ static void place_reshape(const weft_node *node, weft_placing *placing) {
     }
 }
 
-static void place_copy(const weft_node *node, weft_placing *placing) {
-    weft_place_broadcasting(placing, node->outputs[0]->shape.rank);
-    weft_place_all(placing, WEFT_TERM);
-}
-
 const weft_op_def weft_op_copy = {
     .name = "copy",
     .min_inputs = 1,
@@ -53,7 +48,7 @@ const weft_op_def weft_op_copy = {
     .rearranges = true,
     .infer = infer_copy,
     .gradient = reshape_gradient,
-    .place = place_copy,
+    .place = weft_place_linear,
     .cost = weft_costs_nothing,
 };
 
@@ -67,7 +62,7 @@ const weft_op_def weft_op_detach = {
     .moves_data = true,
     .rearranges = true,
     .infer = infer_copy,
-    .place = place_copy,
+    .place = weft_place_linear,
     .cost = weft_costs_nothing,
 };
 
@@ -123,10 +118,6 @@ static void broadcast_gradient(weft_builder *b, const weft_node *node, weft_valu
     dx[0] = weft_sum_to(b, dy[0], weft_input_shape(node, 0));
 }
 
-static void place_broadcast(const weft_node *node, weft_placing *placing) {
-    weft_place_broadcasting(placing, node->outputs[0]->shape.rank);
-}
-
 const weft_op_def weft_op_broadcast = {
     .name = "broadcast",
     .min_inputs = 1,
@@ -136,7 +127,7 @@ const weft_op_def weft_op_broadcast = {
     .moves_data = true,
     .infer = infer_broadcast,
     .gradient = broadcast_gradient,
-    .place = place_broadcast,
+    .place = weft_place_pointwise,
     .cost = weft_costs_nothing,
 };
 

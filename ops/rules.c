@@ -64,6 +64,15 @@ weft_status weft_infer_like_inputs(weft_node *node) {
     return weft_set_output(node, 0, weft_input_shape(node, 0));
 }
 
+void weft_place_pointwise(const weft_node *node, weft_placing *placing) {
+    weft_place_broadcasting(placing, node->outputs[0]->shape.rank);
+}
+
+void weft_place_linear(const weft_node *node, weft_placing *placing) {
+    weft_place_pointwise(node, placing);
+    weft_place_all(placing, WEFT_TERM);
+}
+
 double weft_costs_nothing(const weft_node *node) {
     (void)node;
     return 0;

@@ -27,6 +27,11 @@ WEFT_CHECKED weft_status weft_expect_below(const weft_node *node, int64_t attrib
 /* The shape rule of a backward op like (dy, y) -> dx, where all are floats of one shape. */
 WEFT_CHECKED weft_status weft_infer_like_inputs(weft_node *node);
 
+/* The placement rule of an op that works element by element, on inputs that may broadcast. */
+void weft_place_pointwise(const weft_node *node, weft_placing *placing);
+/* The same for a copy or a sum, through which partial sums pass too. */
+void weft_place_linear(const weft_node *node, weft_placing *placing);
+
 /* The cost of an op that only moves or renames elements. */
 double weft_costs_nothing(const weft_node *node);
 

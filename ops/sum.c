@@ -52,11 +52,6 @@ static void sum_gradient(weft_builder *b, const weft_node *node, weft_value *con
     }
 }
 
-static void place_sum(const weft_node *node, weft_placing *placing) {
-    weft_place_broadcasting(placing, node->outputs[0]->shape.rank);
-    weft_place_all(placing, WEFT_TERM);
-}
-
 const weft_op_def weft_op_sum = {
     .name = "sum",
     .mixes_floats = true,
@@ -68,8 +63,7 @@ const weft_op_def weft_op_sum = {
     .in_place = true,
     .infer = infer_sum,
     .gradient = sum_gradient,
-    .place = place_sum,
-
+    .place = weft_place_linear,
 };
 
 static bool are_all_rows(weft_value *const *terms, int count) {

@@ -36,12 +36,8 @@ static void unary_gradient(weft_builder *b, const weft_node *node, weft_value *c
                       ->outputs[0];
 }
 
-static void place_pointwise(const weft_node *node, weft_placing *placing) {
-    weft_place_broadcasting(placing, node->outputs[0]->shape.rank);
-}
-
 static void place_unary(const weft_node *node, weft_placing *placing) {
-    place_pointwise(node, placing);
+    weft_place_pointwise(node, placing);
     if (((const weft_unary_attributes *)node->attributes)->function == WEFT_NEG)
         weft_place_all(placing, WEFT_TERM);
 }
@@ -76,7 +72,7 @@ const weft_op_def weft_op_unary_grad = {
     .elementwise = true,
     .in_place = true,
     .infer = infer_unary_grad,
-    .place = place_pointwise,
+    .place = weft_place_pointwise,
 };
 
 weft_value *weft_unary_with(weft_builder *b, weft_unary_function function, weft_value *x,
@@ -103,7 +99,7 @@ static void cast_gradient(weft_builder *b, const weft_node *node, weft_value *co
 }
 
 static void place_cast(const weft_node *node, weft_placing *placing) {
-    place_pointwise(node, placing);
+    weft_place_pointwise(node, placing);
     if (weft_dtype_is_float(node->inputs[0]->dtype) && weft_dtype_is_float(node->outputs[0]->dtype))
         weft_place_all(placing, WEFT_TERM);
 }
@@ -149,7 +145,7 @@ const weft_op_def weft_op_bit_cast = {
     .outputs = 1,
     .elementwise = true,
     .infer = infer_bit_cast,
-    .place = place_pointwise,
+    .place = weft_place_pointwise,
     .cost = weft_costs_nothing,
 };
 

@@ -4,10 +4,7 @@
 #include "ops/ops.h"
 #include "proto/plan.h"
 #include "proto/plan_custom.h"
-
-static void free_message(void *message) {
-    weft__pb__plan__plan__free_unpacked(message, NULL);
-}
+#include "proto/wire.h"
 
 static weft_status check_boundaries(const Weft__Pb__Plan__Boundaries *message) {
     bool sound = message->n_bounds > 1 && message->bounds[0] == 0;
@@ -172,7 +169,7 @@ static weft_status decode(weft_arena *arena, weft_bytes bytes, weft_plan *plan) 
     Weft__Pb__Plan__Plan *message = weft__pb__plan__plan__unpack(NULL, bytes.size, bytes.data);
     if (!message)
         return weft_refuse("it is damaged, or is not a plan");
-    WEFT_TRY(weft_arena_defer(arena, free_message, message));
+    WEFT_TRY(weft_arena_defer(arena, weft_free_message, message));
     *plan = (weft_plan){.graph.arena = arena};
     WEFT_TRY(decode_mesh(message, plan));
     WEFT_TRY(decode_schedule(message, plan));

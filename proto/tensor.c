@@ -146,10 +146,6 @@ bool weft_tensor_proto_recognise(weft_bytes start) {
     return false;
 }
 
-static void free_message(void *message) {
-    protobuf_c_message_free_unpacked(message, NULL);
-}
-
 /* protobuf-c copies all that it is given, so it gets the message without its raw data. */
 static weft_status unpack(weft_arena *scratch, weft_bytes rest, weft_bytes *raw_data,
                           Weft__Onnxpb__Tensor **message) {
@@ -178,7 +174,7 @@ weft_status weft_tensor_proto_decode(weft_arena *arena, weft_bytes encoded, weft
     weft_status status = unpack(&scratch, encoded, &raw_data, &message);
     weft_arena_release(&scratch);
     WEFT_TRY(status);
-    WEFT_TRY(weft_arena_defer(arena, free_message, message));
+    WEFT_TRY(weft_arena_defer(arena, weft_free_message, message));
     const void *elements;
     WEFT_TRY(weft_tensor_proto_elements(arena, message, &raw_data, &elements));
     *tensor = (weft_tensor){.data = (void *)elements};

@@ -1,6 +1,8 @@
 /* Protobuf's varints and fields. */
 #include "proto/wire.h"
 
+#include <protobuf-c/protobuf-c.h>
+
 enum {
     VARINT = 0,
     FIXED_64 = 1,
@@ -15,7 +17,7 @@ static bool skip(weft_bytes *rest, uint64_t size) {
     return true;
 }
 
-bool weft_wire_read_varint(weft_bytes *rest, uint64_t *number) {
+static bool read_varint(weft_bytes *rest, uint64_t *number) {
     *number = 0;
     for (size_t i = 0; i < rest->size && i < 10; i++) {
         *number |= (uint64_t)(rest->data[i] & 0x7f) << (7 * i);
@@ -30,13 +32,13 @@ static bool skip_contents(weft_bytes *rest, uint64_t wire_type, size_t *length_b
     uint64_t value;
     switch (wire_type) {
     case VARINT:
-        return weft_wire_read_varint(rest, &value);
+        return read_varint(rest, &value);
     case FIXED_64:
         return skip(rest, 8);
     case FIXED_32:
         return skip(rest, 4);
     case LENGTH_PREFIXED:
-        if (!weft_wire_read_varint(rest, &value))
+        if (!read_varint(rest, &value))
             return false;
         *length_bytes = before - rest->size;
         return skip(rest, value);
@@ -47,7 +49,7 @@ static bool skip_contents(weft_bytes *rest, uint64_t wire_type, size_t *length_b
 
 bool weft_wire_read_field(weft_bytes *rest, weft_wire_field *field) {
     uint64_t tag;
-    if (!weft_wire_read_varint(rest, &tag))
+    if (!read_varint(rest, &tag))
         return false;
     const uint8_t *start = rest->data;
     *field = (weft_wire_field){.number = tag >> 3};
@@ -56,4 +58,8 @@ bool weft_wire_read_field(weft_bytes *rest, weft_wire_field *field) {
     start += field->length_bytes;
     field->contents = (weft_bytes){start, (size_t)(rest->data - start)};
     return true;
+}
+
+void weft_free_message(void *message) {
+    protobuf_c_message_free_unpacked(message, NULL);
 }

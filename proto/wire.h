@@ -1,4 +1,5 @@
-/* Walking a protobuf message where it lies, for values too large to be copied by unpacking it. */
+/* Protobuf messages of any schema: walking one where it lies, for values too large to be copied by
+ * unpacking it, and freeing one that was unpacked. */
 #ifndef WEFT_PROTO_WIRE_H
 #define WEFT_PROTO_WIRE_H
 
@@ -10,8 +11,10 @@ typedef struct weft_wire_field {
     weft_bytes contents; /* what follows its tag and its length */
 } weft_wire_field;
 
-/* Each takes one from the front of `rest`. False at the end, or if it is malformed. */
-bool weft_wire_read_varint(weft_bytes *rest, uint64_t *number);
+/* Takes one field from the front of `rest`. False at the end, or if it is malformed. */
 bool weft_wire_read_field(weft_bytes *rest, weft_wire_field *field);
+
+/* Frees a message of any schema that protobuf-c unpacked, or NULL. Fits weft_arena_defer. */
+void weft_free_message(void *message);
 
 #endif

@@ -3,6 +3,7 @@
 
 #include "coordinator/partition/partition.h"
 #include "graph/passes.h"
+#include "graph/unroll.h"
 #include "ops/exchange.h"
 #include "ops/norm.h"
 #include "ops/training/update.h"
@@ -41,13 +42,6 @@ static weft_status check_node(const weft_plan *plan, const weft_node *node) {
     return NULL;
 }
 
-static bool has_varying_operand(const weft_node *node) {
-    for (int i = 0; i < node->input_count + node->output_count; i++)
-        if (weft_node_operand(node, i)->varies)
-            return true;
-    return false;
-}
-
 static weft_status order(weft_arena *scratch, weft_plan *plan) {
     weft_graph *graph = &plan->graph;
     bool *total, *early, *weighted; /* by value. A total is there only after all micro-batches */
@@ -61,7 +55,7 @@ static weft_status order(weft_arena *scratch, weft_plan *plan) {
         for (int i = 0; i < node->input_count; i++) {
             const weft_value *x = node->inputs[i];
             bool too_late =
-                total[x->id] && node->section != WEFT_UPDATE && has_varying_operand(node);
+                total[x->id] && node->section != WEFT_UPDATE && weft_has_varying_operand(node);
             early[x->id] |= too_late;
             late = late || (total[x->id] && !too_late);
         }

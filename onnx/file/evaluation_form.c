@@ -19,6 +19,7 @@
 
 #include "core/fingerprint.h"
 #include "onnx/file/unpack.h"
+#include "proto/wire.h"
 
 #define MARK_KEY "weft.training_node.v1"
 
@@ -310,7 +311,7 @@ static weft_status restore(weft_onnx_file *counted, char *after_checksum, node_m
         marked->metadata = before.metadata;
         marked->n_metadata = before.n_metadata;
     }
-    weft_onnx_free_message(marked);
+    weft_free_message(marked);
     *node = original;
     return NULL;
 }
@@ -325,7 +326,7 @@ weft_status weft_onnx_to_training(weft_onnx_file *counted, Weft__Onnxpb__Node **
         Weft__Onnxpb__Entry *mark = take_mark(nodes[i]);
         if (mark && !status && !strncmp(mark->value, checksum, CHECKSUM_DIGITS))
             status = restore(counted, mark->value + CHECKSUM_DIGITS, &nodes[i]);
-        weft_onnx_free_message(mark);
+        weft_free_message(mark);
         if (nodes[i])
             nodes[kept++] = nodes[i];
     }

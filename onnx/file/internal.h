@@ -55,6 +55,4 @@ WEFT_CHECKED weft_status weft_onnx_read_tensor(weft_onnx_file *file,
                                                const Weft__Onnxpb__Tensor *message,
                                                weft_onnx_initializer *tensor);
 
-void weft_onnx_free_message(void *message);
-
 #endif

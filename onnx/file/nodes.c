@@ -6,6 +6,7 @@
 
 #include "onnx/file/evaluation_form.h"
 #include "onnx/file/unpack.h"
+#include "proto/wire.h"
 
 #define TRACED_STACK_KEY "pkg.torch.onnx.stack_trace"
 #define TRACED_CALL_KEY "pkg.torch.onnx.fx_node"
@@ -34,7 +35,7 @@ static const char *type_of(weft_arena *arena, const char *domain, const char *na
 weft_status weft_onnx_unpack_graph(weft_arena *arena, ProtobufCBinaryData bytes,
                                    Weft__Onnxpb__Graph **message) {
     *message = weft__onnxpb__graph__unpack(NULL, bytes.len, bytes.data);
-    return *message ? weft_arena_defer(arena, weft_onnx_free_message, *message)
+    return *message ? weft_arena_defer(arena, weft_free_message, *message)
                     : weft_refuse("holds a damaged graph");
 }
 

@@ -21,10 +21,6 @@ static const struct {
     {WEFT_LFS_POINTER, "a Git LFS pointer; fetch the file with `git lfs pull`"},
 };
 
-void weft_onnx_free_message(void *message) {
-    protobuf_c_message_free_unpacked(message, NULL);
-}
-
 static weft_status unpack(weft_onnx_file *file, weft_bytes bytes) {
     if (!bytes.size)
         return weft_refuse("is empty, not an ONNX model");

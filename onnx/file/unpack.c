@@ -78,7 +78,7 @@ static weft_status unpack(weft_onnx_file *file, weft_arena *scratch, weft_bytes 
     weft_file_forget(bytes.data, bytes.size);
     file->message = weft__onnxpb__model__unpack(NULL, (size_t)(s.end - stripped), stripped);
     if (file->message)
-        WEFT_TRY(weft_arena_defer(file->arena, weft_onnx_free_message, file->message));
+        WEFT_TRY(weft_arena_defer(file->arena, weft_free_message, file->message));
     const Weft__Onnxpb__Graph *graph = file->message ? file->message->graph : NULL;
     if (!graph || !file->message->n_opsets || graph->n_initializers != (size_t)s.count)
         return weft_refuse("is not an ONNX model, or is truncated or damaged");

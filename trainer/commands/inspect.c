@@ -5,9 +5,7 @@
 
 #include "coordinator/partition/partition.h"
 #include "devices/cpu/cpu.h"
-#include "onnx/import/import.h"
 #include "onnx/intent/batch_notes.h"
-#include "onnx/intent/decisions.h"
 #include "onnx/intent/intent.h"
 #include "onnx/intent/training/freezing.h"
 #include "onnx/intent/training/warnings.h"

@@ -3,7 +3,6 @@
 
 #include <string.h>
 
-#include "core/fingerprint.h"
 #include "trainer/dlpack.h"
 #include "trainer/loader/tensors.h"
 #include "worker/collect.h"

@@ -5,7 +5,6 @@
 #include <string.h>
 
 #include "ops/custom.h"
-#include "ops/movement.h"
 #include "worker/bind/custom.h"
 
 /* The key is all that `prepare` can see, as whole words so that it has no padding. */

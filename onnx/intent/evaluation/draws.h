@@ -3,6 +3,8 @@
 #ifndef WEFT_ONNX_INTENT_EVALUATION_DRAWS_H
 #define WEFT_ONNX_INTENT_EVALUATION_DRAWS_H
 
+#include <math.h>
+
 #include "onnx/model/model.h"
 
 /* A comparison turns a draw into a mask, which has one value where the draw is low and another
@@ -61,7 +63,10 @@ typedef struct weft_draw {
     int meetings;            /* with the model's values, or as its output */
 } weft_draw;
 
-/* Whether a product of constants, such as a keep rate and its inverse, was meant to be 1. */
-bool weft_is_about_one(double product, double keep_rate);
+/* Whether a product of constants, such as a keep rate and its inverse, was meant to be 1.
+ * A constant in bfloat16 is off by up to 0.4%, but a mask that drops less is not thereby scaled. */
+static inline bool weft_is_about_one(double product, double keep_rate) {
+    return fabs(product - 1) <= fmin(0.005, fabs(1 - keep_rate) / 2) + 1e-6;
+}
 
 #endif

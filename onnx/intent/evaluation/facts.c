@@ -4,8 +4,6 @@
 #include <math.h>
 #include <string.h>
 
-#include "onnx/model/pattern.h"
-
 static bool is_normal(const weft_draw *draw) {
     return weft_node_is_among(draw->node, "RandomNormal RandomNormalLike");
 }

@@ -4,7 +4,6 @@
 #include <string.h>
 
 #include "ops/match.h"
-#include "ops/ops.h"
 
 static bool is_mixed(const weft_probe *probe, const weft_value *x) {
     return weft_mark_of(probe, x)->kind == WEFT_SAMPLES_MIXED;
