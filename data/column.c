@@ -2,7 +2,6 @@
 #include "data/column.h"
 
 #include <inttypes.h>
-#include <string.h>
 
 #include "data/tile.h"
 

@@ -1,8 +1,6 @@
 /* A TensorProto holds its elements as raw bytes, or in the repeated field for their type. */
 #include "proto/tensor.h"
 
-#include <string.h>
-
 #include "proto/onnx.pb-c.h"
 #include "proto/wire.h"
 

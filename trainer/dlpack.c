@@ -1,8 +1,6 @@
 /* Checking a caller's DLPack tensors. */
 #include "trainer/dlpack.h"
 
-#include <string.h>
-
 weft_status weft_dlpack_describe(const DLTensor *given, weft_tensor *view) {
     *view = (weft_tensor){0};
     if (!given)

@@ -1,5 +1,4 @@
 /* Turning a model's tensors into initializers, whose elements may lie in external data files. */
-#include <inttypes.h>
 #include <limits.h>
 #include <stdlib.h>
 #include <string.h>

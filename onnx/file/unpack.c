@@ -4,8 +4,6 @@
  * first. */
 #include "onnx/file/unpack.h"
 
-#include <string.h>
-
 #include "proto/wire.h"
 
 /* The fields that lead from a model to its weights. */

@@ -3,7 +3,6 @@
 #include "onnx/intent/normalization.h"
 
 #include <math.h>
-#include <stdlib.h>
 #include <string.h>
 
 #include "core/c_locale.h"

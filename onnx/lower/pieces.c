@@ -1,7 +1,5 @@
 /* Operators that take pieces of tensors, or put pieces together. */
 #include <inttypes.h>
-#include <stdlib.h>
-#include <string.h>
 
 #include "onnx/lower/formulas.h"
 

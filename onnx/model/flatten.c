@@ -1,8 +1,6 @@
 /* Writing out a model's functions, and giving each value a name of its own. */
 #include "onnx/model/flatten.h"
 
-#include <string.h>
-
 #include "core/table.h"
 
 enum {

@@ -1,7 +1,6 @@
 /* When the report is written, and with what. */
 #include "trainer/report/report.h"
 
-#include <stdlib.h>
 #include <unistd.h>
 
 #include "core/clock.h"

@@ -1,8 +1,6 @@
 /* Giving programs their memory, and running them. */
 #include "worker/run/run.h"
 
-#include <string.h>
-
 #include "worker/bind/custom.h"
 #include "worker/bind/packed_weights.h"
 #include "worker/groups.h"

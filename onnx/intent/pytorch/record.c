@@ -2,7 +2,6 @@
 #include "onnx/intent/pytorch/record.h"
 
 #include <math.h>
-#include <stdlib.h>
 
 #include "core/c_locale.h"
 #include "onnx/model/node.h"
