@@ -98,28 +98,28 @@ static void train(weft_job *job, weft_model_options options, flaw kind, float *y
     weft_model_close(model);
 }
 
-static void compare_layouts(weft_job *job, flaw kind) {
+static void compare_strategies(weft_job *job, flaw kind) {
     int ranks = weft_job_size(job);
     const struct {
         weft_parallel parallel;
         int micro_batches;
         weft_shard shard;
         double clip_norm;
-    } layouts[] = {{.micro_batches = 1},
-                   {.micro_batches = 2, .clip_norm = 0.5},
-                   {.shard = WEFT_SHARD_OPTIMIZER},
-                   {.parallel.tensor = ranks},
-                   {.parallel.pipeline = ranks, .micro_batches = 2}};
-    for (int i = 0; i < (ranks > 1 ? WEFT_COUNT_OF(layouts) : 2); i++) {
-        if (kind == BAD_ID && layouts[i].shard) /* the host checks the ids of a sharded table */
+    } strategies[] = {{.micro_batches = 1},
+                      {.micro_batches = 2, .clip_norm = 0.5},
+                      {.shard = WEFT_SHARD_OPTIMIZER},
+                      {.parallel.tensor = ranks},
+                      {.parallel.pipeline = ranks, .micro_batches = 2}};
+    for (int i = 0; i < (ranks > 1 ? WEFT_COUNT_OF(strategies) : 2); i++) {
+        if (kind == BAD_ID && strategies[i].shard) /* the host checks the ids of a sharded table */
             continue;
         weft_model_options options = line_options();
         options.optimizer = WEFT_OPTIMIZER_ADAMW;
         options.batch_norm = WEFT_BATCH_NORM_TRAIN;
-        options.parallel = layouts[i].parallel;
-        options.micro_batches = layouts[i].micro_batches;
-        options.shard = layouts[i].shard;
-        options.clip_norm = layouts[i].clip_norm;
+        options.parallel = strategies[i].parallel;
+        options.micro_batches = strategies[i].micro_batches;
+        options.shard = strategies[i].shard;
+        options.clip_norm = strategies[i].clip_norm;
         float found[ROWS * WIDTH] = {0}, expected[ROWS * WIDTH] = {0};
         train(job, options, NONE, expected);
         train(job, options, kind, found);
@@ -130,15 +130,15 @@ static void compare_layouts(weft_job *job, flaw kind) {
 
 static void a_loss_that_is_not_finite_changes_nothing(void **state) {
     const host *h = *state;
-    compare_layouts(h->job, HUGE_LABEL);
+    compare_strategies(h->job, HUGE_LABEL);
     if (h->by_messages && h->ranks > 1)
-        compare_layouts(h->by_messages, HUGE_LABEL);
+        compare_strategies(h->by_messages, HUGE_LABEL);
 }
 
 /* On the CPU a rank that meets one stops at once, and the job must be aborted. */
 static void a_bad_id_changes_nothing(void **state) {
     const host *h = *state;
-    compare_layouts(h->on_gpus ? h->job : h->alone, BAD_ID);
+    compare_strategies(h->on_gpus ? h->job : h->alone, BAD_ID);
 }
 
 /* Of this rank's weights and statistics. It looks inside the handle, since a model

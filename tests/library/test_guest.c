@@ -130,7 +130,7 @@ int main(void) {
     const struct CMUnitTest tests[] = {
         cmocka_unit_test_prestate(a_job_has_the_ranks_of_its_communicator, &h),
         cmocka_unit_test_prestate(an_absent_rank_is_named_and_nothing_is_aborted, &h)};
-    if (test_arithmetic(&h) || test_layouts(&h) || test_refusals(&h) || test_failed_steps(&h) ||
+    if (test_arithmetic(&h) || test_strategies(&h) || test_refusals(&h) || test_failed_steps(&h) ||
         test_sums(&h) || cmocka_run_group_tests(tests, NULL, NULL))
         weft_job_abort(h.job, 1);
     weft_job_close(h.job);

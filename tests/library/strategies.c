@@ -1,5 +1,5 @@
-/* A network with a table, a convolution, BatchNorm and dropout: on every layout a model in memory
- * equals weft_train and one rank, and its checkpoints go from one to another. */
+/* A network with a table, a convolution, BatchNorm and dropout: under every strategy a model in
+ * memory equals weft_train and one rank, and its checkpoints go from one to another. */
 #include <math.h>
 
 #include "devices/cpu/cpu.h"
@@ -125,26 +125,26 @@ static void compare_with_one_rank(const host *h, weft_job *job, weft_model_optio
     weft_model_close(one);
 }
 
-static void every_layout_equals_one_rank(void **state) {
+static void every_strategy_equals_one_rank(void **state) {
     const host *h = *state;
     const struct {
         weft_job *job;
         weft_parallel parallel;
         int micro_batches;
         weft_shard shard;
-    } layouts[] = {{.job = h->job},
-                   {.job = h->by_messages},
-                   {.job = h->job, .micro_batches = 2},
-                   {.job = h->by_messages, .shard = WEFT_SHARD_ALL},
-                   {.job = h->job, .parallel.tensor = h->ranks},
-                   {.job = h->by_messages, .parallel.pipeline = h->ranks, .micro_batches = 2}};
+    } strategies[] = {{.job = h->job},
+                      {.job = h->by_messages},
+                      {.job = h->job, .micro_batches = 2},
+                      {.job = h->by_messages, .shard = WEFT_SHARD_ALL},
+                      {.job = h->job, .parallel.tensor = h->ranks},
+                      {.job = h->by_messages, .parallel.pipeline = h->ranks, .micro_batches = 2}};
     if (h->ranks == 1)
         skip();
-    for (int i = 0; i < WEFT_COUNT_OF(layouts); i++) {
-        weft_model_options options = network_options(layouts[i].micro_batches);
-        options.parallel = layouts[i].parallel;
-        options.shard = layouts[i].shard;
-        compare_with_one_rank(h, layouts[i].job, options);
+    for (int i = 0; i < WEFT_COUNT_OF(strategies); i++) {
+        weft_model_options options = network_options(strategies[i].micro_batches);
+        options.parallel = strategies[i].parallel;
+        options.shard = strategies[i].shard;
+        compare_with_one_rank(h, strategies[i].job, options);
     }
 }
 
@@ -317,11 +317,11 @@ static void bf16_copies_follow_steps_restores_failures_and_writes(void **state) 
     change_weights_in_bf16(h, h->job, WEFT_SHARD_ALL, "bf16/all");
 }
 
-int test_layouts(host *h) {
+int test_strategies(host *h) {
     const struct CMUnitTest tests[] = {
-        cmocka_unit_test_prestate(every_layout_equals_one_rank, h),
+        cmocka_unit_test_prestate(every_strategy_equals_one_rank, h),
         cmocka_unit_test_prestate(steps_equal_those_of_weft_train, h),
         cmocka_unit_test_prestate(a_checkpoint_goes_on_in_another_model, h),
         cmocka_unit_test_prestate(bf16_copies_follow_steps_restores_failures_and_writes, h)};
-    return cmocka_run_group_tests_name("layouts", tests, NULL, NULL);
+    return cmocka_run_group_tests_name("strategies", tests, NULL, NULL);
 }
