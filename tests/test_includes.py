@@ -1,5 +1,6 @@
-"""Each folder includes only what the architecture lets it use."""
+"""Each folder includes only what the architecture lets it use, and no includes form a circle."""
 
+import graphlib
 import re
 from pathlib import Path
 
@@ -29,6 +30,7 @@ USES = {
 # Libraries that one folder hides from the others.
 CONFINED = {
     "mpi": "comm/",
+    "nccl": "comm/",
     "cudnn": "devices/cuda/",
     "cublasLt": "devices/cuda/",
     "nvrtc": "devices/cuda/",
@@ -36,6 +38,14 @@ CONFINED = {
     "oneapi": "devices/onednn/",
 }
 INCLUDE = re.compile(r'^\s*#\s*include\s*[<"]([^>"]+)[>"]', re.MULTILINE)
+
+
+def includes_of(folder):
+    return [
+        (str(path.relative_to(ROOT)), header)
+        for path in sorted((ROOT / folder).rglob("*.[ch]"))
+        for header in INCLUDE.findall(path.read_text())
+    ]
 
 
 def usable(folder):
@@ -53,15 +63,26 @@ def allowed(source, header):
     return True
 
 
+def find_circle(includes):
+    """Modules that depend on each other, or None. x.c and x.h are one module."""
+    modules = graphlib.TopologicalSorter()
+    for pair in includes:
+        source, header = (Path(path).with_suffix("") for path in pair)
+        if source != header:
+            modules.add(source, header)
+    try:
+        modules.prepare()
+    except graphlib.CycleError as error:
+        return [str(module) for module in error.args[1]]
+    return None
+
+
 @pytest.mark.parametrize("folder", USES)
 def test_folder(folder):
-    includes = [
-        (str(path.relative_to(ROOT)), header)
-        for path in sorted((ROOT / folder).rglob("*.[ch]"))
-        for header in INCLUDE.findall(path.read_text())
-    ]
+    includes = includes_of(folder)
     assert includes
     assert [pair for pair in includes if not allowed(*pair)] == []
+    assert find_circle(includes) is None
 
 
 @pytest.mark.parametrize(
@@ -71,12 +92,21 @@ def test_folder(folder):
         ("launch/main.c", "trainer/job.h"),
         ("core/arena.c", "graph/graph.h"),
         ("core/arena.c", "../graph/graph.h"),
-        ("comm/mpi.c", "devices/kernel.h"),
-        ("coordinator/partition/place.c", "comm/comm.h"),
-        ("coordinator/partition/place.c", "mpi.h"),
-        ("worker/step.c", "coordinator/place.h"),
-        ("devices/cpu/products/matmul.c", "oneapi/dnnl/dnnl.h"),
+        ("comm/comm.c", "devices/kernel.h"),
+        ("coordinator/dot.c", "comm/comm.h"),
+        ("coordinator/dot.c", "mpi.h"),
+        ("coordinator/dot.c", "onnx/model/model.h"),
+        ("worker/worker.c", "coordinator/strategy.h"),
+        ("worker/worker.c", "data/dataset.h"),
+        ("checkpoint/read.c", "trainer/job.h"),
+        ("devices/device.c", "oneapi/dnnl/dnnl.h"),
     ],
 )
 def test_the_rule_notices(source, header):
     assert not allowed(source, header)
+
+
+def test_a_circle_through_a_source_file_is_found():
+    chain = [("core/a.c", "core/a.h"), ("core/a.h", "core/b.h")]
+    assert find_circle(chain) is None
+    assert set(find_circle([*chain, ("core/b.c", "core/a.h")])) == {"core/a", "core/b"}
