@@ -8,7 +8,6 @@
 /* Sanitized loops do not vectorise, so their copies would only be slow to compile. */
 #if defined(__x86_64__) && defined(__GLIBC__) && !defined(__clang__) &&                            \
     !defined(__SANITIZE_ADDRESS__)
-#define WEFT_HAS_VECTOR_CLONES
 #define WEFT_VECTORIZED __attribute__((target_clones("avx512f", "avx2", "default")))
 #else
 #define WEFT_VECTORIZED

@@ -2,7 +2,7 @@
 
 typedef struct TYPED(updater) {
     TYPED(weft_step) step;
-    int64_t optimizer;
+    weft_optimizer_kind optimizer;
     real *parameter, *state[2]; /* NULL where the optimizer has none */
 } TYPED(updater);
 
@@ -13,7 +13,7 @@ static TYPED(updater) TYPED(updater_of)(const weft_executor *executor) {
     const int64_t *number = weft_in(executor, WEFT_UPDATE_STEP);
     TYPED(updater)
     updater = {.step = TYPED(weft_step_of)(attributes, *rate, *number, *scale),
-               .optimizer = attributes->optimizer,
+               .optimizer = (weft_optimizer_kind)attributes->optimizer,
                .parameter = weft_in(executor, WEFT_UPDATE_PARAMETER)};
     for (int i = WEFT_UPDATE_STATE; i < executor->input_count - (bf16_copy_of(executor) != NULL);
          i++)
@@ -26,28 +26,34 @@ VECTORIZED static void TYPED(update_run)(const TYPED(updater) * updater, int64_t
                                          int64_t count) {
     const TYPED(weft_step) step = updater->step;
     real *p = updater->parameter + at;
-    if (!updater->state[0]) {
+    real *first = updater->state[0] ? updater->state[0] + at : NULL;
+    real *second = updater->state[1] ? updater->state[1] + at : NULL;
+    // NOLINTBEGIN(bugprone-branch-clone): it takes all loops under `omp simd` for equal
+    switch (updater->optimizer) {
+    case WEFT_OPTIMIZER_SGD:
+        if (first) {
+#pragma omp simd
+            for (int64_t i = 0; i < count; i++)
+                p[i] = TYPED(weft_sgd_momentum)(&step, p[i], g[i], &first[i]);
+        } else {
+#pragma omp simd
+            for (int64_t i = 0; i < count; i++)
+                p[i] = TYPED(weft_sgd)(&step, p[i], g[i]);
+        }
+        break;
+    case WEFT_OPTIMIZER_ADAM:
+    case WEFT_OPTIMIZER_ADAMW:
 #pragma omp simd
         for (int64_t i = 0; i < count; i++)
-            p[i] = TYPED(weft_sgd)(&step, p[i], g[i]);
-        return;
+            p[i] = TYPED(weft_adam)(&step, p[i], g[i], &first[i], &second[i]);
+        break;
+    case WEFT_OPTIMIZER_ADAGRAD:
+#pragma omp simd
+        for (int64_t i = 0; i < count; i++)
+            p[i] = TYPED(weft_adagrad)(&step, p[i], g[i], &first[i]);
+        break;
     }
-    real *state = updater->state[0] + at;
-    if (updater->state[1]) {
-        real *second = updater->state[1] + at;
-#pragma omp simd
-        for (int64_t i = 0; i < count; i++)
-            p[i] = TYPED(weft_adam)(&step, p[i], g[i], &state[i], &second[i]);
-    } else if (updater->optimizer ==
-               WEFT_OPTIMIZER_SGD) { // NOLINT(bugprone-branch-clone): `omp simd`
-#pragma omp simd
-        for (int64_t i = 0; i < count; i++)
-            p[i] = TYPED(weft_sgd_momentum)(&step, p[i], g[i], &state[i]);
-    } else {
-#pragma omp simd
-        for (int64_t i = 0; i < count; i++)
-            p[i] = TYPED(weft_adagrad)(&step, p[i], g[i], &state[i]);
-    }
+    // NOLINTEND(bugprone-branch-clone)
 }
 
 static void TYPED(update)(const void *job, int64_t first, int64_t end) {

@@ -60,14 +60,19 @@ WEFT_BODY void TYPED(weft_update_pack)(const weft_updates *a, const weft_updated
     TYPED(weft_pack) second = TYPED(weft_load)(x->state[1], false, at, x->state[1] ? width : 0);
     WEFT_UNROLL
     for (int k = 0; k < WEFT_PACK; k++) {
-        if (!x->state[0])
-            p.at[k] = TYPED(weft_sgd)(&step, p.at[k], g.at[k]);
-        else if (x->state[1])
+        switch ((weft_optimizer_kind)a->attributes.optimizer) {
+        case WEFT_OPTIMIZER_SGD:
+            p.at[k] = x->state[0] ? TYPED(weft_sgd_momentum)(&step, p.at[k], g.at[k], &first.at[k])
+                                  : TYPED(weft_sgd)(&step, p.at[k], g.at[k]);
+            break;
+        case WEFT_OPTIMIZER_ADAM:
+        case WEFT_OPTIMIZER_ADAMW:
             p.at[k] = TYPED(weft_adam)(&step, p.at[k], g.at[k], &first.at[k], &second.at[k]);
-        else if (a->attributes.optimizer == WEFT_OPTIMIZER_SGD)
-            p.at[k] = TYPED(weft_sgd_momentum)(&step, p.at[k], g.at[k], &first.at[k]);
-        else
+            break;
+        case WEFT_OPTIMIZER_ADAGRAD:
             p.at[k] = TYPED(weft_adagrad)(&step, p.at[k], g.at[k], &first.at[k]);
+            break;
+        }
     }
     TYPED(weft_store)(x->parameter, false, at, width, p);
     TYPED(weft_store)(x->state[0], false, at, x->state[0] ? width : 0, first);
