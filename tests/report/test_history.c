@@ -42,12 +42,14 @@ static size_t render(fixture *f, weft_mesh mesh) {
     size_t size;
     free(f->text);
     FILE *stream = open_memstream(&f->text, &size);
-    weft_page_write(stream, &(weft_page){.history = &f->history,
-                                         .folder = "run",
-                                         .chosen.strategy = {mesh, 1, WEFT_SHARD_NONE},
-                                         .kernels = "",
-                                         .host = "",
-                                         .processor = ""});
+    weft_page_write(
+        stream, &(weft_page){
+                    .history = &f->history,
+                    .folder = "run",
+                    .chosen.strategy = {.mesh = mesh, .micro_batches = 1, .shard = WEFT_SHARD_NONE},
+                    .kernels = "",
+                    .host = "",
+                    .processor = ""});
     assert_int_equal(fclose(stream), 0);
     return size;
 }
