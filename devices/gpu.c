@@ -6,6 +6,7 @@
 #include <string.h>
 
 #include "ops/fused/chain.h"
+#include "ops/fused/views.h"
 #include "ops/ops.h"
 
 #define MODULE_FILE "libweft-cuda.so"
@@ -44,6 +45,25 @@ const char *weft_gpu_libraries(weft_arena *arena) {
     return module ? module->libraries(arena) : NULL;
 }
 
+/* The ops that only a worker makes, by the names that a module's tables give them. */
+static const struct {
+    const char *name;
+    const weft_op_def *op;
+} fused_ops[] = {
+    {"chain", &weft_op_chain},
+    {"attention_in_views", &weft_op_attention_in_views},
+    {"attention_grad_in_views", &weft_op_attention_grad_in_views},
+    {"flash_attention", &weft_op_flash_attention},
+    {"flash_attention_grad", &weft_op_flash_attention_grad},
+};
+
+static const weft_op_def *find_op(const char *name) {
+    for (int i = 0; i < WEFT_COUNT_OF(fused_ops); i++)
+        if (strcmp(name, fused_ops[i].name) == 0)
+            return fused_ops[i].op;
+    return weft_op_named(name);
+}
+
 static weft_status list_kernels(weft_arena *arena, const weft_gpu_module *module,
                                 weft_backend *backend) {
     const weft_kernel_def **kernels = NULL;
@@ -52,8 +72,7 @@ static weft_status list_kernels(weft_arena *arena, const weft_gpu_module *module
         for (const weft_named_kernel *named = *table; named->op; named++) {
             weft_kernel_def *kernel = weft_arena_copy(arena, &named->kernel, 1, sizeof *kernel);
             WEFT_TRY_POINTER(kernel);
-            bool fused = strcmp(named->op, weft_op_chain.name) == 0;
-            kernel->op = fused ? &weft_op_chain : weft_op_named(named->op);
+            kernel->op = find_op(named->op);
             if (!kernel->op)
                 return weft_refuse(MODULE_FILE " is of another version of weft: it has a kernel "
                                                "for \"%s\"",

@@ -1,6 +1,7 @@
 /* Attention. */
 #include "ops/attention.h"
 
+#include "ops/match.h"
 #include "ops/movement.h"
 #include "ops/reduce.h"
 #include "ops/rules.h"
@@ -33,6 +34,15 @@ static weft_shape scores_shape(const weft_value *q, const weft_value *k) {
     return stacked(q, rows_of(q), rows_of(k));
 }
 
+/* The shape of a matrix for each group of q's heads, if k's heads divide them. */
+static weft_shape grouped(const weft_value *q, const weft_value *k, int64_t columns) {
+    weft_shape shape = stacked(q, rows_of(k), columns);
+    int axis = shape.rank - 3;
+    if (axis >= 0 && k->shape.dims[axis] > 0 && shape.dims[axis] % k->shape.dims[axis] == 0)
+        shape.dims[axis] = k->shape.dims[axis];
+    return shape;
+}
+
 static weft_status check_inputs(const weft_node *node) {
     const weft_value *q = node->inputs[Q], *k = node->inputs[K], *v = node->inputs[V];
     int key = node->op->min_inputs;
@@ -40,8 +50,8 @@ static weft_status check_inputs(const weft_node *node) {
     WEFT_TRY(weft_expect_rank(node, Q, 2, WEFT_MAX_RANK));
     for (int i = K; i <= MASK; i++)
         WEFT_TRY(weft_expect_rank(node, i, q->shape.rank, q->shape.rank));
-    WEFT_TRY(weft_expect_shape(node, K, K + 1, stacked(q, rows_of(k), columns_of(q))));
-    WEFT_TRY(weft_expect_shape(node, V, V + 1, stacked(q, rows_of(k), columns_of(v))));
+    WEFT_TRY(weft_expect_shape(node, K, K + 1, grouped(q, k, columns_of(q))));
+    WEFT_TRY(weft_expect_shape(node, V, V + 1, grouped(q, k, columns_of(v))));
     WEFT_TRY(weft_expect_shape(node, DY, key, stacked(q, rows_of(q), columns_of(v))));
     if (!rows_of(q) || !rows_of(k) || !columns_of(q) || !columns_of(v))
         return weft_refuse("attention cannot take empty matrices");
@@ -129,6 +139,8 @@ weft_value *weft_attention(weft_builder *b, weft_value *q, weft_value *k, weft_v
     if (!weft_record(b, weft_shape_check(&scores)))
         return &b->poison;
     attributes.random.share = weft_whole_share(weft_shape_count(&scores));
+    if (!mask || (weft_shape_count(&mask->shape) == 1 && weft_match_number(mask) == 0))
+        attributes.options |= WEFT_ATTENTION_UNMASKED;
     mask = weft_with_rank(b, mask ? mask : weft_scalar_like(b, q, 0), q->shape.rank);
     return weft_apply(b, &weft_op_attention, &attributes, NULL, WEFT_VALUES(q, k, v, mask, key));
 }

@@ -28,3 +28,22 @@ const weft_op_def weft_op_attention_grad_in_views = {
     .max_inputs = 6,
     .factors = 3,
 };
+
+const weft_op_def weft_op_flash_attention = {
+    .name = "flash_attention",
+    .mixes_floats = true,
+    .attributes_size = sizeof(weft_attention_views),
+    .min_inputs = 4,
+    .max_inputs = 5,
+    .saved = 1,
+    .factors = 3,
+};
+
+const weft_op_def weft_op_flash_attention_grad = {
+    .name = "flash_attention_grad",
+    .mixes_floats = true,
+    .attributes_size = sizeof(weft_attention_views),
+    .min_inputs = 7,
+    .max_inputs = 8,
+    .factors = 3,
+};

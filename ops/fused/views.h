@@ -17,12 +17,24 @@ weft_view weft_whole_view(int operand, const weft_shape *shape);
 
 typedef struct weft_attention_views {
     weft_attention_attributes attention; /* first, so that kernels can cast to these attributes */
-    weft_view inputs[5]; /* q, k, v, the mask, which is always whole, and dy if there is one */
-    weft_view outputs[WEFT_MAX_OUTPUTS];
+    /* q, k, v, the mask, which is always whole, and then dy and y if the op has them. An axis of
+     * size 1 may have any stride. */
+    weft_view inputs[6];
+    weft_view outputs[WEFT_MAX_OUTPUTS]; /* y, or dq, dk and dv */
 } weft_attention_views;
 
 /* As weft_op_attention and weft_op_attention_grad. The output views together cover the output
  * tensors, and several views may lie in one tensor. */
 extern const weft_op_def weft_op_attention_in_views, weft_op_attention_grad_in_views;
+
+/* The same pair for a kernel whose backward pass starts from what its forward pass found, as
+ * FlashAttention's does. A worker makes the two together, if the device supports both nodes.
+ *
+ *     (q, k, v, mask, optional key) -> y, statistics
+ *     (q, k, v, mask, dy, y, statistics, optional key) -> dq, dk, dv
+ *
+ * The statistics are float32 [..., M, 1] and row-major: a number of the kernel's choice, such as
+ * the logsumexp, for each of q's rows. */
+extern const weft_op_def weft_op_flash_attention, weft_op_flash_attention_grad;
 
 #endif
