@@ -2,13 +2,17 @@
  * their threads do together. Their bodies are in kernels/. */
 #include "devices/cuda/kernels/bodies.h"
 
+template <typename number> WEFT_BODY number combine(number a, number b, bool largest) {
+    return !largest ? a + b : a > b || a != a ? a : b;
+}
+
 /* A butterfly leaves the same bits in every lane, since each step is commutative. */
-WEFT_TOGETHER double weft_across(weft_thread t, double x, bool largest) {
-    __shared__ double of_warp[WEFT_BLOCK / WEFT_WARP];
+template <typename number> WEFT_BODY number across(weft_thread t, number x, bool largest) {
+    __shared__ number of_warp[WEFT_BLOCK / WEFT_WARP];
     if (t.lanes == WEFT_ALONE)
         return x;
     for (int distance = WEFT_WARP / 2; distance > 0; distance /= 2)
-        x = weft_combine(x, __shfl_xor_sync(0xffffffff, x, distance), largest);
+        x = combine(x, __shfl_xor_sync(0xffffffff, x, distance), largest);
     if (t.lanes == WEFT_WARP)
         return x;
     __syncthreads(); /* all have read the last call's results */
@@ -17,15 +21,27 @@ WEFT_TOGETHER double weft_across(weft_thread t, double x, bool largest) {
     __syncthreads();
     x = of_warp[0];
     for (int warp = 1; warp < WEFT_BLOCK / WEFT_WARP; warp++)
-        x = weft_combine(x, of_warp[warp], largest);
+        x = combine(x, of_warp[warp], largest);
     return x;
 }
 
-WEFT_TOGETHER bool weft_claim(int *flag) {
+WEFT_BODY double weft_across(weft_thread t, double x, bool largest) {
+    return across(t, x, largest);
+}
+
+WEFT_BODY float weft_across_f32(weft_thread t, float x, bool largest) {
+    return across(t, x, largest);
+}
+
+WEFT_BODY void weft_barrier(void) {
+    __syncthreads();
+}
+
+WEFT_BODY bool weft_claim(int *flag) {
     return !*(volatile int *)flag && atomicCAS(flag, 0, 1) == 0;
 }
 
-WEFT_TOGETHER void weft_publish(void) {
+WEFT_BODY void weft_publish(void) {
     __threadfence_system();
 }
 

@@ -1,5 +1,5 @@
-/* Batch, layer and RMS normalization. cuDNN applies a batch's statistics. It cannot give or take
- * their sums, which ranks must exchange, so the rest is weft's own. */
+/* Batch normalization. cuDNN applies a batch's statistics. It cannot give or take their sums, which
+ * ranks must exchange, so the rest is weft's own. */
 #include "devices/cuda/dnn.h"
 #include "devices/cuda/reduce.h"
 
@@ -98,65 +98,12 @@ static weft_status run_moments_grad(weft_executor *executor) {
         executor, (weft_channel_map){.x = weft_in(executor, 1), .moments = weft_in(executor, 0)});
 }
 
-static weft_status normalize_rows(weft_executor *executor, bool centers) {
-    const int64_t *dims = weft_in_shape(executor, 0)->dims;
-    weft_row_norm norm = {.width = dims[1],
-                          .x = weft_in(executor, 0),
-                          .scale = weft_in(executor, 1),
-                          .bias = weft_in(executor, 2),
-                          .y = weft_out(executor, 0),
-                          .mean = weft_out(executor, 1),
-                          .variance = weft_out(executor, 2),
-                          .epsilon = epsilon_of(executor),
-                          .centers = centers};
-    return weft_launch_normalize_rows(executor, weft_in_dtype(executor, 0), &norm, dims[0],
-                                      weft_cuda_lanes(dims[1]));
-}
-
-static weft_status normalize_rows_grad(weft_executor *executor, bool centers) {
-    const int64_t *dims = weft_in_shape(executor, 0)->dims;
-    weft_row_norm norm = {.width = dims[1],
-                          .dy = weft_in(executor, 0),
-                          .x = weft_in(executor, 1),
-                          .scale = weft_in(executor, 2),
-                          .mean = weft_in(executor, 3),
-                          .variance = weft_in(executor, 4),
-                          .y = weft_out(executor, 0),
-                          .epsilon = epsilon_of(executor),
-                          .centers = centers};
-    WEFT_TRY(sum_over_samples(executor, 1, WEFT_FOLD_BY_ROW));
-    return weft_launch_normalize_rows_grad(executor, weft_in_dtype(executor, 0), &norm,
-                                           weft_is_wanted(executor, 0) ? dims[0] : 0,
-                                           weft_cuda_lanes(dims[1]));
-}
-
-static weft_status run_layer_norm(weft_executor *executor) {
-    return normalize_rows(executor, true);
-}
-
-static weft_status run_rms_norm(weft_executor *executor) {
-    return normalize_rows(executor, false);
-}
-
-static weft_status run_layer_norm_grad(weft_executor *executor) {
-    return normalize_rows_grad(executor, true);
-}
-
-static weft_status run_rms_norm_grad(weft_executor *executor) {
-    return normalize_rows_grad(executor, false);
-}
-
 #define BY_CHANNEL .takes_layouts = true, .supports = weft_cuda_computes
-#define BY_ROW .supports = weft_cuda_computes
 
 const weft_named_kernel weft_cuda_norms[] = {
     {"batch_norm", {BY_CHANNEL, .prepare = prepare_batch_norm, .run = run_batch_norm}},
     {"batch_norm_grad", {BY_CHANNEL, .prepare = prepare_channel_grad, .run = run_batch_norm_grad}},
     {"moments_grad",
      {BY_CHANNEL, .adds = true, .prepare = prepare_channel_grad, .run = run_moments_grad}},
-    {"layer_norm", {BY_ROW, .run = run_layer_norm}},
-    {"rms_norm", {BY_ROW, .run = run_rms_norm}},
-    {"layer_norm_grad", {BY_ROW, .prepare = weft_cuda_rehearse, .run = run_layer_norm_grad}},
-    {"rms_norm_grad", {BY_ROW, .prepare = weft_cuda_rehearse, .run = run_rms_norm_grad}},
     {0},
 };

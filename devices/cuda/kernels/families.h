@@ -3,6 +3,7 @@
 
 #include "devices/cuda/kernels/elementwise.h"
 #include "devices/cuda/kernels/fold.h"
+#include "devices/cuda/kernels/layer_norm.h"
 #include "devices/cuda/kernels/movement.h"
 #include "devices/cuda/kernels/norm.h"
 #include "devices/cuda/kernels/rows.h"

@@ -11,13 +11,14 @@
 
 #include "devices/cpu/support/integers.h"
 #include "devices/cpu/support/walk.h"
+#include "devices/cuda/kernels/vector.h"
 
 enum {
     /* The sizes that a team can have. */
     WEFT_ALONE = 1,
     WEFT_WARP = 32,
     WEFT_BLOCK = 256,
-    /* The elements that a thread loads or stores with one instruction. */
+    /* The elements of a pack, which is a vector for kernels that also compute in float64. */
     WEFT_PACK = 4,
 };
 
@@ -47,20 +48,25 @@ typedef struct weft_alarm {
     const char *origin;
 } weft_alarm;
 
-/* All that threads do together is these three, which kernels.cu and the tests each define. */
+/* What threads do together, which kernels.cu and the tests each define.
+ *
+ * WEFT_SHARED declares an array in a block's shared memory, which starts as garbage. A kernel has
+ * at most one, of up to 32 KB, and its teams are blocks. */
 #ifdef __CUDACC__
-#define WEFT_BODY static __device__ __forceinline__
-#define WEFT_TOGETHER WEFT_BODY
-#define WEFT_UNROLL _Pragma("unroll 4")
+#define WEFT_TOGETHER [[maybe_unused]] WEFT_BODY
+#define WEFT_SHARED(type, name, count) __shared__ __align__(16) type name[count]
 #else
-#define WEFT_BODY static inline
 #define WEFT_TOGETHER
-#define WEFT_UNROLL
+#define WEFT_SHARED(type, name, count) type *name = weft_shared_memory((count) * sizeof(type))
+void *weft_shared_memory(size_t bytes);
 #endif
 
 /* Every lane must call it, and gets the sum of their numbers, or else the largest, NaN if any is.
  */
 WEFT_TOGETHER double weft_across(weft_thread t, double x, bool largest);
+WEFT_TOGETHER float weft_across_f32(weft_thread t, float x, bool largest);
+/* Every lane of a block must call it, and then sees what the others wrote to shared memory. */
+WEFT_TOGETHER void weft_barrier(void);
 /* Changes a flag from 0 to 1. True for the one thread that did. */
 WEFT_TOGETHER bool weft_claim(int *flag);
 /* The host sees this thread's earlier writes before its later ones. */
@@ -72,6 +78,39 @@ WEFT_BODY double weft_combine(double a, double b, bool largest) {
 
 WEFT_BODY double weft_team_sum(weft_thread t, double x) {
     return weft_across(t, x, false);
+}
+
+WEFT_BODY float weft_team_sum_f32(weft_thread t, float x) {
+    return weft_across_f32(t, x, false);
+}
+
+WEFT_BODY float weft_team_max_f32(weft_thread t, float x) {
+    return weft_across_f32(t, x, true);
+}
+
+/* A lane of a block as a lane of its warp, which is a team for sums and maxima. */
+WEFT_BODY weft_thread weft_in_warp(weft_thread t) {
+    weft_thread member = {t.item, t.lane % WEFT_WARP, WEFT_WARP};
+    return member;
+}
+
+/* Divides numbers below 2^31 by a multiplication and a shift (Granlund and Montgomery, 1994).
+ * The host makes it, of a divisor from 1 to 2^31. */
+typedef struct weft_divisor {
+    uint32_t value, multiplier, shift;
+} weft_divisor;
+
+static inline weft_divisor weft_make_divisor(int64_t value) {
+    uint32_t shift = 0;
+    while (INT64_C(1) << shift < value)
+        shift++;
+    uint64_t excess = (UINT64_C(1) << shift) - (uint64_t)value;
+    weft_divisor d = {(uint32_t)value, (uint32_t)((excess << 32) / (uint64_t)value + 1), shift};
+    return d;
+}
+
+WEFT_BODY uint32_t weft_quotient(uint32_t n, weft_divisor d) {
+    return ((uint32_t)((uint64_t)n * d.multiplier >> 32) + n) >> d.shift;
 }
 
 WEFT_BODY void weft_raise(const weft_alarm *alarm, weft_fault_kind kind, int64_t first,
@@ -135,10 +174,6 @@ WEFT_BODY void weft_set_float(const weft_tensor *y, int64_t at, double number) {
         ((double *)y->data)[at] = number;
 }
 
-typedef struct __attribute__((aligned(16), may_alias)) weft_16_bytes {
-    uint64_t halves[2];
-} weft_16_bytes;
-
 /* Copies a unit of 1, 2, 4, 8 or 16 bytes, between arrays that are aligned to its size. */
 WEFT_BODY void weft_copy_unit(void *to, int64_t i, const void *from, int64_t k, int64_t size) {
     if (size == 16)
@@ -151,20 +186,6 @@ WEFT_BODY void weft_copy_unit(void *to, int64_t i, const void *from, int64_t k, 
         ((uint16_t *)to)[i] = ((const uint16_t *)from)[k];
     else
         ((uint8_t *)to)[i] = ((const uint8_t *)from)[k];
-}
-
-/* To nearest even. */
-WEFT_BODY uint16_t weft_round_to_bf16(float x) {
-    uint32_t bits;
-    memcpy(&bits, &x, sizeof bits);
-    return (uint16_t)(x != x ? 0x7fc0 : (bits + 0x7fff + (bits >> 16 & 1)) >> 16);
-}
-
-WEFT_BODY float weft_widen_bf16(uint16_t rounded) {
-    uint32_t bits = (uint32_t)rounded << 16;
-    float x;
-    memcpy(&x, &bits, sizeof x);
-    return x;
 }
 
 typedef struct __attribute__((aligned(8))) weft_rounded_pack {
