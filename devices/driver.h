@@ -25,6 +25,8 @@ typedef struct weft_copy_runs {
     size_t length, runs, to_stride, from_stride;
 } weft_copy_runs;
 
+struct weft_executor;
+
 /* What the arena is given it owns. Releasing anything first waits for the work that uses it. No
  * size is 0, except in an allocation. */
 typedef struct weft_driver {
@@ -56,6 +58,9 @@ typedef struct weft_driver {
      * portable kernel's message after "ORIGIN: ", the executor's. It is called whenever the host
      * has waited for the device's stream, and must not wait for any stream itself. */
     weft_status (*take_fault)(void *context);
+
+    /* Tells a profiler whose launches come next. May be NULL. */
+    void (*mark)(const struct weft_executor *executor);
 } weft_driver;
 
 #endif

@@ -175,4 +175,5 @@ const weft_driver weft_cuda_driver = {
     .begin_capture = begin_capture,
     .end_capture = end_capture,
     .take_fault = take_fault,
+    .mark = weft_cuda_mark,
 };

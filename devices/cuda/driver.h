@@ -18,4 +18,6 @@ WEFT_CHECKED weft_status weft_cuda_new_stream(weft_arena *arena, bool urgent, we
 /* Defers `release`, having first waited for all work on the GPU, which may still use the object. */
 WEFT_CHECKED weft_status weft_cuda_defer(weft_arena *arena, void (*release)(void *), void *object);
 
+void weft_cuda_mark(const weft_executor *executor);
+
 #endif

@@ -4,7 +4,8 @@ file(GLOB stand_in_sources CONFIGURE_DEPENDS stand_in/*.c)
 add_library(cuda_stand_in MODULE ${stand_in_sources})
 target_link_libraries(cuda_stand_in PRIVATE weft_cuda_host weft_devices CUDA::cublasLt CUDA::nvrtc
                                             ${WEFT_cudnn_LIBRARY} ${CMAKE_DL_LIBS})
-target_link_options(cuda_stand_in PRIVATE LINKER:--no-undefined LINKER:--wrap=nvrtcCreateProgram)
+target_link_options(cuda_stand_in PRIVATE LINKER:--no-undefined LINKER:--wrap=nvrtcCreateProgram
+  LINKER:--wrap=weft_cuda_mark,--wrap=weft_cuda_take,--wrap=weft_cuda_launch)
 target_compile_definitions(cuda_stand_in PRIVATE
   HOST_COMPILER="${CMAKE_C_COMPILER} -std=c11 -w -shared -fPIC -I'${PROJECT_SOURCE_DIR}' -I'${PROJECT_SOURCE_DIR}/include' -x c - -lm -o ")
 

@@ -99,6 +99,9 @@ static weft_status make_launch(weft_streams *streams, const weft_launch *launch)
     weft_executor *executor = &launch->instruction->bound->executor;
     if (executor->kernel->needs_host && launch->instruction->call == executor->kernel->run)
         WEFT_TRY(weft_streams_drain(streams));
+    for (int i = 0; streams->driver->mark && i < (launch->update_count ? launch->update_count : 1);
+         i++)
+        streams->driver->mark(launch->update_count ? launch->updates[i] : executor);
     weft_status status = launch->update_count
                              ? executor->kernel->run_many(launch->updates, launch->update_count)
                              : launch->instruction->call(executor);

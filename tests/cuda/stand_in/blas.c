@@ -1,5 +1,6 @@
 /* The stand-in's cuBLASLt: D = alpha op(A) op(B) + beta C + bias, in column-major order, as the
  * real library's descriptors describe it. */
+#include "tests/cuda/stand_in/listing.h"
 #include "tests/cuda/stand_in/stand_in.h"
 
 enum {
@@ -94,6 +95,17 @@ static void check_call(cublasLtMatmulDesc_t operation, const product *p,
     REQUIRE(workspace_bytes >= algorithm->data[MATRICES]);
 }
 
+static void list_product(const product *p) {
+    for (int i = 0; i < MATRICES; i++) {
+        const matrix *m = &p->of[i];
+        int64_t elements = (m->stride ? m->count : 1) * m->rows * m->columns;
+        if (i != C || p->beta != 0)
+            list_array(m->data, (size_t)elements * weft_dtype_size(m->dtype));
+    }
+    const matrix *d = &p->of[D];
+    list_launch("cublasLtMatmul", 2 * (double)(d->count * d->rows * d->columns * p->of[A].columns));
+}
+
 // NOLINTBEGIN(readability-inconsistent-declaration-parameter-name): CUDA's are abbreviated
 
 cublasStatus_t cublasLtCreate(cublasLtHandle_t *handle) {
@@ -153,6 +165,7 @@ cublasStatus_t cublasLtMatmul(cublasLtHandle_t handle, cublasLtMatmulDesc_t oper
     require_on_device(workspace, workspace_bytes);
     check_call(operation, &p, algorithm, workspace_bytes);
     counted.products++;
+    list_product(&p);
     submit(stream, multiply, &p, sizeof p);
     return CUBLAS_STATUS_SUCCESS;
 }

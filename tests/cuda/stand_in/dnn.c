@@ -4,6 +4,7 @@
 
 #include "devices/cpu/cpu.h"
 #include "graph/builder.h"
+#include "tests/cuda/stand_in/listing.h"
 #include "tests/cuda/stand_in/stand_in.h"
 
 enum {
@@ -112,6 +113,22 @@ static void compute(const void *argument) {
     weft_arena_release(&arena);
 }
 
+/* Each element of y meets each weight of one filter. */
+static double convolution_flops(const call *c) {
+    const tensor *w = c->op == &weft_op_conv_grad_weights ? &c->result : &c->inputs[1];
+    const tensor *y =
+        c->op == &weft_op_conv ? &c->result : &c->inputs[c->op == &weft_op_conv_grad_weights];
+    return 2 * (double)(weft_shape_count(&y->shape) * weft_shape_span(&w->shape, 1, w->shape.rank));
+}
+
+static void list_call(const call *c, bool convolves) {
+    for (int i = 0; i < c->input_count; i++)
+        list_array(c->inputs[i].data, weft_bytes_of(c->inputs[i].dtype, &c->inputs[i].shape));
+    list_array(c->result.data,
+               (c->keep != 0 ? 2 : 1) * weft_bytes_of(c->result.dtype, &c->result.shape));
+    list_launch(convolves ? "cudnnConvolution" : "cudnn", convolves ? convolution_flops(c) : 0);
+}
+
 static cudnnStatus_t start(cudnnHandle_t handle, call c, const void *alpha, const void *beta) {
     bool convolves = c.op == &weft_op_conv || c.op == &weft_op_conv_grad_input ||
                      c.op == &weft_op_conv_grad_weights;
@@ -120,6 +137,7 @@ static cudnnStatus_t start(cudnnHandle_t handle, call c, const void *alpha, cons
         return CUDNN_STATUS_NOT_SUPPORTED_SHAPE;
     c.keep = *(const float *)beta;
     ++*(convolves ? &counted.convolutions : &counted.other_dnn);
+    list_call(&c, convolves);
     submit(handle->stream, compute, &c, sizeof c);
     return CUDNN_STATUS_SUCCESS;
 }

@@ -10,6 +10,7 @@
 
 #include "devices/cuda/compile.h"
 #include "ops/fused/chain.h"
+#include "tests/cuda/stand_in/listing.h"
 #include "tests/cuda/stand_in/stand_in.h"
 
 #define CALLER                                                                                     \
@@ -99,6 +100,8 @@ CUresult cuLaunchKernel(CUfunction function, unsigned columns, unsigned rows, un
     for (int i = 0; i < WEFT_COUNT_OF(l.addresses); i++)
         REQUIRE((uintptr_t)l.addresses[i] % 32 == 0);
     counted.chains++;
+    list_arguments(l.addresses, sizeof l.addresses);
+    list_launch("chain", 0);
     submit(stream, run_launch, &l, sizeof l);
     return CUDA_SUCCESS;
 }

@@ -3,6 +3,7 @@
 #include <stdio.h>
 #include <stdlib.h>
 
+#include "tests/cuda/stand_in/listing.h"
 #include "tests/cuda/stand_in/stand_in.h"
 
 typedef struct task {
@@ -222,6 +223,11 @@ cudaError_t cudaMemcpy2DAsync(void *to, size_t to_stride, const void *from, size
     weft_copy_runs copy = {to, from, length, runs, to_stride, from_stride};
     if (getenv("STAND_IN_IDLE") && !allocation_of(to)) /* all that the host reads is zeros */
         copy_runs(&(weft_copy_runs){to, NULL, length, runs, to_stride, 0});
+    if (allocation_of(to) && (!from || allocation_of(from))) { /* uploads have their own engine */
+        list_array(from, runs * length);
+        list_array(to, runs * length);
+        list_launch(from ? "cudaMemcpy" : "cudaMemset", 0);
+    }
     submit(stream, copy_runs, &copy, sizeof copy);
     return cudaSuccess;
 }
@@ -239,6 +245,7 @@ cudaError_t cudaMemsetAsync(void *memory, int byte, size_t bytes, cudaStream_t s
 
 cudaError_t cudaStreamBeginCapture(cudaStream_t stream, enum cudaStreamCaptureMode mode) {
     REQUIRE(!capturing && mode == cudaStreamCaptureModeThreadLocal);
+    end_list(allocated);
     capturing = true;
     *stream = (struct CUstream_st){NULL, &stream->first};
     return cudaSuccess;

@@ -1,0 +1,83 @@
+"""Five models that people train on GPUs, at full size and with random weights.
+
+They are GPT-2 124M, a Llama of 400M weights, BERT base, ResNet-50 and a DLRM. Needs what
+workloads.py needs, with transformers and torchvision.
+"""
+
+from functools import partial
+
+import numpy as np
+import torchvision
+import transformers
+from torch import Tensor, nn
+
+from workloads import Arrays, Dlrm, Workload, images, impressions
+
+STEPS = 14
+TABLE_HEIGHT = 200_000
+
+
+class LanguageModel(nn.Module):
+    def __init__(self, config: transformers.PretrainedConfig) -> None:
+        super().__init__()
+        self.model = transformers.AutoModelForCausalLM.from_config(config)
+
+    def forward(self, tokens: Tensor) -> Tensor:
+        return self.model(input_ids=tokens, use_cache=False).logits
+
+
+class TextClassifier(nn.Module):
+    def __init__(self, config: transformers.PretrainedConfig) -> None:
+        super().__init__()
+        self.model = transformers.AutoModelForSequenceClassification.from_config(config)
+
+    def forward(self, tokens: Tensor, mask: Tensor) -> Tensor:
+        return self.model(input_ids=tokens, attention_mask=mask).logits
+
+
+def packed_texts(length: int, vocabulary: int, samples: int) -> Arrays:
+    """Every position has a label."""
+    text = np.random.default_rng(0).zipf(1.2, (samples, length + 1)) % vocabulary
+    return {
+        "tokens": np.ascontiguousarray(text[:, :-1]),
+        "label": np.ascontiguousarray(text[:, 1:]),
+    }
+
+
+def padded_texts(length: int, vocabulary: int, samples: int) -> Arrays:
+    random = np.random.default_rng(0)
+    ends = random.integers(length // 8, length, (samples, 1), endpoint=True)
+    mask = np.int64(np.arange(length) < ends)
+    tokens = mask * (random.zipf(1.2, (samples, length)) % vocabulary)
+    return {"tokens": tokens, "mask": mask, "label": random.integers(2, size=samples)}
+
+
+def gpu_models() -> dict[str, Workload]:
+    gpt2 = transformers.GPT2Config(attn_pdrop=0, embd_pdrop=0, resid_pdrop=0)
+    llama = transformers.LlamaConfig(
+        hidden_size=2048,
+        intermediate_size=5632,
+        num_hidden_layers=6,
+        num_attention_heads=16,
+        num_key_value_heads=4,
+    )
+    bert = transformers.BertConfig(attention_probs_dropout_prob=0, hidden_dropout_prob=0)
+
+    def language_model(
+        name: str, config: transformers.PretrainedConfig, length: int, batch: int
+    ) -> Workload:
+        data = partial(packed_texts, length, config.vocab_size)
+        return Workload(name, partial(LanguageModel, config), data, batch, STEPS, "adamw", 1e-4)
+
+    reviews = partial(padded_texts, 256, bert.vocab_size)
+    resnet50 = partial(torchvision.models.resnet50, num_classes=100, zero_init_residual=True)
+    pictures, clicks = partial(images, (3, 224, 224), 100), partial(impressions, TABLE_HEIGHT)
+    dlrm = partial(Dlrm, TABLE_HEIGHT, 128)
+    models = (
+        language_model("gpt2", gpt2, 1024, 16),
+        language_model("llama", llama, 2048, 4),
+        Workload("bert", partial(TextClassifier, bert), reviews, 64, STEPS, "adamw", 1e-6),
+        Workload("resnet50", resnet50, pictures, 128, STEPS, "sgd", 1e-3),
+        Workload("dlrm", dlrm, clicks, 32768, 3 * STEPS, "adagrad", 1e-3, "bce"),
+    )
+    return {model.name: model for model in models}
