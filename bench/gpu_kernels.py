@@ -13,12 +13,13 @@ import os
 import subprocess
 import sys
 import tempfile
-from collections import defaultdict
+from collections import Counter, defaultdict
 from dataclasses import dataclass
 from pathlib import Path
 
 BYTES_A_SECOND, FLOPS_A_SECOND = 3e12, 700e12
 NAMES = ("gpt2", "llama", "bert", "resnet50", "dlrm")
+TEXTS = {"gpt2": (16, 1024), "llama": (4, 2048), "bert": (64, 256)}  # a batch's texts and tokens
 
 
 @dataclass(frozen=True)
@@ -105,6 +106,42 @@ def show(launches: list[Launch], top: int) -> None:
         )
 
 
+def holds_scores(launch: Launch, length: int) -> bool:
+    """Scores have two axes of the length. As scratch, they outgrow attention's operands."""
+    scratch = sum(array.bytes for array in launch.arrays if array.role == "scratch")
+    return any(
+        len(array.shape) > 3 and array.shape[-2:] == (length, length) for array in launch.arrays
+    ) or (
+        launch.op.startswith("attention")
+        and bool(launch.flops)
+        and scratch > launch.bytes - scratch
+    )
+
+
+def casts_activation(launch: Launch, texts: int, length: int) -> bool:
+    shapes = {array.shape for array in launch.arrays}
+    is_cast = sorted(array.type for array in launch.arrays) == ["bfloat16", "float32"]
+    by_token = any(
+        shape[:2] == (texts, length) or shape[0] == texts * length
+        for shape in shapes
+        if len(shape) > 1
+    )
+    return is_cast and len(shapes) == 1 and by_token
+
+
+def find_waste(name: str, launches: list[Launch]) -> list[str]:
+    if name not in TEXTS:
+        return []
+    texts, length = TEXTS[name]
+    scores = [f"queries by keys in {each.op}" for each in launches if holds_scores(each, length)]
+    casts = [
+        f"a float32 copy in {each.op}" for each in launches if casts_activation(each, texts, length)
+    ]
+    return [
+        f"{name}: {count} launches with {what}" for what, count in Counter(scores + casts).items()
+    ]
+
+
 def summary(name: str, launches: list[Launch], memory: int) -> str:
     bound = sum(launch.seconds for launch in launches)
     products = sum(launch.seconds for launch in launches if launch.flops)
@@ -125,6 +162,7 @@ def main() -> int:
     parser.add_argument("--top", type=int, default=0, help="show only so many rows")
     parser.add_argument("--in-order", action="store_true", help="show each launch with its node")
     arguments = parser.parse_args()
+    waste = []
     with tempfile.TemporaryDirectory() as scratch:
         for name in arguments.models:
             flags = prepare(name, (arguments.keep or Path(scratch)).resolve() / name)
@@ -136,7 +174,9 @@ def main() -> int:
                 arrays = ", ".join(map(str, launch.arrays))
                 print(f"{1e3 * launch.seconds:8.3f} {launch.kernel} ({launch.node}): {arrays}")
             show(launches, arguments.top)
-    return 0
+            waste += find_waste(name, launches) if arguments.precision == "bf16" else []
+    print(*waste or ["no tensor of queries by keys, and no float32 copy"], sep="\n")
+    return int(bool(waste))
 
 
 if __name__ == "__main__":

@@ -52,32 +52,47 @@ def padded_texts(length: int, vocabulary: int, samples: int) -> Arrays:
     return {"tokens": tokens, "mask": mask, "label": random.integers(2, size=samples)}
 
 
-def gpu_models() -> dict[str, Workload]:
-    gpt2 = transformers.GPT2Config(attn_pdrop=0, embd_pdrop=0, resid_pdrop=0)
+def gpu_models(tiny: bool = False) -> dict[str, Workload]:
+    """Tiny ones are for trying a script out on a CPU."""
+
+    def pick(full: int, small: int) -> int:
+        return small if tiny else full
+
+    gpt2 = transformers.GPT2Config(
+        n_layer=pick(12, 1), n_embd=pick(768, 96), attn_pdrop=0, embd_pdrop=0, resid_pdrop=0
+    )
     llama = transformers.LlamaConfig(
-        hidden_size=2048,
-        intermediate_size=5632,
-        num_hidden_layers=6,
+        hidden_size=pick(2048, 128),
+        intermediate_size=pick(5632, 256),
+        num_hidden_layers=pick(6, 1),
         num_attention_heads=16,
         num_key_value_heads=4,
     )
-    bert = transformers.BertConfig(attention_probs_dropout_prob=0, hidden_dropout_prob=0)
+    bert = transformers.BertConfig(
+        num_hidden_layers=pick(12, 1),
+        hidden_size=pick(768, 96),
+        attention_probs_dropout_prob=0,
+        hidden_dropout_prob=0,
+    )
 
     def language_model(
         name: str, config: transformers.PretrainedConfig, length: int, batch: int
     ) -> Workload:
-        data = partial(packed_texts, length, config.vocab_size)
-        return Workload(name, partial(LanguageModel, config), data, batch, STEPS, "adamw", 1e-4)
+        data = partial(packed_texts, pick(length, 16), config.vocab_size)
+        return Workload(
+            name, partial(LanguageModel, config), data, pick(batch, 4), STEPS, "adamw", 1e-4
+        )
 
-    reviews = partial(padded_texts, 256, bert.vocab_size)
+    reviews = partial(padded_texts, pick(256, 16), bert.vocab_size)
     resnet50 = partial(torchvision.models.resnet50, num_classes=100, zero_init_residual=True)
-    pictures, clicks = partial(images, (3, 224, 224), 100), partial(impressions, TABLE_HEIGHT)
-    dlrm = partial(Dlrm, TABLE_HEIGHT, 128)
+    side = pick(224, 32)
+    pictures, clicks = partial(images, (3, side, side), 100), partial(impressions, TABLE_HEIGHT)
+    dlrm = partial(Dlrm, TABLE_HEIGHT, pick(128, 8))
     models = (
         language_model("gpt2", gpt2, 1024, 16),
         language_model("llama", llama, 2048, 4),
-        Workload("bert", partial(TextClassifier, bert), reviews, 64, STEPS, "adamw", 1e-6),
-        Workload("resnet50", resnet50, pictures, 128, STEPS, "sgd", 1e-3),
-        Workload("dlrm", dlrm, clicks, 32768, 3 * STEPS, "adagrad", 1e-3, "bce"),
+        Workload("bert", partial(TextClassifier, bert), reviews, pick(64, 4), STEPS, "adamw", 1e-6),
+        Workload("resnet50", resnet50, pictures, pick(128, 4), STEPS, "sgd", 1e-3),
+        Workload("dlrm", dlrm, clicks, pick(32768, 64), 3 * STEPS, "adagrad", 1e-3, "bce"),
     )
     return {model.name: model for model in models}

@@ -79,7 +79,7 @@ def compare(name: str, arguments: argparse.Namespace) -> bool:
 def main() -> int:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("names", nargs="*", default=["gpt", "dlrm"], help=", ".join(NAMES))
-    parser.add_argument("--preset", choices=PRESETS[:2], default="cpu")
+    parser.add_argument("--preset", choices=PRESETS, default="cpu")
     parser.add_argument("--rate", default="1gbit", help="of the link, each way, as tc writes it")
     parser.add_argument("--repeats", type=int, default=3)
     parser.add_argument("--flags", default="", help="more for `weft train`")

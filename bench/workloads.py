@@ -4,8 +4,8 @@
     job.write(folder)                       # model.onnx and data.npz
     ours, theirs = time_weft(job, folder), time_pytorch(job)
 
-Each comes in three presets: "tiny" for trying a script out, "cpu" for a few cores, and "gpu" for a
-card of 80 GiB. As a command, this writes one workload and prints the flags that train it.
+Each comes in two presets: "tiny" for trying a script out, and "cpu" for a few cores. gpu_models.py
+has those for a GPU. As a command, this writes one workload and prints the flags that train it.
 Needs PyTorch, NumPy, onnx and onnxscript.
 """
 
@@ -32,7 +32,7 @@ from torch import Tensor, nn
 from torch.nn import functional
 
 NAMES = ("mlp", "cnn", "resnet18", "gpt", "dlrm")
-PRESETS = ("tiny", "cpu", "gpu")
+PRESETS = ("tiny", "cpu")
 WARM_UP = 4  # steps that are not timed
 TWO_RANKS = (str(Path(__file__).parents[1] / "scripts/one-machine.sh"), "mpirun", "-np", "2")
 MOMENTUM = 0.9
@@ -234,36 +234,36 @@ def workload(name: str, preset: str = "cpu") -> Workload:
         return sizes[PRESETS.index(preset)]
 
     digits = partial(images, (1, 28, 28), 10)
-    side, height = pick(32, 64, 224), pick(50, 200_000, 4_000_000)
+    side, height = pick(32, 64), pick(50, 200_000)
     # The exporter would untie a table of up to 8192 elements from the output layer.
-    length, vocabulary = pick(8, 128, 1024), pick(600, 8192, 32768)
-    gpt = partial(Gpt, pick(16, 256, 1024), pick(2, 4, 16), pick(1, 4, 12), length, vocabulary)
+    length, vocabulary = pick(8, 128), pick(600, 8192)
+    gpt = partial(Gpt, pick(16, 256), pick(2, 4), pick(1, 4), length, vocabulary)
     # The model, its data, the batch, the steps, the optimizer and its rate.
     workloads = (
         Workload(
             "mlp",
-            partial(mlp, pick(16, 1024, 8192)),
+            partial(mlp, pick(16, 1024)),
             digits,
-            pick(8, 256, 16384),
-            pick(8, 200, 40),
+            pick(8, 256),
+            pick(8, 200),
             "adam",
             1e-3,
         ),
         Workload(
             "cnn",
-            partial(cnn, pick(4, 32, 128)),
+            partial(cnn, pick(4, 32)),
             digits,
-            pick(8, 128, 8192),
-            pick(8, 100, 40),
+            pick(8, 128),
+            pick(8, 100),
             "adam",
             1e-3,
         ),
         Workload(
             "resnet18",
-            partial(resnet18, pick(4, 64, 64)),
+            partial(resnet18, pick(4, 64)),
             partial(images, (3, side, side), 100),
-            pick(8, 32, 512),
-            pick(8, 24, 16),
+            pick(8, 32),
+            pick(8, 24),
             "sgd",
             1e-2,
         ),
@@ -271,17 +271,17 @@ def workload(name: str, preset: str = "cpu") -> Workload:
             "gpt",
             gpt,
             partial(texts, length, vocabulary),
-            pick(4, 16, 32),
-            pick(8, 16, 16),
+            pick(4, 16),
+            pick(8, 16),
             "adamw",
             1e-3,
         ),
         Workload(
             "dlrm",
-            partial(Dlrm, height, pick(4, 32, 64)),
+            partial(Dlrm, height, pick(4, 32)),
             partial(impressions, height),
-            pick(16, 2048, 65536),
-            pick(8, 150, 60),
+            pick(16, 2048),
+            pick(8, 150),
             "adagrad",
             1e-2,
             "bce",

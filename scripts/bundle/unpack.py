@@ -1,12 +1,12 @@
 """Tests and times weft on this host's GPU.
 
     python3 weft-gpu.pyz                 the tests, and then the benchmark
-    python3 weft-gpu.pyz test
+    python3 weft-gpu.pyz test [COMMAND]  the tests, and then your own command
     python3 weft-gpu.pyz bench [FLAGS]   see bench --help
-    python3 weft-gpu.pyz run COMMAND     with weft and its mpirun on PATH
+    python3 weft-gpu.pyz run COMMAND
 
-Run it with a Python that has PyTorch for CUDA, whose wheels bring NVIDIA's libraries, and pytest,
-onnx and onnxscript.
+A command has weft and its mpirun on PATH. Run this with a Python that has PyTorch for CUDA, whose
+wheels bring NVIDIA's libraries, and pytest, onnx, onnxscript, transformers and torchvision.
 """
 
 import importlib.util
@@ -15,6 +15,7 @@ import subprocess
 import sys
 import tarfile
 import tempfile
+import time
 import zipfile
 from pathlib import Path
 
@@ -31,7 +32,12 @@ def main() -> int:
         root = Path(scratch, "weft")
         test = [str(root / "tests/cuda/on-gpu.sh"), str(root / "build"), sys.executable]
         bench = [sys.executable, str(root / "bench/gpu.py"), *rest]
-        commands = {"both": [test, bench], "test": [test], "bench": [bench], "run": [rest]}
+        commands = {
+            "both": [test, bench],
+            "test": [test, rest] if rest else [test],
+            "bench": [bench],
+            "run": [rest],
+        }
         if action not in commands or not commands[action][0]:
             print(__doc__, file=sys.stderr)
             return 2
@@ -44,7 +50,9 @@ def main() -> int:
         os.environ["WEFT_NVIDIA_LIBRARIES"] = ":".join(nvidia_folders()) or str(root)
         worst = 0
         for command in commands[action]:
+            start = time.monotonic()
             worst = max(worst, abs(subprocess.run(command).returncode))
+            print(f"that took {time.monotonic() - start:.0f} s", file=sys.stderr, flush=True)
             if worst == 2:  # there is no GPU
                 break
         return worst
