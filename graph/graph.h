@@ -133,6 +133,7 @@ struct weft_node {
     int site;           /* shared by a forward node and the backward nodes that differentiate it */
     const char *origin; /* for messages: the model's node that it came from; never NULL */
     const weft_node *forward; /* of a backward op: the node whose state it may share, or NULL */
+    bool allows_tf32; /* of a product: a GPU may round its float32 factors to TF32's 11 bits */
 };
 
 typedef struct weft_output {

@@ -89,7 +89,8 @@ static weft_status decode_node(const Weft__Pb__Plan__Node *message, weft_section
                       .output_count = (int)message->n_outputs,
                       .section = section,
                       .stage = message->stage,
-                      .origin = message->origin};
+                      .origin = message->origin,
+                      .allows_tf32 = message->allows_tf32};
     if (message->custom)
         WEFT_TRY(weft_plan_decode_custom(message, graph, &like.op));
     if (!like.op || message->n_attributes * sizeof(uint64_t) != like.op->attributes_size)

@@ -90,6 +90,7 @@ static weft_status encode_node(encoder *e, const weft_node *node) {
     message->n_attributes = node->op->attributes_size / sizeof(uint64_t);
     message->origin = (char *)node->origin;
     message->stage = node->stage;
+    message->has_allows_tf32 = message->allows_tf32 = node->allows_tf32;
     message->has_forward = node->forward != NULL;
     message->forward = node->forward ? (uint32_t)node->forward->id : 0;
     WEFT_TRY_NEW(e->scratch, message->inputs, node->input_count + node->output_count);

@@ -1,6 +1,6 @@
-/* bfloat16 keeps 8 significant bits. A layer's activations and weights can spare the rest, but
- * positions, angles and fixed matrices cannot: position 1,001 would become 1,000. The two are
- * told apart by where a product's factors come from and where its result goes. */
+/* bfloat16 keeps 8 significant bits, and TF32 11. A layer's activations and weights can spare the
+ * rest, but positions, angles and fixed matrices cannot: position 2,049 would become 2,048. The two
+ * are told apart by where a product's factors come from and where its result goes. */
 #include "coordinator/step/rounded_products.h"
 
 #include "ops/ops.h"
@@ -80,4 +80,28 @@ weft_status weft_find_rounded_products(weft_arena *arena, const weft_graph *grap
     for (int n = 0; n < forward_count; n++)
         (*rounded)[n] = graph->nodes[n]->op->factors && !needs_float32(graph->nodes[n], of, fed);
     return NULL;
+}
+
+static weft_status allow_tf32(weft_arena *scratch, weft_graph *graph) {
+    bool *fed, *rounded, *is_rounded_site;
+    int sites = 0;
+    WEFT_TRY(weft_graph_find_dependents(scratch, graph, WEFT_INPUT, &fed));
+    WEFT_TRY(weft_find_rounded_products(scratch, graph, fed, &rounded));
+    for (int n = 0; n < graph->node_count; n++)
+        sites = graph->nodes[n]->site < sites ? sites : graph->nodes[n]->site + 1;
+    WEFT_TRY_NEW(scratch, is_rounded_site, sites);
+    for (int n = 0; n < graph->node_count; n++) {
+        weft_node *node = graph->nodes[n];
+        is_rounded_site[node->site] = is_rounded_site[node->site] || rounded[n];
+        bool differentiates_one = node->section == WEFT_BACKWARD && is_rounded_site[node->site];
+        node->allows_tf32 = rounded[n] || (node->op->factors && differentiates_one);
+    }
+    return NULL;
+}
+
+weft_status weft_allow_tf32(weft_graph *graph) {
+    weft_arena scratch = {0};
+    weft_status status = allow_tf32(&scratch, graph);
+    weft_arena_release(&scratch);
+    return status;
 }

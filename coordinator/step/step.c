@@ -4,6 +4,7 @@
 #include "coordinator/step/autocast.h"
 #include "coordinator/step/gates.h"
 #include "coordinator/step/gradient_sum.h"
+#include "coordinator/step/rounded_products.h"
 #include "graph/edit.h"
 #include "graph/passes.h"
 #include "ops/elementwise.h"
@@ -116,6 +117,8 @@ weft_status weft_complete_step(weft_builder *b, const weft_step_spec *spec,
     WEFT_TRY(weft_graph_prune(b->graph));
     if (spec->precision == WEFT_PRECISION_BF16)
         WEFT_TRY(weft_autocast(b->graph));
+    else if (spec->precision == WEFT_PRECISION_TF32)
+        WEFT_TRY(weft_allow_tf32(b->graph));
     facts->lazy_speedup = lazy_speedup(b->graph);
     return NULL;
 }

@@ -64,13 +64,21 @@ static weft_status describe(weft_arena *arena, const weft_product *product, int 
 }
 
 /* CUBLAS_COMPUTE_32F never uses TF32, and has bfloat16 operands multiplied on tensor cores. */
-static weft_status describe_product(weft_arena *arena, weft_product *p) {
+static cublasComputeType_t compute_type(const weft_executor *executor) {
+    weft_dtype factors = weft_in_dtype(executor, 0);
+    if (factors == WEFT_F64)
+        return CUBLAS_COMPUTE_64F;
+    return factors == WEFT_F32 && executor->allows_tf32 ? CUBLAS_COMPUTE_32F_FAST_TF32
+                                                        : CUBLAS_COMPUTE_32F;
+}
+
+static weft_status describe_product(const weft_executor *executor, weft_arena *arena,
+                                    weft_product *p) {
     const weft_matrices *sizes = &p->matrices;
     int32_t first = sizes->transpose_b ? CUBLAS_OP_T : CUBLAS_OP_N;
     int32_t second = sizes->transpose_a ? CUBLAS_OP_T : CUBLAS_OP_N;
-    WEFT_TRY(WEFT_CUBLAS(cublasLtMatmulDescCreate(
-        &p->operation, p->dtype == WEFT_F64 ? CUBLAS_COMPUTE_64F : CUBLAS_COMPUTE_32F,
-        p->dtype == WEFT_F64 ? CUDA_R_64F : CUDA_R_32F)));
+    WEFT_TRY(WEFT_CUBLAS(cublasLtMatmulDescCreate(&p->operation, compute_type(executor),
+                                                  p->dtype == WEFT_F64 ? CUDA_R_64F : CUDA_R_32F)));
     WEFT_TRY(weft_arena_defer(arena, destroy_operation, p->operation));
     SET(MatmulDesc, p->operation, CUBLASLT_MATMUL_DESC_TRANSA, first);
     SET(MatmulDesc, p->operation, CUBLASLT_MATMUL_DESC_TRANSB, second);
@@ -135,7 +143,7 @@ weft_status weft_cuda_prepare_product(const weft_executor *executor, weft_arena 
     if (!cuda->workspace)
         WEFT_TRY(weft_cuda_reserve(cuda->arena, WEFT_CUDA_WORKSPACE, &cuda->workspace));
     cublasLtMatmulPreference_t limits;
-    WEFT_TRY(describe_product(arena, product));
+    WEFT_TRY(describe_product(executor, arena, product));
     WEFT_TRY(state_limits(arena, product, &limits));
     if (biased)
         WEFT_TRY(find_algorithm(cuda, limits, true, product));

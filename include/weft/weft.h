@@ -123,10 +123,14 @@ WEFT_API WEFT_CHECKED weft_status weft_count_gpus(int *count);
 
 /* With bf16, products, convolutions and attention take bfloat16 factors, and the activations and
  * gradients between them are stored so. All arithmetic, weights and their gradients stay float32.
- * It needs a GPU, or a processor that has bfloat16. */
+ * It needs a GPU, or a processor that has bfloat16.
+ *
+ * With tf32 all tensors are float32, and a GPU rounds the factors of those same operations to 11
+ * significant bits as it multiplies them. On the CPU, tf32 is f32. */
 typedef enum weft_precision {
     WEFT_PRECISION_F32,
     WEFT_PRECISION_BF16,
+    WEFT_PRECISION_TF32,
 } weft_precision;
 
 typedef enum weft_kernel_choice {

@@ -1,4 +1,4 @@
-"""`--precision bf16` rounds the factors of layers, and of no other product."""
+"""`--precision bf16` and `tf32` round the factors of layers, and of no other product."""
 
 import numpy as np
 import pytest
@@ -99,3 +99,30 @@ def test_the_flag_says_whether_such_a_tensor_is_a_weight(bf16, flag, rounds):
     run = train(net, {"x": X, "label": exact}, f"{ONE_STEP} {flag} basis {bf16}")
     error = np.mean((rounded(X) @ rounded(W) - exact) ** 2)
     np.testing.assert_allclose(run.column("loss"), [error * rounds], atol=error / 100)
+
+
+# TF32 rounds 1 + 2^-12 to 1, whether it rounds to nearest or cuts digits off.
+NEARLY_ONE = np.full((64, 64), 1 + 2**-12, np.float32)
+
+
+@pytest.mark.parametrize("backend", ["onednn", "cuda"])
+def test_tf32_rounds_a_layer_on_a_gpu_and_no_angle(backend, monkeypatch):
+    body = "y = MatMul(x, w)  angles = MatMul(x, v)  z = Sin(angles)"
+    signature = "(float[64, 64] x) => (float[64, 64] y, float[64, 64] z)"
+    weights = {"w": NEARLY_ONE, "v": NEARLY_ONE / 64}
+    save_inputs(network(signature, body, weights), {"x": NEARLY_ONE})
+    flags = f"{flags_for(backend, monkeypatch)} --precision tf32"
+    weft(f"run model.onnx --data data.npz --out y.npz --batch 64 {flags}")
+    results, square = np.load("y.npz"), (1 + 2**-12) ** 2
+    np.testing.assert_allclose(results["y"], 64 * (1 if backend == "cuda" else square), rtol=1e-5)
+    np.testing.assert_allclose(results["z"], np.sin(square), rtol=1e-5)
+
+
+@pytest.mark.parametrize("ranks", [None, 2])
+def test_tf32_rounds_the_factors_of_a_gradient(ranks, monkeypatch):
+    """The result is 0 and its gradient -2^-11, so the weights become the rounded input."""
+    net = network(ROWS, "y = MatMul(x, w)", {"w": 0 * NEARLY_ONE})
+    data = {"x": NEARLY_ONE, "label": np.ones_like(NEARLY_ONE)}
+    flags = "--loss mse --optimizer sgd --lr 32 --batch 64 --steps 1 --precision tf32"
+    run = train(net, data, f"{flags} {flags_for('cuda', monkeypatch)}", ranks)
+    np.testing.assert_allclose(run.weights["w"], 1, rtol=1e-5)

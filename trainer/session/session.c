@@ -23,7 +23,7 @@ weft_status weft_session_configure(weft_session *session, const weft_model_spec 
         return weft_refuse("unknown loss or BatchNorm mode");
     if ((size_t)options->device > WEFT_DEVICE_CUDA ||
         (size_t)options->kernels > WEFT_KERNELS_PORTABLE ||
-        (size_t)options->precision > WEFT_PRECISION_BF16)
+        (size_t)options->precision > WEFT_PRECISION_TF32)
         return weft_refuse("unknown device, kernels or precision");
     WEFT_TRY(keep_strings(&session->arena, &session->options.sample_axes));
     return weft_optimizer_configure(options, &session->optimizer);

@@ -9,7 +9,7 @@
 
 /* The key is all that `prepare` can see, as whole words so that it has no padding. */
 typedef struct executor_key {
-    uint64_t op, forward, has_backward, input_count;
+    uint64_t op, forward, has_backward, input_count, allows_tf32;
 } executor_key;
 
 typedef struct operand_key {
@@ -26,7 +26,8 @@ static weft_status make_key(weft_arena *scratch, const weft_executor *executor,
     executor_key *head = weft_arena_alloc(scratch, 1, size);
     WEFT_TRY_POINTER(head);
     *head = (executor_key){(uintptr_t)executor->op, forward ? (uintptr_t)forward->preparation : 0,
-                           executor->has_backward, (uint64_t)executor->input_count};
+                           executor->has_backward, (uint64_t)executor->input_count,
+                           executor->allows_tf32};
     operand_key *operands = (operand_key *)(head + 1);
     for (int i = 0; i < count; i++) {
         const weft_operand *operand = weft_executor_operand(executor, i);
@@ -66,6 +67,7 @@ static weft_status attach(weft_worker *worker, weft_arena *scratch, weft_bound *
     weft_executor *executor = &bound->executor;
     weft_bytes key;
     executor->forward = forward ? &forward->executor : NULL;
+    executor->allows_tf32 = executor->op->factors && bound->node && bound->node->allows_tf32;
     if (weft_as_custom(executor->op))
         return weft_attach_custom(worker, bound);
     WEFT_TRY(make_key(scratch, executor, forward, &key));

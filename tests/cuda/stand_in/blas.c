@@ -22,6 +22,7 @@ typedef struct product {
     matrix of[MATRICES];
     const void *bias;
     double alpha, beta;
+    int32_t compute;
 } product;
 
 #define GET(kind, object, attribute, value)                                                        \
@@ -55,6 +56,11 @@ static int64_t place(const matrix *m, int64_t batch, int64_t row, int64_t column
     return batch * m->stride + row * m->row_step + column * m->column_step;
 }
 
+static double factor(const product *p, const matrix *m, int64_t at) {
+    double x = read_element(m->data, m->dtype, at);
+    return p->compute == CUBLAS_COMPUTE_32F_FAST_TF32 ? round_to_tf32(x) : x;
+}
+
 static void multiply(const void *argument) {
     const product *p = argument;
     const matrix *a = &p->of[A], *b = &p->of[B], *d = &p->of[D];
@@ -62,8 +68,8 @@ static void multiply(const void *argument) {
         weft_triple at = weft_take_apart(i, d->rows, d->columns);
         double total = 0;
         for (int64_t k = 0; k < a->columns; k++)
-            total += read_element(a->data, a->dtype, place(a, at.outer, at.middle, k)) *
-                     read_element(b->data, b->dtype, place(b, at.outer, k, at.inner));
+            total += factor(p, a, place(a, at.outer, at.middle, k)) *
+                     factor(p, b, place(b, at.outer, k, at.inner));
         total = p->alpha * total + (p->bias ? read_element(p->bias, d->dtype, at.middle) : 0);
         blend_element(d->data, d->dtype, place(d, at.outer, at.middle, at.inner), total, p->beta);
     }
@@ -80,10 +86,10 @@ static bool has_bias(cublasLtMatmulDesc_t operation) {
 static void check_call(cublasLtMatmulDesc_t operation, const product *p,
                        const cublasLtMatmulAlgo_t *algorithm, size_t workspace_bytes) {
     const matrix *a = &p->of[A], *b = &p->of[B], *d = &p->of[D];
-    int32_t compute, scale;
-    GET(MatmulDesc, operation, CUBLASLT_MATMUL_DESC_COMPUTE_TYPE, compute);
+    int32_t scale;
     GET(MatmulDesc, operation, CUBLASLT_MATMUL_DESC_SCALE_TYPE, scale);
-    REQUIRE(compute == (d->dtype == WEFT_F64 ? CUBLAS_COMPUTE_64F : CUBLAS_COMPUTE_32F));
+    REQUIRE(p->compute == (d->dtype == WEFT_F64 ? CUBLAS_COMPUTE_64F : CUBLAS_COMPUTE_32F) ||
+            (p->compute == CUBLAS_COMPUTE_32F_FAST_TF32 && a->dtype == WEFT_F32));
     REQUIRE(scale == (d->dtype == WEFT_F64 ? CUDA_R_64F : CUDA_R_32F));
     REQUIRE(a->dtype == b->dtype && (a->dtype == WEFT_F64) == (d->dtype == WEFT_F64));
     REQUIRE(d->dtype != WEFT_BF16 || a->dtype == WEFT_BF16);
@@ -155,6 +161,7 @@ cublasStatus_t cublasLtMatmul(cublasLtHandle_t handle, cublasLtMatmulDesc_t oper
     product p = {.of = {read_layout(a_layout, on_a, a), read_layout(b_layout, on_b, b),
                         read_layout(c_layout, CUBLAS_OP_N, c),
                         read_layout(d_layout, CUBLAS_OP_N, d)}};
+    GET(MatmulDesc, operation, CUBLASLT_MATMUL_DESC_COMPUTE_TYPE, p.compute);
     p.alpha = read_element(alpha, weft_arithmetic_dtype(p.of[D].dtype), 0);
     p.beta = read_element(beta, weft_arithmetic_dtype(p.of[D].dtype), 0);
     if (has_bias(operation)) {

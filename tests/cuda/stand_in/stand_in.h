@@ -38,6 +38,13 @@ double read_element(const void *memory, weft_dtype dtype, int64_t at);
 /* Writes it, after adding `keep` times what it was, which is not read if that is 0. */
 void blend_element(void *memory, weft_dtype dtype, int64_t at, double number, double keep);
 
+/* To 11 significant bits, as tensor cores take a float32 factor. */
+static inline double round_to_tf32(double x) {
+    int exponent;
+    double fraction = frexp(x, &exponent);
+    return isfinite(x) ? ldexp(round(ldexp(fraction, 11)), exponent - 11) : x;
+}
+
 /* The name of a kernel that has not run, or NULL. It passes over the float64 instances, and the two
  * kernels that only tests/devices/test_rows.c reaches. Tests find it with dlsym. */
 WEFT_API const char *stand_in_idle_kernel(void);
