@@ -6,6 +6,7 @@
 #include <string.h>
 
 #include "ops/fused/chain.h"
+#include "ops/fused/squared_norm.h"
 #include "ops/fused/views.h"
 #include "ops/ops.h"
 
@@ -51,6 +52,7 @@ static const struct {
     const weft_op_def *op;
 } fused_ops[] = {
     {"chain", &weft_op_chain},
+    {"squared_norm", &weft_op_squared_norm},
     {"attention_in_views", &weft_op_attention_in_views},
     {"attention_grad_in_views", &weft_op_attention_grad_in_views},
     {"flash_attention", &weft_op_flash_attention},

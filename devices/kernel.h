@@ -103,9 +103,9 @@ struct weft_kernel_def {
     weft_status (*prepare)(weft_executor *executor, weft_arena *arena);
     /* Only computes: it allocates nothing and looks nothing up. */
     weft_status (*run)(weft_executor *executor);
-    /* For weft_op_update on a device with streams, in place of `run`: any number of updates that
-     * have no scratch and differ only in their parameters, gradients and state, whose dtype is the
-     * same. It should take few launches. May be NULL. */
+    /* For updates and running averages on a device with streams, in place of `run`: any number
+     * that have no scratch, and have their attributes, scalars and dtype in common. It should take
+     * few launches. May be NULL. */
     weft_status (*run_many)(weft_executor *const *executors, int count);
     /* Makes the kernel asynchronous: `run` returns once it has read its inputs, and the outputs
      * are complete after this. NULL for a synchronous kernel. */

@@ -29,6 +29,7 @@ typedef struct weft_local_variable {
         *first_sharded_by; /* of a weight: the plan that fixed its layout for all ranks */
     weft_arena *arena;     /* its worker's */
     struct weft_local_variable *next_copy; /* see bind/packed_weights.h */
+    size_t padded_bytes;                   /* of a copy: its memory, if zeros follow its elements */
 } weft_local_variable;
 
 /* The arena of activations. A branch that needs a larger one replaces it. */

@@ -134,12 +134,22 @@ static weft_status prepare_sum_rows(weft_executor *executor, weft_arena *arena) 
     return dense ? weft_cuda_prepare_sum(executor, arena) : weft_cuda_rehearse(executor, arena);
 }
 
+/* Whether the result already holds the sum of the dense terms, because it overwrites the only one.
+ */
+static bool holds_dense_terms(const weft_executor *executor) {
+    int count = 0;
+    for (int i = 0; i < executor->input_count; i++)
+        count += executor->inputs[i].kind == WEFT_DENSE && weft_count_of(&executor->inputs[i]) > 0;
+    return count == 1 && executor->outputs[0].request == WEFT_IN_PLACE;
+}
+
 static weft_status run_sum_rows(weft_executor *executor) {
     const weft_operand *y = executor->outputs;
     bool dense = y->kind == WEFT_DENSE;
     weft_row_term part = {
         .sum = dense ? (weft_rows){.values = y->tensor.data} : weft_operand_rows(y), .first = true};
-    WEFT_TRY(dense ? weft_cuda_sum_dense_terms(executor) : unite(executor));
+    if (!dense || !holds_dense_terms(executor))
+        WEFT_TRY(dense ? weft_cuda_sum_dense_terms(executor) : unite(executor));
     for (const weft_operand *x = executor->inputs; x < executor->inputs + executor->input_count;
          x++) {
         if (!has_rows(x))

@@ -1,38 +1,80 @@
-/* Primitives that change variables, and the flag that gates them. */
+/* Primitives that change variables, the gradients' norm for clipping, and the flag that gates them.
+ */
 #include "devices/cuda/backend.h"
 
-/* Works out the step, which all tensors of a group share. */
-static weft_status start_updates(const weft_executor *executor, weft_updates *updates) {
-    *updates = (weft_updates){.attributes = *(const weft_update_attributes *)executor->attributes,
-                              .rate = weft_in(executor, WEFT_UPDATE_LEARNING_RATE),
-                              .scale = weft_in(executor, WEFT_UPDATE_GRADIENT_SCALE),
-                              .number = weft_in(executor, WEFT_UPDATE_STEP),
-                              .step = weft_cuda_of(executor)->step};
-    return weft_launch_plan_step(executor, weft_in_dtype(executor, 0), updates, 1, WEFT_ALONE);
+/* With a layout's padding, which is zeros and stays so. */
+static int64_t stored_count(const weft_operand *x) {
+    return x->layout ? x->layout->elements : weft_count_of(x);
 }
 
-static weft_updated tensor_of(const weft_executor *executor, int64_t first_item) {
-    weft_updated tensor = {.parameter = weft_in(executor, WEFT_UPDATE_PARAMETER),
-                           .gradient = weft_in(executor, WEFT_UPDATE_GRADIENT),
-                           .count = weft_count_of(&executor->inputs[WEFT_UPDATE_PARAMETER]),
-                           .first_item = first_item};
-    for (int i = WEFT_UPDATE_STATE; i < executor->input_count; i++)
-        tensor.state[i - WEFT_UPDATE_STATE] = weft_in(executor, i);
-    return tensor;
+static weft_gradient gradient_of(const weft_operand *x) {
+    if (x->kind == WEFT_DENSE)
+        return (weft_gradient){x->tensor.data, NULL, stored_count(x)};
+    weft_rows rows = weft_operand_rows(x);
+    return (weft_gradient){rows.values, rows.count, rows.width};
 }
 
+/* Adds a tensor of so many items to a launch, and returns its index. */
+static int add_tensor(weft_tensor_items *items, int64_t count) {
+    items->starts[items->count + 1] = items->starts[items->count] + count;
+    return items->count++;
+}
+
+static int64_t total_of(const weft_tensor_items *items) {
+    return items->starts[items->count];
+}
+
+/* ---- Updates ---- */
+
+/* The gradient, the state and the bfloat16 copy take the parameter's layout. */
+static weft_status prepare_update(weft_executor *executor, weft_arena *arena) {
+    (void)arena;
+    const weft_layout *layout = executor->inputs[WEFT_UPDATE_PARAMETER].layout;
+    for (int i = WEFT_UPDATE_GRADIENT; i < executor->input_count; i++)
+        executor->inputs[i].layout =
+            i == WEFT_UPDATE_GRADIENT || i >= WEFT_UPDATE_STATE ? layout : NULL;
+    return NULL;
+}
+
+static bool supports_update(const weft_executor *executor) {
+    weft_dtype dtype = weft_in_dtype(executor, WEFT_UPDATE_PARAMETER);
+    return dtype == WEFT_F32 || dtype == WEFT_F64;
+}
+
+static void add_update(weft_updates *updates, const weft_executor *executor) {
+    const weft_operand *gradient = &executor->inputs[WEFT_UPDATE_GRADIENT];
+    weft_updated x = {.parameter = weft_in(executor, WEFT_UPDATE_PARAMETER),
+                      .gradient = gradient_of(gradient)};
+    for (int i = WEFT_UPDATE_STATE; i < executor->input_count; i++) {
+        if (weft_is_bf16(&executor->inputs[i]))
+            x.rounded = weft_in(executor, i);
+        else
+            x.state[i - WEFT_UPDATE_STATE] = weft_in(executor, i);
+    }
+    int64_t items = weft_divide_up(x.gradient.width, WEFT_PACK);
+    if (gradient->kind == WEFT_ROWS)
+        items = (updates->skips_rows ? gradient->capacity : gradient->tensor.shape.dims[0]) *
+                weft_pieces_of_row(x.gradient.width);
+    updates->tensors[add_tensor(&updates->items, items)] = x;
+}
+
+/* The gradients are all dense, or all selected rows. */
 static weft_status run_updates(weft_executor *const *executors, int count) {
-    weft_updates updates;
-    WEFT_TRY(start_updates(executors[0], &updates));
+    const weft_executor *first = executors[0];
+    weft_dtype dtype = weft_in_dtype(first, WEFT_UPDATE_PARAMETER);
+    weft_updates updates = {.attributes = *(const weft_update_attributes *)first->attributes,
+                            .rate = weft_in(first, WEFT_UPDATE_LEARNING_RATE),
+                            .scale = weft_in(first, WEFT_UPDATE_GRADIENT_SCALE),
+                            .number = weft_in(first, WEFT_UPDATE_STEP),
+                            .step = weft_cuda_of(first)->step,
+                            .skips_rows = weft_update_skips_rows(first->attributes)};
+    WEFT_TRY(weft_launch_plan_step(first, dtype, &updates, 1, WEFT_ALONE));
     for (int next = 0; next < count;) {
-        int64_t items = 0;
-        for (updates.count = 0; updates.count < WEFT_MOST_UPDATES && next < count; next++) {
-            weft_updated *tensor = &updates.tensors[updates.count++];
-            *tensor = tensor_of(executors[next], items);
-            items += weft_divide_up(tensor->count, WEFT_PACK);
-        }
-        WEFT_TRY(weft_launch_update_tensors(executors[0], weft_in_dtype(executors[0], 0), &updates,
-                                            items, WEFT_ALONE));
+        memset(updates.tensors, 0, sizeof updates.tensors);
+        for (updates.items.count = 0; updates.items.count < WEFT_MOST_TENSORS && next < count;)
+            add_update(&updates, executors[next++]);
+        WEFT_TRY((first->kernel->on_rows ? weft_launch_update_rows : weft_launch_update_tensors)(
+            first, dtype, &updates, total_of(&updates.items), WEFT_ALONE));
     }
     return NULL;
 }
@@ -41,23 +83,53 @@ static weft_status run_update(weft_executor *executor) {
     return run_updates(&executor, 1);
 }
 
-static weft_status run_update_rows(weft_executor *executor) {
-    weft_updates updates;
-    const weft_rows *rows = &updates.rows;
-    WEFT_TRY(start_updates(executor, &updates));
-    updates.tensors[0] = tensor_of(executor, 0);
-    updates.rows = weft_operand_rows(&executor->inputs[WEFT_UPDATE_GRADIENT]);
-    updates.skips_rows = weft_update_skips_rows(&updates.attributes);
-    int64_t items = (updates.skips_rows ? rows->capacity : rows->height) * rows->width;
-    return weft_launch_update_rows(executor, rows->dtype, &updates, items, WEFT_ALONE);
+static weft_status run_running_averages(weft_executor *const *executors, int count) {
+    const weft_executor *first = executors[0];
+    for (int next = 0; next < count;) {
+        weft_averages averages = {
+            ((const weft_running_average_attributes *)first->attributes)->keep,
+            .number = first->input_count > 2 ? weft_in(first, 2) : NULL};
+        for (; averages.items.count < WEFT_MOST_TENSORS && next < count; next++) {
+            int index = add_tensor(&averages.items, weft_count_of(executors[next]->inputs));
+            averages.tensors[index].variable = weft_in(executors[next], 0);
+            averages.tensors[index].x = weft_in(executors[next], 1);
+        }
+        WEFT_TRY(weft_launch_move_averages(first, weft_in_dtype(first, 0), &averages,
+                                           total_of(&averages.items), WEFT_ALONE));
+    }
+    return NULL;
 }
 
 static weft_status run_running_average(weft_executor *executor) {
-    weft_average average = {weft_in(executor, 0), weft_in(executor, 1),
-                            ((const weft_running_average_attributes *)executor->attributes)->keep,
-                            executor->input_count > 2 ? weft_in(executor, 2) : NULL};
-    return weft_launch_move_average(executor, weft_in_dtype(executor, 0), &average,
-                                    weft_count_of(executor->inputs), WEFT_ALONE);
+    return run_running_averages(&executor, 1);
+}
+
+/* ---- Clipping ---- */
+
+static int64_t chunks_of(const weft_operand *x) {
+    int64_t rows = x->kind == WEFT_ROWS ? x->capacity : 1;
+    return weft_divide_up(rows * gradient_of(x).width, WEFT_SQUARED_CHUNK);
+}
+
+static weft_status run_squared_norm(weft_executor *executor) {
+    weft_scratch scratch = {.executor = executor};
+    weft_partial_sums sums = {.total = weft_out(executor, 0)};
+    for (int i = 0; i < executor->input_count; i++)
+        sums.count += chunks_of(&executor->inputs[i]);
+    double *partials = weft_cuda_take(&scratch, sums.count, sizeof *partials);
+    sums.partials = partials;
+    for (int next = 0; next < executor->input_count;) {
+        weft_squares squares = {.partials = partials};
+        for (; squares.items.count < WEFT_MOST_TENSORS && next < executor->input_count; next++) {
+            const weft_operand *x = &executor->inputs[next];
+            squares.tensors[add_tensor(&squares.items, chunks_of(x))] = gradient_of(x);
+        }
+        int64_t chunks = total_of(&squares.items);
+        WEFT_TRY(weft_launch_sum_squares(executor, weft_in_dtype(executor, 0), &squares, chunks,
+                                         WEFT_BLOCK));
+        partials = weft_cuda_offset(partials, chunks * (int64_t)sizeof *partials);
+    }
+    return weft_launch_sum_partials(executor, &sums, 1, WEFT_BLOCK);
 }
 
 static weft_status run_fault_flag(weft_executor *executor) {
@@ -65,10 +137,20 @@ static weft_status run_fault_flag(weft_executor *executor) {
     return weft_launch_flag_fault(executor, &flag, 1, WEFT_ALONE);
 }
 
+#define UPDATE .supports = supports_update, .run = run_update, .run_many = run_updates
+#define NORM                                                                                       \
+    .takes_layouts = true, .supports = weft_cuda_computes, .prepare = weft_cuda_rehearse,          \
+    .run = run_squared_norm
+
 const weft_named_kernel weft_cuda_updates[] = {
     {"fault_flag", {.run = run_fault_flag}},
-    {"update", {.supports = weft_cuda_computes, .run = run_update, .run_many = run_updates}},
-    {"update", {.on_rows = true, .supports = weft_cuda_computes, .run = run_update_rows}},
-    {"running_average", {.supports = weft_cuda_computes, .run = run_running_average}},
+    {"update", {UPDATE, .takes_layouts = true, .prepare = prepare_update}},
+    {"update", {UPDATE, .on_rows = true}},
+    {"running_average",
+     {.supports = weft_cuda_computes,
+      .run = run_running_average,
+      .run_many = run_running_averages}},
+    {"squared_norm", {NORM}},
+    {"squared_norm", {NORM, .on_rows = true}},
     {0},
 };

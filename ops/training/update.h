@@ -20,7 +20,7 @@ enum {
 /* In a plan the gradient and the state may be flat shards. A rank then changes only that shard of
  * the replicated parameter, and an all_gather_in_place follows.
  *
- * On the host a worker may give its kernel one more input after the state: the weight's bfloat16
+ * A worker may give its kernel one more input after the state: the weight's bfloat16
  * copy, in the weight's layout, to write too. */
 extern const weft_op_def weft_op_update;
 

@@ -170,8 +170,7 @@ static weft_status obtain(binder *s, const weft_node *reader, const weft_value *
     *buffer = weft_buffer_in_layout(&s->table, value, layout);
     if (*buffer)
         return NULL;
-    if (!may_prepack(s, value) &&
-        !(master && weft_keeps_bf16_copy(s->worker, master->variable, layout)))
+    if (!may_prepack(s, value) && !(master && weft_keeps_bf16_copy(master->variable, layout)))
         return convert(s, reader, home, home == master ? WEFT_F32 : value->dtype, value, layout,
                        buffer);
     weft_local_variable *copy;
@@ -229,7 +228,7 @@ static weft_buffer *input_to_overwrite(const weft_bound *bound, const weft_opera
         weft_buffer *buffer = bound->buffers[i];
         if ((output->overwrites >> i & 1) && weft_buffer_is_spent(buffer) &&
             buffer->layout == output->layout &&
-            buffer->lifetime.bytes == weft_operand_bytes(output))
+            weft_operand_bytes(&bound->executor.inputs[i]) == weft_operand_bytes(output))
             return buffer;
     }
     return NULL;
@@ -330,6 +329,33 @@ static weft_status bind_lone_term(binder *s, const weft_node *sum) {
                : convert(s, reader, buffer, term->dtype, total, buffer->layout, &buffer);
 }
 
+/* Whether a slice or a pad only drops or adds rows at the end of axis 0. */
+static bool keeps_leading_rows(const weft_node *node) {
+    const weft_slice_attributes *at = node->attributes;
+    return (node->op == &weft_op_slice || node->op == &weft_op_pad) && at->axis == 0 &&
+           at->start == 0 && at->step == 1;
+}
+
+/* A GPU's products want a matrix padded to a round number of rows, and then make a gradient that is
+ * padded too. Neither needs a kernel: the weight's kept copy has zeros after it, and the leading
+ * rows of a value are a view. *buffer is NULL if the node is not of these two kinds. */
+static weft_status view_leading_rows(binder *s, const weft_node *node, weft_buffer **buffer) {
+    const weft_value *x = node->inputs[0];
+    size_t bytes = weft_value_bytes(node->outputs[0]);
+    weft_buffer *home = home_of(s, x);
+    *buffer = NULL;
+    if (node->op == &weft_op_slice) {
+        /* A small slice is better copied, so that the rest can be freed. */
+        if (!home->layout && weft_buffer_is_spent(home) && 2 * bytes > home->lifetime.bytes)
+            *buffer = home;
+    } else if (buffers_of(s, x)->master) {
+        WEFT_TRY(obtain(s, s->graph.nodes[node->id], x, NULL, &home));
+        if (home->variable && weft_pad_packed_copy(home->variable, bytes))
+            *buffer = home;
+    }
+    return NULL;
+}
+
 /* `node` is the graph's, less the inputs that have been absorbed. */
 static weft_status bind_outputs(binder *s, const weft_node *node) {
     weft_buffer *buffer;
@@ -351,6 +377,11 @@ static weft_status bind_outputs(binder *s, const weft_node *node) {
     }
     if (node->op == &weft_op_sum && node->input_count == 1)
         return bind_lone_term(s, node);
+    if (s->worker->streams && keeps_leading_rows(node)) {
+        WEFT_TRY(view_leading_rows(s, node, &buffer));
+        if (buffer)
+            return weft_assign_buffer(&s->table, node->outputs[0], buffer);
+    }
     /* A weight's cast can wait for its first reader: no update precedes the backward section. */
     if (node->output_count && weft_master_weight(node->outputs[0]) &&
         node->section <= WEFT_FORWARD) {
@@ -437,6 +468,19 @@ static weft_status refresh_copies(binder *s, weft_buffer *buffer) {
     return NULL;
 }
 
+/* An exchange that nothing reads, such as the gather of a sharded update, may still be writing a
+ * weight, so the copies are refreshed after all have ended. */
+static weft_status end_step(binder *s) {
+    for (int n = 0; n < s->graph.node_count; n++)
+        if (s->bound[n] && s->bound[n]->in_flight)
+            WEFT_TRY(add_instruction(s, s->bound[n]));
+    for (int i = 0; i < s->graph.value_count; i++)
+        if (s->graph.values[i]->role == WEFT_VARIABLE &&
+            s->table.of[i].buffers[0]->has_stale_copies)
+            WEFT_TRY(refresh_copies(s, s->table.of[i].buffers[0]));
+    return NULL;
+}
+
 static weft_status bind_graph_output(binder *s, const weft_output *output) {
     static const weft_node ending = {.origin = "the outputs"};
     weft_buffer *buffer;
@@ -475,9 +519,7 @@ weft_status weft_worker_bind(weft_worker *worker, const weft_plan *plan, bool pl
         WEFT_TRY(weft_within(bind_node(&s, s.graph.nodes[n]), "%s", s.graph.nodes[n]->origin));
     for (int i = 0; i < s.graph.output_count; i++)
         WEFT_TRY(bind_graph_output(&s, &s.graph.outputs[i]));
-    for (int i = 0; i < s.graph.value_count; i++)
-        if (s.graph.values[i]->role == WEFT_VARIABLE && s.table.of[i].buffers[0]->has_stale_copies)
-            WEFT_TRY(refresh_copies(&s, s.table.of[i].buffers[0]));
+    WEFT_TRY(end_step(&s));
     WEFT_TRY(weft_plan_offsets(s.table.lifetimes, s.table.lifetime_count, &s.program->arena_bytes));
     s.program->worker = worker;
     WEFT_TRY_APPEND(arena, worker->programs, worker->program_count, s.program);

@@ -31,10 +31,8 @@ weft_local_variable *weft_bf16_copy(const weft_local_variable *variable) {
 }
 
 /* A program that was bound earlier and changes the variable would not know of a new copy. */
-bool weft_keeps_bf16_copy(const weft_worker *worker, const weft_local_variable *variable,
-                          const weft_layout *layout) {
-    return !worker->streams && layout == variable->operand.layout &&
-           (!variable->changes || weft_bf16_copy(variable));
+bool weft_keeps_bf16_copy(const weft_local_variable *variable, const weft_layout *layout) {
+    return layout == variable->operand.layout && (!variable->changes || weft_bf16_copy(variable));
 }
 
 weft_status weft_packed_copy(weft_local_variable *variable, weft_dtype dtype,
@@ -51,6 +49,17 @@ weft_status weft_packed_copy(weft_local_variable *variable, weft_dtype dtype,
     return NULL;
 }
 
+static size_t bytes_of(const weft_local_variable *copy) {
+    size_t bytes = weft_operand_bytes(&copy->operand);
+    return bytes > copy->padded_bytes ? bytes : copy->padded_bytes;
+}
+
+bool weft_pad_packed_copy(weft_local_variable *copy, size_t bytes) {
+    if (!copy->operand.tensor.data && bytes > copy->padded_bytes)
+        copy->padded_bytes = bytes;
+    return bytes <= bytes_of(copy);
+}
+
 static weft_status fill(weft_worker *worker, const weft_local_variable *variable,
                         const weft_local_variable *copy) {
     weft_arena scratch = {0};
@@ -59,21 +68,39 @@ static weft_status fill(weft_worker *worker, const weft_local_variable *variable
     return status;
 }
 
-static weft_status load(weft_worker *worker, const weft_local_variable *variable) {
-    for (weft_local_variable *copy = variable->next_copy; copy; copy = copy->next_copy) {
-        if (copy->operand.tensor.data)
-            continue;
-        WEFT_TRY(worker->device.allocate(variable->arena, weft_operand_bytes(&copy->operand),
-                                         &copy->operand.tensor.data));
-        WEFT_TRY(fill(worker, variable, copy));
+/* Libraries of GPUs choose their fastest kernels for this alignment. */
+static size_t room_for(const weft_local_variable *copy) {
+    const size_t alignment = 256;
+    return bytes_of(copy) ? (bytes_of(copy) + alignment - 1) / alignment * alignment : alignment;
+}
+
+/* The new copies of `owner`'s variables share one allocation, since a GPU rounds each up. */
+static weft_status load(weft_worker *worker, const weft_worker *owner) {
+    size_t bytes = 0;
+    void *memory;
+    for (int i = 0; i < owner->variable_count; i++)
+        for (weft_local_variable *copy = owner->variables[i]->next_copy; copy;
+             copy = copy->next_copy)
+            bytes += copy->operand.tensor.data ? 0 : room_for(copy);
+    if (!bytes)
+        return NULL;
+    WEFT_TRY(worker->device.allocate(owner->arena, bytes, &memory));
+    for (int i = 0; i < owner->variable_count; i++) {
+        for (weft_local_variable *copy = owner->variables[i]->next_copy; copy;
+             copy = copy->next_copy) {
+            if (copy->operand.tensor.data)
+                continue;
+            copy->operand.tensor.data = memory;
+            memory = (char *)memory + room_for(copy);
+            WEFT_TRY(fill(worker, owner->variables[i], copy));
+        }
     }
     return NULL;
 }
 
 weft_status weft_load_packed_copies(weft_worker *worker) {
     for (const weft_worker *owner = worker; owner; owner = owner->parent)
-        for (int i = 0; i < owner->variable_count; i++)
-            WEFT_TRY(load(worker, owner->variables[i]));
+        WEFT_TRY(load(worker, owner));
     return NULL;
 }
 

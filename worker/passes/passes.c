@@ -24,5 +24,6 @@ weft_status weft_rewrite(const weft_worker *worker, const weft_plan *plan, weft_
     WEFT_TRY(weft_skip_ignored_rows(&worker->device, graph));
     WEFT_TRY(weft_fold_views(&worker->device, graph));
     WEFT_TRY(weft_join_norms(&worker->device, graph));
+    WEFT_TRY(weft_join_terms(&worker->device, graph));
     return weft_fuse(&worker->device, graph);
 }

@@ -23,6 +23,9 @@ WEFT_CHECKED weft_status weft_fold_views(const weft_device *device, weft_graph *
 /* Joins batch norms with the residuals and activations beside them. */
 WEFT_CHECKED weft_status weft_join_norms(const weft_device *device, weft_graph *graph);
 
+/* On a GPU, takes clipping's norm of all gradients in one node, and looks for a fault once. */
+WEFT_CHECKED weft_status weft_join_terms(const weft_device *device, weft_graph *graph);
+
 /* Joins elementwise nodes into chains. */
 WEFT_CHECKED weft_status weft_fuse(const weft_device *device, weft_graph *graph);
 

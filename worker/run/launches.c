@@ -13,16 +13,17 @@ enum {
 };
 
 static bool is_plain_update(const weft_executor *executor) {
-    return executor->op == &weft_op_update && executor->kernel->run_many &&
-           !executor->scratch_bytes;
+    return executor->kernel->run_many && !executor->scratch_bytes;
 }
 
+/* An update's scalars, and a running average's step, start at input 2. */
 static bool can_join(const weft_executor *a, const weft_executor *b) {
     bool same = a->kernel == b->kernel && is_plain_update(b) &&
                 a->inputs[0].tensor.dtype == b->inputs[0].tensor.dtype &&
                 !memcmp(a->attributes, b->attributes, a->op->attributes_size);
     for (int i = WEFT_UPDATE_LEARNING_RATE; same && i < WEFT_UPDATE_STATE; i++)
-        same = a->inputs[i].tensor.data == b->inputs[i].tensor.data;
+        same = (i < a->input_count ? a->inputs[i].tensor.data : NULL) ==
+               (i < b->input_count ? b->inputs[i].tensor.data : NULL);
     return same;
 }
 

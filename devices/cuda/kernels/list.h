@@ -16,7 +16,7 @@
     X(read_tags, weft_lines) X(find_extreme, weft_lines) X(sum_prefixes, weft_lines)               \
     X(check_bags, weft_bags) X(tag_bags, weft_bags) X(tag_rows, weft_row_term)                     \
     X(count_segments, weft_segments) X(number_segments, weft_segments)                             \
-    X(flag_fault, weft_fault_flag)
+    X(flag_fault, weft_fault_flag) X(sum_partials, weft_partial_sums)
 
 /* Each of these is two kernels, for float32 and for float64. */
 #define WEFT_TYPED_KERNELS(X)                                                                      \
@@ -24,8 +24,9 @@
     X(sum_floats, weft_terms) X(convert_floats, weft_move) X(fold_floats, weft_fold)               \
     X(apply_updates, weft_lines) X(sum_bags, weft_bags) X(sum_blocks, weft_segments)               \
     X(sum_segments, weft_segments) X(add_rows, weft_row_term)                                      \
+    X(sum_squares, weft_squares)                                                                   \
     X(plan_step, weft_updates) X(update_tensors, weft_updates) X(update_rows, weft_updates)        \
-    X(move_average, weft_average) X(map_channels, weft_channel_map)                                \
+    X(move_averages, weft_averages) X(map_channels, weft_channel_map)                                \
     X(normalize_rows, weft_row_norm) X(normalize_rows_grad, weft_row_norm)                         \
     X(softmax_forward, weft_softmax_lines) X(softmax_backward, weft_softmax_lines)                 \
     X(entropy_forward, weft_softmax_lines) X(entropy_backward, weft_softmax_lines)                 \

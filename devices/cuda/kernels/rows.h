@@ -5,6 +5,35 @@
 
 #include "devices/cuda/kernels/thread.h"
 
+/* How many of these ascending ids are below `id`. */
+WEFT_BODY int64_t weft_count_below(const int64_t *ids, int64_t count, int64_t id) {
+    int64_t low = 0, high = count;
+    while (low < high) {
+        int64_t middle = (low + high) >> 1;
+        if (ids[middle] < id)
+            low = middle + 1;
+        else
+            high = middle;
+    }
+    return low;
+}
+
+/* A thread takes a pack of a row if rows are whole packs, and else one element. */
+typedef struct weft_row_piece {
+    int64_t row, column, width;
+} weft_row_piece;
+
+WEFT_BODY int64_t weft_pieces_of_row(int64_t width) {
+    return width % WEFT_PACK ? width : width / WEFT_PACK;
+}
+
+WEFT_BODY weft_row_piece weft_piece_of_item(int64_t item, int64_t row_width) {
+    int64_t pieces = weft_pieces_of_row(row_width), width = row_width % WEFT_PACK ? 1 : WEFT_PACK;
+    int64_t row = item / pieces;
+    weft_row_piece piece = {row, (item - row * pieces) * width, width};
+    return piece;
+}
+
 typedef struct weft_bags {
     const int64_t *ids, *spans;
     weft_tensor weights; /* or no data */

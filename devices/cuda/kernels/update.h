@@ -1,36 +1,94 @@
-/* Kernels that change variables, and the flag that gates them. */
+/* Kernels that change variables, the gradients' norm for clipping, and the flag that gates them. A
+ * launch serves many tensors, as many as fit in the 4 KiB that it may have of arguments. */
 #ifndef WEFT_DEVICES_CUDA_KERNELS_UPDATE_H
 #define WEFT_DEVICES_CUDA_KERNELS_UPDATE_H
 
 #include "devices/cuda/kernels/rows.h"
 
-/* As many as fit in the 4 KiB that a launch may have of arguments. */
-#define WEFT_MOST_UPDATES 72
+enum {
+    WEFT_MOST_TENSORS = 50,
+    WEFT_SQUARED_CHUNK = 64 * WEFT_BLOCK, /* the elements whose squares one block sums */
+};
+
+/* A launch's items are numbered through its tensors. */
+typedef struct weft_tensor_items {
+    int count;
+    int64_t starts[WEFT_MOST_TENSORS + 1]; /* of each tensor, and then the end */
+} weft_tensor_items;
+
+WEFT_BODY int weft_tensor_of_item(const weft_tensor_items *items, int64_t item) {
+    int low = 0, high = items->count - 1;
+    while (low < high) {
+        int middle = (low + high + 1) / 2;
+        if (items->starts[middle] <= item)
+            low = middle;
+        else
+            high = middle - 1;
+    }
+    return low;
+}
+
+/* Dense, or selected rows. */
+typedef struct weft_gradient {
+    const void *values;
+    const int64_t *head; /* of selected rows, or NULL: their count, and then their ids */
+    int64_t width;       /* of a row, or of all of a dense gradient */
+} weft_gradient;
+
+/* The index of the row with this id, or -1. */
+WEFT_BODY int64_t weft_find_gradient_row(const weft_gradient *g, int64_t id) {
+    int64_t count = g->head[0], index = weft_count_below(g->head + 1, count, id);
+    return index < count && g->head[1 + index] == id ? index : -1;
+}
 
 typedef struct weft_updated {
     void *parameter, *state[2]; /* NULL where the optimizer has none */
-    const void *gradient;
-    int64_t count;
-    int64_t first_item; /* an item is a pack, and they are counted through the tensors */
+    void *rounded;              /* the parameter's bfloat16 copy, or NULL */
+    weft_gradient gradient;
 } weft_updated;
 
 typedef struct weft_updates {
     weft_update_attributes attributes;
     const double *rate, *scale;
     const int64_t *number;
-    void *step; /* a weft_step, which one thread works out for all */
-    int count;
-    weft_updated tensors[WEFT_MOST_UPDATES];
-    weft_rows rows; /* the gradient of one tensor, if it is selected rows */
-    bool skips_rows;
+    void *step;      /* a weft_step, which one thread works out for all */
+    bool skips_rows; /* the rows of a table that have no gradient do not change */
+    weft_tensor_items items;
+    weft_updated tensors[WEFT_MOST_TENSORS];
 } weft_updates;
 
-typedef struct weft_average {
-    void *variable;
-    const void *x;
+typedef struct weft_averages {
     double keep;
     const int64_t *number; /* of the step, or NULL */
-} weft_average;
+    weft_tensor_items items;
+    struct {
+        void *variable;
+        const void *x;
+    } tensors[WEFT_MOST_TENSORS];
+} weft_averages;
+
+typedef struct weft_squares {
+    double *partials; /* one for each item */
+    weft_tensor_items items;
+    weft_gradient tensors[WEFT_MOST_TENSORS];
+} weft_squares;
+
+typedef struct weft_partial_sums {
+    const double *partials;
+    int64_t count;
+    double *total;
+} weft_partial_sums;
+
+/* One item. */
+WEFT_BODY void weft_sum_partials(const weft_partial_sums *a, weft_thread t) {
+    double total = 0;
+    WEFT_UNROLL
+    for (int64_t i = t.lane; i < a->count; i += t.lanes)
+        total += a->partials[i];
+    total = weft_team_sum(t, total);
+    if (t.lane == 0)
+        *a->total = total;
+}
 
 typedef struct weft_fault_flag {
     const weft_fault *fault;
@@ -44,6 +102,25 @@ WEFT_BODY void weft_flag_fault(const weft_fault_flag *a, weft_thread t) {
 #endif
 
 #ifdef real
+
+/* An item is a chunk. Those past a table's selected rows are empty. */
+WEFT_BODY void TYPED(weft_sum_squares)(const weft_squares *a, weft_thread t) {
+    int tensor = weft_tensor_of_item(&a->items, t.item);
+    const weft_gradient *g = &a->tensors[tensor];
+    int64_t first = (t.item - a->items.starts[tensor]) * WEFT_SQUARED_CHUNK;
+    int64_t end = weft_least(first + WEFT_SQUARED_CHUNK, g->width * (g->head ? g->head[0] : 1));
+    real total = 0;
+    WEFT_UNROLL
+    for (int64_t at = first + t.lane * WEFT_PACK; at < end; at += t.lanes * WEFT_PACK) {
+        TYPED(weft_pack) x = TYPED(weft_load)(g->values, false, at, end - at);
+        WEFT_UNROLL
+        for (int k = 0; k < WEFT_PACK; k++)
+            total += x.at[k] * x.at[k];
+    }
+    double sum = weft_team_sum(t, total);
+    if (t.lane == 0)
+        a->partials[t.item] = sum;
+}
 
 WEFT_BODY void TYPED(weft_plan_step)(const weft_updates *a, weft_thread t) {
     ((TYPED(weft_step) *)a->step)[t.item] =
@@ -77,41 +154,44 @@ WEFT_BODY void TYPED(weft_update_pack)(const weft_updates *a, const weft_updated
     TYPED(weft_store)(x->parameter, false, at, width, p);
     TYPED(weft_store)(x->state[0], false, at, x->state[0] ? width : 0, first);
     TYPED(weft_store)(x->state[1], false, at, x->state[1] ? width : 0, second);
+    TYPED(weft_store)(x->rounded, true, at, x->rounded ? width : 0, p);
 }
 
+/* An item is a pack. */
 WEFT_BODY void TYPED(weft_update_tensors)(const weft_updates *a, weft_thread t) {
-    int low = 0, high = a->count - 1;
-    while (low < high) {
-        int middle = (low + high + 1) / 2;
-        if (a->tensors[middle].first_item <= t.item)
-            low = middle;
-        else
-            high = middle - 1;
-    }
-    const weft_updated *x = &a->tensors[low];
-    int64_t at = (t.item - x->first_item) * WEFT_PACK, width = x->count - at;
-    TYPED(weft_update_pack)(a, x, at, width, TYPED(weft_load)(x->gradient, false, at, width));
+    int tensor = weft_tensor_of_item(&a->items, t.item);
+    const weft_updated *x = &a->tensors[tensor];
+    int64_t at = (t.item - a->items.starts[tensor]) * WEFT_PACK, width = x->gradient.width - at;
+    TYPED(weft_update_pack)
+    (a, x, at, width, TYPED(weft_load)(x->gradient.values, false, at, width));
 }
 
-/* An item is an element of the gradient if the other rows are skipped, and else of the table. */
+/* An item is a piece of a row: of the gradient if the other rows are skipped, and else of the
+ * table. */
 WEFT_BODY void TYPED(weft_update_rows)(const weft_updates *a, weft_thread t) {
-    const weft_rows *rows = &a->rows;
-    int64_t row = t.item / rows->width, column = t.item % rows->width;
-    if (a->skips_rows && row >= *rows->count)
+    int tensor = weft_tensor_of_item(&a->items, t.item);
+    const weft_updated *x = &a->tensors[tensor];
+    const weft_gradient *rows = &x->gradient;
+    weft_row_piece at = weft_piece_of_item(t.item - a->items.starts[tensor], rows->width);
+    if (a->skips_rows && at.row >= rows->head[0])
         return;
-    int64_t id = a->skips_rows ? rows->ids[row] : row;
-    int64_t index = a->skips_rows ? row : weft_find_row(rows, id);
-    TYPED(weft_pack) g = {{0}};
-    if (index >= 0)
-        g.at[0] = ((const real *)rows->values)[index * rows->width + column];
-    TYPED(weft_update_pack)(a, &a->tensors[0], id * rows->width + column, 1, g);
+    int64_t id = a->skips_rows ? rows->head[1 + at.row] : at.row;
+    int64_t index = a->skips_rows ? at.row : weft_find_gradient_row(rows, id);
+    TYPED(weft_pack)
+    g = TYPED(weft_load)(rows->values, false, index * rows->width + at.column,
+                         index < 0 ? 0 : at.width);
+    TYPED(weft_update_pack)(a, x, id * rows->width + at.column, at.width, g);
 }
 
-WEFT_BODY void TYPED(weft_move_average)(const weft_average *a, weft_thread t) {
+/* An item is an element. */
+WEFT_BODY void TYPED(weft_move_averages)(const weft_averages *a, weft_thread t) {
     if (a->number && *a->number < 1)
         return;
-    real *variable = (real *)a->variable + t.item;
-    *variable = (real)(a->keep * *variable + (1 - a->keep) * ((const real *)a->x)[t.item]);
+    int tensor = weft_tensor_of_item(&a->items, t.item);
+    int64_t at = t.item - a->items.starts[tensor];
+    real *variable = (real *)a->tensors[tensor].variable + at;
+    *variable =
+        (real)(a->keep * *variable + (1 - a->keep) * ((const real *)a->tensors[tensor].x)[at]);
 }
 
 #endif
