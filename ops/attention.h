@@ -30,6 +30,8 @@ typedef enum weft_attention_option {
     WEFT_ATTENTION_CAUSAL = 16,
     /* With the above: in the future the mask counts as its own value plus `future_mask`. */
     WEFT_ATTENTION_ADDS_FUTURE = 32,
+    /* A row whose masks are all -inf counts as zeros. Unlike the guard, this hides no other NaN. */
+    WEFT_ATTENTION_ZEROS_IF_BLIND = 64,
 } weft_attention_option;
 
 typedef struct weft_attention_attributes {

@@ -1,6 +1,6 @@
 # The CUDA module, libweft-cuda.so. Its host code is an object library, which the tests link again
 # against a stand-in for the GPU.
-file(GLOB sources CONFIGURE_DEPENDS *.c)
+file(GLOB_RECURSE sources CONFIGURE_DEPENDS *.c)
 add_library(weft_cuda_host OBJECT ${sources} ../cpu/support/walk.c)
 target_link_libraries(weft_cuda_host PUBLIC weft_ops Found::cuda_headers m ${CMAKE_DL_LIBS})
 

@@ -1,6 +1,7 @@
 /* Every header of kernels. With `real` defined, it instantiates their templates. */
 #include "devices/cuda/kernels/thread.h"
 
+#include "devices/cuda/kernels/attention.h"
 #include "devices/cuda/kernels/elementwise.h"
 #include "devices/cuda/kernels/fold.h"
 #include "devices/cuda/kernels/layer_norm.h"

@@ -1,4 +1,4 @@
-/* Softmax, cross-entropy, and the part of attention between its products. An item is a line. A lane
+/* Softmax and cross-entropy. An item is a line. A lane
  * writes only elements that no other lane reads, so a result may take an input's memory. */
 #ifndef WEFT_DEVICES_CUDA_KERNELS_SOFTMAX_H
 #define WEFT_DEVICES_CUDA_KERNELS_SOFTMAX_H
@@ -17,22 +17,6 @@ typedef struct weft_softmax_lines {
     void *logarithms;
     weft_alarm alarm;
 } weft_softmax_lines;
-
-/* An item is one query of one head, among the heads from `first_head` on. */
-typedef struct weft_scores {
-    weft_attention_attributes attributes;
-    weft_walk heads; /* of q's and the mask's matrices */
-    int64_t first_head, queries, keys, mask_row_stride, mask_step;
-    const void *mask;
-    const uint64_t *key; /* NULL without dropout */
-    /* q k', and for a gradient dy v'. They become the probabilities after dropout, and the
-     * gradients of the scores times `gradient_scale`, in place unless those are to be rounded. */
-    void *products, *gradients;
-    void *probabilities, *score_gradients;
-    double gradient_scale;
-    double fill_limit; /* weft_attention_fill_limit */
-    bool rounded;
-} weft_scores;
 
 WEFT_BODY bool weft_label_counts(const weft_softmax_lines *a, int64_t label) {
     if (label != WEFT_IGNORED_LABEL && (label < 0 || label >= a->length))
@@ -109,50 +93,6 @@ WEFT_BODY void TYPED(weft_entropy_backward)(const weft_softmax_lines *a, weft_th
             x.at[k] =
                 counts ? weight * exp(x.at[k] - logarithm) - (i + k == label ? weight : 0) : 0;
         TYPED(weft_store)(a->y, false, start + i, width, x);
-    }
-}
-
-/* Dropout's factor at a place among the scores of all ranks. */
-WEFT_BODY real TYPED(weft_dropped)(const weft_scores *a, uint64_t key, int64_t place, real x) {
-    if (!a->key)
-        return x;
-    bool drops = weft_random_uniform(key, (uint64_t)place) < (float)a->attributes.ratio;
-    return drops ? 0 : (real)a->attributes.gain * x;
-}
-
-WEFT_BODY void TYPED(weft_weigh_keys)(const weft_scores *a, weft_thread t) {
-    int64_t head = a->first_head + t.item / a->queries, query = t.item % a->queries;
-    int64_t start = t.item * a->keys;
-    const real *mask =
-        (const real *)a->mask + weft_locate(&a->heads, head).of[1] + query * a->mask_row_stride;
-    real *x = (real *)a->products + start, peak;
-    WEFT_UNROLL
-    for (int64_t i = t.lane; i < a->keys; i += t.lanes) {
-        real added = mask[i * a->mask_step];
-        x[i] = added <= (real)a->fill_limit ? added : x[i] * (real)a->attributes.scale + added;
-    }
-    real inverse = (real)(1 / TYPED(weft_exponential_sum)(t, x, a->keys, 1, &peak));
-    bool void_row = (a->attributes.options & WEFT_ATTENTION_GUARDED) && inverse != inverse;
-
-    const weft_random_attributes *random = &a->attributes.random;
-    uint64_t key = a->key ? weft_random_key(*a->key, (uint64_t)random->stream) : 0;
-    int64_t global =
-        a->key ? weft_share_index(&random->share, (head * a->queries + query) * a->keys) : 0;
-    const real *gradients = (const real *)a->gradients;
-    double total = 0;
-    for (int64_t i = t.lane; gradients && !void_row && i < a->keys; i += t.lanes)
-        total += exp(x[i] - peak) * TYPED(weft_dropped)(a, key, global + i, gradients[start + i]);
-    real shared = gradients && !void_row ? (real)weft_team_sum(t, total) * inverse : 0;
-    for (int64_t i = t.lane; i < a->keys; i += t.lanes) {
-        real p = void_row ? 0 : exp(x[i] - peak) * inverse;
-        if (gradients) {
-            real g = TYPED(weft_dropped)(a, key, global + i, gradients[start + i]);
-            real result = p * (g - shared) * (real)a->gradient_scale;
-            TYPED(weft_put)(a->score_gradients, a->rounded, start + i, result);
-        }
-        real kept = TYPED(weft_dropped)(a, key, global + i, p);
-        if (a->probabilities)
-            TYPED(weft_put)(a->probabilities, a->rounded, start + i, kept);
     }
 }
 

@@ -1,6 +1,8 @@
-/* Attention and its gradients: products around one kernel that turns scores into probabilities, for
- * as many heads at a time as bounded scratch holds. cuDNN's fused operation takes no float32, and
- * its dropout masks are not weft's, which are the same on any number of ranks. */
+/* Attention and its gradients as products around one kernel that turns scores into probabilities,
+ * for as many heads at a time as bounded scratch holds. It takes every type and form.
+ *
+ * The queries of a group of heads are one matrix, so here a "head" is one of k and v. */
+#include "devices/cuda/attention/scores.h"
 #include "devices/cuda/product.h"
 
 /* The matrices that each head has. The first five are the inputs. */
@@ -16,10 +18,6 @@ enum {
     SCORE_GRADIENTS,
     OUTPUT, /* and the next two */
     MATRICES = OUTPUT + 3,
-};
-
-enum {
-    SCORES_SHARE = 256, /* of the GPU's memory, for one matrix of scores of all heads in a round */
 };
 
 /* y = a b, where each may be read transposed. */
@@ -63,13 +61,13 @@ static bool is_operand(int matrix) {
 
 /* [heads, rows, columns] */
 static weft_shape shape_of(const weft_executor *executor, int matrix) {
-    if (is_operand(matrix))
-        return weft_shape_flat_kd(matrix < OUTPUT ? weft_in_shape(executor, matrix)
-                                                  : weft_out_shape(executor, matrix - OUTPUT),
-                                  3);
-    weft_shape scores = shape_of(executor, Q);
-    scores.dims[2] = shape_of(executor, K).dims[1];
-    return scores;
+    weft_shape keys = weft_shape_flat_kd(weft_in_shape(executor, K), 3);
+    weft_shape shape = weft_shape_flat_kd(
+        matrix >= OUTPUT ? weft_out_shape(executor, matrix - OUTPUT)
+                         : weft_in_shape(executor, matrix < PRODUCTS ? matrix : Q),
+        3);
+    return WEFT_SHAPE(keys.dims[0], shape.dims[0] / keys.dims[0] * shape.dims[1],
+                      is_operand(matrix) ? shape.dims[2] : keys.dims[1]);
 }
 
 /* Scores are in the type of the arithmetic, and the factors made of them in that of q. */
@@ -104,32 +102,25 @@ static weft_status prepare_formula(const weft_executor *executor, weft_arena *ar
 
 static weft_scores describe_scores(const weft_executor *executor, const recipe *steps) {
     const weft_attention_attributes *attributes = executor->attributes;
-    const weft_shape *q = weft_in_shape(executor, Q), *mask = weft_in_shape(executor, MASK);
-    weft_shape scores = shape_of(executor, PRODUCTS);
     return (weft_scores){
-        .attributes = *attributes,
-        .heads = weft_walk_broadcasting((const weft_shape *[]){q, mask}, 2, q->rank - 2),
-        .queries = scores.dims[1],
-        .keys = scores.dims[2],
-        .mask_row_stride = weft_stride(mask, q->rank - 2),
-        .mask_step = weft_stride(mask, q->rank - 1),
+        .rules = weft_cuda_score_rules(executor, weft_in_shape(executor, Q),
+                                       shape_of(executor, K).dims[1]),
         .gradient_scale = steps == &backward ? attributes->scale : 1,
-        .fill_limit = weft_attention_fill_limit(attributes),
         .rounded = dtype_of(executor, steps == &to_scores ? OUTPUT : PROBABILITIES) == WEFT_BF16};
 }
 
 static weft_status prepare_recipe(weft_executor *executor, weft_arena *arena, const recipe *steps) {
+    if (!weft_count_of(&executor->inputs[Q]))
+        return NULL;
     attention_plan *plan;
     WEFT_TRY_NEW(arena, plan, 1);
     executor->state = plan;
     plan->recipe = steps;
     plan->scores = describe_scores(executor, steps);
-    int64_t heads = plan->scores.heads.count;
-    int64_t bytes = plan->scores.queries * plan->scores.keys *
-                    (int64_t)weft_dtype_size(dtype_of(executor, PRODUCTS));
-    int64_t room = (int64_t)weft_cuda_of(executor)->gpu.memory / SCORES_SHARE;
-    int64_t rounds = weft_divide_up(heads, weft_greatest(1, room / bytes));
-    plan->heads_at_once = weft_divide_up(heads, weft_greatest(1, rounds));
+    weft_shape scores = shape_of(executor, PRODUCTS);
+    int64_t size = (int64_t)weft_dtype_size(dtype_of(executor, PRODUCTS));
+    plan->heads_at_once =
+        weft_cuda_round_size(executor, scores.dims[0], scores.dims[1] * scores.dims[2] * size);
     for (int i = 0; i < steps->count; i++)
         if (is_needed(executor, &steps->formulas[i]))
             WEFT_TRY(prepare_formula(executor, arena, &steps->formulas[i], plan->heads_at_once,
@@ -141,7 +132,8 @@ static weft_status prepare_recipe(weft_executor *executor, weft_arena *arena, co
 static void find_memory(weft_executor *executor, const void **memory) {
     const attention_plan *plan = executor->state;
     weft_scratch scratch = {.executor = executor};
-    int64_t count = plan->heads_at_once * plan->scores.queries * plan->scores.keys;
+    weft_shape scores = shape_of(executor, PRODUCTS);
+    int64_t count = plan->heads_at_once * scores.dims[1] * scores.dims[2];
     size_t size = weft_dtype_size(dtype_of(executor, PRODUCTS));
     for (int i = 0; i < executor->op->min_inputs; i++)
         memory[i] = weft_in(executor, i);
@@ -184,21 +176,20 @@ static weft_status run_attention(weft_executor *executor) {
     const void *memory[MATRICES] = {0};
     find_memory(executor, memory);
     weft_scores scores = plan->scores;
-    bool drops = executor->input_count > executor->op->min_inputs;
-    scores.key = drops ? weft_in(executor, executor->input_count - 1) : NULL;
-    scores.mask = weft_in(executor, MASK);
+    weft_cuda_bind_score_rules(executor, &scores.rules);
     scores.products = (void *)memory[PRODUCTS];
     scores.gradients = (void *)memory[GRADIENTS];
     scores.probabilities = steps == &to_scores ? NULL : (void *)memory[PROBABILITIES];
-    for (int64_t done = 0; done < scores.heads.count; done += plan->heads_at_once) {
-        int64_t head = scores.first_head =
-            weft_least(done, scores.heads.count - plan->heads_at_once);
+    weft_shape shape = shape_of(executor, PRODUCTS);
+    for (int64_t done = 0; done < shape.dims[0]; done += plan->heads_at_once) {
+        int64_t head = weft_least(done, shape.dims[0] - plan->heads_at_once);
+        scores.first_row = head * shape.dims[1];
         scores.score_gradients =
             matrix_at(executor, memory, steps == &to_scores ? OUTPUT : SCORE_GRADIENTS, head);
         WEFT_TRY(multiply(executor, memory, head, 0, steps->before));
         WEFT_TRY(weft_launch_weigh_keys(executor, weft_in_dtype(executor, Q), &scores,
-                                        plan->heads_at_once * scores.queries,
-                                        weft_cuda_lanes(scores.keys)));
+                                        plan->heads_at_once * shape.dims[1],
+                                        weft_cuda_lanes(shape.dims[2])));
         WEFT_TRY(multiply(executor, memory, head, steps->before, steps->count));
     }
     return NULL;
