@@ -6,6 +6,7 @@
 #include <string.h>
 
 #include "ops/fused/chain.h"
+#include "ops/fused/residual_norm.h"
 #include "ops/fused/squared_norm.h"
 #include "ops/fused/views.h"
 #include "ops/ops.h"
@@ -52,6 +53,9 @@ static const struct {
     const weft_op_def *op;
 } fused_ops[] = {
     {"chain", &weft_op_chain},
+    {"summed_chain", &weft_op_summed_chain},
+    {"residual_norm", &weft_op_residual_norm},
+    {"residual_norm_grad", &weft_op_residual_norm_grad},
     {"squared_norm", &weft_op_squared_norm},
     {"attention_in_views", &weft_op_attention_in_views},
     {"attention_grad_in_views", &weft_op_attention_grad_in_views},

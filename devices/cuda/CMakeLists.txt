@@ -6,7 +6,7 @@ target_link_libraries(weft_cuda_host PUBLIC weft_ops Found::cuda_headers m ${CMA
 
 # compile.c embeds these.
 set(embedded devices/cuda/kernels/chain.h ops/formulas.h ops/elementwise.h ops/training/optimizer.h
-             include/weft/weft.h include/weft/status.h)
+             include/weft/weft.h include/weft/status.h devices/cuda/kernels/vector.h)
 list(TRANSFORM embedded PREPEND ${PROJECT_SOURCE_DIR}/)
 set_source_files_properties(compile.c PROPERTIES
   OBJECT_DEPENDS "${embedded}"

@@ -32,7 +32,8 @@ typedef struct weft_cuda {
     cudnnHandle_t dnn;
     void *step; /* the optimizer's */
     weft_fault *fault;
-    weft_table layouts, compiled;
+    weft_table layouts;
+    struct weft_compiled *compiled; /* a list of the chains that plans use */
     bool rehearsing;
 } weft_cuda;
 
@@ -59,6 +60,10 @@ static inline int64_t weft_count_of(const weft_operand *operand) {
 
 static inline bool weft_is_bf16(const weft_operand *operand) {
     return operand->tensor.dtype == WEFT_BF16;
+}
+
+static inline weft_array weft_array_of(const weft_operand *operand) {
+    return (weft_array){operand->tensor.data, weft_is_bf16(operand)};
 }
 
 static inline bool weft_is_wanted(const weft_executor *executor, int output) {

@@ -5,6 +5,7 @@
 #include <limits.h>
 #include <nvrtc.h>
 #include <stdio.h>
+#include <stdlib.h>
 
 #include "devices/cuda/driver.h"
 
@@ -13,7 +14,8 @@
 #define EMBEDDED(X)                                                                                \
     X(chain, "devices/cuda/kernels/chain.h") X(formulas, "ops/formulas.h")                         \
     X(elementwise, "ops/elementwise.h") X(optimizer, "ops/training/optimizer.h")                   \
-    X(public, "weft/weft.h") X(status, "weft/status.h")
+    X(public, "weft/weft.h") X(status, "weft/status.h")                                          \
+    X(vector, "devices/cuda/kernels/vector.h")
 // clang-format on
 
 #define EMBED(name, path)                                                                          \
@@ -30,6 +32,16 @@ static const char *const header_names[] = {
     EMBEDDED(NAME) "graph/builder.h", "float.h", "math.h", "stdbool.h", "stddef.h", "stdint.h"};
 static const char *const header_texts[WEFT_COUNT_OF(header_names)] = {
     EMBEDDED(TEXT) "", "", "", "", "", ""};
+
+/* A kernel, which lives as long as some arena uses it. */
+typedef struct weft_compiled {
+    struct weft_compiled *next;
+    weft_cuda *cuda;
+    CUmodule module;
+    CUfunction kernel;
+    int users;
+    char source[];
+} weft_compiled;
 
 weft_status weft_driver_check(CUresult result, const char *call) {
     const char *reason = NULL;
@@ -62,10 +74,6 @@ static void destroy_program(void *object) {
     (void)nvrtcDestroyProgram(&program);
 }
 
-static void unload(void *module) {
-    (void)cuModuleUnload(module);
-}
-
 static weft_status report(weft_arena *scratch, nvrtcProgram program, nvrtcResult result) {
     size_t size;
     char *log;
@@ -76,37 +84,64 @@ static weft_status report(weft_arena *scratch, nvrtcProgram program, nvrtcResult
                      nvrtcGetErrorString(result), log);
 }
 
-static weft_status build(weft_cuda *cuda, weft_arena *scratch, const char *source,
-                         CUfunction *kernel) {
+static weft_status build(weft_arena *scratch, weft_compiled *compiled) {
+    const weft_gpu *gpu = &compiled->cuda->gpu;
     char target[32], *image;
-    (void)snprintf(target, sizeof target, "-arch=sm_%d%d", cuda->gpu.major, cuda->gpu.minor);
+    (void)snprintf(target, sizeof target, "-arch=sm_%d%d", gpu->major, gpu->minor);
     const char *options[] = {target, "-std=c++17", "-default-device"};
     nvrtcProgram program;
     load_builtins();
-    WEFT_TRY(check(nvrtcCreateProgram(&program, source, "chain.cu", WEFT_COUNT_OF(header_names),
-                                      header_texts, header_names)));
+    WEFT_TRY(check(nvrtcCreateProgram(&program, compiled->source, "chain.cu",
+                                      WEFT_COUNT_OF(header_names), header_texts, header_names)));
     WEFT_TRY(weft_arena_defer(scratch, destroy_program, program));
     nvrtcResult result = nvrtcCompileProgram(program, WEFT_COUNT_OF(options), options);
     if (result)
         return report(scratch, program, result);
     size_t size;
-    CUmodule module;
     WEFT_TRY(check(nvrtcGetCUBINSize(program, &size)));
     WEFT_TRY_NEW(scratch, image, (int64_t)size);
     WEFT_TRY(check(nvrtcGetCUBIN(program, image)));
-    WEFT_TRY(weft_driver_check(cuModuleLoadData(&module, image), "cuModuleLoadData"));
-    WEFT_TRY(weft_cuda_defer(cuda->arena, unload, module));
-    return weft_driver_check(cuModuleGetFunction(kernel, module, WEFT_CHAIN_ENTRY),
-                             "cuModuleGetFunction");
+    WEFT_TRY(weft_driver_check(cuModuleLoadData(&compiled->module, image), "cuModuleLoadData"));
+    return weft_driver_check(
+        cuModuleGetFunction(&compiled->kernel, compiled->module, WEFT_CHAIN_ENTRY),
+        "cuModuleGetFunction");
 }
 
-weft_status weft_cuda_compile(weft_cuda *cuda, const char *source, CUfunction *kernel) {
-    *kernel = weft_table_find(&cuda->compiled, source);
-    if (*kernel)
+static void release(void *object) {
+    weft_compiled *compiled = object, **link = &compiled->cuda->compiled;
+    if (--compiled->users)
+        return;
+    while (*link != compiled)
+        link = &(*link)->next;
+    *link = compiled->next;
+    if (compiled->module)
+        (void)cuModuleUnload(compiled->module);
+    free(compiled);
+}
+
+/* The entry for this source, which has no kernel if it is new. NULL on exhaustion. */
+static weft_compiled *entry_for(weft_cuda *cuda, const char *source) {
+    for (weft_compiled *compiled = cuda->compiled; compiled; compiled = compiled->next)
+        if (compiled->kernel && strcmp(compiled->source, source) == 0)
+            return compiled;
+    size_t size = strlen(source) + 1;
+    weft_compiled *made = malloc(sizeof *made + size);
+    if (!made)
         return NULL;
+    *made = (weft_compiled){.next = cuda->compiled, .cuda = cuda};
+    memcpy(made->source, source, size);
+    return cuda->compiled = made;
+}
+
+weft_status weft_cuda_compile(weft_cuda *cuda, weft_arena *arena, const char *source,
+                              CUfunction *kernel) {
+    weft_compiled *compiled = entry_for(cuda, source);
+    WEFT_TRY_POINTER(compiled);
+    compiled->users++;
+    WEFT_TRY(weft_cuda_defer(arena, release, compiled));
     weft_arena scratch = {0};
-    weft_status status = build(cuda, &scratch, source, kernel);
+    weft_status status = compiled->kernel ? NULL : build(&scratch, compiled);
     weft_arena_release(&scratch);
-    WEFT_TRY(status);
-    return weft_table_name(cuda->arena, &cuda->compiled, source, *kernel);
+    *kernel = compiled->kernel;
+    return status;
 }

@@ -9,8 +9,10 @@
 /* The name of the kernel in the source. */
 #define WEFT_CHAIN_ENTRY "weft_chain"
 
-/* Compiles for this GPU, unless the same source has been compiled before. */
-WEFT_CHECKED weft_status weft_cuda_compile(weft_cuda *cuda, const char *source, CUfunction *kernel);
+/* Compiles for this GPU, unless a kernel of the same source is loaded. The kernel is unloaded with
+ * the last arena that asked for it, which must not outlive the device's. */
+WEFT_CHECKED weft_status weft_cuda_compile(weft_cuda *cuda, weft_arena *arena, const char *source,
+                                           CUfunction *kernel);
 
 WEFT_CHECKED weft_status weft_driver_check(CUresult result, const char *call);
 

@@ -44,6 +44,8 @@ static weft_status run_binary(weft_executor *executor) {
 
 static weft_status run_select(weft_executor *executor) {
     weft_map map = map_of(executor);
+    if (weft_arithmetic_dtype(map.y.dtype) <= WEFT_F64)
+        return weft_launch_choose_floats(executor, map.y.dtype, &map, map.walk.count, WEFT_ALONE);
     return weft_launch_choose(executor, &map, map.walk.count, WEFT_ALONE);
 }
 
@@ -96,6 +98,11 @@ static weft_status launch_sum(const weft_executor *executor, const weft_terms *s
         return NULL;
     if (!weft_dtype_is_float(sum->y.dtype))
         return weft_launch_sum_integers(executor, sum, sum->count, WEFT_ALONE);
+    bool rounds = sum->y.dtype == WEFT_BF16;
+    for (int i = 0; i < sum->term_count; i++)
+        rounds = rounds || sum->terms[i].dtype == WEFT_BF16;
+    if (rounds && sum->count % WEFT_VECTOR == 0)
+        return weft_launch_sum_vectors(executor, sum, sum->count / WEFT_VECTOR, WEFT_ALONE);
     return weft_launch_sum_floats(executor, sum->y.dtype, sum,
                                   weft_divide_up(sum->count, WEFT_PACK), WEFT_ALONE);
 }
@@ -121,12 +128,17 @@ static bool sum_supports(const weft_executor *executor) {
            (!weft_is_bf16(executor->outputs) || executor->input_count <= WEFT_MOST_TERMS);
 }
 
-#define MAP(function) .takes_layouts = true, .prepare = prepare_map, .run = function
+static bool map_supports(const weft_executor *executor) {
+    return weft_in_dtype(executor, 0) != WEFT_F16;
+}
+
+#define MAP(function)                                                                              \
+    .takes_layouts = true, .takes_bf16 = true, .prepare = prepare_map, .run = function
 
 const weft_named_kernel weft_cuda_elementwise[] = {
-    {"unary", {MAP(run_unary), .supports = weft_cuda_computes}},
-    {"unary_grad", {MAP(run_unary), .supports = weft_cuda_computes}},
-    {"binary", {MAP(run_binary), .supports = weft_cuda_computes}},
+    {"unary", {MAP(run_unary), .supports = map_supports}},
+    {"unary_grad", {MAP(run_unary), .supports = map_supports}},
+    {"binary", {MAP(run_binary), .supports = map_supports}},
     {"select", {MAP(run_select)}},
     {"cast", {MAP(run_cast)}},
     {"random", {.run = run_random}},

@@ -1,6 +1,44 @@
 /* Primitives that move elements to places that their attributes fix. Each is a strided copy. */
 #include "devices/cuda/layout.h"
 
+enum {
+    LEAST_TURNED = 16, /* a shorter side would leave most of a tile empty */
+};
+
+/* The axis of a walk along which the source has neighbours, if the destination's is another and
+ * both are long. Otherwise -1. */
+static int turned_axis(const weft_walk *walk) {
+    if (walk->strides[walk->last][0] != 1 || walk->sizes[walk->last] < LEAST_TURNED)
+        return -1;
+    int axis = walk->last - 1;
+    while (axis >= 0 && (walk->strides[axis][1] != 1 || walk->sizes[axis] < LEAST_TURNED))
+        axis--;
+    return axis;
+}
+
+/* Moves all of input 0. */
+static weft_status rearrange(const weft_executor *executor, weft_walk walk) {
+    weft_dtype dtype = weft_in_dtype(executor, 0);
+    size_t size = weft_dtype_size(dtype);
+    int turned = turned_axis(&walk);
+    if (turned < 0 || (size != 2 && size != 4))
+        return weft_cuda_move(executor, dtype, walk, weft_out(executor, 0), weft_in(executor, 0),
+                              false);
+    weft_turn turn = {.stack = WEFT_NEW_WALK,
+                      .to = weft_out(executor, 0),
+                      .from = weft_in(executor, 0),
+                      .rows = walk.sizes[walk.last],
+                      .columns = walk.sizes[turned],
+                      .to_stride = walk.strides[turned][0],
+                      .from_stride = walk.strides[walk.last][1],
+                      .is_short = size == 2};
+    for (int axis = 0; axis < walk.last; axis++)
+        if (axis != turned)
+            weft_walk_add_axis(&turn.stack, walk.sizes[axis], walk.strides[axis]);
+    int64_t tiles = weft_divide_up(turn.rows, WEFT_TILE) * weft_divide_up(turn.columns, WEFT_TILE);
+    return weft_launch_turn_tiles(executor, &turn, turn.stack.count * tiles, WEFT_BLOCK);
+}
+
 /* From `from_start` of input 0 to `to_start` of the output, in elements. */
 static weft_status move(const weft_executor *executor, weft_walk walk, int64_t to_start,
                         int64_t from_start) {
@@ -31,7 +69,7 @@ static weft_status run_copy(weft_executor *executor) {
                    : weft_cuda_move(executor, WEFT_U8, bytes, y->tensor.data, x->tensor.data,
                                     false);
     }
-    return move(executor, weft_cuda_walk((const weft_operand *[]){y, x}, 2), 0, 0);
+    return rearrange(executor, weft_cuda_walk((const weft_operand *[]){y, x}, 2));
 }
 
 static weft_status run_broadcast(weft_executor *executor) {
@@ -46,7 +84,7 @@ static weft_status run_transpose(weft_executor *executor) {
     for (int axis = 0; axis < y->rank; axis++)
         weft_walk_add_axis(&walk, y->dims[axis],
                            WEFT_STRIDES(weft_stride(y, axis), weft_stride(x, (int)axes[axis])));
-    return move(executor, walk, 0, 0);
+    return rearrange(executor, walk);
 }
 
 static weft_status prepare_slice(weft_executor *executor, weft_arena *arena) {

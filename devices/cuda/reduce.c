@@ -6,6 +6,7 @@ enum {
      * on unlike cards add in one order. */
     BUSY_THREADS = 1 << 18,
     LEAST_ELEMENTS = 16, /* for each thread */
+    LEAST_ACROSS = 8,    /* vectors of a row in a block: a cache line of bfloat16 */
 };
 
 weft_fold weft_cuda_fold_of(const weft_operand *x, int64_t axes, int function) {
@@ -46,10 +47,70 @@ weft_status weft_cuda_fold(weft_scratch *scratch, weft_fold *fold) {
     return weft_launch_join_floats(executor, fold, results, weft_cuda_lanes(fold->pieces));
 }
 
+static weft_status sum_pieces(const weft_executor *executor, weft_column_sums *sums) {
+    int64_t blocks = sums->count * sums->stack * sums->pieces * sums->tiles;
+    return weft_launch_sum_columns(executor, sums, blocks, WEFT_BLOCK);
+}
+
+/* Makes the tiles narrow, as far as the rows still fill a block. */
+static void choose_tiles(weft_column_sums *sums) {
+    int64_t vectors = sums->width / WEFT_VECTOR;
+    sums->across = 1;
+    while (sums->across < weft_least(vectors, WEFT_BLOCK) &&
+           (sums->across < LEAST_ACROSS ||
+            sums->rows * sums->across < LEAST_ELEMENTS * WEFT_BLOCK / 2))
+        sums->across *= 2;
+    sums->tiles = (uint32_t)weft_divide_up(vectors, sums->across);
+    sums->pieces = 1;
+}
+
+/* Where the columns alone would leave the GPU idle, a first launch sums pieces of the rows. */
+weft_status weft_cuda_sum_columns(weft_scratch *scratch, weft_column_sums sums) {
+    if (!sums.count)
+        return NULL;
+    choose_tiles(&sums);
+    int64_t threads = sums.count * sums.stack * sums.tiles * WEFT_BLOCK;
+    int64_t rows_for_each = sums.rows * sums.across / WEFT_BLOCK;
+    int64_t pieces = weft_least(BUSY_THREADS / threads, rows_for_each / LEAST_ELEMENTS);
+    if (pieces > 1) {
+        weft_column_sums first = sums;
+        first.pieces = (uint32_t)(sums.rows = pieces);
+        for (int i = 0; i < sums.count; i++) {
+            void *partials =
+                weft_cuda_take(scratch, sums.stack * pieces * sums.width, sizeof(float));
+            first.to[i] = sums.from[i] = (weft_array){partials, false};
+        }
+        WEFT_TRY(sum_pieces(scratch->executor, &first));
+        choose_tiles(&sums);
+    }
+    return sum_pieces(scratch->executor, &sums);
+}
+
+/* Whether the fold sums a stack of matrices, whose rows are whole vectors, down their columns. */
+static bool as_column_sums(const weft_fold *fold, weft_column_sums *sums) {
+    const weft_walk *kept = &fold->kept, *reduced = &fold->reduced;
+    int64_t width = kept->sizes[kept->last], rows = reduced->count;
+    if (fold->function != WEFT_REDUCE_SUM || weft_arithmetic_dtype(fold->x.dtype) != WEFT_F32 ||
+        !kept->count || width % WEFT_VECTOR || kept->last > 1 || reduced->last > 0)
+        return false;
+    *sums =
+        (weft_column_sums){.count = 1, .stack = kept->count / width, .rows = rows, .width = width};
+    return rows > 0 && reduced->strides[0][0] == width && kept->strides[kept->last][0] == 1 &&
+           kept->strides[kept->last][1] == 1 &&
+           (kept->last == 0 ||
+            (kept->strides[0][0] == rows * width && kept->strides[0][1] == width));
+}
+
 static weft_status run_reduce(weft_executor *executor) {
     const weft_reduce_attributes *attributes = executor->attributes;
     weft_fold fold =
         weft_cuda_fold_of(executor->inputs, attributes->axes, (int)attributes->function);
+    weft_column_sums sums;
+    if (as_column_sums(&fold, &sums)) {
+        sums.from[0] = weft_array_of(executor->inputs);
+        sums.to[0] = weft_array_of(executor->outputs);
+        return weft_cuda_sum_columns(&(weft_scratch){.executor = executor}, sums);
+    }
     uint64_t lowest = weft_lowest_integer(fold.x.dtype);
     fold.results[0] = executor->outputs[0].tensor;
     fold.is_signed = weft_dtype_is_signed(fold.x.dtype);
@@ -78,11 +139,20 @@ static weft_status run_moments(weft_executor *executor) {
     return weft_cuda_fold(&(weft_scratch){.executor = executor}, &fold);
 }
 
+static bool reduce_supports(const weft_executor *executor) {
+    return weft_in_dtype(executor, 0) != WEFT_F16;
+}
+
 #define FOLD(function)                                                                             \
     .supports = weft_cuda_computes, .prepare = weft_cuda_rehearse, .run = function
 
 const weft_named_kernel weft_cuda_reductions[] = {
-    {"reduce", {FOLD(run_reduce), .takes_layouts = true}},
+    {"reduce",
+     {.takes_layouts = true,
+      .takes_bf16 = true,
+      .supports = reduce_supports,
+      .prepare = weft_cuda_rehearse,
+      .run = run_reduce}},
     {"reduce", {FOLD(run_reduce_rows), .on_rows = true}},
     {"moments", {FOLD(run_moments), .takes_layouts = true}},
     {0},

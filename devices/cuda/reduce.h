@@ -10,4 +10,7 @@ weft_fold weft_cuda_fold_of(const weft_operand *x, int64_t axes, int function);
 
 WEFT_CHECKED weft_status weft_cuda_fold(weft_scratch *scratch, weft_fold *fold);
 
+/* The caller gives the arrays and their shape, and each of `to` gets [stack, width]. */
+WEFT_CHECKED weft_status weft_cuda_sum_columns(weft_scratch *scratch, weft_column_sums sums);
+
 #endif

@@ -42,4 +42,8 @@ typedef struct weft_chain_attributes {
  * an input reads all inputs of an element before it writes any output. */
 extern const weft_op_def weft_op_chain;
 
+/* A chain with at least two outputs, of which the last has one row: the sum of its register over
+ * all the rows of that width. */
+extern const weft_op_def weft_op_summed_chain;
+
 #endif

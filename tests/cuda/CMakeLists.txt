@@ -12,6 +12,9 @@ target_compile_definitions(cuda_stand_in PRIVATE
 add_executable(test_cuda_kernels test_kernels.c rows.c)
 target_link_libraries(test_cuda_kernels PRIVATE helpers_devices ${CMAKE_DL_LIBS})
 
+add_executable(test_cuda_chains test_chains.c)
+target_link_libraries(test_cuda_chains PRIVATE helpers_devices ${CMAKE_DL_LIBS})
+
 add_executable(test_cuda_failed_steps test_failed_steps.c)
 target_link_libraries(test_cuda_failed_steps PRIVATE helpers_library)
 
@@ -20,6 +23,7 @@ target_link_libraries(test_cuda_updates PRIVATE helpers_coordinator weft_trainer
 
 list(APPEND environment WEFT_CUDA_MODULE=$<TARGET_FILE:cuda_stand_in> TEST_ON_GPU=1)
 weft_test(cuda_kernels 300 test_cuda_kernels)
+weft_test(cuda_chains 300 test_cuda_chains)
 weft_test(cuda_failed_steps 300 test_cuda_failed_steps)
 weft_test(cuda_edges 300 test_devices_cpu)
 weft_test(cuda_rows 300 test_devices_rows)

@@ -106,7 +106,8 @@ static void with_channels_last(void **state) {
 static bool takes_bf16(const machine *m, const row *r, const weft_executor *executor) {
     (void)m;
     (void)r;
-    return executor->op->factors > 0;
+    return executor->op->factors > 0 || executor->op->elementwise ||
+           executor->op == &weft_op_reduce;
 }
 
 /* A product may round on the way: its bias, attention's probabilities, or cuDNN's result. */

@@ -10,6 +10,7 @@
 #include "ops/fused/chain.h"
 #include "ops/movement.h"
 #include "worker/passes/passes.h"
+#include "worker/passes/reshapes.h"
 
 enum {
     MAX_MEMBERS = WEFT_CHAIN_MAX_LINKS,
@@ -22,6 +23,8 @@ typedef struct group {
     weft_node *members[MAX_MEMBERS];
     int count;
     bool closed;
+    /* Or NULL: a node that sums the columns of a member's result, which the chain does too. */
+    const weft_node *column_sum;
 } group;
 
 typedef struct fuser {
@@ -161,6 +164,19 @@ static void note_output(const fuser *f, const group *g, chain *c, weft_value *y)
     }
 }
 
+static void note_column_sum(const fuser *f, const weft_node *sum, chain *c) {
+    if (c->output_count == WEFT_CHAIN_MAX_OUTPUTS) {
+        c->impossible = true;
+        return;
+    }
+    c->attributes.results[c->output_count] = f->registers[weft_before_reshapes(sum->inputs[0])->id];
+    c->outputs[c->output_count++] = sum->outputs[0];
+}
+
+static const weft_op_def *op_of(const group *g) {
+    return g->column_sum ? &weft_op_summed_chain : &weft_op_chain;
+}
+
 /* A chain rounds only what it stores, so a cast that is there to round must end its chain. */
 static bool is_rounding(const weft_node *node) {
     return node && node->op == &weft_op_cast && node->outputs[0]->dtype == WEFT_BF16;
@@ -186,7 +202,9 @@ static bool compile(fuser *f, const group *g, chain *c) {
         f->registers[y->id] = add_node(f, c, g->members[m]);
         note_output(f, g, c, y);
     }
-    weft_node node = {.op = &weft_op_chain,
+    if (g->column_sum)
+        note_column_sum(f, g->column_sum, c);
+    weft_node node = {.op = op_of(g),
                       .attributes = &c->attributes,
                       .inputs = c->inputs,
                       .outputs = c->outputs,
@@ -251,8 +269,22 @@ static weft_status visit(fuser *f, weft_node *node) {
     return NULL;
 }
 
+/* Once the groups are complete: has one of them take over a bias's gradient, or the like. */
+static void try_to_sum(fuser *f, const weft_node *sum) {
+    const weft_node *producer = weft_before_reshapes(sum->inputs[0])->producer;
+    group *g = producer ? f->groups[producer->id] : NULL;
+    chain c;
+    if (!g || g->column_sum || is_rounding(producer) || producer->section != sum->section ||
+        g->members[g->count - 1]->id > sum->id)
+        return;
+    g->column_sum = sum;
+    if (!compile(f, g, &c))
+        g->column_sum = NULL;
+}
+
 static bool is_fused(const fuser *f, const weft_node *node) {
-    return f->groups[node->id] && f->groups[node->id]->count > 1;
+    const group *g = f->groups[node->id];
+    return g && (g->count > 1 || g->column_sum);
 }
 
 /* Lists where the members come from, each place once. A sum of gradients may bear any node's name,
@@ -280,7 +312,7 @@ static weft_status replace(fuser *f, const group *g, weft_node *last) {
     compile(f, g, &c);
     weft_node like = *last;
     WEFT_TRY_POINTER(like.origin = origin_of(f->edit.graph->arena, g));
-    like.op = &weft_op_chain;
+    like.op = op_of(g);
     like.attributes = &c.attributes;
     like.forward = NULL;
     like.inputs = c.inputs;
@@ -289,6 +321,10 @@ static weft_status replace(fuser *f, const group *g, weft_node *last) {
     like.output_count = c.output_count;
     for (int m = 0; m < g->count - 1; m++)
         weft_edit_drop(&f->edit, g->members[m]);
+    if (g->column_sum) {
+        weft_edit_drop(&f->edit, g->column_sum);
+        weft_drop_unread_reshapes(&f->edit, g->column_sum->inputs[0]);
+    }
     weft_edit_rewrite(&f->edit, last, &like);
     return NULL;
 }
@@ -301,6 +337,9 @@ static weft_status fuse(fuser *f, weft_graph *graph) {
     WEFT_TRY_NEW(&f->scratch, f->awaited, count);
     for (int n = 0; n < count; n++)
         WEFT_TRY(visit(f, graph->nodes[n]));
+    for (int n = 0; n < count; n++)
+        if (weft_sums_columns(graph->nodes[n]))
+            try_to_sum(f, graph->nodes[n]);
     for (int n = 0; n < count; n++)
         if (graph->nodes[n]->forward && is_fused(f, graph->nodes[n]->forward))
             graph->nodes[n]->forward = NULL;

@@ -26,6 +26,15 @@ WEFT_CHECKED weft_status weft_join_norms(const weft_device *device, weft_graph *
 /* On a GPU, takes clipping's norm of all gradients in one node, and looks for a fault once. */
 WEFT_CHECKED weft_status weft_join_terms(const weft_device *device, weft_graph *graph);
 
+/* Joins layer and RMS norms with the sums and casts beside them. */
+WEFT_CHECKED weft_status weft_join_residuals(const weft_device *device, weft_graph *graph);
+
+/* On a GPU, has the backward pass compute elementwise activations again, so they are not kept. */
+WEFT_CHECKED weft_status weft_recompute_activations(const weft_device *device, weft_graph *graph);
+
+/* On a GPU, moves elementwise nodes together, so that their chains are longer. */
+WEFT_CHECKED weft_status weft_gather_maps(const weft_device *device, weft_graph *graph);
+
 /* Joins elementwise nodes into chains. */
 WEFT_CHECKED weft_status weft_fuse(const weft_device *device, weft_graph *graph);
 

@@ -1,4 +1,4 @@
-/* Kernels that work element by element. An item is an element, or for a sum of floats a pack. */
+/* Kernels that work element by element. An item is an element, or for a sum a vector or a pack. */
 #ifndef WEFT_DEVICES_CUDA_KERNELS_ELEMENTWISE_H
 #define WEFT_DEVICES_CUDA_KERNELS_ELEMENTWISE_H
 
@@ -110,26 +110,52 @@ WEFT_BODY void weft_sum_integers(const weft_terms *a, weft_thread t) {
     weft_store_integer(&a->y, t.item, total);
 }
 
+WEFT_BODY weft_array weft_term(const weft_terms *a, int i) {
+    weft_array term = {i < a->term_count ? a->terms[i].data : NULL, a->terms[i].dtype == WEFT_BF16};
+    return term;
+}
+
+/* For a count of whole vectors. The terms are fetched in pairs. */
+WEFT_BODY void weft_sum_vectors(const weft_terms *a, weft_thread t) {
+    int64_t at = t.item * WEFT_VECTOR;
+    weft_vector total = weft_splat(0);
+    for (int i = 0; i < a->term_count; i += 2) {
+        weft_array left = weft_term(a, i), right = weft_term(a, i + 1);
+        weft_fetched first = weft_fetch(left, at, true), second = weft_fetch(right, at, true);
+        total = weft_add_vectors(total, weft_unpack(left, first));
+        total = weft_add_vectors(total, weft_unpack(right, second));
+    }
+    weft_store_vector(a->y.data, a->y.dtype == WEFT_BF16, at, total);
+}
+
 #endif
 
 #ifdef real
 
 WEFT_BODY real TYPED(weft_input_at)(const weft_map *a, int input, const weft_places *at) {
-    return ((const real *)a->inputs[input].data)[at->of[1 + input]];
+    const weft_tensor *x = &a->inputs[input];
+    return TYPED(weft_get)(x->data, x->dtype == WEFT_BF16, at->of[1 + input]);
+}
+
+WEFT_BODY void TYPED(weft_set_output)(const weft_map *a, const weft_places *at, real y) {
+    if (a->y.dtype == WEFT_BOOL)
+        ((uint8_t *)a->y.data)[at->of[0]] = y != 0;
+    else
+        TYPED(weft_put)(a->y.data, a->y.dtype == WEFT_BF16, at->of[0], y);
 }
 
 WEFT_BODY void TYPED(weft_unary_floats)(const weft_map *a, weft_thread t) {
     weft_places at = weft_locate(&a->walk, t.item);
-    ((real *)a->y.data)[at.of[0]] =
-        TYPED(weft_unary_value)((weft_unary_function)a->function, (real)a->alpha, (real)a->beta,
-                                TYPED(weft_input_at)(a, 0, &at));
+    real y = TYPED(weft_unary_value)((weft_unary_function)a->function, (real)a->alpha,
+                                     (real)a->beta, TYPED(weft_input_at)(a, 0, &at));
+    TYPED(weft_set_output)(a, &at, y);
 }
 
 WEFT_BODY void TYPED(weft_unary_gradient)(const weft_map *a, weft_thread t) {
     weft_places at = weft_locate(&a->walk, t.item);
     real slope = TYPED(weft_unary_slope)((weft_unary_function)a->function, (real)a->alpha,
                                          (real)a->beta, TYPED(weft_input_at)(a, 1, &at));
-    ((real *)a->y.data)[at.of[0]] = TYPED(weft_gate)(slope, TYPED(weft_input_at)(a, 0, &at));
+    TYPED(weft_set_output)(a, &at, TYPED(weft_gate)(slope, TYPED(weft_input_at)(a, 0, &at)));
 }
 
 WEFT_BODY void TYPED(weft_binary_floats)(const weft_map *a, weft_thread t) {
@@ -137,10 +163,14 @@ WEFT_BODY void TYPED(weft_binary_floats)(const weft_map *a, weft_thread t) {
     real y =
         TYPED(weft_binary_value)((weft_binary_function)a->function, TYPED(weft_input_at)(a, 0, &at),
                                  TYPED(weft_input_at)(a, 1, &at));
-    if (a->y.dtype == WEFT_BOOL)
-        ((uint8_t *)a->y.data)[at.of[0]] = y != 0;
-    else
-        ((real *)a->y.data)[at.of[0]] = y;
+    TYPED(weft_set_output)(a, &at, y);
+}
+
+WEFT_BODY void TYPED(weft_choose_floats)(const weft_map *a, weft_thread t) {
+    weft_places at = weft_locate(&a->walk, t.item);
+    bool first = ((const uint8_t *)a->inputs[0].data)[at.of[1]] != 0;
+    TYPED(weft_set_output)
+    (a, &at, first ? TYPED(weft_input_at)(a, 1, &at) : TYPED(weft_input_at)(a, 2, &at));
 }
 
 WEFT_BODY void TYPED(weft_sum_floats)(const weft_terms *a, weft_thread t) {

@@ -1,4 +1,4 @@
-/* Layer and RMS normalization. */
+/* Layer and RMS normalization in plain loops, for the rows that residual_norm.h cannot hold. */
 #ifndef WEFT_DEVICES_CUDA_KERNELS_LAYER_NORM_H
 #define WEFT_DEVICES_CUDA_KERNELS_LAYER_NORM_H
 

@@ -11,6 +11,10 @@
     X(unary_integers, weft_map) X(binary_integers, weft_map) X(choose, weft_map)                   \
     X(change_type, weft_map) X(draw, weft_drawing) X(sum_integers, weft_terms)                     \
     X(move_units, weft_move) X(look_up, weft_lookup)                                               \
+    X(turn_tiles, weft_turn) X(sum_vectors, weft_terms) X(sum_columns, weft_column_sums)           \
+    X(norm_of_1, weft_residual_norm) X(norm_grad_of_1, weft_residual_norm_grad)                    \
+    X(norm_of_2, weft_residual_norm) X(norm_grad_of_2, weft_residual_norm_grad)                    \
+    X(norm_of_4, weft_residual_norm) X(norm_grad_of_4, weft_residual_norm_grad)                    \
     X(join_floats, weft_fold) X(fold_integers, weft_fold) X(join_integers, weft_fold)              \
     X(merge_runs, weft_merge) X(tag_keys, weft_lines) X(tag_ids, weft_lines)                       \
     X(read_tags, weft_lines) X(find_extreme, weft_lines) X(sum_prefixes, weft_lines)               \
@@ -21,6 +25,7 @@
 /* Each of these is two kernels, for float32 and for float64. */
 #define WEFT_TYPED_KERNELS(X)                                                                      \
     X(unary_floats, weft_map) X(unary_gradient, weft_map) X(binary_floats, weft_map)               \
+    X(choose_floats, weft_map)                                                                     \
     X(sum_floats, weft_terms) X(convert_floats, weft_move) X(fold_floats, weft_fold)               \
     X(apply_updates, weft_lines) X(sum_bags, weft_bags) X(sum_blocks, weft_segments)               \
     X(sum_segments, weft_segments) X(add_rows, weft_row_term)                                      \

@@ -21,6 +21,52 @@ WEFT_BODY void weft_move_units(const weft_move *a, weft_thread t) {
     weft_copy_unit(a->to, at.of[0], a->from, at.of[1], a->size);
 }
 
+enum {
+    WEFT_TILE = 64,
+};
+
+/* A stack of matrices, each of which is transposed: element (row, column) moves from
+ * row from_stride + column to column to_stride + row. An item is a block, which takes a tile
+ * through shared memory, so that its warps both read and write neighbouring elements. */
+typedef struct weft_turn {
+    weft_walk stack; /* of `to` and `from` */
+    void *to;
+    const void *from;
+    int64_t rows, columns, to_stride, from_stride;
+    bool is_short; /* an element has 2 bytes, and not 4 */
+} weft_turn;
+
+WEFT_BODY void weft_turn_tiles(const weft_turn *a, weft_thread t) {
+    enum {
+        PITCH = WEFT_TILE + 1, /* so that a column's elements lie in different banks */
+        BAND = WEFT_BLOCK / WEFT_TILE,
+    };
+    WEFT_SHARED(uint32_t, tile, WEFT_TILE * PITCH);
+    weft_triple place = weft_take_apart(t.item, weft_divide_up(a->rows, WEFT_TILE),
+                                        weft_divide_up(a->columns, WEFT_TILE));
+    weft_places start = weft_locate(&a->stack, place.outer);
+    int64_t row = place.middle * WEFT_TILE, column = place.inner * WEFT_TILE;
+    int rows = (int)weft_least(WEFT_TILE, a->rows - row);
+    int columns = (int)weft_least(WEFT_TILE, a->columns - column), along = t.lane % WEFT_TILE;
+    int64_t from = start.of[1] + row * a->from_stride + column + along;
+    int64_t to = start.of[0] + column * a->to_stride + row + along;
+    WEFT_UNROLL_ALL
+    for (int turn = 0; turn < WEFT_TILE / BAND; turn++) {
+        int r = turn * BAND + t.lane / WEFT_TILE;
+        int64_t at = from + r * a->from_stride;
+        tile[r * PITCH + along] = r >= rows || along >= columns ? 0
+                                  : a->is_short                 ? ((const uint16_t *)a->from)[at]
+                                                                : ((const uint32_t *)a->from)[at];
+    }
+    weft_barrier();
+    for (int c = t.lane / WEFT_TILE; c < columns && along < rows; c += BAND) {
+        if (a->is_short)
+            ((uint16_t *)a->to)[to + c * a->to_stride] = (uint16_t)tile[along * PITCH + c];
+        else
+            ((uint32_t *)a->to)[to + c * a->to_stride] = tile[along * PITCH + c];
+    }
+}
+
 /* The table is [outer, height, width], and the result [outer, count, width], in units. An item is
  * one of the result's. */
 typedef struct weft_lookup {

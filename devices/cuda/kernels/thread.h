@@ -162,7 +162,7 @@ WEFT_BODY weft_triple weft_take_apart(int64_t index, int64_t length, int64_t inn
     return parts;
 }
 
-/* For a float32 or float64 tensor. */
+/* For a float32 or float64 tensor. Setting also takes bfloat16. */
 WEFT_BODY double weft_float_at(const weft_tensor *x, int64_t at) {
     return x->dtype == WEFT_F32 ? ((const float *)x->data)[at] : ((const double *)x->data)[at];
 }
@@ -170,6 +170,8 @@ WEFT_BODY double weft_float_at(const weft_tensor *x, int64_t at) {
 WEFT_BODY void weft_set_float(const weft_tensor *y, int64_t at, double number) {
     if (y->dtype == WEFT_F32)
         ((float *)y->data)[at] = (float)number;
+    else if (y->dtype == WEFT_BF16)
+        ((uint16_t *)y->data)[at] = weft_round_to_bf16((float)number);
     else
         ((double *)y->data)[at] = number;
 }
@@ -218,6 +220,13 @@ WEFT_BODY TYPED(weft_pack)
     if (width >= WEFT_PACK && !rounded)
         return *(const TYPED(weft_pack) *)((const real *)x + at);
     TYPED(weft_pack) pack;
+    if (width >= WEFT_PACK) {
+        weft_rounded_pack narrow = *(const weft_rounded_pack *)((const uint16_t *)x + at);
+        WEFT_UNROLL
+        for (int k = 0; k < WEFT_PACK; k++)
+            pack.at[k] = weft_widen_bf16(narrow.at[k]);
+        return pack;
+    }
     WEFT_UNROLL
     for (int k = 0; k < WEFT_PACK; k++)
         pack.at[k] = k < width ? TYPED(weft_get)(x, rounded, at + k) : 0;

@@ -154,6 +154,44 @@ WEFT_BODY void weft_store_vector(void *y, bool rounded, int64_t at, weft_vector 
     weft_store_16_bytes((float *)y + at + WEFT_VECTOR / 2, high);
 }
 
+/* An array whose type is known only at run time. Without data it is absent. */
+typedef struct weft_array {
+    void *data;
+    bool rounded;
+} weft_array;
+
+/* A vector as it was in memory. A thread waits for a load where it first uses it, which for
+ * weft_load_vector of a run-time type is at once. Fetching all operands before unpacking any keeps
+ * their loads in flight together. */
+typedef struct weft_fetched {
+    weft_16_bytes low, high;
+} weft_fetched;
+
+/* Zeros, unless the array is there and the vector is wanted. */
+WEFT_BODY weft_fetched weft_fetch(weft_array x, int64_t at, bool wanted) {
+    weft_fetched fetched = {{{0}}, {{0}}};
+    if (wanted && x.data)
+        fetched.low = weft_load_16_bytes((const char *)x.data + at * (x.rounded ? 2 : 4));
+    if (wanted && x.data && !x.rounded)
+        fetched.high = weft_load_16_bytes((const float *)x.data + at + WEFT_VECTOR / 2);
+    return fetched;
+}
+
+WEFT_BODY weft_vector weft_unpack(weft_array x, weft_fetched fetched) {
+    weft_vector vector = weft_widen_vector(fetched.low);
+    WEFT_UNROLL_ALL
+    for (int k = 0; k < WEFT_VECTOR; k++)
+        if (!x.rounded)
+            vector.at[k] =
+                weft_float_of_bits(k < 4 ? fetched.low.words[k % 4] : fetched.high.words[k % 4]);
+    return vector;
+}
+
+WEFT_BODY void weft_write(weft_array y, int64_t at, weft_vector vector) {
+    if (y.data)
+        weft_store_vector(y.data, y.rounded, at, vector);
+}
+
 /* For ends and odd shapes: up to `width` elements at any address, one by one, and then zeros. */
 WEFT_BODY weft_vector weft_load_some(const void *x, bool rounded, int64_t at, int64_t width) {
     weft_vector vector;

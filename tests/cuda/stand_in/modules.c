@@ -31,6 +31,7 @@ typedef struct launch {
 } launch;
 
 static const char *last_source;
+int stand_in_loaded_modules;
 
 /* The linker sends the module's call here. */
 __typeof__(nvrtcCreateProgram) __real_nvrtcCreateProgram, __wrap_nvrtcCreateProgram;
@@ -73,6 +74,7 @@ CUresult cuModuleLoadData(CUmodule *module, const void *image) {
     *module = calloc(1, sizeof **module);
     REQUIRE(*module);
     counted.compiled++;
+    stand_in_loaded_modules++;
     if (!getenv("STAND_IN_IDLE"))
         compile_for_host(*module);
     return CUDA_SUCCESS;
@@ -82,6 +84,7 @@ CUresult cuModuleUnload(CUmodule module) {
     if (module->library)
         REQUIRE(!dlclose(module->library) && !close(module->file));
     free(module);
+    stand_in_loaded_modules--;
     return CUDA_SUCCESS;
 }
 

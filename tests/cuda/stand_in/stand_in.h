@@ -45,6 +45,9 @@ static inline double round_to_tf32(double x) {
     return isfinite(x) ? ldexp(round(ldexp(fraction, 11)), exponent - 11) : x;
 }
 
+/* The modules of chains that are loaded now. Tests find it with dlsym. */
+WEFT_API extern int stand_in_loaded_modules;
+
 /* The name of a kernel that has not run, or NULL. It passes over the float64 instances, and the two
  * kernels that only tests/devices/test_rows.c reaches. Tests find it with dlsym. */
 WEFT_API const char *stand_in_idle_kernel(void);

@@ -1,0 +1,24 @@
+/* Looking through reshapes, for passes that join nodes whose kernels do not mind the shapes. */
+#ifndef WEFT_WORKER_PASSES_RESHAPES_H
+#define WEFT_WORKER_PASSES_RESHAPES_H
+
+#include "graph/edit.h"
+
+/* The value whose memory x is. */
+weft_value *weft_before_reshapes(weft_value *x);
+
+/* How many reads x and its reshapes have, but for those of the reshapes themselves. */
+int weft_reads_through_reshapes(const weft_edit *edit, const weft_value *x);
+
+typedef bool weft_reader_test(const weft_node *reader);
+
+/* A reader of x, or of a reshape of x, that passes the test. May be NULL. */
+weft_node *weft_find_reader(const weft_edit *edit, const weft_value *x, weft_reader_test *test);
+
+/* Whether the node sums its input over some leading axes, down to one row, as for a bias. */
+bool weft_sums_columns(const weft_node *node);
+
+/* After x has lost a reader: drops the reshapes that lead to x and serve nothing else. */
+void weft_drop_unread_reshapes(weft_edit *edit, const weft_value *x);
+
+#endif
