@@ -106,9 +106,9 @@ static void with_channels_last(void **state) {
 static bool takes_bf16(const machine *m, const row *r, const weft_executor *executor) {
     (void)m;
     (void)r;
-    /* A longer sum takes several launches, between which it must not be rounded. */
-    bool is_short_map = executor->op->elementwise && executor->input_count <= 8;
-    return executor->op->factors > 0 || is_short_map || executor->op == &weft_op_reduce;
+    const weft_op_def *op = executor->op;
+    /* Long sums, and those with selected rows, are widened so that they are rounded only once. */
+    return op->factors > 0 || (op->elementwise && op != &weft_op_sum) || op == &weft_op_reduce;
 }
 
 /* A product may round on the way: its bias, attention's probabilities, or cuDNN's result. */
