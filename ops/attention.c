@@ -38,8 +38,9 @@ static weft_shape scores_shape(const weft_value *q, const weft_value *k) {
 static weft_shape grouped(const weft_value *q, const weft_value *k, int64_t columns) {
     weft_shape shape = stacked(q, rows_of(k), columns);
     int axis = shape.rank - 3;
-    if (axis >= 0 && k->shape.dims[axis] > 0 && shape.dims[axis] % k->shape.dims[axis] == 0)
-        shape.dims[axis] = k->shape.dims[axis];
+    int64_t groups = axis < 0 ? 0 : k->shape.dims[axis];
+    if (groups > 0 && shape.dims[axis] > 0 && shape.dims[axis] % groups == 0)
+        shape.dims[axis] = groups;
     return shape;
 }
 
@@ -99,8 +100,56 @@ static void attention_gradient(weft_builder *b, const weft_node *node, weft_valu
         dx[i] = backward->outputs[i];
 }
 
+/* Whether an operand is k, v or the gradient of one. */
+static bool is_of_keys(const weft_node *node, int operand) {
+    int index = operand < node->input_count ? operand : operand - node->input_count;
+    return index == K || index == V;
+}
+
+static bool has_empty_share(const weft_placement *split) {
+    for (int part = 0; part < split->parts; part++)
+        if (weft_split_held(split, part) == 0)
+            return true;
+    return false;
+}
+
+/* Grouped heads are split between the groups, each of which takes its keys along. Or every group is
+ * split alike: all ranks then read all keys, whose gradients are partial sums. */
+static void place_groups(const weft_node *node, weft_placing *placing, int axis) {
+    int64_t heads = node->inputs[Q]->shape.dims[axis], groups = node->inputs[K]->shape.dims[axis];
+    int64_t group_size = heads / groups;
+    weft_placement of_queries = placing->given, of_keys = placing->given;
+    if (is_of_keys(node, placing->operand))
+        of_queries.inner *= group_size;
+    else if (of_queries.inner % group_size == 0)
+        of_keys.inner /= group_size;
+    else if (of_queries.outer % groups == 0 && !has_empty_share(&of_queries))
+        of_keys = (weft_placement){.kind = WEFT_REPLICATED};
+    else
+        return;
+    for (int i = 0; i < node->input_count + node->output_count; i++) {
+        const weft_shape *shape = &weft_node_operand(node, i)->shape;
+        weft_placement *placement = &placing->placements[i];
+        if (!is_of_keys(node, i))
+            *placement = shape->rank && shape->dims[axis] == heads
+                             ? of_queries
+                             : (weft_placement){.kind = WEFT_REPLICATED};
+        else if (i >= node->input_count && of_keys.kind == WEFT_REPLICATED)
+            *placement = (weft_placement){.kind = WEFT_PARTIAL};
+        else
+            *placement = of_keys;
+    }
+    placing->found = weft_placement_equal(&placing->placements[placing->operand], &placing->given);
+}
+
 static void place_attention(const weft_node *node, weft_placing *placing) {
-    weft_place_broadcasting(placing, node->inputs[Q]->shape.rank - 2);
+    const weft_shape *q = weft_input_shape(node, Q), *k = weft_input_shape(node, K);
+    int axis = q->rank - 3;
+    if (placing->given.kind != WEFT_SPLIT || placing->given.axis != axis ||
+        q->dims[axis] == k->dims[axis])
+        weft_place_broadcasting(placing, q->rank - 2);
+    else
+        place_groups(node, placing, axis);
 }
 
 static void localize_attention(const weft_node *node, const weft_position *position,
@@ -130,6 +179,10 @@ const weft_op_def weft_op_attention = {ATTENTION_OP(attention, 4, 1),
 const weft_op_def weft_op_attention_grad = {ATTENTION_OP(attention_grad, 5, 3)};
 const weft_op_def weft_op_attention_grad_scores = {ATTENTION_OP(attention_grad_scores, 5, 1)};
 
+bool weft_masks_nothing(const weft_value *mask) {
+    return weft_shape_count(&mask->shape) == 1 && weft_match_number(mask) == 0;
+}
+
 weft_value *weft_attention(weft_builder *b, weft_value *q, weft_value *k, weft_value *v,
                            weft_value *mask, weft_value *key,
                            weft_attention_attributes attributes) {
@@ -139,7 +192,7 @@ weft_value *weft_attention(weft_builder *b, weft_value *q, weft_value *k, weft_v
     if (!weft_record(b, weft_shape_check(&scores)))
         return &b->poison;
     attributes.random.share = weft_whole_share(weft_shape_count(&scores));
-    if (!mask || (weft_shape_count(&mask->shape) == 1 && weft_match_number(mask) == 0))
+    if (!mask || weft_masks_nothing(mask))
         attributes.options |= WEFT_ATTENTION_UNMASKED;
     mask = weft_with_rank(b, mask ? mask : weft_scalar_like(b, q, 0), q->shape.rank);
     return weft_apply(b, &weft_op_attention, &attributes, NULL, WEFT_VALUES(q, k, v, mask, key));

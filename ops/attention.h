@@ -67,6 +67,9 @@ extern const weft_op_def weft_op_attention_grad;
 /* The same inputs -> the gradient [..., M, N] of the softmax's input, for a mask that trains. */
 extern const weft_op_def weft_op_attention_grad_scores;
 
+/* Whether a mask is a single constant zero, as WEFT_ATTENTION_UNMASKED says. */
+bool weft_masks_nothing(const weft_value *mask);
+
 /* `mask` and `key` may be NULL. The share and WEFT_ATTENTION_UNMASKED are filled in. */
 weft_value *weft_attention(weft_builder *b, weft_value *q, weft_value *k, weft_value *v,
                            weft_value *mask, weft_value *key, weft_attention_attributes attributes);

@@ -3,7 +3,9 @@
  * key by key, so that each query's softmax keeps to one lane of the vectors.
  *
  * Operands in bfloat16 are staged: widened into scratch space, or computed there and then rounded.
- */
+ *
+ * Heads that share their keys still go to any threads. Each leaves its terms of dk and dv in
+ * scratch space, and a second pass adds those up. */
 #include "core/random.h"
 #include "devices/cpu/products/microkernels.h"
 #include "devices/cpu/support/walk.h"
@@ -35,12 +37,15 @@ typedef struct attention_plan {
     weft_attention_views views;
     weft_walk heads; /* of q's and the mask's matrices */
     int64_t queries, keys;
+    int64_t group_size; /* the heads of q that share one of k and v */
+    int64_t diagonal;   /* `keys`, so that no key is in the future, unless attention is causal */
     int64_t mask_row_stride, mask_step;
     weft_microkernels microkernels;
     size_t element_bytes; /* of the mask's dtype, in which all is computed */
     bool stages_keys;     /* k, v and their gradients are staged, whatever their dtype */
     /* Of scratch space: a tile's scores, its rows of one operand, and all keys' rows of one. */
     size_t tile_bytes, query_bytes, key_bytes;
+    size_t term_bytes; /* of all heads' terms of dk and dv, which follow the threads' scratch */
 } attention_plan;
 
 /* What the mask does to all of a tile's queries. */
@@ -171,6 +176,7 @@ static void load_mask(const tile *t) {
                   rows_from(t, by_key(t->gradients), t->clear));
     else
         BY_FLOAT(dtype, repeat_mask)(t, t->gradients);
+    BY_FLOAT(dtype, mask_future)(t, t->gradients);
 }
 
 static void run_tile(const tile *t) {
@@ -212,7 +218,8 @@ static rows rows_of(const tile *t, const weft_operand *operands, const weft_view
     rows r = {&operands[view->operand], view->start, view->strides[view->rank - 2],
               of_keys ? plan->keys : t->rows, width_of(view)};
     r.start += of_keys ? 0 : t->first * r.stride;
-    for (int64_t axis = view->rank - 3, head = t->head; axis >= 0; head /= view->dims[axis--])
+    int64_t head = of_keys ? t->head / plan->group_size : t->head;
+    for (int64_t axis = view->rank - 3; axis >= 0; head /= view->dims[axis--])
         r.start += head % view->dims[axis] * view->strides[axis];
     return r;
 }
@@ -256,14 +263,24 @@ static void store_output(const tile *t, int i) {
     }
 }
 
+/* Where a head leaves its term of dk or dv. */
+static void *term_of(const weft_executor *executor, int64_t head, int i) {
+    const attention_plan *plan = executor->state;
+    return (char *)executor->scratch + executor->scratch_bytes - plan->term_bytes +
+           (size_t)(2 * head + i - K) * plan->key_bytes;
+}
+
 /* The loops compute all TILE_QUERIES lanes. Lanes past the last query are never used, but are
  * zeroed, because arithmetic on subnormal leftovers would be slow. */
 static void run_head(tile *t, int64_t mask, extent *extents, bool extents_known) {
     const attention_plan *plan = t->executor->state;
     load_input(t, K);
     load_input(t, V);
-    for (int i = K; i < plan->op->outputs; i++)
+    for (int i = K; i < plan->op->outputs; i++) {
+        if (plan->term_bytes)
+            t->staged_outputs[i] = term_of(t->executor, t->head, i);
         find_output(t, i);
+    }
     for (t->first = 0; t->first < plan->queries; t->first += TILE_QUERIES, extents++) {
         t->rows = weft_least(TILE_QUERIES, plan->queries - t->first);
         t->mask_start = mask + t->first * plan->mask_row_stride;
@@ -282,8 +299,25 @@ static void run_head(tile *t, int64_t mask, extent *extents, bool extents_known)
         run_tile(t);
         store_output(t, Q);
     }
-    for (int i = K; i < plan->op->outputs; i++)
+    for (int i = K; i < plan->op->outputs && !plan->term_bytes; i++)
         store_output(t, i);
+}
+
+/* An item is dk or dv of one group of heads. */
+static void sum_groups(const void *job, int64_t first, int64_t end) {
+    const weft_executor *executor = job;
+    const attention_plan *plan = executor->state;
+    weft_dtype dtype = weft_in_dtype(executor, MASK);
+    for (int64_t item = first; item < end; item++) {
+        int i = K + (int)(item % 2);
+        tile t = {.executor = executor, .head = item / 2 * plan->group_size};
+        void *total = t.staged_outputs[i] = term_of(executor, t.head, i);
+        int64_t count = plan->keys * width_of(&plan->views.outputs[i]);
+        find_output(&t, i);
+        for (int64_t next = 1; t.outputs[i].data && next < plan->group_size; next++)
+            BY_FLOAT(dtype, add_term)(total, term_of(executor, t.head + next, i), count);
+        store_output(&t, i);
+    }
 }
 
 /* Takes room from *scratch for rows of an operand, if they are staged. Otherwise NULL. */
@@ -301,7 +335,9 @@ static void run_heads(const void *job, int64_t first, int64_t end) {
     const weft_executor *executor = job;
     const attention_plan *plan = executor->state;
     size_t bytes = plan->tile_bytes;
-    char *scratch = weft_cpu_thread_scratch(executor);
+    weft_executor without_terms = *executor;
+    without_terms.scratch_bytes -= plan->term_bytes;
+    char *scratch = weft_cpu_thread_scratch(&without_terms);
     tile t = {.executor = executor,
               .probabilities = scratch,
               .gradients = scratch + bytes,
@@ -335,11 +371,14 @@ static void plan_scratch(weft_executor *executor, attention_plan *plan) {
     plan->tile_bytes = whole_lines(TILE_QUERIES * plan->keys, plan->element_bytes);
     plan->query_bytes = whole_lines(TILE_QUERIES * widest, plan->element_bytes);
     plan->stages_keys = spread && plan->keys > MOST_SPREAD_KEYS && plan->queries > TILE_QUERIES;
-    if (plan->stages_keys || weft_has_bf16_operand(executor))
+    bool has_terms = plan->group_size > 1 && plan->op == &weft_op_attention_grad;
+    if (plan->stages_keys || has_terms || weft_has_bf16_operand(executor))
         plan->key_bytes = whole_lines(plan->keys * widest, plan->element_bytes);
     size_t extent_bytes = whole_lines(weft_divide_up(plan->queries, TILE_QUERIES), sizeof(extent));
     weft_cpu_reserve_per_thread(executor, 3 * plan->tile_bytes + 4 * plan->query_bytes +
                                               4 * plan->key_bytes + extent_bytes);
+    plan->term_bytes = has_terms ? 2 * (size_t)plan->heads.count * plan->key_bytes : 0;
+    executor->scratch_bytes += plan->term_bytes;
 }
 
 /* The mask and the scores' gradient are not staged. */
@@ -379,6 +418,11 @@ static weft_status prepare_attention(weft_executor *executor, weft_arena *arena)
     plan->queries = q.dims[row_axis];
     plan->keys = views[V].dims[row_axis];
     WEFT_TRY(weft_blas_check(plan->keys));
+    int64_t groups = row_axis ? views[K].dims[row_axis - 1] : 0;
+    plan->group_size = groups ? q.dims[row_axis - 1] / groups : 1;
+    const weft_attention_attributes *attributes = executor->attributes;
+    plan->diagonal =
+        attributes->options & WEFT_ATTENTION_CAUSAL ? attributes->diagonal : plan->keys;
     plan->mask_row_stride = weft_stride(mask, row_axis);
     plan->mask_step = weft_stride(mask, row_axis + 1);
     plan->microkernels = weft_microkernels_for(weft_in_dtype(executor, MASK));
@@ -391,6 +435,9 @@ static weft_status prepare_attention(weft_executor *executor, weft_arena *arena)
 static weft_status run_attention(weft_executor *executor) {
     const attention_plan *plan = executor->state;
     weft_cpu_parallel(executor, run_heads, executor, plan->heads.count, plan->queries * plan->keys);
+    if (plan->term_bytes)
+        weft_cpu_parallel(executor, sum_groups, executor, 2 * plan->heads.count / plan->group_size,
+                          plan->group_size * plan->keys * width_of(&plan->views.inputs[K]));
     return NULL;
 }
 

@@ -5,11 +5,25 @@ SPECIALIZED const real *TYPED(mask_row)(const tile *t, int64_t row) {
     return (const real *)weft_in(t->executor, MASK) + t->mask_start + row * plan->mask_row_stride;
 }
 
+/* What a mask counts as, for a key in the future. */
+SPECIALIZED real TYPED(in_future)(const tile *t, real mask) {
+    const weft_attention_attributes *attributes = t->executor->attributes;
+    real future = (real)attributes->future_mask;
+    return attributes->options & WEFT_ATTENTION_ADDS_FUTURE ? mask + future : future;
+}
+
+SPECIALIZED real TYPED(mask_at)(const tile *t, int64_t row, int64_t key) {
+    const attention_plan *plan = t->executor->state;
+    real mask = TYPED(mask_row)(t, row)[key * plan->mask_step];
+    return key > t->first + row + plan->diagonal ? TYPED(in_future)(t, mask) : mask;
+}
+
 /* The greatest mask value that hides a key in this row. Exporters mask with the lowest float, which
  * hides a key only if another key in the row is visible. */
-static real TYPED(hiding_limit)(const attention_plan *plan, const real *mask) {
+static real TYPED(hiding_limit)(const tile *t, int64_t row) {
+    const attention_plan *plan = t->executor->state;
     for (int64_t key = 0; key < plan->keys; key++)
-        if (mask[key * plan->mask_step] > (real)SEEN_MASK)
+        if (TYPED(mask_at)(t, row, key) > (real)SEEN_MASK)
             return (real)HIDING_MASK;
     return -INFINITY;
 }
@@ -18,17 +32,35 @@ static real TYPED(hiding_limit)(const attention_plan *plan, const real *mask) {
 static extent TYPED(extent_of)(const tile *t) {
     const attention_plan *plan = t->executor->state;
     extent found = {plan->keys, 1};
-    for (int64_t row = plan->mask_row_stride ? t->rows - 1 : 0; row >= 0; row--) {
-        const real *mask = TYPED(mask_row)(t, row);
-        real limit = TYPED(hiding_limit)(plan, mask);
+    bool rows_differ = plan->mask_row_stride || plan->diagonal < plan->keys;
+    for (int64_t row = rows_differ ? t->rows - 1 : 0; row >= 0; row--) {
+        real limit = TYPED(hiding_limit)(t, row);
         int64_t start = 0, end = plan->keys;
-        while (start < found.clear && mask[start * plan->mask_step] == 0)
+        while (start < found.clear && TYPED(mask_at)(t, row, start) == 0)
             start++;
-        while (end > found.reach && mask[(end - 1) * plan->mask_step] <= limit)
+        while (end > found.reach && TYPED(mask_at)(t, row, end - 1) <= limit)
             end--;
         found = (extent){start, end};
     }
     return found;
+}
+
+static bool TYPED(is_blind)(const tile *t, int64_t row) {
+    for (int64_t key = 0; key < t->reach; key++)
+        if (TYPED(mask_at)(t, row, key) != -INFINITY)
+            return false;
+    return true;
+}
+
+/* A key is in the future of the tile's first few queries. */
+VECTORIZED static void TYPED(mask_future)(const tile *t, void *masks) {
+    const attention_plan *plan = t->executor->state;
+    int64_t own = t->first + plan->diagonal;
+    for (int64_t key = own + 1; key < t->reach; key++) {
+        real *mask = (real *)masks + key * TILE_QUERIES;
+        for (int64_t i = 0, end = weft_least(key - own, t->rows); i < end; i++)
+            mask[i] = TYPED(in_future)(t, mask[i]);
+    }
 }
 
 /* For a mask that is the same for all queries, or for all keys. */
@@ -76,6 +108,9 @@ VECTORIZED static void TYPED(normalize)(const tile *t, const void *masks) {
     real inverses[TILE_QUERIES], if_nan = attributes->options & WEFT_ATTENTION_GUARDED ? 0 : NAN;
     for (int i = 0; i < TILE_QUERIES; i++)
         inverses[i] = totals[i] == totals[i] ? 1 / totals[i] : if_nan;
+    for (int i = 0; attributes->options & WEFT_ATTENTION_ZEROS_IF_BLIND && i < t->rows; i++)
+        if (totals[i] != totals[i] && TYPED(is_blind)(t, i))
+            inverses[i] = 0;
     for (int64_t at = 0; at < count; at += TILE_QUERIES) {
 #pragma omp simd
         for (int i = 0; i < TILE_QUERIES; i++)
@@ -125,4 +160,10 @@ VECTORIZED static void TYPED(through_softmax)(const tile *t, double scale) {
         for (int i = 0; i < TILE_QUERIES; i++)
             gradient[at + i] = p[at + i] * (gradient[at + i] - shared[i]) * (real)scale;
     }
+}
+
+VECTORIZED static void TYPED(add_term)(void *total, const void *term, int64_t count) {
+#pragma omp simd
+    for (int64_t i = 0; i < count; i++)
+        ((real *)total)[i] += ((const real *)term)[i];
 }
