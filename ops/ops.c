@@ -49,6 +49,8 @@ const weft_op_def *const weft_ops[] = {
     &weft_op_attention,
     &weft_op_attention_grad,
     &weft_op_attention_grad_scores,
+    &weft_op_rotary,
+    &weft_op_rotary_grad,
     &weft_op_softmax,
     &weft_op_softmax_grad,
     &weft_op_cross_entropy,

@@ -13,6 +13,7 @@
 #include "ops/norm.h"
 #include "ops/random.h"
 #include "ops/reduce.h"
+#include "ops/rotary.h"
 #include "ops/rows.h"
 #include "ops/softmax.h"
 #include "ops/training/update.h"

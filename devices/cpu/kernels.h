@@ -27,7 +27,7 @@
     X(moments_grad) X(batch_norm) X(batch_norm_grad) X(layer_norm) X(layer_norm_grad)              \
     X(joined_norm) X(joined_norm_grad)                                                             \
     X(rms_norm) X(rms_norm_grad) X(attention) X(attention_grad) X(attention_grad_scores)           \
-    X(attention_in_views) X(attention_grad_in_views)                                               \
+    X(attention_in_views) X(attention_grad_in_views) X(rotary) X(rotary_grad)                      \
     X(softmax) X(softmax_grad) X(cross_entropy) X(cross_entropy_grad)                              \
     X(small_matmul) X(matmul) X(conv) X(conv_grad_input) X(conv_grad_weights)                      \
     X(max_pool) X(max_pool_grad) X(average_pool) X(average_pool_grad)                              \

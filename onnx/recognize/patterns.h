@@ -8,7 +8,8 @@
 typedef weft_value *weft_pattern(weft_builder *b, weft_value *y);
 
 weft_pattern weft_recognize_attention, weft_recognize_bias, weft_recognize_gelu,
-    weft_recognize_norm, weft_recognize_norm_weight, weft_recognize_pooled_relu;
+    weft_recognize_norm, weft_recognize_norm_weight, weft_recognize_pooled_relu,
+    weft_recognize_rotary;
 
 /* This one takes any type. */
 weft_pattern weft_recognize_lookup;

@@ -6,6 +6,7 @@
 static weft_pattern *const patterns[] = {
     weft_recognize_attention, weft_recognize_bias,        weft_recognize_gelu,
     weft_recognize_norm,      weft_recognize_norm_weight, weft_recognize_pooled_relu,
+    weft_recognize_rotary,
 };
 
 weft_value *weft_recognize(weft_builder *b, weft_value *y) {

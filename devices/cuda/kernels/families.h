@@ -9,6 +9,7 @@
 #include "devices/cuda/kernels/movement.h"
 #include "devices/cuda/kernels/norm.h"
 #include "devices/cuda/kernels/residual_norm.h"
+#include "devices/cuda/kernels/rotary.h"
 #include "devices/cuda/kernels/rows.h"
 #include "devices/cuda/kernels/softmax.h"
 #include "devices/cuda/kernels/sorting.h"

@@ -10,6 +10,7 @@
 #define WEFT_UNTYPED_KERNELS(X)                                                                    \
     X(unary_integers, weft_map) X(binary_integers, weft_map) X(choose, weft_map)                   \
     X(change_type, weft_map) X(draw, weft_drawing) X(sum_integers, weft_terms)                     \
+    X(turn_vectors, weft_turning)                                                                  \
     X(move_units, weft_move) X(look_up, weft_lookup)                                               \
     X(turn_tiles, weft_turn) X(sum_vectors, weft_terms) X(sum_columns, weft_column_sums)           \
     X(norm_of_1, weft_residual_norm) X(norm_grad_of_1, weft_residual_norm_grad)                    \
@@ -27,6 +28,7 @@
     X(unary_floats, weft_map) X(unary_gradient, weft_map) X(binary_floats, weft_map)               \
     X(choose_floats, weft_map)                                                                     \
     X(sum_floats, weft_terms) X(convert_floats, weft_move) X(fold_floats, weft_fold)               \
+    X(turn_pairs, weft_turning)                                                                    \
     X(apply_updates, weft_lines) X(sum_bags, weft_bags) X(sum_blocks, weft_segments)               \
     X(sum_segments, weft_segments) X(add_rows, weft_row_term)                                      \
     X(sum_squares, weft_squares)                                                                   \
