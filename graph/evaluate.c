@@ -1,6 +1,8 @@
 /* Evaluating the nodes behind a value, each once. */
 #include "graph/evaluate.h"
 
+#include <string.h>
+
 #define MAX_NODES 256
 #define MAX_BYTES ((size_t)1 << 29)
 
@@ -18,12 +20,15 @@ static bool compute(weft_evaluation *e, const weft_node *producer, void *data) {
 const weft_value *weft_evaluate(weft_evaluation *e, const weft_value *x) {
     const weft_value *known = x->data ? x : weft_table_get(&e->results, &x, sizeof(weft_value *));
     bool is_zero = e->is_zero && e->is_zero(e->context, x);
-    if (known || !(is_zero || x->producer))
+    const void *stored = e->stored && x->role == WEFT_VARIABLE ? e->stored[x->id] : NULL;
+    if (known || !(is_zero || stored || x->producer))
         return known;
     size_t bytes = weft_bytes_of(x->dtype, &x->shape);
     void *data = (e->bytes += bytes) <= MAX_BYTES ? weft_arena_alloc(&e->scratch, 1, bytes) : NULL;
     weft_value *result = weft_arena_copy(&e->scratch, x, 1, sizeof *x);
-    if (!data || !result || !(is_zero || compute(e, x->producer, data)) ||
+    if (data && stored && !is_zero)
+        memcpy(data, stored, bytes);
+    if (!data || !result || !(is_zero || stored || compute(e, x->producer, data)) ||
         !weft_passes(weft_table_put(&e->scratch, &e->results, &x, sizeof(weft_value *), result)))
         return NULL;
     result->role = WEFT_CONSTANT;

@@ -4,6 +4,7 @@
 #include <string.h>
 
 #include "onnx/import/fixed_batch.h"
+#include "onnx/recognize/recognize.h"
 
 /* What an exporter declares is a hint, but a mistake in a draft would be saved with the model. Axis
  * 0 may follow a batch of another size than the model fixes. */
@@ -34,6 +35,23 @@ static void lower_graph(weft_builder *b, weft_onnx_scope *scope) {
     }
 }
 
+/* A buffer such as a causal mask is a variable only because it is too large for a plan. */
+static weft_status recognize_attention_forms(weft_arena *scratch, weft_builder *b,
+                                             const weft_onnx_import *import) {
+    const void **stored;
+    WEFT_TRY_NEW(scratch, stored, b->graph->value_count);
+    for (int i = 0; i < import->model->initializer_count; i++) {
+        const weft_onnx_initializer *initializer = &import->model->initializers[i];
+        const weft_value *x = import->initializers[i];
+        bool is_fixed =
+            initializer->use == WEFT_ONNX_CONSTANT || initializer->use == WEFT_ONNX_FROZEN;
+        if (x && is_fixed && !x->from_weight)
+            stored[x->id] = initializer->data;
+    }
+    weft_recognize_attention_forms(b, stored);
+    return NULL;
+}
+
 void weft_onnx_lower(weft_builder *b, weft_onnx_import *import) {
     const char *origin = b->origin;
     weft_arena scratch = {0};
@@ -41,6 +59,8 @@ void weft_onnx_lower(weft_builder *b, weft_onnx_import *import) {
     if (weft_record(b, weft_onnx_open_scope(b->graph->arena, &scope)) &&
         weft_record(b, weft_onnx_start_refit(b, &scope)))
         lower_graph(b, &scope);
+    if (!weft_failed(b))
+        weft_record(b, recognize_attention_forms(&scratch, b, import));
     weft_arena_release(&scratch);
     b->origin = origin;
 }

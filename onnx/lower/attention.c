@@ -5,7 +5,6 @@
 
 #include "onnx/lower/formulas.h"
 #include "onnx/lower/heads.h"
-#include "onnx/lower/sequences.h"
 
 enum {
     Q,
@@ -165,9 +164,9 @@ static weft_value *lower_attention(weft_builder *b, weft_onnx_call *node) {
     if (cap > 0) {
         y = weft_matmul(b, stages[PROBABILITIES], v, NULL);
     } else {
-        y = weft_attention(b, q, k, v, zero_if_blind(b, mask, mask.added), NULL,
-                           (weft_attention_attributes){.scale = scale});
-        y = zero_if_blind(b, mask, y);
+        weft_attention_attributes attributes = {
+            .scale = scale, .options = mask.blind ? WEFT_ATTENTION_ZEROS_IF_BLIND : 0};
+        y = weft_attention(b, q, k, v, mask.added, NULL, attributes);
     }
     y = weft_cast(b, y, given);
     return node->inputs[Q]->shape.rank == 4 ? y
@@ -197,20 +196,10 @@ static weft_value *lower_rotary_embedding(weft_builder *b, weft_onnx_call *node)
         return weft_reject(b, "cannot turn %" PRId64 " of %" PRId64 " numbers in pairs", turned,
                            width);
     bool interleaved = weft_onnx_flag(b, node, "interleaved", false);
-    int64_t pairs = turned / 2, step = interleaved ? 2 : 1;
-    weft_value *cosine = angles(b, node, 1, pairs, heads_axis);
-    weft_value *sine = angles(b, node, 2, pairs, heads_axis);
-    weft_value *first = weft_slice(b, x, 3, 0, pairs, step);
-    weft_value *second = weft_slice(b, x, 3, interleaved ? 1 : pairs, pairs, step);
-    weft_value *real = weft_mul(b, first, cosine), *imaginary = weft_mul(b, first, sine);
-    real = weft_sub(b, real, weft_mul(b, second, sine));
-    imaginary = weft_add(b, imaginary, weft_mul(b, second, cosine));
-    weft_shape shape = x->shape;
-    shape.dims[3] = turned;
-    weft_value *y = weft_onnx_stack(b, WEFT_VALUES(real, imaginary), interleaved ? 4 : 3);
-    y = weft_reshape(b, y, shape);
-    if (turned < width)
-        y = weft_concat(b, WEFT_VALUES(y, weft_slice(b, x, 3, turned, width - turned, 1)), 3);
+    weft_value *cosines = angles(b, node, 1, turned / 2, heads_axis);
+    weft_value *sines = angles(b, node, 2, turned / 2, heads_axis);
+    weft_value *y =
+        weft_rotary(b, x, cosines, sines, (weft_rotary_attributes){turned, interleaved});
     return weft_reshape(b, y, node->inputs[0]->shape);
 }
 

@@ -13,4 +13,9 @@
  * something else reads stays, and pruning drops the rest. */
 weft_value *weft_recognize(weft_builder *b, weft_value *y);
 
+/* For the finished graph: gives each attention the causal flag, the smallest mask and the grouped
+ * heads that stand for its inputs. `stored` has, for each value's id, the contents of a variable
+ * that never changes, or else NULL. Errors go to the builder. */
+void weft_recognize_attention_forms(weft_builder *b, const void *const *stored);
+
 #endif

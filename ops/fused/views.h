@@ -21,6 +21,7 @@ typedef struct weft_attention_views {
      * size 1 may have any stride. */
     weft_view inputs[6];
     weft_view outputs[WEFT_MAX_OUTPUTS]; /* y, or dq, dk and dv */
+    int64_t replicated; /* other ranks compute the same node, and must get the same bits */
 } weft_attention_views;
 
 /* As weft_op_attention and weft_op_attention_grad. The output views together cover the output

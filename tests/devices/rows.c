@@ -1,6 +1,8 @@
 /* The rows of the per-primitive checks. Backward ops are reached by differentiating them. */
 #include "tests/devices/rows.h"
 
+#include <math.h>
+
 #include "tests/devices/notation.h"
 
 /* Normalizes as in training, so that the gradient passes through the batch's statistics. */
@@ -86,6 +88,18 @@ static weft_value *attend_with_fill(weft_builder *b, weft_value *const *in) {
     return weft_attention(b, in[0], weft_add(b, in[1], weft_cast(b, boost, dtype)), in[2],
                           weft_cast(b, mask, dtype), NULL, attributes);
 }
+
+static weft_value *attend_to_the_past(weft_builder *b, weft_value *const *in) {
+    weft_attention_attributes attributes = {.scale = 0.4,
+                                            .options = WEFT_ATTENTION_CAUSAL,
+                                            .diagonal = 1,
+                                            .future_mask = -INFINITY,
+                                            .ratio = 0.25,
+                                            .gain = 1.5};
+    return weft_attention(b, in[0], in[1], in[2], in[3], in[4], attributes);
+}
+
+#define ROTARY(...) OP(rotary, weft_rotary_attributes, __VA_ARGS__)
 
 // clang-format off
 const row rows[] = {
@@ -282,6 +296,20 @@ const row rows[] = {
      .build = attend, .whole_axes = ~1},
     {"attention with dropout", .inputs = {X(4, 6, 3, 2), X(4, 6, 4, 2), X(4, 6, 4, 1), X(4, 1, 1, 4),
      SCALAR(WEFT_U64, 77)}, .build = attend, .whole_axes = ~3},
+    {"causal attention", .inputs = {X(2, 35, 2), X(2, 37, 2), X(2, 37, 1), X(2, 1, 37)}, .build = attend_to_the_past,
+     .whole_axes = ~1},
+    {"attention in groups", .inputs = {X(2, 6, 3, 2), X(2, 3, 4, 2), X(2, 3, 4, 1), X(1, 6, 1, 4), SCALAR(WEFT_U64, 77)},
+     .build = attend_to_the_past, .whole_axes = ~1},
+    {"attention in one group", .inputs = {X(1, 6, 3, 2), X(1, 1, 4, 2), X(1, 1, 4, 3), X(3, 4), SCALAR(WEFT_U64, 77)},
+     .build = attend, .whole_axes = ~3},
+    {"large attention in groups", .inputs = {X(3, 4, 70, 16), X(3, 2, 101, 16), X(3, 2, 101, 24), X(3, 1, 1, 101)},
+     .build = attend_to_the_past, .large = true},
+    {"rotary", ROTARY(4, 0), {X(3, 4, 2, 4), X(1, 4, 1, 4), X(1, 4, 1, 4)}, .whole_axes = 8},
+    {"rotary in part", ROTARY(4, 1), {X(3, 2, 7), X(3, 1, 2), X(3, 1, 2)}, .whole_axes = 4},
+    {"rotary of wide halves", ROTARY(32, 0), {X(2, 2, 2, 48), X(1, 2, 1, 32), X(1, 2, 1, 32)}, .whole_axes = 8},
+    {"rotary of wide halves, by pair", ROTARY(16, 0), {X(3, 16), X(3, 8), X(3, 8)}, .whole_axes = 2},
+    {"rotary of wide neighbours", ROTARY(32, 1), {X(2, 3, 32), X(1, 3, 32), X(1, 3, 32)}, .whole_axes = 4},
+    {"large rotary", ROTARY(32, 1), {X(3, 70, 5, 32), X(3, 70, 1, 16), X(3, 70, 1, 16)}, .large = true},
     {"attention with a mask by query", .inputs = {X(2, 70, 9), X(2, 40, 9), X(2, 40, 9), WHOLE(WEFT_I32, -3, 3, 2, 70, 1)},
      .build = attend_with_fixed_mask, .large = true},
     {"large attention", .inputs = {X(3, 2, 70, 16), X(3, 2, 101, 16), X(3, 2, 101, 24), X(1, 2, 70, 101),

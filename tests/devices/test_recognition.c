@@ -5,6 +5,8 @@
 
 #include "coordinator/step/gradient_sum.h"
 #include "core/random.h"
+#include "devices/cpu/cpu.h"
+#include "onnx/lower/formulas.h"
 #include "onnx/recognize/recognize.h"
 #include "tests/devices/interpreter.h"
 #include "tests/support/building.h"
@@ -33,7 +35,14 @@ enum {
     GUARD = 1 << 11,
     DROPOUT = 1 << 12,
     VALUES_ONLY = 1 << 13, /* the gradients of the spelled-out form are NaN */
-    MISS = 1 << 14,
+    STORED_TRIANGLE = 1 << 14,
+    PAST_KEYS = 1 << 15,
+    PADDING = 1 << 16, /* with holes, and on the left, so that some queries see no key */
+    NOT_CAUSAL = 1 << 17,
+    WINDOW = 1 << 18,
+    INTERLEAVED = 1 << 19,
+    PARTIAL = 1 << 20,
+    MISS = 1 << 21,
     OTHER_CONSTANT = MISS << 1,
     OTHER_AXIS = MISS << 2,
     OTHER_OPERAND = MISS << 3,
@@ -182,6 +191,130 @@ static weft_value *attention(sheet *s) {
     return step(s, weft_matmul(b, p, input(s, WEFT_SHAPE(2, 3, KEYS, 5)), NULL));
 }
 
+/* As exporters compare positions, or else a constant. */
+static weft_value *triangle(const sheet *s, int64_t queries, int64_t keys) {
+    weft_builder *b = s->b;
+    weft_shape shape = WEFT_SHAPE(queries, keys);
+    int diagonal = s->form & PAST_KEYS ? 3 : s->form & OTHER_CONSTANT ? -1 : 0;
+    if (s->form & STORED_TRIANGLE) {
+        weft_value *stored = weft_constant(b, WEFT_BOOL, shape, NULL);
+        for (int64_t at = 0; at < queries * keys; at++)
+            ((bool *)stored->data)[at] = at % keys <= at / keys + diagonal;
+        ((bool *)stored->data)[keys * (queries - 1)] = !(s->form & OTHER_OPERAND);
+        return stored;
+    }
+    weft_value *ahead =
+        weft_sub(b, weft_onnx_indices(b, &shape, 1), weft_onnx_indices(b, &shape, 0));
+    weft_value *seen =
+        weft_not(b, weft_binary(b, WEFT_LESS, weft_scalar_like(b, ahead, diagonal), ahead));
+    weft_value *near = weft_binary(b, WEFT_LESS, weft_scalar_like(b, ahead, -5), ahead);
+    return s->form & WINDOW ? weft_binary(b, WEFT_MIN, seen, near) : seen;
+}
+
+/* bool [3, 1, 1, keys], known only at run time. The first sample is all padding. */
+static weft_value *padding(const sheet *s, int64_t keys) {
+    weft_builder *b = s->b;
+    weft_value *limits = weft_constant(b, WEFT_F32, WEFT_SHAPE(3, 1, 1, keys), NULL);
+    for (int64_t at = 0; at < 3 * keys; at++)
+        ((float *)limits->data)[at] = at < keys + 34 ? 9 : -1;
+    return weft_binary(b, WEFT_LESS, limits, weft_input(b, "mask", WEFT_F32, limits->shape));
+}
+
+static weft_value *causally_masked(sheet *s, weft_value *scores) {
+    weft_builder *b = s->b;
+    int64_t queries = scores->shape.dims[2], keys = scores->shape.dims[3];
+    weft_value *zero = number(s, 0), *fill = number(s, s->form & LOWEST_FILL ? -1e35 : -INFINITY);
+    weft_value *all = weft_scalar(b, WEFT_BOOL, 1),
+               *real = s->form & PADDING ? padding(s, keys) : all;
+    weft_value *seen = s->form & NOT_CAUSAL ? weft_broadcast(b, all, WEFT_SHAPE(queries, 1))
+                                            : triangle(s, queries, keys);
+    if (s->form & TRAINED_MASK)
+        scores = weft_add(b, scores, input(s, WEFT_SHAPE(4, 1, keys)));
+    if (s->form & REGROUPED)
+        return weft_add(
+            b, scores,
+            weft_add(b, weft_select(b, seen, zero, fill), weft_select(b, real, zero, fill)));
+    seen = weft_binary(b, WEFT_MIN, seen, real);
+    seen = weft_broadcast(b, seen, WEFT_SHAPE(3, 1, queries, keys));
+    return s->form & WHERE_MASK ? weft_select(b, seen, scores, fill)
+                                : weft_add(b, scores, weft_select(b, seen, zero, fill));
+}
+
+/* Two heads as four: a a b b, or on the other axis a b a b. */
+static weft_value *repeated_heads(sheet *s, int64_t keys) {
+    weft_value *x = input(s, WEFT_SHAPE(3, 2, keys, WIDTH));
+    weft_shape shape = WEFT_SHAPE(3, 2, 2, keys, WIDTH), single = shape;
+    single.dims[s->form & OTHER_AXIS ? 1 : 2] = 1;
+    x = weft_broadcast(s->b, weft_reshape(s->b, x, single), shape);
+    return weft_reshape(s->b, x, WEFT_SHAPE(3, 4, keys, WIDTH));
+}
+
+static weft_value *decoder_of_length(sheet *s, int64_t queries, int64_t keys) {
+    weft_builder *b = s->b;
+    b->evaluate = weft_cpu_evaluate;
+    weft_value *q = input(s, WEFT_SHAPE(3, 4, queries, WIDTH));
+    weft_value *k = weft_move_axis(b, repeated_heads(s, keys), -1, -2);
+    weft_value *p = weft_softmax(b, causally_masked(s, weft_matmul(b, q, k, NULL)), -1, false);
+    if (s->form & GUARD)
+        p = weft_select(b, weft_not(b, weft_binary(b, WEFT_EQUAL, p, p)), number(s, 0), p);
+    weft_value *y = step(s, weft_matmul(b, p, repeated_heads(s, keys), NULL));
+    weft_recognize_attention_forms(b, weft_builder_alloc(b, b->graph->value_count, sizeof(void *)));
+    return y;
+}
+
+/* The masks are too large to fold. */
+static weft_value *decoder(sheet *s) {
+    weft_value *y = decoder_of_length(s, 67, 70);
+    if (!s->recognizes)
+        return y;
+    const weft_node *node = y->producer;
+    int64_t options = ((const weft_attention_attributes *)node->attributes)->options;
+    bool keeps_mask = s->form & (OTHER_CONSTANT | OTHER_OPERAND);
+    assert_int_equal(node->inputs[1]->shape.dims[1], s->form & OTHER_AXIS ? 4 : 2);
+    assert_int_equal(node->inputs[3]->shape.dims[2], keeps_mask || s->form & WINDOW ? 67 : 1);
+    assert_int_equal(!(options & WEFT_ATTENTION_CAUSAL), keeps_mask || s->form & NOT_CAUSAL);
+    assert_int_equal(!(options & WEFT_ATTENTION_UNMASKED),
+                     keeps_mask || s->form & (PADDING | WINDOW | TRAINED_MASK));
+    return y;
+}
+
+static weft_value *joined_pairs(const sheet *s, weft_value *first, weft_value *second) {
+    if (!(s->form & INTERLEAVED))
+        return step(s, weft_concat(s->b, WEFT_VALUES(first, second), -1));
+    weft_shape column = WEFT_SHAPE(2, 3, 5, 3, 1);
+    weft_value *stack = weft_concat(
+        s->b, WEFT_VALUES(weft_reshape(s->b, first, column), weft_reshape(s->b, second, column)),
+        -1);
+    return step(s, weft_reshape(s->b, step(s, stack), WEFT_SHAPE(2, 3, 5, 6)));
+}
+
+/* The tables are any numbers, whose halves differ. */
+static weft_value *rotary(sheet *s) {
+    weft_builder *b = s->b;
+    weft_value *heads = input(s, WEFT_SHAPE(2, 5, 3, s->form & PARTIAL ? 9 : 6)), *y;
+    heads = weft_move_axis(b, heads, 2, 1);
+    weft_value *x = weft_slice(b, heads, -1, 0, 6, 1);
+    weft_shape table = WEFT_SHAPE(5, s->form & REGROUPED ? 3 : 6);
+    weft_value *cosines = input(s, table), *sines = input(s, table);
+    int64_t stride = s->form & INTERLEAVED ? 2 : 1, start = s->form & INTERLEAVED ? 1 : 3;
+    weft_value *first = weft_slice(b, x, -1, 0, 3, stride);
+    weft_value *second = weft_slice(b, x, -1, s->form & OTHER_CONSTANT ? 2 : start, 3, stride);
+    weft_value *other = s->form & OTHER_OPERAND ? sines : cosines;
+    if (s->form & REGROUPED)
+        y = joined_pairs(s, weft_sub(b, times(s, first, cosines), times(s, sines, second)),
+                         plus(s, times(s, first, sines), times(s, second, other)));
+    else
+        y = plus(s, times(s, x, cosines),
+                 times(s, joined_pairs(s, weft_unary(b, WEFT_NEG, second), first), sines));
+    if (s->form & PARTIAL)
+        y = step(s, weft_concat(b, WEFT_VALUES(y, weft_slice(b, heads, -1, 6, 3, 1)), -1));
+    const weft_node *last = y->producer;
+    assert_int_equal(last->op == &weft_op_transpose &&
+                         last->inputs[0]->producer->op == &weft_op_rotary,
+                     s->recognizes && s->form < MISS);
+    return y;
+}
+
 typedef struct example {
     const char *name;
     weft_value *(*formula)(sheet *s);
@@ -196,6 +329,11 @@ typedef struct example {
     { "gelu: " #form, gelu, form, &weft_op_binary }
 #define ATTENTION(form)                                                                            \
     { "attention: " #form, attention, form, &weft_op_softmax }
+
+#define DECODER(form)                                                                              \
+    { "decoder: " #form, decoder, form, NULL }
+#define ROTARY(form)                                                                               \
+    { "rotary: " #form, rotary, form, NULL }
 
 // clang-format off
 static const example examples[] = {
@@ -222,6 +360,15 @@ static const example examples[] = {
     ATTENTION(ADDED_MASK | BLIND_ROW | GUARD | VALUES_ONLY),
     ATTENTION(OTHER_AXIS), ATTENTION(WHERE_MASK | OTHER_CONSTANT), ATTENTION(DROPOUT | OTHER_OPERAND),
     ATTENTION(TRAINED_MASK | WHERE_MASK | BLIND_ROW | LOWEST_FILL | MISS),
+    DECODER(0), DECODER(PAST_KEYS | LOWEST_FILL), DECODER(STORED_TRIANGLE | WHERE_MASK),
+    DECODER(STORED_TRIANGLE | PAST_KEYS | WHERE_MASK | LOWEST_FILL), DECODER(TRAINED_MASK), DECODER(WINDOW),
+    DECODER(PADDING | LOWEST_FILL), DECODER(PADDING | LOWEST_FILL | REGROUPED),
+    DECODER(PADDING | LOWEST_FILL | WHERE_MASK | PAST_KEYS), DECODER(PADDING | WHERE_MASK | GUARD),
+    DECODER(PADDING | VALUES_ONLY), DECODER(PADDING | REGROUPED | GUARD | VALUES_ONLY),
+    DECODER(PADDING | NOT_CAUSAL | LOWEST_FILL), DECODER(PADDING | NOT_CAUSAL | LOWEST_FILL | WHERE_MASK),
+    DECODER(OTHER_AXIS), DECODER(OTHER_CONSTANT | LOWEST_FILL), DECODER(STORED_TRIANGLE | OTHER_OPERAND),
+    ROTARY(0), ROTARY(INTERLEAVED), ROTARY(PARTIAL), ROTARY(REGROUPED), ROTARY(REGROUPED | INTERLEAVED | PARTIAL),
+    ROTARY(OTHER_CONSTANT), ROTARY(REGROUPED | OTHER_OPERAND),
 };
 // clang-format on
 
@@ -288,8 +435,24 @@ static void recognition_changes_no_number(void **state) {
     check_example(*state, WEFT_F32);
 }
 
+/* A matrix of this length could not be evaluated. */
+static void a_long_decoder_has_no_tensor_of_queries_by_keys(void **state) {
+    (void)state;
+    const int64_t length = 100000;
+    machine *m = open_machine(1, true);
+    weft_builder *b = new_builder(&m->arena, NULL);
+    sheet s = {b, WEFT_F32, true, .form = PADDING | WHERE_MASK | LOWEST_FILL};
+    weft_mark_output(b, "y", decoder_of_length(&s, length, length));
+    finish_graph(b);
+    for (int n = 0; n < b->graph->node_count; n++)
+        assert_true(weft_shape_count(&b->graph->nodes[n]->outputs[0]->shape) < 100 * length);
+    close_machine(m);
+}
+
 int main(void) {
-    struct CMUnitTest tests[WEFT_COUNT_OF(examples)];
+    struct CMUnitTest tests[WEFT_COUNT_OF(examples) + 1];
+    tests[WEFT_COUNT_OF(examples)] =
+        (struct CMUnitTest)cmocka_unit_test(a_long_decoder_has_no_tensor_of_queries_by_keys);
     for (int i = 0; i < WEFT_COUNT_OF(examples); i++)
         tests[i] = (struct CMUnitTest){.name = examples[i].name,
                                        .test_func = recognition_changes_no_number,

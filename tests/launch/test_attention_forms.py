@@ -7,7 +7,7 @@ from onnx import helper, load, numpy_helper
 from command import save_inputs, weft
 from networks import normal
 from reference import assert_close
-from written import assert_trains, network, sigmoid, softmax
+from written import assert_trains, ints, network, sigmoid, softmax
 
 
 def run(body, inputs, outputs, opset):
@@ -91,6 +91,51 @@ def test_a_where_replaces_any_score_of_a_hidden_key(fill, spoiled):
         y = MatMul(weights, v)"""
     k, v = x["k"][:, :, x["seen"]], x["v"][:, :, x["seen"]]
     assert_close(run(body, x, {"y": 4}, 18)["y"], softmax(x["q"] @ k.swapaxes(2, 3)) @ v)
+
+
+def decoder(heads, groups):
+    """Rotary, causal and grouped, with a stored triangle that is too large to be a constant."""
+    length, width = 5, 2
+    weights = {
+        "wq": normal(2, heads * width),
+        "wk": normal(2, groups * width, seed=1),
+        "wv": normal(2, groups * width, seed=2),
+        "wo": normal(heads * width, 1, seed=3) / 4,
+    }
+    angles = np.arange(length) * 0.7
+    body = (
+        ints("zeros", 0, 0)
+        + ints("corner", length, length)
+        + f"""
+        angles = Constant<value: tensor = float[1, {length}, 1] {{{",".join(map(str, angles))}}}>()
+        cos = Cos(angles)
+        sin = Sin(angles)
+        seen = Slice(triangle, zeros, corner)
+        q = MatMul(x, wq)
+        k = MatMul(x, wk)
+        v = MatMul(x, wv)
+        tq = RotaryEmbedding<num_heads = {heads}>(q, cos, sin)
+        tk = RotaryEmbedding<num_heads = {groups}>(k, cos, sin)
+        a = Attention<q_num_heads = {heads}, kv_num_heads = {groups}>(tq, tk, v, seen)
+        y = MatMul(a, wo)"""
+    )
+
+    def forward(w, x):
+        q, k, v = ((x @ w[name]).reshape(len(x), length, -1, width) for name in ("wq", "wk", "wv"))
+        q, k = (np.exp(1j * angles)[:, None] * (a[..., 0] + 1j * a[..., 1]) for a in (q, k))
+        k, v = (a.repeat(heads // groups, 2) for a in (k, v))
+        scores = np.einsum("nih,njh->nhij", q, k.conj()).real / np.sqrt(width)
+        mixed = np.einsum("nhij,njhd->nihd", weights_of(scores, np.tri(length, dtype=bool)), v)
+        return mixed.reshape(len(x), length, -1) @ w["wo"]
+
+    net = network("(float[N, 5, 2] x) => (float[N, 5, 1] y)", body, weights, forward, opset=23)
+    net.model.graph.initializer.append(numpy_helper.from_array(np.tri(70, dtype=bool), "triangle"))
+    return net
+
+
+@pytest.mark.parametrize(("groups", "layout"), [(2, "data=2"), (2, "tensor=2"), (1, "tensor=2")])
+def test_a_decoder_with_grouped_heads_trains_on_two_ranks(groups, layout):
+    assert_trains(decoder(4, groups), normal(5, 5, 2), ranks=2, flags=f"--parallel {layout}")
 
 
 def linear_attention(q, k, v, state, decay, rate):

@@ -27,10 +27,10 @@ def assert_runs(net, x, flags=""):
     assert_close(np.load("y.npz")["y"], net.forward(net.weights, x, None))
 
 
-def assert_trains(net, x, batch=3, ranks=None):
+def assert_trains(net, x, batch=3, ranks=None, flags=""):
     """One epoch of squared error, against central differences."""
     data = {"x": x, "label": normal(*net.forward(net.weights, x, None).shape, seed=7)}
-    run = train(net, data, f"--loss mse {SGD_FLAGS} --batch {batch} --no-shuffle", ranks)
+    run = train(net, data, f"--loss mse {SGD_FLAGS} --batch {batch} --no-shuffle {flags}", ranks)
     assert_trained_as(run, reference.train(net, data, batches(range(len(x)), batch), "mse"))
     return run
 

@@ -22,7 +22,7 @@ bool weft_has_kernel_for(const weft_device *device, const weft_node *node) {
 weft_status weft_rewrite(const weft_worker *worker, const weft_plan *plan, weft_graph *graph) {
     WEFT_TRY(weft_lower_sharded_updates(worker, plan, graph));
     WEFT_TRY(weft_skip_ignored_rows(&worker->device, graph));
-    WEFT_TRY(weft_fold_views(&worker->device, graph));
+    WEFT_TRY(weft_fold_views(&worker->device, &worker->mesh, graph));
     WEFT_TRY(weft_join_norms(&worker->device, graph));
     WEFT_TRY(weft_join_terms(&worker->device, graph));
     WEFT_TRY(weft_join_residuals(&worker->device, graph));

@@ -18,7 +18,8 @@ WEFT_CHECKED weft_status weft_lower_sharded_updates(const weft_worker *worker,
 WEFT_CHECKED weft_status weft_skip_ignored_rows(const weft_device *device, weft_graph *graph);
 
 /* Has attention work on views. */
-WEFT_CHECKED weft_status weft_fold_views(const weft_device *device, weft_graph *graph);
+WEFT_CHECKED weft_status weft_fold_views(const weft_device *device, const weft_mesh *mesh,
+                                         weft_graph *graph);
 
 /* Joins batch norms with the residuals and activations beside them. */
 WEFT_CHECKED weft_status weft_join_norms(const weft_device *device, weft_graph *graph);

@@ -152,9 +152,17 @@ static void plan_concat(const weft_edit *edit, folding *f) {
     f->output_count = 1;
 }
 
-static folding plan_folding(const weft_edit *edit, weft_node *node) {
+static bool is_replicated(const weft_mesh *mesh, const weft_value *y) {
+    for (int axis = 0; axis < WEFT_PLACED_AXES; axis++)
+        if (mesh->sizes[axis] > 1 && y->placements[axis].kind != WEFT_SPLIT)
+            return true;
+    return false;
+}
+
+static folding plan_folding(const weft_edit *edit, const weft_mesh *mesh, weft_node *node) {
     folding f = {.node = node,
                  .views.attention = *(const weft_attention_attributes *)node->attributes,
+                 .views.replicated = is_replicated(mesh, node->outputs[0]),
                  .input_count = node->input_count,
                  .output_count = node->output_count};
     plan_inputs(&f);
@@ -239,7 +247,8 @@ static bool is_foldable(const weft_node *node) {
            weft_shape_count(&node->outputs[0]->shape) > 0;
 }
 
-static weft_status fold(weft_arena *scratch, const weft_device *device, weft_graph *graph) {
+static weft_status fold(weft_arena *scratch, const weft_device *device, const weft_mesh *mesh,
+                        weft_graph *graph) {
     weft_edit edit;
     weft_node **backward; /* by forward node */
     WEFT_TRY(weft_edit_start(scratch, graph, &edit));
@@ -250,11 +259,11 @@ static weft_status fold(weft_arena *scratch, const weft_device *device, weft_gra
     for (int n = 0; n < graph->node_count; n++) {
         weft_node *node = graph->nodes[n];
         if (backward[n] && is_foldable(node))
-            WEFT_TRY(fold_pair(device, &edit, plan_folding(&edit, node),
-                               plan_folding(&edit, backward[n])));
+            WEFT_TRY(fold_pair(device, &edit, plan_folding(&edit, mesh, node),
+                               plan_folding(&edit, mesh, backward[n])));
         if (!is_foldable(node))
             continue;
-        folding f = plan_folding(&edit, node);
+        folding f = plan_folding(&edit, mesh, node);
         const weft_op_def *op = node->op == &weft_op_attention ? &weft_op_attention_in_views
                                                                : &weft_op_attention_grad_in_views;
         if (is_supported(device, &f, op))
@@ -263,9 +272,9 @@ static weft_status fold(weft_arena *scratch, const weft_device *device, weft_gra
     return weft_edit_finish(&edit);
 }
 
-weft_status weft_fold_views(const weft_device *device, weft_graph *graph) {
+weft_status weft_fold_views(const weft_device *device, const weft_mesh *mesh, weft_graph *graph) {
     weft_arena scratch = {0};
-    weft_status status = fold(&scratch, device, graph);
+    weft_status status = fold(&scratch, device, mesh, graph);
     weft_arena_release(&scratch);
     return status;
 }
