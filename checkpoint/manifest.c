@@ -70,9 +70,12 @@ static weft_digest decode_digest(const digest_message *message) {
 
 weft_status weft_manifest_write(weft_arena *arena, const char *folder, const weft_run_state *state,
                                 weft_bytes pieces) {
-    Weft__Pb__Checkpoint__Progress progress = {WEFT_MESSAGE(progress), .step = state->step,
+    Weft__Pb__Checkpoint__Progress progress = {WEFT_MESSAGE(progress),
+                                               .step = state->step,
                                                .seconds = state->seconds,
-                                               .best_loss = state->best_loss};
+                                               .best_loss = state->best_loss,
+                                               .has_planned_memory = state->planned_memory > 0,
+                                               .planned_memory = state->planned_memory};
     digest_message model = encode_digest(state->model), data = encode_digest(state->data);
     manifest_message message = {WEFT_MESSAGE(manifest),
                                 .model = &model,
@@ -149,7 +152,8 @@ static weft_status read_state(weft_arena *arena, const manifest_message *message
                               .best_loss = message->progress->best_loss,
                               .settings = message->settings,
                               .model = decode_digest(message->model),
-                              .data = decode_digest(message->data)};
+                              .data = decode_digest(message->data),
+                              .planned_memory = message->progress->planned_memory};
     if (message->version == 1)
         return weft_migrate_version_1(arena, message, &state->settings);
     return state->settings ? NULL : weft_refuse("has no settings");

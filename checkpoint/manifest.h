@@ -18,6 +18,7 @@ typedef struct weft_run_state {
     double seconds, best_loss;
     const weft_settings *settings;
     weft_digest model, data; /* of the files that the run was given */
+    double planned_memory;   /* 0 on the CPU */
 } weft_run_state;
 
 typedef struct weft_piece {

@@ -179,14 +179,28 @@ weft_status weft_comm_broadcast(weft_comm *comm, void *data, size_t bytes) {
     return TIMED(comm, comm->transport->broadcast(comm, data, bytes));
 }
 
-weft_status weft_comm_all_gather(weft_comm *comm, const void *own, void *all, const size_t *bytes) {
+bool weft_comm_overlaps(const weft_comm *comm) {
+    return comm->transport->on_stream != NULL;
+}
+
+weft_status weft_comm_all_gather_start(weft_comm *comm, const void *own, void *all,
+                                       const size_t *bytes, uint64_t *ticket) {
+    const weft_transport_def *def = comm->transport;
+    *ticket = 0;
     size_t offset = 0;
     for (int rank = 0; rank < comm->size; offset += bytes[rank++])
         comm->parts[rank] =
             weft_bucket_of_bytes(bytes[rank] ? (char *)all + offset : NULL, bytes[rank]);
     weft_comm_count_bytes(comm, offset);
     WEFT_TRY(weft_comm_copy_bytes(comm, comm->parts[comm->rank].at, own, bytes[comm->rank]));
-    return TIMED(comm, comm->transport->all_gather(comm, comm->parts));
+    return TIMED(comm, def->on_stream ? def->on_stream->all_gather(comm, comm->parts, ticket)
+                                      : def->all_gather(comm, comm->parts));
+}
+
+weft_status weft_comm_all_gather(weft_comm *comm, const void *own, void *all, const size_t *bytes) {
+    uint64_t ticket;
+    WEFT_TRY(weft_comm_all_gather_start(comm, own, all, bytes, &ticket));
+    return weft_comm_wait(comm, ticket);
 }
 
 static weft_status check_summable(weft_dtype dtype) {
@@ -196,8 +210,11 @@ static weft_status check_summable(weft_dtype dtype) {
     return NULL;
 }
 
-weft_status weft_comm_reduce_scatter(weft_comm *comm, const void *terms, void *own, int64_t runs,
-                                     const int64_t *bounds, int64_t unit, weft_dtype dtype) {
+weft_status weft_comm_reduce_scatter_start(weft_comm *comm, const void *terms, void *own,
+                                           int64_t runs, const int64_t *bounds, int64_t unit,
+                                           weft_dtype dtype, uint64_t *ticket) {
+    const weft_transport_def *def = comm->transport;
+    *ticket = 0;
     WEFT_TRY(check_summable(dtype));
     size_t size = (size_t)unit * weft_dtype_size(dtype), stride = (size_t)bounds[comm->size] * size;
     if (stride == 0 || runs == 0)
@@ -207,9 +224,17 @@ weft_status weft_comm_reduce_scatter(weft_comm *comm, const void *terms, void *o
             weft_bucket_of_runs((char *)terms + (size_t)bounds[rank] * size, (size_t)runs,
                                 (size_t)(bounds[rank + 1] - bounds[rank]) * size, stride, dtype);
     weft_comm_count_bytes(comm, (size_t)runs * stride);
-    return TIMED(comm,
-                 comm->transport->reduce_scatter(
-                     comm, comm->parts, weft_bucket_of_bytes(own, comm->parts[comm->rank].left)));
+    weft_bucket sum = weft_bucket_of_bytes(own, comm->parts[comm->rank].left);
+    return TIMED(comm, def->on_stream
+                           ? def->on_stream->reduce_scatter(comm, comm->parts, sum, ticket)
+                           : def->reduce_scatter(comm, comm->parts, sum));
+}
+
+weft_status weft_comm_reduce_scatter(weft_comm *comm, const void *terms, void *own, int64_t runs,
+                                     const int64_t *bounds, int64_t unit, weft_dtype dtype) {
+    uint64_t ticket;
+    WEFT_TRY(weft_comm_reduce_scatter_start(comm, terms, own, runs, bounds, unit, dtype, &ticket));
+    return weft_comm_wait(comm, ticket);
 }
 
 static weft_status check_peers(const weft_comm *comm, const weft_message *messages, int count) {
@@ -221,13 +246,26 @@ static weft_status check_peers(const weft_comm *comm, const weft_message *messag
     return NULL;
 }
 
-weft_status weft_comm_transfer(weft_comm *comm, const weft_message *sends, int send_count,
-                               const weft_message *receives, int receive_count) {
+weft_status weft_comm_transfer_start(weft_comm *comm, const weft_message *sends, int send_count,
+                                     const weft_message *receives, int receive_count,
+                                     uint64_t *ticket) {
+    const weft_transport_def *def = comm->transport;
+    *ticket = 0;
     WEFT_TRY(check_peers(comm, sends, send_count));
     WEFT_TRY(check_peers(comm, receives, receive_count));
     for (int i = 0; i < send_count; i++)
         weft_comm_count_bytes(comm, sends[i].bytes);
-    return TIMED(comm, comm->transport->transfer(comm, sends, send_count, receives, receive_count));
+    if (def->on_stream)
+        return TIMED(comm, def->on_stream->transfer(comm, sends, send_count, receives,
+                                                    receive_count, ticket));
+    return TIMED(comm, def->transfer(comm, sends, send_count, receives, receive_count));
+}
+
+weft_status weft_comm_transfer(weft_comm *comm, const weft_message *sends, int send_count,
+                               const weft_message *receives, int receive_count) {
+    uint64_t ticket;
+    WEFT_TRY(weft_comm_transfer_start(comm, sends, send_count, receives, receive_count, &ticket));
+    return weft_comm_wait(comm, ticket);
 }
 
 /* Lists the pieces of `data`, from the next rank's round to this rank's own, which comes last. So
@@ -297,13 +335,13 @@ weft_status weft_comm_sum_and_gather(weft_comm *comm, void *terms, const int64_t
 }
 
 bool weft_comm_gathers_in_background(const weft_comm *comm) {
-    return comm->transport->all_gather_start != NULL;
+    return comm->transport->gather_parts_start != NULL;
 }
 
-weft_status weft_comm_all_gather_start(weft_comm *comm, weft_bucket *parts, uint64_t *ticket) {
+weft_status weft_comm_gather_parts_start(weft_comm *comm, weft_bucket *parts, uint64_t *ticket) {
     for (int rank = 0; rank < comm->size; rank++)
         weft_comm_count_bytes(comm, parts[rank].left);
-    return TIMED(comm, comm->transport->all_gather_start(comm, parts, ticket));
+    return TIMED(comm, comm->transport->gather_parts_start(comm, parts, ticket));
 }
 
 weft_status weft_comm_wait(weft_comm *comm, uint64_t ticket) {

@@ -72,8 +72,8 @@ bool weft_comm_gathers_in_background(const weft_comm *comm);
 
 /* For such a group: starts a gather in place, in which rank r gives parts[r]. `parts` is in use
  * until the wait, and waiting for a later ticket finishes this one too. */
-WEFT_CHECKED weft_status weft_comm_all_gather_start(weft_comm *comm, weft_bucket *parts,
-                                                    uint64_t *ticket);
+WEFT_CHECKED weft_status weft_comm_gather_parts_start(weft_comm *comm, weft_bucket *parts,
+                                                      uint64_t *ticket);
 
 /* Once for each ticket, in any order that all ranks share. */
 WEFT_CHECKED weft_status weft_comm_wait(weft_comm *comm, uint64_t ticket);
@@ -101,6 +101,22 @@ WEFT_CHECKED weft_status weft_comm_transfer(weft_comm *comm, const weft_message 
                                             int send_count, const weft_message *receives,
                                             int receive_count);
 
+/* Whether gathers, scatters and transfers can run beside the computation. Not collective. */
+bool weft_comm_overlaps(const weft_comm *comm);
+
+/* The same three exchanges, left running if the group overlaps, and otherwise done on return. The
+ * memory that they read and write belongs to the transport until the wait, except a gather's `own`.
+ */
+WEFT_CHECKED weft_status weft_comm_all_gather_start(weft_comm *comm, const void *own, void *all,
+                                                    const size_t *bytes, uint64_t *ticket);
+WEFT_CHECKED weft_status weft_comm_reduce_scatter_start(weft_comm *comm, const void *terms,
+                                                        void *own, int64_t runs,
+                                                        const int64_t *bounds, int64_t unit,
+                                                        weft_dtype dtype, uint64_t *ticket);
+WEFT_CHECKED weft_status weft_comm_transfer_start(weft_comm *comm, const weft_message *sends,
+                                                  int send_count, const weft_message *receives,
+                                                  int receive_count, uint64_t *ticket);
+
 /* `from` has sent[r] bytes for each rank r in turn, and `to` gets received[r] from each. */
 WEFT_CHECKED weft_status weft_comm_all_to_all(weft_comm *comm, const void *from, const size_t *sent,
                                               void *to, const size_t *received);
@@ -120,8 +136,8 @@ WEFT_CHECKED weft_status weft_comm_all_equal(weft_comm *comm, uint64_t number, b
 
 /* The ranks of `host`, as a group whose sums, gathers, scatters and transfers take the device's
  * memory. Each such call follows what the compute stream has been given, and that stream's later
- * work follows the call, or the wait of a sum. A scatter takes only one run. The other collectives
- * need the host's group. Not collective. */
+ * work follows the call, or its wait if it has one. A scatter takes only one run. The other
+ * collectives need the host's group. Not collective. */
 WEFT_CHECKED weft_status weft_comm_on_device(weft_arena *arena, weft_comm *host,
                                              const weft_comm_device *device,
                                              weft_device_transport *transport, weft_comm **group);

@@ -28,14 +28,13 @@
 /* Events are reused in a ring. Past this many pending exchanges, a wait can block on a newer
  * exchange than its own: slower, but still correct. */
 enum {
-    EVENTS = 128
+    EVENTS = 1024
 };
 
 #define DECLARE(name) __typeof__(name) *(name);
 typedef struct nccl_transport {
     weft_device_transport base;
     FUNCTIONS(DECLARE)
-    weft_stream *stream;
     weft_event *inputs_ready, *finished[EVENTS];
     uint64_t started;          /* exchanges so far */
     struct nccl_group *groups; /* those that are connected */
@@ -72,29 +71,44 @@ static void leave(void *object) {
 static weft_status open_stream(weft_arena *arena, const weft_comm *comm, nccl_transport *nccl) {
     const weft_driver *driver = comm->device.driver;
     nccl->waiter.watch = comm->root->job->watch;
-    WEFT_TRY(driver->new_stream(arena, &nccl->stream));
+    WEFT_TRY(driver->new_stream(arena, &nccl->base.stream));
     for (int i = 0; i < EVENTS; i++)
         WEFT_TRY(driver->new_event(arena, &nccl->finished[i]));
     return driver->new_event(arena, &nccl->inputs_ready);
 }
 
+/* Gives the group its handle. `status` is this rank's outcome so far, and is consumed. */
+static weft_status join(nccl_group *group, weft_status status) {
+    const nccl_transport *nccl = group->nccl;
+    weft_comm *host = weft_comm_host(group->comm);
+    ncclUniqueId id = {{0}};
+    if (!status && host->rank == 0)
+        status = outcome(group, nccl->ncclGetUniqueId(&id));
+    WEFT_TRY(weft_comm_agree(host, status));
+    WEFT_TRY(weft_comm_broadcast(host, &id, sizeof id));
+    weft_comm_guard(host, "starting NCCL");
+    ncclResult_t result = nccl->ncclCommInitRank(&group->handle, host->size, id, host->rank);
+    weft_comm_guard(host, NULL);
+    return outcome(group, result);
+}
+
 static weft_status connect_group(weft_arena *arena, weft_comm *comm) {
     nccl_transport *nccl = (nccl_transport *)comm->device_transport;
     nccl_group *group;
-    ncclUniqueId id = {{0}};
     WEFT_TRY_NEW(arena, group, 1);
-    weft_status status = nccl->stream ? NULL : open_stream(arena, comm, nccl);
-    *group = (nccl_group){nccl, comm, .stream = (cudaStream_t)nccl->stream, .next = nccl->groups};
-    if (!status && comm->rank == 0)
-        status = outcome(group, nccl->ncclGetUniqueId(&id));
-    WEFT_TRY(weft_comm_agree(comm->host, status));
-    WEFT_TRY(weft_comm_broadcast(comm->host, &id, sizeof id));
-    weft_comm_guard(comm, "starting NCCL");
-    ncclResult_t result = nccl->ncclCommInitRank(&group->handle, comm->size, id, comm->rank);
-    weft_comm_guard(comm, NULL);
-    WEFT_TRY(outcome(group, result));
+    weft_status status = nccl->base.stream ? NULL : open_stream(arena, comm, nccl);
+    *group =
+        (nccl_group){nccl, comm, .stream = (cudaStream_t)nccl->base.stream, .next = nccl->groups};
+    WEFT_TRY(join(group, status));
     comm->state = nccl->groups = group;
     return weft_arena_defer(arena, leave, group);
+}
+
+weft_status weft_nccl_try_ranks(weft_device_transport *transport, weft_comm *ranks) {
+    nccl_group group = {(nccl_transport *)transport, .comm = ranks};
+    WEFT_TRY(join(&group, NULL));
+    leave(&group);
+    return NULL;
 }
 
 /* ---- Exchanges ---- */
@@ -119,7 +133,7 @@ static weft_status begin_calls(const nccl_group *group) {
     const weft_comm_device *device = &group->comm->device;
     const nccl_transport *nccl = group->nccl;
     WEFT_TRY(device->driver->record(device->compute, nccl->inputs_ready));
-    WEFT_TRY(device->driver->await(nccl->stream, nccl->inputs_ready));
+    WEFT_TRY(device->driver->await(nccl->base.stream, nccl->inputs_ready));
     return outcome(group, nccl->ncclGroupStart());
 }
 
@@ -132,19 +146,13 @@ static weft_status end_calls(const nccl_group *group, ncclResult_t result, uint6
     weft_comm_guard(group->comm, NULL);
     WEFT_TRY(outcome(group, result ? result : ending));
     *ticket = ++nccl->started;
-    return group->comm->device.driver->record(nccl->stream, nccl->finished[*ticket % EVENTS]);
+    return group->comm->device.driver->record(nccl->base.stream, nccl->finished[*ticket % EVENTS]);
 }
 
 /* The compute stream waits, and the host does not. */
 static weft_status wait_for(weft_comm *comm, uint64_t ticket) {
     const nccl_group *group = comm->state;
     return comm->device.driver->await(comm->device.compute, group->nccl->finished[ticket % EVENTS]);
-}
-
-static weft_status end_calls_and_wait(const nccl_group *group, ncclResult_t result) {
-    uint64_t ticket;
-    WEFT_TRY(end_calls(group, result, &ticket));
-    return wait_for(group->comm, ticket);
 }
 
 static weft_status all_reduce_start(weft_comm *comm, weft_bucket bucket, uint64_t *ticket) {
@@ -171,42 +179,45 @@ static bool are_equal(const weft_bucket *parts, int count) {
     return parts[0].left > 0;
 }
 
-static weft_status all_gather(weft_comm *comm, weft_bucket *parts) {
+static weft_status all_gather(weft_comm *comm, weft_bucket *parts, uint64_t *ticket) {
     const nccl_group *group = comm->state;
     ncclResult_t result = ncclSuccess;
     WEFT_TRY(begin_calls(group));
-    if (are_equal(parts, comm->size))
-        return end_calls_and_wait(group, group->nccl->ncclAllGather(parts[comm->rank].at, parts->at,
-                                                                    parts->left, ncclUint8,
-                                                                    group->handle, group->stream));
+    if (are_equal(parts, comm->size)) {
+        result = group->nccl->ncclAllGather(parts[comm->rank].at, parts->at, parts->left, ncclUint8,
+                                            group->handle, group->stream);
+        return end_calls(group, result, ticket);
+    }
     for (int root = 0; !result && root < comm->size; root++)
         if (parts[root].left)
             result = group->nccl->ncclBroadcast(parts[root].at, parts[root].at, parts[root].left,
                                                 ncclUint8, root, group->handle, group->stream);
-    return end_calls_and_wait(group, result);
+    return end_calls(group, result, ticket);
 }
 
-static weft_status reduce_scatter(weft_comm *comm, weft_bucket *parts, weft_bucket own) {
+static weft_status reduce_scatter(weft_comm *comm, weft_bucket *parts, weft_bucket own,
+                                  uint64_t *ticket) {
     const nccl_group *group = comm->state;
     size_t size = weft_dtype_size(parts->dtype);
     ncclDataType_t type;
     ncclResult_t result = ncclSuccess;
     WEFT_TRY(summed_type(parts->dtype, &type));
     WEFT_TRY(begin_calls(group));
-    if (are_equal(parts, comm->size))
-        return end_calls_and_wait(
-            group, group->nccl->ncclReduceScatter(parts->at, own.at, own.left / size, type, ncclSum,
-                                                  group->handle, group->stream));
+    if (are_equal(parts, comm->size)) {
+        result = group->nccl->ncclReduceScatter(parts->at, own.at, own.left / size, type, ncclSum,
+                                                group->handle, group->stream);
+        return end_calls(group, result, ticket);
+    }
     for (int root = 0; !result && root < comm->size; root++)
         if (parts[root].left)
             result = group->nccl->ncclReduce(parts[root].at, root == comm->rank ? own.at : NULL,
                                              parts[root].left / size, type, ncclSum, root,
                                              group->handle, group->stream);
-    return end_calls_and_wait(group, result);
+    return end_calls(group, result, ticket);
 }
 
 static weft_status transfer(weft_comm *comm, const weft_message *sends, int send_count,
-                            const weft_message *receives, int receive_count) {
+                            const weft_message *receives, int receive_count, uint64_t *ticket) {
     const nccl_group *group = comm->state;
     ncclResult_t result = ncclSuccess;
     WEFT_TRY(begin_calls(group));
@@ -218,15 +229,14 @@ static weft_status transfer(weft_comm *comm, const weft_message *sends, int send
         if (m->bytes)
             result = group->nccl->ncclRecv(m->data, m->bytes, ncclUint8, m->peer, group->handle,
                                            group->stream);
-    return end_calls_and_wait(group, result);
+    return end_calls(group, result, ticket);
 }
 
+static const weft_stream_exchanges exchanges = {all_gather, reduce_scatter, transfer};
 static const weft_transport_def nccl_def = {.name = "nccl",
                                             .all_reduce_start = all_reduce_start,
                                             .wait = wait_for,
-                                            .all_gather = all_gather,
-                                            .reduce_scatter = reduce_scatter,
-                                            .transfer = transfer};
+                                            .on_stream = &exchanges};
 
 /* ---- Failure ---- */
 
@@ -290,6 +300,9 @@ weft_status weft_nccl_open(weft_arena *arena, const char *file, weft_device_tran
     } functions[] = {FUNCTIONS(LOCATE)};
     nccl_transport *made;
     WEFT_TRY_NEW(arena, made, 1);
+    /* NCCL would register the buffers of captured calls, which has hung jobs across hosts. */
+    if (setenv("NCCL_GRAPH_REGISTER", "0", 0) != 0)
+        return weft_out_of_memory();
     void *handle = dlopen(file, RTLD_NOW | RTLD_LOCAL);
     for (int i = 0; i < WEFT_COUNT_OF(functions); i++) {
         void *address = handle ? dlsym(handle, functions[i].name) : NULL;
@@ -307,6 +320,11 @@ weft_status weft_nccl_open(weft_arena *arena, const char *file, weft_device_tran
 
 weft_status weft_nccl_open(weft_arena *arena, const char *file, weft_device_transport **transport) {
     (void)arena, (void)file, (void)transport;
+    return weft_refuse("this weft was built without NCCL");
+}
+
+weft_status weft_nccl_try_ranks(weft_device_transport *transport, weft_comm *ranks) {
+    (void)transport, (void)ranks;
     return weft_refuse("this weft was built without NCCL");
 }
 

@@ -26,16 +26,28 @@ typedef struct weft_transport_def {
     weft_status (*transfer)(weft_comm *comm, const weft_message *sends, int send_count,
                             const weft_message *receives, int receive_count);
 
+    /* A transport whose exchanges run on a stream has these in place of the three above. */
+    const struct weft_stream_exchanges *on_stream;
+
     /* The rest is for the host's transports alone. */
     weft_status (*broadcast)(weft_comm *comm, void *data, size_t bytes);
     /* Sets the group's transport, rank and size. */
     weft_status (*split)(weft_comm *comm, int colour, weft_comm *group);
     /* NULL where traffic is not worth saving. */
-    weft_status (*all_gather_start)(weft_comm *comm, weft_bucket *parts, uint64_t *ticket);
+    weft_status (*gather_parts_start)(weft_comm *comm, weft_bucket *parts, uint64_t *ticket);
     /* NULL unless the ranks share memory. */
     weft_status (*sum_and_gather)(weft_comm *comm, weft_bucket *parts, char *terms,
                                   weft_piece_calls calls);
 } weft_transport_def;
+
+/* Each appends an exchange to the transport's stream, and gives a ticket for its `wait`. */
+typedef struct weft_stream_exchanges {
+    weft_status (*all_gather)(weft_comm *comm, weft_bucket *parts, uint64_t *ticket);
+    weft_status (*reduce_scatter)(weft_comm *comm, weft_bucket *parts, weft_bucket own,
+                                  uint64_t *ticket);
+    weft_status (*transfer)(weft_comm *comm, const weft_message *sends, int send_count,
+                            const weft_message *receives, int receive_count, uint64_t *ticket);
+} weft_stream_exchanges;
 
 /* The first member of a device transport's own state. Its `parts` are each in one piece, and follow
  * each other in memory. */
@@ -48,6 +60,7 @@ struct weft_device_transport {
      * depend on other ranks. Called between two polls of that wait, to keep the deadline. After a
      * failure the transport is stopped for good. Otherwise NULL. */
     weft_status (*pause)(weft_device_transport *transport, bool first_of_wait);
+    weft_stream *stream; /* where such a transport's exchanges run, once it is connected */
 };
 
 struct weft_comm {

@@ -11,13 +11,16 @@ typedef struct weft_strategy {
     int micro_batches; /* at least 1. A batch of fewer samples has one for each */
     weft_shard shard;
 
-    /* No flag sets these three. The search chooses them. */
+    /* No flag sets these four. The search chooses them. */
     bool hoists_updates; /* each update runs as soon as it can, within the backward pass */
     /* The ranks of the data axis sum through a shared window. Sharding the updates then saves time,
      * so it is done even under WEFT_SHARD_NONE. */
     bool has_window;
     /* Under WEFT_SHARD_OPTIMIZER: weights are stored split, and gathered at the start of a step. */
     bool splits_weights;
+    /* Weights are gathered, and a stage's inputs are sent, some time before they are read. That
+     * takes memory, and gains time where exchanges run beside the computation. */
+    bool prefetches;
 } weft_strategy;
 
 typedef struct weft_variable_placement {

@@ -22,7 +22,9 @@ typedef struct weft_device {
     const weft_driver *driver;
     void *driver_context; /* for take_fault */
     weft_stream *stream;  /* all kernels run on it */
-    uint8_t identity[16]; /* equal for ranks that share the device: a GPU's UUID */
+    /* Equal for ranks that share the device's memory: the UUID of a GPU, or of a MIG instance. */
+    uint8_t identity[16];
+    uint64_t pci_address; /* within a host, equal for the MIG instances of one card too */
 } weft_device;
 
 /* Puts a back end before those that the device has. */

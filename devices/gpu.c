@@ -41,6 +41,12 @@ weft_status weft_gpu_describe(int index, weft_gpu *gpu) {
     return module->describe(index, gpu);
 }
 
+weft_status weft_gpu_free_memory(int index, size_t *bytes) {
+    const weft_gpu_module *module;
+    WEFT_TRY(load(&module));
+    return module->free_memory(index, bytes);
+}
+
 const char *weft_gpu_libraries(weft_arena *arena) {
     const weft_gpu_module *module;
     weft_status_free(load(&module));

@@ -31,6 +31,7 @@ typedef struct weft_gpu_module {
     weft_status (*describe)(int index, weft_gpu *gpu);
     /* Gives the device no back end. Its `driver_context` is the kernels' context too. */
     weft_status (*open)(weft_arena *arena, const weft_gpu_options *options, weft_device *device);
+    weft_status (*free_memory)(int index, size_t *bytes);
 } weft_gpu_module;
 
 WEFT_API extern const weft_gpu_module weft_cuda_module;

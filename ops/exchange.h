@@ -5,6 +5,10 @@
 
 #include "graph/graph.h"
 
+/* Where exchanges run beside the computation, this many of a kind may hold memory at one time:
+ * prefetched weights, gradients that are being scattered, or a stage's transfers. */
+#define WEFT_EXCHANGES_IN_FLIGHT 2
+
 typedef struct weft_exchange_attributes {
     int64_t mesh_axis; /* the group: the ranks that differ from this one on this axis only */
     /* The rest is filled in for each rank, and plans do not store it. Of the value that is split,

@@ -10,5 +10,7 @@ export OMPI_MCA_rmaps_base_oversubscribe=1 PRTE_MCA_rmaps_default_mapping_policy
 export OMPI_MCA_pml=ob1 OMPI_MCA_btl=self,vader OMPI_MCA_osc=sm
 # Nor need UCX patch the allocator as it loads, which takes a tenth of a second in each process.
 export UCX_MEM_EVENTS=no
+# NCCL keeps to loopback, and does not open the port for its status reports, which jobs would share.
+export NCCL_SOCKET_IFNAME=lo NCCL_RAS_ENABLE=0
 
 exec "$@"

@@ -89,8 +89,6 @@ static int avoid_small_shm(void) {
 weft_status weft_launcher_set_defaults(void) {
     /* weft uses none of MPI's windows, and UCX's part in them prints errors. */
     int failed = setenv("OMPI_MCA_osc", "^ucx", 0) | avoid_small_shm();
-    /* NCCL would register the buffers of captured calls, which has hung jobs across hosts. */
-    failed |= setenv("NCCL_GRAPH_REGISTER", "0", 0);
     /* Probing for networks takes up to a second, which one host can spare. */
     if (on_one_host())
         failed |= setenv("OMPI_MCA_btl", "^ofi,uct,openib,usnic,tcp", 0) |

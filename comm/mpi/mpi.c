@@ -123,7 +123,7 @@ static const weft_transport_def across = {.name = "mpi",
                                           .all_gather = gather,
                                           .reduce_scatter = reduce_scatter,
                                           .all_reduce_start = start_sum,
-                                          .all_gather_start = start_gather,
+                                          .gather_parts_start = start_gather,
                                           .wait = wait_for,
                                           .transfer = transfer,
                                           .split = split};

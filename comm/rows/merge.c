@@ -189,7 +189,7 @@ static weft_status gather_and_sum(const merge *m, uint64_t *ticket) {
     start = 0;
     for (int r = 0; r < m->ranks; start = m->sizes[r++])
         m->parts[r] = weft_bucket_of(spans + start, (int)(m->sizes[r] - start), dtype);
-    WEFT_TRY(weft_comm_all_gather_start(m->comm, m->parts, ticket));
+    WEFT_TRY(weft_comm_gather_parts_start(m->comm, m->parts, ticket));
     return weft_comm_all_reduce_start(m->comm, spans + start, (int)(m->sizes[m->ranks] - start),
                                       dtype, ticket);
 }

@@ -86,15 +86,17 @@ weft_status weft_order_micro_batches(weft_plan *plan) {
     return status;
 }
 
-/* Micro-batch m goes up through the stages from tick 2m, and then straight down again. A stage's
- * forward and backward tasks fall on ticks of different parity. */
-weft_status weft_make_schedule(weft_plan *plan) {
+/* Micro-batch m goes up through the stages from tick 2m, and then straight down again. It takes one
+ * tick from a stage to the next, or two in an eager schedule, where it travels during the second.
+ * A stage's forward and backward tasks fall on ticks of different parity. */
+weft_status weft_make_schedule(weft_plan *plan, bool eager) {
     int stages = plan->mesh.sizes[WEFT_PIPELINE_AXIS], count = plan->micro_batches;
+    int hop = eager ? 2 : 1, round_trip = 2 * hop * (stages - 1) + 1;
     WEFT_TRY_NEW(plan->graph.arena, plan->schedule, 2 * (int64_t)stages * count);
-    for (int tick = 0; tick < 2 * (stages + count - 1); tick++) {
+    for (int tick = 0; tick <= 2 * (count - 1) + round_trip; tick++) {
         for (int stage = 0; stage < stages; stage++) {
-            bool forward = (tick + stage) % 2 == 0;
-            int since = tick - (forward ? stage : 2 * stages - 1 - stage);
+            bool forward = (tick + hop * stage) % 2 == 0;
+            int since = tick - (forward ? hop * stage : round_trip - hop * stage);
             if (since >= 0 && since / 2 < count)
                 plan->schedule[plan->task_count++] =
                     (weft_task){tick, stage, forward ? WEFT_FORWARD : WEFT_BACKWARD, since / 2};

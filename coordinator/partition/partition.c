@@ -114,7 +114,9 @@ weft_status weft_partition_as(weft_arena *arena, const weft_graph *step, int64_t
         WEFT_TRY(weft_fill_buckets(graph, axis, WEFT_BUCKET_BYTES));
     if (fitted.hoists_updates && sizes[WEFT_PIPELINE_AXIS] == 1)
         WEFT_TRY(weft_hoist_updates(graph));
-    WEFT_TRY(weft_make_schedule(plan));
+    if (fitted.prefetches)
+        WEFT_TRY(weft_overlap_shard_exchanges(plan));
+    WEFT_TRY(weft_make_schedule(plan, fitted.prefetches));
     return record_placements(graph, recorded);
 }
 

@@ -68,7 +68,12 @@ WEFT_CHECKED weft_status weft_fill_buckets(weft_graph *graph, weft_mesh_axis axi
  * cache, and its memory is soon free. */
 WEFT_CHECKED weft_status weft_hoist_updates(weft_graph *graph);
 
-/* One forward, one backward: stage s of P has at most P - s micro-batches in flight. */
-WEFT_CHECKED weft_status weft_make_schedule(weft_plan *plan);
+/* Starts each split weight's all-gather ahead of its reader, and delays the reader of each
+ * micro-batch's reduce-scatter. */
+WEFT_CHECKED weft_status weft_overlap_shard_exchanges(weft_plan *plan);
+
+/* One forward, one backward: stage s of P has at most P - s micro-batches in flight. An `eager`
+ * schedule leaves a task between each transfer and its reader, and has 2 (P - s) - 1 in flight. */
+WEFT_CHECKED weft_status weft_make_schedule(weft_plan *plan, bool eager);
 
 #endif

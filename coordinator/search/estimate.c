@@ -9,7 +9,10 @@
 
 /* A server core with AVX-512; shared memory; 25 Gbit/s Ethernet. */
 weft_machine weft_cpu_machine(int threads, int ranks_per_node) {
-    return (weft_machine){.rate = 60e9 * threads,
+    double rate = 60e9 * threads;
+    return (weft_machine){.rate = rate,
+                          .f32_product_rate = rate,
+                          .bf16_product_rate = rate,
                           .bandwidth = 12e9 * pow(threads, 0.75),
                           .overhead = 2e-6,
                           .base_bytes = 64 << 20,
@@ -20,16 +23,28 @@ weft_machine weft_cpu_machine(int threads, int ranks_per_node) {
                           .has_window = true};
 }
 
-/* A data-centre GPU in float32; NVLink; 400 Gbit/s between nodes. */
-weft_machine weft_gpu_machine(int ranks_per_node) {
+/* An H100, at about 60% of its peak arithmetic; NVLink, or else copies through the host; 400 Gbit/s
+ * between nodes. The base is for the libraries' code and workspaces, and for NCCL's buffers. */
+weft_machine weft_gpu_machine(int ranks_per_node, weft_precision precision, bool has_nccl) {
     return (weft_machine){.rate = 40e12,
-                          .bandwidth = 2e12,
+                          .bandwidth = 2.5e12,
+                          .f32_product_rate = precision == WEFT_PRECISION_TF32 ? 300e12 : 40e12,
+                          .bf16_product_rate = 600e12,
                           .overhead = 3e-6,
                           .base_bytes = 1 << 30,
                           .ranks_per_node = ranks_per_node,
-                          .near = {5e-6, 200e9},
+                          .near = has_nccl ? (weft_link){5e-6, 200e9} : (weft_link){30e-6, 3e9},
                           .far = {10e-6, 45e9},
-                          .overlaps_near = true};
+                          .overlaps = has_nccl};
+}
+
+double weft_rate_for(const weft_machine *machine, const weft_node *node) {
+    if (!node->op->factors)
+        return machine->rate;
+    weft_dtype dtype = node->inputs[0]->dtype;
+    return dtype == WEFT_BF16  ? machine->bf16_product_rate
+           : dtype == WEFT_F32 ? machine->f32_product_rate
+                               : machine->rate;
 }
 
 static double bytes_of(const weft_value *value) {
@@ -74,8 +89,10 @@ typedef struct estimator {
 /* Seconds of one stage: for each micro-batch, and once a step. */
 typedef struct timing {
     double each, once;
-    double backward; /* of `each` */
-    double hideable; /* sums that travel beside the last backward pass */
+    double computing, backward; /* of `each`: its arithmetic, and that of the backward pass */
+    double hideable;      /* exchanges that travel once, beside the first or the last micro-batch */
+    double hideable_each; /* of `each`: exchanges that travel beside its arithmetic */
+    double transfers, transfer_bytes; /* of a micro-batch, to and from other stages */
 } timing;
 
 bool weft_crosses_nodes(const weft_machine *machine, const weft_mesh *mesh, weft_mesh_axis axis) {
@@ -111,6 +128,33 @@ static bool runs_on_one_thread(const estimator *e, const weft_node *node) {
            node->inputs[WEFT_UPDATE_GRADIENT]->placements[WEFT_DATA_AXIS].kind == WEFT_FLAT;
 }
 
+/* Whether an exchange's result is read before its stage has computed another product. */
+static bool is_read_at_once(const estimator *e, const weft_node *exchange) {
+    for (int n = exchange->id + 1; n < e->local.node_count; n++) {
+        const weft_node *next = e->local.nodes[n];
+        for (int i = 0; i < next->input_count; i++)
+            if (next->inputs[i]->producer == exchange)
+                return true;
+        if (next->op->factors && next->stage == exchange->stage)
+            break;
+    }
+    return false;
+}
+
+static void note_hideable(const estimator *e, const weft_node *exchange, double seconds,
+                          timing *time) {
+    bool repeats = e->repeats[exchange->id];
+    if (e->machine->overlaps) {
+        if (exchange->section != WEFT_UPDATE && !is_read_at_once(e, exchange))
+            *(repeats ? &time->hideable_each : &time->hideable) += seconds;
+    } else if (exchange->op == &weft_op_all_reduce && exchange->section == WEFT_BACKWARD &&
+               weft_conversion_axis(exchange) == WEFT_DATA_AXIS &&
+               (!repeats || e->plan->micro_batches == 1) &&
+               weft_crosses_nodes(e->machine, &e->plan->mesh, WEFT_DATA_AXIS)) {
+        time->hideable += seconds;
+    }
+}
+
 static void add_node(const estimator *e, const weft_node *node, weft_stage_estimate *stage,
                      timing *time) {
     double count = e->repeats[node->id] ? e->plan->micro_batches : 1, seconds, bytes;
@@ -118,18 +162,15 @@ static void add_node(const estimator *e, const weft_node *node, weft_stage_estim
         seconds = exchange_seconds(e, node, &bytes);
         stage->exchanged_bytes += count * bytes;
         stage->exchange_seconds += count * seconds;
-        if (node->op == &weft_op_all_reduce && node->section == WEFT_BACKWARD &&
-            weft_conversion_axis(node) == WEFT_DATA_AXIS && count == 1 &&
-            (e->machine->overlaps_near ||
-             weft_crosses_nodes(e->machine, &e->plan->mesh, WEFT_DATA_AXIS)))
-            time->hideable += seconds;
+        note_hideable(e, node, seconds, time);
     } else {
-        seconds =
-            operations_of(node) / e->machine->rate + bytes_moved(node) / e->machine->bandwidth;
+        seconds = operations_of(node) / weft_rate_for(e->machine, node) +
+                  bytes_moved(node) / e->machine->bandwidth;
         seconds = e->machine->overhead +
                   (runs_on_one_thread(e, node) ? e->machine->threads : 1) * seconds;
         stage->operations += count * operations_of(node);
         stage->compute_seconds += count * seconds;
+        time->computing += e->repeats[node->id] ? seconds : 0;
         time->backward += node->section == WEFT_BACKWARD ? seconds : 0;
     }
     *(e->repeats[node->id] ? &time->each : &time->once) += seconds;
@@ -147,6 +188,8 @@ static void add_crossing(const estimator *e, const weft_value *value, int reader
         estimate->stages[ends[i]].exchanged_bytes += count * bytes_of(value);
         estimate->stages[ends[i]].exchange_seconds += count * seconds;
         *(repeats ? &times[ends[i]].each : &times[ends[i]].once) += seconds;
+        times[ends[i]].transfers += repeats ? seconds : 0;
+        times[ends[i]].transfer_bytes += repeats ? bytes_of(value) : 0;
     }
 }
 
@@ -174,10 +217,21 @@ static weft_status estimate_stage(estimator *e, weft_arena *scratch, int index,
             read[x->id] = true;
         }
     }
-    WEFT_TRY(
-        weft_estimate_activations(scratch, e->plan, graph, runs, index, &stage->activation_bytes));
-    stage->memory_bytes = stage->variable_bytes + stage->activation_bytes + e->machine->base_bytes;
-    return NULL;
+    return weft_estimate_activations(scratch, e->plan, e->machine, graph, runs, index,
+                                     &stage->activation_bytes);
+}
+
+/* Whether the schedule leaves a tick between a micro-batch's first and second stage. */
+static bool is_eager(const weft_plan *plan) {
+    for (int t = 0; t < plan->task_count; t++)
+        if (plan->schedule[t].stage == 1)
+            return plan->schedule[t].tick > 1;
+    return false;
+}
+
+/* An exchange takes some of the GPU or of the cores, so it is never quite hidden. */
+static double hidden_seconds(double exchanging, double computing) {
+    return fmin(0.9 * exchanging, computing);
 }
 
 /* The first micro-batch passes through all stages, and the others follow at the slowest stage's
@@ -198,12 +252,19 @@ static weft_status estimate_plan(estimator *e, weft_estimate *estimate) {
         WEFT_TRY(status);
     }
     double slowest = 0, last = 0;
+    bool hides_transfers = e->machine->overlaps && is_eager(plan);
     for (int s = 0; s < stages; s++) {
-        double hidden = fmin(0.9 * times[s].hideable, times[s].backward);
-        estimate->seconds += times[s].each;
-        slowest = fmax(slowest, times[s].each);
-        last = fmax(last, times[s].once - hidden);
-        estimate->memory_bytes = fmax(estimate->memory_bytes, estimate->stages[s].memory_bytes);
+        const timing *t = &times[s];
+        weft_stage_estimate *stage = &estimate->stages[s];
+        double later = t->hideable_each + (hides_transfers ? t->transfers : 0);
+        estimate->seconds += t->each - hidden_seconds(t->hideable_each, t->computing);
+        slowest = fmax(slowest, t->each - hidden_seconds(later, t->computing));
+        last = fmax(last, t->once - hidden_seconds(t->hideable, t->backward));
+        /* What is on its way, in both directions, beside the micro-batches in flight. */
+        stage->activation_bytes += e->machine->overlaps ? t->transfer_bytes : 0;
+        stage->memory_bytes =
+            stage->variable_bytes + stage->activation_bytes + e->machine->base_bytes;
+        estimate->memory_bytes = fmax(estimate->memory_bytes, stage->memory_bytes);
     }
     estimate->seconds += (plan->micro_batches - 1) * slowest + last;
     return NULL;

@@ -3,6 +3,7 @@
 #include <math.h>
 
 #include "coordinator/search/estimate.h"
+#include "ops/exchange.h"
 
 typedef struct buffer {
     double bytes;
@@ -18,6 +19,9 @@ typedef struct tracker {
     double live, peak; /* bytes */
     double varying;    /* of `live`: what each micro-batch in flight has its own of */
     double permanent;  /* inputs and accumulators, which last the whole step */
+    /* The terms of the latest reduce-scatters, if those run beside the computation. */
+    buffer *scattered[WEFT_EXCHANGES_IN_FLIGHT];
+    int scatter_count;
 } tracker;
 
 static weft_status new_buffer(tracker *t, const weft_value *value, bool is_exempt) {
@@ -78,9 +82,29 @@ static weft_status run_node(tracker *t, const weft_plan *plan, const weft_node *
     return NULL;
 }
 
+/* Before a reduce-scatter: its term stays until some later one starts. */
+static void hold_term(tracker *t, const weft_node *scatter) {
+    buffer **slot = &t->scattered[t->scatter_count++ % WEFT_EXCHANGES_IN_FLIGHT];
+    if (*slot)
+        release(t, *slot, 1);
+    *slot = t->buffers[scatter->inputs[0]->id];
+    if (*slot)
+        (*slot)->pending_reads++;
+}
+
+static int most_in_flight(const weft_plan *plan, int stage) {
+    int now = 0, most = 0;
+    for (const weft_task *task = plan->schedule; task < plan->schedule + plan->task_count; task++) {
+        if (task->stage == stage)
+            now += task->section == WEFT_FORWARD ? 1 : -1;
+        most = now > most ? now : most;
+    }
+    return most;
+}
+
 weft_status weft_estimate_activations(weft_arena *scratch, const weft_plan *plan,
-                                      const weft_graph *local, const bool *runs, int stage,
-                                      double *bytes) {
+                                      const weft_machine *machine, const weft_graph *local,
+                                      const bool *runs, int stage, double *bytes) {
     tracker t = {.scratch = scratch};
     WEFT_TRY_NEW(scratch, t.buffers, local->value_count);
     WEFT_TRY_NEW(scratch, t.reads, local->value_count);
@@ -91,11 +115,12 @@ weft_status weft_estimate_activations(weft_arena *scratch, const weft_plan *plan
         t.reads[local->outputs[i].value->id]++;
     double saved = 0;
     for (int n = 0; n < local->node_count; n++) {
+        if (runs[n] && machine->overlaps && local->nodes[n]->op == &weft_op_reduce_scatter)
+            hold_term(&t, local->nodes[n]);
         if (runs[n])
             WEFT_TRY(run_node(&t, plan, local->nodes[n]));
         saved = local->nodes[n]->section == WEFT_FORWARD ? t.varying : saved;
     }
-    double in_flight = fmin(plan->mesh.sizes[WEFT_PIPELINE_AXIS] - stage, plan->micro_batches);
-    *bytes = t.peak + t.permanent + (in_flight - 1) * saved;
+    *bytes = t.peak + t.permanent + (most_in_flight(plan, stage) - 1) * saved;
     return NULL;
 }

@@ -26,9 +26,9 @@ typedef struct searcher {
     const weft_machine *machine;
     weft_ranking ranking;
     bool trains, may_cut_batch;
-    double operations;   /* of the whole step */
-    double best_seconds; /* of those that fit */
-    weft_status refusal; /* the first */
+    double arithmetic_seconds; /* of the whole step, on one rank */
+    double best_seconds;       /* of those that fit */
+    weft_status refusal;       /* the first */
 } searcher;
 
 static bool is_given(const weft_parallel *parallel) {
@@ -95,6 +95,8 @@ static weft_strategy fit_to_machine(weft_strategy strategy, const weft_machine *
         machine->threads && mesh->sizes[WEFT_PIPELINE_AXIS] == 1 && (ranks == 1 || sums_at_once);
     strategy.has_window = machine->has_window && data_ranks > 1 && data_ranks >= machine->threads &&
                           !weft_crosses_nodes(machine, mesh, WEFT_DATA_AXIS);
+    strategy.prefetches = machine->overlaps &&
+                          (mesh->sizes[WEFT_PIPELINE_AXIS] > 1 || strategy.shard > WEFT_SHARD_NONE);
     return strategy;
 }
 
@@ -121,12 +123,16 @@ static weft_status measure(searcher *s, weft_candidate *candidate) {
 
 /* --shard optimizer is there to save memory, so it splits the weights too if that saves more. It
  * does where one weight is much of the model, whose whole copy and whole gradient then need not
- * exist together, and under bfloat16, where a gathered weight is freed once it is rounded. */
-static weft_status split_weights_if_smaller(searcher *s, weft_candidate *candidate) {
+ * exist together, and under bfloat16, where a gathered weight is freed once it is rounded.
+ *
+ * Split weights are gathered at the start of a step and not at its end, so where exchanges overlap,
+ * the forward pass hides those gathers. */
+static weft_status split_weights_if_better(searcher *s, weft_candidate *candidate) {
     weft_candidate split = *candidate;
     split.strategy.splits_weights = true;
     WEFT_TRY(measure(s, &split));
-    *candidate = split.memory_bytes < candidate->memory_bytes ? split : *candidate;
+    bool is_faster = s->machine->overlaps && split.fits && split.seconds < candidate->seconds;
+    *candidate = is_faster || split.memory_bytes < candidate->memory_bytes ? split : *candidate;
     return NULL;
 }
 
@@ -135,7 +141,11 @@ static weft_status consider(searcher *s, weft_strategy strategy, weft_candidate 
     *candidate = (weft_candidate){fit_to_machine(strategy, s->machine), INFINITY, INFINITY, false};
     weft_status status = measure(s, candidate);
     if (!status && strategy.shard == WEFT_SHARD_OPTIMIZER)
-        status = split_weights_if_smaller(s, candidate);
+        status = split_weights_if_better(s, candidate);
+    if (!status && !candidate->fits && candidate->strategy.prefetches) {
+        candidate->strategy.prefetches = false;
+        status = measure(s, candidate);
+    }
     if (weft_status_code(status) == WEFT_REFUSED) {
         s->refusal = weft_first_error(s->refusal, status);
         return NULL;
@@ -180,7 +190,7 @@ static weft_status climb(searcher *s, weft_strategy strategy, weft_candidate *be
 /* A lower bound: the arithmetic alone, with the shortest pipeline bubble that the batch allows. */
 static double least_seconds(const searcher *s, const weft_mesh *mesh) {
     double most = fmax(1, ceil((double)s->samples / mesh->sizes[WEFT_DATA_AXIS]));
-    return s->operations / s->machine->rate / s->options.ranks *
+    return s->arithmetic_seconds / s->options.ranks *
            (1 + (mesh->sizes[WEFT_PIPELINE_AXIS] - 1) / most);
 }
 
@@ -208,10 +218,11 @@ static weft_status try_meshes(searcher *s) {
         layers += s->step->values[i]->role == WEFT_VARIABLE;
         s->may_cut_batch = s->may_cut_batch && !s->step->values[i]->counts_samples;
     }
-    s->operations = 0;
+    s->arithmetic_seconds = 0;
     for (int n = 0; n < s->step->node_count; n++) {
-        s->trains = s->trains || s->step->nodes[n]->op->updates;
-        s->operations += weft_node_cost(s->step->nodes[n]);
+        const weft_node *node = s->step->nodes[n];
+        s->trains = s->trains || node->op->updates;
+        s->arithmetic_seconds += weft_node_cost(node) / weft_rate_for(s->machine, node);
     }
     if (is_given(&s->options.parallel))
         return try_mesh(s, mesh_of(&s->options.parallel));

@@ -1,4 +1,5 @@
 /* Finding GPUs, and opening one as a device. */
+#include <cuda.h>
 #include <stdio.h>
 
 #include "devices/cuda/driver.h"
@@ -44,6 +45,24 @@ static weft_status count_gpus(int *count) {
     return check_generation(&first);
 }
 
+static weft_status free_memory(int index, size_t *bytes) {
+    size_t total;
+    WEFT_TRY(WEFT_CUDART(cudaSetDevice(index)));
+    return WEFT_CUDART(cudaMemGetInfo(bytes, &total));
+}
+
+/* The properties may hold the whole card's UUID, where the driver gives a MIG instance its own. */
+static weft_status identify(const struct cudaDeviceProp *properties, weft_device *device) {
+    CUdevice handle;
+    CUuuid uuid;
+    if (cuDeviceGet(&handle, device->id.index) || cuDeviceGetUuid_v2(&uuid, handle))
+        return weft_fail("the driver does not tell the GPU's UUID");
+    memcpy(device->identity, uuid.bytes, sizeof device->identity);
+    device->pci_address = (uint64_t)properties->pciDomainID << 32 |
+                          (uint64_t)properties->pciBusID << 16 | (uint64_t)properties->pciDeviceID;
+    return NULL;
+}
+
 static void close_blas(void *handle) {
     (void)cublasLtDestroy(handle);
 }
@@ -76,7 +95,7 @@ static weft_status open_gpu(weft_arena *arena, const weft_gpu_options *options,
                             .allocate = weft_cuda_allocate,
                             .driver = &weft_cuda_driver,
                             .driver_context = cuda};
-    memcpy(device->identity, properties.uuid.bytes, sizeof device->identity);
+    WEFT_TRY(identify(&properties, device));
     WEFT_TRY(weft_cuda_new_stream(arena, false, &device->stream));
     WEFT_TRY(weft_cuda_allocate(arena, STEP_BYTES, &cuda->step));
     WEFT_TRY(weft_cuda_driver.allocate_pinned(arena, sizeof *cuda->fault, &fault));
@@ -91,4 +110,5 @@ static const weft_named_kernel *const tables[] = {
     weft_cuda_attention,  weft_cuda_rotary,      weft_cuda_updates,      NULL,
 };
 
-const weft_gpu_module weft_cuda_module = {tables, libraries, count_gpus, describe, open_gpu};
+const weft_gpu_module weft_cuda_module = {tables,   libraries, count_gpus,
+                                          describe, open_gpu,  free_memory};

@@ -28,7 +28,8 @@ static weft_strategy random_strategy(uint64_t seed, int ranks) {
                               (weft_shard)(1 + weft_random_bits(seed, 101) % 3),
                               .hoists_updates = weft_random_bits(seed, 102) % 2,
                               .has_window = weft_random_bits(seed, 103) % 2,
-                              .splits_weights = weft_random_bits(seed, 104) % 2};
+                              .splits_weights = weft_random_bits(seed, 104) % 2,
+                              .prefetches = weft_random_bits(seed, 105) % 2};
     for (int factor = 2; ranks > 1; factor++)
         for (; ranks % factor == 0; ranks /= factor)
             strategy.mesh.sizes[weft_random_bits(seed, (uint64_t)ranks) % WEFT_MESH_AXES] *= factor;

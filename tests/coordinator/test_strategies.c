@@ -314,6 +314,30 @@ static void the_search_fits_the_memory_or_says_what_would(void **state) {
                    "needs 64 MiB for any model");
 }
 
+/* Its first stage then has three micro-batches in flight, and not two. */
+static void a_gpu_pipeline_is_eager_if_that_fits(void **state) {
+    const weft_graph *step = decoder_step(arena_of(state), 4, 64);
+    weft_machine machine = weft_gpu_machine(2, WEFT_PRECISION_F32, true);
+    weft_strategy_options options = {.ranks = 2, .parallel.pipeline = 2, .micro_batches = 8};
+    weft_ranking roomy, tight;
+    assert_ok(weft_search(step->arena, step, 64, &options, &machine, &roomy));
+    options.memory_limit = roomy.candidates->memory_bytes - 1;
+    assert_ok(weft_search(step->arena, step, 64, &options, &machine, &tight));
+    assert_true(roomy.candidates->strategy.prefetches && !tight.candidates->strategy.prefetches);
+    assert_true(roomy.candidates->seconds < tight.candidates->seconds);
+}
+
+static void prefetching_cannot_deadlock(void **state) {
+    int64_t exchanges;
+    for (int stages = 2; stages <= 5; stages++)
+        for (int parts = 1; parts <= 9; parts += 4) {
+            weft_plan plan =
+                plan_of(decoder_step(arena_of(state), 3, 18), 18,
+                        STRATEGY(2, 2, stages, parts, WEFT_SHARD_ALL, .prefetches = true));
+            assert_ok(weft_verify_exchanges(&plan, &exchanges));
+        }
+}
+
 static void the_search_never_cuts_batch_statistics(void **state) {
     const weft_graph *step = plan_step(arena_of(state), RESIDUAL, 64, 1).graph;
     weft_ranking ranking =
@@ -352,6 +376,8 @@ int main(void) {
         builder_test(the_verifier_finds_what_does_not_match),
         builder_test(the_search_leaves_data_parallelism_where_it_loses),
         builder_test(the_search_fits_the_memory_or_says_what_would),
+        builder_test(a_gpu_pipeline_is_eager_if_that_fits),
+        builder_test(prefetching_cannot_deadlock),
         builder_test(the_search_never_cuts_batch_statistics),
         builder_test(ranks_and_micro_batches_have_limits),
     };

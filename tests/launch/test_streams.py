@@ -1,5 +1,6 @@
 """Training on a device with streams, as on GPUs: the test device, and a stand-in for NCCL."""
 
+import json
 import re
 import subprocess
 from pathlib import Path
@@ -92,7 +93,74 @@ def test_ranks_that_share_a_device(monkeypatch):
     run = train_as_on_cpu(*images(), DENSE, 3, "--parallel data=3")
     assert column(run, "device") == [2, 5, 5]
     assert column(run, "nccl") == [0, 0, 0]
-    assert re.search("through the host.*rank 2.*shares a GPU with rank 0", run.done.stderr)
+    reason = "2 ranks share a card.*Duplicate GPU|built without NCCL"
+    assert re.search(f"through the host.*({reason})", run.done.stderr)
+
+
+def chosen_layout(done):
+    return "".join(re.findall("layout: (.*)", done.stderr))
+
+
+def wide_layer():
+    """Its activations take 24 MB. Micro-batches lower that, and change the rounding of its sums."""
+    data = {"x": normal(4096, 2), "label": normal(4096, 512)}
+    return networks.linear(normal(2, 512)), data, "--loss mse --batch 4096 --device cuda"
+
+
+# The planner keeps 5% of what is free, and then 1,024 MiB for the libraries. This leaves 14 MiB.
+TIGHT = 1093
+
+
+@needs_nccl
+@pytest.mark.parametrize(
+    ("devices", "free", "mig", "is_tight"),
+    [
+        ("0,1", f"4096,{TIGHT - 7}", False, True),  # the fullest GPU decides
+        ("0", f"{2 * TIGHT - 14}", False, True),  # the ranks on one GPU divide its memory
+        ("0,1", f"{2 * TIGHT - 14},{2 * TIGHT - 14}", True, False),  # MIG instances do not
+    ],
+)
+def test_the_strategy_fits_the_free_memory(devices, free, mig, is_tight, monkeypatch):
+    monkeypatch.setenv("CUDA_VISIBLE_DEVICES", devices)
+    monkeypatch.setenv("TEST_DEVICE_FREE", free)
+    if mig:
+        monkeypatch.setenv("TEST_DEVICE_MIG", "1")
+    network, data, flags = wide_layer()
+    done = train(network, data, f"{flags} --steps 1", 2).done
+    assert ("--micro-batches" in chosen_layout(done)) == is_tight
+    assert ("Duplicate GPU" in done.stderr) == (mig or devices == "0")
+
+
+def test_plan_sees_the_free_memory_unless_a_limit_is_given(monkeypatch):
+    monkeypatch.setenv("TEST_DEVICE_FREE", str(TIGHT))
+    network, data, flags = wide_layer()
+    trained = chosen_layout(train(network, data, f"{flags} --steps 1").done)
+    plan = f"plan model.onnx --data data.npz {flags} --json"
+    chosen = json.loads(weft(plan).stdout)["chosen"]
+    assert (chosen["flags"], chosen["fits"]) == (trained, True)
+    assert chosen["micro_batches"] > 1
+    assert json.loads(weft(f"{plan} --memory-limit 4G").stdout)["chosen"]["micro_batches"] == 1
+    assert not chosen_layout(train(network, data, f"{flags} --steps 1 --memory-limit 4G").done)
+
+
+def test_resume_keeps_its_strategy_while_that_fits(monkeypatch):
+    network, data, flags = wide_layer()
+
+    def resume(out, steps, free):
+        monkeypatch.setenv("TEST_DEVICE_FREE", str(free))
+        start = f"train model.onnx --data data.npz --out {out} {flags} --resume --steps {steps}"
+        return command.Run(Path(out), weft(start))
+
+    save_inputs(network, data)
+    whole = resume("whole", 3, TIGHT)
+    for steps, free in (1, TIGHT), (2, 4096), (3, 3000):
+        parts = resume("parts", steps, free)
+        assert chosen_layout(parts.done) == chosen_layout(whole.done) != ""
+    assert all(np.array_equal(parts.weights[key], whole.weights[key]) for key in whole.weights)
+    assert not chosen_layout(resume("squeezed", 1, 4096).done)
+    squeezed = resume("squeezed", 3, TIGHT)
+    assert chosen_layout(squeezed.done) == chosen_layout(whole.done)
+    assert_same_weights(squeezed.weights, whole.weights)
 
 
 @pytest.mark.parametrize(

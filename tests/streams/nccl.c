@@ -3,8 +3,9 @@
  * captured. It is stricter than NCCL in one way: what two ranks send each other must be in one
  * group on both.
  *
- * TEST_NCCL_MISHAP="error N" or "stop N" has rank 1's launch N report an error, or stop the
- * process. */
+ * Like NCCL 2.28, it refuses two ranks that have one card and one NCCL_HOSTID, and logs its calls
+ * to NCCL_DEBUG_FILE. TEST_NCCL_MISHAP="error N" or "stop N" has rank 1's launch N report an error,
+ * or stop the process. */
 #include <mpi.h>
 #include <signal.h>
 #include <stdatomic.h>
@@ -19,8 +20,10 @@ ncclResult_t ncclGroupStart(void); // NOLINT(readability-redundant-declaration)
 ncclResult_t ncclGroupEnd(void);   // NOLINT(readability-redundant-declaration)
 #pragma GCC visibility pop
 
+#include "core/checksum.h"
 #include "core/dtype.h"
 #include "tests/streams/device/device.h"
+#include "tests/streams/nccl.h"
 
 enum {
     MAX_CALLS = 128,
@@ -78,6 +81,28 @@ static MPI_Comm world = MPI_COMM_NULL;
 static launch *open_launch;
 static int group_depth;
 static MPI_Op sum_of_bf16;
+static char last_error[64];
+static const char *last_call;
+
+const char *test_nccl_last_call(void) {
+    return last_call;
+}
+
+/* NCCL's line has more in it. The file's name must not need NCCL to fill in %h or %p. */
+static void log_call(kind what) {
+    static const char *const names[] = {
+        [ALL_REDUCE] = "AllReduce", [ALL_GATHER] = "AllGather",
+        [BROADCAST] = "Broadcast",  [REDUCE_SCATTER] = "ReduceScatter",
+        [REDUCE] = "Reduce",        [SEND] = "Send",
+        [RECEIVE] = "Recv"};
+    const char *path = getenv("NCCL_DEBUG_FILE");
+    FILE *log = path ? fopen(path, "a") : NULL;
+    last_call = names[what];
+    if (log) {
+        (void)fprintf(log, "NCCL INFO %s: opCount 0\n", last_call);
+        (void)fclose(log);
+    }
+}
 
 /* Like NCCL's ring, it rounds after each term. The signature is MPI's. */
 // NOLINTNEXTLINE(readability-non-const-parameter)
@@ -110,6 +135,23 @@ ncclResult_t ncclGetUniqueId(ncclUniqueId *uniqueId) {
     return ncclSuccess;
 }
 
+/* NCCL tells only the ranks that share a GPU, and leaves the others waiting for those. */
+static bool has_duplicate_gpu(ncclComm_t comm) {
+    const char *host = getenv("NCCL_HOSTID") ? getenv("NCCL_HOSTID") : "";
+    uint64_t own = weft_checksum(host, strlen(host), test_device_pci_address()), all[MAX_RANKS];
+    int twin = -1, refused;
+    MPI_Allgather(&own, 1, MPI_UINT64_T, all, 1, MPI_UINT64_T, comm->ranks);
+    for (int r = comm->size - 1; r >= 0; r--)
+        twin = r != comm->rank && all[r] == own ? r : twin;
+    MPI_Allreduce(&(int){twin >= 0}, &refused, 1, MPI_INT, MPI_SUM, comm->ranks);
+    if (refused && refused < comm->size)
+        test_device_complain("NCCL: it refuses some ranks of a group, so the others would hang");
+    if (refused)
+        (void)snprintf(last_error, sizeof last_error,
+                       "Duplicate GPU detected : rank %d and rank %d", comm->rank, twin);
+    return refused;
+}
+
 /* All the job's ranks must be joining some group. */
 ncclResult_t ncclCommInitRank(ncclComm_t *comm, int nranks, ncclUniqueId commId, int rank) {
     int colour;
@@ -122,7 +164,13 @@ ncclResult_t ncclCommInitRank(ncclComm_t *comm, int nranks, ncclUniqueId commId,
     MPI_Comm_size(made->ranks, &made->size);
     if (!colour || made->rank != rank || made->size != nranks || nranks > MAX_RANKS)
         test_device_complain("NCCL: rank %d of %d does not fit its id", rank, nranks);
-    return ncclSuccess;
+    if (!getenv("NCCL_GRAPH_REGISTER"))
+        test_device_complain("NCCL: it would register the buffers of captured calls");
+    if (!has_duplicate_gpu(made))
+        return ncclSuccess;
+    *comm = NULL;
+    (void)ncclCommDestroy(made);
+    return ncclInvalidUsage;
 }
 
 ncclResult_t ncclCommDestroy(ncclComm_t comm) {
@@ -150,7 +198,7 @@ const char *ncclGetErrorString(ncclResult_t result) {
 
 const char *ncclGetLastError(ncclComm_t comm) {
     (void)comm;
-    return "";
+    return last_error;
 }
 
 static bool is_message(const terms *call) {
@@ -311,6 +359,7 @@ static ncclResult_t add_call(kind what, const void *from, void *to, size_t count
     terms call = {(int)what, (int)count, (int)type, peer};
     if (op != ncclSum || !mpi_type(call.type) || peer < 0 || peer >= comm->size || !stream)
         test_device_complain("NCCL: a call has an argument that weft should not give");
+    log_call(what);
     ncclGroupStart();
     launch *l = open_launch ? open_launch : calloc(1, sizeof *l);
     if (!l || l->count == MAX_CALLS)

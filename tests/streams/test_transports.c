@@ -104,7 +104,8 @@ static weft_status drain(void *streams) {
 /* The sizes grow, and so must any buffers. */
 static void check_transport(trial *t, weft_comm *host, weft_device_transport *transport) {
     static const weft_dtype dtypes[] = {WEFT_BF16, WEFT_F32};
-    assert_ok(weft_gpu_device_open(&t->arena, &(weft_gpu_options){0}, &t->device));
+    assert_ok(weft_gpu_device_open(&t->arena, &(weft_gpu_options){.index = weft_comm_rank(host)},
+                                   &t->device));
     assert_ok(weft_streams_open(&t->arena, &t->device, &t->streams));
     weft_comm_device device = {t->device.driver, t->device.stream, drain, t->streams};
     assert_ok(weft_comm_on_device(&t->arena, host, &device, transport, &t->group));
@@ -136,9 +137,11 @@ static void staging_through_the_host(void **state) {
 static void nccl(void **state) {
     trial t = {0};
     weft_device_transport *transport;
+    unsetenv("NCCL_GRAPH_REGISTER"); /* as if the caller had started MPI */
     weft_status status = weft_nccl_open(&t.arena, WEFT_NCCL_FILE, &transport);
 #ifdef WEFT_WITH_NCCL
     assert_ok(status);
+    assert_string_equal(getenv("NCCL_GRAPH_REGISTER"), "0");
     check_transport(&t, *state, transport);
     assert_string_equal(weft_comm_name(t.group), t.size > 1 ? "nccl" : "single");
     assert_false(weft_comm_needs_host(t.group));

@@ -9,10 +9,11 @@
 
 weft_worker *open_test_worker(weft_arena *arena, weft_comm *comm, uint64_t seed) {
     uint64_t choice = weft_random_bits(seed, 200);
+    weft_gpu_options own_gpu = {.index = comm ? weft_comm_rank(comm) : 0};
     weft_device device;
     weft_worker *worker;
     setenv("TEST_DEVICE_ORDER", choice % 2 ? "hasty" : "lazy", 1);
-    assert_ok(comm ? weft_gpu_device_open(arena, &(weft_gpu_options){0}, &device)
+    assert_ok(comm ? weft_gpu_device_open(arena, &own_gpu, &device)
                    : weft_cpu_device_open(arena, 1, true, &device));
     if (!comm)
         keep_nodes_apart(arena, &device);

@@ -94,30 +94,44 @@ static json_t *count_exchanges(const weft_graph *graph) {
     return counts;
 }
 
-/* 0 if this host has no GPU. */
-static double memory_of_gpu(void) {
-    weft_gpu first = {0};
+/* The least that is free on any of the first `most` GPUs, or 0 if this host has none. A GPU that
+ * another process keeps to itself counts whole. */
+static double free_on_gpus(int most) {
     int count;
-    weft_status none = weft_gpu_count(&count);
-    weft_status_free(none ? none : weft_gpu_describe(0, &first));
-    return (double)first.memory;
+    size_t least = 0;
+    if (!weft_passes(weft_gpu_count(&count)))
+        return 0;
+    for (int index = 0; index < count && index < most; index++) {
+        weft_gpu gpu = {0};
+        if (!weft_passes(weft_gpu_free_memory(index, &gpu.memory)))
+            weft_status_free(weft_gpu_describe(index, &gpu));
+        least = index && least < gpu.memory ? least : gpu.memory;
+    }
+    return (double)least;
+}
+
+static int ranks_per_node(const explanation *e, int usual) {
+    int asked = e->options.ranks_per_node ? e->options.ranks_per_node : usual;
+    return asked < e->session.compiler.options.ranks ? asked : e->session.compiler.options.ranks;
 }
 
 /* Every node is taken to be like this host, and within this process's limits. */
 static weft_status choose_machine(explanation *e) {
     weft_compiler *compiler = &e->session.compiler;
-    int ranks = compiler->options.ranks, per_node = e->options.ranks_per_node;
-    double gpu_memory = e->job.device == WEFT_DEVICE_CPU ? 0 : memory_of_gpu();
-    bool gpu = e->job.device == WEFT_DEVICE_CUDA || gpu_memory > 0;
-    per_node = per_node ? per_node : gpu ? GPU_RANKS_PER_NODE : CPU_RANKS_PER_NODE;
-    per_node = per_node < ranks ? per_node : ranks;
+    int gpus = ranks_per_node(e, GPU_RANKS_PER_NODE);
+    double gpu_memory = e->job.device == WEFT_DEVICE_CPU ? 0 : free_on_gpus(gpus);
+    if (e->job.device == WEFT_DEVICE_CUDA || gpu_memory > 0) {
+        weft_compiler_target_gpus(compiler, gpus, true, gpu_memory);
+        return NULL;
+    }
+    int per_node = ranks_per_node(e, CPU_RANKS_PER_NODE);
     weft_cores *cores = &e->session.cores;
     WEFT_TRY(weft_cores_find(cores));
     compiler->options.memory_at_hand =
-        gpu ? gpu_memory : weft_cores_allowance(cores, 1, 0, WEFT_MEMORY_BYTES) / per_node;
+        weft_cores_allowance(cores, 1, 0, WEFT_MEMORY_BYTES) / per_node;
     int threads = weft_cores_share(cores, 1, 0).threads / per_node;
-    threads = e->job.threads ? e->job.threads : threads + !threads;
-    compiler->machine = gpu ? weft_gpu_machine(per_node) : weft_cpu_machine(threads, per_node);
+    compiler->machine =
+        weft_cpu_machine(e->job.threads ? e->job.threads : threads + !threads, per_node);
     return NULL;
 }
 

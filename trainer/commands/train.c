@@ -10,6 +10,7 @@
 #include "trainer/model/step.h"
 #include "trainer/report/report.h"
 #include "trainer/report/trace.h"
+#include "trainer/resume/resume.h"
 #include "trainer/run_folder/saver.h"
 
 typedef struct training {
@@ -69,6 +70,8 @@ static int64_t total_steps(const weft_train_options *options, int64_t per_epoch)
 static weft_status prepare(training *t) {
     weft_cached_plan *step, *validation = NULL;
     WEFT_TRY(weft_job_agree(t->job, open_files(t)));
+    if (t->options->resume && t->model->session.gpus && weft_is_coordinator(t->job))
+        t->model->session.compiler.earlier_memory = weft_resume_planned_memory(t->options->out);
     WEFT_TRY(weft_model_plan_all(t->model, &t->data, &step));
     if (t->validation.dataset)
         WEFT_TRY(weft_model_plan_all(t->model, &t->validation, &validation));

@@ -18,6 +18,7 @@ weft_status weft_model_prepare_checkpoints(weft_model *model, weft_dataset *trai
     weft_job *job = session->job;
     model->audit = (weft_audit){session, training, validation, .started_at = weft_now()};
     model->state.best_loss = INFINITY;
+    model->state.planned_memory = session->gpus ? session->compiler.options.memory_at_hand : 0;
     WEFT_TRY(
         weft_job_agree(job, weft_is_coordinator(job)
                                 ? weft_settings_list(session, training, validation,

@@ -85,9 +85,12 @@ static weft_status start_coordinator(weft_session *session, const weft_model_spe
     bool gpu = session->device.driver != NULL;
     WEFT_TRY(weft_compiler_start(&session->arena, &session->options, weft_rank_count(session->job),
                                  compiler));
-    compiler->options.memory_at_hand = gpu ? session->gpu_memory : session->host_memory;
-    compiler->machine =
-        gpu ? weft_gpu_machine(per_node) : weft_cpu_machine(session->device.threads, per_node);
+    if (gpu) {
+        weft_compiler_target_gpus(compiler, per_node, session->has_nccl, session->gpu_memory);
+    } else {
+        compiler->options.memory_at_hand = session->host_memory;
+        compiler->machine = weft_cpu_machine(session->device.threads, per_node);
+    }
     if (session->job->options.transport == WEFT_TRANSPORT_MPI)
         compiler->machine.has_window = false;
     compiler->defers_faults = gpu;

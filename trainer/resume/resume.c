@@ -71,6 +71,23 @@ static weft_status read_manifest(weft_arena *arena, const char *folder, int64_t 
     return NULL;
 }
 
+double weft_resume_planned_memory(const char *run) {
+    weft_arena scratch = {0};
+    weft_manifest manifest;
+    const char *directory = weft_checkpoint_dir_of(&scratch, run), *folder;
+    int64_t step = INT64_MAX;
+    bool found = false;
+    while (!found && directory && weft_passes(weft_checkpoint_dir_newest(directory, step, &step)) &&
+           step) {
+        folder = weft_checkpoint_path(&scratch, directory, step, WEFT_CHECKPOINT_WHOLE);
+        found = folder && weft_passes(read_manifest(&scratch, folder, step, &manifest)) &&
+                weft_manifest_is_readable(&manifest);
+    }
+    double memory = found ? manifest.state.planned_memory : 0;
+    weft_arena_release(&scratch);
+    return memory;
+}
+
 static weft_status try_checkpoint(const weft_resume_request *request, weft_arena *scratch,
                                   int64_t step, weft_run_state *state, const char **changed,
                                   weft_status *damage) {

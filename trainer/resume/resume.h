@@ -20,4 +20,8 @@ typedef struct weft_resume_request {
 WEFT_CHECKED weft_status weft_resume(const weft_resume_request *request, weft_run_state *state,
                                      const char **changed);
 
+/* Not collective, and called before planning: the memory that the newest readable checkpoint in a
+ * run's folder was planned for, or 0. Whatever is wrong there is left for weft_resume to report. */
+double weft_resume_planned_memory(const char *run);
+
 #endif

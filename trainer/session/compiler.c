@@ -7,6 +7,10 @@
 #include "onnx/intent/training/objections.h"
 #include "trainer/session/strategy_file.h"
 
+/* Of a GPU's free memory. The rest is for what the cost model does not see: the kernels' scratch,
+ * and gaps between values. */
+#define PLANNED_SHARE 0.95
+
 weft_status weft_compiler_start(weft_arena *arena, const weft_train_options *job, int ranks,
                                 weft_compiler *compiler) {
     weft_strategy_options options = {ranks, job->parallel, job->micro_batches, job->shard,
@@ -18,6 +22,12 @@ weft_status weft_compiler_start(weft_arena *arena, const weft_train_options *job
     options.ranks = options.ranks ? options.ranks : (int)fmin(product, INT32_MAX);
     *compiler = (weft_compiler){.job = job, .options = options, .placements.arena = arena};
     return weft_check_strategy_options(&options);
+}
+
+void weft_compiler_target_gpus(weft_compiler *compiler, int ranks_per_node, bool has_nccl,
+                               double free_bytes) {
+    compiler->machine = weft_gpu_machine(ranks_per_node, compiler->job->precision, has_nccl);
+    compiler->options.memory_at_hand = floor(PLANNED_SHARE * free_bytes);
 }
 
 static weft_shape label_shape_of(const weft_compiler *compiler, const weft_batch *batch) {
@@ -111,14 +121,31 @@ static weft_status partition(weft_compiler *compiler, weft_arena *arena, const w
     return weft_partition_as(arena, step, samples, &strategy, &compiler->placements, plan);
 }
 
+/* Strategies differ in their rounding, and free memory differs from day to day. So a resumed run
+ * chooses as the earlier run did, unless that choice no longer fits. */
+static weft_status choose_strategy(weft_compiler *compiler, const weft_graph *step, int64_t samples,
+                                   weft_strategy_options options) {
+    weft_arena *arena = compiler->placements.arena;
+    weft_ranking *ranking = &compiler->ranking;
+    if (compiler->earlier_memory > 0 && options.memory_limit == 0) {
+        weft_strategy_options earlier = options;
+        earlier.memory_at_hand = compiler->earlier_memory;
+        WEFT_TRY(weft_search(arena, step, samples, &earlier, &compiler->machine, ranking));
+        if (ranking->candidates->memory_bytes <= options.memory_at_hand) {
+            compiler->options.memory_at_hand = earlier.memory_at_hand;
+            return NULL;
+        }
+    }
+    return weft_search(arena, step, samples, &options, &compiler->machine, ranking);
+}
+
 static weft_status plan_step(weft_compiler *compiler, weft_arena *arena, const weft_graph *step,
                              weft_purpose purpose, int64_t samples, weft_plan *plan) {
     weft_strategy_options options = compiler->options;
     if (purpose == WEFT_INFERENCE)
         options.micro_batches = 1; /* its outputs are joined, not summed */
     if (compiler->ranking.count == 0)
-        WEFT_TRY(weft_search(compiler->placements.arena, step, samples, &options,
-                             &compiler->machine, &compiler->ranking));
+        WEFT_TRY(choose_strategy(compiler, step, samples, options));
     WEFT_TRY(partition(compiler, arena, step, samples, purpose, plan));
     return weft_graph_verify(&plan->graph);
 }

@@ -16,6 +16,8 @@ typedef struct weft_compiler {
 
     /* Set by the owner, before the first plan. */
     weft_machine machine;
+    /* The options.memory_at_hand of the run that this one resumes, or 0. */
+    double earlier_memory;
     bool defers_faults; /* as in weft_step_request */
     weft_onnx_model *model;
     const weft_optimizer *optimizer; /* NULL in a job that only infers */
@@ -26,6 +28,10 @@ typedef struct weft_compiler {
  */
 WEFT_CHECKED weft_status weft_compiler_start(weft_arena *arena, const weft_train_options *job,
                                              int ranks, weft_compiler *compiler);
+
+/* Has the compiler plan for GPUs, of which the fullest has `free_bytes` for each rank. */
+void weft_compiler_target_gpus(weft_compiler *compiler, int ranks_per_node, bool has_nccl,
+                               double free_bytes);
 
 /* Decides where the samples lie, and what the loss finds in its output. The answers are in `arena`,
  * and hold for all batches of this kind. Whole arrays need none. */

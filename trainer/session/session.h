@@ -36,10 +36,11 @@ typedef struct weft_session {
     weft_worker *worker;
     weft_cores cores;
     weft_core_share share;
-    int local_rank;     /* among the ranks on this host */
-    int gpus;           /* that this rank sees, or 0 if the job runs on the CPU */
-    bool has_mesh;      /* which the first plan gives */
-    double gpu_memory;  /* this rank's share, in bytes */
+    int local_rank; /* among the ranks on this host */
+    int gpus;       /* that this rank sees, or 0 if the job runs on the CPU */
+    bool has_mesh;  /* which the first plan gives */
+    bool has_nccl;
+    double gpu_memory;  /* the least share of free bytes that any rank has */
     double host_memory; /* the least share that any rank has */
 
     /* On the coordinator only. */

@@ -12,6 +12,7 @@
 #include "ops/fused/sharded_update.h"
 #include "ops/movement.h"
 #include "worker/bind/attach.h"
+#include "worker/bind/exchange.h"
 #include "worker/bind/packed_weights.h"
 #include "worker/bind/sharded_update.h"
 #include "worker/bind/value_buffers.h"
@@ -32,6 +33,8 @@ typedef struct binder {
     weft_bound **bound; /* by node; NULL for one that needs no executor */
     bool *has_backward; /* by node */
     bool plain_exchanges, prepacked_weights;
+    /* The latest exchanges that hold memory until their wait, newest first, or NULL. */
+    weft_bound *holders[WEFT_MESH_AXES][WEFT_EXCHANGES_IN_FLIGHT];
 } binder;
 
 static weft_value_buffers *buffers_of(const binder *s, const weft_value *value) {
@@ -91,9 +94,12 @@ static weft_status add_instruction(binder *s, weft_bound *bound) {
     if (!waits && executor->scratch_bytes)
         WEFT_TRY(new_buffer(s, executor->scratch_bytes, NULL, &bound->scratch));
     keep_until(bound->scratch, now);
-    for (int i = waits ? executor->input_count : 0;
+    bool holds_inputs = weft_exchange_holds_inputs(executor);
+    for (int i = waits && !holds_inputs ? executor->input_count : 0;
          i < executor->input_count + executor->output_count; i++)
         keep_until(bound->buffers[i], now);
+    for (int i = 0; holds_inputs && i < executor->input_count; i++)
+        bound->buffers[i]->pending_reads += waits ? -1 : 1; /* so that no kernel overwrites it */
     bound->in_flight = !waits && executor->kernel->wait;
     WEFT_TRY_APPEND(
         s->arena, s->program->instructions, s->program->instruction_count,
@@ -106,9 +112,30 @@ static weft_bound *unfinished_producer(const binder *s, const weft_value *value)
     return bound && bound->in_flight ? bound : NULL;
 }
 
+static weft_status finish(binder *s, weft_bound *bound) {
+    return bound && bound->in_flight ? add_instruction(s, bound) : NULL;
+}
+
 static weft_status wait_for(binder *s, const weft_value *value) {
-    weft_bound *bound = unfinished_producer(s, value);
-    return bound ? add_instruction(s, bound) : NULL;
+    return finish(s, unfinished_producer(s, value));
+}
+
+/* A scattered gradient is first read at the end of the step, and a send never is. To bound the
+ * memory that they hold, each waits for the oldest one on its axis of the mesh before it starts. */
+static weft_status admit_holder(binder *s, weft_bound *exchange) {
+    weft_bound **holders = s->holders[weft_conversion_axis(exchange->node)];
+    WEFT_TRY(finish(s, holders[WEFT_EXCHANGES_IN_FLIGHT - 1]));
+    memmove(holders + 1, holders, (WEFT_EXCHANGES_IN_FLIGHT - 1) * sizeof(weft_bound *));
+    holders[0] = exchange;
+    return NULL;
+}
+
+/* Before a variable changes, since one of them may be sending it. */
+static weft_status finish_holders(binder *s) {
+    for (weft_mesh_axis axis = 0; axis < WEFT_MESH_AXES; axis++)
+        for (int i = WEFT_EXCHANGES_IN_FLIGHT - 1; i >= 0; i--)
+            WEFT_TRY(finish(s, s->holders[axis][i]));
+    return NULL;
 }
 
 static bool is_weight(const binder *s, const weft_value *value) {
@@ -305,6 +332,10 @@ static weft_status bind_executor(binder *s, const weft_node *node) {
     }
     if (node->op->exchanges)
         note_exchange(s, node, &bound->executor);
+    if (weft_exchange_holds_memory(&bound->executor))
+        WEFT_TRY(admit_holder(s, bound));
+    if (node->op->mutates)
+        WEFT_TRY(finish_holders(s));
     for (int i = 0; i < node->output_count; i++)
         WEFT_TRY(bind_output(s, bound, i, node->outputs[i], accumulator));
     s->bound[node->id] = bound;
@@ -472,8 +503,7 @@ static weft_status refresh_copies(binder *s, weft_buffer *buffer) {
  * weight, so the copies are refreshed after all have ended. */
 static weft_status end_step(binder *s) {
     for (int n = 0; n < s->graph.node_count; n++)
-        if (s->bound[n] && s->bound[n]->in_flight)
-            WEFT_TRY(add_instruction(s, s->bound[n]));
+        WEFT_TRY(finish(s, s->bound[n]));
     for (int i = 0; i < s->graph.value_count; i++)
         if (s->graph.values[i]->role == WEFT_VARIABLE &&
             s->table.of[i].buffers[0]->has_stale_copies)

@@ -1,5 +1,8 @@
 /* The kernels that exchange dense tensors. Each hands its operands to a group of comm/, whose
- * transport knows whether they are the host's memory or a device's. */
+ * transport knows whether they are the host's memory or a device's.
+ *
+ * A sum is always waited for at its first reader. Each other exchange has two kernels: one that is
+ * waited for likewise, where the group overlaps, and one that is done when it returns. */
 #include "worker/bind/exchange.h"
 
 #include "graph/unroll.h"
@@ -9,6 +12,14 @@
 
 static weft_comm *group_of(const weft_executor *executor) {
     return weft_worker_exchange_group(executor->context, executor);
+}
+
+static bool overlaps(const weft_executor *executor) {
+    return weft_comm_overlaps(group_of(executor));
+}
+
+static weft_status wait_for_exchange(weft_executor *executor) {
+    return weft_comm_wait(group_of(executor), executor->completion);
 }
 
 /* ---- All-reduce ---- */
@@ -41,16 +52,12 @@ static weft_status start_all_reduce(weft_executor *executor) {
                                       &executor->completion);
 }
 
-static weft_status wait_for_sum(weft_executor *executor) {
-    return weft_comm_wait(group_of(executor), executor->completion);
-}
-
 static const weft_kernel_def all_reduce = {
     .op = &weft_op_all_reduce,
     .takes_layouts = true,
     .prepare = prepare_all_reduce,
     .run = start_all_reduce,
-    .wait = wait_for_sum,
+    .wait = wait_for_exchange,
 };
 
 /* ---- All-gather and reduce-scatter ----
@@ -94,16 +101,29 @@ static weft_status prepare_all_gather(weft_executor *executor, weft_arena *arena
     return NULL;
 }
 
-static weft_status run_all_gather(weft_executor *executor) {
-    bool packed = executor->scratch_bytes > 0;
+static weft_status start_all_gather(weft_executor *executor) {
+    void *all = executor->scratch_bytes ? executor->scratch : executor->outputs[0].tensor.data;
     if (weft_operand_bytes(executor->outputs) == 0)
         return NULL;
-    WEFT_TRY(weft_comm_all_gather(group_of(executor), executor->inputs[0].tensor.data,
-                                  packed ? executor->scratch : executor->outputs[0].tensor.data,
-                                  executor->state));
-    return packed ? repack(executor) : NULL;
+    return weft_comm_all_gather_start(group_of(executor), executor->inputs[0].tensor.data, all,
+                                      executor->state, &executor->completion);
 }
 
+static weft_status finish_all_gather(weft_executor *executor) {
+    WEFT_TRY(wait_for_exchange(executor));
+    return executor->scratch_bytes ? repack(executor) : NULL;
+}
+
+static weft_status run_all_gather(weft_executor *executor) {
+    WEFT_TRY(start_all_gather(executor));
+    return finish_all_gather(executor);
+}
+
+static const weft_kernel_def overlapped_all_gather = {.op = &weft_op_all_gather,
+                                                      .supports = overlaps,
+                                                      .prepare = prepare_all_gather,
+                                                      .run = start_all_gather,
+                                                      .wait = finish_all_gather};
 static const weft_kernel_def all_gather = {
     .op = &weft_op_all_gather, .prepare = prepare_all_gather, .run = run_all_gather};
 
@@ -116,20 +136,26 @@ static weft_status prepare_reduce_scatter(weft_executor *executor, weft_arena *a
     return NULL;
 }
 
-static weft_status run_reduce_scatter(weft_executor *executor) {
+static weft_status start_reduce_scatter(weft_executor *executor) {
     const weft_exchange_attributes *a = executor->attributes;
     const weft_tensor *terms = &executor->inputs[0].tensor;
     void *own = executor->outputs[0].tensor.data;
     if (!executor->scratch_bytes)
-        return weft_comm_reduce_scatter(group_of(executor), terms->data, own, a->runs, a->bounds,
-                                        a->unit, terms->dtype);
+        return weft_comm_reduce_scatter_start(group_of(executor), terms->data, own, a->runs,
+                                              a->bounds, a->unit, terms->dtype,
+                                              &executor->completion);
     WEFT_TRY(repack(executor));
-    return weft_comm_reduce_scatter(group_of(executor), executor->scratch, own, 1, a->bounds,
-                                    a->runs * a->unit, terms->dtype);
+    return weft_comm_reduce_scatter_start(group_of(executor), executor->scratch, own, 1, a->bounds,
+                                          a->runs * a->unit, terms->dtype, &executor->completion);
 }
 
+static const weft_kernel_def overlapped_reduce_scatter = {.op = &weft_op_reduce_scatter,
+                                                          .supports = overlaps,
+                                                          .prepare = prepare_reduce_scatter,
+                                                          .run = start_reduce_scatter,
+                                                          .wait = wait_for_exchange};
 static const weft_kernel_def reduce_scatter = {
-    .op = &weft_op_reduce_scatter, .prepare = prepare_reduce_scatter, .run = run_reduce_scatter};
+    .op = &weft_op_reduce_scatter, .prepare = prepare_reduce_scatter, .run = start_reduce_scatter};
 
 /* ---- Transfers between pipeline stages ---- */
 
@@ -139,7 +165,7 @@ static weft_status prepare_transfer(weft_executor *executor, weft_arena *arena) 
     return NULL;
 }
 
-static weft_status run_transfer(weft_executor *executor) {
+static weft_status start_transfer(weft_executor *executor) {
     const int64_t *peers = ((const weft_transfer_attributes *)executor->attributes)->peers;
     weft_message *messages = executor->state;
     int sends = executor->input_count;
@@ -147,19 +173,34 @@ static weft_status run_transfer(weft_executor *executor) {
         const weft_operand *x = weft_executor_operand(executor, i);
         messages[i] = (weft_message){(int)peers[i], x->tensor.data, weft_operand_bytes(x)};
     }
-    return weft_comm_transfer(group_of(executor), messages, sends, messages + sends,
-                              executor->output_count);
+    return weft_comm_transfer_start(group_of(executor), messages, sends, messages + sends,
+                                    executor->output_count, &executor->completion);
 }
 
+static const weft_kernel_def overlapped_transfer = {.op = &weft_op_transfer,
+                                                    .supports = overlaps,
+                                                    .prepare = prepare_transfer,
+                                                    .run = start_transfer,
+                                                    .wait = wait_for_exchange};
+static const weft_kernel_def overlapped_transfer_rows = {.op = &weft_op_transfer,
+                                                         .on_rows = true,
+                                                         .supports = overlaps,
+                                                         .prepare = prepare_transfer,
+                                                         .run = start_transfer,
+                                                         .wait = wait_for_exchange};
 static const weft_kernel_def transfer = {
-    .op = &weft_op_transfer, .prepare = prepare_transfer, .run = run_transfer};
+    .op = &weft_op_transfer, .prepare = prepare_transfer, .run = start_transfer};
 static const weft_kernel_def transfer_rows = {
-    .op = &weft_op_transfer, .on_rows = true, .prepare = prepare_transfer, .run = run_transfer};
+    .op = &weft_op_transfer, .on_rows = true, .prepare = prepare_transfer, .run = start_transfer};
 
 static const weft_kernel_def *const kernels[] = {&all_reduce,
+                                                 &overlapped_all_gather,
                                                  &all_gather,
+                                                 &overlapped_reduce_scatter,
                                                  &reduce_scatter,
+                                                 &overlapped_transfer,
                                                  &transfer,
+                                                 &overlapped_transfer_rows,
                                                  &transfer_rows,
                                                  &weft_merge_rows_kernel,
                                                  &weft_fetch_rows_kernel,
@@ -167,3 +208,16 @@ static const weft_kernel_def *const kernels[] = {&all_reduce,
                                                  NULL};
 
 const weft_backend weft_exchange_backend = {.name = "exchange", .kernels = kernels};
+
+bool weft_exchange_holds_inputs(const weft_executor *executor) {
+    const weft_kernel_def *kernel = executor->kernel;
+    return kernel == &overlapped_transfer || kernel == &overlapped_transfer_rows ||
+           (kernel == &overlapped_reduce_scatter && !executor->scratch_bytes);
+}
+
+bool weft_exchange_holds_memory(const weft_executor *executor) {
+    const weft_kernel_def *kernel = executor->kernel;
+    return weft_exchange_holds_inputs(executor) ||
+           (executor->scratch_bytes &&
+            (kernel == &overlapped_all_gather || kernel == &overlapped_reduce_scatter));
+}

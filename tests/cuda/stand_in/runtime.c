@@ -1,4 +1,5 @@
 /* The stand-in's CUDA runtime. */
+#include <cuda.h>
 #include <inttypes.h>
 #include <stdio.h>
 #include <stdlib.h>
@@ -103,6 +104,16 @@ cudaError_t cudaGetDeviceCount(int *count) {
 
 cudaError_t cudaSetDevice(int index) {
     return index ? cudaErrorInvalidDevice : cudaSuccess;
+}
+
+CUresult cuDeviceGet(CUdevice *device, int index) {
+    *device = index;
+    return index ? CUDA_ERROR_INVALID_DEVICE : CUDA_SUCCESS;
+}
+
+CUresult cuDeviceGetUuid_v2(CUuuid *uuid, CUdevice device) {
+    *uuid = (CUuuid){"stand-in"};
+    return device ? CUDA_ERROR_INVALID_DEVICE : CUDA_SUCCESS;
 }
 
 cudaError_t cudaGetDeviceProperties(struct cudaDeviceProp *properties, int index) {

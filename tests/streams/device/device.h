@@ -7,6 +7,8 @@
  *                           runs the side streams as soon as they may. Odd devices default to hasty
  *     TEST_DEVICE_IGNORES   "AB": stream A's waits for stream B are dropped, to show that it
  *                           matters. Streams count from 0 as they are made, and h is the host
+ *     TEST_DEVICE_FREE      the MiB that are free on devices 0, 1 and so on, as "2048,1100"
+ *     TEST_DEVICE_MIG       if set, all devices are instances of one card
  *     TEST_DEVICE_REPORT    if set, the counts below are printed when it is closed */
 #ifndef WEFT_TESTS_STREAMS_DEVICE_H
 #define WEFT_TESTS_STREAMS_DEVICE_H
@@ -19,6 +21,9 @@ typedef struct test_counts {
 } test_counts;
 
 WEFT_API test_counts *test_device_counts(void);
+
+/* Of the device that was last opened. */
+WEFT_API uint64_t test_device_pci_address(void);
 
 /* Where the device's own work finds device memory. Any other address ends the process. */
 WEFT_API void *test_device_reach(const void *memory);

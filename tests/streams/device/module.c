@@ -190,6 +190,20 @@ static weft_status describe(int index, weft_gpu *gpu) {
     return NULL;
 }
 
+static weft_status free_memory(int index, size_t *bytes) {
+    const char *list = getenv("TEST_DEVICE_FREE");
+    for (char number = '0'; list && number < visible_devices()[2 * index]; number++)
+        list = strchr(list, ',') ? strchr(list, ',') + 1 : NULL;
+    *bytes = list ? (size_t)strtoull(list, NULL, 10) << 20 : (size_t)1 << 32;
+    return NULL;
+}
+
+static uint64_t pci_address;
+
+uint64_t test_device_pci_address(void) {
+    return pci_address;
+}
+
 static const char *libraries(weft_arena *arena) {
     return weft_arena_string(arena, "none");
 }
@@ -211,12 +225,14 @@ static weft_status open_device(weft_arena *arena, const weft_gpu_options *option
     WEFT_TRY_NEW(arena, host, 1);
     WEFT_TRY(weft_cpu_device_open(arena, 1, true, host));
     WEFT_TRY(weft_device_add_backend(host, &chain_backend, NULL));
+    pci_address = getenv("TEST_DEVICE_MIG") ? 0 : (uint64_t)*number;
     *device = (weft_device){.id = {WEFT_CUDA, options->index},
                             .threads = 1,
                             .allocate = test_allocate,
                             .driver = &test_driver,
                             .driver_context = host,
-                            .identity = {(uint8_t)*number}};
+                            .identity = {(uint8_t)*number},
+                            .pci_address = pci_address};
     if (getenv("TEST_DEVICE_REPORT"))
         WEFT_TRY(weft_arena_defer(arena, report, (void *)number));
     return test_streams_start(arena, order ? strcmp(order, "hasty") == 0 : *number % 2,
@@ -227,4 +243,5 @@ const weft_gpu_module weft_cuda_module = {.tables = tables,
                                           .libraries = libraries,
                                           .count = count_devices,
                                           .describe = describe,
-                                          .open = open_device};
+                                          .open = open_device,
+                                          .free_memory = free_memory};
