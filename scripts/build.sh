@@ -105,8 +105,7 @@ test_cluster() {
 
 build_for_gpu() {
     [[ -d $build/tests/cuda ]] || { say "this build has no CUDA back end; see the summary above" && exit 2; }
-    cmake --build "$build" --parallel "$jobs" --target products test_cuda_kernels test_devices_cpu \
-        test_devices_rows
+    cmake --build "$build" --parallel "$jobs" --target gpu_tests
 }
 
 use_libfuzzer() {

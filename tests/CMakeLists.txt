@@ -64,6 +64,15 @@ weft_test(example_half_world 120 ${mpirun} -np 5 $<TARGET_FILE:half_world>)
 add_subdirectory(streams)
 if(WEFT_WITH_CUDA)
   add_subdirectory(cuda)
+  # What `make test-gpu` builds and runs: every program of tests/cuda/, and two more.
+  get_directory_property(gpu_programs DIRECTORY cuda BUILDSYSTEM_TARGETS)
+  list(FILTER gpu_programs INCLUDE REGEX "^test_")
+  add_custom_target(gpu_tests)
+  add_dependencies(gpu_tests products ${gpu_programs} test_devices_cpu test_devices_rows)
+  list(TRANSFORM gpu_programs PREPEND tests/cuda/)
+  list(APPEND gpu_programs tests/test_devices_cpu tests/test_devices_rows)
+  list(JOIN gpu_programs "\n" gpu_programs)
+  file(WRITE ${CMAKE_CURRENT_BINARY_DIR}/gpu-programs.txt "${gpu_programs}\n")
 endif()
 
 # A program that is not sanitized cannot load a library that is.

@@ -17,7 +17,10 @@ ROOT = Path(__file__).resolve().parents[2]
 BUILD = Path(os.environ.get("WEFT_BUILD", ROOT / "build")).resolve()
 PROGRAM = BUILD / "bin/weft"
 LIBRARY = BUILD / "lib/libweft.so"
-SECONDS = 60
+RANK_WRAPPER = []  # what mpirun starts each rank under
+# What a run on the GPU without a launcher is started under, such as compute-sanitizer.
+CHECKER = os.environ.get("TEST_CHECKER", "").split()
+SECONDS = 600 if CHECKER else 60
 # Telling Open MPI's leaks from weft's doubles the cost of each rank. The tests in C do it.
 NO_LEAK_CHECK = "ASAN_OPTIONS=detect_leaks=0"
 
@@ -28,11 +31,21 @@ def command_line(arguments, ranks):
     mpirun = [ROOT / "scripts/one-machine.sh", BUILD / "bin/mpirun", "-np", str(ranks)]
     if ranks and ranks > 1:
         mpirun = ["env", NO_LEAK_CHECK, *mpirun]
-    return [*limit, *(mpirun if ranks else []), PROGRAM, *shlex.split(arguments)]
+    checker = CHECKER if "--device cuda" in arguments else []
+    starter = [*mpirun, *RANK_WRAPPER] if ranks else checker
+    return [*limit, *starter, PROGRAM, *shlex.split(arguments)]
+
+
+def require_device(arguments):
+    """Left to choose, weft would pass a test of CUDA on the CPU, or run its reference on a GPU."""
+    is_of_cuda = re.match(r"[^:]*\btest_cuda\w*\.py", os.environ.get("PYTEST_CURRENT_TEST", ""))
+    if is_of_cuda and arguments.startswith(("train ", "run ")):
+        assert "--device " in arguments, f"a test of CUDA must give --device: {arguments}"
 
 
 def weft(arguments, ranks=None, status=0):
     """With `ranks` of None there is no launcher."""
+    require_device(arguments)
     done = subprocess.run(
         command_line(arguments, ranks), stdin=subprocess.DEVNULL, capture_output=True, text=True
     )

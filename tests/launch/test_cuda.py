@@ -171,5 +171,5 @@ def test_host_without_a_gpu(monkeypatch):
     reason = json.loads(weft("devices --json").stdout)["gpu_problem"]
     assert re.search("no NVIDIA driver|cudaGetDeviceCount", reason)
     network, data, flags = images()
-    assert "cuda kernels" not in train(network, data, flags).done.stderr
+    assert "cuda kernels" not in train(network, data, f"{flags} --device auto").done.stderr
     assert_refused(f"train model.onnx --data data.npz --out run {flags} --device cuda", [reason])
