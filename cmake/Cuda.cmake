@@ -22,3 +22,27 @@ else()
   target_include_directories(Found::cuda_headers INTERFACE ${CUDAToolkit_INCLUDE_DIRS}
                                                            ${WEFT_cudnn_HEADERS})
 endif()
+
+# Fused attention needs the headers of cuDNN's frontend, which scripts/build.sh installs, and a C++
+# compiler. They take half a minute to compile, and the sanitizers' build never links them.
+if(WEFT_WITH_CUDA AND NOT WEFT_SANITIZE)
+  include(CheckLanguage)
+  check_language(CXX)
+  find_path(WEFT_cudnn_frontend_HEADERS cudnn_frontend_version.h)
+  set(frontend_version 0)
+  if(EXISTS ${WEFT_cudnn_frontend_HEADERS}/cudnn_frontend_version.h)
+    file(STRINGS ${WEFT_cudnn_frontend_HEADERS}/cudnn_frontend_version.h definitions
+         REGEX "^#define CUDNN_FRONTEND_(MAJOR|MINOR|PATCH)_VERSION ")
+    string(REGEX MATCHALL "[0-9]+" numbers "${definitions}")
+    list(JOIN numbers . frontend_version)
+  endif()
+  if(frontend_version VERSION_LESS 1.35)
+    set(WEFT_FUSED_ATTENTION_SUMMARY "no, as the headers of cudnn-frontend 1.35 or later were not found; add their folder to CMAKE_INCLUDE_PATH")
+  elseif(NOT CMAKE_CXX_COMPILER)
+    set(WEFT_FUSED_ATTENTION_SUMMARY "no, as no C++ compiler was found")
+  else()
+    set(WEFT_FUSED_ATTENTION_SUMMARY "yes, with cudnn-frontend ${frontend_version}")
+    set(WEFT_WITH_FUSED_ATTENTION ON)
+    enable_language(CXX)
+  endif()
+endif()

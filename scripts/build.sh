@@ -12,6 +12,7 @@ jobs=${JOBS:-$(getconf _NPROCESSORS_ONLN)}
 read -ra extra_flags <<<"${CMAKE_FLAGS:-}"
 
 specification=$(<environment.yml)
+cudnn_frontend_version=1.35.1
 mpi_flags=()
 
 # A build folder keeps the MPI that it was given, until it is given another or `MPICC=`.
@@ -58,6 +59,15 @@ choose_packages() {
 install_from_conda() {
     conda_has "$packages" "$specification" || conda_install "$packages" "$specification" || return
     origin=conda
+}
+
+# Fused attention on GPUs needs cuDNN's frontend, whose headers NVIDIA ships in a Python wheel.
+install_cudnn_frontend() {
+    local folder=$PWD/build/cudnn-frontend-$cudnn_frontend_version
+    command -v nvcc >/dev/null || [[ -x ${CUDAToolkit_ROOT:-/usr/local/cuda}/bin/nvcc ]] || return 0
+    [[ -d $folder ]] || wheel_headers "nvidia-cudnn-frontend==$cudnn_frontend_version" "$folder" ||
+        say "cannot install cuDNN's frontend; without its headers, attention on GPUs is slow"
+    export CMAKE_INCLUDE_PATH=${CMAKE_INCLUDE_PATH:+$CMAKE_INCLUDE_PATH:}$folder/include
 }
 
 # CMake would keep the paths of the packages and the MPI that it found before.
@@ -115,7 +125,7 @@ use_libfuzzer() {
 }
 
 mkdir -p "$build"
-[[ ${1:-} != fuzz ]] || use_libfuzzer
+if [[ ${1:-} == fuzz ]]; then use_libfuzzer; else install_cudnn_frontend; fi
 choose_mpi
 choose_packages
 if [[ ${1:-} == test* ]]; then

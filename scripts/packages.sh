@@ -33,6 +33,20 @@ conda_install() {
         mv "$prefix.yml" "$prefix/installed.yml"
 }
 
+# wheel_headers REQUIREMENT FOLDER: puts the include/ of a wheel into a new FOLDER.
+wheel_headers() {
+    local scratch=$2.partial
+    say "taking the headers of $1 into $2"
+    rm -rf "$scratch"
+    python3 -m venv "$scratch" >&2 &&
+        "$scratch/bin/pip" download --quiet --disable-pip-version-check --no-deps \
+            --only-binary :all: --python-version 3.12 --dest "$scratch" "$1" >&2 &&
+        python3 -m zipfile --extract "$scratch"/*.whl "$scratch/wheel" &&
+        mkdir "$2" && mv "$scratch/wheel/include" "$2"
+    rm -rf "$scratch"
+    [[ -d $2 ]]
+}
+
 # apt_install PACKAGE...: as root or through sudo. Where it cannot, says what to install, and fails.
 apt_install() {
     local root=()

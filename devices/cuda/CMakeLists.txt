@@ -1,6 +1,7 @@
 # The CUDA module, libweft-cuda.so. Its host code is an object library, which the tests link again
 # against a stand-in for the GPU.
 file(GLOB_RECURSE sources CONFIGURE_DEPENDS *.c)
+list(FILTER sources EXCLUDE REGEX "/sdpa_absent.c$")
 add_library(weft_cuda_host OBJECT ${sources} ../cpu/support/walk.c)
 target_link_libraries(weft_cuda_host PUBLIC weft_ops Found::cuda_headers m ${CMAKE_DL_LIBS})
 
@@ -31,10 +32,26 @@ add_custom_command(
   DEPFILE ${CMAKE_CURRENT_BINARY_DIR}/kernels.d
   COMMAND_EXPAND_LISTS)
 
+# It only describes work to cuDNN, so it is not worth the minutes that optimizing it would take.
+if(WEFT_WITH_FUSED_ATTENTION)
+  add_library(weft_cuda_sdpa STATIC attention/sdpa.cpp)
+  set_target_properties(weft_cuda_sdpa PROPERTIES
+    COMPILE_OPTIONS "-O0;-g0;-Wall;-Wextra;$<$<BOOL:${WEFT_WERROR}>:-Werror>"
+    CXX_STANDARD 17)
+  target_compile_definitions(weft_cuda_sdpa PRIVATE CUDNN_FRONTEND_SKIP_JSON_LIB)
+  target_include_directories(weft_cuda_sdpa SYSTEM PRIVATE ${WEFT_cudnn_frontend_HEADERS})
+else()
+  add_library(weft_cuda_sdpa STATIC attention/sdpa_absent.c)
+endif()
+target_include_directories(weft_cuda_sdpa PUBLIC ${PROJECT_SOURCE_DIR})
+target_link_libraries(weft_cuda_sdpa PUBLIC Found::cuda_headers
+                                     PRIVATE CUDA::cudart_static CUDA::nvrtc ${WEFT_cudnn_LIBRARY})
+
 add_library(weft-cuda MODULE kernels.o)
 # The driver comes first, so that a host without one is told so before anything else is loaded.
-target_link_libraries(weft-cuda PRIVATE CUDA::cuda_driver weft_cuda_host CUDA::cudart_static
-                                        CUDA::cublasLt CUDA::nvrtc ${WEFT_cudnn_LIBRARY})
+target_link_libraries(weft-cuda PRIVATE CUDA::cuda_driver weft_cuda_host weft_cuda_sdpa
+                                        CUDA::cudart_static CUDA::cublasLt CUDA::nvrtc
+                                        ${WEFT_cudnn_LIBRARY})
 target_link_options(weft-cuda PRIVATE LINKER:--no-undefined LINKER:--exclude-libs,ALL)
 set_target_properties(weft-cuda PROPERTIES
   LINKER_LANGUAGE C

@@ -34,13 +34,15 @@ typedef struct weft_cuda {
     weft_fault *fault;
     weft_table layouts;
     struct weft_compiled *compiled; /* a list of the chains that plans use */
+    weft_table attention_plans;     /* by weft_sdpa_form */
     bool rehearsing;
 } weft_cuda;
 
 extern const weft_named_kernel weft_cuda_chains[], weft_cuda_elementwise[], weft_cuda_movement[],
     weft_cuda_lines[], weft_cuda_reductions[], weft_cuda_rows[], weft_cuda_norms[],
     weft_cuda_layer_norms[], weft_cuda_softmax[], weft_cuda_pooling[], weft_cuda_convolutions[],
-    weft_cuda_products[], weft_cuda_attention[], weft_cuda_rotary[], weft_cuda_updates[];
+    weft_cuda_products[], weft_cuda_attention[], weft_cuda_fused_attention[], weft_cuda_rotary[],
+    weft_cuda_updates[];
 
 static inline weft_cuda *weft_cuda_of(const weft_executor *executor) {
     return executor->context;

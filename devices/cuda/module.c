@@ -104,10 +104,23 @@ static weft_status open_gpu(weft_arena *arena, const weft_gpu_options *options,
 }
 
 static const weft_named_kernel *const tables[] = {
-    weft_cuda_chains,     weft_cuda_elementwise, weft_cuda_movement,     weft_cuda_lines,
-    weft_cuda_reductions, weft_cuda_rows,        weft_cuda_norms,        weft_cuda_layer_norms,
-    weft_cuda_softmax,    weft_cuda_pooling,     weft_cuda_convolutions, weft_cuda_products,
-    weft_cuda_attention,  weft_cuda_rotary,      weft_cuda_updates,      NULL,
+    weft_cuda_chains,
+    weft_cuda_elementwise,
+    weft_cuda_movement,
+    weft_cuda_lines,
+    weft_cuda_reductions,
+    weft_cuda_rows,
+    weft_cuda_norms,
+    weft_cuda_layer_norms,
+    weft_cuda_softmax,
+    weft_cuda_pooling,
+    weft_cuda_convolutions,
+    weft_cuda_products,
+    weft_cuda_attention,
+    weft_cuda_fused_attention,
+    weft_cuda_rotary,
+    weft_cuda_updates,
+    NULL,
 };
 
 const weft_gpu_module weft_cuda_module = {tables,   libraries, count_gpus,

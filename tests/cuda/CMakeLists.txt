@@ -15,6 +15,9 @@ target_link_libraries(test_cuda_kernels PRIVATE helpers_devices ${CMAKE_DL_LIBS}
 add_executable(test_cuda_chains test_chains.c)
 target_link_libraries(test_cuda_chains PRIVATE helpers_devices ${CMAKE_DL_LIBS})
 
+add_executable(test_cuda_attention test_attention.c)
+target_link_libraries(test_cuda_attention PRIVATE helpers_devices)
+
 add_executable(test_cuda_failed_steps test_failed_steps.c)
 target_link_libraries(test_cuda_failed_steps PRIVATE helpers_library)
 
@@ -25,6 +28,16 @@ list(APPEND environment WEFT_CUDA_MODULE=$<TARGET_FILE:cuda_stand_in> TEST_ON_GP
 weft_test(cuda_kernels 300 test_cuda_kernels)
 weft_test(cuda_chains 300 test_cuda_chains)
 weft_test(cuda_failed_steps 300 test_cuda_failed_steps)
+weft_test(cuda_attention 300 test_cuda_attention)
 weft_test(cuda_edges 300 test_devices_cpu)
 weft_test(cuda_rows 300 test_devices_rows)
 weft_test(cuda_updates 300 test_cuda_updates)
+
+# The real cuDNN plans a few forms of attention, which takes it about a second each.
+if(WEFT_WITH_FUSED_ATTENTION)
+  add_library(cuda_planner MODULE planner.c)
+  target_link_libraries(cuda_planner PRIVATE weft_cuda_sdpa)
+  target_link_options(cuda_planner PRIVATE LINKER:-soname,libcuda.so.1 LINKER:--exclude-libs,ALL)
+  weft_test(cuda_attention_plans 300 ${CMAKE_COMMAND} -E env
+            STAND_IN_PLANNER=$<TARGET_FILE:cuda_planner> $<TARGET_FILE:test_cuda_attention> planned*)
+endif()

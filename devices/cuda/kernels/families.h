@@ -5,6 +5,7 @@
 #include "devices/cuda/kernels/column_sums.h"
 #include "devices/cuda/kernels/elementwise.h"
 #include "devices/cuda/kernels/fold.h"
+#include "devices/cuda/kernels/fused_attention.h"
 #include "devices/cuda/kernels/layer_norm.h"
 #include "devices/cuda/kernels/movement.h"
 #include "devices/cuda/kernels/norm.h"

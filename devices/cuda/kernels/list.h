@@ -11,6 +11,8 @@
     X(unary_integers, weft_map) X(binary_integers, weft_map) X(choose, weft_map)                   \
     X(change_type, weft_map) X(draw, weft_drawing) X(sum_integers, weft_terms)                     \
     X(turn_vectors, weft_turning)                                                                  \
+    X(round_bias, weft_bias_rounding) X(draw_keep_mask, weft_keep_drawing)                         \
+    X(find_irregular_rows, weft_repair) X(repair_queries, weft_repair) X(repair_keys, weft_repair) \
     X(move_units, weft_move) X(look_up, weft_lookup)                                               \
     X(turn_tiles, weft_turn) X(sum_vectors, weft_terms) X(sum_columns, weft_column_sums)           \
     X(norm_of_1, weft_residual_norm) X(norm_grad_of_1, weft_residual_norm_grad)                    \

@@ -234,6 +234,11 @@ cudnnStatus_t cudnnCreate(cudnnHandle_t *handle) {
                                                   : CUDNN_STATUS_ALLOC_FAILED;
 }
 
+cudnnStatus_t cudnnGetStream(cudnnHandle_t handle, cudaStream_t *stream) {
+    *stream = handle->stream;
+    return CUDNN_STATUS_SUCCESS;
+}
+
 cudnnStatus_t cudnnDestroy(cudnnHandle_t handle) {
     free(handle);
     return CUDNN_STATUS_SUCCESS;

@@ -160,6 +160,17 @@ static bool list_move(weft_kernel_number kernel, const weft_move *move, int64_t 
     return true;
 }
 
+/* Unless a mask hides all of a row's keys, attention's repairs read only the logsumexps. The zeros
+ * of padded keys are in the line of cuDNN, which counts every key. */
+static bool list_repair(weft_kernel_number kernel, const weft_repair *repair) {
+    if (kernel < weft_number_of_find_irregular_rows || kernel > weft_number_of_repair_keys)
+        return false;
+    size_t bytes = (size_t)(repair->rules.heads.count * repair->rules.queries) * sizeof(float);
+    list_array(repair->logsumexp, bytes);
+    list_array(repair->excluding, kernel == weft_number_of_find_irregular_rows ? bytes : 0);
+    return true;
+}
+
 /* The linker sends the module's calls here. */
 __typeof__(weft_cuda_mark) __real_weft_cuda_mark, __wrap_weft_cuda_mark;
 __typeof__(weft_cuda_take) __real_weft_cuda_take, __wrap_weft_cuda_take;
@@ -189,7 +200,7 @@ weft_status __wrap_weft_cuda_launch(const weft_executor *executor, weft_kernel_n
     if (is_listing() && items && !weft_cuda_of(executor)->rehearsing) {
         if (executor != list.node) /* as devices/widen.c makes, on float32 copies */
             remember_operands(executor);
-        if (!list_move(kernel, arguments, items))
+        if (!list_move(kernel, arguments, items) && !list_repair(kernel, arguments))
             list_arguments(arguments, size);
         list_launch(names[kernel], 0);
     }

@@ -37,9 +37,11 @@ __attribute__((destructor)) static void report(void) {
     if (getenv("STAND_IN_REPORT"))
         (void)fprintf(stderr,
                       "stand-in: compiled=%" PRId64 " chains=%" PRId64 " products=%" PRId64
-                      " convolutions=%" PRId64 " other_dnn=%" PRId64 " replays=%" PRId64 "\n",
+                      " convolutions=%" PRId64 " attention_plans=%" PRId64 " attentions=%" PRId64
+                      " other_dnn=%" PRId64 " replays=%" PRId64 "\n",
                       counted.compiled, counted.chains, counted.products, counted.convolutions,
-                      counted.other_dnn, counted.replays);
+                      counted.attention_plans, counted.attentions, counted.other_dnn,
+                      counted.replays);
 }
 
 bool declines(const char *what) {

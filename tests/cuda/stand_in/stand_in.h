@@ -7,6 +7,7 @@
  *
  *     STAND_IN_MEMORY   the bytes that the GPU has
  *     STAND_IN_DECLINES the libraries have no algorithm for "bias" epilogues, or for "all" work
+ *                       or for fused "attention", or only for its "attention_grad"
  *     STAND_IN_IDLE     no work is done, for preparing a model that is too large to run
  *     STAND_IN_LIST     the first step's launches are printed; see listing.h
  *     STAND_IN_REPORT   what it counted is printed at exit */
@@ -17,6 +18,7 @@
 
 typedef struct stand_in_counts {
     int64_t compiled, chains, products, convolutions, other_dnn, replays;
+    int64_t attention_plans, attentions;
 } stand_in_counts;
 
 extern stand_in_counts counted;
