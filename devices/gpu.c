@@ -6,6 +6,8 @@
 #include <string.h>
 
 #include "ops/fused/chain.h"
+#include "ops/fused/cross_entropy.h"
+#include "ops/fused/matmul_gelu.h"
 #include "ops/fused/residual_norm.h"
 #include "ops/fused/squared_norm.h"
 #include "ops/fused/views.h"
@@ -62,6 +64,8 @@ static const struct {
     {"summed_chain", &weft_op_summed_chain},
     {"residual_norm", &weft_op_residual_norm},
     {"residual_norm_grad", &weft_op_residual_norm_grad},
+    {"fused_cross_entropy", &weft_op_fused_cross_entropy},
+    {"matmul_gelu", &weft_op_matmul_gelu},
     {"squared_norm", &weft_op_squared_norm},
     {"attention_in_views", &weft_op_attention_in_views},
     {"attention_grad_in_views", &weft_op_attention_grad_in_views},

@@ -1,4 +1,4 @@
-/* Matrix products, and the primitive that is just one.
+/* Matrix products through cuBLASLt.
  *
  * cuBLAS's matrices are column-major, so it sees each of weft's transposed, and computes
  * y' = b' a'. Its "A" is therefore b, its "B" is a, and a bias runs along the rows of its result.
@@ -11,6 +11,10 @@ enum {
     Y,
     A,
     B
+};
+
+enum {
+    MOST_BATCHED = 65535, /* in one call: cuBLASLt's kernels count matrices in a grid's last axis */
 };
 
 static weft_dtype dtype_of(const weft_product *product, int operand) {
@@ -51,7 +55,7 @@ static weft_status describe(weft_arena *arena, const weft_product *product, int 
                             cublasLtMatrixLayout_t *layout) {
     const weft_walk *stack = &product->matrices.stack;
     int64_t lines = transposed ? columns : rows, length = transposed ? rows : columns;
-    int32_t count = (int32_t)stack->sizes[stack->last];
+    int32_t count = (int32_t)weft_least(stack->sizes[stack->last], MOST_BATCHED);
     int64_t stride = stack->strides[stack->last][operand];
     WEFT_TRY(WEFT_CUBLAS(cublasLtMatrixLayoutCreate(layout, type_of(product, operand),
                                                     (uint64_t)length, (uint64_t)lines, length)));
@@ -104,6 +108,10 @@ static weft_status state_limits(weft_arena *arena, const weft_product *product,
     WEFT_TRY(WEFT_CUBLAS(cublasLtMatmulPreferenceCreate(limits)));
     WEFT_TRY(weft_arena_defer(arena, destroy_preference, *limits));
     SET(MatmulPreference, *limits, CUBLASLT_MATMUL_PREF_MAX_WORKSPACE_BYTES, workspace);
+    /* The parts of a split sum must not be rounded to bfloat16 before they are added. */
+    uint32_t schemes = CUBLASLT_REDUCTION_SCHEME_COMPUTE_TYPE;
+    if (product->matrices.result_rounded)
+        SET(MatmulPreference, *limits, CUBLASLT_MATMUL_PREF_REDUCTION_SCHEME_MASK, schemes);
     SET(MatmulPreference, *limits, CUBLASLT_MATMUL_PREF_MIN_ALIGNMENT_A_BYTES, b);
     SET(MatmulPreference, *limits, CUBLASLT_MATMUL_PREF_MIN_ALIGNMENT_B_BYTES, a);
     SET(MatmulPreference, *limits, CUBLASLT_MATMUL_PREF_MIN_ALIGNMENT_C_BYTES, y);
@@ -111,21 +119,34 @@ static weft_status state_limits(weft_arena *arena, const weft_product *product,
     return NULL;
 }
 
+/* An epilogue's number is the bits of its parts. */
+static uint32_t epilogue_of(const weft_product *p, bool with_bias) {
+    uint32_t bits = with_bias ? CUBLASLT_EPILOGUE_BIAS : 0;
+    if (p->applies_gelu)
+        bits |= p->keeps_gelu_input ? CUBLASLT_EPILOGUE_GELU_AUX : CUBLASLT_EPILOGUE_GELU;
+    return bits ? bits : CUBLASLT_EPILOGUE_DEFAULT;
+}
+
 static weft_status find_algorithm(const weft_cuda *cuda, cublasLtMatmulPreference_t limits,
                                   bool with_bias, weft_product *p) {
-    uint32_t epilogue = with_bias ? CUBLASLT_EPILOGUE_BIAS : CUBLASLT_EPILOGUE_DEFAULT;
-    /* The heuristics look at the bias's alignment, and not at what it holds. */
-    const void *bias = with_bias ? (char *)cuda->workspace + 16 : NULL;
+    uint32_t epilogue = epilogue_of(p, with_bias);
+    /* The heuristics look at these pointers' alignment, and not at what they hold. */
+    const void *aligned = (char *)cuda->workspace + 16, *bias = with_bias ? aligned : NULL;
     SET(MatmulDesc, p->operation, CUBLASLT_MATMUL_DESC_EPILOGUE, epilogue);
     SET(MatmulDesc, p->operation, CUBLASLT_MATMUL_DESC_BIAS_POINTER, bias);
+    if (p->keeps_gelu_input) {
+        SET(MatmulDesc, p->operation, CUBLASLT_MATMUL_DESC_EPILOGUE_AUX_POINTER, aligned);
+        SET(MatmulDesc, p->operation, CUBLASLT_MATMUL_DESC_EPILOGUE_AUX_LD, p->matrices.n);
+    }
     cublasLtMatmulHeuristicResult_t best;
     int count = 0;
     cublasStatus_t result = cublasLtMatmulAlgoGetHeuristic(cuda->blas, p->operation, p->b, p->a,
                                                            p->y, p->y, limits, 1, &best, &count);
-    if (result != CUBLAS_STATUS_NOT_SUPPORTED && !with_bias) /* which is tried again without */
+    /* However an epilogue fails, the product is tried again without it. */
+    if (result != CUBLAS_STATUS_NOT_SUPPORTED && epilogue == CUBLASLT_EPILOGUE_DEFAULT)
         WEFT_TRY(weft_cublas_check(result, "cublasLtMatmulAlgoGetHeuristic"));
     p->found = !result && count > 0 && !best.state;
-    p->has_epilogue = p->found && with_bias;
+    p->adds_bias = p->found && with_bias;
     if (p->found)
         p->algorithm = best.algo;
     return NULL;
@@ -147,10 +168,18 @@ weft_status weft_cuda_prepare_product(const weft_executor *executor, weft_arena 
     WEFT_TRY(state_limits(arena, product, &limits));
     if (biased)
         WEFT_TRY(find_algorithm(cuda, limits, true, product));
-    return product->found ? NULL : find_algorithm(cuda, limits, false, product);
+    bool is_settled = product->found || (biased && product->applies_gelu);
+    return is_settled ? NULL : find_algorithm(cuda, limits, false, product);
 }
 
-/* One call for each index of the axes that a stride cannot go through. */
+static weft_status set_batch(const weft_product *p, int32_t count) {
+    SET(MatrixLayout, p->a, CUBLASLT_MATRIX_LAYOUT_BATCH_COUNT, count);
+    SET(MatrixLayout, p->b, CUBLASLT_MATRIX_LAYOUT_BATCH_COUNT, count);
+    SET(MatrixLayout, p->y, CUBLASLT_MATRIX_LAYOUT_BATCH_COUNT, count);
+    return NULL;
+}
+
+/* One call for each index of the axes that a stride cannot go through, or more for a long stack. */
 static weft_status call_blas(const weft_executor *executor, const weft_product *p,
                              const weft_matrices *m) {
     const weft_cuda *cuda = weft_cuda_of(executor);
@@ -158,10 +187,13 @@ static weft_status call_blas(const weft_executor *executor, const weft_product *
     const double wide[] = {0, 1};
     const void *one = p->dtype == WEFT_F64 ? (const void *)&wide[1] : &narrow[1];
     const void *keep = p->dtype == WEFT_F64 ? (const void *)&wide[m->adds] : &narrow[m->adds];
-    if (p->has_epilogue)
+    if (p->adds_bias)
         SET(MatmulDesc, p->operation, CUBLASLT_MATMUL_DESC_BIAS_POINTER, m->bias);
-    for (weft_cursor run = weft_first_run(&m->stack, 0, m->stack.count); run.length;
-         weft_next_run(&run)) {
+    for (int64_t done = 0; done < m->stack.count;) {
+        weft_cursor run =
+            weft_first_run(&m->stack, done, weft_least(m->stack.count, done + MOST_BATCHED));
+        done += run.length;
+        WEFT_TRY(set_batch(p, (int32_t)run.length));
         const void *a = weft_cuda_offset(m->a, run.at[A] * element_size(p, A));
         const void *b = weft_cuda_offset(m->b, run.at[B] * element_size(p, B));
         void *y = weft_cuda_offset(m->y, run.at[Y] * element_size(p, Y));
@@ -185,8 +217,12 @@ weft_status weft_cuda_multiply(const weft_executor *executor, const weft_product
                                     WEFT_ALONE);
     WEFT_TRY(call_blas(executor, product, &matrices));
     weft_operand result = {.tensor = {y, dtype_of(product, Y), WEFT_SHAPE(rows, matrices.n), {0}}};
-    return bias && !product->has_epilogue ? weft_cuda_convert(executor, &result, &result, bias)
-                                          : NULL;
+    return bias && !product->adds_bias ? weft_cuda_convert(executor, &result, &result, bias) : NULL;
+}
+
+weft_status weft_cuda_aim_gelu_input(const weft_product *product, void *memory) {
+    SET(MatmulDesc, product->operation, CUBLASLT_MATMUL_DESC_EPILOGUE_AUX_POINTER, memory);
+    return NULL;
 }
 
 bool weft_cuda_takes_factors(const weft_executor *executor) {
@@ -195,48 +231,3 @@ bool weft_cuda_takes_factors(const weft_executor *executor) {
            (dtype == WEFT_BF16 || !weft_is_bf16(executor->outputs)) &&
            !(executor->input_count > 2 && weft_is_bf16(&executor->inputs[2]));
 }
-
-static weft_status prepare_matmul(weft_executor *executor, weft_arena *arena) {
-    const weft_matmul_attributes *attributes = executor->attributes;
-    weft_operand *y = executor->outputs;
-    const weft_shape *shapes[] = {&y->tensor.shape, weft_in_shape(executor, 0),
-                                  weft_in_shape(executor, 1)};
-    int rows = shapes[Y]->rank - 2, columns = rows + 1;
-    weft_product *product;
-    WEFT_TRY_NEW(arena, product, 1);
-    executor->state = product;
-    product->matrices =
-        (weft_matrices){.stack = weft_walk_broadcasting(shapes, 3, rows),
-                        .m = shapes[Y]->dims[rows],
-                        .n = shapes[Y]->dims[columns],
-                        .k = shapes[A]->dims[attributes->transpose_a ? rows : columns],
-                        .transpose_a = attributes->transpose_a,
-                        .transpose_b = attributes->transpose_b,
-                        .result_rounded = weft_is_bf16(y),
-                        .adds = y->request == WEFT_ADD_TO};
-    WEFT_TRY(weft_cuda_prepare_product(executor, arena, executor->input_count > 2, product));
-    return weft_cuda_rehearse(executor, arena);
-}
-
-/* cuBLASLt's epilogue takes a bias of the result's type, so it may be rounded into scratch. */
-static weft_status run_matmul(weft_executor *executor) {
-    const weft_product *product = executor->state;
-    weft_staged bias = {0};
-    if (executor->input_count > 2) {
-        weft_form form = {.dtype = product->has_epilogue ? dtype_of(product, Y) : product->dtype};
-        WEFT_TRY(weft_cuda_stage_input(&(weft_scratch){.executor = executor}, &executor->inputs[2],
-                                       weft_in_shape(executor, 2), form, &bias));
-    }
-    return weft_cuda_multiply(executor, product, weft_in(executor, 0), weft_in(executor, 1),
-                              bias.operand.tensor.data, weft_out(executor, 0));
-}
-
-const weft_named_kernel weft_cuda_products[] = {
-    {"matmul",
-     {.takes_bf16 = true,
-      .adds = true,
-      .supports = weft_cuda_takes_factors,
-      .prepare = prepare_matmul,
-      .run = run_matmul}},
-    {0},
-};

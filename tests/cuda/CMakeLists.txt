@@ -9,7 +9,7 @@ target_link_options(cuda_stand_in PRIVATE LINKER:--no-undefined LINKER:--wrap=nv
 target_compile_definitions(cuda_stand_in PRIVATE
   HOST_COMPILER="${CMAKE_C_COMPILER} -std=c11 -w -shared -fPIC -I'${PROJECT_SOURCE_DIR}' -I'${PROJECT_SOURCE_DIR}/include' -x c - -lm -o ")
 
-add_executable(test_cuda_kernels test_kernels.c rows.c)
+add_executable(test_cuda_kernels test_kernels.c products.c rows.c)
 target_link_libraries(test_cuda_kernels PRIVATE helpers_devices ${CMAKE_DL_LIBS})
 
 add_executable(test_cuda_chains test_chains.c)

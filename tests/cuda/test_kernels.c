@@ -4,6 +4,7 @@
 #include <math.h>
 
 #include "ops/fused/chain.h"
+#include "tests/cuda/products.h"
 #include "tests/cuda/rows.h"
 #include "tests/devices/compare.h"
 #include "tests/devices/copies.h"
@@ -328,6 +329,7 @@ int main(void) {
         cmocka_unit_test(out_of_memory_names_the_size_and_the_flags),
     };
     int failed = cmocka_run_group_tests(tests, NULL, NULL);
+    failed += check_products();
     failed += check_both_tables("own kernels", own_kernels, is_affordable);
     failed += check_both_tables("with libraries", with_libraries, idle_kernel ? is_small : NULL);
     failed += check_both_tables("float64", in_float64, is_small);

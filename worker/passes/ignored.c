@@ -3,7 +3,10 @@
  *
  * The layer's input is sorted so that the labelled rows come first, its three products stop after
  * those, and the losses and the input's gradient are put back in order. Ranks may decide
- * differently, so no start of an exchange, and no first read of its result, passes another. */
+ * differently, so no start of an exchange, and no first read of its result, passes another.
+ *
+ * The count is known only on the device, so a GPU has no kernels for this and the pass does
+ * nothing. */
 #include "graph/edit.h"
 #include "ops/ops.h"
 #include "worker/passes/leading.h"
@@ -37,12 +40,6 @@ typedef struct head {
     weft_builder b;
     weft_value *sorted_x, *sorted_labels, *order, *places, *count;
 } head;
-
-static const weft_value *without_views(const weft_value *x) {
-    while (x->producer && x->producer->op->is_view)
-        x = x->producer->inputs[0];
-    return x;
-}
 
 static const weft_matmul_attributes *as_product(const weft_node *node) {
     bool is = node && node->op == &weft_op_matmul && node->outputs[0]->shape.rank == 2;
@@ -87,11 +84,12 @@ static bool reads_gradient(head *h, const weft_node *node, int input) {
 }
 
 static bool is_logits(const head *h, const weft_value *x) {
-    return without_views(x)->producer == h->layer || without_views(x) == h->loss->outputs[1];
+    return weft_without_views(x)->producer == h->layer ||
+           weft_without_views(x) == h->loss->outputs[1];
 }
 
 static bool is_gradient(const head *h, const weft_value *x) {
-    const weft_node *node = without_views(x)->producer;
+    const weft_node *node = weft_without_views(x)->producer;
     return node && h->parts[node->id] == LOSS_GRADIENT;
 }
 
@@ -194,7 +192,8 @@ static weft_status rewrite(weft_arena *scratch, head *h) {
 
 static weft_status try_loss(weft_arena *scratch, weft_graph *graph, weft_node *loss) {
     const weft_shape *logits = &loss->inputs[0]->shape;
-    head h = {graph, without_views(loss->inputs[0])->producer, loss, .labels = loss->inputs[1]};
+    head h = {graph, weft_without_views(loss->inputs[0])->producer, loss,
+              .labels = loss->inputs[1]};
     const weft_matmul_attributes *product = as_product(h.layer);
     if (!product || product->transpose_a || logits->dims[0] < FEWEST_ROWS ||
         logits->dims[1] < FEWEST_CLASSES || !weft_shape_equal(logits, &h.layer->outputs[0]->shape))

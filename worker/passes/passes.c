@@ -2,6 +2,21 @@
 #include "worker/passes/passes.h"
 
 #include "ops/fused/chain.h"
+#include "ops/movement.h"
+
+const weft_value *weft_without_views(const weft_value *x) {
+    while (x->producer && x->producer->op->is_view)
+        x = x->producer->inputs[0];
+    return x;
+}
+
+void weft_drop_unread(weft_edit *edit, const weft_value *x) {
+    for (; x->producer && !weft_edit_reads(edit, x); x = x->producer->inputs[0]) {
+        if (!x->producer->op->is_view && x->producer->op != &weft_op_slice)
+            return;
+        weft_edit_drop(edit, x->producer);
+    }
+}
 
 bool weft_has_kernel_for(const weft_device *device, const weft_node *node) {
     weft_operand operands[WEFT_CHAIN_MAX_INPUTS + WEFT_CHAIN_MAX_OUTPUTS];
@@ -22,6 +37,9 @@ bool weft_has_kernel_for(const weft_device *device, const weft_node *node) {
 weft_status weft_rewrite(const weft_worker *worker, const weft_plan *plan, weft_graph *graph) {
     WEFT_TRY(weft_lower_sharded_updates(worker, plan, graph));
     WEFT_TRY(weft_skip_ignored_rows(&worker->device, graph));
+    WEFT_TRY(weft_fuse_losses(&worker->device, graph));
+    WEFT_TRY(weft_add_epilogues(&worker->device, graph));
+    WEFT_TRY(weft_align_products(&worker->device, graph));
     WEFT_TRY(weft_fold_views(&worker->device, &worker->mesh, graph));
     WEFT_TRY(weft_join_norms(&worker->device, graph));
     WEFT_TRY(weft_join_terms(&worker->device, graph));

@@ -3,6 +3,7 @@
 #ifndef WEFT_WORKER_PASSES_PASSES_H
 #define WEFT_WORKER_PASSES_PASSES_H
 
+#include "graph/edit.h"
 #include "worker/state.h"
 
 /* All of them, in order, on this rank's graph of the plan. Updates may stand inside the backward
@@ -13,6 +14,15 @@ WEFT_CHECKED weft_status weft_rewrite(const weft_worker *worker, const weft_plan
 /* Gives sharded updates the nodes that kernels exist for. Binding needs this pass. */
 WEFT_CHECKED weft_status weft_lower_sharded_updates(const weft_worker *worker,
                                                     const weft_plan *plan, weft_graph *graph);
+
+/* Joins each cross-entropy with its gradient. */
+WEFT_CHECKED weft_status weft_fuse_losses(const weft_device *device, weft_graph *graph);
+
+/* Joins products with the GELUs after them, and rounds their biases once. */
+WEFT_CHECKED weft_status weft_add_epilogues(const weft_device *device, weft_graph *graph);
+
+/* Pads products to the sizes that a GPU's tensor cores want. It follows weft_fuse_losses. */
+WEFT_CHECKED weft_status weft_align_products(const weft_device *device, weft_graph *graph);
 
 /* Spares the layer before a cross-entropy its work on rows whose labels are ignored. */
 WEFT_CHECKED weft_status weft_skip_ignored_rows(const weft_device *device, weft_graph *graph);
@@ -38,6 +48,12 @@ WEFT_CHECKED weft_status weft_gather_maps(const weft_device *device, weft_graph 
 
 /* Joins elementwise nodes into chains. */
 WEFT_CHECKED weft_status weft_fuse(const weft_device *device, weft_graph *graph);
+
+/* The value of which x is a view, or else x. */
+const weft_value *weft_without_views(const weft_value *x);
+
+/* Drops the view or slice that makes x if nothing reads x any more, and so on backwards. */
+void weft_drop_unread(weft_edit *edit, const weft_value *x);
 
 /* Whether the device has a kernel for a node that a pass would make, whose operands are dense and
  * no more than a chain can have. */

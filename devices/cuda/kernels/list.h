@@ -13,6 +13,9 @@
     X(turn_vectors, weft_turning)                                                                  \
     X(round_bias, weft_bias_rounding) X(draw_keep_mask, weft_keep_drawing)                         \
     X(find_irregular_rows, weft_repair) X(repair_queries, weft_repair) X(repair_keys, weft_repair) \
+    X(softmax_of_rows, weft_softmax_lines) X(softmax_grad_of_rows, weft_softmax_lines)             \
+    X(fused_entropy, weft_entropy_rows)                                                            \
+    X(combine_rows, weft_small_matrices) X(dot_rows, weft_small_matrices)                          \
     X(move_units, weft_move) X(look_up, weft_lookup)                                               \
     X(turn_tiles, weft_turn) X(sum_vectors, weft_terms) X(sum_columns, weft_column_sums)           \
     X(norm_of_1, weft_residual_norm) X(norm_grad_of_1, weft_residual_norm_grad)                    \

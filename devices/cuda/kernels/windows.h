@@ -123,16 +123,6 @@ typedef struct weft_convolution {
     bool adds;
 } weft_convolution;
 
-/* y [m, n] = a b, for each matrix of a stack. */
-typedef struct weft_matrices {
-    weft_walk stack; /* of y's, a's and b's matrices, in elements */
-    int64_t m, n, k;
-    bool transpose_a, transpose_b, adds;
-    bool factors_rounded, result_rounded; /* they are bfloat16 */
-    const void *a, *b, *bias;
-    void *y;
-} weft_matrices;
-
 #endif
 
 #ifdef real
@@ -241,21 +231,6 @@ WEFT_BODY void TYPED(weft_correlate)(const weft_convolution *a, weft_thread t) {
     total = weft_team_sum(t, total);
     if (t.lane == 0)
         TYPED(weft_deliver)(a->result, a->adds, t.item, total);
-}
-
-WEFT_BODY void TYPED(weft_multiply)(const weft_matrices *p, weft_thread t) {
-    weft_triple at = weft_take_apart(t.item, p->m, p->n);
-    weft_places starts = weft_locate(&p->stack, at.outer);
-    int64_t a = starts.of[1] + at.middle * (p->transpose_a ? 1 : p->k);
-    int64_t b = starts.of[2] + at.inner * (p->transpose_b ? p->k : 1);
-    int64_t a_step = p->transpose_a ? p->m : 1, b_step = p->transpose_b ? 1 : p->n;
-    double total = p->bias ? ((const real *)p->bias)[at.inner] : 0;
-    for (int64_t i = 0; i < p->k; i++)
-        total += TYPED(weft_get)(p->a, p->factors_rounded, a + i * a_step) *
-                 TYPED(weft_get)(p->b, p->factors_rounded, b + i * b_step);
-    int64_t y = starts.of[0] + at.middle * p->n + at.inner;
-    total += p->adds ? TYPED(weft_get)(p->y, p->result_rounded, y) : 0;
-    TYPED(weft_put)(p->y, p->result_rounded, y, (real)total);
 }
 
 #endif

@@ -6,11 +6,10 @@
  * It is set up through the environment:
  *
  *     STAND_IN_MEMORY   the bytes that the GPU has
- *     STAND_IN_DECLINES the libraries have no algorithm for "bias" epilogues, or for "all" work
- *                       or for fused "attention", or only for its "attention_grad"
- *     STAND_IN_IDLE     no work is done, for preparing a model that is too large to run
- *     STAND_IN_LIST     the first step's launches are printed; see listing.h
- *     STAND_IN_REPORT   what it counted is printed at exit */
+ *     STAND_IN_DECLINES the libraries have no algorithm for "bias" or "gelu" epilogues, or for
+ * "all" work or for fused "attention", or only for its "attention_grad" STAND_IN_IDLE     no work
+ * is done, for preparing a model that is too large to run STAND_IN_LIST     the first step's
+ * launches are printed; see listing.h STAND_IN_REPORT   what it counted is printed at exit */
 #ifndef WEFT_TESTS_CUDA_STAND_IN_H
 #define WEFT_TESTS_CUDA_STAND_IN_H
 
