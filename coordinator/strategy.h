@@ -11,7 +11,7 @@ typedef struct weft_strategy {
     int micro_batches; /* at least 1. A batch of fewer samples has one for each */
     weft_shard shard;
 
-    /* No flag sets these four. The search chooses them. */
+    /* No flag sets the rest. The search chooses it. */
     bool hoists_updates; /* each update runs as soon as it can, within the backward pass */
     /* The ranks of the data axis sum through a shared window. Sharding the updates then saves time,
      * so it is done even under WEFT_SHARD_NONE. */
@@ -21,6 +21,9 @@ typedef struct weft_strategy {
     /* Weights are gathered, and a stage's inputs are sent, some time before they are read. That
      * takes memory, and gains time where exchanges run beside the computation. */
     bool prefetches;
+    /* For balancing stages: a product's operations that take as long as moving a byte. 0 stands for
+     * a CPU's. */
+    double work_per_byte;
 } weft_strategy;
 
 typedef struct weft_variable_placement {

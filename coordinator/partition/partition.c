@@ -94,7 +94,7 @@ weft_status weft_partition_as(weft_arena *arena, const weft_graph *step, int64_t
     WEFT_TRY(weft_graph_copy(step, graph));
     WEFT_TRY(weft_densify_sharded_gradients(graph, recorded));
     if (sizes[WEFT_PIPELINE_AXIS] > 1)
-        WEFT_TRY(weft_cut_stages(graph, sizes[WEFT_PIPELINE_AXIS], recorded));
+        WEFT_TRY(weft_cut_stages(graph, &fitted, recorded));
     if (sizes[WEFT_TENSOR_AXIS] > 1) {
         apply_recorded(graph, WEFT_TENSOR_AXIS, recorded);
         WEFT_TRY(weft_split_weights(graph, sizes[WEFT_TENSOR_AXIS], recorded));

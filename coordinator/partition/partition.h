@@ -30,7 +30,7 @@ WEFT_CHECKED weft_status weft_densify_sharded_gradients(weft_graph *graph,
 
 /* Gives each node its stage. A variable is read in one stage only, which sends it to any
  * other in the prelude. */
-WEFT_CHECKED weft_status weft_cut_stages(weft_graph *graph, int stages,
+WEFT_CHECKED weft_status weft_cut_stages(weft_graph *graph, const weft_strategy *strategy,
                                          const weft_placement_table *recorded);
 
 /* Sets, on the tensor axis, the placements of the variables that are not recorded yet. */

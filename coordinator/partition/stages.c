@@ -23,6 +23,7 @@ typedef struct cutter {
     weft_graph *graph;
     const weft_placement_table *recorded;
     int stages;
+    double work_per_byte;
     weft_arena scratch;
     bool *weighted, *fed; /* by value: depends on a variable; on an input */
     int *anchor;          /* by value: the first trunk node that needs it */
@@ -116,13 +117,13 @@ static weft_status weigh_blocks(cutter *c) {
     for (int n = 0; n < graph->node_count; n++) {
         const weft_node *node = graph->nodes[n];
         if (any_input(node, c->weighted))
-            charged_block(c, node)->work += weft_node_work(node);
+            charged_block(c, node)->work += weft_node_work(node, c->work_per_byte);
         for (int i = 0; n < c->forward_count && i < node->input_count; i++)
             last_block[node->inputs[i]->id] = c->block_of[n];
     }
     for (int i = 0; i < graph->value_count; i++) {
         const weft_value *value = graph->values[i];
-        double work = WEFT_WORK_PER_BYTE * (double)weft_value_bytes(value);
+        double work = c->work_per_byte * (double)weft_value_bytes(value);
         if (value->role == WEFT_VARIABLE) /* a table is little work, but should be spread too */
             c->blocks[c->block_of[c->anchor[i]]].work += work;
         if (!c->weighted[i] || !c->fed[i] || value->producer->section != WEFT_FORWARD ||
@@ -280,8 +281,13 @@ static weft_status cut(cutter *c) {
     return assign_stages(c);
 }
 
-weft_status weft_cut_stages(weft_graph *graph, int stages, const weft_placement_table *recorded) {
-    cutter c = {.graph = graph, .recorded = recorded, .stages = stages};
+weft_status weft_cut_stages(weft_graph *graph, const weft_strategy *strategy,
+                            const weft_placement_table *recorded) {
+    cutter c = {.graph = graph,
+                .recorded = recorded,
+                .stages = strategy->mesh.sizes[WEFT_PIPELINE_AXIS],
+                .work_per_byte =
+                    strategy->work_per_byte > 0 ? strategy->work_per_byte : WEFT_CPU_WORK_PER_BYTE};
     weft_status status = cut(&c);
     weft_arena_release(&c.scratch);
     return status;

@@ -26,16 +26,19 @@ weft_machine weft_cpu_machine(int threads, int ranks_per_node) {
 /* An H100, at about 60% of its peak arithmetic; NVLink, or else copies through the host; 400 Gbit/s
  * between nodes. The base is for the libraries' code and workspaces, and for NCCL's buffers. */
 weft_machine weft_gpu_machine(int ranks_per_node, weft_precision precision, bool has_nccl) {
-    return (weft_machine){.rate = 40e12,
-                          .bandwidth = 2.5e12,
-                          .f32_product_rate = precision == WEFT_PRECISION_TF32 ? 300e12 : 40e12,
-                          .bf16_product_rate = 600e12,
-                          .overhead = 3e-6,
-                          .base_bytes = 1 << 30,
-                          .ranks_per_node = ranks_per_node,
-                          .near = has_nccl ? (weft_link){5e-6, 200e9} : (weft_link){30e-6, 3e9},
-                          .far = {10e-6, 45e9},
-                          .overlaps = has_nccl};
+    weft_machine gpu = {.rate = 40e12,
+                        .bandwidth = 2.5e12,
+                        .f32_product_rate = precision == WEFT_PRECISION_TF32 ? 300e12 : 40e12,
+                        .bf16_product_rate = 600e12,
+                        .overhead = 3e-6,
+                        .base_bytes = 1 << 30,
+                        .ranks_per_node = ranks_per_node,
+                        .near = has_nccl ? (weft_link){5e-6, 200e9} : (weft_link){30e-6, 3e9},
+                        .far = {10e-6, 45e9},
+                        .overlaps = has_nccl};
+    bool in_bf16 = precision == WEFT_PRECISION_BF16;
+    gpu.work_per_byte = (in_bf16 ? gpu.bf16_product_rate : gpu.f32_product_rate) / gpu.bandwidth;
+    return gpu;
 }
 
 double weft_rate_for(const weft_machine *machine, const weft_node *node) {
@@ -74,8 +77,8 @@ static double operations_of(const weft_node *node) {
     return node->op->updates ? bytes_moved(node) / 4 : weft_node_cost(node);
 }
 
-double weft_node_work(const weft_node *node) {
-    return operations_of(node) + WEFT_WORK_PER_BYTE * bytes_moved(node);
+double weft_node_work(const weft_node *node, double work_per_byte) {
+    return operations_of(node) + work_per_byte * bytes_moved(node);
 }
 
 typedef struct estimator {

@@ -15,6 +15,7 @@ typedef struct weft_machine {
     double f32_product_rate, bf16_product_rate; /* the same, in products of such factors */
     double overhead;                            /* seconds a node */
     double base_bytes;                          /* that a rank needs whatever the plan */
+    double work_per_byte;                       /* as in weft_strategy */
     int ranks_per_node;
     weft_link near;  /* of a rank, within its node */
     weft_link far;   /* of a whole node */
@@ -49,8 +50,8 @@ WEFT_CHECKED weft_status weft_estimate_plan(weft_arena *arena, const weft_plan *
                                             const weft_machine *machine, weft_estimate *estimate);
 
 /* A node's arithmetic and its passes over memory, as operations of a matrix product. */
-#define WEFT_WORK_PER_BYTE 5.0
-double weft_node_work(const weft_node *node);
+#define WEFT_CPU_WORK_PER_BYTE 5.0
+double weft_node_work(const weft_node *node, double work_per_byte);
 
 /* For estimate.c: the most that a stage's values take at one time. `local` is one rank's graph. */
 WEFT_CHECKED weft_status weft_estimate_activations(weft_arena *scratch, const weft_plan *plan,

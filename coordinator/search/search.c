@@ -97,6 +97,7 @@ static weft_strategy fit_to_machine(weft_strategy strategy, const weft_machine *
                           !weft_crosses_nodes(machine, mesh, WEFT_DATA_AXIS);
     strategy.prefetches = machine->overlaps &&
                           (mesh->sizes[WEFT_PIPELINE_AXIS] > 1 || strategy.shard > WEFT_SHARD_NONE);
+    strategy.work_per_byte = machine->work_per_byte;
     return strategy;
 }
 

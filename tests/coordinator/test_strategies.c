@@ -327,6 +327,20 @@ static void a_gpu_pipeline_is_eager_if_that_fits(void **state) {
     assert_true(roomy.candidates->seconds < tight.candidates->seconds);
 }
 
+/* On tensor cores a block's passes over memory take longer than its products, and cutting by the
+ * CPU's measure would leave the stages uneven. */
+static void stages_are_cut_by_the_machines_rates(void **state) {
+    const weft_graph *step = decoder_step_for(arena_of(state), 3000, 12, 4096);
+    weft_machine machine = weft_gpu_machine(2, WEFT_PRECISION_TF32, true);
+    weft_strategy_options options = {.ranks = 2, .parallel.pipeline = 2, .micro_batches = 8};
+    weft_ranking ranking;
+    weft_estimate as_on_cpu;
+    assert_ok(weft_search(step->arena, step, 4096, &options, &machine, &ranking));
+    weft_plan plan = plan_of(step, 4096, STRATEGY(1, 1, 2, 8, WEFT_SHARD_NONE, .prefetches = true));
+    assert_ok(weft_estimate_plan(step->arena, &plan, &machine, &as_on_cpu));
+    assert_true(ranking.candidates->seconds < 0.97 * as_on_cpu.seconds);
+}
+
 static void prefetching_cannot_deadlock(void **state) {
     int64_t exchanges;
     for (int stages = 2; stages <= 5; stages++)
@@ -377,6 +391,7 @@ int main(void) {
         builder_test(the_search_leaves_data_parallelism_where_it_loses),
         builder_test(the_search_fits_the_memory_or_says_what_would),
         builder_test(a_gpu_pipeline_is_eager_if_that_fits),
+        builder_test(stages_are_cut_by_the_machines_rates),
         builder_test(prefetching_cannot_deadlock),
         builder_test(the_search_never_cuts_batch_statistics),
         builder_test(ranks_and_micro_batches_have_limits),

@@ -13,6 +13,10 @@ devices=$("$build/bin/weft" devices) || exit 2
 echo "$devices"
 [[ $devices == *$'\ngpu 0:'* ]] || { echo "these tests need a GPU" >&2 && exit 2; }
 
+PATH=$PATH:${CUDA_HOME:-/usr/local/cuda}/bin
+[[ -z ${SANITIZE:-} ]] || command -v compute-sanitizer >/dev/null ||
+    { echo "SANITIZE needs compute-sanitizer, from the CUDA toolkit, on PATH" >&2 && exit 2; }
+
 logs=$(mktemp -d) || exit 2
 trap 'rm -rf "$logs"' EXIT
 export TEST_ON_GPU=1 WEFT_BUILD=$build PYTHONDONTWRITEBYTECODE=1

@@ -137,7 +137,7 @@ ncclResult_t ncclGetUniqueId(ncclUniqueId *uniqueId) {
 
 /* NCCL tells only the ranks that share a GPU, and leaves the others waiting for those. */
 static bool has_duplicate_gpu(ncclComm_t comm) {
-    const char *host = getenv("NCCL_HOSTID") ? getenv("NCCL_HOSTID") : "";
+    const char *given = getenv("NCCL_HOSTID"), *host = given ? given : "";
     uint64_t own = weft_checksum(host, strlen(host), test_device_pci_address()), all[MAX_RANKS];
     int twin = -1, refused;
     MPI_Allgather(&own, 1, MPI_UINT64_T, all, 1, MPI_UINT64_T, comm->ranks);
