@@ -138,6 +138,17 @@ static weft_status prepare_select(weft_executor *executor, weft_arena *arena) {
     return compile_link(executor, arena, (weft_link){.kind = WEFT_LINK_SELECT});
 }
 
+/* A copy would move its elements one at a time. */
+static bool spreads_along_rows(const weft_executor *executor) {
+    const weft_shape *x = weft_in_shape(executor, 0);
+    return is_large(executor) && x->dims[x->rank - 1] == 1;
+}
+
+static weft_status prepare_broadcast(weft_executor *executor, weft_arena *arena) {
+    weft_chain_attributes chain = {dtype_of(executor), .results = {0}};
+    return compile(executor, arena, &chain, grid_of(executor));
+}
+
 #define COMPILED .takes_layouts = true, .takes_bf16 = true, .run = run_chain
 
 const weft_named_kernel weft_cuda_chains[] = {
@@ -151,5 +162,6 @@ const weft_named_kernel weft_cuda_chains[] = {
     {"unary_grad", {COMPILED, .supports = is_large, .prepare = prepare_unary}},
     {"binary", {COMPILED, .supports = is_large, .prepare = prepare_binary}},
     {"select", {COMPILED, .supports = is_large, .prepare = prepare_select}},
+    {"broadcast", {COMPILED, .supports = spreads_along_rows, .prepare = prepare_broadcast}},
     {0},
 };

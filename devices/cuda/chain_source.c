@@ -140,6 +140,8 @@ static void write_links(FILE *out, const weft_executor *executor,
 static void write_stores(FILE *out, const weft_executor *executor, weft_chain_grid grid) {
     for (int i = 0; i < stored_count(executor, grid); i++) {
         int operand = executor->input_count + i;
+        if (!weft_is_wanted(executor, i))
+            continue;
         bool packs = reach_of(executor, operand, grid.width) == AS_PACK;
         WRITE("    %s", packs ? "" : "EACH ");
         write_access(out, executor, operand, packs ? "store" : "put",

@@ -66,8 +66,10 @@ static weft_status run_cast(weft_executor *executor) {
 
 static weft_status run_random(weft_executor *executor) {
     weft_drawing drawing = {*(const weft_random_attributes *)executor->attributes,
-                            weft_in(executor, 0), weft_out(executor, 0)};
-    return weft_launch_draw(executor, &drawing, weft_count_of(executor->outputs), WEFT_ALONE);
+                            weft_in(executor, 0), weft_out(executor, 0),
+                            weft_count_of(executor->outputs)};
+    return weft_launch_draw(executor, &drawing, weft_divide_up(drawing.count, WEFT_VECTOR),
+                            WEFT_ALONE);
 }
 
 static bool is_dense_term(const weft_operand *term) {

@@ -79,11 +79,12 @@ static weft_status run_broadcast(weft_executor *executor) {
 
 static weft_status run_transpose(weft_executor *executor) {
     const int64_t *axes = ((const weft_transpose_attributes *)executor->attributes)->axes;
-    const weft_shape *x = weft_in_shape(executor, 0), *y = weft_out_shape(executor, 0);
+    const weft_shape *y = weft_out_shape(executor, 0);
     weft_walk walk = WEFT_NEW_WALK;
     for (int axis = 0; axis < y->rank; axis++)
         weft_walk_add_axis(&walk, y->dims[axis],
-                           WEFT_STRIDES(weft_stride(y, axis), weft_stride(x, (int)axes[axis])));
+                           WEFT_STRIDES(weft_stride(y, axis),
+                                        weft_cuda_stride(executor->inputs, (int)axes[axis])));
     return rearrange(executor, walk);
 }
 
@@ -157,7 +158,7 @@ const weft_named_kernel weft_cuda_movement[] = {
     {"reshape", {.prepare = prepare_copy, .run = run_copy}},
     {"bit_cast", {.prepare = prepare_copy, .run = run_copy}},
     {"broadcast", {.run = run_broadcast}},
-    {"transpose", {.run = run_transpose}},
+    {"transpose", {.takes_layouts = true, .run = run_transpose}},
     {"slice", {.adds = true, .prepare = prepare_slice, .run = run_slice}},
     {"pad", {.adds = true, .prepare = prepare_slice, .run = run_pad}},
     {"take_share", {.run = run_take_share}},

@@ -72,7 +72,7 @@ weft_status weft_cuda_sum_columns(weft_scratch *scratch, weft_column_sums sums) 
     int64_t threads = sums.count * sums.stack * sums.tiles * WEFT_BLOCK;
     int64_t rows_for_each = sums.rows * sums.across / WEFT_BLOCK;
     int64_t pieces = weft_least(BUSY_THREADS / threads, rows_for_each / LEAST_ELEMENTS);
-    if (pieces > 1) {
+    if (pieces > 2) {
         weft_column_sums first = sums;
         first.pieces = (uint32_t)(sums.rows = pieces);
         for (int i = 0; i < sums.count; i++) {
@@ -95,7 +95,8 @@ static bool as_column_sums(const weft_fold *fold, weft_column_sums *sums) {
         return false;
     *sums =
         (weft_column_sums){.count = 1, .stack = kept->count / width, .rows = rows, .width = width};
-    return rows > 0 && reduced->strides[0][0] == width && kept->strides[kept->last][0] == 1 &&
+    bool fills_blocks = rows * width >= (sums->stack > 1 ? WEFT_BLOCK * WEFT_VECTOR : 1);
+    return fills_blocks && reduced->strides[0][0] == width && kept->strides[kept->last][0] == 1 &&
            kept->strides[kept->last][1] == 1 &&
            (kept->last == 0 ||
             (kept->strides[0][0] == rows * width && kept->strides[0][1] == width));

@@ -43,7 +43,7 @@ typedef struct weft_chain_attributes {
 extern const weft_op_def weft_op_chain;
 
 /* A chain with at least two outputs, of which the last has one row: the sum of its register over
- * all the rows of that width. */
+ * all the rows of that width. That register also has a whole output, which may be skipped. */
 extern const weft_op_def weft_op_summed_chain;
 
 #endif

@@ -43,9 +43,10 @@ const row gpu_rows[] = {
     {"rows in registers", OP(layer_norm, weft_norm_attributes, 1e-5), {X(11, 520), X(520), X(520)}},
     {"two vectors in a lane", OP(rms_norm, weft_norm_attributes, 1e-5), {X(2, 2056), X(2056), X(2056)}},
     {"four vectors in a lane", OP(layer_norm, weft_norm_attributes, 1e-5), {X(2, 4104), X(4104), X(4104)}},
-    {"columns in pieces", REDUCE(SUM, 1), {X(1100, 40)}},
-    {"columns of a stack", REDUCE(SUM, 6), {X(2, 3, 3, 72)}},
+    {"columns in pieces", REDUCE(SUM, 1), {X(1601, 40)}},
+    {"columns of a stack", REDUCE(SUM, 6), {X(2, 5, 6, 72)}},
     {"sum of vectors", .op = &weft_op_sum, .inputs = {X(3, 16), X(3, 16), X(3, 16)}},
+    {"random in short runs", OP(random, weft_random_attributes, 3, {2, 90, 3, 20, 5, 7}), {SCALAR(WEFT_U64, 77)}, DIMS(30)},
     {"transpose in tiles", TRANSPOSE(1, 3, 0, 2), {X(2, 2, 17, 70)}},
     {"transpose of shorts", TRANSPOSE(1, 0), {WHOLE(WEFT_I16, -99, 99, 65, 18)}},
     {"select of integers", .op = &weft_op_select,
@@ -67,6 +68,7 @@ const row gpu_rows[] = {
 const row compiled_rows[] = {
     {"compiled unary", UNARY(WEFT_ELU, 1.5), {X(1 << 18)}},
     {"compiled broadcast", BINARY(WEFT_LESS), {DATA(WEFT_F32, 513, 1, 7), DATA(WEFT_F32, 1, 75, 7)}},
+    {"compiled spread", .op = &weft_op_broadcast, .inputs = {DATA(WEFT_F32, 512, 1)}, DIMS(512, 512)},
     {"compiled select", .op = &weft_op_select,
      .inputs = {WHOLE(WEFT_BOOL, 0, 2, 512, 512), DATA(WEFT_F64, 512, 512), DATA(WEFT_F64, 512, 1)}},
 };

@@ -90,6 +90,14 @@ def test_a_chain_sums_the_gradient_of_a_bias():
     train_as_on_cpu(network, data, ONE_STEP)
 
 
+def test_a_chain_sums_what_it_does_not_store():
+    """The gradient of a factor for each column is the only reader of dy x."""
+    blocks = Blocks(103, 512)
+    blocks.nodes.append(make_node("Mul", ["x", blocks.weight(512)], ["y"]))
+    network = assemble(blocks.nodes, [103, 512], [103, 512], blocks.weights)
+    train_as_on_cpu(network, {"x": normal(5, 103, 512), "label": normal(5, 103, 512)}, ONE_STEP)
+
+
 @FORMS
 def test_bf16_gradients_are_near_float32(norm, before):
     network, data = transformer(norm, before)

@@ -44,7 +44,7 @@ WEFT_CHECKED weft_status weft_join_residuals(const weft_device *device, weft_gra
 WEFT_CHECKED weft_status weft_recompute_activations(const weft_device *device, weft_graph *graph);
 
 /* On a GPU, moves elementwise nodes together, so that their chains are longer. */
-WEFT_CHECKED weft_status weft_gather_maps(const weft_device *device, weft_graph *graph);
+WEFT_CHECKED weft_status weft_hoist_elementwise(const weft_device *device, weft_graph *graph);
 
 /* Joins elementwise nodes into chains. */
 WEFT_CHECKED weft_status weft_fuse(const weft_device *device, weft_graph *graph);

@@ -43,8 +43,10 @@ static void count_backward_reads(const weft_edit *edit, const weft_value *x, int
 static bool is_kept(const recomputer *r, weft_value *x) {
     int all = 0, fused = 0;
     x = weft_before_reshapes(x);
+    if (x->role == WEFT_CONSTANT || x->role == WEFT_VARIABLE)
+        return x->role == WEFT_CONSTANT;
     count_backward_reads(&r->edit, x, &all, &fused);
-    return x->role == WEFT_CONSTANT || (x->role != WEFT_VARIABLE && all > 0);
+    return all > 0;
 }
 
 static int depth_of(const recomputer *r, const weft_node *node) {

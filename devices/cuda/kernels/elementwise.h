@@ -87,11 +87,28 @@ typedef struct weft_drawing {
     weft_random_attributes random;
     const uint64_t *key;
     float *y;
+    int64_t count;
 } weft_drawing;
 
+/* An item is a vector, since finding its place in the whole tensor costs more than a draw. */
 WEFT_BODY void weft_draw(const weft_drawing *a, weft_thread t) {
+    const weft_share *share = &a->random.share;
     uint64_t key = weft_random_key(*a->key, (uint64_t)a->random.stream);
-    a->y[t.item] = weft_random_uniform(key, (uint64_t)weft_share_index(&a->random.share, t.item));
+    int64_t at = t.item * WEFT_VECTOR, run = at / share->length, along = at % share->length;
+    int64_t start = weft_share_run_start(share, run);
+    weft_vector numbers;
+    WEFT_UNROLL_ALL
+    for (int k = 0; k < WEFT_VECTOR; k++) {
+        if (along == share->length) {
+            start = weft_share_run_start(share, ++run);
+            along = 0;
+        }
+        numbers.at[k] = weft_random_uniform(key, (uint64_t)(start + along++));
+    }
+    if (at + WEFT_VECTOR <= a->count)
+        weft_store_vector(a->y, false, at, numbers);
+    else
+        weft_store_some(a->y, false, at, a->count - at, numbers);
 }
 
 #define WEFT_MOST_TERMS 8

@@ -30,7 +30,7 @@ static int place_for(const mover *m, const weft_node *node) {
     return joined == latest && joined >= m->section_start ? joined : -1;
 }
 
-static weft_status gather(weft_arena *scratch, weft_graph *graph) {
+static weft_status hoist(weft_arena *scratch, weft_graph *graph) {
     mover m = {0};
     int *next; /* by place: the first later node that has not moved */
     WEFT_TRY(weft_edit_start(scratch, graph, &m.edit));
@@ -53,9 +53,9 @@ static weft_status gather(weft_arena *scratch, weft_graph *graph) {
     return weft_edit_finish(&m.edit);
 }
 
-weft_status weft_gather_maps(const weft_device *device, weft_graph *graph) {
+weft_status weft_hoist_elementwise(const weft_device *device, weft_graph *graph) {
     weft_arena scratch = {0};
-    weft_status status = device->driver ? gather(&scratch, graph) : NULL;
+    weft_status status = device->driver ? hoist(&scratch, graph) : NULL;
     weft_arena_release(&scratch);
     return status;
 }
