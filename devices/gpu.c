@@ -7,8 +7,10 @@
 
 #include "ops/fused/chain.h"
 #include "ops/fused/cross_entropy.h"
+#include "ops/fused/joined_norm.h"
 #include "ops/fused/matmul_gelu.h"
 #include "ops/fused/residual_norm.h"
+#include "ops/fused/space_to_depth.h"
 #include "ops/fused/squared_norm.h"
 #include "ops/fused/views.h"
 #include "ops/ops.h"
@@ -67,6 +69,14 @@ static const struct {
     {"fused_cross_entropy", &weft_op_fused_cross_entropy},
     {"matmul_gelu", &weft_op_matmul_gelu},
     {"squared_norm", &weft_op_squared_norm},
+    {"space_to_depth", &weft_op_space_to_depth},
+    {"depth_to_space", &weft_op_depth_to_space},
+    {"joined_norm", &weft_op_joined_norm},
+    {"joined_norm_grad", &weft_op_joined_norm_grad},
+    {"masking_norm", &weft_op_masking_norm},
+    {"joined_statistics", &weft_op_joined_statistics},
+    {"norm_grad_sums", &weft_op_norm_grad_sums},
+    {"norm_grad_input", &weft_op_norm_grad_input},
     {"attention_in_views", &weft_op_attention_in_views},
     {"attention_grad_in_views", &weft_op_attention_grad_in_views},
     {"flash_attention", &weft_op_flash_attention},

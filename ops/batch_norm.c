@@ -57,21 +57,93 @@ const weft_op_def weft_op_moments_grad = {
     .place = place_moments_grad,
 };
 
+/* Inputs `first` and `first + 1` are moments and their count. */
+static weft_status expect_moments(const weft_node *node, int first, weft_shape *channels) {
+    WEFT_TRY(weft_expect_dtype(node, first, WEFT_F64));
+    WEFT_TRY(weft_expect_dtype(node, first + 1, WEFT_F64));
+    WEFT_TRY(weft_expect_rank(node, first, 2, 2));
+    *channels = WEFT_SHAPE(weft_input_shape(node, first)->dims[1]);
+    WEFT_TRY(weft_expect_shape(node, first, first + 1, WEFT_SHAPE(2, channels->dims[0])));
+    return weft_expect_shape(node, first + 1, first + 2, (weft_shape){0});
+}
+
+static weft_status infer_statistics(weft_node *node) {
+    int64_t dtype = ((const weft_cast_attributes *)node->attributes)->dtype;
+    weft_shape channels;
+    WEFT_TRY(expect_moments(node, 0, &channels));
+    if (dtype != WEFT_F32 && dtype != WEFT_F64)
+        return weft_refuse("a batch's statistics must be float32 or float64");
+    for (int i = 0; i < node->output_count; i++) {
+        node->outputs[i]->dtype = (weft_dtype)dtype;
+        node->outputs[i]->shape = channels;
+    }
+    return NULL;
+}
+
+static void statistics_gradient(weft_builder *b, const weft_node *node, weft_value *const *dy,
+                                weft_value **dx) {
+    weft_value *mean = node->outputs[0], *count = node->inputs[1];
+    weft_value *zeros = weft_broadcast(b, weft_scalar_like(b, mean, 0), mean->shape);
+    weft_value *dvariance = dy[1] ? dy[1] : zeros;
+    if (dy[2]) {
+        weft_value *unbias = weft_div(b, count, weft_sub(b, count, weft_scalar_like(b, count, 1)));
+        dvariance = weft_add(b, dvariance, weft_mul(b, dy[2], weft_cast(b, unbias, mean->dtype)));
+    }
+    dx[0] = weft_apply(b, &weft_op_statistics_grad, NULL, NULL,
+                       WEFT_VALUES(dy[0] ? dy[0] : zeros, dvariance, node->inputs[0], count));
+}
+
+static void place_statistics(const weft_node *node, weft_placing *placing) {
+    (void)node;
+    weft_place_option(placing, WEFT_AXES(1, WEFT_WHOLE), WEFT_AXES(0, 0, 0));
+}
+
+const weft_op_def weft_op_statistics = {
+    .name = "statistics",
+    .attributes_size = sizeof(weft_cast_attributes),
+    .min_inputs = 2,
+    .max_inputs = 2,
+    .outputs = 3,
+    .infer = infer_statistics,
+    .gradient = statistics_gradient,
+    .place = place_statistics,
+};
+
+static weft_status infer_statistics_grad(weft_node *node) {
+    weft_shape channels;
+    WEFT_TRY(weft_expect_floats(node, 2));
+    WEFT_TRY(expect_moments(node, 2, &channels));
+    node->outputs[0]->dtype = WEFT_F64;
+    node->outputs[0]->shape = *weft_input_shape(node, 2);
+    return weft_expect_shape(node, 0, 2, channels);
+}
+
+static void place_statistics_grad(const weft_node *node, weft_placing *placing) {
+    (void)node;
+    weft_place_option(placing, WEFT_AXES(0, 0, 1, WEFT_WHOLE), WEFT_AXES(1));
+}
+
+const weft_op_def weft_op_statistics_grad = {
+    .name = "statistics_grad",
+    .min_inputs = 4,
+    .max_inputs = 4,
+    .outputs = 1,
+    .infer = infer_statistics_grad,
+    .place = place_statistics_grad,
+};
+
 weft_statistics weft_batch_statistics(weft_builder *b, weft_value *x) {
     weft_value *moments = weft_apply(b, &weft_op_moments, NULL, NULL, WEFT_VALUES(x));
     if (weft_failed(b))
-        return (weft_statistics){moments, moments, 0, moments};
-    weft_shape channels = WEFT_SHAPE(x->shape.dims[1]);
+        return (weft_statistics){moments, moments, moments, 0};
     int64_t count = x->shape.dims[0] * weft_shape_span(&x->shape, 2, x->shape.rank);
     weft_value *counted = weft_scalar_like(b, moments, (double)count);
-    counted->counts_samples = x->role != WEFT_CONSTANT;
-    moments = weft_div(b, moments, counted);
-    weft_value *mean = weft_reshape(b, weft_slice(b, moments, 0, 0, 1, 1), channels);
-    weft_value *square = weft_reshape(b, weft_slice(b, moments, 0, 1, 1, 1), channels);
-    weft_value *variance = weft_sub(b, square, weft_mul(b, mean, mean));
-    variance = weft_unary(b, WEFT_RELU, variance); /* a constant channel's may round below zero */
-    mean = weft_cast(b, mean, x->dtype);
-    return (weft_statistics){mean, weft_cast(b, variance, x->dtype), count, counted};
+    counted->counts_samples = x->role != WEFT_CONSTANT; /* so it follows a micro-batch's size */
+    weft_value *const *results =
+        weft_emit(b, &weft_op_statistics, &(weft_cast_attributes){x->dtype}, NULL,
+                  WEFT_VALUES(moments, counted))
+            ->outputs;
+    return (weft_statistics){results[0], results[1], results[2], count};
 }
 
 /* Forward and backward: `tensors` inputs of x's shape, then vectors; likewise the outputs. */
@@ -94,9 +166,6 @@ static weft_status infer_batch_norm_grad(weft_node *node) {
     return infer_with_tensors(node, 2);
 }
 
-/* With v = variance + epsilon and y = scale (x - mean) / sqrt(v) + bias, the statistics' gradients
- * follow from sums that the backward op has made anyway:
- *     dmean = -dbias scale / sqrt(v),    dvariance = -dscale scale / (2 v) */
 static void batch_norm_gradient(weft_builder *b, const weft_node *node, weft_value *const *dy,
                                 weft_value **dx) {
     weft_value *x = node->inputs[0], *scale = node->inputs[1];
@@ -105,11 +174,11 @@ static void batch_norm_gradient(weft_builder *b, const weft_node *node, weft_val
                                                    WEFT_VALUES(dy[0], x, scale, mean, variance));
     for (int i = 0; i < 3; i++)
         dx[i] = backward->outputs[i];
-    double epsilon = ((const weft_norm_attributes *)node->attributes)->epsilon;
-    weft_value *v = weft_add(b, variance, weft_scalar_like(b, x, epsilon));
-    weft_value *opposite = weft_unary(b, WEFT_NEG, scale);
-    dx[3] = weft_mul(b, dx[2], weft_div(b, opposite, weft_unary(b, WEFT_SQRT, v)));
-    dx[4] = weft_mul(b, dx[1], weft_div(b, opposite, weft_scale(b, v, 2)));
+    const weft_node *statistics =
+        weft_emit(b, &weft_op_batch_norm_grad_statistics, node->attributes, NULL,
+                  WEFT_VALUES(dx[1], dx[2], scale, variance));
+    dx[3] = statistics->outputs[0];
+    dx[4] = statistics->outputs[1];
 }
 
 static void place_batch_norm(const weft_node *node, weft_placing *placing) {
@@ -147,6 +216,30 @@ const weft_op_def weft_op_batch_norm_grad = {
     .outputs = 3,
     .infer = infer_batch_norm_grad,
     .place = place_batch_norm_grad,
+};
+
+static weft_status infer_batch_norm_grad_statistics(weft_node *node) {
+    const weft_shape *channels = weft_input_shape(node, 0);
+    WEFT_TRY(weft_expect_floats(node, node->input_count));
+    WEFT_TRY(weft_expect_rank(node, 0, 1, 1));
+    WEFT_TRY(weft_expect_shape(node, 1, node->input_count, *channels));
+    WEFT_TRY(weft_set_output(node, 0, channels));
+    return weft_set_output(node, 1, channels);
+}
+
+static void place_batch_norm_grad_statistics(const weft_node *node, weft_placing *placing) {
+    (void)node;
+    weft_place_all(placing, 0);
+}
+
+const weft_op_def weft_op_batch_norm_grad_statistics = {
+    .name = "batch_norm_grad_statistics",
+    .attributes_size = sizeof(weft_norm_attributes),
+    .min_inputs = 4,
+    .max_inputs = 4,
+    .outputs = 2,
+    .infer = infer_batch_norm_grad_statistics,
+    .place = place_batch_norm_grad_statistics,
 };
 
 weft_value *weft_batch_norm(weft_builder *b, weft_value *x, weft_value *scale, weft_value *bias,

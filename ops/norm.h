@@ -13,6 +13,12 @@ extern const weft_op_def weft_op_moments;
 /* (d float64 [2, C], x) -> dx = d[0][c] + 2 d[1][c] x */
 extern const weft_op_def weft_op_moments_grad;
 
+/* (moments, count: a float64 scalar) -> mean, biased variance, unbiased variance: each [C], of the
+ * dtype in its weft_cast_attributes */
+extern const weft_op_def weft_op_statistics;
+/* (dmean, dvariance, moments, count) -> dmoments */
+extern const weft_op_def weft_op_statistics_grad;
+
 typedef struct weft_norm_attributes {
     double epsilon;
 } weft_norm_attributes;
@@ -21,6 +27,8 @@ typedef struct weft_norm_attributes {
 extern const weft_op_def weft_op_batch_norm;
 /* (dy, x, scale, mean, variance) -> dx, dscale, dbias, with mean and variance held fixed */
 extern const weft_op_def weft_op_batch_norm_grad;
+/* (dscale, dbias, scale, variance) -> dmean, dvariance */
+extern const weft_op_def weft_op_batch_norm_grad_statistics;
 
 /* (x [R, C], scale [C], bias [C]) -> y, and saved: mean [R], biased variance [R] */
 extern const weft_op_def weft_op_layer_norm;
@@ -30,9 +38,8 @@ extern const weft_op_def weft_op_layer_norm_grad;
 extern const weft_op_def weft_op_rms_norm, weft_op_rms_norm_grad;
 
 typedef struct weft_statistics {
-    weft_value *mean, *variance; /* [C], in x's dtype; the variance is biased */
-    int64_t count;               /* of the elements in a channel */
-    weft_value *counted; /* the same as a float64 scalar, which follows a micro-batch's size */
+    weft_value *mean, *variance, *unbiased_variance; /* [C], in x's dtype */
+    int64_t count;                                   /* of the elements in a channel */
 } weft_statistics;
 
 weft_statistics weft_batch_statistics(weft_builder *b, weft_value *x);

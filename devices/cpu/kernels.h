@@ -26,6 +26,7 @@
     X(reduce) X(moments) X(arg_reduce)                                                             \
     X(moments_grad) X(batch_norm) X(batch_norm_grad) X(layer_norm) X(layer_norm_grad)              \
     X(joined_norm) X(joined_norm_grad)                                                             \
+    X(statistics) X(statistics_grad) X(batch_norm_grad_statistics)                                 \
     X(rms_norm) X(rms_norm_grad) X(attention) X(attention_grad) X(attention_grad_scores)           \
     X(attention_in_views) X(attention_grad_in_views) X(rotary) X(rotary_grad)                      \
     X(softmax) X(softmax_grad) X(cross_entropy) X(cross_entropy_grad)                              \

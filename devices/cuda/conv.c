@@ -27,18 +27,26 @@ static void even_out_padding(const weft_window *window, weft_shape *shapes) {
     }
 }
 
+/* Otherwise a result to add goes to scratch first, and is added as it is converted. */
+static bool adds_in_place(const weft_executor *executor, const weft_dnn_conv *conv) {
+    return executor->outputs->request == WEFT_ADD_TO &&
+           weft_cuda_has_form(executor->outputs, &conv->shapes[conv->result], conv->form);
+}
+
 static weft_status try_dnn(const weft_executor *executor, weft_arena *arena, weft_form form,
-                           weft_dnn_conv *plan) {
+                           weft_dnn_conv *conv) {
     const weft_conv_attributes *attributes = executor->attributes;
-    weft_dnn_conv tried = *plan;
+    weft_dnn_conv tried = *conv;
     tried.form = form;
+    tried.tensor_cores = form.channels_last;
     even_out_padding(&attributes->window, tried.shapes);
     for (int role = 0; role < WEFT_CONV_ROLES; role++)
-        if (!weft_dnn_takes(executor, &plan->shapes[role]) ||
+        if (!weft_dnn_takes(executor, &conv->shapes[role]) ||
             !weft_dnn_takes(executor, &tried.shapes[role]))
             return NULL;
+    tried.adds = adds_in_place(executor, &tried);
     WEFT_TRY(weft_dnn_conv_prepare(weft_cuda_of(executor), arena, attributes, &tried));
-    *plan = tried.found ? tried : *plan;
+    *conv = tried.plan ? tried : *conv;
     return NULL;
 }
 
@@ -46,74 +54,77 @@ static bool sums_bias(const weft_executor *executor) {
     return executor->output_count > 1 && weft_is_wanted(executor, 1);
 }
 
-/* Filters and their gradients stay row-major. cuDNN wants one type for all three tensors, so it
- * rounds a result that is then stored in float32. */
+/* Tensor cores want the channels last, in the filters too, and cuDNN's exact float32 engines want
+ * row-major. It takes one type for all three tensors, so it rounds a weight's gradient, which is
+ * then stored in float32. */
 static weft_status prepare_conv(weft_executor *executor, weft_arena *arena, weft_conv_role result) {
-    weft_dnn_conv *plan;
-    WEFT_TRY_NEW(arena, plan, 1);
-    executor->state = plan;
-    plan->result = result;
+    weft_dnn_conv *conv;
+    WEFT_TRY_NEW(arena, conv, 1);
+    executor->state = conv;
+    conv->result = result;
     for (int role = 0; role < WEFT_CONV_ROLES; role++)
-        plan->shapes[role] = operand_of(executor, result, role)->tensor.shape;
-    plan->form.dtype = weft_arithmetic_dtype(weft_in_dtype(executor, 0));
-    if (weft_is_wanted(executor, 0) && weft_is_bf16(executor->inputs))
-        WEFT_TRY(try_dnn(executor, arena, (weft_form){WEFT_BF16, .channels_last = true}, plan));
-    /* cuDNN has more algorithms for row-major float32, and any of them beats the plain kernel. */
-    if (weft_is_wanted(executor, 0) && !plan->found)
-        WEFT_TRY(try_dnn(executor, arena, plan->form, plan));
-    for (int role = 0; role < WEFT_CONV_ROLES; role++)
-        WEFT_TRY(weft_cuda_ask(executor, operand_of(executor, result, role),
-                               role != W && plan->form.channels_last));
+        conv->shapes[role] = operand_of(executor, result, role)->tensor.shape;
+    conv->form.dtype = weft_arithmetic_dtype(weft_in_dtype(executor, 0));
+    conv->adds = adds_in_place(executor, conv);
+    weft_form for_tensor_cores = {weft_in_dtype(executor, 0), .channels_last = true};
+    if (weft_is_wanted(executor, 0) && (weft_is_bf16(executor->inputs) || executor->allows_tf32))
+        WEFT_TRY(try_dnn(executor, arena, for_tensor_cores, conv));
+    /* Any engine of cuDNN's beats the plain kernel. */
+    if (weft_is_wanted(executor, 0) && !conv->plan)
+        WEFT_TRY(try_dnn(executor, arena, conv->form, conv));
+    /* A bias's gradient alone is summed in whatever layout dy has. */
+    for (int role = 0; weft_is_wanted(executor, 0) && role < WEFT_CONV_ROLES; role++)
+        WEFT_TRY(
+            weft_cuda_ask(executor, operand_of(executor, result, role), conv->form.channels_last));
     return weft_cuda_rehearse(executor, arena);
 }
 
-static weft_status convolve_plainly(const weft_executor *executor, void *const *tensors,
-                                    bool adds) {
+static weft_status convolve_plainly(const weft_executor *executor, void *const *tensors) {
     const weft_conv_attributes *attributes = executor->attributes;
-    const weft_dnn_conv *plan = executor->state;
-    const weft_shape *shapes = plan->shapes;
-    weft_convolution conv = {.sliding =
-                                 weft_sliding_of(&attributes->window, &shapes[X], &shapes[Y]),
-                             .samples = shapes[X].dims[0],
-                             .groups = attributes->groups,
-                             .channels = shapes[W].dims[1],
-                             .filters = shapes[W].dims[0] / attributes->groups,
-                             .x = tensors[X],
-                             .w = tensors[W],
-                             .y = tensors[Y],
-                             .result = tensors[plan->result],
-                             .adds = adds};
-    weft_dtype dtype = plan->form.dtype;
+    const weft_dnn_conv *conv = executor->state;
+    const weft_shape *shapes = conv->shapes;
+    weft_convolution plain = {.sliding =
+                                  weft_sliding_of(&attributes->window, &shapes[X], &shapes[Y]),
+                              .samples = shapes[X].dims[0],
+                              .groups = attributes->groups,
+                              .channels = shapes[W].dims[1],
+                              .filters = shapes[W].dims[0] / attributes->groups,
+                              .x = tensors[X],
+                              .w = tensors[W],
+                              .y = tensors[Y],
+                              .result = tensors[conv->result],
+                              .adds = conv->adds};
+    weft_dtype dtype = conv->form.dtype;
     int64_t items = weft_count_of(executor->outputs);
-    if (plan->result == WEFT_CONV_W)
-        return weft_launch_correlate(executor, dtype, &conv, items,
-                                     weft_cuda_lanes(conv.samples * conv.sliding.outputs));
-    return (plan->result == WEFT_CONV_Y ? weft_launch_convolve : weft_launch_convolve_back)(
-        executor, dtype, &conv, items, WEFT_ALONE);
+    if (conv->result == WEFT_CONV_W)
+        return weft_launch_correlate(executor, dtype, &plain, items,
+                                     weft_cuda_lanes(plain.samples * plain.sliding.outputs));
+    return (conv->result == WEFT_CONV_Y ? weft_launch_convolve : weft_launch_convolve_back)(
+        executor, dtype, &plain, items, WEFT_ALONE);
 }
 
 static weft_status convolve(weft_scratch *scratch) {
     const weft_executor *executor = scratch->executor;
-    const weft_dnn_conv *plan = executor->state;
+    const weft_dnn_conv *conv = executor->state;
     const weft_cuda *cuda = weft_cuda_of(executor);
     const weft_operand *output = executor->outputs;
-    weft_staged staged[WEFT_CONV_ROLES], *result = &staged[plan->result];
+    weft_staged staged[WEFT_CONV_ROLES], *result = &staged[conv->result];
     void *tensors[WEFT_CONV_ROLES];
     for (int role = 0; role < WEFT_CONV_ROLES; role++) {
-        const weft_operand *operand = operand_of(executor, plan->result, role);
+        const weft_operand *operand = operand_of(executor, conv->result, role);
         if (operand == output)
-            weft_cuda_stage(scratch, operand, &plan->shapes[role], plan->form, &staged[role]);
+            weft_cuda_stage(scratch, operand, &conv->shapes[role], conv->form, &staged[role]);
         else
-            WEFT_TRY(weft_cuda_stage_input(scratch, operand, &plan->shapes[role], plan->form,
+            WEFT_TRY(weft_cuda_stage_input(scratch, operand, &conv->shapes[role], conv->form,
                                            &staged[role]));
         tensors[role] = staged[role].operand.tensor.data;
     }
-    bool adds = result->operand.request == WEFT_ADD_TO, biased = executor->input_count > 2;
-    void *workspace = weft_cuda_take(scratch, 1, plan->workspace_bytes);
-    if (!plan->found)
-        WEFT_TRY(convolve_plainly(executor, tensors, adds));
+    bool biased = executor->input_count > 2;
+    void *workspace = weft_cuda_take(scratch, (int64_t)conv->workspace_bytes, 1);
+    if (!conv->plan)
+        WEFT_TRY(convolve_plainly(executor, tensors));
     else if (!cuda->rehearsing)
-        WEFT_TRY(weft_dnn_conv_run(cuda, plan, tensors, adds, workspace));
+        WEFT_TRY(weft_dnn_conv_run(cuda, conv, tensors, workspace));
     if (!result->copied && !biased)
         return NULL;
     return weft_cuda_convert(executor, output, result->copied ? &result->operand : output,
@@ -146,7 +157,7 @@ static weft_status prepare_grad_weights(weft_executor *executor, weft_arena *are
 /* A bias and its gradient are never rounded. */
 static bool conv_supports(const weft_executor *executor) {
     return weft_cuda_takes_factors(executor) &&
-           !(executor->output_count > 1 && weft_is_bf16(&executor->outputs[1]));
+           !(sums_bias(executor) && weft_is_bf16(&executor->outputs[1]));
 }
 
 #define CONV                                                                                       \

@@ -17,6 +17,8 @@ typedef struct weft_dnn_sizes {
 /* Of a shape [N, C, spatial...]. */
 weft_dnn_sizes weft_dnn_dims(const weft_shape *shape);
 
+weft_dnn_sizes weft_dnn_strides(weft_dnn_sizes dims, weft_form form);
+
 /* One of a window's arrays, for tensors of this rank. `filler` is for the added axis. */
 weft_dnn_sizes weft_dnn_window(const int64_t *numbers, int rank, int filler);
 

@@ -1,125 +1,252 @@
-/* Describing a convolution to cuDNN, choosing its algorithm, and running it. */
+/* Describing a convolution to cuDNN, choosing its engine, and running it.
+ *
+ * This is cuDNN's graph API, with a graph of one operation. The older API is deprecated, and its
+ * few algorithms each stand for many engines, so a caller can neither rank those nor ask what each
+ * does to the numbers. */
 #include "devices/cuda/dnn_conv.h"
 
+typedef cudnnBackendDescriptor_t descriptor;
+
 enum {
-    MOST_CANDIDATES = 16, /* every algorithm, with and without tensor cores */
-    /* The shares of the GPU's memory that a workspace may take: as a rule, and if no algorithm
-     * does with that. */
+    ALIGNMENT = 16,
+    /* The shares of the GPU's memory that a workspace may take: as a rule, and if no engine does
+     * with that. */
     USUAL_SHARE = 32,
     LARGEST_SHARE = 4,
 };
 
-static void destroy_filter(void *descriptor) {
-    (void)cudnnDestroyFilterDescriptor(descriptor);
+/* What each direction calls its operation and that operation's attributes. */
+static const struct direction {
+    cudnnBackendDescriptorType_t type;
+    cudnnBackendAttributeName_t alpha, beta, window, tensors[WEFT_CONV_ROLES];
+} directions[] = {
+#define NAME(direction, attribute) CUDNN_ATTR_OPERATION_CONVOLUTION_##direction##_##attribute
+#define NAMES(d, x, w, y)                                                                          \
+    NAME(d, ALPHA), NAME(d, BETA), NAME(d, CONV_DESC), {                                           \
+        NAME(d, x), NAME(d, w), NAME(d, y)                                                         \
+    }
+    [WEFT_CONV_X] = {CUDNN_BACKEND_OPERATION_CONVOLUTION_BACKWARD_DATA_DESCRIPTOR,
+                     NAMES(BWD_DATA, DX, W, DY)},
+    [WEFT_CONV_W] = {CUDNN_BACKEND_OPERATION_CONVOLUTION_BACKWARD_FILTER_DESCRIPTOR,
+                     NAMES(BWD_FILTER, X, DW, DY)},
+    [WEFT_CONV_Y] = {CUDNN_BACKEND_OPERATION_CONVOLUTION_FORWARD_DESCRIPTOR,
+                     NAMES(FORWARD, X, W, Y)},
+};
+
+/* By role. They tie a plan's tensors to the addresses of a run. */
+static const int64_t tensor_ids[] = {'x', 'w', 'y'};
+
+#define SET(object, attribute, type, count, values)                                                \
+    WEFT_TRY(weft_cudnn_check(                                                                     \
+        cudnnBackendSetAttribute(object, attribute, CUDNN_TYPE_##type, count, values),             \
+        "setting " #attribute))
+#define GET(object, attribute, type, most, count, values)                                          \
+    WEFT_TRY(weft_cudnn_check(                                                                     \
+        cudnnBackendGetAttribute(object, attribute, CUDNN_TYPE_##type, most, count, values),       \
+        "getting " #attribute))
+
+static void destroy(void *object) {
+    (void)cudnnBackendDestroyDescriptor(object);
 }
 
-static void destroy_window(void *descriptor) {
-    (void)cudnnDestroyConvolutionDescriptor(descriptor);
+/* A descriptor may refer to those that it was made from, so the arena keeps them all. */
+static weft_status create(weft_arena *arena, cudnnBackendDescriptorType_t type, descriptor *made) {
+    WEFT_TRY(WEFT_CUDNN(cudnnBackendCreateDescriptor(type, made)));
+    return weft_arena_defer(arena, destroy, *made);
 }
 
-static weft_status describe_filter(weft_arena *arena, weft_dnn_conv *conv) {
-    weft_dnn_sizes dims = weft_dnn_dims(&conv->shapes[WEFT_CONV_W]);
-    WEFT_TRY(WEFT_CUDNN(cudnnCreateFilterDescriptor(&conv->w)));
-    WEFT_TRY(weft_arena_defer(arena, destroy_filter, conv->w));
-    return WEFT_CUDNN(cudnnSetFilterNdDescriptor(
-        conv->w, weft_dnn_type(conv->form),
-        conv->form.channels_last ? CUDNN_TENSOR_NHWC : CUDNN_TENSOR_NCHW, dims.count, dims.of));
-}
-
-/* cuDNN's default for float32 is TF32, which only CUDNN_FMA_MATH rules out. */
-static weft_status describe_window(weft_arena *arena, const weft_conv_attributes *attributes,
-                                   weft_dnn_conv *conv) {
-    int rank = conv->shapes[WEFT_CONV_X].rank;
-    weft_dnn_sizes padding = weft_dnn_window(attributes->window.pad_before, rank, 0);
-    weft_dnn_sizes strides = weft_dnn_window(attributes->window.stride, rank, 1);
-    weft_dnn_sizes dilations = weft_dnn_window(attributes->window.dilation, rank, 1);
-    WEFT_TRY(WEFT_CUDNN(cudnnCreateConvolutionDescriptor(&conv->window)));
-    WEFT_TRY(weft_arena_defer(arena, destroy_window, conv->window));
-    WEFT_TRY(WEFT_CUDNN(
-        cudnnSetConvolutionNdDescriptor(conv->window, padding.count, padding.of, strides.of,
-                                        dilations.of, CUDNN_CROSS_CORRELATION, CUDNN_DATA_FLOAT)));
-    WEFT_TRY(WEFT_CUDNN(cudnnSetConvolutionGroupCount(conv->window, (int)attributes->groups)));
-    return WEFT_CUDNN(cudnnSetConvolutionMathType(
-        conv->window, conv->form.dtype == WEFT_BF16 ? CUDNN_TENSOR_OP_MATH : CUDNN_FMA_MATH));
-}
-
-typedef struct candidates {
-    int count, algorithms[MOST_CANDIDATES];
-} candidates;
-
-/* The three directions have unlike types of the same fields. */
-#define LIST(type, query, first, second, last)                                                     \
-    do {                                                                                           \
-        type ranked[MOST_CANDIDATES];                                                              \
-        result = query(handle, first, second, c->window, last, MOST_CANDIDATES, &count, ranked);   \
-        for (int i = 0; !result && i < count; i++)                                                 \
-            if (!ranked[i].status && ranked[i].determinism == CUDNN_DETERMINISTIC)                 \
-                list->algorithms[list->count++] = (int)ranked[i].algo;                             \
-    } while (0)
-
-static cudnnStatus_t list_candidates(cudnnHandle_t handle, const weft_dnn_conv *c,
-                                     candidates *list) {
-    cudnnStatus_t result;
-    int count = 0;
-    if (c->result == WEFT_CONV_Y)
-        LIST(cudnnConvolutionFwdAlgoPerf_t, cudnnGetConvolutionForwardAlgorithm_v7, c->x, c->w,
-             c->y);
-    else if (c->result == WEFT_CONV_X)
-        LIST(cudnnConvolutionBwdDataAlgoPerf_t, cudnnGetConvolutionBackwardDataAlgorithm_v7, c->w,
-             c->y, c->x);
-    else
-        LIST(cudnnConvolutionBwdFilterAlgoPerf_t, cudnnGetConvolutionBackwardFilterAlgorithm_v7,
-             c->x, c->y, c->w);
-    return result;
-}
-
-/* It fails for an algorithm that the descriptor's kind of arithmetic rules out. */
-static cudnnStatus_t measure_workspace(cudnnHandle_t handle, weft_dnn_conv *c) {
-    if (c->result == WEFT_CONV_Y)
-        return cudnnGetConvolutionForwardWorkspaceSize(handle, c->x, c->w, c->window, c->y,
-                                                       (cudnnConvolutionFwdAlgo_t)c->algorithm,
-                                                       &c->workspace_bytes);
-    if (c->result == WEFT_CONV_X)
-        return cudnnGetConvolutionBackwardDataWorkspaceSize(
-            handle, c->w, c->y, c->window, c->x, (cudnnConvolutionBwdDataAlgo_t)c->algorithm,
-            &c->workspace_bytes);
-    return cudnnGetConvolutionBackwardFilterWorkspaceSize(
-        handle, c->x, c->y, c->window, c->w, (cudnnConvolutionBwdFilterAlgo_t)c->algorithm,
-        &c->workspace_bytes);
-}
-
-weft_status weft_dnn_conv_prepare(const weft_cuda *cuda, weft_arena *arena,
-                                  const weft_conv_attributes *attributes, weft_dnn_conv *conv) {
-    WEFT_TRY(weft_dnn_tensor(arena, &conv->shapes[WEFT_CONV_X], conv->form, &conv->x));
-    WEFT_TRY(weft_dnn_tensor(arena, &conv->shapes[WEFT_CONV_Y], conv->form, &conv->y));
-    WEFT_TRY(describe_filter(arena, conv));
-    WEFT_TRY(describe_window(arena, attributes, conv));
-    candidates list = {0};
-    cudnnStatus_t result = list_candidates(cuda->dnn, conv, &list);
+/* Sets the descriptor to NULL if cuDNN does not support what it describes. */
+static weft_status finalize_if_supported(descriptor *object, const char *what) {
+    cudnnStatus_t result = cudnnBackendFinalize(*object);
     if (!weft_dnn_declined(result))
-        WEFT_TRY(weft_cudnn_check(result, "cuDNN's choice of a convolution"));
-    for (int i = 0; i < 2 * list.count && !conv->found; i++) {
-        size_t limit = cuda->gpu.memory / (i < list.count ? USUAL_SHARE : LARGEST_SHARE);
-        conv->algorithm = list.algorithms[i % list.count];
-        conv->found = !measure_workspace(cuda->dnn, conv) && conv->workspace_bytes <= limit;
+        return weft_cudnn_check(result, what);
+    *object = NULL;
+    return NULL;
+}
+
+static weft_status set_sizes(descriptor object, cudnnBackendAttributeName_t sizes_attribute,
+                             weft_dnn_sizes sizes) {
+    int64_t wide[WEFT_COUNT_OF(sizes.of)];
+    for (int i = 0; i < sizes.count; i++)
+        wide[i] = sizes.of[i];
+    SET(object, sizes_attribute, INT64, sizes.count, wide);
+    return NULL;
+}
+
+static weft_status describe_tensor(weft_arena *arena, const weft_dnn_conv *conv, int role,
+                                   descriptor *tensor) {
+    weft_dnn_sizes dims = weft_dnn_dims(&conv->shapes[role]);
+    WEFT_TRY(create(arena, CUDNN_BACKEND_TENSOR_DESCRIPTOR, tensor));
+    SET(*tensor, CUDNN_ATTR_TENSOR_DATA_TYPE, DATA_TYPE, 1,
+        &(cudnnDataType_t){weft_dnn_type(conv->form)});
+    SET(*tensor, CUDNN_ATTR_TENSOR_UNIQUE_ID, INT64, 1, &tensor_ids[role]);
+    SET(*tensor, CUDNN_ATTR_TENSOR_BYTE_ALIGNMENT, INT64, 1, &(int64_t){ALIGNMENT});
+    WEFT_TRY(set_sizes(*tensor, CUDNN_ATTR_TENSOR_DIMENSIONS, dims));
+    WEFT_TRY(set_sizes(*tensor, CUDNN_ATTR_TENSOR_STRIDES, weft_dnn_strides(dims, conv->form)));
+    return weft_cudnn_check(cudnnBackendFinalize(*tensor), "describing a tensor to cuDNN");
+}
+
+static weft_status describe_window(weft_arena *arena, const weft_window *window, int rank,
+                                   descriptor *made) {
+    weft_dnn_sizes padding = weft_dnn_window(window->pad_before, rank, 0);
+    WEFT_TRY(create(arena, CUDNN_BACKEND_CONVOLUTION_DESCRIPTOR, made));
+    SET(*made, CUDNN_ATTR_CONVOLUTION_COMP_TYPE, DATA_TYPE, 1,
+        &(cudnnDataType_t){CUDNN_DATA_FLOAT});
+    SET(*made, CUDNN_ATTR_CONVOLUTION_CONV_MODE, CONVOLUTION_MODE, 1,
+        &(cudnnConvolutionMode_t){CUDNN_CROSS_CORRELATION});
+    SET(*made, CUDNN_ATTR_CONVOLUTION_SPATIAL_DIMS, INT64, 1, &(int64_t){padding.count});
+    WEFT_TRY(set_sizes(*made, CUDNN_ATTR_CONVOLUTION_PRE_PADDINGS, padding));
+    WEFT_TRY(set_sizes(*made, CUDNN_ATTR_CONVOLUTION_POST_PADDINGS, padding));
+    WEFT_TRY(set_sizes(*made, CUDNN_ATTR_CONVOLUTION_DILATIONS,
+                       weft_dnn_window(window->dilation, rank, 1)));
+    WEFT_TRY(set_sizes(*made, CUDNN_ATTR_CONVOLUTION_FILTER_STRIDES,
+                       weft_dnn_window(window->stride, rank, 1)));
+    return weft_cudnn_check(cudnnBackendFinalize(*made), "describing a window to cuDNN");
+}
+
+/* cuDNN finds the number of groups from the channels of x and of w. */
+static weft_status describe_operation(weft_arena *arena, const weft_window *window,
+                                      const weft_dnn_conv *conv, descriptor *operation) {
+    const struct direction *names = &directions[conv->result];
+    descriptor part;
+    WEFT_TRY(create(arena, names->type, operation));
+    for (int role = 0; role < WEFT_CONV_ROLES; role++) {
+        WEFT_TRY(describe_tensor(arena, conv, role, &part));
+        SET(*operation, names->tensors[role], BACKEND_DESCRIPTOR, 1, &part);
+    }
+    WEFT_TRY(describe_window(arena, window, conv->shapes[WEFT_CONV_X].rank, &part));
+    SET(*operation, names->window, BACKEND_DESCRIPTOR, 1, &part);
+    SET(*operation, names->alpha, FLOAT, 1, WEFT_ONE);
+    SET(*operation, names->beta, FLOAT, 1, conv->adds ? WEFT_ONE : WEFT_ZERO);
+    return finalize_if_supported(operation, "describing a convolution to cuDNN");
+}
+
+/* An engine with its knobs set is a configuration. */
+typedef struct configurations {
+    int64_t count;
+    descriptor *of; /* best first */
+} configurations;
+
+static weft_status rank_configurations(weft_arena *arena, descriptor graph,
+                                       cudnnBackendHeurMode_t mode, configurations *ranked) {
+    descriptor heuristics;
+    int64_t most = 0;
+    WEFT_TRY(create(arena, CUDNN_BACKEND_ENGINEHEUR_DESCRIPTOR, &heuristics));
+    SET(heuristics, CUDNN_ATTR_ENGINEHEUR_OPERATION_GRAPH, BACKEND_DESCRIPTOR, 1, &graph);
+    SET(heuristics, CUDNN_ATTR_ENGINEHEUR_MODE, HEUR_MODE, 1, &mode);
+    WEFT_TRY(finalize_if_supported(&heuristics, "cuDNN's choice of a convolution"));
+    if (heuristics)
+        GET(heuristics, CUDNN_ATTR_ENGINEHEUR_RESULTS, BACKEND_DESCRIPTOR, 0, &most, NULL);
+    *ranked = (configurations){0};
+    if (!most)
+        return NULL;
+    WEFT_TRY_NEW(arena, ranked->of, most);
+    for (int64_t i = 0; i < most; i++)
+        WEFT_TRY(create(arena, CUDNN_BACKEND_ENGINECFG_DESCRIPTOR, &ranked->of[i]));
+    GET(heuristics, CUDNN_ATTR_ENGINEHEUR_RESULTS, BACKEND_DESCRIPTOR, most, &ranked->count,
+        ranked->of);
+    return NULL;
+}
+
+static bool is_exact_enough(const weft_dnn_conv *conv, cudnnBackendNumericalNote_t note) {
+    return note != CUDNN_NUMERICAL_NOTE_NONDETERMINISTIC &&
+           note != CUDNN_NUMERICAL_NOTE_DOWN_CONVERT_INPUTS &&
+           note != CUDNN_NUMERICAL_NOTE_REDUCED_PRECISION_REDUCTION &&
+           (note != CUDNN_NUMERICAL_NOTE_TENSOR_CORE || conv->tensor_cores);
+}
+
+/* The engines that cuDNN compiles at run time are documented only for results that they overwrite.
+ */
+static weft_status check_engine(weft_arena *arena, const weft_dnn_conv *conv,
+                                descriptor configuration, bool *suits) {
+    cudnnBackendNumericalNote_t numerical[CUDNN_NUMERICAL_NOTE_TYPE_COUNT];
+    cudnnBackendBehaviorNote_t behavior[CUDNN_BEHAVIOR_NOTE_TYPE_COUNT];
+    descriptor engine;
+    int64_t count;
+    WEFT_TRY(create(arena, CUDNN_BACKEND_ENGINE_DESCRIPTOR, &engine));
+    GET(configuration, CUDNN_ATTR_ENGINECFG_ENGINE, BACKEND_DESCRIPTOR, 1, &count, &engine);
+    *suits = true;
+    GET(engine, CUDNN_ATTR_ENGINE_NUMERICAL_NOTE, NUMERICAL_NOTE, WEFT_COUNT_OF(numerical), &count,
+        numerical);
+    for (int64_t i = 0; i < count && i < WEFT_COUNT_OF(numerical); i++)
+        *suits = *suits && is_exact_enough(conv, numerical[i]);
+    GET(engine, CUDNN_ATTR_ENGINE_BEHAVIOR_NOTE, BEHAVIOR_NOTE, WEFT_COUNT_OF(behavior), &count,
+        behavior);
+    for (int64_t i = 0; i < count && i < WEFT_COUNT_OF(behavior); i++)
+        *suits = *suits && !(conv->adds && behavior[i] == CUDNN_BEHAVIOR_NOTE_RUNTIME_COMPILATION);
+    return NULL;
+}
+
+/* The heuristics also name configurations that make no plan, for one reason or another. */
+static weft_status try_configuration(const weft_cuda *cuda, weft_arena *arena,
+                                     descriptor configuration, size_t limit, weft_dnn_conv *conv) {
+    descriptor plan;
+    int64_t count, bytes;
+    bool suits;
+    WEFT_TRY(check_engine(arena, conv, configuration, &suits));
+    if (!suits)
+        return NULL;
+    WEFT_TRY(create(arena, CUDNN_BACKEND_EXECUTION_PLAN_DESCRIPTOR, &plan));
+    SET(plan, CUDNN_ATTR_EXECUTION_PLAN_ENGINE_CONFIG, BACKEND_DESCRIPTOR, 1, &configuration);
+    SET(plan, CUDNN_ATTR_EXECUTION_PLAN_HANDLE, HANDLE, 1, &cuda->dnn);
+    if (cudnnBackendFinalize(plan))
+        return NULL;
+    GET(plan, CUDNN_ATTR_EXECUTION_PLAN_WORKSPACE_SIZE, INT64, 1, &count, &bytes);
+    if ((size_t)bytes <= limit) {
+        conv->plan = plan;
+        conv->workspace_bytes = (size_t)bytes;
     }
     return NULL;
 }
 
-weft_status weft_dnn_conv_run(const weft_cuda *cuda, const weft_dnn_conv *c, void *const *tensors,
-                              bool adds, void *workspace) {
-    void *x = tensors[WEFT_CONV_X], *w = tensors[WEFT_CONV_W], *y = tensors[WEFT_CONV_Y];
-    const float one = 1, keep = adds ? 1 : 0;
-    if (c->result == WEFT_CONV_Y)
-        return WEFT_CUDNN(cudnnConvolutionForward(cuda->dnn, &one, c->x, x, c->w, w, c->window,
-                                                  (cudnnConvolutionFwdAlgo_t)c->algorithm,
-                                                  workspace, c->workspace_bytes, &keep, c->y, y));
-    if (c->result == WEFT_CONV_X)
-        return WEFT_CUDNN(cudnnConvolutionBackwardData(cuda->dnn, &one, c->w, w, c->y, y, c->window,
-                                                       (cudnnConvolutionBwdDataAlgo_t)c->algorithm,
-                                                       workspace, c->workspace_bytes, &keep, c->x,
-                                                       x));
-    return WEFT_CUDNN(cudnnConvolutionBackwardFilter(
-        cuda->dnn, &one, c->x, x, c->y, y, c->window, (cudnnConvolutionBwdFilterAlgo_t)c->algorithm,
-        workspace, c->workspace_bytes, &keep, c->w, w));
+/* The fallback engines take nearly any convolution, slowly. */
+static weft_status choose_plan(const weft_cuda *cuda, weft_arena *arena, descriptor graph,
+                               weft_dnn_conv *conv) {
+    static const struct {
+        cudnnBackendHeurMode_t mode;
+        size_t share;
+    } rounds[] = {{CUDNN_HEUR_MODE_A, USUAL_SHARE},
+                  {CUDNN_HEUR_MODE_A, LARGEST_SHARE},
+                  {CUDNN_HEUR_MODE_FALLBACK, LARGEST_SHARE}};
+    for (int round = 0; round < WEFT_COUNT_OF(rounds) && !conv->plan; round++) {
+        size_t limit = cuda->gpu.memory / rounds[round].share;
+        configurations ranked;
+        WEFT_TRY(rank_configurations(arena, graph, rounds[round].mode, &ranked));
+        for (int64_t i = 0; i < ranked.count && !conv->plan; i++)
+            WEFT_TRY(try_configuration(cuda, arena, ranked.of[i], limit, conv));
+    }
+    return NULL;
+}
+
+weft_status weft_dnn_conv_prepare(const weft_cuda *cuda, weft_arena *arena,
+                                  const weft_conv_attributes *attributes, weft_dnn_conv *conv) {
+    descriptor operation, graph;
+    WEFT_TRY(describe_operation(arena, &attributes->window, conv, &operation));
+    if (!operation)
+        return NULL;
+    WEFT_TRY(create(arena, CUDNN_BACKEND_OPERATIONGRAPH_DESCRIPTOR, &graph));
+    SET(graph, CUDNN_ATTR_OPERATIONGRAPH_OPS, BACKEND_DESCRIPTOR, 1, &operation);
+    SET(graph, CUDNN_ATTR_OPERATIONGRAPH_HANDLE, HANDLE, 1, &cuda->dnn);
+    WEFT_TRY(finalize_if_supported(&graph, "describing a convolution's graph to cuDNN"));
+    return graph ? choose_plan(cuda, arena, graph, conv) : NULL;
+}
+
+static weft_status execute(const weft_cuda *cuda, descriptor plan, descriptor addresses,
+                           void *const *tensors, void *workspace) {
+    SET(addresses, CUDNN_ATTR_VARIANT_PACK_DATA_POINTERS, VOID_PTR, WEFT_CONV_ROLES, tensors);
+    SET(addresses, CUDNN_ATTR_VARIANT_PACK_UNIQUE_IDS, INT64, WEFT_CONV_ROLES, tensor_ids);
+    SET(addresses, CUDNN_ATTR_VARIANT_PACK_WORKSPACE, VOID_PTR, 1, &workspace);
+    WEFT_TRY(WEFT_CUDNN(cudnnBackendFinalize(addresses)));
+    return weft_cudnn_check(cudnnBackendExecute(cuda->dnn, plan, addresses), "cuDNN's convolution");
+}
+
+/* Like layers share a plan, so the addresses are described anew for each run. */
+weft_status weft_dnn_conv_run(const weft_cuda *cuda, const weft_dnn_conv *conv,
+                              void *const *tensors, void *workspace) {
+    descriptor addresses;
+    WEFT_TRY(WEFT_CUDNN(
+        cudnnBackendCreateDescriptor(CUDNN_BACKEND_VARIANT_PACK_DESCRIPTOR, &addresses)));
+    weft_status status = execute(cuda, conv->plan, addresses, tensors, workspace);
+    destroy(addresses);
+    return status;
 }

@@ -18,28 +18,35 @@ static weft_layout channels_last_layout(const weft_shape *shape) {
         .elements = weft_shape_count(shape), .fingerprint = 1, .channel_block = shape->dims[1]};
 }
 
+static weft_status give_layout(const weft_executor *executor, weft_operand *operand,
+                               weft_layout wanted) {
+    weft_cuda *cuda = weft_cuda_of(executor);
+    if ((operand->layout = weft_table_get(&cuda->layouts, &wanted, sizeof wanted)) != NULL)
+        return NULL;
+    weft_layout *made = weft_arena_copy(cuda->arena, &wanted, 1, sizeof wanted);
+    WEFT_TRY_POINTER(operand->layout = made);
+    return weft_table_put(cuda->arena, &cuda->layouts, made, sizeof *made, made);
+}
+
 weft_status weft_cuda_ask(const weft_executor *executor, weft_operand *operand,
                           bool channels_last) {
-    if (operand->is_variable || operand->request == WEFT_ADD_TO)
+    if (operand->request == WEFT_ADD_TO)
         return NULL;
     operand->layout = NULL;
     if (!channels_last || !order_matters(&operand->tensor.shape))
         return NULL;
-    weft_cuda *cuda = weft_cuda_of(executor);
-    weft_layout wanted = channels_last_layout(&operand->tensor.shape);
-    int64_t key[] = {wanted.elements, wanted.channel_block};
-    if ((operand->layout = weft_table_get(&cuda->layouts, key, sizeof key)) != NULL)
-        return NULL;
-    weft_layout *made = weft_arena_copy(cuda->arena, &wanted, 1, sizeof wanted);
-    WEFT_TRY_POINTER(operand->layout = made);
-    return weft_table_put(cuda->arena, &cuda->layouts, key, sizeof key, made);
+    return give_layout(executor, operand, channels_last_layout(&operand->tensor.shape));
+}
+
+weft_status weft_cuda_hold_in_bytes(const weft_executor *executor, weft_operand *operand) {
+    int64_t size = (int64_t)weft_dtype_size(operand->tensor.dtype);
+    return give_layout(
+        executor, operand,
+        (weft_layout){.elements = weft_divide_up(weft_count_of(operand), size), .fingerprint = 2});
 }
 
 weft_status weft_cuda_follow_input(weft_executor *executor, int input) {
     bool channels_last = weft_is_channels_last(&executor->inputs[input]);
-    for (int i = 0; i < executor->input_count; i++)
-        if (executor->inputs[i].is_variable && weft_in_shape(executor, i)->rank > 2)
-            channels_last = false;
     for (int i = 0; i < executor->input_count; i++)
         WEFT_TRY(weft_cuda_ask(executor, &executor->inputs[i], channels_last));
     for (weft_operand *y = executor->outputs; y < executor->outputs + executor->output_count; y++) {
@@ -152,12 +159,21 @@ weft_status weft_cuda_convert(const weft_executor *executor, const weft_operand 
     return convert(executor, to->tensor.dtype, &move);
 }
 
+weft_access weft_cuda_access(const weft_operand *x, int64_t run, bool all_bf16) {
+    if (x->tensor.dtype == WEFT_F64 || run % WEFT_VECTOR)
+        return WEFT_BY_ELEMENT;
+    return all_bf16 ? WEFT_BY_BF16_VECTOR : WEFT_BY_VECTOR;
+}
+
+bool weft_cuda_has_form(const weft_operand *operand, const weft_shape *shape, weft_form form) {
+    return form.dtype == operand->tensor.dtype && weft_shape_equal(shape, &operand->tensor.shape) &&
+           (form.channels_last && order_matters(shape)) == weft_is_channels_last(operand);
+}
+
 void weft_cuda_stage(weft_scratch *scratch, const weft_operand *operand, const weft_shape *shape,
                      weft_form form, weft_staged *staged) {
     bool channels_last = form.channels_last && order_matters(shape);
-    staged->copied = form.dtype != operand->tensor.dtype ||
-                     channels_last != weft_is_channels_last(operand) ||
-                     !weft_shape_equal(shape, &operand->tensor.shape);
+    staged->copied = !weft_cuda_has_form(operand, shape, form);
     staged->operand = *operand;
     if (!staged->copied)
         return;

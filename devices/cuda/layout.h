@@ -1,7 +1,7 @@
 /* The layouts of the CUDA back end, and strided copies between them.
  *
  * There is one beside row-major: channels last, which tensor cores want of a convolution's
- * operands. Variables stay row-major. */
+ * operands. Filters have it too, and with them their gradients and the optimizer's state. */
 #ifndef WEFT_DEVICES_CUDA_LAYOUT_H
 #define WEFT_DEVICES_CUDA_LAYOUT_H
 
@@ -12,9 +12,18 @@ static inline bool weft_is_channels_last(const weft_operand *operand) {
     return operand->layout != NULL;
 }
 
-/* In `prepare`: gives an operand a layout, unless it is a variable, or an output to add to. */
+/* In `prepare`: gives an operand a layout, unless it is an output to add to. */
 WEFT_CHECKED weft_status weft_cuda_ask(const weft_executor *executor, weft_operand *operand,
                                        bool channels_last);
+
+/* In `prepare`, for integers with their channels last that are `only_for_backward`: gives them a
+ * layout that has one byte for each, and that nothing can convert. */
+WEFT_CHECKED weft_status weft_cuda_hold_in_bytes(const weft_executor *executor,
+                                                 weft_operand *operand);
+
+static inline bool weft_holds_bytes(const weft_operand *operand) {
+    return operand->layout && !operand->layout->channel_block;
+}
 
 /* In `prepare`: puts every operand's channels where that input has its own. */
 WEFT_CHECKED weft_status weft_cuda_follow_input(weft_executor *executor, int input);
@@ -43,11 +52,16 @@ WEFT_CHECKED weft_status weft_cuda_move(const weft_executor *executor, weft_dtyp
 WEFT_CHECKED weft_status weft_cuda_convert(const weft_executor *executor, const weft_operand *to,
                                            const weft_operand *from, const void *bias);
 
+/* The widest access to tensors like x, whose groups must lie within runs of this length. */
+weft_access weft_cuda_access(const weft_operand *x, int64_t run, bool all_bf16);
+
 /* How a library needs a tensor to be stored. */
 typedef struct weft_form {
     weft_dtype dtype;
     bool channels_last;
 } weft_form;
+
+bool weft_cuda_has_form(const weft_operand *operand, const weft_shape *shape, weft_form form);
 
 /* An operand as a library needs it: itself if it is so already, and otherwise a copy in scratch.
  * It points into itself, so it stays where it was made. */

@@ -132,14 +132,6 @@ static weft_status run_reduce_rows(weft_executor *executor) {
     return weft_cuda_fold(&(weft_scratch){.executor = executor}, &fold);
 }
 
-static weft_status run_moments(weft_executor *executor) {
-    weft_fold fold = weft_cuda_fold_of(executor->inputs, ~2, WEFT_FOLD_MOMENTS);
-    fold.results[0] = fold.results[1] = executor->outputs[0].tensor;
-    fold.results[1].data =
-        weft_cuda_offset(weft_out(executor, 0), fold.kept.count * (int64_t)sizeof(double));
-    return weft_cuda_fold(&(weft_scratch){.executor = executor}, &fold);
-}
-
 static bool reduce_supports(const weft_executor *executor) {
     return weft_in_dtype(executor, 0) != WEFT_F16;
 }
@@ -155,6 +147,5 @@ const weft_named_kernel weft_cuda_reductions[] = {
       .prepare = weft_cuda_rehearse,
       .run = run_reduce}},
     {"reduce", {FOLD(run_reduce_rows), .on_rows = true}},
-    {"moments", {FOLD(run_moments), .takes_layouts = true}},
     {0},
 };

@@ -54,11 +54,8 @@ static weft_statistics track_statistics(weft_builder *b, weft_onnx_call *node, d
                     WEFT_SHAPE_TEXT(&x->shape));
         return batch;
     }
-    weft_value *unbias = weft_sub(b, batch.counted, weft_scalar_like(b, batch.counted, 1));
-    unbias = weft_cast(b, weft_div(b, batch.counted, unbias), x->dtype);
     weft_running_average(b, node->inputs[RUNNING_MEAN], batch.mean, momentum);
-    weft_running_average(b, node->inputs[RUNNING_VARIANCE], weft_mul(b, batch.variance, unbias),
-                         momentum);
+    weft_running_average(b, node->inputs[RUNNING_VARIANCE], batch.unbiased_variance, momentum);
     return batch;
 }
 

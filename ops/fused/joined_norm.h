@@ -20,4 +20,19 @@ extern const weft_op_def weft_op_joined_norm;
  * is the norm's bias instead, and the kernel computes `kept` again. */
 extern const weft_op_def weft_op_joined_norm_grad;
 
+/* joined_norm with a ReLU, and a second result: a mask of one bit for each element, which is set
+ * unless the ReLU's input is zero or less. The mask is uint8 [N, spatial..., C / 8], flattened. */
+extern const weft_op_def weft_op_masking_norm;
+
+/* (x, count) -> the statistics of x's moments, where no exchange lies between the two. */
+extern const weft_op_def weft_op_joined_statistics;
+
+/* With the batch's own statistics, dx depends on sums over the batch, so it takes two passes:
+ *
+ * (joined_norm_grad's inputs) -> unary_grad(dy, kept), dscale, dbias. `kept` may be a mask. */
+extern const weft_op_def weft_op_norm_grad_sums;
+/* (batch_norm_grad's inputs, dscale and dbias of the whole batch, count, the bias if it
+ * `recomputes`) -> dx, with what reaches it through the mean and the variance. */
+extern const weft_op_def weft_op_norm_grad_input;
+
 #endif

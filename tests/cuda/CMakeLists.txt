@@ -5,7 +5,9 @@ add_library(cuda_stand_in MODULE ${stand_in_sources})
 target_link_libraries(cuda_stand_in PRIVATE weft_cuda_host weft_devices CUDA::cublasLt CUDA::nvrtc
                                             ${WEFT_cudnn_LIBRARY} ${CMAKE_DL_LIBS})
 target_link_options(cuda_stand_in PRIVATE LINKER:--no-undefined LINKER:--wrap=nvrtcCreateProgram
-  LINKER:--wrap=weft_cuda_mark,--wrap=weft_cuda_take,--wrap=weft_cuda_launch)
+  LINKER:--wrap=weft_cuda_mark,--wrap=weft_cuda_take,--wrap=weft_cuda_launch
+  LINKER:--wrap=cudnnBackendSetAttribute,--wrap=cudnnBackendFinalize,--wrap=cudnnBackendExecute
+  LINKER:--wrap=cudnnBackendDestroyDescriptor)
 target_compile_definitions(cuda_stand_in PRIVATE
   HOST_COMPILER="${CMAKE_C_COMPILER} -std=c11 -w -shared -fPIC -I'${PROJECT_SOURCE_DIR}' -I'${PROJECT_SOURCE_DIR}/include' -x c - -lm -o ")
 
@@ -24,11 +26,15 @@ target_link_libraries(test_cuda_failed_steps PRIVATE helpers_library)
 add_executable(test_cuda_updates test_updates.c training.c)
 target_link_libraries(test_cuda_updates PRIVATE helpers_coordinator weft_trainer)
 
+add_executable(test_cuda_images test_images.c)
+target_link_libraries(test_cuda_images PRIVATE helpers_devices helpers_coordinator weft_trainer)
+
 list(APPEND environment WEFT_CUDA_MODULE=$<TARGET_FILE:cuda_stand_in> TEST_ON_GPU=1)
 weft_test(cuda_kernels 300 test_cuda_kernels)
 weft_test(cuda_chains 300 test_cuda_chains)
 weft_test(cuda_failed_steps 300 test_cuda_failed_steps)
 weft_test(cuda_attention 300 test_cuda_attention)
+weft_test(cuda_images 300 test_cuda_images)
 weft_test(cuda_edges 300 test_devices_cpu)
 weft_test(cuda_rows 300 test_devices_rows)
 weft_test(cuda_updates 300 test_cuda_updates)

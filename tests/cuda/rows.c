@@ -61,6 +61,9 @@ const row gpu_rows[] = {
     {"conv to one point", CONV(HALVE_2X2, 1), {X(3, 4, 2, 2), X(4, 4, 2, 2), X(4)}},
     {"plain average pool", POOL(average, HALVE_2X2, 0, 1), {X(2, 3, 4, 6)}},
     {"average of a whole line", POOL(average, {{5}, {1}, {1}, {0}, {0}}, 0, 0), {X(2, 3, 5)}},
+    {"max pool in vectors", POOL(max, LOPSIDED_2D, 1, 0), {X(2, 16, 5, 6)}},
+    {"average pool in vectors", POOL(average, LOPSIDED_3D, 1, 1), {X(2, 8, 4, 5, 4)}},
+    {"a team for each average", POOL(average, {{5, 7}, {1, 1}, {1, 1}, {1, 0}, {0}}, 0, 0), {X(2, 8, 5, 7)}},
     {"attention in rounds", .build = attend,
      .inputs = {X(5, 9, 3), X(5, 33, 3), X(5, 33, 2), X(5, 1, 33), SCALAR(WEFT_U64, 7)}},
 };

@@ -262,19 +262,21 @@ static void out_of_memory_names_the_size_and_the_flags(void **state) {
 
 static size_t scratch_of_a_convolution(weft_dtype dtype, const char *declined) {
     const double numbers[] = {1, 2, 3, 4};
-    weft_conv_attributes pointwise = {{{1}, {1}, {1}, {0}, {0}}, 1};
+    weft_conv_attributes padded_before = {{{1}, {1}, {1}, {99}, {0}}, 1};
     machine *m = open_gpu_machine((weft_gpu_options){0});
     weft_operand x = from_doubles(m, dtype, WEFT_SHAPE(2, 2, 1), numbers);
     setenv("STAND_IN_DECLINES", declined, 1);
-    const weft_executor *conv = run_op(m, &weft_op_conv, &pointwise, OPERANDS(x, x));
+    const weft_executor *conv = run_op(m, &weft_op_conv, &padded_before, OPERANDS(x, x));
     unsetenv("STAND_IN_DECLINES");
-    assert_numbers(m, "y", conv->outputs, NUMBERS(5, 11, 11, 25));
+    const double expected[400] = {[99] = 5, [199] = 11, [299] = 11, [399] = 25};
+    assert_numbers(m, "y", conv->outputs, expected, WEFT_COUNT_OF(expected));
     size_t bytes = conv->scratch_bytes;
     close_machine(m);
     return bytes;
 }
 
-/* Its workspace tells cuDNN from the plain kernel. */
+/* cuDNN pads both ends alike, so the scratch for its longer result tells it from the plain kernel.
+ */
 static void cudnn_convolves_in_float32_what_it_cannot_round(void **state) {
     (void)state;
     size_t workspace = scratch_of_a_convolution(WEFT_F32, "");

@@ -11,6 +11,11 @@ static weft_value *train_norm(weft_builder *b, weft_value *const *in) {
     return weft_batch_norm(b, in[0], in[1], in[2], batch.mean, batch.variance, 1e-5);
 }
 
+static weft_value *all_statistics(weft_builder *b, weft_value *const *in) {
+    weft_statistics batch = weft_batch_statistics(b, in[0]);
+    return weft_mul(b, weft_add(b, batch.mean, batch.variance), batch.unbiased_variance);
+}
+
 /* A residual block, through which a library's layouts flow from kernel to kernel. */
 static weft_value *residual_block(weft_builder *b, weft_value *const *in) {
     weft_window window = {{3, 3}, {1, 1}, {1, 1}, {1, 1}, {1, 1}};
@@ -272,6 +277,7 @@ const row rows[] = {
     {"moments of points", .op = &weft_op_moments, .inputs = {X(5, 6, 1)}, .whole_axes = 1},
     {"large moments", .op = &weft_op_moments, .inputs = {X(33, 6, 29, 31)}, .large = true},
     {"wide moments", .op = &weft_op_moments, .inputs = {X(3, 700, 19)}, .large = true},
+    {"statistics", .inputs = {X(5, 4, 3)}, .build = all_statistics},
     {"batch norm", OP(batch_norm, weft_norm_attributes, 0.01), {X(5, 4, 3, 2), X(4), X(4), X(4), POSITIVE(4)}},
     {"batch norm in training", .inputs = {X(5, 4, 3), X(4), X(4)}, .build = train_norm},
     {"batch norm of vectors", .inputs = {X(7, 3), X(3), X(3)}, .build = train_norm},

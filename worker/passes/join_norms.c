@@ -1,6 +1,7 @@
 /* Joining a batch norm with the residual and the activation that follow it, and its gradient with
  * the activation's, on a rank's own graph. Where it can, the gradient computes the norm's result
- * again, so that this need not be stored.
+ * again, so that this need not be stored. A device may have kernels for more: the whole gradient
+ * of a norm in training in two passes, and a ReLU's slopes kept as one bit for each element.
  *
  * The joined node stands where the norm stood. Ranks with different shares may join differently,
  * but must wait for exchanges in one order, so no read of an exchange's result is moved. */
@@ -38,7 +39,7 @@ static weft_joined_norm_attributes attributes_of(const weft_node *norm,
 typedef struct draft {
     weft_node node;
     weft_joined_norm_attributes attributes;
-    weft_value *inputs[6];
+    weft_value *inputs[9];
 } draft;
 
 /* Copies the norm as `op`, with one more input unless `extra` is NULL. */
@@ -110,15 +111,193 @@ static void join_backward(joiner *j, weft_node *norm) {
     weft_edit_drop(&j->edit, activation);
 }
 
-/* Gradients go first, since one that computes the norm's result again no longer reads it. */
+/* The nodes through which a norm's gradient reaches x by way of the batch's own statistics. */
+typedef struct statistics_path {
+    weft_node *to_statistics, *to_moments, *to_x;
+    weft_node *sum; /* of that term, of the norm's own dx, and perhaps of others */
+} statistics_path;
+
+static bool is_result(const weft_value *x, const weft_node *node, int output) {
+    return x == node->outputs[output];
+}
+
+/* The producer of x, if it is of `op` and x has no other reader. */
+static weft_node *feeder(const joiner *j, const weft_value *x, const weft_op_def *op) {
+    return x->producer && x->producer->op == op && weft_edit_reads(&j->edit, x) == 1 ? x->producer
+                                                                                     : NULL;
+}
+
+/* Follows one term of the sum back, and returns whether it is the path of this norm's gradient. */
+static bool follow_term(const joiner *j, const weft_node *norm, const weft_value *term,
+                        statistics_path *path) {
+    weft_value *const *own = norm->inputs;
+    const weft_node *statistics = own[3]->producer;
+    if (!(path->to_x = feeder(j, term, &weft_op_moments_grad)) ||
+        !(path->to_moments = feeder(j, path->to_x->inputs[0], &weft_op_statistics_grad)))
+        return false;
+    weft_value *const *gradients = path->to_moments->inputs;
+    path->to_statistics = feeder(j, gradients[0], &weft_op_batch_norm_grad_statistics);
+    return path->to_statistics && is_result(gradients[0], path->to_statistics, 0) &&
+           is_result(gradients[1], path->to_statistics, 1) &&
+           weft_edit_reads(&j->edit, gradients[1]) == 1 && path->to_x->inputs[1] == own[1] &&
+           path->to_statistics->inputs[2] == own[2] && path->to_statistics->inputs[3] == own[4] &&
+           statistics && statistics->op == &weft_op_statistics &&
+           is_result(own[3], statistics, 0) && is_result(own[4], statistics, 1) &&
+           statistics->inputs[0] == gradients[2];
+}
+
+static bool find_path(const joiner *j, const weft_node *norm, statistics_path *path) {
+    path->sum = only_reader(j, norm->outputs[0], &weft_op_sum);
+    bool found = false;
+    for (int i = 0; path->sum && !found && i < path->sum->input_count; i++)
+        found = follow_term(j, norm, path->sum->inputs[i], path);
+    /* The second pass reads the norm's weights again. */
+    for (int n = norm->id; found && n < path->to_statistics->id; n++)
+        found = !j->edit.graph->nodes[n]->op->mutates;
+    return found;
+}
+
+/* The activation's gradient that feeds a norm's, if the norm is its first reader of several. The
+ * others are the gradients of a residual. */
+static const weft_node *shared_activation(const joiner *j, const weft_node *norm) {
+    const weft_node *activation = norm->inputs[0]->producer;
+    if (!activation || activation->op != &weft_op_unary_grad ||
+        !is_at_hand(activation->inputs[0], norm) || !is_at_hand(activation->inputs[1], norm))
+        return NULL;
+    for (const weft_use *use = weft_edit_uses(&j->edit, norm->inputs[0]); use; use = use->next)
+        if (use->node && use->node->id <= norm->id && (use->node != norm || use->index > 0))
+            return NULL;
+    return activation;
+}
+
+/* Leaves the first pass the sums, and the gated dy unless the second pass can gate it again.
+ * Returns what the second pass reads as dy. */
+static weft_value *keep_to_sums(joiner *j, weft_node *norm) {
+    if (norm->op == &weft_op_joined_norm_grad) {
+        if (((const weft_joined_norm_attributes *)norm->attributes)->recomputes)
+            return norm->inputs[0];
+        weft_node sums = *norm;
+        sums.op = &weft_op_norm_grad_sums;
+        weft_edit_rewrite(&j->edit, norm, &sums);
+        return norm->outputs[0];
+    }
+    weft_value *dy = norm->inputs[0], *outputs[] = {dy, norm->outputs[1], norm->outputs[2]};
+    const weft_node *activation = shared_activation(j, norm);
+    if (!activation)
+        return dy;
+    draft sums;
+    start_draft(&sums, norm, &weft_op_norm_grad_sums, activation, activation->inputs[1]);
+    sums.inputs[0] = activation->inputs[0];
+    sums.node.outputs = outputs;
+    if (weft_has_kernel_for(j->device, &sums.node)) {
+        weft_edit_rewrite(&j->edit, norm, &sums.node);
+        weft_edit_drop(&j->edit, activation);
+    }
+    return dy;
+}
+
+static weft_status remove_term(joiner *j, weft_node *sum, const weft_value *term) {
+    weft_node shorter = *sum;
+    WEFT_TRY_NEW(j->edit.scratch, shorter.inputs, sum->input_count);
+    shorter.input_count = 0;
+    for (int i = 0; i < sum->input_count; i++)
+        if (sum->inputs[i] != term)
+            shorter.inputs[shorter.input_count++] = sum->inputs[i];
+    weft_edit_rewrite(&j->edit, sum, &shorter);
+    return NULL;
+}
+
+/* The second pass stands where the sums over the whole batch were first read. */
+static weft_status split_backward(joiner *j, weft_node *norm) {
+    statistics_path path;
+    if (!find_path(j, norm, &path))
+        return NULL;
+    const weft_joined_norm_attributes *joined = norm->attributes;
+    bool recomputes = norm->op == &weft_op_joined_norm_grad && joined->recomputes;
+    bool replaces_sum = path.sum->input_count == 2;
+    draft second;
+    start_draft(&second, norm, &weft_op_norm_grad_input, NULL, NULL);
+    second.attributes = recomputes ? *joined : second.attributes;
+    second.inputs[5] = path.to_statistics->inputs[0];
+    second.inputs[6] = path.to_statistics->inputs[1];
+    second.inputs[7] = path.to_moments->inputs[3];
+    second.inputs[8] = recomputes ? norm->inputs[5] : NULL;
+    second.node.input_count = 8 + recomputes;
+    second.node.outputs = (replaces_sum ? path.sum : path.to_x)->outputs;
+    second.node.output_count = 1;
+    if (!weft_has_kernel_for(j->device, &second.node))
+        return NULL;
+    if (replaces_sum)
+        weft_edit_drop(&j->edit, path.sum);
+    else
+        WEFT_TRY(remove_term(j, path.sum, norm->outputs[0]));
+    second.inputs[0] = keep_to_sums(j, norm);
+    weft_edit_rewrite(&j->edit, path.to_statistics, &second.node);
+    weft_edit_drop(&j->edit, path.to_moments);
+    weft_edit_drop(&j->edit, path.to_x);
+    return NULL;
+}
+
+/* Gives the sums a mask to read in place of a joined ReLU's result. */
+static weft_status mask_relu(joiner *j, weft_node *sums) {
+    const weft_joined_norm_attributes *joined = sums->attributes;
+    weft_value *y = sums->inputs[5];
+    weft_node *norm = y->producer;
+    if (joined->activation.function != WEFT_RELU || !norm || norm->op != &weft_op_joined_norm)
+        return NULL;
+    const weft_joined_norm_attributes *forward = norm->attributes;
+    if (!forward->is_activated || forward->activation.function != WEFT_RELU ||
+        forward->activation.alpha < 0)
+        return NULL;
+    weft_value mask = {.dtype = WEFT_U8,
+                       .shape = WEFT_SHAPE(weft_shape_count(&y->shape) / 8),
+                       .micro_batch = y->micro_batch};
+    weft_value *outputs[] = {y, &mask};
+    weft_node masking = *norm;
+    masking.op = &weft_op_masking_norm;
+    masking.outputs = outputs;
+    masking.output_count = 2;
+    if (!weft_has_kernel_for(j->device, &masking))
+        return NULL;
+    WEFT_TRY(weft_graph_add_value(j->edit.graph, &mask, &outputs[1]));
+    weft_edit_rewrite(&j->edit, norm, &masking);
+    weft_edit_set_input(&j->edit, sums, 5, outputs[1]);
+    return NULL;
+}
+
+/* The moments of a batch that is on one rank become its statistics with no step between. */
+static void join_statistics(joiner *j, weft_node *statistics) {
+    const weft_node *moments = feeder(j, statistics->inputs[0], &weft_op_moments);
+    if (!moments || moments->id != statistics->id - 1)
+        return;
+    weft_node joined = *statistics;
+    joined.op = &weft_op_joined_statistics;
+    joined.inputs = (weft_value *[]){moments->inputs[0], statistics->inputs[1]};
+    if (!weft_has_kernel_for(j->device, &joined))
+        return;
+    weft_edit_rewrite(&j->edit, statistics, &joined);
+    weft_edit_drop(&j->edit, moments);
+}
+
+/* Gradients go first, since one that computes the norm's result again no longer reads it, and one
+ * in two passes does not read the moments. */
 static weft_status join(joiner *j, weft_arena *scratch, weft_graph *graph) {
+    weft_node **nodes = graph->nodes, **end = nodes + graph->node_count;
     WEFT_TRY(weft_edit_start(scratch, graph, &j->edit));
-    for (int n = 0; n < graph->node_count; n++)
-        if (graph->nodes[n]->op == &weft_op_batch_norm_grad)
-            join_backward(j, graph->nodes[n]);
-    for (int n = 0; n < graph->node_count; n++)
-        if (graph->nodes[n]->op == &weft_op_batch_norm)
-            join_forward(j, graph->nodes[n]);
+    for (weft_node **node = nodes; node < end; node++) {
+        if ((*node)->op != &weft_op_batch_norm_grad)
+            continue;
+        join_backward(j, *node);
+        WEFT_TRY(split_backward(j, *node));
+    }
+    for (weft_node **node = nodes; node < end; node++) {
+        if ((*node)->op == &weft_op_statistics)
+            join_statistics(j, *node);
+        else if ((*node)->op == &weft_op_batch_norm)
+            join_forward(j, *node);
+        else if ((*node)->op == &weft_op_norm_grad_sums)
+            WEFT_TRY(mask_relu(j, *node));
+    }
     return weft_edit_finish(&j->edit);
 }
 

@@ -41,6 +41,7 @@ weft_status weft_rewrite(const weft_worker *worker, const weft_plan *plan, weft_
     WEFT_TRY(weft_add_epilogues(&worker->device, graph));
     WEFT_TRY(weft_align_products(&worker->device, graph));
     WEFT_TRY(weft_fold_views(&worker->device, &worker->mesh, graph));
+    WEFT_TRY(weft_deepen_stems(&worker->device, graph));
     WEFT_TRY(weft_join_norms(&worker->device, graph));
     WEFT_TRY(weft_join_terms(&worker->device, graph));
     WEFT_TRY(weft_join_residuals(&worker->device, graph));

@@ -31,6 +31,9 @@ WEFT_CHECKED weft_status weft_skip_ignored_rows(const weft_device *device, weft_
 WEFT_CHECKED weft_status weft_fold_views(const weft_device *device, const weft_mesh *mesh,
                                          weft_graph *graph);
 
+/* Moves the strides of convolutions that have few channels into those channels. */
+WEFT_CHECKED weft_status weft_deepen_stems(const weft_device *device, weft_graph *graph);
+
 /* Joins batch norms with the residuals and activations beside them. */
 WEFT_CHECKED weft_status weft_join_norms(const weft_device *device, weft_graph *graph);
 

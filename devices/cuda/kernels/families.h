@@ -1,14 +1,17 @@
 /* Every header of kernels. With `real` defined, it instantiates their templates. */
 #include "devices/cuda/kernels/thread.h"
 
+#include "devices/cuda/kernels/channels.h"
+
 #include "devices/cuda/kernels/attention.h"
+#include "devices/cuda/kernels/batch_norm.h"
 #include "devices/cuda/kernels/column_sums.h"
 #include "devices/cuda/kernels/elementwise.h"
 #include "devices/cuda/kernels/fold.h"
 #include "devices/cuda/kernels/fused_attention.h"
 #include "devices/cuda/kernels/layer_norm.h"
 #include "devices/cuda/kernels/movement.h"
-#include "devices/cuda/kernels/norm.h"
+#include "devices/cuda/kernels/pool.h"
 #include "devices/cuda/kernels/product.h"
 #include "devices/cuda/kernels/residual_norm.h"
 #include "devices/cuda/kernels/rotary.h"
@@ -16,5 +19,6 @@
 #include "devices/cuda/kernels/softmax.h"
 #include "devices/cuda/kernels/softmax_rows.h"
 #include "devices/cuda/kernels/sorting.h"
+#include "devices/cuda/kernels/space_to_depth.h"
 #include "devices/cuda/kernels/update.h"
 #include "devices/cuda/kernels/windows.h"

@@ -5,11 +5,10 @@
 
 #include "devices/cuda/kernels/thread.h"
 
-/* Beyond those of weft_reduce_function, these have two results. h is x, normalized. */
+/* Beyond those of weft_reduce_function. It has two results: the sums of dy and of dy h, where h is
+ * x, normalized with statistics for each place along the reduced axis. */
 enum {
-    WEFT_FOLD_MOMENTS = WEFT_REDUCE_COUNT, /* the sums of x and of x^2 */
-    WEFT_FOLD_BY_CHANNEL, /* the sums of dy and of dy h, with statistics for each result */
-    WEFT_FOLD_BY_ROW,     /* the same, with statistics for each place along the reduced axis */
+    WEFT_FOLD_BY_ROW = WEFT_REDUCE_COUNT,
 };
 
 typedef struct weft_fold {
@@ -91,12 +90,11 @@ WEFT_BODY void weft_join_integers(const weft_fold *a, weft_thread t) {
 
 /* Takes in the element at `at`, which is at `place` of the reduced walk. */
 WEFT_BODY void TYPED(weft_take_in)(const weft_fold *a, int function, int64_t at, int64_t place,
-                                   int64_t result, double *totals) {
+                                   double *totals) {
     real x = TYPED(weft_get)(a->x.data, a->x.dtype == WEFT_BF16, at);
-    if (function == WEFT_FOLD_BY_CHANNEL || function == WEFT_FOLD_BY_ROW) {
-        int64_t which = function == WEFT_FOLD_BY_ROW ? place : result;
-        real dy = ((const real *)a->dy)[at], variance = ((const real *)a->variance)[which];
-        real centered = x - ((const real *)a->mean)[which];
+    if (function == WEFT_FOLD_BY_ROW) {
+        real dy = ((const real *)a->dy)[at], variance = ((const real *)a->variance)[place];
+        real centered = x - ((const real *)a->mean)[place];
         totals[0] += dy;
         totals[1] += dy * centered * TYPED(weft_inverse_deviation)(variance, a->epsilon);
     } else if (function == WEFT_REDUCE_MAX) {
@@ -118,7 +116,7 @@ WEFT_BODY void TYPED(weft_fold_piece)(const weft_fold *a, weft_thread t, int fun
         int64_t length = weft_least(run - place % run, piece.end - place);
         WEFT_UNROLL
         for (int64_t i = t.lane; i < length; i += t.lanes)
-            TYPED(weft_take_in)(a, function, start + i * step, place + i, piece.result, totals);
+            TYPED(weft_take_in)(a, function, start + i * step, place + i, totals);
         place += length;
     }
 }
@@ -128,12 +126,10 @@ WEFT_BODY void TYPED(weft_fold_floats)(const weft_fold *a, weft_thread t) {
     double totals[2] = {extreme ? -INFINITY : 0, 0};
     if (extreme)
         TYPED(weft_fold_piece)(a, t, WEFT_REDUCE_MAX, totals);
-    else if (a->function == WEFT_FOLD_BY_CHANNEL)
-        TYPED(weft_fold_piece)(a, t, WEFT_FOLD_BY_CHANNEL, totals);
     else if (a->function == WEFT_FOLD_BY_ROW)
         TYPED(weft_fold_piece)(a, t, WEFT_FOLD_BY_ROW, totals);
     else
-        TYPED(weft_fold_piece)(a, t, WEFT_FOLD_MOMENTS, totals);
+        TYPED(weft_fold_piece)(a, t, WEFT_REDUCE_SUM, totals);
     double first = weft_across(t, totals[0], extreme), second = weft_team_sum(t, totals[1]);
     double *partials = (double *)a->partials + t.item;
     if (t.lane == 0) {

@@ -26,6 +26,8 @@
     X(read_tags, weft_lines) X(find_extreme, weft_lines) X(sum_prefixes, weft_lines)               \
     X(check_bags, weft_bags) X(tag_bags, weft_bags) X(tag_rows, weft_row_term)                     \
     X(count_segments, weft_segments) X(number_segments, weft_segments)                             \
+    X(total_channels, weft_channel_totals) X(compute_channels, weft_channel_arithmetic)            \
+    X(space_to_depth, weft_boxing) X(depth_to_space, weft_boxing)                                  \
     X(flag_fault, weft_fault_flag) X(sum_partials, weft_partial_sums)
 
 /* Each of these is two kernels, for float32 and for float64. */
@@ -38,11 +40,15 @@
     X(sum_segments, weft_segments) X(add_rows, weft_row_term)                                      \
     X(sum_squares, weft_squares)                                                                   \
     X(plan_step, weft_updates) X(update_tensors, weft_updates) X(update_rows, weft_updates)        \
-    X(move_averages, weft_averages) X(map_channels, weft_channel_map)                                \
+    X(move_averages, weft_averages)                                                                \
     X(normalize_rows, weft_row_norm) X(normalize_rows_grad, weft_row_norm)                         \
     X(softmax_forward, weft_softmax_lines) X(softmax_backward, weft_softmax_lines)                 \
     X(entropy_forward, weft_softmax_lines) X(entropy_backward, weft_softmax_lines)                 \
-    X(weigh_keys, weft_scores) X(pool, weft_pooling) X(unpool, weft_pooling)                       \
+    X(weigh_keys, weft_scores)                                                                     \
+    X(sum_moments, weft_channel_norm) X(normalize_channels, weft_channel_norm)                     \
+    X(sum_norm_gradients, weft_channel_norm) X(normalize_channels_back, weft_channel_norm)         \
+    X(take_maxima, weft_pooling) X(take_averages, weft_pooling)                                    \
+    X(return_maxima, weft_pooling) X(return_averages, weft_pooling)                                \
     X(convolve, weft_convolution) X(convolve_back, weft_convolution)                               \
     X(correlate, weft_convolution) X(multiply, weft_matrices)
 

@@ -1,4 +1,4 @@
-/* Pooling, and the convolutions and products that the libraries do not take. An item is an element
+/* The convolutions and products that the libraries do not take. An item is an element
  * of the result. A gradient collects what reaches its element, so nothing is added atomically. */
 #ifndef WEFT_DEVICES_CUDA_KERNELS_WINDOWS_H
 #define WEFT_DEVICES_CUDA_KERNELS_WINDOWS_H
@@ -28,17 +28,14 @@ WEFT_BODY weft_point weft_point_of(const weft_sliding *s, int64_t index, bool of
     return point;
 }
 
-/* The taps of an output's window that lie inside the input, or with `padding`, before the end of
- * the padding. */
-WEFT_BODY weft_box weft_taps_of(const weft_sliding *s, const weft_point *output, bool padding) {
+/* The taps of an output's window that lie inside the input. */
+WEFT_BODY weft_box weft_taps_of(const weft_sliding *s, const weft_point *output) {
     weft_box box;
     WEFT_UNROLL
     for (int i = 0; i < WEFT_MAX_SPATIAL; i++) {
         const weft_sliding_axis *axis = &s->axes[i];
         int64_t start = weft_tap_position(axis, output->at[i], 0);
-        box.sides[i] = weft_range_inside(start, axis->dilation, axis->taps,
-                                         axis->input + (padding ? axis->after : 0));
-        box.sides[i].first = padding ? 0 : box.sides[i].first;
+        box.sides[i] = weft_range_inside(start, axis->dilation, axis->taps, axis->input);
     }
     return box;
 }
@@ -95,25 +92,6 @@ WEFT_BODY weft_contact weft_between(const weft_sliding *s, const weft_point *out
     return contact;
 }
 
-/* Tensors are [outer, positions, inner] in memory. */
-typedef struct weft_pooling {
-    weft_sliding sliding;
-    int64_t inner;
-    const void *from;
-    void *to;        /* may be NULL if there are places */
-    int32_t *places; /* may be NULL going forward */
-    bool largest, count_padding;
-} weft_pooling;
-
-WEFT_BODY int64_t weft_divisor_of(const weft_pooling *a, const weft_point *output) {
-    weft_box taps = weft_taps_of(&a->sliding, output, a->count_padding);
-    int64_t count = 1;
-    WEFT_UNROLL
-    for (int i = 0; i < WEFT_MAX_SPATIAL; i++)
-        count *= taps.sides[i].end - taps.sides[i].first;
-    return weft_greatest(count, 1);
-}
-
 /* Row-major. Of x, w and y, the one that is computed is `result`. */
 typedef struct weft_convolution {
     weft_sliding sliding;
@@ -127,50 +105,6 @@ typedef struct weft_convolution {
 
 #ifdef real
 
-WEFT_BODY void TYPED(weft_pool)(const weft_pooling *a, weft_thread t) {
-    const weft_sliding *s = &a->sliding;
-    weft_triple at = weft_take_apart(t.item, s->outputs, a->inner);
-    const real *x = (const real *)a->from + at.outer * s->inputs * a->inner + at.inner;
-    weft_point output = weft_point_of(s, at.middle, true), tap;
-    weft_box taps = weft_taps_of(s, &output, false);
-    real best = -INFINITY;
-    double total = 0;
-    int64_t place = -1;
-    WEFT_FOR_BOX(tap, taps) {
-        weft_contact contact = weft_through_tap(s, &output, &tap);
-        real value = x[contact.input * a->inner];
-        if (!a->largest) {
-            total += value;
-        } else if (value > best || value != value || place < 0) {
-            best = value;
-            place = contact.tap;
-        }
-    }
-    if (a->to)
-        ((real *)a->to)[t.item] =
-            a->largest ? best : (real)(total / (double)weft_divisor_of(a, &output));
-    if (a->places)
-        a->places[t.item] = (int32_t)place;
-}
-
-WEFT_BODY void TYPED(weft_unpool)(const weft_pooling *a, weft_thread t) {
-    const weft_sliding *s = &a->sliding;
-    weft_triple at = weft_take_apart(t.item, s->inputs, a->inner);
-    const real *dy = (const real *)a->from;
-    weft_point input = weft_point_of(s, at.middle, false), output;
-    weft_box outputs = weft_outputs_over(s, &input);
-    real total = 0;
-    WEFT_FOR_BOX(output, outputs) {
-        weft_contact contact = weft_between(s, &output, &input);
-        int64_t from = (at.outer * s->outputs + contact.output) * a->inner + at.inner;
-        if (contact.exists && !a->largest)
-            total += dy[from] / (real)weft_divisor_of(a, &output);
-        else if (contact.exists && a->places[from] == contact.tap)
-            total += dy[from];
-    }
-    ((real *)a->to)[t.item] = total;
-}
-
 WEFT_BODY void TYPED(weft_deliver)(void *result, bool adds, int64_t at, double total) {
     real *y = (real *)result + at;
     *y = (real)(adds ? *y + total : total);
@@ -183,7 +117,7 @@ WEFT_BODY void TYPED(weft_convolve)(const weft_convolution *a, weft_thread t) {
     const real *x = (const real *)a->x + image * a->channels * s->inputs;
     const real *w = (const real *)a->w + at.middle * a->channels * s->taps;
     weft_point output = weft_point_of(s, at.inner, true), tap;
-    weft_box taps = weft_taps_of(s, &output, false);
+    weft_box taps = weft_taps_of(s, &output);
     double total = 0;
     WEFT_FOR_BOX(tap, taps) {
         weft_contact contact = weft_through_tap(s, &output, &tap);

@@ -6,10 +6,12 @@
  * It is set up through the environment:
  *
  *     STAND_IN_MEMORY   the bytes that the GPU has
- *     STAND_IN_DECLINES the libraries have no algorithm for "bias" or "gelu" epilogues, or for
- * "all" work or for fused "attention", or only for its "attention_grad" STAND_IN_IDLE     no work
- * is done, for preparing a model that is too large to run STAND_IN_LIST     the first step's
- * launches are printed; see listing.h STAND_IN_REPORT   what it counted is printed at exit */
+ *     STAND_IN_DECLINES the libraries have no algorithm for "bias" or "gelu" epilogues, for "bf16"
+ *                       convolutions, for fused "attention" or only its "attention_grad", or for
+ *                       "all" work
+ *     STAND_IN_IDLE     no work is done, for preparing a model that is too large to run
+ *     STAND_IN_LIST     the first step's launches are printed; see listing.h
+ *     STAND_IN_REPORT   what it counted is printed at exit */
 #ifndef WEFT_TESTS_CUDA_STAND_IN_H
 #define WEFT_TESTS_CUDA_STAND_IN_H
 
@@ -49,8 +51,8 @@ static inline double round_to_tf32(double x) {
 /* The modules of chains that are loaded now. Tests find it with dlsym. */
 WEFT_API extern int stand_in_loaded_modules;
 
-/* The name of a kernel that has not run, or NULL. It passes over the float64 instances, and the two
- * kernels that only tests/devices/test_rows.c reaches. Tests find it with dlsym. */
+/* The name of a kernel that has not run, or NULL. It passes over the float64 instances, and the
+ * kernels that only selected rows or a worker's passes reach. Tests find it with dlsym. */
 WEFT_API const char *stand_in_idle_kernel(void);
 
 #endif

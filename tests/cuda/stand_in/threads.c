@@ -208,8 +208,10 @@ const char *stand_in_idle_kernel(void) {
     for (int i = 0; i < WEFT_COUNT_OF(kernels); i++)
         if (!kernels[i].has_run && !strstr(kernels[i].name, "_f64") &&
             (i < weft_number_of_round_bias || i > weft_number_of_repair_keys) &&
-            i != weft_number_of_add_rows_f32 && i != weft_number_of_update_rows_f32 &&
-            i != weft_number_of_sum_squares_f32 && i != weft_number_of_sum_partials)
+            i != weft_number_of_normalize_channels_back_f32 && i != weft_number_of_space_to_depth &&
+            i != weft_number_of_depth_to_space && i != weft_number_of_add_rows_f32 &&
+            i != weft_number_of_update_rows_f32 && i != weft_number_of_sum_squares_f32 &&
+            i != weft_number_of_sum_partials)
             return kernels[i].name;
     return NULL;
 }
