@@ -32,7 +32,8 @@ weft_folder(coordinator USES proto)
 weft_folder(worker USES proto devices comm LIBRARIES Found::dlpack)
 weft_folder(checkpoint USES worker)
 target_link_libraries(weft_checkpoint PUBLIC PkgConfig::protobuf_c) # the settings are a message
-weft_folder(trainer USES onnx data coordinator checkpoint LIBRARIES PkgConfig::jansson)
+weft_folder(trainer USES onnx data coordinator checkpoint
+            LIBRARIES PkgConfig::jansson OpenMP::OpenMP_C)
 target_link_libraries(weft_trainer PUBLIC Found::dlpack)
 weft_folder(api USES trainer)
 set_property(TARGET weft_trainer weft_api APPEND PROPERTY

@@ -4,6 +4,7 @@
 #include <string.h>
 
 #include "api/options.h"
+#include "core/dlpack.h"
 #include "trainer/model/folders.h"
 #include "trainer/model/in_memory.h"
 #include "trainer/model/parameters.h"
@@ -60,6 +61,19 @@ weft_status weft_model_gradients(weft_model *model, weft_tensors batch, double *
 
 weft_status weft_model_run(weft_model *model, weft_tensors inputs, weft_tensors *outputs) {
     return compute(model, WEFT_ACTION_RUN, inputs, NULL, outputs);
+}
+
+DLDevice weft_model_device(const weft_model *model) {
+    return weft_dlpack_device(model->session.device.id);
+}
+
+void weft_model_set_stream(weft_model *model, void *stream) {
+    model->callers_stream = stream;
+}
+
+weft_status weft_model_set_result_device(weft_model *model, DLDeviceType type) {
+    weft_status status = weft_model_enter(model);
+    return weft_model_leave(model, status ? status : weft_model_lend_on(model, type));
 }
 
 int64_t weft_model_steps(const weft_model *model) {

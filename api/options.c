@@ -103,8 +103,11 @@ weft_status weft_spec_for_handle(const weft_model_options *given, int ranks,
     if (!own.parallel.data && !own.parallel.pipeline && !own.parallel.tensor)
         own.parallel.data = ranks;
     own.micro_batches = own.micro_batches ? own.micro_batches : 1;
-    *spec = (weft_model_spec){
-        WEFT_TRAIN_OPTIONS, !own.inference_only, {own.bytes, own.byte_count}, own.shared};
+    *spec = (weft_model_spec){WEFT_TRAIN_OPTIONS,
+                              !own.inference_only,
+                              {own.bytes, own.byte_count},
+                              own.shared,
+                              own.stream};
     spec->options.model = own.path;
     PASS_ON_COMMON(), PASS_ON_LOSS(), PASS_ON_OPTIMIZER();
     PASS_ON(seed), PASS_ON(freeze), PASS_ON(train), PASS_ON(batch_norm), PASS_ON(keep);

@@ -26,17 +26,19 @@ weft_status weft_dlpack_dtype(DLDataType type, weft_dtype *dtype) {
                        type.code, type.bits, type.lanes);
 }
 
+DLDevice weft_dlpack_device(weft_device_id device) {
+    return (DLDevice){device.kind == WEFT_CUDA ? kDLCUDA : kDLCPU, device.index};
+}
+
 DLTensor weft_dlpack_of(const weft_tensor *view, weft_strides *strides) {
     /* The other sizes of an empty tensor may have a product that overflows. */
-    bool empty = weft_shape_count(&view->shape) ==
-                 0; /* an empty tensor can have other sizes whose product overflows */
+    bool empty = weft_shape_count(&view->shape) == 0;
     for (int axis = 0; axis < view->shape.rank; axis++)
         strides->of[axis] = empty ? 1 : weft_shape_span(&view->shape, axis + 1, view->shape.rank);
-    return (DLTensor){
-        .data = view->data,
-        .device = {view->device.kind == WEFT_CUDA ? kDLCUDA : kDLCPU, view->device.index},
-        .ndim = view->shape.rank,
-        .dtype = type_of(view->dtype),
-        .shape = (int64_t *)view->shape.dims,
-        .strides = strides->of};
+    return (DLTensor){.data = view->data,
+                      .device = weft_dlpack_device(view->device),
+                      .ndim = view->shape.rank,
+                      .dtype = type_of(view->dtype),
+                      .shape = (int64_t *)view->shape.dims,
+                      .strides = strides->of};
 }

@@ -8,6 +8,8 @@
 
 WEFT_CHECKED weft_status weft_dlpack_dtype(DLDataType type, weft_dtype *dtype);
 
+DLDevice weft_dlpack_device(weft_device_id device);
+
 typedef struct weft_strides {
     int64_t of[WEFT_MAX_RANK];
 } weft_strides;

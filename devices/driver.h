@@ -1,5 +1,5 @@
 /* What a device needs whose memory the host cannot touch, and whose kernels run later than they
- * are launched. The meanings are CUDA's. All calls come from the thread that opened the device. */
+ * are launched. The meanings are CUDA's. All calls come from the thread that has entered it. */
 #ifndef WEFT_DEVICES_DRIVER_H
 #define WEFT_DEVICES_DRIVER_H
 
@@ -30,22 +30,38 @@ struct weft_executor;
 /* What the arena is given it owns. Releasing anything first waits for the work that uses it. No
  * size is 0, except in an allocation. */
 typedef struct weft_driver {
+    /* Entering makes the device the calling thread's current one, and leaving puts back whichever
+     * was current before. A device that has just been opened is entered. It must be entered to be
+     * released, and is then left. Entering or leaving a second time does nothing. */
+    weft_status (*enter)(void *context);
+    void (*leave)(void *context);
+
+    /* Whether a range that someone else allocated starts and ends in this device's memory. */
+    bool (*holds)(void *context, const void *memory, size_t bytes);
+
     /* Host memory that streams can copy to and from; aligned to 64 bytes, of any contents. */
     weft_status (*allocate_pinned)(weft_arena *arena, size_t bytes, void **memory);
     /* Its work goes before that of the device's own stream, where both are ready. */
     weft_status (*new_stream)(weft_arena *arena, weft_stream **stream);
     weft_status (*new_event)(weft_arena *arena, weft_event **event);
+    /* An event for `stamp`, which keeps the time at which it is reached. */
+    weft_status (*new_timer)(weft_arena *arena, weft_event **timer);
 
     /* These append to a stream, and return at once. */
     weft_status (*copy)(weft_stream *stream, const weft_copy_runs *copy);
     weft_status (*clear)(weft_stream *stream, void *memory, size_t bytes);
+    /* The stream may be anyone's on this device, or NULL for the default stream. */
     weft_status (*record)(weft_stream *stream, weft_event *event);
+    /* Records a timer, which no stream may await. In a capture, each replay will record it. */
+    weft_status (*stamp)(weft_stream *stream, weft_event *timer);
     /* What is appended later waits for the event, as it was last recorded before this call. */
     weft_status (*await)(weft_stream *stream, weft_event *event);
     weft_status (*replay)(weft_stream *stream, weft_recording *recording);
 
     /* Does not block. The host waits by asking again, so that it can keep a deadline. */
     weft_status (*reached)(weft_event *event, bool *reached);
+    /* By the device's clock, to about a microsecond. Both timers must have been reached. */
+    weft_status (*seconds_between)(weft_event *from, weft_event *to, double *seconds);
 
     /* Between these, what is appended to the stream is recorded and not done. So is the work of a
      * stream that awaits an event of the capture, and the capture must await that work in turn
@@ -55,8 +71,8 @@ typedef struct weft_driver {
 
     /* A kernel that meets bad data, such as an id out of range, notes the fault and goes on without
      * touching memory that is not its own. This returns the first fault and forgets it, with the
-     * portable kernel's message after "ORIGIN: ", the executor's. It is called whenever the host
-     * has waited for the device's stream, and must not wait for any stream itself. */
+     * portable kernel's message after "ORIGIN: ", the executor's. It is called once the host has
+     * waited for the kernel, and must not wait for any stream itself. */
     weft_status (*take_fault)(void *context);
 
     /* Tells a profiler whose launches come next. May be NULL. */

@@ -10,11 +10,10 @@ WEFT_CHECKED weft_status weft_gpu_count(int *count);
 
 WEFT_CHECKED weft_status weft_gpu_describe(int index, weft_gpu *gpu);
 
-/* What no process has allocated, once this one has a context there. Makes the GPU the calling
- * thread's current one. */
+/* What no process has allocated, once this one has a context there. */
 WEFT_CHECKED weft_status weft_gpu_free_memory(int index, size_t *bytes);
 
-/* Makes the GPU the calling thread's current one. */
+/* The calling thread has then entered it: see weft_driver. */
 WEFT_CHECKED weft_status weft_gpu_device_open(weft_arena *arena, const weft_gpu_options *options,
                                               weft_device *device);
 

@@ -11,10 +11,12 @@
 #define WEFT_STEP_INPUT "@step"                   /* int64, from 1 */
 #define WEFT_LEARNING_RATE_INPUT "@learning_rate" /* float64 */
 #define WEFT_RANDOM_KEY_INPUT "@random_key"       /* uint64 */
+/* float64, on a GPU: the loss of the step before if the host has not seen it yet, and else 0. */
+#define WEFT_PREVIOUS_LOSS_INPUT "@previous_loss"
 
 static inline bool weft_is_control_input(const char *name) {
     return !strcmp(name, WEFT_STEP_INPUT) || !strcmp(name, WEFT_LEARNING_RATE_INPUT) ||
-           !strcmp(name, WEFT_RANDOM_KEY_INPUT);
+           !strcmp(name, WEFT_RANDOM_KEY_INPUT) || !strcmp(name, WEFT_PREVIOUS_LOSS_INPUT);
 }
 
 /* Followed by a ragged array's name: int64 [samples, 2], where each sample's values start and end

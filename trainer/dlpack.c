@@ -14,11 +14,6 @@ weft_status weft_dlpack_describe(const DLTensor *given, weft_tensor *view) {
 /* view->data becomes the address of the first element. */
 static weft_status locate(const DLTensor *given, weft_tensor *view) {
     WEFT_TRY(weft_dlpack_describe(given, view));
-    DLDeviceType device = given->device.device_type;
-    if (device != kDLCPU && device != kDLCUDAHost)
-        return weft_refuse("it is on a device of DLPack type %d, but must be in the host's memory "
-                           "(kDLCPU or kDLCUDAHost)",
-                           (int)device);
     if (weft_shape_count(&view->shape) == 0)
         return NULL;
     if (!given->data)
@@ -29,6 +24,16 @@ static weft_status locate(const DLTensor *given, weft_tensor *view) {
     if ((uintptr_t)view->data % weft_dtype_size(view->dtype))
         return weft_refuse("its data, with the byte offset, is not aligned for %s",
                            weft_dtype_name(view->dtype));
+    return NULL;
+}
+
+static weft_status locate_on_host(const DLTensor *given, weft_tensor *view) {
+    WEFT_TRY(locate(given, view));
+    DLDeviceType device = given->device.device_type;
+    if (device != kDLCPU && device != kDLCUDAHost)
+        return weft_refuse("it is on a device of DLPack type %d, but must be in the host's memory "
+                           "(kDLCPU or kDLCUDAHost)",
+                           (int)device);
     return NULL;
 }
 
@@ -62,7 +67,7 @@ static char *pack(char *to, const char *from, const int64_t *dims, const int64_t
 }
 
 weft_status weft_dlpack_read(weft_arena *scratch, const DLTensor *given, weft_tensor *view) {
-    WEFT_TRY(locate(given, view));
+    WEFT_TRY(locate_on_host(given, view));
     const weft_shape *shape = &view->shape;
     int axes = first_dense_axis(shape, given->strides);
     if (axes == 0 || !view->data)
@@ -77,8 +82,28 @@ weft_status weft_dlpack_read(weft_arena *scratch, const DLTensor *given, weft_te
     return NULL;
 }
 
-weft_status weft_dlpack_in_place(const DLTensor *given, weft_tensor *view) {
+weft_status weft_dlpack_measure(const DLTensor *given, weft_tensor *view,
+                                weft_dlpack_extent *extent) {
     WEFT_TRY(locate(given, view));
+    const weft_shape *shape = &view->shape;
+    *extent = (weft_dlpack_extent){view->data, weft_tensor_bytes(view),
+                                   first_dense_axis(shape, given->strides) == 0};
+    if (extent->is_row_major)
+        return NULL;
+    WEFT_TRY(check_strides(shape, given->strides));
+    int64_t before = 0, after = 0; /* elements around the first */
+    for (int axis = 0; axis < shape->rank; axis++) {
+        int64_t reach = (shape->dims[axis] - 1) * given->strides[axis];
+        before -= reach < 0 ? reach : 0;
+        after += reach > 0 ? reach : 0;
+    }
+    extent->start -= (size_t)before * weft_dtype_size(view->dtype);
+    extent->bytes = (size_t)(before + 1 + after) * weft_dtype_size(view->dtype);
+    return NULL;
+}
+
+weft_status weft_dlpack_in_place(const DLTensor *given, weft_tensor *view) {
+    WEFT_TRY(locate_on_host(given, view));
     if (first_dense_axis(&view->shape, given->strides) > 0)
         return weft_refuse("it is written in place, so its strides must be row-major");
     return NULL;

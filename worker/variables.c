@@ -163,6 +163,12 @@ weft_status weft_variable_view(weft_worker *worker, weft_arena *scratch,
     return weft_streams_read(worker->streams, *contents, on_device, bytes);
 }
 
+weft_status weft_variable_view_on_device(weft_worker *worker, weft_arena *scratch,
+                                         const weft_local_variable *variable, void **contents) {
+    WEFT_TRY(view_on_device(worker, scratch, variable, true, contents));
+    return weft_streams_drain(worker->streams);
+}
+
 weft_status weft_variable_store(weft_worker *worker, weft_arena *scratch,
                                 const weft_local_variable *variable, void *contents) {
     weft_operand plain = row_major(variable, contents);

@@ -44,13 +44,23 @@ static weft_value *step_if(weft_builder *b, weft_value *condition, weft_value *s
     return weft_select(b, condition, step, weft_scalar_like(b, step, 0));
 }
 
-static weft_value *nan_after_fault(gating *g, weft_value *loss) {
+static weft_value *is_finite(weft_builder *b, weft_value *x) {
+    return weft_binary(b, WEFT_LESS, weft_unary(b, WEFT_ABS, x), weft_scalar_like(b, x, INFINITY));
+}
+
+static weft_value *nan_unless(weft_builder *b, weft_value *condition, weft_value *loss) {
+    return weft_select(b, condition, loss, weft_scalar_like(b, loss, NAN));
+}
+
+/* The host hears of a fault, or of the last step's bad loss, too late to hold this step back. */
+static weft_value *nan_after_failure(gating *g, weft_value *loss) {
     weft_builder *b = g->b;
     weft_value *faults = weft_flag_faults(b, &g->edit);
-    if (!faults)
-        return loss;
-    weft_value *sound = weft_binary(b, WEFT_EQUAL, faults, weft_scalar_like(b, faults, 0));
-    return weft_select(b, sound, loss, weft_scalar_like(b, loss, NAN));
+    weft_value *previous = weft_input(b, WEFT_PREVIOUS_LOSS_INPUT, WEFT_F64, (weft_shape){0});
+    if (faults)
+        loss =
+            nan_unless(b, weft_binary(b, WEFT_EQUAL, faults, weft_scalar_like(b, faults, 0)), loss);
+    return nan_unless(b, is_finite(b, previous), loss);
 }
 
 /* torch.optim counts steps for each parameter, and not those that gave it no gradient. Returns the
@@ -121,10 +131,8 @@ static weft_status gate(gating *g) {
         variables[i] = g->updates[i]->inputs[0];
     weft_find_reached(b, *loss, variables, g->update_count, steps);
 
-    *loss = g->defers_faults ? nan_after_fault(g, *loss) : *loss;
-    weft_value *finite = weft_binary(b, WEFT_LESS, weft_unary(b, WEFT_ABS, *loss),
-                                     weft_scalar_like(b, *loss, INFINITY));
-    g->step = step_if(b, finite, g->step);
+    *loss = g->defers_faults ? nan_after_failure(g, *loss) : *loss;
+    g->step = step_if(b, is_finite(b, *loss), g->step);
     if (g->counts_skips)
         WEFT_TRY(count_absent_updates(g));
     /* All conditions first, so that the updates stay neighbours and can share a launch. */

@@ -8,7 +8,7 @@
 /* Makes the updates of a training step, whose loss is its first output, conditional:
  *
  * - No variable changes unless the loss is finite. With `defers_faults`, a fault on any
- *   rank's device makes the loss NaN.
+ *   rank's device makes the loss NaN, and so does a WEFT_PREVIOUS_LOSS_INPUT that is not finite.
  * - A weight that only a branch not taken reads stays as it is, and so does its optimizer state.
  *
  * The conditions are values of the graph, so they reach every rank and device without the host. */

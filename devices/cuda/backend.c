@@ -11,6 +11,13 @@ weft_status weft_cuda_check(cudaError_t result, const char *call) {
                   : NULL;
 }
 
+weft_status weft_driver_check(CUresult result, const char *call) {
+    const char *reason = NULL;
+    if (result)
+        (void)cuGetErrorString(result, &reason);
+    return result ? weft_fail("%s failed: %s", call, reason ? reason : "an unknown error") : NULL;
+}
+
 weft_status weft_cublas_check(cublasStatus_t result, const char *call) {
     return result ? failure(call, cublasLtGetStatusString(result),
                             result == CUBLAS_STATUS_ALLOC_FAILED)

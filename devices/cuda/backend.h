@@ -7,6 +7,7 @@
 #define WEFT_DEVICES_CUDA_BACKEND_H
 
 #include <cublasLt.h>
+#include <cuda.h>
 #include <cudnn.h>
 
 #include "core/table.h"
@@ -26,6 +27,9 @@ enum {
 typedef struct weft_cuda {
     weft_arena *arena;
     weft_gpu gpu;
+    int index;
+    CUcontext primary, displaced; /* the GPU's, and the thread's own while that is current */
+    bool is_entered;
     bool libraries; /* otherwise the next three are NULL */
     cublasLtHandle_t blas;
     void *workspace; /* cuBLAS's, from the first product on */
@@ -74,6 +78,7 @@ static inline bool weft_is_wanted(const weft_executor *executor, int output) {
 
 /* These turn a library's result into a status, which names the function that `call` starts with. */
 WEFT_CHECKED weft_status weft_cuda_check(cudaError_t result, const char *call);
+WEFT_CHECKED weft_status weft_driver_check(CUresult result, const char *call);
 WEFT_CHECKED weft_status weft_cublas_check(cublasStatus_t result, const char *call);
 WEFT_CHECKED weft_status weft_cudnn_check(cudnnStatus_t result, const char *call);
 #define WEFT_CUDART(call) weft_cuda_check(call, #call)

@@ -43,13 +43,6 @@ typedef struct weft_compiled {
     char source[];
 } weft_compiled;
 
-weft_status weft_driver_check(CUresult result, const char *call) {
-    const char *reason = NULL;
-    if (result)
-        (void)cuGetErrorString(result, &reason);
-    return result ? weft_fail("%s failed: %s", call, reason ? reason : "an unknown error") : NULL;
-}
-
 static weft_status check(nvrtcResult result) {
     return result ? weft_fail("NVRTC failed: %s", nvrtcGetErrorString(result)) : NULL;
 }

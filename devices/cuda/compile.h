@@ -14,6 +14,4 @@
 WEFT_CHECKED weft_status weft_cuda_compile(weft_cuda *cuda, weft_arena *arena, const char *source,
                                            CUfunction *kernel);
 
-WEFT_CHECKED weft_status weft_driver_check(CUresult result, const char *call);
-
 #endif

@@ -3,6 +3,47 @@
 
 #define GIB ((double)(1 << 30))
 
+/* The runtime and the libraries work in the thread's current context. cudaSetDevice could not put
+ * back "none": it would make a context on GPU 0, with some hundred megabytes of that GPU's. */
+static weft_status enter(void *context) {
+    weft_cuda *cuda = context;
+    if (cuda->is_entered)
+        return NULL;
+    WEFT_TRY(weft_driver_check(cuCtxGetCurrent(&cuda->displaced), "cuCtxGetCurrent"));
+    WEFT_TRY(weft_driver_check(cuCtxSetCurrent(cuda->primary), "cuCtxSetCurrent"));
+    cuda->is_entered = true;
+    return NULL;
+}
+
+static void leave(void *context) {
+    weft_cuda *cuda = context;
+    if (cuda->is_entered)
+        (void)cuCtxSetCurrent(cuda->displaced);
+    cuda->is_entered = false;
+}
+
+/* The context is never released, since the runtime and the libraries keep their state in it. */
+weft_status weft_cuda_start(weft_cuda *cuda) {
+    CUdevice gpu;
+    WEFT_TRY(weft_driver_check(cuInit(0), "cuInit"));
+    WEFT_TRY(weft_driver_check(cuDeviceGet(&gpu, cuda->index), "cuDeviceGet"));
+    WEFT_TRY(weft_driver_check(cuDevicePrimaryCtxRetain(&cuda->primary, gpu),
+                               "cuDevicePrimaryCtxRetain"));
+    WEFT_TRY(weft_arena_defer(cuda->arena, leave, cuda));
+    return enter(cuda);
+}
+
+static bool holds_byte(const weft_cuda *cuda, const char *byte) {
+    struct cudaPointerAttributes found;
+    return cudaPointerGetAttributes(&found, byte) == cudaSuccess &&
+           (found.type == cudaMemoryTypeManaged ||
+            (found.type == cudaMemoryTypeDevice && found.device == cuda->index));
+}
+
+static bool holds(void *context, const void *memory, size_t bytes) {
+    return holds_byte(context, memory) && holds_byte(context, (const char *)memory + bytes - 1);
+}
+
 static void finish_work(void *unused) {
     (void)unused;
     (void)cudaDeviceSynchronize();
@@ -72,11 +113,19 @@ static void destroy_event(void *event) {
     (void)cudaEventDestroy(event);
 }
 
-static weft_status new_event(weft_arena *arena, weft_event **event) {
+static weft_status make_event(weft_arena *arena, unsigned flags, weft_event **event) {
     cudaEvent_t made;
-    WEFT_TRY(WEFT_CUDART(cudaEventCreateWithFlags(&made, cudaEventDisableTiming)));
+    WEFT_TRY(WEFT_CUDART(cudaEventCreateWithFlags(&made, flags)));
     *event = (weft_event *)made;
     return weft_cuda_defer(arena, destroy_event, made);
+}
+
+static weft_status new_event(weft_arena *arena, weft_event **event) {
+    return make_event(arena, cudaEventDisableTiming, event);
+}
+
+static weft_status new_timer(weft_arena *arena, weft_event **timer) {
+    return make_event(arena, cudaEventDefault, timer);
 }
 
 /* A two-dimensional copy takes strides below 2^31 only. */
@@ -101,6 +150,16 @@ static weft_status record(weft_stream *stream, weft_event *event) {
     return WEFT_CUDART(cudaEventRecord((cudaEvent_t)event, (cudaStream_t)stream));
 }
 
+/* A capture turns a plain record into an edge of its graph, and an external one into a node.
+ * Outside a capture, that flag is an error. */
+static weft_status stamp(weft_stream *stream, weft_event *timer) {
+    enum cudaStreamCaptureStatus capture;
+    WEFT_TRY(WEFT_CUDART(cudaStreamIsCapturing((cudaStream_t)stream, &capture)));
+    unsigned flags =
+        capture == cudaStreamCaptureStatusNone ? cudaEventRecordDefault : cudaEventRecordExternal;
+    return WEFT_CUDART(cudaEventRecordWithFlags((cudaEvent_t)timer, (cudaStream_t)stream, flags));
+}
+
 static weft_status await(weft_stream *stream, weft_event *event) {
     return WEFT_CUDART(cudaStreamWaitEvent((cudaStream_t)stream, (cudaEvent_t)event, 0));
 }
@@ -109,6 +168,13 @@ static weft_status reached(weft_event *event, bool *done) {
     cudaError_t result = cudaEventQuery((cudaEvent_t)event);
     *done = result == cudaSuccess;
     return result == cudaErrorNotReady ? NULL : weft_cuda_check(result, "work on the GPU");
+}
+
+static weft_status seconds_between(weft_event *from, weft_event *to, double *seconds) {
+    float milliseconds;
+    WEFT_TRY(WEFT_CUDART(cudaEventElapsedTime(&milliseconds, (cudaEvent_t)from, (cudaEvent_t)to)));
+    *seconds = (double)milliseconds / 1e3;
+    return NULL;
 }
 
 static weft_status begin_capture(weft_stream *stream) {
@@ -163,15 +229,21 @@ static weft_status take_fault(void *context) {
 }
 
 const weft_driver weft_cuda_driver = {
+    .enter = enter,
+    .leave = leave,
+    .holds = holds,
     .allocate_pinned = allocate_pinned,
     .new_stream = new_stream,
     .new_event = new_event,
+    .new_timer = new_timer,
     .copy = copy,
     .clear = clear,
     .record = record,
+    .stamp = stamp,
     .await = await,
     .replay = replay,
     .reached = reached,
+    .seconds_between = seconds_between,
     .begin_capture = begin_capture,
     .end_capture = end_capture,
     .take_fault = take_fault,

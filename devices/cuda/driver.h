@@ -6,6 +6,9 @@
 
 extern const weft_driver weft_cuda_driver;
 
+/* Takes the context that GPU `cuda->index` has for all the process's libraries, and enters it. */
+WEFT_CHECKED weft_status weft_cuda_start(weft_cuda *cuda);
+
 /* Memory of any contents on the current GPU, aligned to 256 bytes. */
 WEFT_CHECKED weft_status weft_cuda_reserve(weft_arena *arena, size_t bytes, void **memory);
 

@@ -47,8 +47,12 @@ static weft_status count_gpus(int *count) {
 
 static weft_status free_memory(int index, size_t *bytes) {
     size_t total;
-    WEFT_TRY(WEFT_CUDART(cudaSetDevice(index)));
-    return WEFT_CUDART(cudaMemGetInfo(bytes, &total));
+    weft_arena visit = {0};
+    weft_cuda cuda = {&visit, .index = index};
+    weft_status status = weft_cuda_start(&cuda);
+    status = status ? status : WEFT_CUDART(cudaMemGetInfo(bytes, &total));
+    weft_arena_release(&visit);
+    return status;
 }
 
 /* The properties may hold the whole card's UUID, where the driver gives a MIG instance its own. */
@@ -86,15 +90,16 @@ static weft_status open_gpu(weft_arena *arena, const weft_gpu_options *options,
     void *fault;
     WEFT_TRY_NEW(arena, cuda, 1);
     cuda->arena = arena;
+    cuda->index = options->index;
     cuda->libraries = !options->portable;
     WEFT_TRY(describe_with(options->index, &cuda->gpu, &properties));
     WEFT_TRY(check_generation(&cuda->gpu));
-    WEFT_TRY(WEFT_CUDART(cudaSetDevice(options->index)));
     *device = (weft_device){.id = {WEFT_CUDA, options->index},
                             .threads = 1,
                             .allocate = weft_cuda_allocate,
                             .driver = &weft_cuda_driver,
                             .driver_context = cuda};
+    WEFT_TRY(weft_cuda_start(cuda));
     WEFT_TRY(identify(&properties, device));
     WEFT_TRY(weft_cuda_new_stream(arena, false, &device->stream));
     WEFT_TRY(weft_cuda_allocate(arena, STEP_BYTES, &cuda->step));

@@ -12,7 +12,8 @@
  * next step, gradients, run or restore, and outputs may be passed to that call.
  *
  * All ranks get the same refusal, which changes nothing. After any other error, see
- * weft_job_failed_alone. The calls on one job come from one thread at a time. */
+ * weft_job_failed_alone. The calls on one job come from one thread at a time, which may be any.
+ * Each leaves that thread's current GPU as it found it. */
 #ifndef WEFT_MODEL_H
 #define WEFT_MODEL_H
 
@@ -65,6 +66,8 @@ typedef struct weft_model_options {
     weft_strings eval_random;
     weft_output_holds output_holds;
     weft_strings sample_axes;
+
+    void *stream; /* each rank's own: see weft_model_set_stream */
 } weft_model_options;
 
 /* What WEFT_MODEL_OPTIONS does, for other languages. `size` is that of the caller's struct. */
@@ -104,6 +107,32 @@ WEFT_API WEFT_CHECKED weft_status weft_model_gradients(weft_model *model, weft_t
  * whole. A label among the inputs is passed over. */
 WEFT_API WEFT_CHECKED weft_status weft_model_run(weft_model *model, weft_tensors inputs,
                                                  weft_tensors *outputs);
+
+/* ---- Tensors in a GPU's memory ----
+ *
+ * A model on a GPU takes any tensor of a batch, and a value to write, from that GPU's memory too
+ * (kDLCUDA). It is checked as one in the host's memory is.
+ *
+ * Each collective call first waits, on the GPU, for the work that the caller's stream has by then.
+ * It returns once it has read what it was passed, and has written what it gives. So write the
+ * inputs on that stream, and read the results there or finish reading before the next call. Nothing
+ * else needs synchronizing.
+ *
+ * An input stays on the GPU if it is row-major, has the model's type and is not normalized, and if
+ * each rank computes on the rows that it passed. Other tensors go through the host, which is
+ * slower. So do booleans, ragged inputs, and labels whose range is checked. */
+
+/* Not collective. Where this rank computes: kDLCPU, or kDLCUDA and the GPU's number. */
+WEFT_API DLDevice weft_model_device(const weft_model *model);
+
+/* Not collective. The caller's stream: a cudaStream_t of the model's GPU, or NULL for CUDA's legacy
+ * default stream. It must exist during every later call, except weft_model_close. */
+WEFT_API void weft_model_set_stream(weft_model *model, void *stream);
+
+/* Collective. Where this rank is given outputs, gradients and parameters from now on: in the host's
+ * memory (kDLCPU), as at first, or in its GPU's (kDLCUDA). */
+WEFT_API WEFT_CHECKED weft_status weft_model_set_result_device(weft_model *model,
+                                                               DLDeviceType type);
 
 /* ---- The state ---- */
 

@@ -1,10 +1,10 @@
 /* Tensors in the caller's memory and in weft's, described by DLPack.
  *
  * A tensor that is passed in is borrowed for the length of the call, and is not written to unless
- * the function says so. Its memory must be the host's, and aligned for its elements. Strides count
- * elements, and NULL stands for row-major. One that is row-major and of the type that is wanted is
- * used where it lies; any other is copied. A tensor that weft gives out is row-major,
- * and has strides. */
+ * the function says so. Its memory must be aligned for its elements, and be the host's, unless
+ * weft/model.h allows a GPU's. Strides count elements, and NULL stands for row-major. One that is
+ * row-major and of the type that is wanted is used where it lies; any other is copied. A tensor
+ * that weft gives out is row-major, and has strides. */
 #ifndef WEFT_TENSORS_H
 #define WEFT_TENSORS_H
 

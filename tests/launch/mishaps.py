@@ -7,13 +7,14 @@ import subprocess
 import time
 from pathlib import Path
 
-from command import BUILD, PROGRAM, command_line
+import command
+from command import BUILD, command_line
 
 
 def with_prelude(arguments, ranks, prelude):
     """Each rank runs a shell command before it becomes weft."""
     line = command_line(arguments, ranks)
-    at = line.index(PROGRAM)
+    at = line.index(command.PROGRAM)
     return [*line[:at], "sh", "-c", f'{prelude}; exec "$@"', "sh", *line[at:]]
 
 

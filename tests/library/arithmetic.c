@@ -274,8 +274,7 @@ static void the_callers_threads_are_left_alone(void **state) {
 }
 
 /* A field that is added later must change the size, so none may find room in padding at the end. */
-_Static_assert(sizeof(weft_model_options) ==
-                   offsetof(weft_model_options, sample_axes) + sizeof(weft_strings),
+_Static_assert(sizeof(weft_model_options) == offsetof(weft_model_options, stream) + sizeof(void *),
                "");
 _Static_assert(sizeof(weft_job_options) == offsetof(weft_job_options, communicator) + sizeof(int),
                "");

@@ -3,8 +3,11 @@
 #include <mpi.h>
 #include <string.h>
 
+#include "comm/transport.h"
 #include "core/fingerprint.h"
-#include "trainer/model/model.h"
+#include "trainer/loader/tensors.h"
+#include "trainer/model/plan_cache.h"
+#include "trainer/model/step.h"
 
 #include "tests/library/host.h"
 
@@ -73,22 +76,50 @@ static weft_draft *draft_network(void) {
     return draft;
 }
 
-static void fail_a_step(weft_model *model, weft_job *job, int step, flaw kind) {
-    samples s;
-    assert_error(weft_model_step(model, batch_of(&s, job, step, kind), NULL), WEFT_FAILED,
-                 kind == BAD_ID ? "id 7 is out of range" : "the loss is infinite");
+/* A bad step, and what a GPU is given behind it before its loss is known. */
+typedef struct mishap {
+    flaw kind;
+    bool is_followed;
+    flaw following;
+} mishap;
+
+#define ALWAYS(flaw) ((mishap[STEPS]){{.kind = (flaw)}, {.kind = (flaw)}, {.kind = (flaw)}})
+
+/* As `weft train` takes them. The library's own step launches nothing ahead. */
+static weft_status take_two_steps(weft_model *model, weft_tensors first, weft_tensors second) {
+    const weft_worker *worker = model->session.worker;
+    weft_batch batches[2];
+    weft_outcome outcome;
+    assert_ok(weft_model_enter(model));
+    for (int i = 0; i < 2; i++)
+        assert_ok(weft_batch_of_tensors(
+            &model->session, &model->scratch,
+            &(weft_tensor_request){WEFT_ACTION_STEP, .tensors = i ? second : first}, &batches[i]));
+    if (weft_comm_size(worker->comm) == 1 || !worker->transport->needs_host)
+        assert_true(weft_program_can_overlap(weft_model_find_plan(model, batches)->feed.program));
+    return weft_model_leave(
+        model, weft_model_compute(model, batches, (weft_next_batch){&batches[1], true}, &outcome));
+}
+
+static void fail_a_step(weft_model *model, weft_job *job, int step, mishap m) {
+    samples s, next;
+    flaw kind = m.kind;
+    weft_tensors bad = batch_of(&s, job, step, kind);
+    assert_error(m.is_followed ? take_two_steps(model, bad, batch_of(&next, job, step, m.following))
+                               : weft_model_step(model, bad, NULL),
+                 WEFT_FAILED, kind == BAD_ID ? "id 7 is out of range" : "the loss is infinite");
     assert_false(weft_job_failed_alone(job));
     assert_int_equal(weft_model_steps(model), step);
 }
 
 /* Leaves this rank's rows of an inference in y. They depend on every weight and statistic. */
-static void train(weft_job *job, weft_model_options options, flaw kind, float *y) {
+static void train(weft_job *job, weft_model_options options, const mishap *mishaps, float *y) {
     samples s;
     weft_tensors outputs;
     weft_model *model = open_draft(job, draft_network(), options, batch_of(&s, job, 0, NONE));
     for (int step = 0; step < STEPS; step++) {
-        if (kind != NONE)
-            fail_a_step(model, job, step, kind);
+        if (mishaps[step].kind != NONE)
+            fail_a_step(model, job, step, mishaps[step]);
         assert_ok(weft_model_step(model, batch_of(&s, job, step, NONE), NULL));
     }
     assert_ok(weft_model_run(model, batch_of(&s, job, 0, NONE), &outputs));
@@ -98,7 +129,9 @@ static void train(weft_job *job, weft_model_options options, flaw kind, float *y
     weft_model_close(model);
 }
 
-static void compare_strategies(weft_job *job, flaw kind) {
+/* One mishap comes before each step. */
+static void compare_strategies(weft_job *job, const mishap *mishaps) {
+    static const char *const frozen[] = {"table"};
     int ranks = weft_job_size(job);
     const struct {
         weft_parallel parallel;
@@ -111,7 +144,8 @@ static void compare_strategies(weft_job *job, flaw kind) {
                       {.parallel.tensor = ranks},
                       {.parallel.pipeline = ranks, .micro_batches = 2}};
     for (int i = 0; i < (ranks > 1 ? WEFT_COUNT_OF(strategies) : 2); i++) {
-        if (kind == BAD_ID && strategies[i].shard) /* the host checks the ids of a sharded table */
+        /* The host checks the ids of a sharded table. */
+        if (mishaps->kind == BAD_ID && strategies[i].shard)
             continue;
         weft_model_options options = line_options();
         options.optimizer = WEFT_OPTIMIZER_ADAMW;
@@ -120,9 +154,13 @@ static void compare_strategies(weft_job *job, flaw kind) {
         options.micro_batches = strategies[i].micro_batches;
         options.shard = strategies[i].shard;
         options.clip_norm = strategies[i].clip_norm;
+        if (mishaps->is_followed) {
+            options.freeze = (weft_strings){frozen, ranks > 1}; /* or its ids go through the host */
+            options.kernels = WEFT_KERNELS_PORTABLE;            /* which need no compiling */
+        }
         float found[ROWS * WIDTH] = {0}, expected[ROWS * WIDTH] = {0};
-        train(job, options, NONE, expected);
-        train(job, options, kind, found);
+        train(job, options, ALWAYS(NONE), expected);
+        train(job, options, mishaps, found);
         DLTensor y = TENSOR(FLOAT32, found, ROWS, WIDTH);
         assert_close(&y, expected, WEFT_COUNT_OF(found));
     }
@@ -130,15 +168,25 @@ static void compare_strategies(weft_job *job, flaw kind) {
 
 static void a_loss_that_is_not_finite_changes_nothing(void **state) {
     const host *h = *state;
-    compare_strategies(h->job, HUGE_LABEL);
+    compare_strategies(h->job, ALWAYS(HUGE_LABEL));
     if (h->by_messages && h->ranks > 1)
-        compare_strategies(h->by_messages, HUGE_LABEL);
+        compare_strategies(h->by_messages, ALWAYS(HUGE_LABEL));
 }
 
 /* On the CPU a rank that meets one stops at once, and the job must be aborted. */
 static void a_bad_id_changes_nothing(void **state) {
     const host *h = *state;
-    compare_strategies(h->on_gpus ? h->job : h->alone, BAD_ID);
+    compare_strategies(h->on_gpus ? h->job : h->alone, ALWAYS(BAD_ID));
+}
+
+static void the_step_behind_a_bad_one_changes_nothing(void **state) {
+    const host *h = *state;
+    if (!h->on_gpus)
+        skip();
+    /* The last one's bad id is not reported, as its step never counts. */
+    compare_strategies(h->job, (mishap[STEPS]){{HUGE_LABEL, true, NONE},
+                                               {BAD_ID, true, NONE},
+                                               {HUGE_LABEL, true, BAD_ID}});
 }
 
 /* Of this rank's weights and statistics. It looks inside the handle, since a model
@@ -200,6 +248,7 @@ int test_failed_steps(host *h) {
     const struct CMUnitTest tests[] = {
         cmocka_unit_test_prestate(a_loss_that_is_not_finite_changes_nothing, h),
         cmocka_unit_test_prestate(a_bad_id_changes_nothing, h),
+        cmocka_unit_test_prestate(the_step_behind_a_bad_one_changes_nothing, h),
         cmocka_unit_test_prestate(a_bad_id_on_one_cpu_changes_nothing_on_another, h)};
     return cmocka_run_group_tests(tests, NULL, NULL);
 }

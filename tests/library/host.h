@@ -67,6 +67,7 @@ weft_model_options line_options(void);
 /* Each file's tests, whose state is the host. They return the number that failed. */
 int test_arithmetic(host *h);
 int test_failed_steps(host *h);
+int test_on_gpu(host *h);
 int test_strategies(host *h);
 int test_refusals(host *h);
 int test_sums(host *h);

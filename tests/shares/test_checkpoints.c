@@ -134,9 +134,14 @@ static int64_t run_until(weft_stop_vote stop_vote, double step_seconds, int64_t 
     int64_t step = 0;
     bool alike;
     weft_stop_vote_start(&stop_vote, 0, 0);
-    while (decision == WEFT_CONTINUE && ++step < 100000)
+    int64_t warnings = 0; /* steps in a row for which a decision was expected */
+    while (decision == WEFT_CONTINUE && ++step < 100000) {
+        warnings = weft_stop_vote_expects_decision(&stop_vote, step) ? warnings + 1 : 0;
         assert_ok(weft_stop_vote_decide(&stop_vote, step, false, step >= signal_at,
                                         (double)step * step_seconds, &decision));
+    }
+    /* Only a signal comes without warning, and a warning holds few steps back. */
+    assert_true(expected == WEFT_STOP_ON_REQUEST || (warnings >= 1 && warnings <= 3));
     assert_ok(weft_comm_all_equal(stop_vote.comm, (uint64_t)step, &alike));
     assert_true(alike);
     assert_int_equal(decision, expected);

@@ -13,7 +13,7 @@ int main(void) {
     h.ranks = weft_job_size(h.job);
     int gpus;
     assert_ok(weft_count_gpus(&gpus));
-    if (test_arithmetic(&h) || test_failed_steps(&h))
+    if (test_arithmetic(&h) || test_failed_steps(&h) || test_on_gpu(&h))
         weft_job_abort(h.job, 1);
     weft_job_close(h.alone);
     weft_job_close(h.job);

@@ -79,7 +79,7 @@ static weft_status open_results(inference *r) {
 static weft_status run_batches(inference *r) {
     for (int64_t index = 0; index < weft_loader_batch_count(&r->data); index++) {
         weft_outcome outcome;
-        WEFT_TRY(weft_model_compute_loaded(r->model, &r->data, (weft_order){0}, index, &outcome));
+        WEFT_TRY(weft_model_compute_loaded(r->model, &r->data, index, &outcome));
         const weft_program *program = outcome.plan->feed.program;
         for (int i = 0; r->results && i < program->output_count; i++) {
             int axis = joined_on(r, i).axis;

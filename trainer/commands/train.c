@@ -104,19 +104,36 @@ static weft_status announce(training *t) {
     return NULL;
 }
 
-/* Fills in the report, which has its step and epoch. */
-static weft_status take_step(training *t, int64_t index, double start, weft_step_report *report) {
+static int64_t epoch_of(const training *t, int64_t step) {
+    return (step - 1) / weft_loader_batch_count(&t->data) + 1;
+}
+
+static weft_batch batch_of(training *t, int64_t step) {
     weft_order order = {0};
     if (t->shuffles)
-        order = weft_order_shuffled(t->data.samples, t->options->seed, report->epoch);
-    int64_t exchanged = weft_comm_exchanged_bytes(t->job->comm);
+        order = weft_order_shuffled(t->data.samples, t->options->seed, epoch_of(t, step));
+    return weft_loader_batch(&t->data, order, (step - 1) % weft_loader_batch_count(&t->data));
+}
+
+static bool validates_after(const training *t, int64_t step) {
+    int64_t every = t->options->validate_every;
+    return t->validation.dataset && (step % weft_loader_batch_count(&t->data) == 0 ||
+                                     step == t->model->total_steps || (every && step % every == 0));
+}
+
+/* Fills in the report, which has its step and epoch. */
+static weft_status take_step(training *t, double start, weft_step_report *report) {
+    int64_t step = report->step;
+    weft_batch batch = batch_of(t, step), following = batch_of(t, step + 1);
+    weft_next_batch next = {step < report->steps ? &following : NULL,
+                            !validates_after(t, step) && !weft_saver_may_save(&t->saver, step)};
     weft_outcome outcome;
-    WEFT_TRY(weft_model_compute_loaded(t->model, &t->data, order, index, &outcome));
+    WEFT_TRY(weft_model_compute(t->model, &batch, next, &outcome));
     report->loss = outcome.loss;
     report->learning_rate = outcome.learning_rate;
     report->samples = outcome.plan->samples;
-    report->exchanged_bytes = weft_comm_exchanged_bytes(t->job->comm) - exchanged;
-    report->seconds = weft_now() - start;
+    report->exchanged_bytes = outcome.exchanged_bytes;
+    report->seconds = outcome.ended_at - start;
     t->model->state.seconds = report->seconds;
     if (!weft_is_coordinator(t->job))
         return NULL;
@@ -150,10 +167,9 @@ static weft_status checkpoint_if_due(training *t, int64_t step, bool validated) 
 }
 
 static weft_status take_steps(training *t) {
-    int64_t per_epoch = weft_loader_batch_count(&t->data), steps = t->model->total_steps;
-    int64_t every = t->options->validate_every;
+    int64_t steps = t->model->total_steps;
     const weft_step_report resumed = {.steps = steps,
-                                      .epochs = (steps - 1) / per_epoch + 1,
+                                      .epochs = epoch_of(t, steps),
                                       .resumed_step = t->model->state.step,
                                       .resumed_seconds = t->model->state.seconds,
                                       .size = sizeof resumed};
@@ -161,10 +177,9 @@ static weft_status take_steps(training *t) {
     for (int64_t step = resumed.resumed_step + 1; step <= steps; step++) {
         weft_step_report report = resumed;
         report.step = step;
-        report.epoch = (step - 1) / per_epoch + 1;
-        WEFT_TRY(take_step(t, (step - 1) % per_epoch, start, &report));
-        bool validates = t->validation.dataset &&
-                         (step % per_epoch == 0 || step == steps || (every && step % every == 0));
+        report.epoch = epoch_of(t, step);
+        WEFT_TRY(take_step(t, start, &report));
+        bool validates = validates_after(t, step);
         if (validates)
             WEFT_TRY(validate(t, step, report.epoch));
         if (step < steps)

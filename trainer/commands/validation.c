@@ -47,7 +47,7 @@ static weft_status validate(weft_model *model, weft_arena *scratch, weft_loader 
         WEFT_TRY_NEW(scratch, totals[i], weft_shape_count(&program->outputs[i].tensor.shape));
     for (int64_t index = 0; index < weft_loader_batch_count(loader); index++) {
         weft_outcome outcome;
-        WEFT_TRY(weft_model_compute_loaded(model, loader, first.order, index, &outcome));
+        WEFT_TRY(weft_model_compute_loaded(model, loader, index, &outcome));
         WEFT_TRY(add_outputs(outcome.plan->feed.program, totals));
     }
     double count = *totals[WEFT_VALIDATION_COUNT]; /* if it is 0, no figure is a number */

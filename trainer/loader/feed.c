@@ -5,7 +5,22 @@
 
 #include "data/format.h"
 #include "ops/softmax.h"
-#include "worker/run/upload.h"
+#include "trainer/loader/gpu_tensors.h"
+#include "trainer/loader/tensors.h"
+#include "worker/run/device_memory.h"
+#include "worker/run/stages.h"
+
+/* One core copies a batch of images about as fast as a GPU trains on it, so a GPU's rank reads with
+ * several. Eight fill the memory's bandwidth. */
+enum {
+    MOST_READERS = 8,
+    LEAST_SHARED_BYTES = 1 << 19 /* of one input; less is read before the threads have woken */
+};
+
+static int count_readers(const weft_session *session) {
+    int threads = session->options.threads ? session->options.threads : session->share.threads;
+    return !session->device.driver ? 1 : threads < MOST_READERS ? threads : MOST_READERS;
+}
 
 static void expect_labels(const weft_session *session, int64_t classes, weft_column *column) {
     column->probabilities =
@@ -19,7 +34,8 @@ weft_status weft_feed_open(weft_arena *arena, const weft_session *session, weft_
                            int64_t classes, weft_program *program, weft_feed *feed) {
     weft_port_specs inputs = session->signature.inputs;
     bool labelled = weft_action_needs_labels(action, session->options.loss);
-    *feed = (weft_feed){program, .on_host = !session->device.driver};
+    *feed =
+        (weft_feed){program, .on_host = !session->device.driver, .readers = count_readers(session)};
     WEFT_TRY_NEW(arena, feed->ports, program->input_count);
     for (int i = 0; i < program->input_count; i++) {
         const weft_port *port = &program->inputs[i];
@@ -102,6 +118,26 @@ static weft_status read_rows(const port_rows *rows, const weft_order *order, shu
     return NULL;
 }
 
+/* Of several bad values, it reports the one that a single reader would. */
+static weft_status read_rows_together(const port_rows *rows, const weft_order *order, int readers,
+                                      char *out) {
+    weft_status statuses[MOST_READERS], first = NULL;
+    int64_t count = rows->end - rows->first;
+#pragma omp parallel for num_threads(readers)
+    for (int r = 0; r < readers; r++) {
+        port_rows own = *rows;
+        shuffled_rows s;
+        s.first = s.count = 0;
+        own.first = rows->first + count * r / readers;
+        own.end = rows->first + count * (r + 1) / readers;
+        statuses[r] =
+            read_rows(&own, order, &s, out + (size_t)(own.first - rows->first) * rows->row_bytes);
+    }
+    for (int r = 0; r < readers; r++)
+        first = weft_first_error(first, statuses[r]);
+    return first;
+}
+
 static weft_status read_ragged(const weft_port *port, const weft_feed_port *from,
                                const weft_batch *batch) {
     const weft_ragged *ragged = batch->inputs[from->input].ragged;
@@ -156,8 +192,12 @@ static weft_status read_inputs(const weft_feed *feed, const weft_batch *batch) {
         port_rows rows = rows_for(feed, batch, i);
         if (from->input >= 0 && batch->inputs[from->input].ragged)
             WEFT_TRY(read_ragged(port, from, batch));
-        else if (rows.column.array && !borrowable(feed, batch, &rows))
-            WEFT_TRY(read_rows(&rows, &batch->order, &s, port->tensor.data));
+        else if (rows.column.array && !batch->inputs[from->input].is_on_gpu &&
+                 !borrowable(feed, batch, &rows))
+            WEFT_TRY(
+                feed->readers > 1 && weft_tensor_bytes(&port->tensor) >= LEAST_SHARED_BYTES
+                    ? read_rows_together(&rows, &batch->order, feed->readers, port->tensor.data)
+                    : read_rows(&rows, &batch->order, &s, port->tensor.data));
     }
     return NULL;
 }
@@ -208,10 +248,72 @@ static void write_controls(const weft_feed *feed, const weft_controls *controls)
             *(int64_t *)port->tensor.data = controls->step;
         else if (!strcmp(port->name, WEFT_LEARNING_RATE_INPUT))
             *(double *)port->tensor.data = controls->learning_rate;
+        else if (!strcmp(port->name, WEFT_PREVIOUS_LOSS_INPUT))
+            *(double *)port->tensor.data = 0;
         else
             *(uint64_t *)port->tensor.data = controls->random_key;
     }
 }
+
+/* ---- A caller's tensors in a GPU's memory ---- */
+
+static bool is_on_gpu(const weft_feed *feed, const weft_batch *batch, int port) {
+    int input = feed->ports[port].input;
+    return input >= 0 && batch->inputs[input].is_on_gpu;
+}
+
+static weft_status fetch_input(const weft_feed *feed, weft_arena *scratch,
+                               weft_batch_input *input) {
+    const weft_array_part *part = input->array->parts;
+    weft_tensor view = {(void *)part->data, part->dtype, .shape = part->shape};
+    WEFT_TRY(weft_fetch_tensor(feed->program->worker, scratch, &view));
+    input->is_on_gpu = false;
+    return weft_array_of_tensor(scratch, input->array->name, &view, &input->array);
+}
+
+/* The host converts values and checks their ranges, so it fetches the inputs that need either. The
+ * others are noted in `on_gpu`, by port. */
+static weft_status sort_gpu_inputs(const weft_feed *feed, weft_arena *scratch,
+                                   const weft_batch *batch, const void ***on_gpu) {
+    for (int i = 0; i < feed->program->input_count; i++) {
+        if (!is_on_gpu(feed, batch, i))
+            continue;
+        weft_batch_input *input = &batch->inputs[feed->ports[i].input];
+        const weft_column *column = &feed->ports[i].column;
+        if (input->array->parts->dtype != column->dtype || column->dtype == WEFT_BOOL ||
+            column->normalize || column->classes || column->probabilities) {
+            WEFT_TRY(fetch_input(feed, scratch, input));
+            continue;
+        }
+        port_rows rows = rows_for(feed, batch, i);
+        if (!*on_gpu)
+            WEFT_TRY_NEW(scratch, *on_gpu, feed->program->input_count);
+        if (rows.column.array)
+            (*on_gpu)[i] = input->array->parts->data + (size_t)rows.first * rows.row_bytes;
+    }
+    return NULL;
+}
+
+/* After the upload. Where the GPU finds anything amiss, the host looks for the value to name. */
+static weft_status check_gpu_inputs(const weft_feed *feed, weft_arena *scratch,
+                                    const weft_batch *batch, const void *const *on_gpu) {
+    WEFT_TRY(weft_program_await_upload(feed->program)); /* a refusal gives the tensors back */
+    for (int i = 0; i < feed->program->input_count; i++) {
+        const weft_column *column = &feed->ports[i].column;
+        bool is_finite = true;
+        if (on_gpu[i] && column->finite && weft_dtype_is_float(column->dtype))
+            WEFT_TRY(weft_program_screen_input(feed->program, i, &is_finite));
+        if (is_finite)
+            continue;
+        if (is_on_gpu(feed, batch, i))
+            WEFT_TRY(fetch_input(feed, scratch, &batch->inputs[feed->ports[i].input]));
+        port_rows rows = rows_for(feed, batch, i);
+        WEFT_TRY(check_borrowed(&rows));
+    }
+    return NULL;
+}
+
+/* ---- Feeding ---- */
 
 static bool was_fed_ahead(const weft_feed *feed, const weft_batch *batch) {
     const weft_batch *next = &feed->next;
@@ -221,21 +323,26 @@ static bool was_fed_ahead(const weft_feed *feed, const weft_batch *batch) {
 
 weft_status weft_feed_batch(weft_feed *feed, weft_arena *scratch, const weft_batch *batch,
                             const weft_controls *controls) {
+    const void **on_gpu = NULL;
     bool is_uploaded = was_fed_ahead(feed, batch);
     feed->has_next = false;
-    if (feed->on_host && weft_batch_is_callers(batch))
-        WEFT_TRY(borrow_rows(feed, scratch, batch));
-    write_controls(feed, controls);
     if (is_uploaded)
         return NULL;
+    if (feed->on_host && weft_batch_is_callers(batch))
+        WEFT_TRY(borrow_rows(feed, scratch, batch));
     WEFT_TRY(weft_program_await_upload(feed->program));
+    write_controls(feed, controls);
+    WEFT_TRY(sort_gpu_inputs(feed, scratch, batch, &on_gpu));
     WEFT_TRY(read_watched_inputs(feed, batch));
-    return weft_program_upload(feed->program);
+    WEFT_TRY(weft_program_upload(feed->program, on_gpu));
+    return on_gpu ? check_gpu_inputs(feed, scratch, batch, on_gpu) : NULL;
 }
 
-weft_status weft_feed_ahead(weft_feed *feed, const weft_batch *batch) {
+weft_status weft_feed_ahead(weft_feed *feed, const weft_batch *batch,
+                            const weft_controls *controls) {
     WEFT_TRY(weft_program_await_upload(feed->program));
+    write_controls(feed, controls);
     feed->next = *batch;
     feed->has_next = weft_passes(read_watched_inputs(feed, batch));
-    return feed->has_next ? weft_program_upload(feed->program) : NULL;
+    return feed->has_next ? weft_program_upload(feed->program, NULL) : NULL;
 }

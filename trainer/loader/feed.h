@@ -1,6 +1,7 @@
 /* Feeding batches to a program. A rank reads only the rows of its own share, straight into the
  * program's inputs, except that it packs the whole batch of a ragged array. The host computes on a
- * caller's tensor where it lies, if it needs no conversion. */
+ * caller's tensor where it lies, if it needs no conversion, and a GPU copies such a tensor from its
+ * own memory. */
 #ifndef WEFT_TRAINER_LOADER_FEED_H
 #define WEFT_TRAINER_LOADER_FEED_H
 
@@ -24,6 +25,7 @@ typedef struct weft_feed {
     weft_program *program;
     weft_feed_port *ports; /* one for each of the program's inputs */
     bool on_host;
+    int readers;     /* the threads that share the reading of a large input */
     bool has_next;   /* a batch has been uploaded ahead of its step, */
     weft_batch next; /* namely this one */
 } weft_feed;
@@ -45,12 +47,13 @@ void weft_feed_read_ahead(const weft_feed *feed, const weft_batch *batch,
                           const weft_feed *next_feed, const weft_batch *next);
 
 /* Checks and converts the batch's values, and makes the program ready for
- * weft_program_run_uploaded. Only a caller's batch needs `scratch`. */
+ * weft_program_launch. Only a caller's batch needs `scratch`. */
 WEFT_CHECKED weft_status weft_feed_batch(weft_feed *feed, weft_arena *scratch,
                                          const weft_batch *batch, const weft_controls *controls);
 
 /* Uploads a data set's batch while a GPU computes the step before. A bad value is left for
  * weft_feed_batch to report. */
-WEFT_CHECKED weft_status weft_feed_ahead(weft_feed *feed, const weft_batch *batch);
+WEFT_CHECKED weft_status weft_feed_ahead(weft_feed *feed, const weft_batch *batch,
+                                         const weft_controls *controls);
 
 #endif

@@ -8,6 +8,7 @@
 #include "core/checksum.h"
 #include "data/format.h"
 #include "trainer/dlpack.h"
+#include "trainer/loader/gpu_tensors.h"
 
 #define OWN_TENSORS "the tensors passed" /* where messages name a file */
 #define OFFSETS_ENDING ".offsets"
@@ -101,10 +102,15 @@ static weft_status check_shape(const weft_port_spec *port, const weft_shape *sha
     return NULL;
 }
 
+/* Unless `is_on_gpu` is NULL, a tensor may be left in a GPU's memory. */
 static weft_status read_tensor(const intake *in, const char *name, const DLTensor *given,
-                               const weft_array **array) {
+                               bool *is_on_gpu, const weft_array **array) {
     weft_tensor own;
-    WEFT_TRY(weft_within(weft_dlpack_read(in->arena, given, &own), "\"%s\"", name));
+    WEFT_TRY(weft_within(
+        weft_take_tensor(in->session->worker, in->arena, given, is_on_gpu != NULL, &own), "\"%s\"",
+        name));
+    if (is_on_gpu)
+        *is_on_gpu = own.device.kind == WEFT_CUDA;
     uintptr_t start = (uintptr_t)own.data, end = start + weft_tensor_bytes(&own);
     for (int i = 0; i < in->request->unstable_count; i++) {
         uintptr_t from = (uintptr_t)in->request->unstable[i].data;
@@ -136,8 +142,8 @@ static weft_status take_ragged(intake *in, int index) {
     passed *given = &in->passed[index];
     const weft_array **values = &in->batch->inputs[index].array;
     WEFT_TRY_POINTER(offsets_name);
-    WEFT_TRY(read_tensor(in, name, given->values, values));
-    WEFT_TRY(read_tensor(in, offsets_name, given->offsets, &given->offsets_array));
+    WEFT_TRY(read_tensor(in, name, given->values, NULL, values));
+    WEFT_TRY(read_tensor(in, offsets_name, given->offsets, NULL, &given->offsets_array));
     const weft_shape *offsets = &given->offsets_array->shape;
     if ((*values)->shape.rank != 1 || offsets->rank != 1 || offsets->dims[0] == 0)
         return weft_refuse("\"%s\" and \"%s\" have shapes %s and %s, but need one axis each, and "
@@ -158,7 +164,9 @@ static weft_status take_dense(intake *in, const weft_port_spec *port, int index)
     input->has_rows = !port->shared && planned->shape.rank > 0;
     bool is_constant = !input->has_rows && weft_may_decide_a_shape(port->is_setting, planned);
     if (is_constant || !in->request->is_example)
-        WEFT_TRY(read_tensor(in, port->name, given, &input->array));
+        WEFT_TRY(read_tensor(in, port->name, given,
+                             input->has_rows && in->batch->keeps_rows ? &input->is_on_gpu : NULL,
+                             &input->array));
 
     weft_shape shape = planned->shape;
     shape.dims[0] = input->has_rows ? -1 : shape.dims[0];
@@ -272,13 +280,14 @@ static weft_status join_ragged(const intake *in) {
 }
 
 /* Under a pipeline, a tensor split or micro-batches, a rank needs other rows than it passed. */
+static bool keeps_rows(const weft_train_options *options, int ranks, weft_action action) {
+    bool is_cut = action != WEFT_ACTION_RUN && options->micro_batches > 1;
+    return ranks == 1 || (options->parallel.data == ranks && !is_cut);
+}
+
 static weft_status gather_rows(const intake *in) {
     weft_job *job = in->session->job;
-    const weft_train_options *options = &in->session->options;
     weft_batch *batch = in->batch;
-    int ranks = weft_comm_size(job->comm);
-    bool is_cut = batch->action != WEFT_ACTION_RUN && options->micro_batches > 1;
-    batch->keeps_rows = ranks == 1 || (options->parallel.data == ranks && !is_cut);
     for (int i = 0; i < in->count; i++) {
         weft_batch_input *input = &batch->inputs[i];
         if (input->has_rows && batch->keeps_rows)
@@ -304,7 +313,8 @@ weft_status weft_batch_of_tensors(const weft_session *session, weft_arena *arena
                  .own = {.kind = request->action, .rows = -1}};
     summary *all;
     int64_t *bounds;
-    *batch = (weft_batch){.action = request->action};
+    *batch = (weft_batch){.action = request->action,
+                          .keeps_rows = keeps_rows(&session->options, ranks, request->action)};
     WEFT_TRY(weft_job_agree(job, take_own(&in)));
     WEFT_TRY_NEW(arena, all, ranks);
     WEFT_TRY(weft_job_gather(job, arena, &in.own, sizeof in.own, all));

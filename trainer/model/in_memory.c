@@ -8,6 +8,7 @@
 #include "trainer/model/checkpoints.h"
 #include "trainer/model/plan_cache.h"
 #include "trainer/model/step.h"
+#include "worker/run/device_memory.h"
 
 weft_status weft_model_start_on(weft_model *model, const weft_model_spec *spec,
                                 weft_tensors example) {
@@ -18,6 +19,8 @@ weft_status weft_model_start_on(weft_model *model, const weft_model_spec *spec,
     weft_cached_plan *plan;
     WEFT_TRY(weft_model_start(model, spec));
     weft_worker_borrow_inputs(session->worker);
+    model->callers_stream = spec->callers_stream;
+    WEFT_TRY(weft_job_agree(session->job, weft_model_follow_caller(model)));
     WEFT_TRY(weft_batch_of_tensors(session, &model->scratch, &request, &batch));
     WEFT_TRY(weft_model_plan(model, &batch, &plan));
     WEFT_TRY(weft_model_load(model));
@@ -25,6 +28,19 @@ weft_status weft_model_start_on(weft_model *model, const weft_model_spec *spec,
         return NULL;
     WEFT_TRY(weft_model_warn(model));
     return weft_model_prepare_checkpoints(model, NULL, NULL);
+}
+
+weft_status weft_model_lend_on(weft_model *model, DLDeviceType type) {
+    weft_status refusal = NULL;
+    if (type != kDLCPU && type != kDLCUDA)
+        refusal = weft_refuse("results can be on kDLCPU or kDLCUDA, but not on DLPack type %d",
+                              (int)type);
+    else if (type == kDLCUDA && !model->session.device.driver)
+        refusal = weft_refuse("results cannot be in a GPU's memory, as the model runs on the CPU; "
+                              "open it with WEFT_DEVICE_CUDA");
+    WEFT_TRY(weft_job_agree(model->session.job, refusal));
+    model->lends_gpu_memory = type == kDLCUDA;
+    return NULL;
 }
 
 /* For an output with rows. If the plan has left it split, it has only this rank's rows already. */
@@ -44,6 +60,21 @@ static bool is_an_input(const weft_program *program, const void *data) {
     return false;
 }
 
+static weft_status lend_output(weft_model *model, const weft_program *program, int output,
+                               weft_tensor *view) {
+    *view = program->outputs[output].tensor;
+    if (model->lends_gpu_memory) { /* a run copies its inputs before it writes any output */
+        view->data = (void *)weft_program_output_on_device(program, output);
+        view->device = model->session.device.id;
+    } else if (is_an_input(program, view->data)) { /* whose memory may only be borrowed */
+        view->data = weft_arena_copy(&model->lent, view->data, 1, weft_tensor_bytes(view));
+        WEFT_TRY_POINTER(view->data);
+    } else {
+        WEFT_TRY_APPEND(&model->lent, model->unstable, model->unstable_count, *view);
+    }
+    return NULL;
+}
+
 static weft_status lend_results(weft_model *model, const weft_batch *batch,
                                 const weft_cached_plan *plan, weft_tensors *results) {
     const weft_program *program = plan->feed.program;
@@ -56,12 +87,7 @@ static weft_status lend_results(weft_model *model, const weft_batch *batch,
     WEFT_TRY_NEW(&model->lent, items, count);
     WEFT_TRY_NEW(&model->lent, views, count);
     for (int i = 0; i < count; i++) {
-        views[i] = program->outputs[first + i].tensor;
-        if (is_an_input(program, views[i].data)) /* whose memory may only be borrowed */
-            WEFT_TRY_POINTER(views[i].data = weft_arena_copy(&model->lent, views[i].data, 1,
-                                                             weft_tensor_bytes(&views[i])));
-        else
-            WEFT_TRY_APPEND(&model->lent, model->unstable, model->unstable_count, views[i]);
+        WEFT_TRY(lend_output(model, program, first + i, &views[i]));
         if (batch->action == WEFT_ACTION_RUN && plan->has_rows[i])
             cut_own_rows(model, batch, &views[i]);
         items[i] = (weft_named_tensor){program->outputs[first + i].name,
@@ -91,7 +117,7 @@ static weft_status compute_on(weft_model *model, const weft_tensor_request *requ
         WEFT_TRY(check_schedule(model));
     WEFT_TRY(weft_batch_of_tensors(&model->session, &model->scratch, request, &batch));
     batch.index = model->runs;
-    weft_status status = weft_model_compute(model, &batch, NULL, &outcome);
+    weft_status status = weft_model_compute(model, &batch, (weft_next_batch){0}, &outcome);
     *loss = outcome.loss;
     if (status || action == WEFT_ACTION_STEP)
         return status;

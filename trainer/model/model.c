@@ -8,6 +8,7 @@
 #include "onnx/intent/evaluation/evaluation.h"
 #include "onnx/intent/training/warnings.h"
 #include "trainer/session/devices.h"
+#include "worker/run/streams.h"
 
 enum {
     MOST_UNUSED_NAMED = 8
@@ -19,11 +20,19 @@ weft_status weft_model_new(weft_job *job, weft_model **model) {
     return NULL;
 }
 
+static weft_status use_device(weft_model *model) {
+    const weft_device *device = &model->session.device;
+    if (device->driver)
+        WEFT_TRY(device->driver->enter(device->driver_context));
+    return weft_cpu_use_threads(&model->scratch, device->threads);
+}
+
 /* A rank that has failed alone may have sums in flight, so its memory is left to the abort. */
 void weft_model_free(weft_model *model) {
     if (!model || model->broken)
         return;
-    weft_status_free(weft_cpu_use_threads(&model->scratch, model->session.device.threads));
+    weft_status_free(use_device(model));
+    weft_status_free(model->ahead.error);
     weft_arena_release(&model->lent);
     for (int i = 0; i < WEFT_PLAN_CACHE_SIZE; i++)
         weft_arena_release(&model->plans[i].arena);
@@ -32,16 +41,24 @@ void weft_model_free(weft_model *model) {
     free(model);
 }
 
+weft_status weft_model_follow_caller(weft_model *model) {
+    weft_worker *worker = model->session.worker;
+    return worker->streams ? weft_streams_follow(worker->streams, model->callers_stream) : NULL;
+}
+
 weft_status weft_model_enter(weft_model *model) {
     model->session.job->failed_together = false;
     if (model->broken)
         return weft_fail("the model has failed on this rank alone, so the job must be aborted");
-    return weft_cpu_use_threads(&model->scratch, model->session.device.threads);
+    WEFT_TRY(use_device(model));
+    return model->is_loaded ? weft_model_follow_caller(model) : NULL;
 }
 
 weft_status weft_model_leave(weft_model *model, weft_status status) {
     const weft_session *session = &model->session;
     weft_arena_release(&model->scratch);
+    if (session->device.driver)
+        session->device.driver->leave(session->device.driver_context);
     if (!status || !weft_failure_is_local(session->job))
         return status;
     model->broken = true;

@@ -4,8 +4,10 @@
 #include <string.h>
 
 #include "trainer/dlpack.h"
+#include "trainer/loader/gpu_tensors.h"
 #include "trainer/loader/tensors.h"
 #include "worker/collect.h"
+#include "worker/run/streams.h"
 
 /* Collective, and agreed on. */
 static weft_status find(weft_model *model, const char *name, const weft_port_spec **parameter) {
@@ -56,6 +58,12 @@ static weft_status assemble(void *context, weft_collector *collector) {
     return NULL;
 }
 
+static weft_status lend_on_gpu(weft_model *model, const weft_tensor *whole, void **memory) {
+    weft_worker *worker = model->session.worker;
+    WEFT_TRY(worker->device.allocate(&model->lent, weft_tensor_bytes(whole), memory));
+    return weft_streams_write(worker->streams, *memory, whole->data, weft_tensor_bytes(whole));
+}
+
 weft_status weft_read_parameter(weft_model *model, const char *name, DLTensor *value) {
     weft_job *job = model->session.job;
     weft_worker *worker = model->session.worker;
@@ -68,20 +76,28 @@ weft_status weft_read_parameter(weft_model *model, const char *name, DLTensor *v
     bool is_whole =
         variable && weft_share_count(&variable->share) == weft_shape_count(&variable->shape);
     WEFT_TRY(holds_anywhere(job->comm, !is_whole, &is_spread));
+    bool on_gpu = model->lends_gpu_memory;
+    if (on_gpu)
+        value->device = weft_dlpack_device(worker->device.id);
     if (!is_spread)
         return weft_job_agree(
-            job, weft_variable_view(worker, &model->lent, variable, true, &value->data));
+            job, on_gpu ? weft_variable_view_on_device(worker, &model->lent, variable, &value->data)
+                        : weft_variable_view(worker, &model->lent, variable, true, &value->data));
     assembly a = {&model->session, name, parameter->declared};
-    value->data = a.whole.data = weft_arena_alloc(&model->lent, 1, weft_tensor_bytes(&a.whole));
+    value->data = a.whole.data =
+        weft_arena_alloc(on_gpu ? &model->scratch : &model->lent, 1, weft_tensor_bytes(&a.whole));
     WEFT_TRY(weft_job_agree(job, value->data ? NULL : weft_out_of_memory()));
     WEFT_TRY(weft_job_agree(job, weft_worker_collect(worker, assemble, &a)));
-    return weft_comm_broadcast(job->comm, value->data, weft_tensor_bytes(&a.whole));
+    WEFT_TRY(weft_comm_broadcast(job->comm, value->data, weft_tensor_bytes(&a.whole)));
+    return weft_job_agree(job, on_gpu ? lend_on_gpu(model, &a.whole, &value->data) : NULL);
 }
 
-static weft_status take_value(weft_arena *scratch, const weft_port_spec *parameter,
-                              const DLTensor *value, weft_tensor *whole) {
+static weft_status take_value(const weft_worker *worker, weft_arena *scratch,
+                              const weft_port_spec *parameter, const DLTensor *value,
+                              weft_tensor *whole) {
     const weft_tensor *declared = &parameter->declared;
-    WEFT_TRY(weft_within(weft_dlpack_read(scratch, value, whole), "\"%s\"", parameter->name));
+    WEFT_TRY(weft_within(weft_take_tensor(worker, scratch, value, false, whole), "\"%s\"",
+                         parameter->name));
     if (!weft_shape_equal(&whole->shape, &declared->shape))
         return weft_refuse("\"%s\" has shape %s, but the value has %s", parameter->name,
                            WEFT_SHAPE_TEXT(&declared->shape), WEFT_SHAPE_TEXT(&whole->shape));
@@ -115,7 +131,7 @@ weft_status weft_write_parameter(weft_model *model, const char *name, const DLTe
     weft_tensor whole = {0};
     bool is_kept, equal;
     WEFT_TRY(find(model, name, &parameter));
-    WEFT_TRY(weft_job_agree(job, take_value(scratch, parameter, value, &whole)));
+    WEFT_TRY(weft_job_agree(job, take_value(worker, scratch, parameter, value, &whole)));
     const weft_local_variable *variable = weft_worker_find_variable(worker, name);
     WEFT_TRY(holds_anywhere(job->comm, variable && (variable->changes || !model->session.trains),
                             &is_kept));

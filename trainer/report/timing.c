@@ -43,6 +43,8 @@ static weft_status start_recording(weft_timing *timing) {
                                      : share;
     WEFT_TRY(make_room(arena, share, &timing->profile.timeline));
     WEFT_TRY(make_room(arena, share / BACKGROUND_FRACTION, &timing->background));
+    if (timing->session->device.driver)
+        WEFT_TRY(make_room(arena, share / 2, &timing->profile.device_exchanges));
     weft_comm_record(comm, &timing->background);
     return weft_arena_defer(arena, stop_recording, comm);
 }

@@ -1,6 +1,6 @@
 /* Each rank spells out its own events, and the coordinator appends them to the file, one rank's at
  * a time. A rank is a process there, with a thread for its batches and one for the exchanges that
- * run behind them. */
+ * run behind them. NCCL's exchanges have a third. */
 #include "trainer/report/trace.h"
 
 #include <jansson.h>
@@ -99,6 +99,8 @@ static weft_status spell_out(const weft_timing *timing, events *e) {
              json_sprintf("rank %d on %s", e->rank, session->cores.host));
     add_thread(e, thread, "batches", &timing->profile.timeline, timing->start);
     add_thread(e, thread + 1, "exchanges", &timing->background, timing->start);
+    add_thread(e, 2 * weft_rank_count(session->job) + e->rank + 1, "exchanges on the GPU",
+               &timing->profile.device_exchanges, timing->start);
     bool failed = fclose(e->stream) || e->failed;
     WEFT_TRY(weft_arena_defer(&session->arena, free, e->text));
     return failed ? weft_out_of_memory() : NULL;

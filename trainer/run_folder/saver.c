@@ -4,6 +4,7 @@
 #include <inttypes.h>
 
 #include "core/clock.h"
+#include "trainer/model/step.h"
 #include "trainer/run_folder/best.h"
 #include "trainer/run_folder/guard_models.h"
 #include "trainer/run_folder/overwrite.h"
@@ -102,13 +103,18 @@ static weft_status save(weft_saver *s, bool hurry) {
                        "checkpoint of step %" PRId64, step);
 }
 
+bool weft_saver_may_save(const weft_saver *s, int64_t step) {
+    return weft_stop_vote_expects_decision(&s->stop_vote, step);
+}
+
 weft_status weft_saver_consider(weft_saver *s, bool validated) {
     const weft_train_options *options = &s->session->options;
     bool requested = options->should_stop && options->should_stop(options->context);
     weft_decision decision;
-    WEFT_TRY(weft_stop_vote_decide(&s->stop_vote, s->model->state.step, validated, requested,
-                                   weft_now(), &decision));
-    if (decision == WEFT_CONTINUE)
+    WEFT_TRY(weft_stop_vote_decide(&s->stop_vote, s->model->state.step, validated || s->has_put_off,
+                                   requested, weft_now(), &decision));
+    s->has_put_off = decision != WEFT_CONTINUE && weft_model_is_ahead(s->model);
+    if (decision == WEFT_CONTINUE || s->has_put_off)
         return NULL;
     WEFT_TRY(save(s, decision != WEFT_CHECKPOINT));
     weft_stop_vote_checkpointed(&s->stop_vote, weft_now());

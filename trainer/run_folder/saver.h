@@ -13,6 +13,7 @@ typedef struct weft_saver {
     weft_folder *folder;   /* NULL on all ranks but the coordinator */
     weft_checkpoint_store store;
     weft_stop_vote stop_vote;
+    bool has_put_off;    /* the latest vote's decision, as the next step was under way already */
     const char *changed; /* on the coordinator: the settings that the resume changed; may be NULL */
 } weft_saver;
 
@@ -25,8 +26,12 @@ WEFT_CHECKED weft_status weft_saver_open(weft_model *model, weft_folder *folder,
                                          weft_saver *saver);
 
 /* After a step that is not the last: writes a checkpoint if one is due. Gives WEFT_STOPPED if the
- * run is to stop there. */
+ * run is to stop there. If the next step is under way already, either happens after that one. */
 WEFT_CHECKED weft_status weft_saver_consider(weft_saver *saver, bool validated);
+
+/* Not collective, but alike on all ranks. Whether the model may be saved after `step`, which is the
+ * next to be taken, so that the step after that should not be launched ahead. */
+bool weft_saver_may_save(const weft_saver *saver, int64_t step);
 
 /* Saves the model as the run's best, if this validation loss is the lowest so far. */
 WEFT_CHECKED weft_status weft_saver_keep_best(weft_saver *saver, double loss);

@@ -14,6 +14,7 @@ enum {
     REQUESTED,
     OUT_OF_TIME,
     CHECKPOINT_DUE,
+    SOON,          /* one of those may hold at the next vote */
     STEPS_TO_NEXT, /* rank 0 alone proposes it */
     BALLOT_SIZE
 };
@@ -22,6 +23,7 @@ void weft_stop_vote_start(weft_stop_vote *stop_vote, int64_t step, double now) {
     stop_vote->checkpointed_at = stop_vote->voted_at = now;
     stop_vote->voted_step = step;
     stop_vote->next_vote = step + 1;
+    stop_vote->expects_decision = true;
 }
 
 static weft_status vote(weft_stop_vote *stop_vote, int64_t step, bool requested, double now,
@@ -30,9 +32,14 @@ static weft_status vote(weft_stop_vote *stop_vote, int64_t step, bool requested,
     stop_vote->longest_gap = fmax(stop_vote->longest_gap, gap);
     ballot[REQUESTED] = requested;
     /* Carrying on means one more gap, and then a checkpoint. Either may be slower than before. */
-    ballot[OUT_OF_TIME] =
-        now + 2 * (stop_vote->longest_gap + stop_vote->writing_seconds) >= stop_vote->deadline;
-    ballot[CHECKPOINT_DUE] = now - stop_vote->checkpointed_at >= stop_vote->checkpoint_seconds;
+    double until_stop =
+        stop_vote->deadline - now - 2 * (stop_vote->longest_gap + stop_vote->writing_seconds);
+    double until_checkpoint = stop_vote->checkpoint_seconds - (now - stop_vote->checkpointed_at);
+    ballot[OUT_OF_TIME] = until_stop <= 0;
+    ballot[CHECKPOINT_DUE] = until_checkpoint <= 0;
+    /* A step that is launched ahead commits the ranks to the gap after the next one too. */
+    ballot[SOON] =
+        requested || until_stop <= 2 * stop_vote->longest_gap || until_checkpoint <= 2 * gap;
     if (weft_comm_rank(stop_vote->comm) == 0 && weft_comm_size(stop_vote->comm) > 1)
         ballot[STEPS_TO_NEXT] = (int64_t)fmin(SECONDS_BETWEEN_VOTES * steps / fmax(gap, 1e-9),
                                               MOST_STEPS_BETWEEN_VOTES);
@@ -44,13 +51,22 @@ static weft_status vote(weft_stop_vote *stop_vote, int64_t step, bool requested,
     stop_vote->voted_at = now;
     stop_vote->voted_step = step;
     stop_vote->next_vote = step + ballot[STEPS_TO_NEXT];
+    stop_vote->expects_decision = ballot[SOON];
     return NULL;
+}
+
+static bool is_counted(const weft_stop_vote *stop_vote, int64_t step) {
+    return stop_vote->checkpoint_steps && step % stop_vote->checkpoint_steps == 0;
+}
+
+bool weft_stop_vote_expects_decision(const weft_stop_vote *stop_vote, int64_t step) {
+    return stop_vote->expects_decision || is_counted(stop_vote, step);
 }
 
 weft_status weft_stop_vote_decide(weft_stop_vote *stop_vote, int64_t step, bool long_step,
                                   bool requested, double now, weft_decision *decision) {
     int64_t ballot[BALLOT_SIZE] = {0};
-    bool counted = stop_vote->checkpoint_steps && step % stop_vote->checkpoint_steps == 0;
+    bool counted = is_counted(stop_vote, step);
     if (counted || long_step || step >= stop_vote->next_vote)
         WEFT_TRY(vote(stop_vote, step, requested, now, ballot));
     *decision = ballot[REQUESTED]                   ? WEFT_STOP_ON_REQUEST

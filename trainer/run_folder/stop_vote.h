@@ -24,6 +24,7 @@ typedef struct weft_stop_vote {
     double checkpointed_at, voted_at, longest_gap;
     int64_t voted_step, next_vote;
     bool has_written;
+    bool expects_decision; /* by the latest vote, the next may be for a checkpoint or a stop */
 } weft_stop_vote;
 
 /* Not collective. `step` is the last one that has been taken, or 0. */
@@ -34,6 +35,10 @@ void weft_stop_vote_start(weft_stop_vote *stop_vote, int64_t step, double now);
 WEFT_CHECKED weft_status weft_stop_vote_decide(weft_stop_vote *stop_vote, int64_t step,
                                                bool long_step, bool requested, double now,
                                                weft_decision *decision);
+
+/* Not collective, but alike on all ranks. Whether the decision after `step`, which is the next to
+ * be taken, may be other than to continue, as far as counts and clocks foretell it. */
+bool weft_stop_vote_expects_decision(const weft_stop_vote *stop_vote, int64_t step);
 
 /* Not collective. The checkpoint of the last decision has been written. */
 void weft_stop_vote_checkpointed(weft_stop_vote *stop_vote, double now);

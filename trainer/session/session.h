@@ -19,6 +19,7 @@ typedef struct weft_model_spec {
     bool trains;
     weft_bytes bytes;    /* of a model that has no path */
     weft_strings shared; /* inputs that have no rows */
+    weft_stream *callers_stream;
 } weft_model_spec;
 
 /* Starts as {.job = ...}, and ends with the release of its arena. */

@@ -29,6 +29,11 @@ static bool flags_fault(const weft_node *node) {
     return node->op == &weft_op_fault_flag && node->input_count > 0;
 }
 
+/* Such a flag stays, since a kernel whose one output nothing reads has nowhere to write. */
+static bool is_only_reader(const weft_edit *edit, const weft_node *node) {
+    return flags_fault(node) && weft_edit_reads(edit, node->inputs[0]) == 1;
+}
+
 /* Replaces the terms whose sources match by one node of `op`, just before the sum. A norm reads all
  * that its sources read. A flag reads nothing, since a fault stays noted until the step's end. */
 static weft_status join(weft_edit *edit, weft_node *sum, bool (*matches)(const weft_node *source),
@@ -40,7 +45,7 @@ static weft_status join(weft_edit *edit, weft_node *sum, bool (*matches)(const w
     rest.input_count = joined.input_count = 0;
     for (int i = 0; i < sum->input_count; i++) {
         const weft_node *source = source_of(edit, sum->inputs[i]);
-        if (!source || !matches(source) ||
+        if (!source || !matches(source) || is_only_reader(edit, source) ||
             (joined.input_count && joined.inputs[0]->dtype != source->inputs[0]->dtype)) {
             rest.inputs[rest.input_count++] = sum->inputs[i];
             continue;

@@ -3,9 +3,11 @@
 
 #include <string.h>
 
+#include "comm/transport.h"
 #include "ops/training/update.h"
 #include "worker/groups.h"
 #include "worker/run/streams.h"
+#include "worker/run/timers.h"
 
 /* Fewer are launched as fast as a replay is. */
 enum {
@@ -27,14 +29,6 @@ static bool can_join(const weft_executor *a, const weft_executor *b) {
     return same;
 }
 
-weft_status weft_launches_add_copy(weft_launch_list *list, void *to, const void *from,
-                                   size_t bytes) {
-    if (bytes)
-        WEFT_TRY_APPEND(list->worker->arena, list->launches, list->launch_count,
-                        (weft_launch){.copy = {to, from, bytes, .runs = 1}});
-    return NULL;
-}
-
 weft_status weft_launches_add_program(weft_launch_list *list, const weft_program *program) {
     weft_arena *arena = list->worker->arena;
     for (int n = 0; n < program->instruction_count; n++) {
@@ -53,9 +47,8 @@ weft_status weft_launches_add_program(weft_launch_list *list, const weft_program
 
 /* The group of a launch that exchanges with other ranks, or NULL. */
 static const weft_comm *peers_of(const weft_launch_list *list, const weft_launch *launch) {
-    const weft_executor *executor =
-        launch->instruction ? &launch->instruction->bound->executor : NULL;
-    if (!executor || !executor->op->exchanges)
+    const weft_executor *executor = &launch->instruction->bound->executor;
+    if (!executor->op->exchanges)
         return NULL;
     const weft_comm *group = weft_worker_exchange_group(list->worker, executor);
     return weft_comm_size(group) > 1 ? group : NULL;
@@ -63,7 +56,7 @@ static const weft_comm *peers_of(const weft_launch_list *list, const weft_launch
 
 static bool needs_host(const weft_launch_list *list, const weft_launch *launch) {
     const weft_comm *peers = peers_of(list, launch);
-    return (launch->instruction && launch->instruction->bound->executor.kernel->needs_host) ||
+    return launch->instruction->bound->executor.kernel->needs_host ||
            (peers && weft_comm_needs_host(peers));
 }
 
@@ -81,6 +74,27 @@ weft_status weft_launches_agree_on_capture(weft_launch_list *list) {
     return NULL;
 }
 
+static bool is_wait(const weft_instruction *instruction) {
+    return instruction->call == instruction->bound->executor.kernel->wait;
+}
+
+weft_status weft_launches_add_timers(weft_launch_list *list) {
+    weft_worker *worker = list->worker;
+    weft_timed_node *nodes;
+    WEFT_TRY_NEW(worker->arena, nodes, list->launch_count);
+    for (int i = 0; i < list->launch_count; i++) {
+        const weft_launch *launch = &list->launches[i];
+        const weft_executor *executor = &launch->instruction->bound->executor;
+        bool waits = is_wait(launch->instruction);
+        nodes[i] =
+            (weft_timed_node){waits ? "wait" : executor->op->name, .origin = executor->origin};
+        if (!waits && peers_of(list, launch) && !needs_host(list, launch))
+            nodes[i].exchange_stream = worker->transport->stream;
+    }
+    return weft_timers_open(worker->arena, worker->streams, nodes, list->launch_count,
+                            &list->timers);
+}
+
 static weft_status plan_segments(weft_launch_list *list) {
     for (int first = 0, end = 0; first < list->launch_count; first = end) {
         bool captured = can_be_captured(list, first);
@@ -95,8 +109,6 @@ static weft_status plan_segments(weft_launch_list *list) {
 }
 
 static weft_status make_launch(weft_streams *streams, const weft_launch *launch) {
-    if (!launch->instruction)
-        return streams->driver->copy(streams->compute, &launch->copy);
     weft_executor *executor = &launch->instruction->bound->executor;
     if (executor->kernel->needs_host && launch->instruction->call == executor->kernel->run)
         WEFT_TRY(weft_streams_drain(streams));
@@ -109,6 +121,17 @@ static weft_status make_launch(weft_streams *streams, const weft_launch *launch)
     return weft_within(status, "%s", executor->origin);
 }
 
+static int64_t exchanged_bytes(const weft_worker *worker) {
+    return worker->comm ? weft_comm_exchanged_bytes(worker->comm) : 0;
+}
+
+static weft_status make_timed_launch(const weft_launch_list *list, int index) {
+    int64_t before = exchanged_bytes(list->worker);
+    WEFT_TRY(weft_timers_start(list->timers, index));
+    WEFT_TRY(make_launch(list->worker->streams, &list->launches[index]));
+    return weft_timers_stop(list->timers, index, exchanged_bytes(list->worker) - before);
+}
+
 /* Launching blocks when the stream is full, as it may be behind an exchange with a stopped rank. */
 static void guard(const weft_worker *worker, bool on) {
     if (worker->streams->pause)
@@ -119,14 +142,11 @@ static weft_status launch_each(const weft_launch_list *list, const weft_segment 
     weft_status status = NULL;
     for (int i = segment->first; !status && i < segment->end; i++) {
         guard(list->worker, !needs_host(list, &list->launches[i]));
-        status = make_launch(list->worker->streams, &list->launches[i]);
+        status = list->timers ? make_timed_launch(list, i)
+                              : make_launch(list->worker->streams, &list->launches[i]);
     }
     guard(list->worker, false);
     return status;
-}
-
-static int64_t exchanged_bytes(const weft_worker *worker) {
-    return worker->comm ? weft_comm_exchanged_bytes(worker->comm) : 0;
 }
 
 static weft_status capture(const weft_launch_list *list, weft_segment *segment) {

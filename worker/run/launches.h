@@ -5,10 +5,9 @@
 
 #include "worker/program.h"
 
-/* What the host does in one go: a copy, an instruction, or several updates. */
+/* What the host does in one go: an instruction, or several updates. */
 typedef struct weft_launch {
-    const weft_instruction *instruction; /* the first, or NULL */
-    weft_copy_runs copy;
+    const weft_instruction *instruction; /* the first */
     weft_executor **updates;
     int update_count;
 } weft_launch;
@@ -28,16 +27,18 @@ typedef struct weft_launch_list {
     weft_segment *segments;
     int launch_count, segment_count;
     bool captures_exchanges, has_run;
+    struct weft_timers *timers; /* NULL unless it is traced: see timers.h */
 } weft_launch_list;
 
-WEFT_CHECKED weft_status weft_launches_add_copy(weft_launch_list *list, void *to, const void *from,
-                                                size_t bytes);
 WEFT_CHECKED weft_status weft_launches_add_program(weft_launch_list *list,
                                                    const weft_program *program);
 
 /* Collective. NCCL wants a call captured by all who make it or by none. So exchanges are left out
  * of the graphs, until this finds that no rank's step needs the host. */
 WEFT_CHECKED weft_status weft_launches_agree_on_capture(weft_launch_list *list);
+
+/* Before the first run, for a trace. */
+WEFT_CHECKED weft_status weft_launches_add_timers(weft_launch_list *list);
 
 /* The first run launches one by one, since libraries finish setting up then. The second captures.
  */

@@ -1,6 +1,8 @@
 /* Adding up a rank's phases, and noting its nodes. */
 #include "worker/run/profile.h"
 
+#include <math.h>
+
 #include "core/clock.h"
 
 static void begin_at(weft_profile *profile, double now) {
@@ -24,6 +26,14 @@ void weft_profile_end(weft_profile *profile, weft_phase phase) {
         &profile->timeline,
         (weft_interval){profile->began, now, .name = phase == WEFT_FEEDING ? "data" : "batch"});
     begin_at(profile, now);
+}
+
+void weft_profile_starved(weft_profile *profile, double seconds) {
+    if (!profile || seconds <= 0)
+        return;
+    seconds = fmin(seconds, profile->seconds[WEFT_RUNNING]);
+    profile->seconds[WEFT_RUNNING] -= seconds;
+    profile->seconds[WEFT_FEEDING] += seconds;
 }
 
 void weft_profile_node(weft_profile *profile, const char *name, const char *origin) {

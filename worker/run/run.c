@@ -4,6 +4,7 @@
 #include "worker/bind/custom.h"
 #include "worker/bind/packed_weights.h"
 #include "worker/groups.h"
+#include "worker/run/stages.h"
 #include "worker/run/streamed.h"
 #include "worker/variables.h"
 #include "worker/weights.h"
@@ -67,14 +68,14 @@ weft_status weft_worker_load(weft_worker *worker) {
     WEFT_TRY(weft_within(provide_activations(worker, bytes),
                          "activations (a smaller --batch needs fewer)"));
     if (worker->streams)
-        WEFT_TRY(weft_upload_constants(worker));
+        WEFT_TRY(weft_streamed_allocate(worker));
     for (int i = 0; i < worker->program_count; i++)
         resolve_addresses(worker->programs[i], worker->activations->memory);
     if (!worker->streams)
         return NULL;
     WEFT_TRY(
         weft_within(weft_allocate_operator_staging(worker), "operands of registered operators"));
-    return weft_stream_programs(worker);
+    return weft_streamed_connect(worker);
 }
 
 weft_status weft_worker_connect(weft_worker *worker) {
@@ -93,20 +94,10 @@ void weft_worker_profile(weft_worker *worker, weft_profile *profile) {
 }
 
 weft_status weft_program_run(const weft_program *program) {
-    if (program->streamed) {
-        WEFT_TRY(weft_streamed_upload(program->streamed));
-        return weft_streamed_run(program->streamed, (weft_callback){0});
-    }
-    for (int i = 0; i < program->instruction_count; i++) {
-        const weft_instruction *instruction = &program->instructions[i];
-        weft_executor *executor = &instruction->bound->executor;
-        weft_status status = instruction->call(executor);
-        if (status)
-            return weft_recode(weft_within(status, "%s", executor->origin), WEFT_FAILED);
-        bool waits = instruction->call == executor->kernel->wait;
-        weft_profile_node(program->profile, waits ? "wait" : executor->op->name, executor->origin);
-    }
-    return NULL;
+    weft_pending_run run;
+    WEFT_TRY(weft_program_upload(program, NULL));
+    WEFT_TRY(weft_program_launch(program, &(weft_run_request){0}, &run));
+    return weft_program_finish(&run);
 }
 
 void weft_program_borrow(weft_program *program, const void *const *inputs) {

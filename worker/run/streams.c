@@ -24,7 +24,14 @@ weft_status weft_streams_open(weft_arena *arena, const weft_device *device,
     *made = (weft_streams){driver, device->driver_context, device->stream, .bounce = bounce};
     *streams = made;
     WEFT_TRY(driver->new_stream(arena, &made->upload));
+    WEFT_TRY(driver->new_event(arena, &made->followed));
     return driver->new_event(arena, &made->drained);
+}
+
+weft_status weft_streams_follow(const weft_streams *streams, weft_stream *other) {
+    WEFT_TRY(streams->driver->record(other, streams->followed));
+    WEFT_TRY(streams->driver->await(streams->upload, streams->followed));
+    return streams->driver->await(streams->compute, streams->followed);
 }
 
 weft_status weft_streams_copy(const weft_streams *streams, void *to, const void *from,

@@ -1,4 +1,4 @@
-/* The host's side of a device with streams: copying, and waiting. Private to worker/. */
+/* The host's side of a device with streams: copying, and waiting. */
 #ifndef WEFT_WORKER_RUN_STREAMS_H
 #define WEFT_WORKER_RUN_STREAMS_H
 
@@ -13,7 +13,7 @@ typedef struct weft_streams {
     const weft_driver *driver;
     void *driver_context;
     weft_stream *compute, *upload;
-    weft_event *drained;
+    weft_event *drained, *followed;
     char *bounce; /* pinned */
     /* Called once, when the host would next wait for the compute stream. */
     weft_callback meanwhile;
@@ -23,10 +23,14 @@ typedef struct weft_streams {
     /* A fault waits for the step's end. The other ranks then finish the step too, and learn of the
      * fault through the loss. */
     bool in_step;
+    struct weft_run_ends *ends; /* see run_ends.h */
 } weft_streams;
 
 WEFT_CHECKED weft_status weft_streams_open(weft_arena *arena, const weft_device *device,
                                            weft_streams **streams);
+
+/* What both streams are given from here on waits for the work that `other` has now. */
+WEFT_CHECKED weft_status weft_streams_follow(const weft_streams *streams, weft_stream *other);
 
 /* Appends a copy of 0 bytes or more to the compute stream. */
 WEFT_CHECKED weft_status weft_streams_copy(const weft_streams *streams, void *to, const void *from,

@@ -4,6 +4,7 @@
 #include <stdio.h>
 #include <stdlib.h>
 
+#include "core/clock.h"
 #include "tests/cuda/stand_in/listing.h"
 #include "tests/cuda/stand_in/stand_in.h"
 
@@ -15,6 +16,11 @@ typedef struct task {
 
 struct CUstream_st {
     task *first, **last; /* `last` is set during a capture */
+};
+
+struct CUevent_st {
+    bool is_timer;
+    double time; /* 0 until a timer has been recorded */
 };
 
 typedef struct allocation {
@@ -62,6 +68,7 @@ void blend_element(void *memory, weft_dtype dtype, int64_t at, double number, do
 
 void submit(cudaStream_t stream, void (*work)(const void *), const void *argument, size_t size) {
     REQUIRE(stream != NULL);
+    require_current();
     if (getenv("STAND_IN_IDLE"))
         return;
     if (stream == cudaStreamPerThread || !stream->last) { // NOLINT(performance-no-int-to-ptr)
@@ -104,15 +111,6 @@ cudaError_t cudaGetDeviceCount(int *count) {
     return cudaSuccess;
 }
 
-cudaError_t cudaSetDevice(int index) {
-    return index ? cudaErrorInvalidDevice : cudaSuccess;
-}
-
-CUresult cuDeviceGet(CUdevice *device, int index) {
-    *device = index;
-    return index ? CUDA_ERROR_INVALID_DEVICE : CUDA_SUCCESS;
-}
-
 CUresult cuDeviceGetUuid_v2(CUuuid *uuid, CUdevice device) {
     *uuid = (CUuuid){"stand-in"};
     return device ? CUDA_ERROR_INVALID_DEVICE : CUDA_SUCCESS;
@@ -121,21 +119,30 @@ CUresult cuDeviceGetUuid_v2(CUuuid *uuid, CUdevice device) {
 cudaError_t cudaGetDeviceProperties(struct cudaDeviceProp *properties, int index) {
     *properties =
         (struct cudaDeviceProp){.name = "stand-in", .totalGlobalMem = total_memory(), .major = 9};
-    return cudaSetDevice(index);
+    return index ? cudaErrorInvalidDevice : cudaSuccess;
 }
 
 cudaError_t cudaDeviceSynchronize(void) {
+    require_current();
     REQUIRE(!capturing);
     return cudaSuccess;
 }
 
 cudaError_t cudaMemGetInfo(size_t *left, size_t *total) {
+    require_current();
     *total = total_memory();
     *left = *total - allocated;
     return cudaSuccess;
 }
 
+cudaError_t cudaPointerGetAttributes(struct cudaPointerAttributes *found, const void *memory) {
+    *found = (struct cudaPointerAttributes){
+        .type = allocation_of(memory) ? cudaMemoryTypeDevice : cudaMemoryTypeUnregistered};
+    return cudaSuccess;
+}
+
 cudaError_t cudaMalloc(void **memory, size_t bytes) {
+    require_current();
     REQUIRE(!capturing && bytes > 0);
     if (bytes > total_memory() - allocated || posix_memalign(memory, WEFT_CUDA_ALIGNMENT, bytes))
         return cudaErrorMemoryAllocation;
@@ -161,6 +168,7 @@ cudaError_t cudaFree(void *memory) {
 }
 
 cudaError_t cudaHostAlloc(void **memory, size_t bytes, unsigned flags) {
+    require_current();
     REQUIRE(!capturing && flags == cudaHostAllocMapped);
     if (posix_memalign(memory, WEFT_CUDA_ALIGNMENT, bytes))
         return cudaErrorMemoryAllocation;
@@ -180,6 +188,7 @@ cudaError_t cudaDeviceGetStreamPriorityRange(int *least, int *greatest) {
 }
 
 cudaError_t cudaStreamCreateWithPriority(cudaStream_t *stream, unsigned flags, int priority) {
+    require_current();
     REQUIRE(flags == cudaStreamNonBlocking && priority >= -1 && priority <= 0);
     return (*stream = calloc(1, sizeof **stream)) ? cudaSuccess : cudaErrorMemoryAllocation;
 }
@@ -195,8 +204,11 @@ cudaError_t cudaStreamSynchronize(cudaStream_t stream) {
 }
 
 cudaError_t cudaEventCreateWithFlags(cudaEvent_t *event, unsigned flags) {
-    REQUIRE(flags == cudaEventDisableTiming);
-    return (*event = malloc(1)) ? cudaSuccess : cudaErrorMemoryAllocation;
+    require_current();
+    REQUIRE(flags == cudaEventDisableTiming || flags == cudaEventDefault);
+    REQUIRE((*event = calloc(1, sizeof **event)) != NULL);
+    (*event)->is_timer = flags == cudaEventDefault;
+    return cudaSuccess;
 }
 
 cudaError_t cudaEventDestroy(cudaEvent_t event) {
@@ -205,11 +217,39 @@ cudaError_t cudaEventDestroy(cudaEvent_t event) {
 }
 
 cudaError_t cudaEventRecord(cudaEvent_t event, cudaStream_t stream) {
-    return event && stream ? cudaSuccess : cudaErrorInvalidValue;
+    require_current();
+    REQUIRE(event && !event->is_timer && (stream || !capturing));
+    return cudaSuccess;
+}
+
+static void note_time(const void *timer) {
+    (*(const cudaEvent_t *)timer)->time = weft_now();
+}
+
+cudaError_t cudaEventRecordWithFlags(cudaEvent_t event, cudaStream_t stream, unsigned flags) {
+    require_current();
+    REQUIRE(event->is_timer);
+    REQUIRE(flags == (stream->last ? cudaEventRecordExternal : cudaEventRecordDefault));
+    if (stream->last && !getenv("STAND_IN_IDLE"))
+        submit(stream, note_time, &event, sizeof(cudaEvent_t));
+    else
+        note_time(&event);
+    return cudaSuccess;
+}
+
+cudaError_t cudaEventElapsedTime(float *milliseconds, cudaEvent_t start, cudaEvent_t end) {
+    REQUIRE(start->time > 0 && end->time > 0);
+    *milliseconds = (float)(1e3 * (end->time - start->time));
+    return cudaSuccess;
 }
 
 cudaError_t cudaStreamWaitEvent(cudaStream_t stream, cudaEvent_t event, unsigned flags) {
-    return flags ? cudaErrorInvalidValue : cudaEventRecord(event, stream);
+    return flags || !stream ? cudaErrorInvalidValue : cudaEventRecord(event, stream);
+}
+
+cudaError_t cudaStreamIsCapturing(cudaStream_t stream, enum cudaStreamCaptureStatus *status) {
+    *status = stream->last ? cudaStreamCaptureStatusActive : cudaStreamCaptureStatusNone;
+    return cudaSuccess;
 }
 
 cudaError_t cudaEventQuery(cudaEvent_t event) {
@@ -294,6 +334,7 @@ cudaError_t cudaGraphExecDestroy(cudaGraphExec_t recording) {
 }
 
 cudaError_t cudaGraphLaunch(cudaGraphExec_t recording, cudaStream_t stream) {
+    require_current();
     REQUIRE(!stream->last);
     counted.replays++;
     for (const task *t = (task *)recording; t; t = t->next)

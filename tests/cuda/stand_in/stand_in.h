@@ -28,6 +28,9 @@ extern stand_in_counts counted;
 #define REQUIRE(condition) ((condition) ? (void)0 : stand_in_abort(#condition, __FILE__, __LINE__))
 _Noreturn void stand_in_abort(const char *condition, const char *file, int line);
 
+/* Requires that the GPU is the calling thread's current one, as CUDA would else take another. */
+void require_current(void);
+
 /* Appends work, with a copy of its argument. */
 void submit(cudaStream_t stream, void (*work)(const void *), const void *argument, size_t size);
 

@@ -18,6 +18,7 @@
 /* Since a device was last opened. */
 typedef struct test_counts {
     int launches, replays, host_waits, chains, joined_updates, nccl_launches, nccl_captured;
+    int idles; /* the host's waits that left the device's own stream with nothing to do */
 } test_counts;
 
 WEFT_API test_counts *test_device_counts(void);

@@ -8,7 +8,7 @@
 #include "tests/streams/device/device.h"
 
 enum {
-    MAX_STREAMS = 4,
+    MAX_STREAMS = 5,
     PATIENCE_SECONDS = 10
 };
 
@@ -40,6 +40,8 @@ struct weft_event {
     weft_stream *stream;
     int64_t position;
     weft_recording *capture;
+    bool is_timer;
+    double time; /* of a timer; 0 while it is on its way */
 };
 
 struct weft_recording {
@@ -54,7 +56,7 @@ typedef struct pinned_block {
 static struct {
     weft_stream streams[MAX_STREAMS];
     int stream_count;
-    bool hasty;
+    bool hasty, is_entered;
     char ignored[3];
     weft_recording *capture;
     pinned_block *pinned;
@@ -113,8 +115,17 @@ static void pop(list *from) {
     free(first);
 }
 
+static bool note_time(void *job) {
+    (*(weft_event **)job)->time = weft_now();
+    return true;
+}
+
 static void append(entry like) {
     weft_stream *stream = like.stream;
+    if (!machine.is_entered)
+        test_device_complain("it was given work without being entered");
+    if (like.work == note_time && !stream->capturing)
+        **(weft_event **)like.job = (weft_event){stream, stream->appended + 1, .is_timer = true};
     push(stream->capturing ? &machine.capture->entries : &stream->pending, like);
     ++*(stream->capturing ? &stream->captured : &stream->appended);
 }
@@ -263,9 +274,37 @@ static weft_status new_event(weft_arena *arena, weft_event **event) {
     return NULL;
 }
 
+static weft_status new_timer(weft_arena *arena, weft_event **timer) {
+    WEFT_TRY(new_event(arena, timer));
+    (*timer)->is_timer = true;
+    return weft_arena_defer(arena, finish_all, NULL);
+}
+
+static weft_status stamp(weft_stream *stream, weft_event *timer) {
+    weft_event **job = malloc(sizeof(weft_event *));
+    WEFT_TRY_POINTER(job);
+    if (!timer->is_timer)
+        test_device_complain("a plain event was stamped");
+    *job = timer;
+    test_stream_append(stream, note_time, job);
+    return NULL;
+}
+
+static weft_status seconds_between(weft_event *from, weft_event *to, double *seconds) {
+    if (from->time == 0 || to->time == 0)
+        test_device_complain("a timer was read before it was reached");
+    *seconds = to->time - from->time;
+    return NULL;
+}
+
+/* The default stream never has work. */
 static weft_status record(weft_stream *stream, weft_event *event) {
-    *event = stream->capturing ? (weft_event){stream, stream->captured, machine.capture}
-                               : (weft_event){stream, stream->appended, NULL};
+    if (!stream) {
+        *event = (weft_event){0};
+        return NULL;
+    }
+    *event = stream->capturing ? (weft_event){stream, stream->captured, .capture = machine.capture}
+                               : (weft_event){stream, stream->appended, .capture = NULL};
     return NULL;
 }
 
@@ -291,7 +330,10 @@ static weft_status reached(weft_event *event, bool *is_reached) {
     if (event->capture)
         test_device_complain("the host waits for an event of a capture");
     *is_reached = is_ignored('h', event) || advance(event->stream, event->position);
-    machine.counts.host_waits += *is_reached && event->stream == machine.streams;
+    if (*is_reached && event->stream == machine.streams) {
+        machine.counts.host_waits++;
+        machine.counts.idles += !event->stream->pending.first;
+    }
     return NULL;
 }
 
@@ -346,7 +388,29 @@ static weft_status take_fault(void *context) {
     return fault;
 }
 
-const weft_driver test_driver = {.allocate_pinned = allocate_pinned,
+static weft_status enter(void *context) {
+    (void)context;
+    machine.is_entered = true;
+    return NULL;
+}
+
+static void leave(void *context) {
+    (void)context;
+    machine.is_entered = false;
+}
+
+static bool holds(void *context, const void *memory, size_t bytes) {
+    (void)context, (void)bytes;
+    return (uintptr_t)memory & DEVICE_BIT;
+}
+
+const weft_driver test_driver = {.enter = enter,
+                                 .leave = leave,
+                                 .holds = holds,
+                                 .new_timer = new_timer,
+                                 .stamp = stamp,
+                                 .seconds_between = seconds_between,
+                                 .allocate_pinned = allocate_pinned,
                                  .new_stream = new_stream,
                                  .new_event = new_event,
                                  .copy = copy,
@@ -371,6 +435,7 @@ weft_status test_streams_start(weft_arena *arena, bool hasty, const char *ignore
         return weft_fail("the test device is open already");
     memset(&machine, 0, sizeof machine);
     machine.hasty = hasty;
+    machine.is_entered = true;
     strncpy(machine.ignored, ignored ? ignored : "", sizeof machine.ignored - 1);
     WEFT_TRY(weft_arena_defer(arena, stop, NULL));
     return new_stream(arena, own);

@@ -212,9 +212,9 @@ static void report(void *number) {
     const test_counts *c = test_device_counts();
     (void)fprintf(stderr,
                   "device=%c replays=%d host_waits=%d chains=%d joined_updates=%d nccl=%d "
-                  "nccl_captured=%d\n",
+                  "nccl_captured=%d idles=%d\n",
                   *(const char *)number, c->replays, c->host_waits, c->chains, c->joined_updates,
-                  c->nccl_launches, c->nccl_captured);
+                  c->nccl_launches, c->nccl_captured, c->idles);
 }
 
 static weft_status open_device(weft_arena *arena, const weft_gpu_options *options,
