@@ -56,6 +56,8 @@ static weft_status check_inputs(const weft_node *node) {
     WEFT_TRY(weft_expect_shape(node, DY, key, stacked(q, rows_of(q), columns_of(v))));
     if (!rows_of(q) || !rows_of(k) || !columns_of(q) || !columns_of(v))
         return weft_refuse("attention cannot take empty matrices");
+    const weft_attention_attributes *attributes = node->attributes;
+    WEFT_TRY(weft_expect_below(node, attributes->diagonal, WEFT_MAX_ELEMENTS));
     weft_shape scores = scores_shape(q, k), joined;
     WEFT_TRY(weft_shape_check(&scores));
     if (!weft_shape_broadcast(weft_input_shape(node, MASK), &scores, &joined) ||

@@ -28,12 +28,13 @@ static real TYPED(hiding_limit)(const tile *t, int64_t row) {
     return -INFINITY;
 }
 
-/* The reach is at least one, so that a fully masked row still comes out as NaN. */
+/* The reach is at least one, so that a fully masked row still comes out as NaN. If all rows have
+ * one mask, the last has the longest past and the first the longest future: those two decide. */
 static extent TYPED(extent_of)(const tile *t) {
     const attention_plan *plan = t->executor->state;
     extent found = {plan->keys, 1};
-    bool rows_differ = plan->mask_row_stride || plan->diagonal < plan->keys;
-    for (int64_t row = rows_differ ? t->rows - 1 : 0; row >= 0; row--) {
+    int64_t step = plan->mask_row_stride ? 1 : weft_greatest(1, t->rows - 1);
+    for (int64_t row = t->rows - 1; row >= 0; row -= step) {
         real limit = TYPED(hiding_limit)(t, row);
         int64_t start = 0, end = plan->keys;
         while (start < found.clear && TYPED(mask_at)(t, row, start) == 0)
