@@ -46,21 +46,18 @@ WEFT_BODY weft_pairs weft_load_pairs(const weft_turning *a, const void *x, bool 
 
 WEFT_BODY void weft_store_pairs(const weft_turning *a, int64_t start, int64_t first,
                                 weft_pairs pairs) {
-    if (!a->interleaved) {
-        weft_store_vector(a->y, a->y_rounded, start + first, pairs.a);
-        weft_store_vector(a->y, a->y_rounded, start + first + a->turned / 2, pairs.b);
-        return;
-    }
-    weft_vector low, high;
+    int64_t at = start + (a->interleaved ? 2 * first : first);
+    int64_t gap = a->interleaved ? WEFT_VECTOR : a->turned / 2;
+    weft_pairs stored = pairs;
     WEFT_UNROLL_ALL
-    for (int k = 0; k < WEFT_VECTOR / 2; k++) {
-        low.at[2 * k] = pairs.a.at[k];
-        low.at[2 * k + 1] = pairs.b.at[k];
-        high.at[2 * k] = pairs.a.at[k + WEFT_VECTOR / 2];
-        high.at[2 * k + 1] = pairs.b.at[k + WEFT_VECTOR / 2];
+    for (int k = 0; a->interleaved && k < WEFT_VECTOR / 2; k++) {
+        stored.a.at[2 * k] = pairs.a.at[k];
+        stored.a.at[2 * k + 1] = pairs.b.at[k];
+        stored.b.at[2 * k] = pairs.a.at[k + WEFT_VECTOR / 2];
+        stored.b.at[2 * k + 1] = pairs.b.at[k + WEFT_VECTOR / 2];
     }
-    weft_store_vector(a->y, a->y_rounded, start + 2 * first, low);
-    weft_store_vector(a->y, a->y_rounded, start + 2 * first + WEFT_VECTOR, high);
+    weft_store_vector(a->y, a->y_rounded, at, stored.a);
+    weft_store_vector(a->y, a->y_rounded, at + gap, stored.b);
 }
 
 WEFT_BODY weft_pairs weft_load_entries(const weft_turning *a, const void *table, int64_t start,
