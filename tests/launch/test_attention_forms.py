@@ -138,6 +138,23 @@ def test_a_decoder_with_grouped_heads_trains_on_two_ranks(groups, layout):
     assert_trains(decoder(4, groups), normal(5, 5, 2), ranks=2, flags=f"--parallel {layout}")
 
 
+def test_fixed_rows_of_a_transpose_train():
+    body = """
+        first = Constant<value_int: int = 0>()
+        third = Constant<value_int: int = 2>()
+        packed = MatMul(x, w)
+        parts = Transpose<perm = [2, 0, 1]>(packed)
+        a = Gather(parts, first)
+        b = Gather(parts, third)
+        y = Mul(a, b)"""
+
+    def forward(w, x):
+        return (x @ w["w"])[..., 0] * (x @ w["w"])[..., 2]
+
+    net = network("(float[N, 4, 2] x) => (float[N, 4] y)", body, {"w": normal(2, 3)}, forward)
+    assert_trains(net, normal(5, 4, 2) / 2, ranks=2)
+
+
 def linear_attention(q, k, v, state, decay, rate):
     """Of [batch, length, heads, width], with as many heads in each. Returns all the states too."""
     states = []
