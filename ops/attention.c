@@ -1,7 +1,6 @@
 /* Attention. */
 #include "ops/attention.h"
 
-#include "ops/match.h"
 #include "ops/movement.h"
 #include "ops/reduce.h"
 #include "ops/rules.h"
@@ -182,7 +181,10 @@ const weft_op_def weft_op_attention_grad = {ATTENTION_OP(attention_grad, 5, 3)};
 const weft_op_def weft_op_attention_grad_scores = {ATTENTION_OP(attention_grad_scores, 5, 1)};
 
 bool weft_masks_nothing(const weft_value *mask) {
-    return weft_shape_count(&mask->shape) == 1 && weft_match_number(mask) == 0;
+    double number = NAN;
+    if (mask->role == WEFT_CONSTANT && weft_shape_count(&mask->shape) == 1)
+        weft_convert(&number, WEFT_F64, mask->data, mask->dtype, 1);
+    return number == 0;
 }
 
 weft_value *weft_attention(weft_builder *b, weft_value *q, weft_value *k, weft_value *v,

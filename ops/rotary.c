@@ -3,7 +3,9 @@
 
 #include <inttypes.h>
 
-#include "ops/match.h"
+#include "ops/elementwise.h"
+#include "ops/movement.h"
+#include "ops/reduce.h"
 #include "ops/rules.h"
 
 enum {
@@ -92,7 +94,8 @@ static weft_value *transposed_back(weft_builder *b, weft_value *table, const int
 
 weft_value *weft_rotary(weft_builder *b, weft_value *x, weft_value *cosines, weft_value *sines,
                         weft_rotary_attributes attributes) {
-    const weft_node *transpose = weft_match(x, &weft_op_transpose);
+    const weft_node *transpose =
+        x->producer && x->producer->op == &weft_op_transpose ? x->producer : NULL;
     const int64_t *axes =
         transpose ? ((const weft_transpose_attributes *)transpose->attributes)->axes : NULL;
     int rank = x->shape.rank;
