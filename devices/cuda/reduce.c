@@ -24,29 +24,6 @@ weft_fold weft_cuda_fold_of(const weft_operand *x, int64_t axes, int function) {
     return fold;
 }
 
-/* Lanes share a run if its elements lie side by side. Otherwise neighbouring results do. */
-weft_status weft_cuda_fold(weft_scratch *scratch, weft_fold *fold) {
-    const weft_executor *executor = scratch->executor;
-    const weft_walk *reduced = &fold->reduced;
-    bool floats = weft_dtype_is_float(fold->x.dtype);
-    bool shares = floats && reduced->strides[reduced->last][0] == 1 &&
-                  weft_cuda_lanes(reduced->sizes[reduced->last]) > WEFT_ALONE;
-    int lanes = shares ? WEFT_WARP : WEFT_ALONE;
-    int64_t results = fold->kept.count;
-    if (!results)
-        return NULL;
-    int64_t most =
-        floats ? reduced->count / (lanes * LEAST_ELEMENTS) : (int64_t)sqrt((double)reduced->count);
-    fold->pieces = weft_greatest(1, weft_least(BUSY_THREADS / (results * lanes), most));
-    fold->partials = weft_cuda_take(scratch, 2 * fold->pieces * results, sizeof(double));
-    if (!floats) {
-        WEFT_TRY(weft_launch_fold_integers(executor, fold, fold->pieces * results, WEFT_ALONE));
-        return weft_launch_join_integers(executor, fold, results, WEFT_ALONE);
-    }
-    WEFT_TRY(weft_launch_fold_floats(executor, fold->x.dtype, fold, fold->pieces * results, lanes));
-    return weft_launch_join_floats(executor, fold, results, weft_cuda_lanes(fold->pieces));
-}
-
 static weft_status sum_pieces(const weft_executor *executor, weft_column_sums *sums) {
     int64_t blocks = sums->count * sums->stack * sums->pieces * sums->tiles;
     return weft_launch_sum_columns(executor, sums, blocks, WEFT_BLOCK);
@@ -102,16 +79,42 @@ static bool as_column_sums(const weft_fold *fold, weft_column_sums *sums) {
             (kept->strides[0][0] == rows * width && kept->strides[0][1] == width));
 }
 
+/* Lanes share a run if its elements lie side by side. Otherwise neighbouring results do. */
+static weft_status fold_pieces(weft_scratch *scratch, weft_fold *fold) {
+    const weft_executor *executor = scratch->executor;
+    const weft_walk *reduced = &fold->reduced;
+    bool floats = weft_dtype_is_float(fold->x.dtype);
+    bool shares = floats && reduced->strides[reduced->last][0] == 1 &&
+                  weft_cuda_lanes(reduced->sizes[reduced->last]) > WEFT_ALONE;
+    int lanes = shares ? WEFT_WARP : WEFT_ALONE;
+    int64_t results = fold->kept.count;
+    if (!results)
+        return NULL;
+    int64_t most =
+        floats ? reduced->count / (lanes * LEAST_ELEMENTS) : (int64_t)sqrt((double)reduced->count);
+    fold->pieces = weft_greatest(1, weft_least(BUSY_THREADS / (results * lanes), most));
+    fold->partials = weft_cuda_take(scratch, 2 * fold->pieces * results, sizeof(double));
+    if (!floats) {
+        WEFT_TRY(weft_launch_fold_integers(executor, fold, fold->pieces * results, WEFT_ALONE));
+        return weft_launch_join_integers(executor, fold, results, WEFT_ALONE);
+    }
+    WEFT_TRY(weft_launch_fold_floats(executor, fold->x.dtype, fold, fold->pieces * results, lanes));
+    return weft_launch_join_floats(executor, fold, results, weft_cuda_lanes(fold->pieces));
+}
+
+weft_status weft_cuda_fold(weft_scratch *scratch, weft_fold *fold) {
+    weft_column_sums sums;
+    if (!as_column_sums(fold, &sums))
+        return fold_pieces(scratch, fold);
+    sums.from[0] = (weft_array){fold->x.data, fold->x.dtype == WEFT_BF16};
+    sums.to[0] = (weft_array){fold->results[0].data, fold->results[0].dtype == WEFT_BF16};
+    return weft_cuda_sum_columns(scratch, sums);
+}
+
 static weft_status run_reduce(weft_executor *executor) {
     const weft_reduce_attributes *attributes = executor->attributes;
     weft_fold fold =
         weft_cuda_fold_of(executor->inputs, attributes->axes, (int)attributes->function);
-    weft_column_sums sums;
-    if (as_column_sums(&fold, &sums)) {
-        sums.from[0] = weft_array_of(executor->inputs);
-        sums.to[0] = weft_array_of(executor->outputs);
-        return weft_cuda_sum_columns(&(weft_scratch){.executor = executor}, sums);
-    }
     uint64_t lowest = weft_lowest_integer(fold.x.dtype);
     fold.results[0] = executor->outputs[0].tensor;
     fold.is_signed = weft_dtype_is_signed(fold.x.dtype);
@@ -136,16 +139,10 @@ static bool reduce_supports(const weft_executor *executor) {
     return weft_in_dtype(executor, 0) != WEFT_F16;
 }
 
-#define FOLD(function)                                                                             \
-    .supports = weft_cuda_computes, .prepare = weft_cuda_rehearse, .run = function
+#define FOLD .takes_bf16 = true, .supports = reduce_supports, .prepare = weft_cuda_rehearse
 
 const weft_named_kernel weft_cuda_reductions[] = {
-    {"reduce",
-     {.takes_layouts = true,
-      .takes_bf16 = true,
-      .supports = reduce_supports,
-      .prepare = weft_cuda_rehearse,
-      .run = run_reduce}},
-    {"reduce", {FOLD(run_reduce_rows), .on_rows = true}},
+    {"reduce", {FOLD, .takes_layouts = true, .run = run_reduce}},
+    {"reduce", {FOLD, .on_rows = true, .run = run_reduce_rows}},
     {0},
 };

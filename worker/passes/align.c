@@ -13,6 +13,7 @@
 #include "ops/fused/cross_entropy.h"
 #include "ops/match.h"
 #include "worker/passes/passes.h"
+#include "worker/passes/reshapes.h"
 
 enum {
     ALIGNMENT = 16, /* bytes */

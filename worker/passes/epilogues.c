@@ -4,6 +4,7 @@
 #include "ops/elementwise.h"
 #include "ops/fused/matmul_gelu.h"
 #include "worker/passes/passes.h"
+#include "worker/passes/reshapes.h"
 
 /* The epilogue takes a bias of the result's type. A weight's cast costs nothing, since the binder
  * keeps its result and the update writes it. */

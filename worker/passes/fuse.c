@@ -169,7 +169,7 @@ static void note_column_sum(const fuser *f, const weft_node *sum, chain *c) {
         c->impossible = true;
         return;
     }
-    c->attributes.results[c->output_count] = f->registers[weft_before_reshapes(sum->inputs[0])->id];
+    c->attributes.results[c->output_count] = f->registers[weft_without_views(sum->inputs[0])->id];
     c->outputs[c->output_count++] = sum->outputs[0];
 }
 
@@ -271,7 +271,7 @@ static weft_status visit(fuser *f, weft_node *node) {
 
 /* Once the groups are complete: has one of them take over a bias's gradient, or the like. */
 static void try_to_sum(fuser *f, const weft_node *sum) {
-    const weft_node *producer = weft_before_reshapes(sum->inputs[0])->producer;
+    const weft_node *producer = weft_without_views(sum->inputs[0])->producer;
     group *g = producer ? f->groups[producer->id] : NULL;
     chain c;
     if (!g || g->column_sum || is_rounding(producer) || producer->section != sum->section ||
@@ -323,7 +323,7 @@ static weft_status replace(fuser *f, const group *g, weft_node *last) {
         weft_edit_drop(&f->edit, g->members[m]);
     if (g->column_sum) {
         weft_edit_drop(&f->edit, g->column_sum);
-        weft_drop_unread_reshapes(&f->edit, g->column_sum->inputs[0]);
+        weft_drop_unread(&f->edit, g->column_sum->inputs[0]);
     }
     weft_edit_rewrite(&f->edit, last, &like);
     return NULL;

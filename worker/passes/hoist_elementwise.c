@@ -18,7 +18,7 @@ static int place_for(const mover *m, const weft_node *node) {
     int latest = -1, joined = -1;
     for (int i = 0; i < node->input_count; i++) {
         weft_value *x = node->inputs[i];
-        if (weft_before_reshapes(x)->role == WEFT_VARIABLE || x->kind != WEFT_DENSE ||
+        if (weft_without_views(x)->role == WEFT_VARIABLE || x->kind != WEFT_DENSE ||
             (x->producer && x->producer->op->exchanges))
             return -1;
         int place = x->producer ? m->places[x->producer->id] : -1;

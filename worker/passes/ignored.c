@@ -11,6 +11,7 @@
 #include "ops/ops.h"
 #include "worker/passes/leading.h"
 #include "worker/passes/passes.h"
+#include "worker/passes/reshapes.h"
 
 enum {
     /* With fewer, the products are not worth preparing in several sizes. */

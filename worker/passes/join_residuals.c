@@ -65,7 +65,7 @@ static bool rounds(const weft_node *node) {
 
 /* The sum that makes input 0, if the joined node can stand in its place. */
 static weft_node *leading_sum(const draft *d, int most_terms) {
-    weft_node *sum = weft_before_reshapes(d->inputs[0])->producer;
+    weft_node *sum = weft_without_views(d->inputs[0])->producer;
     bool fits = is_dense_sum(sum, most_terms) && sum->section == d->node.section;
     for (int i = 1; fits && i < d->node.input_count; i++)
         fits = is_at_hand(d->inputs[i], sum);
@@ -109,7 +109,7 @@ static void replace_parts(draft *d) {
     d->node.output_count = d->node.op->outputs;
     weft_edit_rewrite(d->edit, d->first, &d->node);
     for (int i = 0; i < read_count; i++)
-        weft_drop_unread_reshapes(d->edit, read[i]);
+        weft_drop_unread(d->edit, read[i]);
 }
 
 static weft_status join_forward(draft *d) {
@@ -142,7 +142,7 @@ static void take_residual(draft *d, const weft_node *first) {
     weft_node *sum = weft_find_reader(d->edit, dx, adds_two);
     if (!sum || weft_reads_through_reshapes(d->edit, dx) != 1)
         return;
-    weft_value *residual = sum->inputs[weft_before_reshapes(sum->inputs[0]) == dx];
+    weft_value *residual = sum->inputs[weft_without_views(sum->inputs[0]) == dx];
     if (!is_at_hand(residual, first) || sum->section != d->node.section)
         return;
     d->attributes.has_residual = true;

@@ -2,21 +2,6 @@
 #include "worker/passes/passes.h"
 
 #include "ops/fused/chain.h"
-#include "ops/movement.h"
-
-const weft_value *weft_without_views(const weft_value *x) {
-    while (x->producer && x->producer->op->is_view)
-        x = x->producer->inputs[0];
-    return x;
-}
-
-void weft_drop_unread(weft_edit *edit, const weft_value *x) {
-    for (; x->producer && !weft_edit_reads(edit, x); x = x->producer->inputs[0]) {
-        if (!x->producer->op->is_view && x->producer->op != &weft_op_slice)
-            return;
-        weft_edit_drop(edit, x->producer);
-    }
-}
 
 bool weft_has_kernel_for(const weft_device *device, const weft_node *node) {
     weft_operand operands[WEFT_CHAIN_MAX_INPUTS + WEFT_CHAIN_MAX_OUTPUTS];

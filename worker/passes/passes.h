@@ -52,12 +52,6 @@ WEFT_CHECKED weft_status weft_hoist_elementwise(const weft_device *device, weft_
 /* Joins elementwise nodes into chains. */
 WEFT_CHECKED weft_status weft_fuse(const weft_device *device, weft_graph *graph);
 
-/* The value of which x is a view, or else x. */
-const weft_value *weft_without_views(const weft_value *x);
-
-/* Drops the view or slice that makes x if nothing reads x any more, and so on backwards. */
-void weft_drop_unread(weft_edit *edit, const weft_value *x);
-
 /* Whether the device has a kernel for a node that a pass would make, whose operands are dense and
  * no more than a chain can have. */
 bool weft_has_kernel_for(const weft_device *device, const weft_node *node);

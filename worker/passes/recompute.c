@@ -40,9 +40,9 @@ static void count_backward_reads(const weft_edit *edit, const weft_value *x, int
 }
 
 /* A variable may have changed by then. */
-static bool is_kept(const recomputer *r, weft_value *x) {
+static bool is_kept(const recomputer *r, const weft_value *x) {
     int all = 0, fused = 0;
-    x = weft_before_reshapes(x);
+    x = weft_without_views(x);
     if (x->role == WEFT_CONSTANT || x->role == WEFT_VARIABLE)
         return x->role == WEFT_CONSTANT;
     count_backward_reads(&r->edit, x, &all, &fused);
@@ -59,7 +59,7 @@ static int depth_of(const recomputer *r, const weft_node *node) {
         weft_value *x = node->inputs[i];
         if (r->depths[x->id] && weft_shape_equal(&x->shape, &y->shape))
             depth = r->depths[x->id] < depth ? depth : r->depths[x->id] + 1;
-        else if (r->depths[x->id] || r->depths[weft_before_reshapes(x)->id] || !is_kept(r, x))
+        else if (r->depths[x->id] || r->depths[weft_without_views(x)->id] || !is_kept(r, x))
             return 0;
     }
     return depth <= DEEPEST ? depth : 0;

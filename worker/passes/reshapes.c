@@ -1,13 +1,14 @@
 /* Looking through reshapes. */
 #include "worker/passes/reshapes.h"
 
+#include "ops/movement.h"
 #include "ops/reduce.h"
 
 static bool is_view(const weft_node *node) {
     return node && node->op->is_view;
 }
 
-weft_value *weft_before_reshapes(weft_value *x) {
+const weft_value *weft_without_views(const weft_value *x) {
     while (is_view(x->producer))
         x = x->producer->inputs[0];
     return x;
@@ -43,9 +44,10 @@ bool weft_sums_columns(const weft_node *node) {
            weft_shape_span(x, kept_from, x->rank) == weft_shape_count(&node->outputs[0]->shape);
 }
 
-void weft_drop_unread_reshapes(weft_edit *edit, const weft_value *x) {
-    while (is_view(x->producer) && !weft_edit_reads(edit, x)) {
+void weft_drop_unread(weft_edit *edit, const weft_value *x) {
+    for (; x->producer && !weft_edit_reads(edit, x); x = x->producer->inputs[0]) {
+        if (!is_view(x->producer) && x->producer->op != &weft_op_slice)
+            return;
         weft_edit_drop(edit, x->producer);
-        x = x->producer->inputs[0];
     }
 }

@@ -4,8 +4,8 @@
 
 #include "graph/edit.h"
 
-/* The value whose memory x is. */
-weft_value *weft_before_reshapes(weft_value *x);
+/* The value of which x is a view, or else x. */
+const weft_value *weft_without_views(const weft_value *x);
 
 /* How many reads x and its reshapes have, but for those of the reshapes themselves. */
 int weft_reads_through_reshapes(const weft_edit *edit, const weft_value *x);
@@ -18,7 +18,7 @@ weft_node *weft_find_reader(const weft_edit *edit, const weft_value *x, weft_rea
 /* Whether the node sums its input over some leading axes, down to one row, as for a bias. */
 bool weft_sums_columns(const weft_node *node);
 
-/* After x has lost a reader: drops the reshapes that lead to x and serve nothing else. */
-void weft_drop_unread_reshapes(weft_edit *edit, const weft_value *x);
+/* Drops the view or slice that makes x if nothing reads x any more, and so on backwards. */
+void weft_drop_unread(weft_edit *edit, const weft_value *x);
 
 #endif
