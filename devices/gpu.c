@@ -12,6 +12,7 @@
 #include "ops/fused/residual_norm.h"
 #include "ops/fused/space_to_depth.h"
 #include "ops/fused/squared_norm.h"
+#include "ops/fused/tables.h"
 #include "ops/fused/views.h"
 #include "ops/ops.h"
 
@@ -69,6 +70,9 @@ static const struct {
     {"fused_cross_entropy", &weft_op_fused_cross_entropy},
     {"matmul_gelu", &weft_op_matmul_gelu},
     {"squared_norm", &weft_op_squared_norm},
+    {"concat_lookups", &weft_op_concat_lookups},
+    {"scatter_tables", &weft_op_scatter_tables},
+    {"gather_share", &weft_op_gather_share},
     {"space_to_depth", &weft_op_space_to_depth},
     {"depth_to_space", &weft_op_depth_to_space},
     {"joined_norm", &weft_op_joined_norm},

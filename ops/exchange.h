@@ -13,7 +13,8 @@ typedef struct weft_exchange_attributes {
     int64_t mesh_axis; /* the group: the ranks that differ from this one on this axis only */
     /* The rest is filled in for each rank, and plans do not store it. Of the value that is split,
      * the group holds [runs, bounds[group size], unit] elements, and its member c the part
-     * [bounds[c], bounds[c + 1]) of the middle. */
+     * [bounds[c], bounds[c + 1]) of the middle. An all-reduce splits nothing, and for selected rows
+     * on a GPU its `bounds` are each member's capacities, [inputs, group size]. */
     int64_t runs, unit;
     const int64_t *bounds;
     int64_t silent; /* the input is replicated, and another member contributes it */
@@ -47,7 +48,8 @@ typedef struct weft_take_share_attributes {
     int64_t mesh_axis;
 } weft_take_share_attributes;
 
-/* (replicated) -> split or flat, with no traffic. */
+/* (replicated) -> split or flat, with no traffic. A GPU's worker also gives it selected rows, of
+ * which it keeps those of a share, as a reduce-scatter does. */
 extern const weft_op_def weft_op_take_share;
 
 /* The axis of the mesh along which a node exchanges or takes a share, or -1 for any other node. */

@@ -46,7 +46,7 @@ extern const weft_named_kernel weft_cuda_chains[], weft_cuda_elementwise[], weft
     weft_cuda_lines[], weft_cuda_reductions[], weft_cuda_rows[], weft_cuda_norms[],
     weft_cuda_layer_norms[], weft_cuda_softmax[], weft_cuda_pooling[], weft_cuda_space_to_depth[],
     weft_cuda_convolutions[], weft_cuda_products[], weft_cuda_attention[],
-    weft_cuda_fused_attention[], weft_cuda_rotary[], weft_cuda_updates[];
+    weft_cuda_fused_attention[], weft_cuda_rotary[], weft_cuda_updates[], weft_cuda_lookups[];
 
 static inline weft_cuda *weft_cuda_of(const weft_executor *executor) {
     return executor->context;

@@ -4,10 +4,15 @@
 #include "devices/cuda/layout.h"
 
 weft_status weft_cuda_sort(weft_scratch *scratch, weft_tagged_id **tagged, int64_t lines,
-                           int64_t length) {
+                           int64_t length, int64_t run) {
     weft_tagged_id *spare = weft_cuda_take(scratch, lines * length, sizeof *spare);
-    for (int64_t run = 1; run < length; run *= 2) {
-        weft_merge merge = {*tagged, spare, length, run};
+    if (length >= INT64_C(1) << 30)
+        return weft_refuse("a GPU sorts fewer than 2^30 elements at a time, and these are %lld",
+                           (long long)length);
+    for (; run < length; run *= WEFT_MERGED_RUNS) {
+        weft_merge merge = {*tagged, spare, (int)length, (int)run, 1};
+        while (2 * merge.first_step <= merge.run)
+            merge.first_step *= 2;
         WEFT_TRY(weft_launch_merge_runs(scratch->executor, &merge, lines * length, WEFT_ALONE));
         spare = *tagged;
         *tagged = merge.to;
@@ -83,7 +88,7 @@ static weft_status run_arg_sort(weft_executor *executor) {
     lines.reverse = attributes->reverse;
     lines.tagged = weft_cuda_take(&scratch, count * lines.length, sizeof *lines.tagged);
     WEFT_TRY(weft_launch_tag_keys(executor, &lines, count * lines.length, WEFT_ALONE));
-    WEFT_TRY(weft_cuda_sort(&scratch, &lines.tagged, count, lines.length));
+    WEFT_TRY(weft_cuda_sort(&scratch, &lines.tagged, count, lines.length, 1));
     return weft_launch_read_tags(executor, &lines, count * lines.count, WEFT_ALONE);
 }
 
@@ -98,7 +103,7 @@ static weft_status run_scatter_elements(weft_executor *executor) {
     int64_t count = describe_lines(executor, 1, attributes->axis, &ids), items = count * ids.length;
     ids.tagged = weft_cuda_take(&scratch, items, sizeof *ids.tagged);
     WEFT_TRY(weft_launch_tag_ids(executor, &ids, items, WEFT_ALONE));
-    WEFT_TRY(weft_cuda_sort(&scratch, &ids.tagged, count, ids.length));
+    WEFT_TRY(weft_cuda_sort(&scratch, &ids.tagged, count, ids.length, 1));
     describe_lines(executor, 2, attributes->axis, &updates);
     updates.tagged = ids.tagged;
     updates.function = attributes->function;

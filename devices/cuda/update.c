@@ -14,16 +14,6 @@ static weft_gradient gradient_of(const weft_operand *x) {
     return (weft_gradient){rows.values, rows.count, rows.width};
 }
 
-/* Adds a tensor of so many items to a launch, and returns its index. */
-static int add_tensor(weft_tensor_items *items, int64_t count) {
-    items->starts[items->count + 1] = items->starts[items->count] + count;
-    return items->count++;
-}
-
-static int64_t total_of(const weft_tensor_items *items) {
-    return items->starts[items->count];
-}
-
 /* ---- Updates ---- */
 
 /* The gradient, the state and the bfloat16 copy take the parameter's layout. */
@@ -54,8 +44,8 @@ static void add_update(weft_updates *updates, const weft_executor *executor) {
     int64_t items = weft_divide_up(x.gradient.width, WEFT_PACK);
     if (gradient->kind == WEFT_ROWS)
         items = (updates->skips_rows ? gradient->capacity : gradient->tensor.shape.dims[0]) *
-                weft_pieces_of_row(x.gradient.width);
-    updates->tensors[add_tensor(&updates->items, items)] = x;
+                weft_pieces_of_row(x.gradient.width, x.gradient.width % WEFT_PACK == 0);
+    updates->tensors[weft_add_tensor(&updates->items, items)] = x;
 }
 
 /* The gradients are all dense, or all selected rows. */
@@ -74,7 +64,7 @@ static weft_status run_updates(weft_executor *const *executors, int count) {
         for (updates.items.count = 0; updates.items.count < WEFT_MOST_TENSORS && next < count;)
             add_update(&updates, executors[next++]);
         WEFT_TRY((first->kernel->on_rows ? weft_launch_update_rows : weft_launch_update_tensors)(
-            first, dtype, &updates, total_of(&updates.items), WEFT_ALONE));
+            first, dtype, &updates, weft_item_count(&updates.items), WEFT_ALONE));
     }
     return NULL;
 }
@@ -90,12 +80,12 @@ static weft_status run_running_averages(weft_executor *const *executors, int cou
             ((const weft_running_average_attributes *)first->attributes)->keep,
             .number = first->input_count > 2 ? weft_in(first, 2) : NULL};
         for (; averages.items.count < WEFT_MOST_TENSORS && next < count; next++) {
-            int index = add_tensor(&averages.items, weft_count_of(executors[next]->inputs));
+            int index = weft_add_tensor(&averages.items, weft_count_of(executors[next]->inputs));
             averages.tensors[index].variable = weft_in(executors[next], 0);
             averages.tensors[index].x = weft_in(executors[next], 1);
         }
         WEFT_TRY(weft_launch_move_averages(first, weft_in_dtype(first, 0), &averages,
-                                           total_of(&averages.items), WEFT_ALONE));
+                                           weft_item_count(&averages.items), WEFT_ALONE));
     }
     return NULL;
 }
@@ -122,9 +112,9 @@ static weft_status run_squared_norm(weft_executor *executor) {
         weft_squares squares = {.partials = partials};
         for (; squares.items.count < WEFT_MOST_TENSORS && next < executor->input_count; next++) {
             const weft_operand *x = &executor->inputs[next];
-            squares.tensors[add_tensor(&squares.items, chunks_of(x))] = gradient_of(x);
+            squares.tensors[weft_add_tensor(&squares.items, chunks_of(x))] = gradient_of(x);
         }
-        int64_t chunks = total_of(&squares.items);
+        int64_t chunks = weft_item_count(&squares.items);
         WEFT_TRY(weft_launch_sum_squares(executor, weft_in_dtype(executor, 0), &squares, chunks,
                                          WEFT_BLOCK));
         partials = weft_cuda_offset(partials, chunks * (int64_t)sizeof *partials);

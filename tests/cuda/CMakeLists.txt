@@ -23,8 +23,10 @@ target_link_libraries(test_cuda_attention PRIVATE helpers_devices)
 add_executable(test_cuda_failed_steps test_failed_steps.c)
 target_link_libraries(test_cuda_failed_steps PRIVATE helpers_library)
 
-add_executable(test_cuda_updates test_updates.c training.c)
-target_link_libraries(test_cuda_updates PRIVATE helpers_coordinator weft_trainer)
+foreach(subject updates tables)
+  add_executable(test_cuda_${subject} test_${subject}.c training.c)
+  target_link_libraries(test_cuda_${subject} PRIVATE helpers_coordinator weft_trainer)
+endforeach()
 
 add_executable(test_cuda_images test_images.c)
 target_link_libraries(test_cuda_images PRIVATE helpers_devices helpers_coordinator weft_trainer)
@@ -38,6 +40,8 @@ weft_test(cuda_images 300 test_cuda_images)
 weft_test(cuda_edges 300 test_devices_cpu)
 weft_test(cuda_rows 300 test_devices_rows)
 weft_test(cuda_updates 300 test_cuda_updates)
+weft_test(cuda_tables 300 test_cuda_tables)
+weft_test(cuda_tables_3_ranks 120 ${mpirun} -np 3 $<TARGET_FILE:test_cuda_tables>)
 
 # The real cuDNN plans a few forms of attention, which takes it about a second each.
 if(WEFT_WITH_FUSED_ATTENTION)

@@ -13,10 +13,6 @@ enum {
     TENSORS = 120, /* more than a launch takes */
 };
 
-static const char *numbered(weft_builder *b, const char *stem, int number) {
-    return weft_arena_printf(b->graph->arena, "%s%d", stem, number);
-}
-
 /* Outputs the copy of "w" that a product would read, padded to `height` rows. */
 static weft_value *show_copy(weft_builder *b, int64_t height) {
     weft_value *w = float_variable(b, "w", WEFT_SHAPE(HEIGHT, WIDTH));

@@ -6,7 +6,8 @@
 #include "core/random.h"
 #include "devices/cpu/cpu.h"
 #include "devices/gpu.h"
-#include "ops/elementwise.h"
+#include "ops/fused/chain.h"
+#include "tests/support/unfused.h"
 
 /* A multiple of 1/512 in [-1, 1), which bfloat16 mostly cannot hold. */
 static float number_at(uint64_t key, int64_t index) {
@@ -44,6 +45,11 @@ static void seed_weight(const training *t, const weft_local_variable *variable) 
     assert_ok(weft_variable_store(t->worker, t->arena, variable, contents));
 }
 
+/* Compiling chains would take most of these tests' time. */
+static bool needs_no_compiler(const weft_op_def *op) {
+    return op != &weft_op_chain;
+}
+
 training start_training(const weft_graph *graph, int64_t samples, bool on_gpu, weft_comm *comm,
                         weft_strategy strategy) {
     training t = {.arena = graph->arena};
@@ -51,6 +57,7 @@ training start_training(const weft_graph *graph, int64_t samples, bool on_gpu, w
     weft_device device;
     assert_ok(on_gpu ? weft_gpu_device_open(t.arena, &(weft_gpu_options){.portable = true}, &device)
                      : weft_cpu_device_open(t.arena, 1, true, &device));
+    keep_kernels(t.arena, &device, needs_no_compiler);
     assert_ok(weft_partition_as(t.arena, graph, samples, &strategy,
                                 &(weft_placement_table){.arena = t.arena}, plan));
     assert_ok(weft_worker_open(t.arena, &device, comm, &t.worker));

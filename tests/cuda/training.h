@@ -13,6 +13,10 @@ typedef struct training {
     weft_program *program;
 } training;
 
+static inline const char *numbered(weft_builder *b, const char *stem, int number) {
+    return weft_arena_printf(b->graph->arena, "%s%d", stem, number);
+}
+
 /* Makes `sum` the loss, whose gradients train all of the graph's variables. */
 void complete_training(weft_builder *b, weft_value *sum, const weft_optimizer *optimizer);
 

@@ -175,11 +175,13 @@ def test_bags_of_ragged_ids(ranks, transport):
 
 @needs_nccl
 @pytest.mark.parametrize("spread", ["--shard none", "--shard all", "--shard all --transport mpi"])
-def test_table_on_three_ranks(spread):
-    """The rows are many enough to fill several sizes of the kernels that arrange them."""
-    ids = np.random.default_rng(0).zipf(1.2, (14, 100)) % 1800 - 900
-    network = test_tables.lookup(900, ids=100)
-    train_as_on_cpu(network, test_tables.targets(ids), TABLE, 3, f"--parallel data=3 {spread}")
+@pytest.mark.parametrize("height", [150, 900])
+def test_table_on_three_ranks(height, spread):
+    """A table that is short beside the batch is exchanged in another way than a tall one."""
+    ids = np.random.default_rng(0).zipf(1.2, (14, 100)) % (2 * height) - height
+    network, data = test_tables.lookup(height, ids=100), test_tables.targets(ids)
+    run = train_as_on_cpu(network, data, TABLE, 3, f"--parallel data=3 {spread}")
+    assert (min(column(run, "nccl_captured")) > 0) == ("mpi" not in spread)
 
 
 def test_weight_larger_than_the_buffer_that_it_goes_through():

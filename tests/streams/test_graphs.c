@@ -86,7 +86,8 @@ static void run_trial(trial *t) {
     }
 }
 
-/* Steps that merge selected rows need the host, and so their exchanges are not captured. */
+/* Under NCCL every step is captured whole, also one that merges selected rows. So each exchange is
+ * launched once, and then captured. */
 static void random_graphs(void **state) {
     trial t = {*state, .build = build_random_graph};
     run_trial(&t);
@@ -94,7 +95,7 @@ static void random_graphs(void **state) {
 #ifdef WEFT_WITH_NCCL
     if (weft_comm_size(t.comm) > 1) {
         assert_true(t.counts.nccl_captured > GRAPHS);
-        assert_true(t.counts.nccl_launches > 2 * t.counts.nccl_captured);
+        assert_true(t.counts.nccl_launches == 2 * t.counts.nccl_captured);
     }
 #endif
 }

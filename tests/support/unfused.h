@@ -6,8 +6,9 @@
 #include "ops/ops.h"
 #include "tests/support/check.h"
 
-/* Leaves the device only its kernels for the ops that a plan can hold. */
-static inline void keep_nodes_apart(weft_arena *arena, weft_device *device) {
+/* Leaves the device only its kernels for some ops. */
+static inline void keep_kernels(weft_arena *arena, weft_device *device,
+                                bool (*keeps)(const weft_op_def *op)) {
     for (int i = 0; i < device->backend_count; i++) {
         const weft_backend *whole = device->backends[i].backend;
         weft_backend *part = weft_arena_copy(arena, whole, 1, sizeof *whole);
@@ -18,11 +19,19 @@ static inline void keep_nodes_apart(weft_arena *arena, weft_device *device) {
         if (!part || !kernels)
             give_up("out of memory");
         for (int k = 0; k < count; k++)
-            if (weft_op_named(whole->kernels[k]->op->name) == whole->kernels[k]->op)
+            if (keeps(whole->kernels[k]->op))
                 kernels[kept++] = whole->kernels[k];
         part->kernels = kernels;
         device->backends[i].backend = part;
     }
+}
+
+static inline bool is_held_by_plans(const weft_op_def *op) {
+    return weft_op_named(op->name) == op;
+}
+
+static inline void keep_nodes_apart(weft_arena *arena, weft_device *device) {
+    keep_kernels(arena, device, is_held_by_plans);
 }
 
 #endif

@@ -531,6 +531,7 @@ weft_status weft_worker_bind(weft_worker *worker, const weft_plan *plan, bool pl
     WEFT_TRY(weft_plan_unroll(plan, worker->position.on[WEFT_PIPELINE_AXIS], &s.whole));
     WEFT_TRY(weft_graph_localize(&s.whole, &worker->position, plan->mesh.sizes[WEFT_DATA_AXIS],
                                  &s.graph));
+    WEFT_TRY(weft_plan_rows(worker, &s.whole, &s.graph));
     WEFT_TRY(weft_rewrite(worker, plan, &s.graph));
     s.prepacked_weights = weft_may_prepack_weights(worker, &s.graph);
     WEFT_TRY(weft_buffer_table_start(arena, &s.graph, &s.table));

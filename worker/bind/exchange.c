@@ -8,6 +8,7 @@
 #include "graph/unroll.h"
 #include "ops/exchange.h"
 #include "worker/bind/exchange_rows.h"
+#include "worker/bind/planned_merge.h"
 #include "worker/groups.h"
 
 static weft_comm *group_of(const weft_executor *executor) {
@@ -203,6 +204,7 @@ static const weft_kernel_def *const kernels[] = {&all_reduce,
                                                  &overlapped_transfer_rows,
                                                  &transfer_rows,
                                                  &weft_merge_rows_kernel,
+                                                 &weft_planned_merge_kernel,
                                                  &weft_fetch_rows_kernel,
                                                  &weft_deliver_rows_kernel,
                                                  NULL};

@@ -29,6 +29,7 @@ weft_status weft_rewrite(const weft_worker *worker, const weft_plan *plan, weft_
     WEFT_TRY(weft_deepen_stems(&worker->device, graph));
     WEFT_TRY(weft_join_norms(&worker->device, graph));
     WEFT_TRY(weft_join_terms(&worker->device, graph));
+    WEFT_TRY(weft_join_tables(&worker->device, graph));
     WEFT_TRY(weft_join_residuals(&worker->device, graph));
     WEFT_TRY(weft_recompute_activations(&worker->device, graph));
     WEFT_TRY(weft_hoist_elementwise(&worker->device, graph));

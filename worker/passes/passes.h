@@ -11,6 +11,11 @@
 WEFT_CHECKED weft_status weft_rewrite(const weft_worker *worker, const weft_plan *plan,
                                       weft_graph *graph);
 
+/* Before the others, on a device with streams: gives the exchanges of tables planned sizes. `graph`
+ * is as it was localized from `whole`. Binding needs this pass. */
+WEFT_CHECKED weft_status weft_plan_rows(const weft_worker *worker, const weft_graph *whole,
+                                        weft_graph *graph);
+
 /* Gives sharded updates the nodes that kernels exist for. Binding needs this pass. */
 WEFT_CHECKED weft_status weft_lower_sharded_updates(const weft_worker *worker,
                                                     const weft_plan *plan, weft_graph *graph);
@@ -39,6 +44,10 @@ WEFT_CHECKED weft_status weft_join_norms(const weft_device *device, weft_graph *
 
 /* On a GPU, takes clipping's norm of all gradients in one node, and looks for a fault once. */
 WEFT_CHECKED weft_status weft_join_terms(const weft_device *device, weft_graph *graph);
+
+/* Joins the lookups that feed a concat, and the gradients of neighbouring lookups. It follows
+ * weft_join_terms, since a fault's flag would count as a second reader of a lookup. */
+WEFT_CHECKED weft_status weft_join_tables(const weft_device *device, weft_graph *graph);
 
 /* Joins layer and RMS norms with the sums and casts beside them. */
 WEFT_CHECKED weft_status weft_join_residuals(const weft_device *device, weft_graph *graph);

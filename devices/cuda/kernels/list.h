@@ -24,7 +24,8 @@
     X(join_floats, weft_fold) X(fold_integers, weft_fold) X(join_integers, weft_fold)              \
     X(merge_runs, weft_merge) X(tag_keys, weft_lines) X(tag_ids, weft_lines)                       \
     X(read_tags, weft_lines) X(find_extreme, weft_lines) X(sum_prefixes, weft_lines)               \
-    X(check_bags, weft_bags) X(tag_bags, weft_bags) X(tag_rows, weft_row_term)                     \
+    X(check_bags, weft_id_lists) X(tag_lookups, weft_tagging) X(tag_bags, weft_tagging)            \
+    X(tag_rows, weft_row_terms)                                                                    \
     X(count_segments, weft_segments) X(number_segments, weft_segments)                             \
     X(total_channels, weft_channel_totals) X(compute_channels, weft_channel_arithmetic)            \
     X(space_to_depth, weft_boxing) X(depth_to_space, weft_boxing)                                  \
@@ -36,8 +37,8 @@
     X(choose_floats, weft_map)                                                                     \
     X(sum_floats, weft_terms) X(convert_floats, weft_move) X(fold_floats, weft_fold)               \
     X(turn_pairs, weft_turning)                                                                    \
-    X(apply_updates, weft_lines) X(sum_bags, weft_bags) X(sum_blocks, weft_segments)               \
-    X(sum_segments, weft_segments) X(add_rows, weft_row_term)                                      \
+    X(apply_updates, weft_lines) X(look_up_rows, weft_lookups) X(sum_blocks, weft_segment_sums)    \
+    X(sum_segments, weft_segment_sums) X(add_rows, weft_row_move) X(take_rows, weft_row_move)      \
     X(sum_squares, weft_squares)                                                                   \
     X(plan_step, weft_updates) X(update_tensors, weft_updates) X(update_rows, weft_updates)        \
     X(move_averages, weft_averages)                                                                \

@@ -5,28 +5,47 @@
 
 #include "devices/cuda/kernels/thread.h"
 
-/* Lines of `length`, whose sorted runs of `run` elements are merged in pairs. */
+/* Each launch merges this many runs into one, so 32,768 ids take five. */
+#define WEFT_MERGED_RUNS 8
+
+/* Lines of `length`, below 2^30, with sorted runs of `run` elements. */
 typedef struct weft_merge {
     const weft_tagged_id *from;
     weft_tagged_id *to;
-    int64_t length, run;
+    int length, run;
+    int first_step; /* the largest power of two that is at most `run` */
 } weft_merge;
 
-/* An element goes after the elements before it in its own run, and after those of the other run
- * that are smaller, or are equal and came first. */
+/* An element goes after the elements before it in its own run, and after those of the other runs
+ * that are smaller, or are equal and came first. The searches of the other runs go in step and
+ * without branches, so that their loads overlap. */
 WEFT_BODY void weft_merge_runs(const weft_merge *a, weft_thread t) {
-    int64_t place = t.item % a->length, own = place & ~(a->run - 1), other = own ^ a->run;
+    int place = (int)(t.item % a->length), own = place / a->run;
+    int first = own - own % WEFT_MERGED_RUNS;
     const weft_tagged_id *line = a->from + (t.item - place);
     weft_tagged_id element = line[place];
-    int64_t low = other, high = weft_least(other + a->run, a->length);
-    while (low < high) {
-        int64_t middle = low + (high - low) / 2, id = line[middle].id;
-        if (id < element.id || (id == element.id && other < own))
-            low = middle + 1;
-        else
-            high = middle;
+    int64_t to = t.item - (int64_t)(own - first) * a->run;
+    int passed[WEFT_MERGED_RUNS - 1], ends[WEFT_MERGED_RUNS - 1];
+    WEFT_UNROLL_ALL
+    for (int k = 0; k < WEFT_MERGED_RUNS - 1; k++) {
+        int64_t start = (int64_t)(first + k + (first + k >= own)) * a->run;
+        passed[k] = (int)weft_least(start, a->length);
+        ends[k] = (int)weft_least(start + a->run, a->length);
+        to -= passed[k];
     }
-    a->to[t.item - own + weft_least(own, other) + (low - other)] = element;
+    for (int step = a->first_step; step > 0; step /= 2) {
+        WEFT_UNROLL_ALL
+        for (int k = 0; k < WEFT_MERGED_RUNS - 1; k++) {
+            int probe = passed[k] + step - 1;
+            int64_t id = line[probe < ends[k] ? probe : place].id;
+            bool is_before = probe < place ? id <= element.id : id < element.id;
+            passed[k] += probe < ends[k] && is_before ? step : 0;
+        }
+    }
+    WEFT_UNROLL_ALL
+    for (int k = 0; k < WEFT_MERGED_RUNS - 1; k++)
+        to += passed[k];
+    a->to[to] = element;
 }
 
 /* x is [outer, length, inner], y is [outer, count, inner], and `tagged` is [outer, inner, length].

@@ -1,32 +1,12 @@
 /* Kernels that change variables, the gradients' norm for clipping, and the flag that gates them. A
- * launch serves many tensors, as many as fit in the 4 KiB that it may have of arguments. */
+ * launch serves many tensors. */
 #ifndef WEFT_DEVICES_CUDA_KERNELS_UPDATE_H
 #define WEFT_DEVICES_CUDA_KERNELS_UPDATE_H
 
 #include "devices/cuda/kernels/rows.h"
 
-enum {
-    WEFT_MOST_TENSORS = 50,
-    WEFT_SQUARED_CHUNK = 64 * WEFT_BLOCK, /* the elements whose squares one block sums */
-};
-
-/* A launch's items are numbered through its tensors. */
-typedef struct weft_tensor_items {
-    int count;
-    int64_t starts[WEFT_MOST_TENSORS + 1]; /* of each tensor, and then the end */
-} weft_tensor_items;
-
-WEFT_BODY int weft_tensor_of_item(const weft_tensor_items *items, int64_t item) {
-    int low = 0, high = items->count - 1;
-    while (low < high) {
-        int middle = (low + high + 1) / 2;
-        if (items->starts[middle] <= item)
-            low = middle;
-        else
-            high = middle - 1;
-    }
-    return low;
-}
+/* The elements whose squares one block sums. */
+#define WEFT_SQUARED_CHUNK (64 * WEFT_BLOCK)
 
 /* Dense, or selected rows. */
 typedef struct weft_gradient {
@@ -172,7 +152,8 @@ WEFT_BODY void TYPED(weft_update_rows)(const weft_updates *a, weft_thread t) {
     int tensor = weft_tensor_of_item(&a->items, t.item);
     const weft_updated *x = &a->tensors[tensor];
     const weft_gradient *rows = &x->gradient;
-    weft_row_piece at = weft_piece_of_item(t.item - a->items.starts[tensor], rows->width);
+    weft_row_piece at = weft_piece_of_item(t.item - a->items.starts[tensor], rows->width,
+                                           rows->width % WEFT_PACK == 0);
     if (a->skips_rows && at.row >= rows->head[0])
         return;
     int64_t id = a->skips_rows ? rows->head[1 + at.row] : at.row;

@@ -171,6 +171,57 @@ static bool list_repair(weft_kernel_number kernel, const weft_repair *repair) {
     return true;
 }
 
+static size_t element_bytes(weft_kernel_number kernel, weft_kernel_number of_float64) {
+    return kernel == of_float64 ? sizeof(double) : sizeof(float);
+}
+
+/* A part reads a row for each of its ids, and writes its own columns. */
+static bool list_lookups(weft_kernel_number kernel, const weft_lookups *a) {
+    if (kernel != weft_number_of_look_up_rows_f32 && kernel != weft_number_of_look_up_rows_f64)
+        return false;
+    size_t size = element_bytes(kernel, weft_number_of_look_up_rows_f64), written = 0;
+    for (int i = 0; i < a->items.count; i++) {
+        const weft_id_list *ids = &a->lists.of[i];
+        size_t count = (size_t)(a->items.starts[i + 1] - a->items.starts[i]) *
+                       (a->parts[i].packed ? WEFT_PACK : 1);
+        size_t read = ids->ids ? (size_t)(ids->length * a->parts[i].width) : count;
+        list_array(a->parts[i].table, read * (a->parts[i].rounded ? 2 : size));
+        list_array(ids->ids, (size_t)ids->length * sizeof *ids->ids);
+        written += count;
+    }
+    list_array(a->result, written * (a->rounded ? 2 : size));
+    return true;
+}
+
+/* Each term is read once, either for its block or for its segment, and the list gives all to the
+ * segments. At worst every row of the capacity is written. */
+static bool list_segment_sums(weft_kernel_number kernel, const weft_segment_sums *a) {
+    bool sums_blocks =
+        kernel == weft_number_of_sum_blocks_f32 || kernel == weft_number_of_sum_blocks_f64;
+    if (!sums_blocks && kernel != weft_number_of_sum_segments_f32 &&
+        kernel != weft_number_of_sum_segments_f64)
+        return false;
+    size_t row =
+        (size_t)(a->outer * a->width) * element_bytes(kernel, weft_number_of_sum_segments_f64);
+    list_array(a->sorted, (size_t)(a->items.count * a->length) * sizeof *a->sorted);
+    for (int i = 0; !sums_blocks && i < a->items.count; i++) {
+        list_array(a->lines[i].terms, (size_t)a->length * row);
+        list_array(a->lines[i].sums, (a->height ? 2 : 1) * (size_t)a->lines[i].capacity * row);
+    }
+    return true;
+}
+
+/* These write only the ids of the selected rows that they point to. */
+static bool list_segments(weft_kernel_number kernel, const weft_segments *a, int64_t items) {
+    if (kernel != weft_number_of_count_segments && kernel != weft_number_of_number_segments)
+        return false;
+    size_t places = (size_t)(items / a->chunks * a->length);
+    list_array(a->sorted, places * sizeof *a->sorted);
+    if (kernel == weft_number_of_number_segments)
+        list_array(a->ends, 2 * places * sizeof *a->ends);
+    return true;
+}
+
 /* The linker sends the module's calls here. */
 __typeof__(weft_cuda_mark) __real_weft_cuda_mark, __wrap_weft_cuda_mark;
 __typeof__(weft_cuda_take) __real_weft_cuda_take, __wrap_weft_cuda_take;
@@ -200,7 +251,9 @@ weft_status __wrap_weft_cuda_launch(const weft_executor *executor, weft_kernel_n
     if (is_listing() && items && !weft_cuda_of(executor)->rehearsing) {
         if (executor != list.node) /* as devices/widen.c makes, on float32 copies */
             remember_operands(executor);
-        if (!list_move(kernel, arguments, items) && !list_repair(kernel, arguments))
+        if (!list_move(kernel, arguments, items) && !list_repair(kernel, arguments) &&
+            !list_lookups(kernel, arguments) && !list_segment_sums(kernel, arguments) &&
+            !list_segments(kernel, arguments, items))
             list_arguments(arguments, size);
         list_launch(names[kernel], 0);
     }

@@ -204,14 +204,24 @@ cudaError_t weft_cuda_enqueue(weft_kernel_number kernel, const void *arguments, 
     return cudaSuccess;
 }
 
+/* These need several nodes, or selected rows as inputs. test_updates.c and test_tables.c run them.
+ */
+static bool is_beyond_the_harness(int kernel) {
+    static const int numbers[] = {weft_number_of_add_rows_f32,  weft_number_of_update_rows_f32,
+                                  weft_number_of_take_rows_f32, weft_number_of_tag_rows,
+                                  weft_number_of_sum_partials,  weft_number_of_sum_squares_f32};
+    for (int i = 0; i < WEFT_COUNT_OF(numbers); i++)
+        if (kernel == numbers[i])
+            return true;
+    return false;
+}
+
 const char *stand_in_idle_kernel(void) {
     for (int i = 0; i < WEFT_COUNT_OF(kernels); i++)
         if (!kernels[i].has_run && !strstr(kernels[i].name, "_f64") &&
             (i < weft_number_of_round_bias || i > weft_number_of_repair_keys) &&
             i != weft_number_of_normalize_channels_back_f32 && i != weft_number_of_space_to_depth &&
-            i != weft_number_of_depth_to_space && i != weft_number_of_add_rows_f32 &&
-            i != weft_number_of_update_rows_f32 && i != weft_number_of_sum_squares_f32 &&
-            i != weft_number_of_sum_partials)
+            i != weft_number_of_depth_to_space && !is_beyond_the_harness(i))
             return kernels[i].name;
     return NULL;
 }

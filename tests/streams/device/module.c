@@ -10,6 +10,7 @@
 #include "ops/faults.h"
 #include "ops/fused/chain.h"
 #include "tests/streams/device/device.h"
+#include "tests/streams/device/tables.h"
 
 #define real double
 #define TYPED(name) name##_f64
@@ -78,14 +79,17 @@ static weft_status prepare_chain(weft_executor *executor, weft_arena *arena) {
 
 static const weft_kernel_def chain = {
     .op = &weft_op_chain, .prepare = prepare_chain, .run = run_chain};
-static const weft_kernel_def *const chain_kernels[] = {&chain, NULL};
-static const weft_backend chain_backend = {.name = "chain", .kernels = chain_kernels};
+static const weft_kernel_def *const own_kernels[] = {&chain, &test_gather_share, &test_take_rows,
+                                                     NULL};
+static const weft_backend own_backend = {.name = "test device", .kernels = own_kernels};
 
 /* The module has op definitions of its own, by which the portable kernels know theirs. */
 static weft_executor for_host(const weft_executor *executor) {
     weft_executor inner = *executor;
-    const weft_op_def *op = weft_op_named(executor->op->name);
-    inner.op = op ? op : &weft_op_chain;
+    inner.op = weft_op_named(executor->op->name);
+    for (const weft_kernel_def *const *kernel = own_kernels; *kernel; kernel++)
+        if (strcmp((*kernel)->op->name, executor->op->name) == 0)
+            inner.op = (*kernel)->op;
     return inner;
 }
 
@@ -167,7 +171,8 @@ static weft_named_kernel borrow(const weft_kernel_def *kernel) {
 
 __attribute__((constructor)) static void fill_table(void) {
     int count = 0;
-    table[count++] = borrow(&chain);
+    for (const weft_kernel_def *const *kernel = own_kernels; *kernel; kernel++)
+        table[count++] = borrow(*kernel);
     for (const weft_kernel_def *const *kernel = weft_cpu_backend.kernels; *kernel; kernel++)
         if (weft_op_named((*kernel)->op->name) == (*kernel)->op)
             table[count++] = borrow(*kernel);
@@ -224,7 +229,7 @@ static weft_status open_device(weft_arena *arena, const weft_gpu_options *option
     weft_device *host;
     WEFT_TRY_NEW(arena, host, 1);
     WEFT_TRY(weft_cpu_device_open(arena, 1, true, host));
-    WEFT_TRY(weft_device_add_backend(host, &chain_backend, NULL));
+    WEFT_TRY(weft_device_add_backend(host, &own_backend, NULL));
     pci_address = getenv("TEST_DEVICE_MIG") ? 0 : (uint64_t)*number;
     *device = (weft_device){.id = {WEFT_CUDA, options->index},
                             .threads = 1,
