@@ -166,7 +166,8 @@ weft_status weft_cuda_prepare_product(const weft_executor *executor, weft_arena 
     cublasLtMatmulPreference_t limits;
     WEFT_TRY(describe_product(executor, arena, product));
     WEFT_TRY(state_limits(arena, product, &limits));
-    if (biased)
+    /* A product with a vector goes to other kernels, and PyTorch keeps epilogues from those too. */
+    if (biased && p->n > 1 && p->k > 1)
         WEFT_TRY(find_algorithm(cuda, limits, true, product));
     bool is_settled = product->found || (biased && product->applies_gelu);
     return is_settled ? NULL : find_algorithm(cuda, limits, false, product);

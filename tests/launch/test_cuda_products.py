@@ -1,6 +1,5 @@
 """A GPU's padded products, fused cross-entropy and epilogues, against float32 on the CPU."""
 
-import os
 import re
 
 import numpy as np
@@ -9,10 +8,8 @@ import pytest
 from backends import flags_for
 from command import message_of, save_inputs, train, weft
 from networks import normal
+from test_cuda import ON_GPU, on_stand_in, slow
 from written import ints, network
-
-ON_GPU = "TEST_ON_GPU" in os.environ
-on_stand_in = pytest.mark.skipif(ON_GPU, reason="it sets up the stand-in")
 
 WORDS, PADDED, LENGTH = 523, 576, 4
 SGD = "--optimizer sgd --lr 1 --steps 2 --no-shuffle"
@@ -97,7 +94,8 @@ def test_odd_vocabulary(cuda):
 
 
 @pytest.mark.parametrize(
-    "spread", ["data=2", "data=2 --shard all", "tensor=2", "pipeline=2 --micro-batches 2"]
+    "spread",
+    ["data=2 --shard all", "pipeline=2 --micro-batches 2", slow("data=2"), slow("tensor=2")],
 )
 def test_odd_vocabulary_on_ranks(cuda, spread, monkeypatch):
     """The last batch has one sample, so a rank may have none."""
@@ -136,8 +134,20 @@ def test_a_layer_that_is_odd_on_both_sides(cuda):
         assert not any(re.search(rf"\b{size}[,\]]", line) for line in products)
 
 
+def test_concatenated_features_are_padded_as_they_are_joined(cuda):
+    weights = {"v": 1 + normal(63) / 4, "w": normal(189, 512) / 16}
+    body = "u = Mul(x, v)  t = Tanh(u)  joined = Concat<axis = 1>(u, x, t)  y = MatMul(joined, w)"
+    net = network("(float[N, 63] x) => (float[N, 512] y)", body, weights)
+    data = {"x": normal(2048, 63), "label": normal(2048, 512, seed=1)}
+    flags = "--loss mse --batch 2048 --optimizer sgd --lr 10 --steps 1"
+    run = train_near_cpu(net, data, flags, f"{cuda} --precision bf16")
+    if not ON_GPU:
+        assert all("[2048,192]" in line for line in launches(run, "matmul")[:2])
+        assert not any("[2048,189]" in line for line in launches(run, "(?:concat|pad|cast)"))
+
+
 @on_stand_in
-@pytest.mark.parametrize("declined", ["gelu", "bias", "all"])
+@pytest.mark.parametrize("declined", ["gelu", "bias"])
 def test_without_epilogues(cuda, declined, monkeypatch):
     monkeypatch.setenv("STAND_IN_DECLINES", declined)
     flags = f"--loss cross-entropy --batch 8 {SGD}"

@@ -8,7 +8,9 @@
  *   - a weight's bfloat16 copy is kept with rows of zeros after it, and the leading rows of its
  *     gradient are a view (worker/bind/)
  *   - the fused cross-entropy reads padded logits, and writes a padded gradient
- *   - the bias's gradient sums that padded gradient, and is sliced afterwards */
+ *   - the bias's gradient sums that padded gradient, and is sliced afterwards
+ *
+ * Nor does a layer copy features that were concatenated: the zeros are one more part. */
 #include "graph/edit.h"
 #include "ops/fused/cross_entropy.h"
 #include "ops/match.h"
@@ -83,8 +85,8 @@ static const weft_node *earlier_pad(const aligner *p, const weft_value *x,
 }
 
 /* The matrix of which this pass has made x the leading columns, or NULL. */
-static weft_value *with_padding(const aligner *p, const weft_value *x) {
-    const weft_value *root = weft_without_views(x);
+static weft_value *with_padding(const aligner *p, weft_value *x) {
+    const weft_value *root = weft_before_reshapes(x);
     const weft_node *slice = weft_match(root, &weft_op_slice);
     bool found = slice && slice->id >= p->old_count && x->shape.rank == 2 &&
                  weft_shape_equal(&root->shape, &x->shape) &&
@@ -94,12 +96,22 @@ static weft_value *with_padding(const aligner *p, const weft_value *x) {
 
 /* The same, if it has this shape and its padding is certainly zeros. A product's own padding is NaN
  * where a factor is infinite. */
-static weft_value *with_zeros(const aligner *p, const weft_value *x, const weft_shape *shape) {
+static weft_value *with_zeros(const aligner *p, weft_value *x, const weft_shape *shape) {
     weft_value *padded = with_padding(p, x);
-    return padded && padded->producer->op == &weft_op_fused_cross_entropy &&
-                   weft_shape_equal(&padded->shape, shape)
+    return padded && weft_shape_equal(&padded->shape, shape) &&
+                   (padded->producer->op == &weft_op_fused_cross_entropy ||
+                    padded->producer->op == &weft_op_concat)
                ? padded
                : NULL;
+}
+
+/* The node that joins the columns of the matrix x, if x is to have more columns and no more rows.
+ */
+static weft_node *concat_to_widen(const weft_value *x, const weft_shape *shape) {
+    bool found = weft_match(x, &weft_op_concat) && x->shape.rank == 2 &&
+                 ((const weft_axis_attributes *)x->producer->attributes)->axis == 1 &&
+                 x->shape.dims[0] == shape->dims[0] && x->shape.dims[1] < shape->dims[1];
+    return found ? x->producer : NULL;
 }
 
 /* Deciding. */
@@ -136,6 +148,7 @@ static bool pays(const aligner *p, const weft_node *product, const padded_shapes
         if (with_zeros(p, x, shape))
             return true; /* since it would take a copy to do without the padding */
         is_free = weft_shape_equal(&x->shape, shape) || earlier_pad(p, x, shape) ||
+                  concat_to_widen(x, shape) ||
                   (weft_master_weight(x) && only_adds_rows(&x->shape, shape));
         cost += is_free ? 0 : cost_of_copy(x);
     }
@@ -181,8 +194,50 @@ static weft_status add_resize(aligner *p, const weft_node *neighbour, const weft
     return weft_graph_add_node(p->edit.graph, &like, &made);
 }
 
+/* Has the node write a value of this shape, of which its former output becomes a slice. */
+static weft_status pad_output(aligner *p, weft_node *node, int output, const weft_shape *shape) {
+    for (int axis = shape->rank - 1; axis >= 0; axis--) {
+        weft_value *y = node->outputs[output], *padded;
+        weft_shape longer = y->shape;
+        if (longer.dims[axis] == shape->dims[axis])
+            continue;
+        longer.dims[axis] = shape->dims[axis];
+        WEFT_TRY(add_value(p, y, &longer, &padded));
+        WEFT_TRY(add_resize(p, node, &weft_op_slice, axis, padded, y));
+        weft_edit_insert_after(&p->edit, node);
+        node->outputs[output] = padded;
+        padded->producer = node;
+    }
+    return NULL;
+}
+
+static weft_status widen_concat(aligner *p, weft_node *concat, const weft_shape *shape) {
+    const weft_value *y = concat->outputs[0];
+    weft_value *nothing, **parts;
+    weft_node like = *concat;
+    weft_value empty = {.dtype = y->dtype,
+                        .shape = WEFT_SHAPE(shape->dims[0], 0),
+                        .role = WEFT_CONSTANT,
+                        .data = ""};
+    weft_shape gap = WEFT_SHAPE(shape->dims[0], shape->dims[1] - y->shape.dims[1]);
+    WEFT_TRY_NEW(p->edit.scratch, parts, concat->input_count + 1);
+    for (int i = 0; i < concat->input_count; i++)
+        parts[i] = concat->inputs[i];
+    WEFT_TRY(weft_graph_add_value(p->edit.graph, &empty, &nothing));
+    WEFT_TRY(add_value(p, y, &gap, &parts[like.input_count]));
+    WEFT_TRY(add_resize(p, concat, &weft_op_pad, 1, nothing, parts[like.input_count++]));
+    weft_edit_insert_before(&p->edit, concat);
+    like.inputs = parts;
+    weft_edit_rewrite(&p->edit, concat, &like);
+    return pad_output(p, concat, 0, shape);
+}
+
 static weft_status pad_input(aligner *p, weft_node *product, int input, const weft_shape *shape) {
-    weft_value *x = product->inputs[input], *padded = with_zeros(p, x, shape);
+    weft_value *x = product->inputs[input];
+    weft_node *concat = concat_to_widen(x, shape);
+    if (concat)
+        WEFT_TRY(widen_concat(p, concat, shape));
+    weft_value *padded = with_zeros(p, x, shape);
     x = padded ? padded : x;
     for (int axis = 0; axis < shape->rank; axis++) {
         weft_shape longer = x->shape;
@@ -203,23 +258,6 @@ static weft_status pad_input(aligner *p, weft_node *product, int input, const we
     return NULL;
 }
 
-/* Has the node write a value of this shape, of which its former output becomes a slice. */
-static weft_status pad_output(aligner *p, weft_node *node, int output, const weft_shape *shape) {
-    for (int axis = shape->rank - 1; axis >= 0; axis--) {
-        weft_value *y = node->outputs[output], *padded;
-        weft_shape longer = y->shape;
-        if (longer.dims[axis] == shape->dims[axis])
-            continue;
-        longer.dims[axis] = shape->dims[axis];
-        WEFT_TRY(add_value(p, y, &longer, &padded));
-        WEFT_TRY(add_resize(p, node, &weft_op_slice, axis, padded, y));
-        weft_edit_insert_after(&p->edit, node);
-        node->outputs[output] = padded;
-        padded->producer = node;
-    }
-    return NULL;
-}
-
 static weft_status align_product(aligner *p, weft_node *product) {
     if (product->inputs[0]->dtype != WEFT_BF16 &&
         !(product->inputs[0]->dtype == WEFT_F32 && product->allows_tf32))
@@ -232,8 +270,17 @@ static weft_status align_product(aligner *p, weft_node *product) {
     return pad_output(p, product, 0, &s.result);
 }
 
-/* For a node that works on each column alone, or is told how many of them count. Its last output
- * has the input's columns, unless it is a loss. */
+/* Whether the node can take its first input with more columns, and ignore them or treat each alone.
+ */
+static bool may_read_padded(const weft_node *node) {
+    if (node->op == &weft_op_slice)
+        return ((const weft_slice_attributes *)node->attributes)->axis == 1;
+    if (node->op == &weft_op_reduce)
+        return ((const weft_reduce_attributes *)node->attributes)->axes == 1;
+    return node->op == &weft_op_fused_cross_entropy;
+}
+
+/* A reduction's result and a loss's gradient get the new columns too. */
 static weft_status read_padded(aligner *p, weft_node *node) {
     weft_value *padded = with_padding(p, node->inputs[0]);
     if (!padded)
@@ -241,14 +288,17 @@ static weft_status read_padded(aligner *p, weft_node *node) {
     int last = node->output_count - 1;
     weft_shape shape = node->outputs[last]->shape;
     weft_edit_set_input(&p->edit, node, 0, padded);
-    if (shape.rank == 2)
+    if (node->op != &weft_op_slice && shape.rank == 2)
         shape.dims[1] = padded->shape.dims[1];
     return pad_output(p, node, last, &shape);
 }
 
-static bool reduces_rows(const weft_node *node) {
-    return node->op == &weft_op_reduce && node->outputs[0]->shape.rank == 2 &&
-           ((const weft_reduce_attributes *)node->attributes)->axes == 1;
+/* After x has lost a reader: drops its slice if that serves nothing else. */
+static void drop_unread(aligner *p, weft_value *x) {
+    const weft_value *root = weft_before_reshapes(x);
+    weft_drop_unread_reshapes(&p->edit, x);
+    if (weft_match(root, &weft_op_slice) && !weft_edit_reads(&p->edit, root))
+        weft_edit_drop(&p->edit, root->producer);
 }
 
 static weft_status align(weft_arena *scratch, weft_graph *graph) {
@@ -257,12 +307,12 @@ static weft_status align(weft_arena *scratch, weft_graph *graph) {
     for (int n = 0; n < p.old_count; n++) {
         weft_node *node = graph->nodes[n];
         bool multiplies = node->op == &weft_op_matmul;
-        if (!multiplies && node->op != &weft_op_fused_cross_entropy && !reduces_rows(node))
+        if (!multiplies && !may_read_padded(node))
             continue;
-        const weft_value *former[] = {node->inputs[0], node->inputs[multiplies]};
+        weft_value *former[] = {node->inputs[0], node->inputs[multiplies]};
         WEFT_TRY((multiplies ? align_product : read_padded)(&p, node));
         for (int i = 0; i < WEFT_COUNT_OF(former); i++)
-            weft_drop_unread(&p.edit, former[i]);
+            drop_unread(&p, former[i]);
     }
     return weft_edit_finish(&p.edit);
 }

@@ -37,14 +37,12 @@ static bool is_tanh_gelu(const weft_node *node) {
 
 /* The product takes over the GELU's result. It still writes its own if the gradient reads that. */
 static void absorb_gelu(const weft_device *device, weft_edit *edit, const weft_node *gelu) {
-    const weft_value *x = gelu->inputs[0];
-    weft_node *product = weft_without_views(x)->producer;
+    weft_value *x = gelu->inputs[0];
+    weft_node *product = weft_before_reshapes(x)->producer;
     if (!product || product->op != &weft_op_matmul)
         return;
     weft_value *z = product->outputs[0];
-    bool keeps_z = weft_edit_reads(edit, z) > 1;
-    for (const weft_value *view = x; view != z; view = view->producer->inputs[0])
-        keeps_z = keeps_z || weft_edit_reads(edit, view) > 1;
+    bool keeps_z = weft_reads_through_reshapes(edit, z) > 1;
     weft_node like = *product;
     like.op = &weft_op_matmul_gelu;
     like.outputs = (weft_value *[]){gelu->outputs[0], z};
@@ -52,7 +50,7 @@ static void absorb_gelu(const weft_device *device, weft_edit *edit, const weft_n
     if (z->dtype != gelu->outputs[0]->dtype || !weft_has_kernel_for(device, &like))
         return;
     weft_edit_drop(edit, gelu);
-    weft_drop_unread(edit, x);
+    weft_drop_unread_reshapes(edit, x);
     weft_edit_rewrite(edit, product, &like);
 }
 

@@ -3,7 +3,6 @@
 #ifndef WEFT_WORKER_PASSES_PASSES_H
 #define WEFT_WORKER_PASSES_PASSES_H
 
-#include "graph/edit.h"
 #include "worker/state.h"
 
 /* All of them, in order, on this rank's graph of the plan. Updates may stand inside the backward

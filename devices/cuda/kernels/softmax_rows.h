@@ -175,17 +175,18 @@ WEFT_BODY weft_vector weft_entropy_gradient(weft_vector x, float peak, float wei
  */
 WEFT_BODY float weft_entropy_of_row(const weft_entropy_rows *a, weft_thread t, int label) {
     weft_cut_row row = weft_cut(t.item * a->stride, a->classes);
-    int room = a->logits_rounded ? WEFT_HELD_VECTORS * t.lanes : 0;
+    bool all_rounded = a->logits_rounded && (a->dlogits_rounded || !a->dlogits);
+    int room = all_rounded ? WEFT_HELD_VECTORS * t.lanes : 0;
     int kept = row.vectors < room ? row.vectors : room;
     int64_t own = row.start + row.head + (int64_t)t.lane * WEFT_VECTOR;
-    int step = t.lanes * WEFT_VECTOR;
+    int64_t step = (int64_t)t.lanes * WEFT_VECTOR;
     float chosen = t.lane ? 0 : weft_load_one(a->logits, a->logits_rounded, row.start + label);
 
     weft_16_bytes held[WEFT_HELD_VECTORS] = {{{0}}};
     WEFT_UNROLL_ALL
     for (int i = 0; i < WEFT_HELD_VECTORS; i++)
         if (t.lane + i * t.lanes < kept)
-            held[i] = weft_load_16_bytes((const uint16_t *)a->logits + own + (int64_t)i * step);
+            held[i] = weft_load_16_bytes((const uint16_t *)a->logits + own + i * step);
     weft_exponentials e = weft_no_exponentials();
     WEFT_UNROLL_ALL
     for (int i = 0; i < WEFT_HELD_VECTORS; i++)
@@ -203,13 +204,14 @@ WEFT_BODY float weft_entropy_of_row(const weft_entropy_rows *a, weft_thread t, i
         x = weft_entropy_gradient(x, e.peak, share, weight, label - weft_first_column(row, piece));
         weft_store_piece(a->dlogits, a->dlogits_rounded, row, piece, x);
     }
+    uint16_t *to = (uint16_t *)a->dlogits + own;
     int label_at = label - row.head - t.lane * WEFT_VECTOR;
     WEFT_UNROLL_ALL
     for (int i = 0; i < WEFT_HELD_VECTORS; i++)
         if (t.lane + i * t.lanes < kept)
-            weft_store_vector(a->dlogits, a->dlogits_rounded, own + (int64_t)i * step,
+            weft_store_vector(to, true, i * step,
                               weft_entropy_gradient(weft_widen_vector(held[i]), e.peak, share,
-                                                    weight, label_at - i * step));
+                                                    weight, label_at - i * (int)step));
     return loss;
 }
 

@@ -91,7 +91,13 @@ WEFT_BODY weft_16_bytes weft_load_16_bytes(const void *address) {
 
 WEFT_BODY void weft_store_16_bytes(void *address, weft_16_bytes bytes) {
     WEFT_CHECK_ALIGNED(address);
+#ifdef __CUDACC__ /* nvcc splits an assignment into four stores in some unrolled loops */
+    asm volatile("st.v4.b32 [%0], {%1, %2, %3, %4};" ::"l"(address), "r"(bytes.words[0]),
+                 "r"(bytes.words[1]), "r"(bytes.words[2]), "r"(bytes.words[3])
+                 : "memory");
+#else
     *(weft_16_bytes *)address = bytes;
+#endif
 }
 
 WEFT_BODY weft_vector weft_widen_vector(weft_16_bytes rounded) {
