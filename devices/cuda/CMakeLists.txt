@@ -32,20 +32,23 @@ add_custom_command(
   DEPFILE ${CMAKE_CURRENT_BINARY_DIR}/kernels.d
   COMMAND_EXPAND_LISTS)
 
-# It only describes work to cuDNN, so it is not worth the minutes that optimizing it would take.
+# Fused attention, or what declines it. The second is compiled in every build, for the linters.
+add_library(weft_cuda_no_sdpa STATIC attention/sdpa_absent.c)
+target_link_libraries(weft_cuda_no_sdpa PRIVATE weft_core Found::cuda_headers)
 if(WEFT_WITH_FUSED_ATTENTION)
   add_library(weft_cuda_sdpa STATIC attention/sdpa.cpp)
+  # It only describes work to cuDNN, which is not worth the minutes that optimizing would take.
   set_target_properties(weft_cuda_sdpa PROPERTIES
     COMPILE_OPTIONS "-O0;-g0;-Wall;-Wextra;$<$<BOOL:${WEFT_WERROR}>:-Werror>"
     CXX_STANDARD 17)
   target_compile_definitions(weft_cuda_sdpa PRIVATE CUDNN_FRONTEND_SKIP_JSON_LIB)
   target_include_directories(weft_cuda_sdpa SYSTEM PRIVATE ${WEFT_cudnn_frontend_HEADERS})
+  target_include_directories(weft_cuda_sdpa PUBLIC ${PROJECT_SOURCE_DIR})
+  target_link_libraries(weft_cuda_sdpa PUBLIC Found::cuda_headers
+                                       PRIVATE CUDA::cudart_static CUDA::nvrtc ${WEFT_cudnn_LIBRARY})
 else()
-  add_library(weft_cuda_sdpa STATIC attention/sdpa_absent.c)
+  add_library(weft_cuda_sdpa ALIAS weft_cuda_no_sdpa)
 endif()
-target_include_directories(weft_cuda_sdpa PUBLIC ${PROJECT_SOURCE_DIR})
-target_link_libraries(weft_cuda_sdpa PUBLIC Found::cuda_headers
-                                     PRIVATE CUDA::cudart_static CUDA::nvrtc ${WEFT_cudnn_LIBRARY})
 
 add_library(weft-cuda MODULE kernels.o)
 # The driver comes first, so that a host without one is told so before anything else is loaded.

@@ -196,6 +196,11 @@ static weft_operand result_like(const weft_operand *x, weft_dtype dtype) {
     return (weft_operand){.tensor = {.dtype = dtype, .shape = x->tensor.shape}};
 }
 
+static weft_operand statistics_of(const form *f) {
+    weft_shape shape = WEFT_SHAPE(f->samples, f->heads, f->queries, 1);
+    return (weft_operand){.tensor = {.dtype = WEFT_F32, .shape = shape}};
+}
+
 /* Runs an op on `inputs` and dropout's key, and gives `outputs` their data. */
 static void run(machine *m, const problem *p, const weft_op_def *op, const void *attributes,
                 const weft_operand *inputs, weft_operand *outputs, int output_count) {
@@ -234,8 +239,7 @@ static void solve_on_gpu(const problem *p, weft_operand *results) {
     weft_operand inputs[Y + 2], gradients[3], inferred = result_like(&p->inputs[DY], dtype);
     memcpy(inputs, p->inputs, sizeof p->inputs);
     inputs[Y] = inferred;
-    inputs[Y + 1] = (weft_operand){
-        .tensor = {.dtype = WEFT_F32, .shape = WEFT_SHAPE(f->samples, f->heads, f->queries, 1)}};
+    inputs[Y + 1] = statistics_of(f);
     for (int i = Q; i <= V; i++)
         gradients[i] = result_like(&inputs[i], dtype);
     gradients[K].request = f->skips_dk ? WEFT_SKIP : WEFT_WRITE;
@@ -287,16 +291,26 @@ static void bits_repeat_on_request(void **state) {
     close_problem(&p);
 }
 
+/* `operands` has room for the inputs, dropout's key and the gradients. */
+static weft_executor backward_of(const problem *p, weft_operand *operands) {
+    const form *f = p->form;
+    weft_operand *gradients = operands + Y + 3;
+    for (int i = Q; i <= Y; i++) {
+        const weft_operand *x = &p->inputs[i == Y ? DY : i];
+        operands[i] = result_like(x, x->tensor.dtype);
+    }
+    operands[Y + 1] = statistics_of(f);
+    operands[Y + 2] = result_like(&p->key, WEFT_U64);
+    memcpy(gradients, operands, 3 * sizeof *operands);
+    return (weft_executor){&weft_op_flash_attention_grad, &p->views,        operands, gradients,
+                           Y + 2 + (f->ratio > 0),        .output_count = 3};
+}
+
 static size_t backward_scratch(bool replicated, const char *asked) {
-    problem p = pose(&(form){"", 1, 1, 1, 512, 512, 8, 8, .replicated = replicated});
-    weft_operand inputs[Y + 2], gradients[3];
-    for (int i = 0; i <= Y; i++)
-        inputs[i] = result_like(&p.inputs[i == MASK ? MASK : Q], i == MASK ? WEFT_F32 : WEFT_BF16);
-    inputs[Y + 1] =
-        (weft_operand){.tensor = {.dtype = WEFT_F32, .shape = WEFT_SHAPE(1, 1, 512, 1)}};
-    memcpy(gradients, inputs, sizeof gradients);
-    weft_executor executor = {
-        &weft_op_flash_attention_grad, &p.views, inputs, gradients, Y + 2, .output_count = 3};
+    const form f = {"", 1, 1, 1, 512, 512, 8, 8, .replicated = replicated};
+    problem p = pose(&f);
+    weft_operand operands[Y + 6];
+    weft_executor executor = backward_of(&p, operands);
     setenv("WEFT_DETERMINISTIC", asked, 1);
     assert_ok(weft_device_attach(&p.gpu->device, &executor, &p.gpu->arena));
     unsetenv("WEFT_DETERMINISTIC");
@@ -312,16 +326,36 @@ static void only_the_deterministic_pass_stores_scores(void **state) {
     assert_true(backward_scratch(true, "") >= scores);
 }
 
+static bool supports(const form *f) {
+    problem p = pose(f);
+    weft_operand operands[Y + 6];
+    weft_executor executor = backward_of(&p, operands);
+    bool supported = weft_device_supports(&p.gpu->device, &executor);
+    close_problem(&p);
+    return supported;
+}
+
+static void what_cudnn_cannot_take_is_declined(void **state) {
+    (void)state;
+    assert_true(supports(&(form){"", 1, 2, 1, 4, .keys = 4, 8, 8}));
+    assert_false(supports(&(form){"odd channels", 1, 2, 1, 4, .keys = 4, 12, 12}));
+    assert_false(supports(&(form){"many channels", 1, 2, 1, 4, .keys = 4, 264, 264}));
+    assert_false(supports(&(form){"one key", 1, 2, 1, 4, .keys = 1, 8, 8}));
+    assert_false(supports(&(form){"one causal query", 1, 2, 1, 1, .keys = 4, 8, 8, CAUSAL}));
+    assert_false(supports(&(form){"all dropped", 1, 2, 1, 4, 4, 8, 8, .ratio = 1}));
+}
+
 static bool is_on_stand_in(void) {
     const char *module = getenv("WEFT_CUDA_MODULE");
     return module && strstr(module, "stand_in");
 }
 
 int main(int argc, char **argv) {
-    struct CMUnitTest tests[WEFT_COUNT_OF(forms) + 2] = {
+    struct CMUnitTest tests[WEFT_COUNT_OF(forms) + 3] = {
         cmocka_unit_test(bits_repeat_on_request),
+        cmocka_unit_test(what_cudnn_cannot_take_is_declined),
         cmocka_unit_test(only_the_deterministic_pass_stores_scores)};
-    size_t count = 2;
+    size_t count = 3;
     for (const form *f = forms; f < forms + WEFT_COUNT_OF(forms); f++)
         if (!f->large || !is_on_stand_in())
             tests[count++] =

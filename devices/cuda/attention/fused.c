@@ -3,7 +3,8 @@
  *
  * A mask is known only at run time, and may hold anything. One of keys alone gives each sample a
  * length, at which cuDNN stops, and one row of bias for any holes before that. The kernels in
- * kernels/fused_attention.h make those, and repair the rows whose keys are all hidden. */
+ * kernels/fused_attention.h make those, and repair the rows whose keys are all hidden. Without a
+ * mask nothing is repaired, so a NaN in q or k shows even where a guard would have hidden it. */
 #include "devices/cuda/attention/fused_plan.h"
 #include "devices/cuda/layout.h"
 
@@ -23,22 +24,15 @@ typedef struct pass {
     weft_operand results[WEFT_MAX_OUTPUTS];
 } pass;
 
-static bool has(const pass *p, weft_sdpa_slot slot) {
+static bool has(const pass *p, int slot) {
     return weft_sdpa_has(p->plan->tensors, slot);
 }
 
-static int64_t element_size(int slot) {
-    return slot == WEFT_SDPA_LOGSUMEXP || slot == WEFT_SDPA_QUERY_COUNTS ||
-                   slot == WEFT_SDPA_KEY_COUNTS
-               ? 4
-               : 2;
-}
-
-static void take_tensor(pass *p, const weft_sdpa_tensor *tensors, weft_sdpa_slot slot) {
+static void take_tensor(pass *p, const weft_sdpa_tensor *tensors, int slot) {
     const weft_sdpa_tensor *x = &tensors[slot];
     if (weft_sdpa_has(tensors, slot))
         p->data[slot] =
-            weft_cuda_take(&p->scratch, x->sizes[0] * x->strides[0], (size_t)element_size(slot));
+            weft_cuda_take(&p->scratch, x->sizes[0] * x->strides[0], weft_sdpa_element_size(slot));
 }
 
 static weft_operand rounded_like(pass *p, const weft_operand *x) {
@@ -55,14 +49,15 @@ static weft_status find_views(pass *p) {
     }
     for (int slot = 0; slot <= (backward ? WEFT_SDPA_DY : WEFT_SDPA_Y); slot++) {
         const weft_operand *x;
-        const weft_view *view = weft_cuda_view_of(executor, (weft_sdpa_slot)slot, &x);
+        const weft_view *view = weft_cuda_view_of(executor, slot, &x);
         weft_operand rounded =
             x == &executor->inputs[view->operand] ? *x : p->results[view->operand];
         if (!weft_is_bf16(&rounded)) {
             rounded = rounded_like(p, x);
             WEFT_TRY(weft_cuda_convert(executor, &rounded, x, NULL));
         }
-        p->data[slot] = weft_cuda_offset(rounded.tensor.data, view->start * element_size(slot));
+        p->data[slot] = weft_cuda_offset(rounded.tensor.data,
+                                         view->start * (int64_t)weft_sdpa_element_size(slot));
     }
     return NULL;
 }
@@ -107,7 +102,7 @@ static weft_status run_round(const pass *p, int64_t sample, int64_t head, void *
         const weft_sdpa_tensor *x = &tensors[slot];
         int64_t start = (x->sizes[0] > 1 ? sample * x->strides[0] : 0) +
                         head * x->sizes[1] / heads * x->strides[1];
-        data[slot] = weft_cuda_offset(p->data[slot], start * element_size(slot));
+        data[slot] = weft_cuda_offset(p->data[slot], start * (int64_t)weft_sdpa_element_size(slot));
     }
     if (has(p, WEFT_SDPA_KEEP)) {
         const weft_sdpa_tensor *keep = &p->plan->round.tensors[WEFT_SDPA_KEEP];

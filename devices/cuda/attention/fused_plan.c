@@ -25,7 +25,7 @@ static bool is_backward(const weft_executor *executor) {
     return executor->op->min_inputs > DY;
 }
 
-const weft_view *weft_cuda_view_of(const weft_executor *executor, weft_sdpa_slot slot,
+const weft_view *weft_cuda_view_of(const weft_executor *executor, int slot,
                                    const weft_operand **operand) {
     const weft_attention_views *views = executor->attributes;
     bool is_gradient = slot >= WEFT_SDPA_DQ && slot <= WEFT_SDPA_DV;
@@ -36,7 +36,7 @@ const weft_view *weft_cuda_view_of(const weft_executor *executor, weft_sdpa_slot
     }
     const weft_view *view = &views->inputs[slot == WEFT_SDPA_Y    ? Y
                                            : slot == WEFT_SDPA_DY ? DY
-                                                                  : (int)slot];
+                                                                  : slot];
     *operand = &executor->inputs[view->operand];
     return view;
 }
@@ -65,7 +65,7 @@ static bool describe_view(const weft_view *view, weft_sdpa_tensor *x) {
 static bool describe_views(const weft_executor *executor, weft_sdpa_tensor *tensors) {
     for (int slot = 0; slot <= (is_backward(executor) ? WEFT_SDPA_DY : WEFT_SDPA_Y); slot++) {
         const weft_operand *x;
-        const weft_view *view = weft_cuda_view_of(executor, (weft_sdpa_slot)slot, &x);
+        const weft_view *view = weft_cuda_view_of(executor, slot, &x);
         bool is_factor = slot <= WEFT_SDPA_V || slot == WEFT_SDPA_DY;
         if (!(weft_is_bf16(x) || (!is_factor && x->tensor.dtype == WEFT_F32)) ||
             !weft_count_of(x) || !describe_view(view, &tensors[slot]))
@@ -139,6 +139,14 @@ static weft_sdpa_form describe_round(const weft_executor *executor, const weft_f
     return form;
 }
 
+/* cuDNN plans these, but its release notes list them as known issues: the gradients for a single
+ * key, and a causal mask on a single query. */
+static bool has_known_issue(const weft_sdpa_form *form) {
+    return (weft_sdpa_has(form->tensors, WEFT_SDPA_DY) &&
+            form->tensors[WEFT_SDPA_K].sizes[2] == 1) ||
+           (form->diagonal >= 0 && form->tensors[WEFT_SDPA_Q].sizes[2] == 1);
+}
+
 static void destroy_plan(void *plan) {
     weft_sdpa_destroy(plan);
 }
@@ -179,7 +187,8 @@ bool weft_cuda_plan_fused_attention(const weft_executor *executor, weft_fused_pl
         plan->tensors[WEFT_SDPA_KEEP] = (weft_sdpa_tensor){.sizes = {q[0], q[1], q[2], k[2]}};
     plan->round = describe_round(executor, plan);
     answer *found;
-    if (!weft_passes(ask_cudnn(weft_cuda_of(executor), &plan->round, &found)))
+    if (has_known_issue(&plan->round) ||
+        !weft_passes(ask_cudnn(weft_cuda_of(executor), &plan->round, &found)))
         return false;
     plan->sdpa = found->plan;
     plan->workspace_bytes = found->workspace_bytes;

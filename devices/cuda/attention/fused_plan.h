@@ -18,12 +18,8 @@ typedef struct weft_fused_plan {
     int64_t workspace_bytes;
 } weft_fused_plan;
 
-static inline bool weft_sdpa_has(const weft_sdpa_tensor *tensors, weft_sdpa_slot slot) {
-    return tensors[slot].sizes[0] > 0;
-}
-
 /* The view of a slot before WEFT_SDPA_LOGSUMEXP, and the operand that holds it. */
-const weft_view *weft_cuda_view_of(const weft_executor *executor, weft_sdpa_slot slot,
+const weft_view *weft_cuda_view_of(const weft_executor *executor, int slot,
                                    const weft_operand **operand);
 
 /* False if cuDNN cannot take the node. cuDNN's answers are kept for as long as the device is open,

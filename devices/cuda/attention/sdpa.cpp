@@ -18,7 +18,7 @@ struct weft_sdpa_plan {
 namespace {
 
 bool has(const weft_sdpa_plan &plan, int slot) {
-    return plan.form.tensors[slot].sizes[0] > 0;
+    return weft_sdpa_has(plan.form.tensors, slot);
 }
 
 int64_t uid_of(int slot) {

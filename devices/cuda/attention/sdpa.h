@@ -5,14 +5,16 @@
 
 #include <cudnn.h>
 #include <stdbool.h>
+#include <stddef.h>
 #include <stdint.h>
 
 #ifdef __cplusplus
 extern "C" {
 #endif
 
-/* The tensors, in bfloat16 unless noted. For B samples, H heads, M queries and N keys: */
-typedef enum weft_sdpa_slot {
+/* The slots of the tensors, in bfloat16 unless noted. For B samples, H heads, M queries and N keys:
+ */
+enum {
     WEFT_SDPA_Q, /* [B, H, M, D] */
     WEFT_SDPA_K, /* [B, H / G, N, D] */
     WEFT_SDPA_V, /* [B, H / G, N, E] */
@@ -27,12 +29,21 @@ typedef enum weft_sdpa_slot {
     WEFT_SDPA_KEY_COUNTS,   /* later keys are skipped, and their gradients may stay unwritten */
     WEFT_SDPA_KEEP,         /* optional: [B, H, M, N], 0 where dropout drops and otherwise 1 */
     WEFT_SDPA_SLOTS,
-} weft_sdpa_slot;
+};
 
 /* In elements. All zeros for a tensor that is absent. */
 typedef struct weft_sdpa_tensor {
     int64_t sizes[4], strides[4];
 } weft_sdpa_tensor;
+
+static inline bool weft_sdpa_has(const weft_sdpa_tensor *tensors, int slot) {
+    return tensors[slot].sizes[0] > 0;
+}
+
+static inline size_t weft_sdpa_element_size(int slot) {
+    bool is_count = slot == WEFT_SDPA_QUERY_COUNTS || slot == WEFT_SDPA_KEY_COUNTS;
+    return is_count || slot == WEFT_SDPA_LOGSUMEXP ? 4 : 2;
+}
 
 /* Has no padding, so its bytes can be a key. */
 typedef struct weft_sdpa_form {

@@ -65,7 +65,7 @@ typedef struct weft_repair {
 
 WEFT_BODY void weft_round_bias(const weft_bias_rounding *a, weft_thread t) {
     const float *mask = a->mask + weft_locate(&a->rows, t.item).of[0];
-    int length = 1; /* cuDNN needs a key, even if it is hidden */
+    int length = a->keys < 2 ? a->keys : 2; /* cuDNN wants two keys, even if they are hidden */
     for (int first = t.lane * WEFT_VECTOR; first < a->keys; first += t.lanes * WEFT_VECTOR) {
         weft_vector bias;
         WEFT_UNROLL_ALL
@@ -73,7 +73,7 @@ WEFT_BODY void weft_round_bias(const weft_bias_rounding *a, weft_thread t) {
             float x = first + i < a->keys ? mask[(first + i) * a->mask_step] : -INFINITY;
             bool hides = x <= (float)WEFT_HIDING_FILL;
             bias.at[i] = hides ? WEFT_HIDDEN_BIAS : x;
-            length = hides ? length : first + i + 1;
+            length = hides || first + i < length ? length : first + i + 1;
         }
         weft_store_vector(a->bias, true, t.item * a->row_stride + first, bias);
     }

@@ -40,19 +40,12 @@ static const int64_t *sizes_of(const weft_sdpa_form *form, int slot) {
 }
 
 static bool has(const weft_sdpa_form *form, int slot) {
-    return sizes_of(form, slot)[0] > 0;
+    return weft_sdpa_has(form->tensors, slot);
 }
 
 static int64_t count_of(const weft_sdpa_form *form, int slot) {
     const int64_t *sizes = sizes_of(form, slot);
     return sizes[0] * sizes[1] * sizes[2] * sizes[3];
-}
-
-static size_t element_size(int slot) {
-    return slot == WEFT_SDPA_LOGSUMEXP || slot == WEFT_SDPA_QUERY_COUNTS ||
-                   slot == WEFT_SDPA_KEY_COUNTS
-               ? 4
-               : 2;
 }
 
 static int64_t round_up(int64_t x, int64_t unit) {
@@ -82,6 +75,7 @@ static void check_form(const weft_sdpa_form *form) {
     REQUIRE(q[0] == v[0] && q[1] % v[1] == 0 && q[3] % 8 == 0 && v[3] % 8 == 0);
     REQUIRE(q[0] <= MOST_GRID_ROWS && q[1] <= MOST_GRID_ROWS);
     REQUIRE(form->scale > 0 && isfinite(1 / form->gain) && form->diagonal >= -1);
+    REQUIRE((v[2] > 1 || !has(form, WEFT_SDPA_DY)) && (q[2] > 1 || form->diagonal < 0));
     require_sizes(form, WEFT_SDPA_K, (int64_t[]){v[0], v[1], v[2], q[3]});
     require_sizes(form, WEFT_SDPA_Y, (int64_t[]){q[0], q[1], q[2], v[3]});
     for (int slot = WEFT_SDPA_Q; slot <= WEFT_SDPA_Y && has(form, WEFT_SDPA_DY); slot++)
@@ -102,14 +96,13 @@ static void check_form(const weft_sdpa_form *form) {
         const int64_t *strides = form->tensors[slot].strides;
         for (int axis = 0; axis < 3 && has(form, slot); axis++)
             REQUIRE(strides[3] == 1 && strides[axis] > 0 &&
-                    (element_size(slot) == 4 || strides[axis] % 8 == 0));
+                    (weft_sdpa_element_size(slot) == 4 || strides[axis] % 8 == 0));
     }
 }
 
 static bool is_supported(const weft_sdpa_form *form) {
     const int64_t *q = sizes_of(form, WEFT_SDPA_Q), *v = sizes_of(form, WEFT_SDPA_V);
-    return !has(form, WEFT_SDPA_DY) ||
-           (q[3] <= MOST_CHANNELS && v[3] <= MOST_CHANNELS && (q[2] > 1 || v[2] > 1));
+    return !has(form, WEFT_SDPA_DY) || (q[3] <= MOST_CHANNELS && v[3] <= MOST_CHANNELS);
 }
 
 static void compare_with_cudnn(const char *planner, const weft_sdpa_form *form) {
@@ -154,7 +147,7 @@ static void *row_of(query x, int slot, int64_t position) {
     int64_t head = x.head * t->sizes[1] / sizes_of(&x.call->form, WEFT_SDPA_Q)[1];
     int64_t at = x.sample % t->sizes[0] * t->strides[0] + head * t->strides[1] +
                  position % t->sizes[2] * t->strides[2];
-    return (char *)x.call->data[slot] + (size_t)at * element_size(slot);
+    return (char *)x.call->data[slot] + (size_t)at * weft_sdpa_element_size(slot);
 }
 
 static float entry(query x, int slot, int64_t position, int64_t column) {
@@ -190,7 +183,7 @@ static int64_t key_count(query x) {
     if (!has(form, WEFT_SDPA_KEY_COUNTS))
         return keys;
     int32_t count = *(int32_t *)row_of(x, WEFT_SDPA_KEY_COUNTS, 0);
-    REQUIRE(count > 0 && count <= keys);
+    REQUIRE(count >= weft_least(2, keys) && count <= keys);
     REQUIRE(*(int32_t *)row_of(x, WEFT_SDPA_QUERY_COUNTS, 0) == sizes_of(form, WEFT_SDPA_Q)[2]);
     return count;
 }
@@ -291,7 +284,7 @@ static void list_call(const call *c) {
     for (int64_t i = 0; i < q[2]; i++)
         pairs += form->diagonal < 0 ? v[2] : weft_least(v[2], i + form->diagonal + 1);
     for (int slot = 0; slot < WEFT_SDPA_SLOTS; slot++)
-        list_array(c->data[slot], (size_t)count_of(form, slot) * element_size(slot));
+        list_array(c->data[slot], (size_t)count_of(form, slot) * weft_sdpa_element_size(slot));
     list_array(c->workspace, 2 * (size_t)workspace_of(form));
     list_launch(backward ? "cudnn_attention_grad" : "cudnn_attention",
                 2 * (double)(q[0] * q[1] * pairs) *
@@ -310,8 +303,8 @@ bool weft_sdpa_run(const weft_sdpa_plan *plan, cudnnHandle_t handle, void *const
         for (int axis = 0; axis < 4; axis++)
             span += (t->sizes[axis] - 1) * t->strides[axis];
         c.data[slot] = data[slot];
-        REQUIRE((uintptr_t)data[slot] % (element_size(slot) == 4 ? 4 : 16) == 0);
-        require_on_device(data[slot], (size_t)span * element_size(slot));
+        REQUIRE((uintptr_t)data[slot] % (weft_sdpa_element_size(slot) == 4 ? 4 : 16) == 0);
+        require_on_device(data[slot], (size_t)span * weft_sdpa_element_size(slot));
     }
     REQUIRE((uintptr_t)workspace % 16 == 0);
     require_on_device(workspace, (size_t)workspace_of(&c.form));
