@@ -262,7 +262,7 @@ static form form_of(weft_side_finder *f, weft_value *x, int depth);
 static form by_structure(weft_side_finder *f, weft_value *x, int depth) {
     const weft_node *node = x->producer;
     form in[3] = {0};
-    weft_value *pasts[3] = {0}, *futures[3] = {0};
+    weft_value *pasts[] = {x, x, x}, *futures[] = {x, x, x};
     int64_t diagonal = -1, function = function_of(node);
     for (int i = 0; i < node->input_count; i++) {
         in[i] = form_of(f, node->inputs[i], depth + 1);

@@ -14,12 +14,12 @@ typedef struct pairs {
 } pairs;
 
 static int64_t width_of(const weft_value *x) {
-    return x->shape.rank ? x->shape.dims[x->shape.rank - 1] : 1;
+    return x && x->shape.rank ? x->shape.dims[x->shape.rank - 1] : 1;
 }
 
 static weft_pair match_row_concat(const weft_value *y) {
     const weft_node *node = weft_match(y, &weft_op_concat);
-    if (!node || node->input_count != 2 ||
+    if (!y || !node || node->input_count != 2 ||
         ((const weft_axis_attributes *)node->attributes)->axis != y->shape.rank - 1)
         return (weft_pair){0};
     return (weft_pair){node->inputs[0], node->inputs[1]};
@@ -29,14 +29,16 @@ static weft_pair match_row_concat(const weft_value *y) {
 static weft_value *match_row_slice(const weft_value *y, int64_t start, int64_t step) {
     const weft_node *node = weft_match(y, &weft_op_slice);
     const weft_slice_attributes *a = node ? node->attributes : NULL;
-    bool matches = a && a->axis == y->shape.rank - 1 && a->start == start &&
+    bool matches = y && a && a->axis == y->shape.rank - 1 && a->start == start &&
                    (a->step == step || width_of(y) == 1);
     return matches ? node->inputs[0] : NULL;
 }
 
 /* y = concat(a, b), or stack(a, b) on a new last axis, flattened. */
 static pairs match_join(weft_value *y) {
-    weft_value *stack = y ? weft_without_reshape(y) : NULL;
+    if (!y)
+        return (pairs){0};
+    weft_value *stack = weft_without_reshape(y);
     weft_pair parts = match_row_concat(stack);
     if (!parts.left || (stack != y && width_of(stack) != 2))
         return (pairs){0};
