@@ -25,11 +25,11 @@ static void leave(void *context) {
 /* The context is never released, since the runtime and the libraries keep their state in it. */
 weft_status weft_cuda_start(weft_cuda *cuda) {
     CUdevice gpu;
+    WEFT_TRY(weft_arena_defer(cuda->arena, leave, cuda));
     WEFT_TRY(weft_driver_check(cuInit(0), "cuInit"));
     WEFT_TRY(weft_driver_check(cuDeviceGet(&gpu, cuda->index), "cuDeviceGet"));
     WEFT_TRY(weft_driver_check(cuDevicePrimaryCtxRetain(&cuda->primary, gpu),
                                "cuDevicePrimaryCtxRetain"));
-    WEFT_TRY(weft_arena_defer(cuda->arena, leave, cuda));
     return enter(cuda);
 }
 
