@@ -17,12 +17,7 @@ from pathlib import Path
 
 ROOT = Path(__file__).resolve().parents[2]
 LIMIT = 60 << 20
-PROGRAMS = [
-    "bin/weft",
-    "tests/cuda/test_cuda_kernels",
-    "tests/test_devices_cpu",
-    "tests/test_devices_rows",
-]
+TEST_PROGRAMS = "tests/gpu-programs.txt"  # CMake lists them there
 SOURCES = ["bench", "tests/launch", "tests/cuda/on-gpu.sh", "scripts/one-machine.sh"]
 LEFT_TO_THE_HOST = re.compile(
     r"lib(c|m|mvec|dl|rt|util|pthread|resolv|cuda|cublasLt|cudnn|nvrtc|nccl)\.so"
@@ -68,20 +63,22 @@ def add_binaries(binaries: dict[Path, str], runtime: Path) -> None:
 
 
 def lay_out(build: Path, packages: Path, folder: Path) -> None:
-    binaries = {build / program: "bin" for program in PROGRAMS}
+    programs = ["bin/weft", *(build / TEST_PROGRAMS).read_text().split()]
+    binaries = {build / program: "bin" for program in programs}
     binaries |= {packages / "bin" / name: "bin" for name in ("mpirun", "prterun", "prted")}
     add_binaries(binaries | {build / "lib/libweft-cuda.so": "lib"}, folder / "runtime")
     libraries = os.environ | {"LD_LIBRARY_PATH": str(folder / "runtime/lib")}
     subprocess.run([folder / "runtime/bin/weft", "--version"], env=libraries, check=True)
     for name in "openmpi", "pmix", "prte":
         shutil.copytree(packages / "share" / name, folder / "runtime/share" / name)
-    for program in map(Path, [*PROGRAMS, "bin/mpirun"]):
+    for program in map(Path, [*programs, "bin/mpirun"]):
         wrapper = folder / "build" / program
         wrapper.parent.mkdir(parents=True, exist_ok=True)
         wrapper.write_text(
             WRAPPER.format(up="/".join(".." for _ in program.parts), name=program.name)
         )
         wrapper.chmod(0o755)
+    shutil.copy(build / TEST_PROGRAMS, folder / "build" / TEST_PROGRAMS)
     tracked = subprocess.check_output(["git", "ls-files", *SOURCES], cwd=ROOT, text=True)
     for name in tracked.splitlines():
         (folder / name).parent.mkdir(parents=True, exist_ok=True)
