@@ -14,6 +14,7 @@ enum {
 };
 
 enum {
+    LONG_SUM = 2048,      /* a block of weft's own kernel shares so many terms */
     MOST_BATCHED = 65535, /* in one call: cuBLASLt's kernels count matrices in a grid's last axis */
 };
 
@@ -119,6 +120,11 @@ static weft_status state_limits(weft_arena *arena, const weft_product *product,
     return NULL;
 }
 
+/* For such a product the heuristics are known to answer an epilogue with "invalid value". */
+static bool has_vector(const weft_matrices *m) {
+    return m->m == 1 || m->n == 1 || m->k == 1;
+}
+
 /* An epilogue's number is the bits of its parts. */
 static uint32_t epilogue_of(const weft_product *p, bool with_bias) {
     uint32_t bits = with_bias ? CUBLASLT_EPILOGUE_BIAS : 0;
@@ -143,7 +149,9 @@ static weft_status find_algorithm(const weft_cuda *cuda, cublasLtMatmulPreferenc
     cublasStatus_t result = cublasLtMatmulAlgoGetHeuristic(cuda->blas, p->operation, p->b, p->a,
                                                            p->y, p->y, limits, 1, &best, &count);
     /* However an epilogue fails, the product is tried again without it. */
-    if (result != CUBLAS_STATUS_NOT_SUPPORTED && epilogue == CUBLASLT_EPILOGUE_DEFAULT)
+    bool declined = result == CUBLAS_STATUS_NOT_SUPPORTED ||
+                    (result == CUBLAS_STATUS_INVALID_VALUE && has_vector(&p->matrices));
+    if (!declined && epilogue == CUBLASLT_EPILOGUE_DEFAULT)
         WEFT_TRY(weft_cublas_check(result, "cublasLtMatmulAlgoGetHeuristic"));
     p->found = !result && count > 0 && !best.state;
     p->adds_bias = p->found && with_bias;
@@ -166,8 +174,7 @@ weft_status weft_cuda_prepare_product(const weft_executor *executor, weft_arena 
     cublasLtMatmulPreference_t limits;
     WEFT_TRY(describe_product(executor, arena, product));
     WEFT_TRY(state_limits(arena, product, &limits));
-    /* A product with a vector goes to other kernels, and PyTorch keeps epilogues from those too. */
-    if (biased && p->n > 1 && p->k > 1)
+    if (biased && !has_vector(p))
         WEFT_TRY(find_algorithm(cuda, limits, true, product));
     bool is_settled = product->found || (biased && product->applies_gelu);
     return is_settled ? NULL : find_algorithm(cuda, limits, false, product);
@@ -213,9 +220,10 @@ weft_status weft_cuda_multiply(const weft_executor *executor, const weft_product
     matrices.bias = bias;
     matrices.y = y;
     int64_t rows = matrices.stack.count * matrices.m;
+    bool has_few_long_sums = rows * matrices.n < matrices.k && matrices.k >= LONG_SUM;
     if (!product->found || weft_cuda_of(executor)->rehearsing)
         return weft_launch_multiply(executor, product->dtype, &matrices, rows * matrices.n,
-                                    WEFT_ALONE);
+                                    has_few_long_sums ? WEFT_BLOCK : WEFT_ALONE);
     WEFT_TRY(call_blas(executor, product, &matrices));
     weft_operand result = {.tensor = {y, dtype_of(product, Y), WEFT_SHAPE(rows, matrices.n), {0}}};
     return bias && !product->adds_bias ? weft_cuda_convert(executor, &result, &result, bias) : NULL;

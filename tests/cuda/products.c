@@ -2,6 +2,7 @@
 #include "tests/cuda/products.h"
 
 #include <math.h>
+#include <stdlib.h>
 
 #include "core/random.h"
 #include "ops/fused/cross_entropy.h"
@@ -160,6 +161,14 @@ static void a_stack_that_is_too_long_for_one_call(void **state) {
     check_stack(&(stack){65540, 2, 1, 2, {0, 0}}, WEFT_F32, WEFT_F32, true);
 }
 
+/* Only the stand-in heeds the variable. */
+static void a_product_with_a_vector_does_without_the_library(void **state) {
+    (void)state;
+    setenv("STAND_IN_DECLINES", "vectors", 1);
+    check_stack(&(stack){1, 3, 2100, 1, {1, 0}}, WEFT_BF16, WEFT_F32, true);
+    unsetenv("STAND_IN_DECLINES");
+}
+
 static void gelu_is_an_epilogue_that_keeps_nan(void **state) {
     (void)state;
     machine *m = open_gpu_machine((weft_gpu_options){0});
@@ -198,6 +207,7 @@ int check_products(void) {
         cmocka_unit_test(softmax_takes_bf16_and_keeps_nan),
         cmocka_unit_test(stacks_of_small_matrices),
         cmocka_unit_test(a_stack_that_is_too_long_for_one_call),
+        cmocka_unit_test(a_product_with_a_vector_does_without_the_library),
         cmocka_unit_test(gelu_is_an_epilogue_that_keeps_nan),
     };
     return cmocka_run_group_tests(tests, NULL, NULL);

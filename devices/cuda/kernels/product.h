@@ -108,10 +108,13 @@ WEFT_BODY void TYPED(weft_multiply)(const weft_matrices *p, weft_thread t) {
     int64_t a = starts.of[1] + at.middle * (p->transpose_a ? 1 : p->k);
     int64_t b = starts.of[2] + at.inner * (p->transpose_b ? p->k : 1);
     int64_t a_step = p->transpose_a ? p->m : 1, b_step = p->transpose_b ? 1 : p->n;
-    double total = p->bias ? ((const real *)p->bias)[at.inner] : 0;
-    for (int64_t i = 0; i < p->k; i++)
+    double total = p->bias && !t.lane ? ((const real *)p->bias)[at.inner] : 0;
+    for (int64_t i = t.lane; i < p->k; i += t.lanes)
         total += TYPED(weft_get)(p->a, p->factors_rounded, a + i * a_step) *
                  TYPED(weft_get)(p->b, p->factors_rounded, b + i * b_step);
+    total = weft_team_sum(t, total);
+    if (t.lane > 0)
+        return;
     int64_t y = starts.of[0] + at.middle * p->n + at.inner;
     total += p->adds ? TYPED(weft_get)(p->y, p->result_rounded, y) : 0;
     TYPED(weft_put)(p->y, p->result_rounded, y, (real)total);

@@ -186,6 +186,12 @@ cublasStatus_t cublasLtMatmulAlgoGetHeuristic(cublasLtHandle_t handle,
     uint32_t epilogue = epilogue_of(operation), schemes, type;
     if (epilogue & AUXILIARY)
         (void)read_gelu_input(operation, (matrix){.count = 1});
+    uint64_t rows, columns;
+    GET(MatrixLayout, a, CUBLASLT_MATRIX_LAYOUT_ROWS, rows);
+    GET(MatrixLayout, a, CUBLASLT_MATRIX_LAYOUT_COLS, columns);
+    if ((rows == 1 || columns == 1) &&
+        (epilogue != CUBLASLT_EPILOGUE_DEFAULT || declines("vectors")))
+        return CUBLAS_STATUS_INVALID_VALUE;
     if (declines("products") || (epilogue & CUBLASLT_EPILOGUE_BIAS && declines("bias")) ||
         (epilogue & CUBLASLT_EPILOGUE_GELU && declines("gelu")))
         return CUBLAS_STATUS_NOT_SUPPORTED;

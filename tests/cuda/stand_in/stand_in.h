@@ -8,7 +8,7 @@
  *     STAND_IN_MEMORY   the bytes that the GPU has
  *     STAND_IN_DECLINES the libraries have no algorithm for "bias" or "gelu" epilogues, for "bf16"
  *                       convolutions, for fused "attention" or only its "attention_grad", or for
- *                       "all" work
+ *                       products with "vectors", or for "all" work
  *     STAND_IN_IDLE     no work is done, for preparing a model that is too large to run
  *     STAND_IN_LIST     the first step's launches are printed; see listing.h
  *     STAND_IN_REPORT   what it counted is printed at exit */
