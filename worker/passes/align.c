@@ -85,8 +85,8 @@ static const weft_node *earlier_pad(const aligner *p, const weft_value *x,
 }
 
 /* The matrix of which this pass has made x the leading columns, or NULL. */
-static weft_value *with_padding(const aligner *p, weft_value *x) {
-    const weft_value *root = weft_before_reshapes(x);
+static weft_value *with_padding(const aligner *p, const weft_value *x) {
+    const weft_value *root = weft_without_views(x);
     const weft_node *slice = weft_match(root, &weft_op_slice);
     bool found = slice && slice->id >= p->old_count && x->shape.rank == 2 &&
                  weft_shape_equal(&root->shape, &x->shape) &&
@@ -96,7 +96,7 @@ static weft_value *with_padding(const aligner *p, weft_value *x) {
 
 /* The same, if it has this shape and its padding is certainly zeros. A product's own padding is NaN
  * where a factor is infinite. */
-static weft_value *with_zeros(const aligner *p, weft_value *x, const weft_shape *shape) {
+static weft_value *with_zeros(const aligner *p, const weft_value *x, const weft_shape *shape) {
     weft_value *padded = with_padding(p, x);
     return padded && weft_shape_equal(&padded->shape, shape) &&
                    (padded->producer->op == &weft_op_fused_cross_entropy ||
@@ -293,14 +293,6 @@ static weft_status read_padded(aligner *p, weft_node *node) {
     return pad_output(p, node, last, &shape);
 }
 
-/* After x has lost a reader: drops its slice if that serves nothing else. */
-static void drop_unread(aligner *p, weft_value *x) {
-    const weft_value *root = weft_before_reshapes(x);
-    weft_drop_unread_reshapes(&p->edit, x);
-    if (weft_match(root, &weft_op_slice) && !weft_edit_reads(&p->edit, root))
-        weft_edit_drop(&p->edit, root->producer);
-}
-
 static weft_status align(weft_arena *scratch, weft_graph *graph) {
     aligner p = {.old_count = graph->node_count};
     WEFT_TRY(weft_edit_start(scratch, graph, &p.edit));
@@ -312,7 +304,7 @@ static weft_status align(weft_arena *scratch, weft_graph *graph) {
         weft_value *former[] = {node->inputs[0], node->inputs[multiplies]};
         WEFT_TRY((multiplies ? align_product : read_padded)(&p, node));
         for (int i = 0; i < WEFT_COUNT_OF(former); i++)
-            drop_unread(&p, former[i]);
+            weft_drop_unread(&p.edit, former[i]);
     }
     return weft_edit_finish(&p.edit);
 }

@@ -38,7 +38,7 @@ static bool is_tanh_gelu(const weft_node *node) {
 /* The product takes over the GELU's result. It still writes its own if the gradient reads that. */
 static void absorb_gelu(const weft_device *device, weft_edit *edit, const weft_node *gelu) {
     weft_value *x = gelu->inputs[0];
-    weft_node *product = weft_before_reshapes(x)->producer;
+    weft_node *product = weft_without_views(x)->producer;
     if (!product || product->op != &weft_op_matmul)
         return;
     weft_value *z = product->outputs[0];
@@ -50,7 +50,7 @@ static void absorb_gelu(const weft_device *device, weft_edit *edit, const weft_n
     if (z->dtype != gelu->outputs[0]->dtype || !weft_has_kernel_for(device, &like))
         return;
     weft_edit_drop(edit, gelu);
-    weft_drop_unread_reshapes(edit, x);
+    weft_drop_unread(edit, x);
     weft_edit_rewrite(edit, product, &like);
 }
 

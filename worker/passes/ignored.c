@@ -84,13 +84,13 @@ static bool reads_gradient(head *h, const weft_node *node, int input) {
                                 : input == 0;
 }
 
-static bool is_logits(const head *h, weft_value *x) {
-    return weft_before_reshapes(x)->producer == h->layer ||
-           weft_before_reshapes(x) == h->loss->outputs[1];
+static bool is_logits(const head *h, const weft_value *x) {
+    return weft_without_views(x)->producer == h->layer ||
+           weft_without_views(x) == h->loss->outputs[1];
 }
 
-static bool is_gradient(const head *h, weft_value *x) {
-    const weft_node *node = weft_before_reshapes(x)->producer;
+static bool is_gradient(const head *h, const weft_value *x) {
+    const weft_node *node = weft_without_views(x)->producer;
     return node && h->parts[node->id] == LOSS_GRADIENT;
 }
 
@@ -193,7 +193,7 @@ static weft_status rewrite(weft_arena *scratch, head *h) {
 
 static weft_status try_loss(weft_arena *scratch, weft_graph *graph, weft_node *loss) {
     const weft_shape *logits = &loss->inputs[0]->shape;
-    head h = {graph, weft_before_reshapes(loss->inputs[0])->producer, loss,
+    head h = {graph, weft_without_views(loss->inputs[0])->producer, loss,
               .labels = loss->inputs[1]};
     const weft_matmul_attributes *product = as_product(h.layer);
     if (!product || product->transpose_a || logits->dims[0] < FEWEST_ROWS ||
