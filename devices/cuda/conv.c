@@ -27,6 +27,13 @@ static void even_out_padding(const weft_window *window, weft_shape *shapes) {
     }
 }
 
+/* Whether cuDNN is to be given a tensor: not in float64, not empty, and counted by an int. */
+static bool dnn_takes(const weft_executor *executor, const weft_shape *shape) {
+    int64_t count = weft_shape_count(shape);
+    return weft_cuda_of(executor)->libraries && weft_in_dtype(executor, 0) != WEFT_F64 &&
+           count > 0 && count <= INT32_MAX;
+}
+
 /* Otherwise a result to add goes to scratch first, and is added as it is converted. */
 static bool adds_in_place(const weft_executor *executor, const weft_dnn_conv *conv) {
     return executor->outputs->request == WEFT_ADD_TO &&
@@ -41,8 +48,7 @@ static weft_status try_dnn(const weft_executor *executor, weft_arena *arena, wef
     tried.tensor_cores = form.channels_last;
     even_out_padding(&attributes->window, tried.shapes);
     for (int role = 0; role < WEFT_CONV_ROLES; role++)
-        if (!weft_dnn_takes(executor, &conv->shapes[role]) ||
-            !weft_dnn_takes(executor, &tried.shapes[role]))
+        if (!dnn_takes(executor, &conv->shapes[role]) || !dnn_takes(executor, &tried.shapes[role]))
             return NULL;
     tried.adds = adds_in_place(executor, &tried);
     WEFT_TRY(weft_dnn_conv_prepare(weft_cuda_of(executor), arena, attributes, &tried));

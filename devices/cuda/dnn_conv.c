@@ -58,49 +58,81 @@ static weft_status create(weft_arena *arena, cudnnBackendDescriptorType_t type, 
 /* Sets the descriptor to NULL if cuDNN does not support what it describes. */
 static weft_status finalize_if_supported(descriptor *object, const char *what) {
     cudnnStatus_t result = cudnnBackendFinalize(*object);
-    if (!weft_dnn_declined(result))
+    if (CUDNN_STATUS_CATEGORY(result) != CUDNN_STATUS_NOT_SUPPORTED)
         return weft_cudnn_check(result, what);
     *object = NULL;
     return NULL;
 }
 
+/* A number for each axis. cuDNN wants two or three spatial axes, so a line becomes an image of
+ * height one. */
+typedef struct sizes {
+    int64_t count, of[2 + WEFT_MAX_SPATIAL];
+} sizes;
+
+/* For tensors of this rank. `filler` is for the added axis. */
+static sizes spatial_sizes(const int64_t *numbers, int rank, int64_t filler) {
+    sizes spatial = {rank == 3, {filler}};
+    for (int i = 0; i < rank - 2; i++)
+        spatial.of[spatial.count++] = numbers[i];
+    return spatial;
+}
+
+static sizes dims_of(const weft_shape *shape) {
+    sizes spatial = spatial_sizes(shape->dims + 2, shape->rank, 1);
+    sizes dims = {2, {shape->dims[0], shape->dims[1]}};
+    for (int i = 0; i < spatial.count; i++)
+        dims.of[dims.count++] = spatial.of[i];
+    return dims;
+}
+
+static sizes strides_of(sizes dims, bool channels_last) {
+    sizes strides = {.count = dims.count};
+    int64_t stride = channels_last ? dims.of[1] : 1;
+    for (int64_t axis = dims.count - 1; axis > 1; axis--) {
+        strides.of[axis] = stride;
+        stride *= dims.of[axis];
+    }
+    strides.of[1] = channels_last ? 1 : stride;
+    strides.of[0] = channels_last ? stride : stride * dims.of[1];
+    return strides;
+}
+
 static weft_status set_sizes(descriptor object, cudnnBackendAttributeName_t sizes_attribute,
-                             weft_dnn_sizes sizes) {
-    int64_t wide[WEFT_COUNT_OF(sizes.of)];
-    for (int i = 0; i < sizes.count; i++)
-        wide[i] = sizes.of[i];
-    SET(object, sizes_attribute, INT64, sizes.count, wide);
+                             sizes numbers) {
+    SET(object, sizes_attribute, INT64, numbers.count, numbers.of);
     return NULL;
 }
 
 static weft_status describe_tensor(weft_arena *arena, const weft_dnn_conv *conv, int role,
                                    descriptor *tensor) {
-    weft_dnn_sizes dims = weft_dnn_dims(&conv->shapes[role]);
+    sizes dims = dims_of(&conv->shapes[role]);
     WEFT_TRY(create(arena, CUDNN_BACKEND_TENSOR_DESCRIPTOR, tensor));
     SET(*tensor, CUDNN_ATTR_TENSOR_DATA_TYPE, DATA_TYPE, 1,
-        &(cudnnDataType_t){weft_dnn_type(conv->form)});
+        &(cudnnDataType_t){conv->form.dtype == WEFT_BF16 ? CUDNN_DATA_BFLOAT16 : CUDNN_DATA_FLOAT});
     SET(*tensor, CUDNN_ATTR_TENSOR_UNIQUE_ID, INT64, 1, &tensor_ids[role]);
     SET(*tensor, CUDNN_ATTR_TENSOR_BYTE_ALIGNMENT, INT64, 1, &(int64_t){ALIGNMENT});
     WEFT_TRY(set_sizes(*tensor, CUDNN_ATTR_TENSOR_DIMENSIONS, dims));
-    WEFT_TRY(set_sizes(*tensor, CUDNN_ATTR_TENSOR_STRIDES, weft_dnn_strides(dims, conv->form)));
+    WEFT_TRY(
+        set_sizes(*tensor, CUDNN_ATTR_TENSOR_STRIDES, strides_of(dims, conv->form.channels_last)));
     return weft_cudnn_check(cudnnBackendFinalize(*tensor), "describing a tensor to cuDNN");
 }
 
 static weft_status describe_window(weft_arena *arena, const weft_window *window, int rank,
                                    descriptor *made) {
-    weft_dnn_sizes padding = weft_dnn_window(window->pad_before, rank, 0);
+    sizes padding = spatial_sizes(window->pad_before, rank, 0);
     WEFT_TRY(create(arena, CUDNN_BACKEND_CONVOLUTION_DESCRIPTOR, made));
     SET(*made, CUDNN_ATTR_CONVOLUTION_COMP_TYPE, DATA_TYPE, 1,
         &(cudnnDataType_t){CUDNN_DATA_FLOAT});
     SET(*made, CUDNN_ATTR_CONVOLUTION_CONV_MODE, CONVOLUTION_MODE, 1,
         &(cudnnConvolutionMode_t){CUDNN_CROSS_CORRELATION});
-    SET(*made, CUDNN_ATTR_CONVOLUTION_SPATIAL_DIMS, INT64, 1, &(int64_t){padding.count});
+    SET(*made, CUDNN_ATTR_CONVOLUTION_SPATIAL_DIMS, INT64, 1, &padding.count);
     WEFT_TRY(set_sizes(*made, CUDNN_ATTR_CONVOLUTION_PRE_PADDINGS, padding));
     WEFT_TRY(set_sizes(*made, CUDNN_ATTR_CONVOLUTION_POST_PADDINGS, padding));
     WEFT_TRY(set_sizes(*made, CUDNN_ATTR_CONVOLUTION_DILATIONS,
-                       weft_dnn_window(window->dilation, rank, 1)));
+                       spatial_sizes(window->dilation, rank, 1)));
     WEFT_TRY(set_sizes(*made, CUDNN_ATTR_CONVOLUTION_FILTER_STRIDES,
-                       weft_dnn_window(window->stride, rank, 1)));
+                       spatial_sizes(window->stride, rank, 1)));
     return weft_cudnn_check(cudnnBackendFinalize(*made), "describing a window to cuDNN");
 }
 
@@ -116,8 +148,8 @@ static weft_status describe_operation(weft_arena *arena, const weft_window *wind
     }
     WEFT_TRY(describe_window(arena, window, conv->shapes[WEFT_CONV_X].rank, &part));
     SET(*operation, names->window, BACKEND_DESCRIPTOR, 1, &part);
-    SET(*operation, names->alpha, FLOAT, 1, WEFT_ONE);
-    SET(*operation, names->beta, FLOAT, 1, conv->adds ? WEFT_ONE : WEFT_ZERO);
+    SET(*operation, names->alpha, FLOAT, 1, &(float){1});
+    SET(*operation, names->beta, FLOAT, 1, &(float){conv->adds ? 1 : 0});
     return finalize_if_supported(operation, "describing a convolution to cuDNN");
 }
 

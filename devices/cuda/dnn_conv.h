@@ -2,7 +2,7 @@
 #ifndef WEFT_DEVICES_CUDA_DNN_CONV_H
 #define WEFT_DEVICES_CUDA_DNN_CONV_H
 
-#include "devices/cuda/dnn.h"
+#include "devices/cuda/layout.h"
 
 /* The three tensors of y = x * w. A direction is named by the one that it computes from the other
  * two, or from their gradients. */

@@ -12,26 +12,19 @@ typedef struct tensor {
     void *data;
     weft_dtype dtype;
     weft_shape shape;
-    int strides[MOST_AXES];
+    int64_t strides[MOST_AXES];
 } tensor;
 
 /* result = op(inputs) + keep result */
 typedef struct call {
     const weft_op_def *op;
-    union {
-        weft_conv_attributes conv;
-        weft_softmax_attributes softmax;
-    } attributes;
+    weft_conv_attributes attributes;
     tensor inputs[2], result;
-    int input_count;
     float keep;
     bool in_tf32;
 } call;
 
-/* Without its strides. */
-tensor tensor_from(cudnnDataType_t type, int rank, const int *dims, const void *data);
-
 /* Appends the call to the handle's stream. */
-cudnnStatus_t start_call(cudnnHandle_t handle, call c, const void *alpha, const void *beta);
+void start_convolution(cudnnHandle_t handle, const call *c);
 
 #endif

@@ -178,17 +178,18 @@ cudnnStatus_t __wrap_cudnnBackendDestroyDescriptor(descriptor object) {
 }
 
 static tensor read_tensor(descriptor x) {
-    int64_t dims[MOST_AXES], strides[MOST_AXES], id;
-    int narrow[MOST_AXES], rank = GET(x, TENSOR_DIMENSIONS, INT64, MOST_AXES, dims), which = 0;
-    GET(x, TENSOR_STRIDES, INT64, MOST_AXES, strides);
+    tensor made = {.dtype = type_of(x) == CUDNN_DATA_BFLOAT16 ? WEFT_BF16 : WEFT_F32};
+    int64_t id;
+    int which = 0;
+    made.shape.rank = GET(x, TENSOR_DIMENSIONS, INT64, MOST_AXES, made.shape.dims);
+    GET(x, TENSOR_STRIDES, INT64, MOST_AXES, made.strides);
     GET(x, TENSOR_UNIQUE_ID, INT64, 1, &id);
     while (known.ids[which] != id)
         REQUIRE(++which < ROLES);
-    for (int axis = 0; axis < rank; axis++)
-        narrow[axis] = (int)dims[axis];
-    tensor made = tensor_from(type_of(x), rank, narrow, known.pointers[which]);
-    for (int axis = 0; axis < rank; axis++)
-        made.strides[axis] = (int)strides[axis];
+    made.data = known.pointers[which];
+    REQUIRE(made.shape.rank >= 4 && (made.dtype == WEFT_BF16 || type_of(x) == CUDNN_DATA_FLOAT));
+    REQUIRE((uintptr_t)made.data % 16 == 0);
+    require_on_device(made.data, weft_bytes_of(made.dtype, &made.shape));
     return made;
 }
 
@@ -237,10 +238,12 @@ cudnnStatus_t __wrap_cudnnBackendExecute(cudnnHandle_t handle, descriptor own,
         of[role] = read_tensor(o->tensors[role]);
     check_workspace(p);
     call c = {ops[o->result],
-              {.conv = read_window(o->window, &of[X], &of[W])},
+              read_window(o->window, &of[X], &of[W]),
               {of[o->result == X ? Y : X], of[o->result == W ? Y : W]},
               of[o->result],
-              .input_count = 2,
+              .keep = o->beta,
               .in_tf32 = has_note(p, CUDNN_NUMERICAL_NOTE_TENSOR_CORE)};
-    return start_call(handle, c, &o->alpha, &o->beta);
+    REQUIRE(o->alpha == 1);
+    start_convolution(handle, &c);
+    return CUDNN_STATUS_SUCCESS;
 }

@@ -44,10 +44,9 @@ __attribute__((destructor)) static void report(void) {
         (void)fprintf(stderr,
                       "stand-in: compiled=%" PRId64 " chains=%" PRId64 " products=%" PRId64
                       " convolutions=%" PRId64 " attention_plans=%" PRId64 " attentions=%" PRId64
-                      " other_dnn=%" PRId64 " replays=%" PRId64 "\n",
+                      " replays=%" PRId64 "\n",
                       counted.compiled, counted.chains, counted.products, counted.convolutions,
-                      counted.attention_plans, counted.attentions, counted.other_dnn,
-                      counted.replays);
+                      counted.attention_plans, counted.attentions, counted.replays);
 }
 
 bool declines(const char *what) {

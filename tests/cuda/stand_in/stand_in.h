@@ -18,7 +18,7 @@
 #include "devices/cuda/backend.h"
 
 typedef struct stand_in_counts {
-    int64_t compiled, chains, products, convolutions, other_dnn, replays;
+    int64_t compiled, chains, products, convolutions, replays;
     int64_t attention_plans, attentions;
 } stand_in_counts;
 
