@@ -80,6 +80,7 @@ static const struct {
     {"masking_norm", &weft_op_masking_norm},
     {"joined_statistics", &weft_op_joined_statistics},
     {"norm_grad_sums", &weft_op_norm_grad_sums},
+    {"restoring_norm_grad", &weft_op_restoring_norm_grad},
     {"norm_grad_input", &weft_op_norm_grad_input},
     {"attention_in_views", &weft_op_attention_in_views},
     {"attention_grad_in_views", &weft_op_attention_grad_in_views},

@@ -164,8 +164,8 @@ static weft_status run_joined_norm(weft_executor *executor) {
 }
 
 static weft_status sum_gradients(weft_executor *executor, weft_channel_norm norm,
-                                 bool scales_result) {
-    norm.scales_result = scales_result;
+                                 weft_side_result side_result) {
+    norm.side_result = side_result;
     if (executor->input_count > JOINED && is_mask(&executor->inputs[JOINED])) {
         norm.slope = WEFT_SLOPE_MASKED;
         norm.mask = weft_in(executor, JOINED);
@@ -181,15 +181,19 @@ static weft_status sum_gradients(weft_executor *executor, weft_channel_norm norm
 }
 
 static weft_status run_batch_norm_grad(weft_executor *executor) {
-    return sum_gradients(executor, norm_of(executor, true), true);
+    return sum_gradients(executor, norm_of(executor, true), WEFT_FROZEN_DX);
 }
 
 static weft_status run_joined_norm_grad(weft_executor *executor) {
-    return sum_gradients(executor, joined_norm_of(executor, true), true);
+    return sum_gradients(executor, joined_norm_of(executor, true), WEFT_FROZEN_DX);
 }
 
 static weft_status run_norm_grad_sums(weft_executor *executor) {
-    return sum_gradients(executor, joined_norm_of(executor, true), false);
+    return sum_gradients(executor, joined_norm_of(executor, true), WEFT_GATED);
+}
+
+static weft_status run_restoring_norm_grad(weft_executor *executor) {
+    return sum_gradients(executor, joined_norm_of(executor, true), WEFT_FORWARD_AGAIN);
 }
 
 static weft_status run_norm_grad_input(weft_executor *executor) {
@@ -276,6 +280,7 @@ const weft_named_kernel weft_cuda_norms[] = {
     {"batch_norm_grad", {NORM(supports_norm, run_batch_norm_grad)}},
     {"joined_norm_grad", {NORM(supports_joined, run_joined_norm_grad)}},
     {"norm_grad_sums", {NORM(supports_joined, run_norm_grad_sums)}},
+    {"restoring_norm_grad", {NORM(supports_joined, run_restoring_norm_grad)}},
     {"norm_grad_input", {NORM(supports_joined, run_norm_grad_input)}},
     {"statistics", {BY_CHANNEL(run_statistics)}},
     {"statistics_grad", {BY_CHANNEL(run_statistics_grad)}},

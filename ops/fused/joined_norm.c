@@ -47,6 +47,15 @@ const weft_op_def weft_op_norm_grad_sums = {
     .outputs = 3,
 };
 
+const weft_op_def weft_op_restoring_norm_grad = {
+    .name = "restoring_norm_grad",
+    .mixes_floats = true,
+    .attributes_size = sizeof(weft_joined_norm_attributes),
+    .min_inputs = 6,
+    .max_inputs = 6,
+    .outputs = 3,
+};
+
 const weft_op_def weft_op_norm_grad_input = {
     .name = "norm_grad_input",
     .mixes_floats = true,

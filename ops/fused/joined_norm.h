@@ -31,6 +31,9 @@ extern const weft_op_def weft_op_joined_statistics;
  *
  * (joined_norm_grad's inputs) -> unary_grad(dy, kept), dscale, dbias. `kept` may be a mask. */
 extern const weft_op_def weft_op_norm_grad_sums;
+/* (joined_norm_grad's inputs, where it `recomputes`) -> joined_norm's result again, dscale, dbias
+ */
+extern const weft_op_def weft_op_restoring_norm_grad;
 /* (batch_norm_grad's inputs, dscale and dbias of the whole batch, count, the bias if it
  * `recomputes`) -> dx, with what reaches it through the mean and the variance. */
 extern const weft_op_def weft_op_norm_grad_input;

@@ -140,6 +140,7 @@ static void a_residual_network_takes_few_passes(void **state) {
     assert_int_equal(runs_of(program, &weft_op_joined_statistics), 5);
     assert_int_equal(runs_of(program, &weft_op_norm_grad_input), 5);
     assert_int_equal(runs_of(program, &weft_op_norm_grad_sums), 2);
+    assert_int_equal(runs_of(program, &weft_op_restoring_norm_grad), 1);
     assert_int_equal(runs_of(program, &weft_op_masking_norm), chosen.rounds ? 2 : 0);
     assert_int_equal(runs_of(program, &weft_op_unary) + runs_of(program, &weft_op_unary_grad), 0);
     assert_int_equal(runs_of(program, &weft_op_sum), 0);
@@ -157,12 +158,13 @@ static void a_residual_network_takes_few_passes(void **state) {
 static void norms_take_their_activations(void **state) {
     weft_builder *b = *state;
     weft_value *x = float_input(b, "x", WEFT_SHAPE(4, 8, 24));
-    x = weft_unary_with(b, WEFT_SWISH, layer(b, x, 5), 1, 0);
+    x = weft_unary_with(b, WEFT_SWISH, layer(b, x, 9), 1, 0);
     x = weft_unary_with(b, WEFT_HARD_SWISH, layer(b, x, 136), 1.0 / 6, 0.5);
     x = weft_unary_with(b, WEFT_CLIP, layer(b, x, 12), -0.5, 6);
     x = relu(b, weft_sum(b, WEFT_VALUES(layer(b, x, 12), x)));
     const weft_program *program = compare(b, weft_unary(b, WEFT_TANH, layer(b, x, 8)), chosen);
     assert_int_equal(runs_of(program, &weft_op_joined_norm), 4);
+    assert_int_equal(runs_of(program, &weft_op_restoring_norm_grad), 2);
     assert_int_equal(runs_of(program, &weft_op_norm_grad_input), 5);
 }
 

@@ -7,6 +7,7 @@
  * but must wait for exchanges in one order, so no read of an exchange's result is moved. */
 #include "graph/edit.h"
 #include "ops/fused/joined_norm.h"
+#include "ops/window.h"
 #include "worker/passes/passes.h"
 
 typedef struct joiner {
@@ -146,15 +147,20 @@ static bool follow_term(const joiner *j, const weft_node *norm, const weft_value
            statistics->inputs[0] == gradients[2];
 }
 
+static bool mutates_between(const joiner *j, const weft_node *first, const weft_node *last) {
+    for (int n = first->id; n < last->id; n++)
+        if (j->edit.graph->nodes[n]->op->mutates)
+            return true;
+    return false;
+}
+
 static bool find_path(const joiner *j, const weft_node *norm, statistics_path *path) {
     path->sum = only_reader(j, norm->outputs[0], &weft_op_sum);
     bool found = false;
     for (int i = 0; path->sum && !found && i < path->sum->input_count; i++)
         found = follow_term(j, norm, path->sum->inputs[i], path);
     /* The second pass reads the norm's weights again. */
-    for (int n = norm->id; found && n < path->to_statistics->id; n++)
-        found = !j->edit.graph->nodes[n]->op->mutates;
-    return found;
+    return found && !mutates_between(j, norm, path->to_statistics);
 }
 
 /* The activation's gradient that feeds a norm's, if the norm is its first reader of several. The
@@ -265,6 +271,55 @@ static weft_status mask_relu(joiner *j, weft_node *sums) {
     return NULL;
 }
 
+/* The gradient of a convolution's filters, if nothing else needs y after the forward pass. */
+static weft_node *only_late_reader(const joiner *j, const weft_value *y) {
+    weft_node *found = NULL;
+    for (const weft_use *use = weft_edit_uses(&j->edit, y); use; use = use->next) {
+        if (use->node && use->node->section <= WEFT_FORWARD)
+            continue;
+        if (found || !use->node || use->node->op != &weft_op_conv_grad_weights || use->index > 0)
+            return NULL;
+        found = use->node;
+    }
+    return found;
+}
+
+/* Whether the node's inputs from `first` on are there before `anchor`, and need no wait. */
+static bool can_precede(const weft_node *node, int first, const weft_node *anchor) {
+    for (int i = first; i < node->input_count; i++) {
+        const weft_node *producer = node->inputs[i]->producer;
+        if (producer && (producer->id >= anchor->id || producer->op->exchanges))
+            return false;
+    }
+    return true;
+}
+
+/* Between two convolutions, a norm's activated result is kept only for the gradient of the second's
+ * filters. The sums compute it anyway, so they write it again, and go before that gradient. That
+ * costs one write, and saves a sixth of ResNet-50's memory. */
+static weft_status restore_activation(joiner *j, weft_node *sums) {
+    const weft_joined_norm_attributes *joined = sums->attributes;
+    const weft_node *norm = sums->forward, *feeds = sums->inputs[0]->producer;
+    if (!joined->recomputes || weft_edit_reads(&j->edit, sums->outputs[0]) || !norm ||
+        norm->op != &weft_op_joined_norm || norm->input_count > 5 || !feeds ||
+        feeds->op != &weft_op_conv_grad_input)
+        return NULL;
+    weft_value *outputs[] = {norm->outputs[0], sums->outputs[1], sums->outputs[2]};
+    weft_node *reader = only_late_reader(j, outputs[0]), restoring = *sums;
+    restoring.op = &weft_op_restoring_norm_grad;
+    restoring.outputs = outputs;
+    if (!reader || reader->id > feeds->id || !can_precede(feeds, 0, reader) ||
+        !can_precede(sums, 1, reader) || mutates_between(j, reader, sums) ||
+        !weft_has_kernel_for(j->device, &restoring))
+        return NULL;
+    WEFT_TRY(weft_graph_add_value(j->edit.graph, norm->outputs[0], &outputs[0]));
+    weft_edit_rewrite(&j->edit, sums, &restoring);
+    weft_edit_set_input(&j->edit, reader, 0, outputs[0]);
+    weft_edit_move_before(&j->edit, feeds, reader);
+    weft_edit_move_before(&j->edit, sums, reader);
+    return NULL;
+}
+
 /* The moments of a batch that is on one rank become its statistics with no step between. */
 static void join_statistics(joiner *j, weft_node *statistics) {
     const weft_node *moments = feeder(j, statistics->inputs[0], &weft_op_moments);
@@ -297,6 +352,8 @@ static weft_status join(joiner *j, weft_arena *scratch, weft_graph *graph) {
             join_forward(j, *node);
         else if ((*node)->op == &weft_op_norm_grad_sums)
             WEFT_TRY(mask_relu(j, *node));
+        else if ((*node)->op == &weft_op_joined_norm_grad)
+            WEFT_TRY(restore_activation(j, *node));
     }
     return weft_edit_finish(&j->edit);
 }

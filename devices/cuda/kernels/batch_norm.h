@@ -39,6 +39,13 @@ typedef enum weft_slope_source {
     WEFT_SLOPE_MASKED,     /* from `mask` */
 } weft_slope_source;
 
+/* What the gradient's sums also write, with g the gated dy. */
+typedef enum weft_side_result {
+    WEFT_GATED,         /* g */
+    WEFT_FROZEN_DX,     /* g gain, which is dx if the statistics are fixed */
+    WEFT_FORWARD_AGAIN, /* activation(norm(x)) */
+} weft_side_result;
+
 typedef struct weft_channel_norm {
     weft_channel_table table;
     weft_array x, dy, result;
@@ -52,8 +59,8 @@ typedef struct weft_channel_norm {
     weft_unary_function function;
     double alpha, beta;
 
-    double *partials;   /* [2, channels, pieces] */
-    bool scales_result; /* the sums' result is dx for fixed statistics, and not the gated dy */
+    double *partials; /* [2, channels, pieces] */
+    weft_side_result side_result;
     const void *dscale, *dbias;
     const double *count;
     const double *dmoments; /* if not NULL, the norm's map is the gradient of the moments */
@@ -392,7 +399,7 @@ WEFT_BODY TYPED(weft_group)
     return TYPED(weft_activate_back)(a, dy, x, access);
 }
 
-/* With g the gated dy: the sums of g and of g (x - mean). The result, if any, is g or g gain. */
+/* With g the gated dy: the sums of g and of g (x - mean), and perhaps a side result. */
 WEFT_BODY void TYPED(weft_sum_norm_gradients_with)(const weft_channel_norm *a, weft_thread t,
                                                    double *shared, weft_access access) {
     const weft_channel_table *s = &a->table;
@@ -414,14 +421,15 @@ WEFT_BODY void TYPED(weft_sum_norm_gradients_with)(const weft_channel_norm *a, w
                 continue;
             int64_t at = weft_group_at(s, &w, u, true, access);
             TYPED(weft_group) x = TYPED(weft_open)(a->x, xs[u], access);
-            TYPED(weft_group)
-            g = TYPED(weft_gated)(a, &f, TYPED(weft_open)(a->dy, dys[u], access), x, at, bits[u],
-                                  access);
+            TYPED(weft_group) g = TYPED(weft_open)(a->dy, dys[u], access);
+            g = TYPED(weft_gated)(a, &f, g, x, at, bits[u], access);
             WEFT_FOR_GROUP (k, access) {
                 sum.at[k] += g.at[k];
                 weighted.at[k] += g.at[k] * (x.at[k] - f.center.at[k]);
-                g.at[k] *= a->scales_result ? f.gain.at[k] : 1;
+                g.at[k] *= a->side_result == WEFT_FROZEN_DX ? f.gain.at[k] : 1;
             }
+            if (a->side_result == WEFT_FORWARD_AGAIN)
+                g = TYPED(weft_activate)(a, TYPED(weft_apply_affine)(&f, x, access), access);
             if (a->result.data)
                 TYPED(weft_store_group)(a->result, at, g, access);
         }
