@@ -105,9 +105,9 @@ static weft_status rewrite_stem(const weft_device *device, weft_edit *edit, weft
                                 const stem *s) {
     weft_value *old[] = {conv->inputs[0], conv->inputs[1]};
     weft_value *sources[] = {unrounded(old[0]), unrounded(old[1])};
-    weft_value drafts[] = {{.dtype = WEFT_BF16, .shape = s->input},
-                           {.dtype = WEFT_BF16, .shape = s->filters}};
-    weft_value *inputs[] = {&drafts[0], &drafts[1], conv->input_count > 2 ? conv->inputs[2] : NULL};
+    weft_value input = {.dtype = WEFT_BF16, .shape = s->input};
+    weft_value filters = {.dtype = WEFT_BF16, .shape = s->filters};
+    weft_value *inputs[] = {&input, &filters, conv->input_count > 2 ? conv->inputs[2] : NULL};
     weft_node conversions[2], *added, like = *conv, *gradient = filters_gradient(edit, conv);
     for (int i = 0; i < 2; i++) {
         conversions[i] = conversion(conv, &weft_op_space_to_depth,
@@ -116,7 +116,7 @@ static weft_status rewrite_stem(const weft_device *device, weft_edit *edit, weft
             return NULL;
     }
     for (int i = 0; i < 2; i++) {
-        WEFT_TRY(add_like(edit->graph, old[i], drafts[i].shape, &inputs[i]));
+        WEFT_TRY(add_like(edit->graph, old[i], inputs[i]->shape, &inputs[i]));
         WEFT_TRY(weft_graph_add_node(edit->graph, &conversions[i], &added));
     }
     weft_edit_insert_before(edit, conv);

@@ -30,6 +30,7 @@ static inline weft_channel_vectors weft_channel_vectors_of(const weft_executor *
 }
 
 WEFT_INLINE double weft_statistic(const weft_tensor *x, int64_t at) {
+    // NOLINTNEXTLINE(clang-analyzer-core.NullDereference): each op reads only its own inputs
     return x->dtype == WEFT_F64 ? ((const double *)x->data)[at] : ((const float *)x->data)[at];
 }
 
