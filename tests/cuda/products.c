@@ -13,7 +13,7 @@
 static double *draw(machine *m, weft_shape shape, uint64_t seed) {
     double *x = machine_alloc(m, weft_shape_count(&shape), sizeof *x);
     for (int64_t i = 0; i < weft_shape_count(&shape); i++)
-        x[i] = floor(weft_random_uniform(seed, (uint64_t)i) * 128) / 16 - 4;
+        x[i] = floorf(weft_random_uniform(seed, (uint64_t)i) * 128) / 16 - 4;
     return x;
 }
 

@@ -97,7 +97,7 @@ static void multiply(const void *argument) {
     const product *p = argument;
     const matrix *a = &p->of[A], *b = &p->of[B];
     int64_t m = a->rows, k = a->columns, n = b->columns;
-    double *left = malloc((size_t)(m * k + k * n + m * n) * sizeof *left);
+    double *left = calloc((size_t)(m * k + k * n + m * n), sizeof *left);
     REQUIRE(left);
     double *right = left + m * k, *sums = right + k * n;
     for (int64_t batch = 0; batch < a->count; batch++) {
