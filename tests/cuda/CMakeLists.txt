@@ -40,6 +40,7 @@ weft_test(cuda_images 300 test_cuda_images)
 weft_test(cuda_edges 300 test_devices_cpu)
 weft_test(cuda_rows 300 test_devices_rows)
 weft_test(cuda_updates 300 test_cuda_updates)
+weft_test(cuda_updates_2_ranks 120 ${mpirun} -np 2 $<TARGET_FILE:test_cuda_updates>)
 weft_test(cuda_tables 300 test_cuda_tables)
 weft_test(cuda_tables_3_ranks 120 ${mpirun} -np 3 $<TARGET_FILE:test_cuda_tables>)
 

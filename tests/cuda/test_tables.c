@@ -187,7 +187,6 @@ static void a_bad_id_names_its_table_and_changes_no_weight(void **state) {
 }
 
 int main(void) {
-    assert_ok(weft_comm_open(true, &job));
     const struct CMUnitTest tests[] = {
         builder_test(many_tables_share_their_launches),
         builder_test(a_frequent_id_is_summed_in_blocks),
@@ -197,9 +196,5 @@ int main(void) {
         builder_test(lookups_round_as_they_write),
         builder_test(a_bad_id_names_its_table_and_changes_no_weight),
     };
-    int failures = cmocka_run_group_tests(tests, NULL, NULL);
-    if (failures && weft_comm_size(job) > 1)
-        weft_comm_abort(job, 1);
-    weft_comm_close(job);
-    return failures;
+    return run_on_all_ranks(tests, WEFT_COUNT_OF(tests), &job);
 }

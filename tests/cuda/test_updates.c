@@ -13,6 +13,8 @@ enum {
     TENSORS = 120, /* more than a launch takes */
 };
 
+static weft_comm *job;
+
 /* Outputs the copy of "w" that a product would read, padded to `height` rows. */
 static weft_value *show_copy(weft_builder *b, int64_t height) {
     weft_value *w = float_variable(b, "w", WEFT_SHAPE(HEIGHT, WIDTH));
@@ -21,15 +23,18 @@ static weft_value *show_copy(weft_builder *b, int64_t height) {
     return w;
 }
 
-/* The step number is an input, and so is the gradient, which is padded too. */
-static training train_with_copy(weft_builder *b) {
-    weft_value *w = show_copy(b, PADDED_HEIGHT);
-    weft_value *padded = float_input(b, "gradient", WEFT_SHAPE(PADDED_HEIGHT, WIDTH));
+/* The step number is an input. The gradient is padded too. */
+static void update(weft_builder *b, weft_value *w, weft_value *padded) {
     weft_value *gradient = weft_slice(b, padded, 0, 0, HEIGHT, 1);
-    weft_optimizer sgd = {.update.optimizer = WEFT_OPTIMIZER_SGD};
+    weft_optimizer sgd = {.update = {WEFT_OPTIMIZER_SGD, .momentum = 0.5}};
     weft_build_updates(b, &sgd, weft_input(b, WEFT_LEARNING_RATE_INPUT, WEFT_F64, (weft_shape){0}),
                        weft_input(b, WEFT_STEP_INPUT, WEFT_I64, (weft_shape){0}), &w, &gradient, 1);
     finish_graph(b);
+}
+
+static training train_with_copy(weft_builder *b) {
+    weft_value *w = show_copy(b, PADDED_HEIGHT);
+    update(b, w, float_input(b, "gradient", WEFT_SHAPE(PADDED_HEIGHT, WIDTH)));
     return start_training(b->graph, PADDED_HEIGHT, true, NULL, ONE_RANK);
 }
 
@@ -94,6 +99,23 @@ static void later_plans_see_each_update(void **state) {
     }
 }
 
+/* The weight is so small that the first rank updates all of it. */
+static void a_copy_follows_a_sharded_update(void **state) {
+    weft_builder *b = *state;
+    int ranks = weft_comm_size(job);
+    weft_value *w = show_copy(b, PADDED_HEIGHT);
+    weft_value *x = float_input(b, "x", WEFT_SHAPE(4, PADDED_HEIGHT, WIDTH));
+    update(
+        b, w,
+        weft_reshape(b, weft_reduce(b, WEFT_REDUCE_SUM, x, 1), WEFT_SHAPE(PADDED_HEIGHT, WIDTH)));
+    weft_strategy strategy = {{{ranks, 1, 1}}, 1, .shard = WEFT_SHARD_OPTIMIZER};
+    training t = start_training(b->graph, 4, true, job, strategy);
+    assert_int_equal(weft_worker_find_variable(t.worker, "w@STATE0")->flat_shard_of != NULL,
+                     ranks > 1);
+    for (int64_t step = 1; step <= 4; step++)
+        assert_true(step_sees_the_weight(&t, step));
+}
+
 /* Dense tensors, of which one has several chunks and most end within a pack, and some tables. */
 static void clipping_takes_one_norm_of_all_gradients(void **state) {
     weft_builder *b = *state;
@@ -134,8 +156,9 @@ int main(void) {
         builder_test(the_update_writes_a_padded_copy),
         builder_test(a_copy_follows_a_skipped_step_and_a_new_value),
         builder_test(later_plans_see_each_update),
+        builder_test(a_copy_follows_a_sharded_update),
         builder_test(clipping_takes_one_norm_of_all_gradients),
         builder_test(running_averages_share_launches),
     };
-    return cmocka_run_group_tests(tests, NULL, NULL);
+    return run_on_all_ranks(tests, WEFT_COUNT_OF(tests), &job);
 }

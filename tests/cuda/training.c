@@ -137,3 +137,12 @@ int count_executors(const weft_program *program, const weft_op_def *op) {
         count += program->instructions[i].bound->executor.op == op;
     return count;
 }
+
+int run_on_all_ranks(const struct CMUnitTest *tests, int count, weft_comm **job) {
+    assert_ok(weft_comm_open(true, job));
+    int failures = _cmocka_run_group_tests("tests", tests, (size_t)count, NULL, NULL);
+    if (failures && weft_comm_size(*job) > 1)
+        weft_comm_abort(*job, 1);
+    weft_comm_close(*job);
+    return failures;
+}

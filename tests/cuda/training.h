@@ -38,6 +38,9 @@ void compare_training(const training *found, const training *expected, int64_t h
 
 int count_executors(const weft_program *program, const weft_op_def *op);
 
+/* Opens `job` for the tests. Returns how many failed. */
+int run_on_all_ranks(const struct CMUnitTest *tests, int count, weft_comm **job);
+
 #define ONE_RANK ((weft_strategy){.mesh = {{1, 1, 1}}, .micro_batches = 1})
 
 #endif

@@ -105,6 +105,15 @@ static void selected_rows_add_up(void **state) {
     check_sum(m, OPERANDS(a, empty, dense, b, dense), WEFT_DENSE, 2, NUMBERS(6, 3, 2, 12, 2));
 }
 
+/* As when many ranks merge their rows: more terms than one of a GPU's launches takes. */
+static void many_terms_add_up(void **state) {
+    machine *m = *state;
+    weft_operand terms[70];
+    for (int i = 0; i < WEFT_COUNT_OF(terms); i++)
+        terms[i] = selected(m, 2 + i % 2, NUMBERS(i % 2, 0, 1 - i % 2, i, 0));
+    check_sum(m, terms, WEFT_COUNT_OF(terms), WEFT_ROWS, -1, NUMBERS(35, 0, 35, 2415, 0));
+}
+
 static void clipping_sees_the_rows_norm(void **state) {
     machine *m = *state;
     weft_reduce_attributes squares = {WEFT_REDUCE_SQUARES, 3};
@@ -169,6 +178,7 @@ int main(void) {
         machine_test(ids_past_32_bits_are_sorted),
         machine_test(offsets_that_fall_or_overlap_are_refused),
         machine_test(selected_rows_add_up),
+        machine_test(many_terms_add_up),
         machine_test(clipping_sees_the_rows_norm),
         machine_test(exact_equals_dense_and_lazy_leaves_other_rows_alone),
     };

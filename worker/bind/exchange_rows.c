@@ -56,16 +56,15 @@ const weft_kernel_def weft_merge_rows_kernel = {
 
 /* ---- Tables that are split by row: ids go to the ranks that own them ---- */
 
-typedef struct table_work {
+/* The scratch starts with the routes. */
+typedef struct table_state {
     weft_table_exchange exchange;
-    size_t row_bytes, scratch_bytes;
-
-    /* In the scratch. */
-    void *routes;
-    char *asked;            /* a row for each id that this rank is sent */
-    char *fetched;          /* in a fetch: a row for each distinct id that this rank looks up */
-    weft_tagged_id *tagged; /* in a delivery: twice the ids that this rank is sent */
-} table_work;
+    size_t row_bytes;
+    size_t asked_at; /* in the scratch: a row for each id that this rank is sent */
+    /* Likewise. In a fetch, a row for each distinct id that this rank looks up. In a delivery, room
+     * to sort the ids that it is sent. */
+    size_t rest_at;
+} table_state;
 
 static weft_table_exchange describe_exchange(const weft_executor *executor) {
     const weft_exchange_attributes *a = executor->attributes;
@@ -81,27 +80,28 @@ static weft_table_exchange describe_exchange(const weft_executor *executor) {
     return (weft_table_exchange){group, a->bounds, lookups, most};
 }
 
-static table_work lay_out(const weft_executor *executor) {
+static weft_status prepare_table(weft_executor *executor, weft_arena *arena) {
     const weft_exchange_attributes *a = executor->attributes;
-    table_work w = {describe_exchange(executor),
-                    .row_bytes =
-                        (size_t)a->unit * weft_dtype_size(executor->inputs[0].tensor.dtype)};
-    size_t most = (size_t)w.exchange.most_received;
-    weft_carver scratch = {executor->scratch, 0};
-    w.routes = weft_carve(&scratch, weft_tables_scratch_bytes(&w.exchange));
-    w.asked = weft_carve(&scratch, most * w.row_bytes);
-    if (executor->op == &weft_op_fetch_rows)
-        w.fetched = weft_carve(&scratch, (size_t)w.exchange.lookups * w.row_bytes);
-    else
-        w.tagged = weft_carve(&scratch, 2 * most * sizeof *w.tagged);
-    w.scratch_bytes = scratch.used;
-    return w;
+    weft_carver scratch = {0};
+    table_state *s;
+    WEFT_TRY_NEW(arena, s, 1);
+    s->exchange = describe_exchange(executor);
+    s->row_bytes = (size_t)a->unit * weft_dtype_size(executor->inputs[0].tensor.dtype);
+    size_t most = (size_t)s->exchange.most_received;
+    weft_carve(&scratch, weft_tables_scratch_bytes(&s->exchange));
+    s->asked_at = scratch.used;
+    weft_carve(&scratch, most * s->row_bytes);
+    s->rest_at = scratch.used;
+    weft_carve(&scratch, executor->op == &weft_op_fetch_rows
+                             ? (size_t)s->exchange.lookups * s->row_bytes
+                             : 2 * most * sizeof(weft_tagged_id));
+    executor->scratch_bytes = scratch.used;
+    executor->state = s;
+    return NULL;
 }
 
-static weft_status prepare_table(weft_executor *executor, weft_arena *arena) {
-    (void)arena;
-    executor->scratch_bytes = lay_out(executor).scratch_bytes;
-    return NULL;
+static void *scratch_at(const weft_executor *executor, size_t offset) {
+    return (char *)executor->scratch + offset;
 }
 
 static void gather(char *to, const char *from, const int64_t *ids, int64_t count, size_t row) {
@@ -110,14 +110,16 @@ static void gather(char *to, const char *from, const int64_t *ids, int64_t count
 }
 
 static weft_status run_fetch(weft_executor *executor) {
-    table_work w = lay_out(executor);
+    const table_state *s = executor->state;
+    char *asked = scratch_at(executor, s->asked_at), *fetched = scratch_at(executor, s->rest_at);
     weft_table_routes routes;
-    WEFT_TRY(weft_tables_ask(&w.exchange, executor->inputs[1].tensor.data, w.routes, &routes));
-    gather(w.asked, executor->inputs[0].tensor.data, routes.asked, routes.asked_count, w.row_bytes);
-    WEFT_TRY(weft_tables_move(w.exchange.comm, &routes, WEFT_FROM_OWNERS, w.row_bytes, w.asked,
-                              w.fetched));
-    gather(executor->outputs[0].tensor.data, w.fetched, routes.places, w.exchange.lookups,
-           w.row_bytes);
+    WEFT_TRY(
+        weft_tables_ask(&s->exchange, executor->inputs[1].tensor.data, executor->scratch, &routes));
+    gather(asked, executor->inputs[0].tensor.data, routes.asked, routes.asked_count, s->row_bytes);
+    WEFT_TRY(weft_tables_move(s->exchange.comm, &routes, WEFT_FROM_OWNERS, s->row_bytes, asked,
+                              fetched));
+    gather(executor->outputs[0].tensor.data, fetched, routes.places, s->exchange.lookups,
+           s->row_bytes);
     return NULL;
 }
 
@@ -125,18 +127,20 @@ const weft_kernel_def weft_fetch_rows_kernel = {
     .op = &weft_op_fetch_rows, .supports = is_on_host, .prepare = prepare_table, .run = run_fetch};
 
 /* Rows of one id are added in the order of the ranks. */
-static void add_up(const table_work *w, const weft_table_routes *routes, const weft_rows *sum) {
+static void add_up(const char *terms, const weft_table_routes *routes, weft_tagged_id *tagged,
+                   const weft_rows *sum) {
+    size_t row = weft_row_bytes(sum);
     int64_t count = routes->asked_count, distinct = 0;
     for (int64_t k = 0; k < count; k++)
-        w->tagged[k] = (weft_tagged_id){routes->asked[k], k};
-    const weft_tagged_id *sorted = weft_sort_ids(w->tagged, w->tagged + count, count, sum->height);
+        tagged[k] = (weft_tagged_id){routes->asked[k], k};
+    const weft_tagged_id *sorted = weft_sort_ids(tagged, tagged + count, count, sum->height);
     for (int64_t k = 0; k < count; k++) {
-        const char *term = w->asked + (size_t)sorted[k].tag * w->row_bytes;
+        const char *term = terms + (size_t)sorted[k].tag * row;
         if (k && sorted[k].id == sorted[k - 1].id) {
-            weft_add_terms(sum->dtype, weft_row(sum, distinct - 1), term, w->row_bytes);
+            weft_add_terms(sum->dtype, weft_row(sum, distinct - 1), term, row);
         } else {
             sum->ids[distinct] = sorted[k].id;
-            memcpy(weft_row(sum, distinct++), term, w->row_bytes);
+            memcpy(weft_row(sum, distinct++), term, row);
         }
     }
     *sum->count = distinct;
@@ -145,13 +149,14 @@ static void add_up(const table_work *w, const weft_table_routes *routes, const w
 static weft_status run_delivery(weft_executor *executor) {
     bool silent = ((const weft_exchange_attributes *)executor->attributes)->silent;
     weft_rows own = weft_operand_rows(executor->inputs), sum = weft_operand_rows(executor->outputs);
-    table_work w = lay_out(executor);
+    const table_state *s = executor->state;
+    char *asked = scratch_at(executor, s->asked_at);
     weft_table_routes routes;
-    WEFT_TRY(
-        weft_tables_announce(&w.exchange, own.ids, silent ? 0 : *own.count, w.routes, &routes));
-    WEFT_TRY(weft_tables_move(w.exchange.comm, &routes, WEFT_TO_OWNERS, w.row_bytes, own.values,
-                              w.asked));
-    add_up(&w, &routes, &sum);
+    WEFT_TRY(weft_tables_announce(&s->exchange, own.ids, silent ? 0 : *own.count, executor->scratch,
+                                  &routes));
+    WEFT_TRY(weft_tables_move(s->exchange.comm, &routes, WEFT_TO_OWNERS, s->row_bytes, own.values,
+                              asked));
+    add_up(asked, &routes, scratch_at(executor, s->rest_at), &sum);
     return NULL;
 }
 

@@ -64,20 +64,21 @@ static weft_columns find_columns(weft_value **x, int64_t width) {
     return (weft_columns){start * whole.dims[2], whole.dims[1] * whole.dims[2]};
 }
 
-/* Adds a part with these inputs, which are those of `source` unless that is NULL. */
+/* Adds a part whose first input is x. Any others are those of `source`, which may be NULL. */
 static weft_status add_part(joint *j, const weft_node *source, weft_value *x, int64_t width) {
     weft_table_part part = {source ? source->input_count : 1, width, .terms.stride = width};
-    int first = j->node.input_count;
-    for (int i = 0; i < part.input_count; i++)
-        WEFT_TRY_APPEND(j->edit->scratch, j->node.inputs, j->node.input_count,
-                        source ? source->inputs[i] : x);
+    weft_value *ids = source ? source->inputs[1] : NULL;
     if (source) {
-        part.length = count_of(source->inputs[1]);
-        part.ids = find_columns(&j->node.inputs[first + 1], 1);
+        part.length = count_of(ids);
+        part.ids = find_columns(&ids, 1);
         part.origin = source->origin;
     }
     if (source && source->op == &weft_op_scatter_rows)
-        part.terms = find_columns(&j->node.inputs[first], width);
+        part.terms = find_columns(&x, width);
+    WEFT_TRY_APPEND(j->edit->scratch, j->node.inputs, j->node.input_count, x);
+    for (int i = 1; source && i < source->input_count; i++)
+        WEFT_TRY_APPEND(j->edit->scratch, j->node.inputs, j->node.input_count,
+                        i == 1 ? ids : source->inputs[i]);
     WEFT_TRY_APPEND(j->edit->graph->arena, j->parts, j->part_count, part);
     return NULL;
 }
@@ -139,7 +140,7 @@ static weft_status join_lookups(weft_edit *edit, weft_node *concat) {
         int64_t width = weft_shape_flat_2d(&x->shape, axis_of(concat)).dims[1];
         const weft_node *lookup = lookup_behind(edit, x, width);
         has_lookup = has_lookup || lookup;
-        WEFT_TRY(add_part(&j, lookup, x, width));
+        WEFT_TRY(add_part(&j, lookup, lookup ? lookup->inputs[0] : x, width));
     }
     if (has_lookup)
         replace(&j, concat, &weft_op_concat_lookups);
@@ -184,7 +185,7 @@ static weft_status join_scatters(weft_edit *edit, int first, bool *is_joined) {
         if (!is_scatter(node) || is_joined[n] || !are_alike(graph->nodes[first], node))
             continue;
         is_joined[n] = true;
-        WEFT_TRY(add_part(&j, node, NULL, width_of(node)));
+        WEFT_TRY(add_part(&j, node, node->inputs[0], width_of(node)));
         WEFT_TRY_APPEND(edit->scratch, j.node.outputs, j.node.output_count, node->outputs[0]);
         last = node;
         if (reads_exchange(node))

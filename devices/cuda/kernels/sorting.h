@@ -13,7 +13,7 @@ typedef struct weft_merge {
     const weft_tagged_id *from;
     weft_tagged_id *to;
     int length, run;
-    int first_step; /* the largest power of two that is at most `run` */
+    int64_t first_step; /* the largest power of two that is at most `run` */
 } weft_merge;
 
 /* An element goes after the elements before it in its own run, and after those of the other runs
@@ -33,7 +33,7 @@ WEFT_BODY void weft_merge_runs(const weft_merge *a, weft_thread t) {
         ends[k] = (int)weft_least(start + a->run, a->length);
         to -= passed[k];
     }
-    for (int step = a->first_step; step > 0; step /= 2) {
+    for (int step = (int)a->first_step; step > 0; step /= 2) {
         WEFT_UNROLL_ALL
         for (int k = 0; k < WEFT_MERGED_RUNS - 1; k++) {
             int probe = passed[k] + step - 1;
