@@ -22,9 +22,10 @@ trap 'rm -rf "$logs"' EXIT
 export TEST_ON_GPU=1 WEFT_BUILD=$build PYTHONDONTWRITEBYTECODE=1
 export OMPI_MCA_hwloc_base_binding_policy=none PRTE_MCA_hwloc_default_binding_policy=none
 
-# Each test gets two cores of its own. Otherwise each run on the CPU would spin on all of them.
+# Each test gets two cores of its own. Otherwise each run on the CPU would spin on all of them. There
+# are at most eight at a time, since each process takes most of a GiB of the GPU's memory.
 mapfile -t slots < <("$python" -c 'import os
-cores = sorted(os.sched_getaffinity(0))
+cores = sorted(os.sched_getaffinity(0))[:16]
 for i in range(0, max(len(cores) - 1, 1), 2):
     print(*cores[i : i + 2], sep=",")')
 
