@@ -2,6 +2,9 @@
  * ONNX's own operators give in one process. In tests/streams/ this runs on the test device too. */
 #include <stdio.h>
 
+#include "trainer/model/model.h"
+#include "trainer/report/timing.h"
+
 #include "tests/custom/networks.h"
 #include "tests/support/check.h"
 
@@ -200,6 +203,25 @@ static void a_backward_node_without_its_forward_repeats_it(void **state) {
     close_network(j, model);
 }
 
+/* Around an operator that needs the host, a device captures the updates but not the exchanges. */
+static void steps_can_be_traced(void **state) {
+    jobs *j = *state;
+    weft_timing timing;
+    double untraced[3];
+    weft_model *model = open_network(j, PLAIN, (strategy){0});
+    for (int s = 0; s < WEFT_COUNT_OF(untraced); s++)
+        untraced[s] = step(j->all, model, SAMPLES);
+    close_network(j, model);
+
+    model = open_network(j, PLAIN, (strategy){0});
+    assert_ok(weft_timing_start(&model->session, "never-written.json", &timing));
+    for (int s = 0; s < WEFT_COUNT_OF(untraced); s++)
+        expect_near(step(j->all, model, SAMPLES), untraced[s], 0, "the loss");
+    weft_timing_stop(&timing);
+    assert_true(timing.profile.timeline.count > 0);
+    close_network(j, model);
+}
+
 /* The same as `op`, under another type. */
 static void add_as(weft_job *job, weft_operator op, const char *type) {
     op.type = type;
@@ -308,6 +330,7 @@ int main(void) {
         cmocka_unit_test_prestate(only_independent_samples_are_split, &j),
         cmocka_unit_test_prestate(each_node_and_micro_batch_has_one_state, &j),
         cmocka_unit_test_prestate(a_backward_node_without_its_forward_repeats_it, &j),
+        cmocka_unit_test_prestate(steps_can_be_traced, &j),
         cmocka_unit_test_prestate(ranks_that_disagree_are_refused, &j),
         cmocka_unit_test_prestate(attributes_and_defaults_reach_every_rank, &j),
     };

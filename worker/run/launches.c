@@ -86,9 +86,9 @@ weft_status weft_launches_add_timers(weft_launch_list *list) {
         const weft_launch *launch = &list->launches[i];
         const weft_executor *executor = &launch->instruction->bound->executor;
         bool waits = is_wait(launch->instruction);
-        nodes[i] =
-            (weft_timed_node){waits ? "wait" : executor->op->name, .origin = executor->origin};
-        if (!waits && peers_of(list, launch) && !needs_host(list, launch))
+        nodes[i] = (weft_timed_node){waits ? "wait" : executor->op->name, executor->origin,
+                                     .communicates = peers_of(list, launch) != NULL};
+        if (!waits && nodes[i].communicates && !needs_host(list, launch))
             nodes[i].exchange_stream = worker->transport->stream;
     }
     return weft_timers_open(worker->arena, worker->streams, nodes, list->launch_count,

@@ -11,7 +11,7 @@ struct weft_timers {
     const weft_streams *streams;
     const weft_timed_node *nodes;
     node_timers *of;
-    int count;
+    int count, last_to_communicate;
     weft_event *start, *link;
     weft_stream *exchange_stream; /* or NULL if no node has one */
 };
@@ -27,6 +27,7 @@ weft_status weft_timers_open(weft_arena *arena, const weft_streams *streams,
     WEFT_TRY(driver->new_event(arena, &t->link));
     for (int i = 0; i < count; i++) {
         WEFT_TRY(driver->new_timer(arena, &t->of[i].end));
+        t->last_to_communicate = nodes[i].communicates ? i : t->last_to_communicate;
         if (!nodes[i].exchange_stream)
             continue;
         t->exchange_stream = nodes[i].exchange_stream;
@@ -57,8 +58,9 @@ weft_status weft_timers_stop(weft_timers *t, int node, int64_t bytes) {
     t->of[node].bytes = bytes;
     if (t->nodes[node].exchange_stream)
         WEFT_TRY(streams->driver->stamp(t->exchange_stream, t->of[node].exchange_end));
-    /* The run's end, and a capture's, must come after the last exchange's timer too. */
-    if (node == t->count - 1 && t->exchange_stream)
+    /* The run's end must come after the last exchange's timer too. A later node may be in a capture
+     * that the exchange stream is not part of, and could not wait for it. */
+    if (node == t->last_to_communicate && t->exchange_stream)
         WEFT_TRY(order_streams(t, t->exchange_stream, streams->compute));
     return streams->driver->stamp(streams->compute, t->of[node].end);
 }

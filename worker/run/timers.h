@@ -11,6 +11,7 @@ typedef struct weft_timers weft_timers;
 typedef struct weft_timed_node {
     const char *name, *origin;
     weft_stream *exchange_stream; /* on which the node starts an exchange, or NULL */
+    bool communicates;            /* it starts or waits for an exchange of any kind */
 } weft_timed_node;
 
 /* It keeps `nodes`, which are in the order of their launches. */
