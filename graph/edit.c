@@ -177,3 +177,9 @@ void weft_edit_drop(weft_edit *edit, const weft_node *node) {
     remove_uses(edit, slot_of(edit, node));
     take_out(slot_of(edit, node));
 }
+
+const weft_value *weft_without_views(const weft_value *x) {
+    while (x->producer && x->producer->op->is_view)
+        x = x->producer->inputs[0];
+    return x;
+}

@@ -79,4 +79,7 @@ void weft_edit_move_before(weft_edit *edit, const weft_node *node, const weft_no
 /* By the finish, the node's outputs must have no reader, or another producer. */
 void weft_edit_drop(weft_edit *edit, const weft_node *node);
 
+/* The value of which x is a view, or else x. */
+const weft_value *weft_without_views(const weft_value *x);
+
 #endif

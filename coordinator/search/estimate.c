@@ -220,7 +220,7 @@ static weft_status estimate_stage(estimator *e, weft_arena *scratch, int index,
             read[x->id] = true;
         }
     }
-    return weft_estimate_activations(scratch, e->plan, e->machine, graph, runs, index,
+    return weft_estimate_activations(scratch, e->plan, e->machine, &e->local, runs, index,
                                      &stage->activation_bytes);
 }
 

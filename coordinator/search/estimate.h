@@ -55,8 +55,7 @@ double weft_node_work(const weft_node *node, double work_per_byte);
 
 /* For estimate.c: the most that a stage's values take at one time. `local` is one rank's graph. */
 WEFT_CHECKED weft_status weft_estimate_activations(weft_arena *scratch, const weft_plan *plan,
-                                                   const weft_machine *machine,
-                                                   const weft_graph *local, const bool *runs,
-                                                   int stage, double *bytes);
+                                                   const weft_machine *machine, weft_graph *local,
+                                                   const bool *runs, int stage, double *bytes);
 
 #endif

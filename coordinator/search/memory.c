@@ -1,9 +1,15 @@
 /* The memory of a stage's activations: one micro-batch is followed through the plan's order, and
- * the others in flight add what the forward pass leaves for the backward. */
+ * the others in flight add what the forward pass leaves for the backward.
+ *
+ * A GPU's worker saves memory that the plan does not show. Its three large savings are counted: it
+ * recomputes elementwise activations, writes a norm's activation again between two convolutions,
+ * and overwrites the logits with their gradient. */
 #include <math.h>
 
 #include "coordinator/search/estimate.h"
 #include "ops/exchange.h"
+#include "ops/match.h"
+#include "ops/training/recomputed.h"
 
 typedef struct buffer {
     double bytes;
@@ -14,8 +20,10 @@ typedef struct buffer {
 
 typedef struct tracker {
     weft_arena *scratch;
-    buffer **buffers;  /* by value */
-    int *reads;        /* by value, in this stage */
+    buffer **buffers; /* by value */
+    int *reads;       /* by value, in this stage */
+    bool on_gpu;
+    bool *recomputed;  /* by value: the backward pass does not read the forward pass's copy */
     double live, peak; /* bytes */
     double varying;    /* of `live`: what each micro-batch in flight has its own of */
     double permanent;  /* inputs and accumulators, which last the whole step */
@@ -49,13 +57,17 @@ static void release(tracker *t, buffer *b, int reads) {
 static buffer *reused_input(const tracker *t, const weft_node *node, const weft_value *output) {
     if (node->op->is_view)
         return t->buffers[node->inputs[0]->id];
-    for (int i = 0; node->op->in_place && output->kind == WEFT_DENSE && i < node->input_count;
-         i++) {
+    bool in_place = node->op->in_place || (t->on_gpu && node->op == &weft_op_cross_entropy_grad);
+    for (int i = 0; in_place && output->kind == WEFT_DENSE && i < node->input_count; i++) {
         buffer *b = t->buffers[node->inputs[i]->id];
         if (b->pending_reads == 1 && !b->is_exempt && b->bytes == (double)weft_value_bytes(output))
             return b;
     }
     return NULL;
+}
+
+static bool is_read(const tracker *t, const weft_node *node, int input) {
+    return node->section != WEFT_BACKWARD || !t->recomputed[node->inputs[input]->id];
 }
 
 static weft_status run_node(tracker *t, const weft_plan *plan, const weft_node *node) {
@@ -78,7 +90,8 @@ static weft_status run_node(tracker *t, const weft_plan *plan, const weft_node *
             t->permanent += (double)weft_value_bytes(y);
     }
     for (int i = 0; i < node->input_count + node->output_count; i++)
-        release(t, t->buffers[weft_node_operand(node, i)->id], i < node->input_count);
+        release(t, t->buffers[weft_node_operand(node, i)->id],
+                i < node->input_count && is_read(t, node, i));
     return NULL;
 }
 
@@ -102,15 +115,50 @@ static int most_in_flight(const weft_plan *plan, int stage) {
     return most;
 }
 
+/* Whether y is a batch norm's activation, which the backward pass needs only for the convolution
+ * after it: see worker/passes/join_norms.c. */
+static bool is_restored(const weft_edit *edit, const weft_value *y) {
+    const weft_node *activation = weft_match(y, &weft_op_unary);
+    int convolutions = 0;
+    if (!activation || !weft_match(activation->inputs[0], &weft_op_batch_norm))
+        return false;
+    for (const weft_use *use = weft_edit_uses(edit, y); use; use = use->next) {
+        const weft_node *reader = use->node;
+        if (!reader)
+            return false;
+        if (reader->op == &weft_op_conv_grad_weights)
+            convolutions++;
+        else if (reader->op != &weft_op_conv &&
+                 !(reader->op == &weft_op_unary_grad &&
+                   weft_match(reader->inputs[0], &weft_op_conv_grad_input)))
+            return false;
+    }
+    return convolutions == 1;
+}
+
+static weft_status find_recomputed(tracker *t, weft_graph *local) {
+    weft_edit edit;
+    if (!t->on_gpu) {
+        WEFT_TRY_NEW(t->scratch, t->recomputed, local->value_count);
+        return NULL;
+    }
+    WEFT_TRY(weft_edit_start(t->scratch, local, &edit));
+    WEFT_TRY(weft_find_recomputed(&edit, &t->recomputed));
+    for (int i = 0; i < local->value_count; i++)
+        t->recomputed[i] = t->recomputed[i] || is_restored(&edit, local->values[i]);
+    return NULL;
+}
+
 weft_status weft_estimate_activations(weft_arena *scratch, const weft_plan *plan,
-                                      const weft_machine *machine, const weft_graph *local,
+                                      const weft_machine *machine, weft_graph *local,
                                       const bool *runs, int stage, double *bytes) {
-    tracker t = {.scratch = scratch};
+    tracker t = {.scratch = scratch, .on_gpu = !machine->threads};
+    WEFT_TRY(find_recomputed(&t, local));
     WEFT_TRY_NEW(scratch, t.buffers, local->value_count);
     WEFT_TRY_NEW(scratch, t.reads, local->value_count);
     for (int n = 0; n < local->node_count; n++)
         for (int i = 0; runs[n] && i < local->nodes[n]->input_count; i++)
-            t.reads[local->nodes[n]->inputs[i]->id]++;
+            t.reads[local->nodes[n]->inputs[i]->id] += is_read(&t, local->nodes[n], i);
     for (int i = 0; i < local->output_count; i++)
         t.reads[local->outputs[i].value->id]++;
     double saved = 0;

@@ -8,12 +8,6 @@ static bool is_view(const weft_node *node) {
     return node && node->op->is_view;
 }
 
-const weft_value *weft_without_views(const weft_value *x) {
-    while (is_view(x->producer))
-        x = x->producer->inputs[0];
-    return x;
-}
-
 int weft_reads_through_reshapes(const weft_edit *edit, const weft_value *x) {
     int reads = 0;
     for (const weft_use *use = weft_edit_uses(edit, x); use; use = use->next)

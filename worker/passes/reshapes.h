@@ -4,9 +4,6 @@
 
 #include "graph/edit.h"
 
-/* The value of which x is a view, or else x. */
-const weft_value *weft_without_views(const weft_value *x);
-
 /* How many reads x and its reshapes have, but for those of the reshapes themselves. */
 int weft_reads_through_reshapes(const weft_edit *edit, const weft_value *x);
 
