@@ -98,14 +98,27 @@ def test_a_chain_sums_what_it_does_not_store():
     train_as_on_cpu(network, {"x": normal(5, 103, 512), "label": normal(5, 103, 512)}, ONE_STEP)
 
 
-@FORMS
-def test_bf16_gradients_are_near_float32(norm, before):
-    network, data = transformer(norm, before)
-    exact = train(network, data, f"{ONE_STEP} --device cpu").weights
+def assert_bf16_is_near_float32(network, data):
+    expected = train(network, data, f"{ONE_STEP} --device cpu").weights
     found = train(network, data, f"{ONE_STEP} --device cuda --precision bf16").weights
     for name, start in network.weights.items():
-        error = np.linalg.norm(found[name] - exact[name])
-        assert error < 0.03 * np.linalg.norm(exact[name] - start), name
+        error = np.linalg.norm(found[name] - expected[name])
+        assert error < 0.03 * np.linalg.norm(expected[name] - start), name
+
+
+@FORMS
+def test_bf16_gradients_are_near_float32(norm, before):
+    assert_bf16_is_near_float32(*transformer(norm, before))
+
+
+def test_the_gradient_of_a_maximum_finds_its_element():
+    """The gated values could be computed again, but unrounded none would equal their maximum."""
+    blocks = Blocks(2, 8)
+    gated = blocks.node("Mul", blocks.linear("x", 8, 8), blocks.linear("x", 8, 8))
+    blocks.linear(blocks.node("ReduceMax", gated, axes=[1]), 8, 2)
+    blocks.nodes[-1].output[0] = "y"
+    network = assemble(blocks.nodes, [2, 8], [1, 2], blocks.weights)
+    assert_bf16_is_near_float32(network, {"x": normal(3, 2, 8), "label": normal(3, 1, 2)})
 
 
 @on_stand_in
