@@ -73,13 +73,22 @@ static weft_status run_update(weft_executor *executor) {
     return run_updates(&executor, 1);
 }
 
+/* A batch norm that a model calls twice moves its averages twice, and the second move must follow
+ * the first in a launch of its own. */
+static bool can_add_average(const weft_averages *averages, const void *variable) {
+    for (int i = 0; i < averages->items.count; i++)
+        if (averages->tensors[i].variable == variable)
+            return false;
+    return averages->items.count < WEFT_MOST_TENSORS;
+}
+
 static weft_status run_running_averages(weft_executor *const *executors, int count) {
     const weft_executor *first = executors[0];
     for (int next = 0; next < count;) {
         weft_averages averages = {
             ((const weft_running_average_attributes *)first->attributes)->keep,
             .number = first->input_count > 2 ? weft_in(first, 2) : NULL};
-        for (; averages.items.count < WEFT_MOST_TENSORS && next < count; next++) {
+        for (; next < count && can_add_average(&averages, weft_in(executors[next], 0)); next++) {
             int index = weft_add_tensor(&averages.items, weft_count_of(executors[next]->inputs));
             averages.tensors[index].variable = weft_in(executors[next], 0);
             averages.tensors[index].x = weft_in(executors[next], 1);

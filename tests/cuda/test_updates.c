@@ -151,6 +151,22 @@ static void running_averages_share_launches(void **state) {
     compare_training(&gpu, &cpu, 1);
 }
 
+/* As when a model calls one batch norm twice. */
+static void an_average_is_moved_twice_in_order(void **state) {
+    weft_builder *b = *state;
+    weft_value *x = float_input(b, "x", WEFT_SHAPE(2, 3));
+    weft_value *sum = weft_reduce(b, WEFT_REDUCE_SUM, x, 1);
+    weft_value *squares = weft_reduce(b, WEFT_REDUCE_SQUARES, x, 1);
+    weft_value *mean = float_variable(b, "mean", sum->shape);
+    weft_mark_output(b, "loss", weft_reduce_all(b, WEFT_REDUCE_SUM, x));
+    weft_running_average(b, mean, sum, 0.5);
+    weft_running_average(b, mean, squares, 0.5);
+    finish_graph(b);
+    training gpu = start_training(b->graph, 2, true, NULL, ONE_RANK);
+    training cpu = start_training(b->graph, 2, false, NULL, ONE_RANK);
+    compare_training(&gpu, &cpu, 1);
+}
+
 int main(void) {
     const struct CMUnitTest tests[] = {
         builder_test(the_update_writes_a_padded_copy),
@@ -159,6 +175,7 @@ int main(void) {
         builder_test(a_copy_follows_a_sharded_update),
         builder_test(clipping_takes_one_norm_of_all_gradients),
         builder_test(running_averages_share_launches),
+        builder_test(an_average_is_moved_twice_in_order),
     };
     return run_on_all_ranks(tests, WEFT_COUNT_OF(tests), &job);
 }
