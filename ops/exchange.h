@@ -14,7 +14,7 @@ typedef struct weft_exchange_attributes {
     /* The rest is filled in for each rank, and plans do not store it. Of the value that is split,
      * the group holds [runs, bounds[group size], unit] elements, and its member c the part
      * [bounds[c], bounds[c + 1]) of the middle. An all-reduce splits nothing, and for selected rows
-     * on a GPU its `bounds` are each member's capacities, [inputs, group size]. */
+     * at planned sizes its `bounds` are each member's capacities, [inputs, group size]. */
     int64_t runs, unit;
     const int64_t *bounds;
     int64_t silent; /* the input is replicated, and another member contributes it */

@@ -148,8 +148,7 @@ static weft_status unite_by_flags(merge *m) {
     return NULL;
 }
 
-/* Each merged row becomes the own row of that id, or zeros. */
-static void spread_rows(const weft_rows *own, const weft_rows *merged) {
+void weft_spread_rows(const weft_rows *own, const weft_rows *merged) {
     size_t bytes = weft_row_bytes(own);
     for (int64_t i = 0, next = 0; i < *merged->count; i++) {
         if (next < *own->count && own->ids[next] == merged->ids[i])
@@ -195,18 +194,30 @@ static weft_status gather_and_sum(const merge *m, uint64_t *ticket) {
                                       dtype, ticket);
 }
 
-weft_status weft_merge_start(weft_comm *comm, const weft_rows *own, const weft_rows *merged,
-                             int tables, void *scratch, uint64_t *ticket) {
-    merge m = {.comm = comm, .own = own, .merged = merged, .tables = tables};
+weft_status weft_merge_ids(weft_comm *comm, const weft_rows *own, const weft_rows *merged,
+                           int tables, void *scratch) {
+    merge m = {.comm = weft_comm_host(comm), .own = own, .merged = merged, .tables = tables};
     divide_scratch(&m, scratch);
     WEFT_TRY(exchange_counts(&m));
     WEFT_TRY(unite_by_lists(&m));
-    WEFT_TRY(unite_by_flags(&m));
-    for (int t = 0; t < tables; t++)
-        spread_rows(&own[t], &merged[t]);
+    return unite_by_flags(&m);
+}
+
+weft_status weft_merge_values_start(weft_comm *comm, const weft_rows *merged, int tables,
+                                    void *scratch, uint64_t *ticket) {
+    merge m = {.comm = comm, .merged = merged, .tables = tables};
+    divide_scratch(&m, scratch);
     if (weft_comm_gathers_in_background(comm))
         return gather_and_sum(&m, ticket);
     for (int t = 0; t < tables; t++)
         m.spans[t] = (weft_span){merged[t].values, *merged[t].count * merged[t].width};
     return weft_comm_all_reduce_start(comm, m.spans, tables, merged[0].dtype, ticket);
+}
+
+weft_status weft_merge_start(weft_comm *comm, const weft_rows *own, const weft_rows *merged,
+                             int tables, void *scratch, uint64_t *ticket) {
+    WEFT_TRY(weft_merge_ids(comm, own, merged, tables, scratch));
+    for (int t = 0; t < tables; t++)
+        weft_spread_rows(&own[t], &merged[t]);
+    return weft_merge_values_start(comm, merged, tables, scratch, ticket);
 }

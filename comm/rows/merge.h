@@ -1,4 +1,4 @@
-/* Summing selected rows over ranks, on the host.
+/* Summing selected rows over ranks.
  *
  * The ranks first agree on which rows any of them has. Each then spreads its own rows over that
  * union, and the rest is an ordinary sum, so every rank gets the same bits, and rows cost traffic
@@ -24,5 +24,19 @@ size_t weft_merge_scratch_bytes(const weft_comm *comm, int tables, int64_t capac
 WEFT_CHECKED weft_status weft_merge_start(weft_comm *comm, const weft_rows *own,
                                           const weft_rows *merged, int tables, void *scratch,
                                           uint64_t *ticket);
+
+/* The three steps of weft_merge_start, for a caller whose rows may be on a device. The counts, the
+ * ids and the scratch are always the host's memory, and only the values are the group's. */
+
+/* Collective. Fills in the merged counts and ids. */
+WEFT_CHECKED weft_status weft_merge_ids(weft_comm *comm, const weft_rows *own,
+                                        const weft_rows *merged, int tables, void *scratch);
+
+/* On the host: each merged row becomes the own row of that id, or zeros. */
+void weft_spread_rows(const weft_rows *own, const weft_rows *merged);
+
+/* Collective. Starts summing the spread rows. `scratch` is as weft_merge_ids left it. */
+WEFT_CHECKED weft_status weft_merge_values_start(weft_comm *comm, const weft_rows *merged,
+                                                 int tables, void *scratch, uint64_t *ticket);
 
 #endif

@@ -43,8 +43,8 @@ weft_status weft_tables_move(weft_comm *comm, const weft_table_routes *routes,
 
 weft_status weft_tables_announce(const weft_table_exchange *e, const int64_t *ids, int64_t count,
                                  void *scratch, weft_table_routes *routes) {
-    weft_comm *comm = e->comm;
-    int ranks = weft_comm_size(comm);
+    weft_comm *host = weft_comm_host(e->comm);
+    int ranks = weft_comm_size(host);
     int64_t next = 0;
     *routes = lay_out(e, scratch).routes;
     for (int r = 0; r < ranks; r++) {
@@ -53,16 +53,16 @@ weft_status weft_tables_announce(const weft_table_exchange *e, const int64_t *id
         routes->from[r] = sizeof(size_t);
     }
     WEFT_TRY(
-        weft_comm_all_to_all(comm, routes->sent, routes->from, routes->received, routes->from));
+        weft_comm_all_to_all(host, routes->sent, routes->from, routes->received, routes->from));
     for (int r = 0; r < ranks; r++)
         routes->asked_count += (int64_t)routes->received[r];
     if (routes->asked_count > e->most_received)
         return weft_fail("the ranks have %" PRId64
                          " rows of a table, but there is room for %" PRId64,
                          routes->asked_count, e->most_received);
-    WEFT_TRY(weft_tables_move(comm, routes, WEFT_TO_OWNERS, sizeof *ids, ids, routes->asked));
+    WEFT_TRY(weft_tables_move(host, routes, WEFT_TO_OWNERS, sizeof *ids, ids, routes->asked));
     for (int64_t i = 0; i < routes->asked_count; i++)
-        routes->asked[i] -= e->bounds[weft_comm_rank(comm)];
+        routes->asked[i] -= e->bounds[weft_comm_rank(host)];
     return NULL;
 }
 

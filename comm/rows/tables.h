@@ -1,7 +1,7 @@
 /* Tables that are split by row over the ranks: rank r owns rows [bounds[r], bounds[r + 1]).
  *
- * Each rank first sends its distinct ids to their owners. That fixes the routes. A row for each id
- * then travels along them, or back. All of it is the host's memory. */
+ * Each rank first sends its distinct ids to their owners, through the host. That fixes the routes.
+ * A row for each id then travels along them, or back, in the memory that the group exchanges. */
 #ifndef WEFT_COMM_ROWS_TABLES_H
 #define WEFT_COMM_ROWS_TABLES_H
 
@@ -24,7 +24,7 @@ typedef struct weft_table_routes {
     int64_t *places; /* [lookups]: where each lookup's id is among those that were sent */
 } weft_table_routes;
 
-/* 8-byte aligned. Not collective. */
+/* Of the host's memory, 8-byte aligned. Not collective. */
 size_t weft_tables_scratch_bytes(const weft_table_exchange *e);
 
 /* Collective. Sends `count` ids that are distinct and ascend. */

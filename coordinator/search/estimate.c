@@ -6,6 +6,7 @@
 #include "graph/passes.h"
 #include "graph/unroll.h"
 #include "ops/ops.h"
+#include "ops/table_traffic.h"
 
 /* A server core with AVX-512; shared memory; 25 Gbit/s Ethernet. */
 weft_machine weft_cpu_machine(int threads, int ranks_per_node) {
@@ -33,8 +34,8 @@ weft_machine weft_gpu_machine(int ranks_per_node, weft_precision precision, bool
                         .overhead = 3e-6,
                         .base_bytes = 1 << 30,
                         .ranks_per_node = ranks_per_node,
-                        .near = has_nccl ? (weft_link){5e-6, 200e9} : (weft_link){30e-6, 3e9},
-                        .far = {10e-6, 45e9},
+                        .near = {has_nccl ? 5e-6 : 30e-6, weft_gpu_bandwidth(has_nccl, false)},
+                        .far = {10e-6, weft_gpu_bandwidth(true, true)},
                         .overlaps = has_nccl};
     bool in_bf16 = precision == WEFT_PRECISION_BF16;
     gpu.work_per_byte = (in_bf16 ? gpu.bf16_product_rate : gpu.f32_product_rate) / gpu.bandwidth;
@@ -113,6 +114,29 @@ static double seconds_on_link(const estimator *e, weft_mesh_axis axis, double by
     return near + hops * machine->far.latency + bytes * groups / machine->far.bandwidth;
 }
 
+static bool exchanges_table_on_gpu(const estimator *e, const weft_node *node) {
+    return !e->machine->threads && weft_exchanges_table(node);
+}
+
+/* In the way that the workers will choose. The computation waits for either way. */
+static weft_status time_table_exchange(estimator *e, const weft_node *node, double *seconds,
+                                       double *bytes) {
+    weft_mesh_axis axis = (weft_mesh_axis)weft_conversion_axis(node);
+    int ranks = e->plan->mesh.sizes[axis];
+    bool is_far = weft_crosses_nodes(e->machine, &e->plan->mesh, axis);
+    int64_t *most;
+    WEFT_TRY_NEW(&e->scratch, most, node->output_count);
+    for (int t = 0; t < node->output_count; t++)
+        most[t] = weft_table_rows(node, t);
+    weft_table_traffic traffic = weft_choose_table_traffic(
+        node, most, ranks, weft_gpu_bandwidth(e->machine->overlaps, is_far));
+    *bytes = traffic.bytes;
+    *seconds = traffic.host_seconds +
+               seconds_on_link(e, axis, traffic.bytes,
+                               traffic.is_planned ? 2 * log2(ranks) : 3 * (ranks - 1));
+    return NULL;
+}
+
 static double exchange_seconds(const estimator *e, const weft_node *node, double *bytes) {
     weft_mesh_axis axis = (weft_mesh_axis)weft_conversion_axis(node);
     double ranks = e->plan->mesh.sizes[axis], passes = node->op == &weft_op_all_reduce ? 2 : 1;
@@ -158,14 +182,18 @@ static void note_hideable(const estimator *e, const weft_node *exchange, double 
     }
 }
 
-static void add_node(const estimator *e, const weft_node *node, weft_stage_estimate *stage,
-                     timing *time) {
+static weft_status add_node(estimator *e, const weft_node *node, weft_stage_estimate *stage,
+                            timing *time) {
     double count = e->repeats[node->id] ? e->plan->micro_batches : 1, seconds, bytes;
     if (node->op->exchanges) {
-        seconds = exchange_seconds(e, node, &bytes);
+        if (exchanges_table_on_gpu(e, node)) {
+            WEFT_TRY(time_table_exchange(e, node, &seconds, &bytes));
+        } else {
+            seconds = exchange_seconds(e, node, &bytes);
+            note_hideable(e, node, seconds, time);
+        }
         stage->exchanged_bytes += count * bytes;
         stage->exchange_seconds += count * seconds;
-        note_hideable(e, node, seconds, time);
     } else {
         seconds = operations_of(node) / weft_rate_for(e->machine, node) +
                   bytes_moved(node) / e->machine->bandwidth;
@@ -177,6 +205,7 @@ static void add_node(const estimator *e, const weft_node *node, weft_stage_estim
         time->backward += node->section == WEFT_BACKWARD ? seconds : 0;
     }
     *(e->repeats[node->id] ? &time->each : &time->once) += seconds;
+    return NULL;
 }
 
 /* Charges a transfer to the stage that sends it and to the stage that receives it. */
@@ -209,7 +238,7 @@ static weft_status estimate_stage(estimator *e, weft_arena *scratch, int index,
         for (int i = 0; node->stage == WEFT_ANY_STAGE && i < node->output_count; i++)
             runs[n] = runs[n] || read[node->outputs[i]->id];
         if (runs[n])
-            add_node(e, node, stage, &times[index]);
+            WEFT_TRY(add_node(e, node, stage, &times[index]));
         for (int i = 0; runs[n] && i < node->input_count; i++) {
             const weft_value *x = node->inputs[i];
             if (!read[x->id] && x->role == WEFT_VARIABLE)

@@ -160,6 +160,25 @@ static void a_sharded_table_is_never_gathered(void **state) {
                     local.values[i]->kind == WEFT_ROWS);
 }
 
+static double exchanged_on_gpus(void **state, int ranks, int64_t ids_a_rank, bool has_nccl) {
+    const weft_graph *step = plan_step(arena_of(state), RECOMMENDER, ranks * ids_a_rank, 1).graph;
+    weft_plan plan = plan_of(step, ranks * ids_a_rank, STRATEGY(ranks, 1, 1, 1, WEFT_SHARD_ALL));
+    weft_machine machine = weft_gpu_machine(8, WEFT_PRECISION_F32, has_nccl);
+    weft_estimate estimate;
+    assert_ok(weft_estimate_plan(step->arena, &plan, &machine, &estimate));
+    return estimate.stages->exchanged_bytes;
+}
+
+/* Over NVLink all ranks' rows take less time than a wait for the host. Over slower links only a
+ * rank's own rows travel, however many ranks there are. */
+static void gpus_count_a_tables_rows_where_that_pays(void **state) {
+    double planned = exchanged_on_gpus(state, 8, 4096, true);
+    double staged = exchanged_on_gpus(state, 8, 4096, false);
+    double across_nodes = exchanged_on_gpus(state, 64, 4096, true);
+    assert_true(planned > 7 * staged && planned < 8 * staged);
+    assert_true(across_nodes > staged && across_nodes < 1.2 * staged);
+}
+
 /* Only the embedding is gathered, and the gradient of the output layer's input. */
 static void groups_of_heads_stay_split(void **state) {
     weft_plan plan =
@@ -382,6 +401,7 @@ int main(void) {
         builder_test(stages_are_even_beside_a_large_output_layer),
         builder_test(convolutions_and_tables_are_split_too),
         builder_test(a_sharded_table_is_never_gathered),
+        builder_test(gpus_count_a_tables_rows_where_that_pays),
         builder_test(groups_of_heads_stay_split),
         builder_test(a_tied_table_takes_any_strategy),
         builder_test(gradients_are_summed_over_ranks_once_a_step),

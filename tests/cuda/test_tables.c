@@ -1,5 +1,5 @@
 /* Training tables on a GPU, or on the stand-in, against one rank's CPU. It also runs on several
- * ranks, whose exchanges have planned sizes. */
+ * ranks, which exchange through the host. */
 #include "core/bf16.h"
 #include "ops/fused/tables.h"
 #include "ops/ops.h"
@@ -65,15 +65,29 @@ static training start_on_all_ranks(const weft_graph *graph, int64_t samples, wef
     return start_training(graph, samples, true, job, strategy);
 }
 
+static int count_waits_for_ids(const weft_program *program) {
+    int count = 0;
+    for (int i = 0; i < program->instruction_count; i++) {
+        const weft_kernel_def *kernel = program->instructions[i].bound->executor.kernel;
+        count += kernel->needs_host && program->instructions[i].call == kernel->run;
+    }
+    return count;
+}
+
 /* Returns the GPU's training. */
-static training check(void **state, model m, const weft_optimizer *optimizer, weft_shard shard) {
+static training train(void **state, model m, const weft_optimizer *optimizer, weft_shard shard) {
     weft_builder *b = new_builder(((weft_builder *)*state)->graph->arena, NULL);
     complete(b, stack_features(b, &m), optimizer);
     training gpu = start_on_all_ranks(b->graph, m.samples, shard);
     training cpu = start_training(b->graph, m.samples, false, NULL, ONE_RANK);
     compare_training(&gpu, &cpu, m.height);
-    for (int i = 0; i < gpu.program->instruction_count; i++)
-        assert_false(gpu.program->instructions[i].bound->executor.kernel->needs_host);
+    return gpu;
+}
+
+/* Likewise, for a model so small that its exchanges have planned sizes. */
+static training check(void **state, model m, const weft_optimizer *optimizer, weft_shard shard) {
+    training gpu = train(state, m, optimizer, shard);
+    assert_int_equal(count_waits_for_ids(gpu.program), 0);
     return gpu;
 }
 
@@ -114,6 +128,21 @@ static void sharded_tables(void **state) {
     assert_int_equal(count_executors(low.program, &weft_op_gather_share), 0);
     check(state, (model){1, 1, 9000, .width = 9}, &adagrad, WEFT_SHARD_ALL);
     check(state, (model){2, 10, 9000, 8, .has_bags = true}, &adagrad, WEFT_SHARD_ALL);
+}
+
+/* The host reads the ids for a merge, or for a fetch and for its gradient. Planned sizes would
+ * move a row for each of the batch's ids, of which half are 0. */
+static void large_exchanges_are_counted(void **state) {
+    model m = {1, 300, 400, .width = 2800};
+    if (weft_comm_size(job) < 3)
+        return;
+    for (int is_sharded = 0; is_sharded < 2; is_sharded++) {
+        int64_t before = weft_comm_exchanged_bytes(job), steps = 3;
+        training t = train(state, m, &adagrad, is_sharded ? WEFT_SHARD_ALL : WEFT_SHARD_NONE);
+        assert_int_equal(count_waits_for_ids(t.program), 1 + is_sharded);
+        assert_true(weft_comm_exchanged_bytes(job) - before <
+                    steps * m.samples * m.width * (int64_t)sizeof(float) / 2);
+    }
 }
 
 /* The second lookup's rows are added to the first's, or both to a dense gradient. */
@@ -192,6 +221,7 @@ int main(void) {
         builder_test(a_frequent_id_is_summed_in_blocks),
         builder_test(bags_share_their_launches),
         builder_test(sharded_tables),
+        builder_test(large_exchanges_are_counted),
         builder_test(a_table_that_is_read_again),
         builder_test(lookups_round_as_they_write),
         builder_test(a_bad_id_names_its_table_and_changes_no_weight),

@@ -184,6 +184,18 @@ def test_table_on_three_ranks(height, spread):
     assert (min(column(run, "nccl_captured")) > 0) == ("mpi" not in spread)
 
 
+@pytest.mark.parametrize("shard", ["none", "all"])
+def test_wide_rows_travel_only_if_they_are_looked_up(shard):
+    """Planned sizes would move a row for each of a batch's 96 ids, which name only 5 rows."""
+    width, batch, ids = 8192, 24, 4
+    data = {"x": np.arange(3 * batch * ids).reshape(-1, ids) % 5 * 19}
+    data["label"] = normal(3 * batch, ids, width)
+    flags = f"--loss mse --optimizer adagrad --lr 0.1 --eps 0.1 --batch {batch}"
+    spread = f"--parallel data=3 --shard {shard} --transport mpi"
+    run = train_as_on_cpu(test_tables.lookup(100, width, ids), data, flags, 3, spread)
+    assert max(run.column("exchanged_bytes")) < 20 * 4 * width
+
+
 def test_weight_larger_than_the_buffer_that_it_goes_through():
     data = {"x": normal(4, 600), "label": normal(4, 500)}
     train_as_on_cpu(networks.linear(normal(600, 500) / 25), data, TABLE)

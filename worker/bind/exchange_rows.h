@@ -1,4 +1,4 @@
-/* The kernels that exchange a table's rows on the host. Their context is the worker. */
+/* The kernels that exchange a table's rows. Their context is the worker. */
 #ifndef WEFT_WORKER_BIND_EXCHANGE_ROWS_H
 #define WEFT_WORKER_BIND_EXCHANGE_ROWS_H
 

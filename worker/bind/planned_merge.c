@@ -36,8 +36,8 @@ static weft_comm *group_of(const weft_executor *executor) {
     return weft_worker_exchange_group(executor->context, executor);
 }
 
-static bool is_on_device(const weft_executor *executor) {
-    return executor->stream != NULL;
+static bool has_planned_sizes(const weft_executor *executor) {
+    return ((const weft_exchange_attributes *)executor->attributes)->bounds != NULL;
 }
 
 static bool is_empty(const weft_operand *x) {
@@ -197,7 +197,7 @@ static weft_status wait_for_sum(weft_executor *executor) {
 const weft_kernel_def weft_planned_merge_kernel = {
     .op = &weft_op_all_reduce,
     .on_rows = true,
-    .supports = is_on_device,
+    .supports = has_planned_sizes,
     .prepare = prepare,
     .run = start,
     .wait = wait_for_sum,

@@ -10,8 +10,8 @@
 WEFT_CHECKED weft_status weft_rewrite(const weft_worker *worker, const weft_plan *plan,
                                       weft_graph *graph);
 
-/* Before the others, on a device with streams: gives the exchanges of tables planned sizes. `graph`
- * is as it was localized from `whole`. Binding needs this pass. */
+/* Before the others, on a device with streams: gives the exchanges of tables planned sizes, where
+ * that is faster. `graph` is as it was localized from `whole`. */
 WEFT_CHECKED weft_status weft_plan_rows(const weft_worker *worker, const weft_graph *whole,
                                         weft_graph *graph);
 

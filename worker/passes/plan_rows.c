@@ -1,5 +1,6 @@
-/* Giving the exchanges of tables planned sizes, on a device with streams. The host's kernels send
- * as many rows as the ids ask for, but a captured step cannot, since the host never sees its ids.
+/* Giving the exchanges of tables planned sizes, on a device with streams, so that the host need not
+ * see the ids. An exchange that is faster with counted sizes (ops/table_traffic.h) stays as it is,
+ * for bind/exchange_rows.c.
  *
  *   an all-reduce of selected rows   learns every rank's capacity: see bind/planned_merge.c
  *   a reduce-scatter of them         becomes that all-reduce, of which each rank takes its share
@@ -12,6 +13,7 @@
 #include "ops/exchange.h"
 #include "ops/fused/tables.h"
 #include "ops/movement.h"
+#include "ops/table_traffic.h"
 #include "worker/passes/passes.h"
 
 typedef struct planner {
@@ -20,16 +22,8 @@ typedef struct planner {
     weft_graph *graph;
     weft_arena scratch;
     weft_edit edit;
-    /* By node of a table's exchange, [inputs, ranks]: each rank's capacity, or its number of ids.
-     */
-    int64_t **sizes;
+    int64_t **sizes; /* by node of a table's exchange, [tables, ranks]: weft_table_rows */
 } planner;
-
-static bool exchanges_table(const weft_node *node) {
-    return node->op == &weft_op_fetch_rows ||
-           ((node->op == &weft_op_all_reduce || node->op == &weft_op_reduce_scatter) &&
-            node->inputs[0]->kind == WEFT_ROWS);
-}
 
 /* Notes the sizes that one rank of an axis has, from the graph that it will bind. */
 static weft_status note_sizes(planner *p, weft_arena *arena, int axis, int rank) {
@@ -40,15 +34,12 @@ static weft_status note_sizes(planner *p, weft_arena *arena, int axis, int rank)
     WEFT_TRY(weft_graph_localize(p->whole, &position, ranks[WEFT_DATA_AXIS], &local));
     for (int n = 0; n < local.node_count; n++) {
         const weft_node *node = local.nodes[n];
-        if (!exchanges_table(node) || weft_conversion_axis(node) != axis)
+        if (!weft_exchanges_table(node) || weft_conversion_axis(node) != axis)
             continue;
         if (!p->sizes[n])
-            WEFT_TRY_NEW(p->graph->arena, p->sizes[n], (int64_t)node->input_count * ranks[axis]);
-        for (int i = 0; i < node->input_count; i++) {
-            const weft_value *x = node->inputs[i];
-            p->sizes[n][i * ranks[axis] + rank] =
-                x->kind == WEFT_ROWS ? x->capacity : weft_shape_count(&x->shape);
-        }
+            WEFT_TRY_NEW(p->graph->arena, p->sizes[n], (int64_t)node->output_count * ranks[axis]);
+        for (int t = 0; t < node->output_count; t++)
+            p->sizes[n][t * ranks[axis] + rank] = weft_table_rows(node, t);
     }
     return NULL;
 }
@@ -130,9 +121,9 @@ static weft_status plan_fetch(planner *p, weft_node *node) {
     int64_t *bounds, height = a->bounds[ranks];
     WEFT_TRY_NEW(p->graph->arena, bounds, ranks + 1);
     for (int r = 0; r < ranks; r++)
-        bounds[r + 1] = bounds[r] + p->sizes[node->id][ranks + r];
+        bounds[r + 1] = bounds[r] + p->sizes[node->id][r];
     int64_t ids = bounds[is_shared ? 1 : ranks];
-    if (height <= (is_shared ? 2 * ids : ids) || !weft_dtype_is_float(dtype) || dtype == WEFT_F16)
+    if (weft_fetch_gathers_table(node, ranks, ids))
         return gather_table(p, node, height);
 
     weft_exchange_attributes by_id = {a->mesh_axis, .runs = 1, .unit = 1, .bounds = bounds};
@@ -147,16 +138,33 @@ static weft_status plan_fetch(planner *p, weft_node *node) {
     return NULL;
 }
 
+static weft_status choose(planner *p, const weft_node *node, bool *is_planned) {
+    int axis = weft_conversion_axis(node), ranks = p->worker->mesh.sizes[axis];
+    const int64_t *sizes = p->sizes[node->id];
+    int64_t *most;
+    WEFT_TRY_NEW(&p->scratch, most, node->output_count);
+    for (int i = 0; i < node->output_count * ranks; i++)
+        most[i / ranks] = sizes[i] > most[i / ranks] ? sizes[i] : most[i / ranks];
+    double bandwidth = weft_gpu_bandwidth(!weft_comm_needs_host(p->worker->device_groups[axis]),
+                                          !weft_comm_is_on_one_node(p->worker->groups[axis]));
+    *is_planned = weft_choose_table_traffic(node, most, ranks, bandwidth).is_planned;
+    return NULL;
+}
+
 static weft_status plan(planner *p) {
     weft_graph *graph = p->graph;
     WEFT_TRY_NEW(&p->scratch, p->sizes, graph->node_count);
     WEFT_TRY(weft_edit_start(&p->scratch, graph, &p->edit));
     for (int n = 0, count = graph->node_count; n < count; n++) {
         weft_node *node = graph->nodes[n];
-        if (!exchanges_table(node))
+        bool is_planned;
+        if (!weft_exchanges_table(node))
             continue;
         if (!p->sizes[n])
             WEFT_TRY(find_sizes(p, weft_conversion_axis(node)));
+        WEFT_TRY(choose(p, node, &is_planned));
+        if (!is_planned)
+            continue;
         if (node->op == &weft_op_all_reduce)
             ((weft_exchange_attributes *)node->attributes)->bounds = p->sizes[n];
         else
