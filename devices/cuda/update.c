@@ -73,8 +73,8 @@ static weft_status run_update(weft_executor *executor) {
     return run_updates(&executor, 1);
 }
 
-/* A batch norm that a model calls twice moves its averages twice, and the second move must follow
- * the first in a launch of its own. */
+/* A batch norm moves its averages once for each call and each micro-batch. Two moves of one
+ * variable would race in one launch. */
 static bool can_add_average(const weft_averages *averages, const void *variable) {
     for (int i = 0; i < averages->items.count; i++)
         if (averages->tensors[i].variable == variable)
