@@ -244,7 +244,8 @@ static weft_status split_backward(joiner *j, weft_node *norm) {
     return NULL;
 }
 
-/* Gives the sums a mask to read in place of a joined ReLU's result. */
+/* Gives the sums a mask to read in place of a joined ReLU's result. They may belong to another norm
+ * than the one that writes the mask: to that of the residual. */
 static weft_status mask_relu(joiner *j, weft_node *sums) {
     const weft_joined_norm_attributes *joined = sums->attributes;
     weft_value *y = sums->inputs[5];
@@ -263,7 +264,11 @@ static weft_status mask_relu(joiner *j, weft_node *sums) {
     masking.op = &weft_op_masking_norm;
     masking.outputs = outputs;
     masking.output_count = 2;
-    if (!weft_has_kernel_for(j->device, &masking))
+    draft masked;
+    start_draft(&masked, sums, sums->op, NULL, NULL);
+    masked.attributes = *joined;
+    masked.inputs[5] = &mask;
+    if (!weft_has_kernel_for(j->device, &masking) || !weft_has_kernel_for(j->device, &masked.node))
         return NULL;
     WEFT_TRY(weft_graph_add_value(j->edit.graph, &mask, &outputs[1]));
     weft_edit_rewrite(&j->edit, norm, &masking);
