@@ -39,14 +39,14 @@ static weft_status rearrange(const weft_executor *executor, weft_walk walk) {
     return weft_launch_turn_tiles(executor, &turn, turn.stack.count * tiles, WEFT_BLOCK);
 }
 
-/* From `from_start` of input 0 to `to_start` of the output, in elements. */
-static weft_status move(const weft_executor *executor, weft_walk walk, int64_t to_start,
-                        int64_t from_start) {
+/* From `from_start` of an input to `to_start` of the output, in elements. */
+static weft_status move(const weft_executor *executor, weft_walk walk, const weft_operand *from,
+                        int64_t to_start, int64_t from_start) {
     const weft_operand *y = executor->outputs;
     int64_t size = (int64_t)weft_dtype_size(y->tensor.dtype);
     return weft_cuda_move(
         executor, y->tensor.dtype, walk, weft_cuda_offset(y->tensor.data, to_start * size),
-        weft_cuda_offset(weft_in(executor, 0), from_start * size), y->request == WEFT_ADD_TO);
+        weft_cuda_offset(from->tensor.data, from_start * size), y->request == WEFT_ADD_TO);
 }
 
 static weft_status prepare_copy(weft_executor *executor, weft_arena *arena) {
@@ -74,7 +74,7 @@ static weft_status run_copy(weft_executor *executor) {
 
 static weft_status run_broadcast(weft_executor *executor) {
     const weft_operand *operands[] = {executor->outputs, executor->inputs};
-    return move(executor, weft_cuda_walk(operands, 2), 0, 0);
+    return move(executor, weft_cuda_walk(operands, 2), executor->inputs, 0, 0);
 }
 
 static weft_status run_transpose(weft_executor *executor) {
@@ -93,37 +93,40 @@ static weft_status prepare_slice(weft_executor *executor, weft_arena *arena) {
     weft_operand *y = executor->outputs;
     if (y->request == WEFT_ADD_TO && weft_arithmetic_dtype(y->tensor.dtype) > WEFT_F64)
         y->request = WEFT_WRITE;
-    return NULL;
+    return weft_cuda_follow_input(executor, 0);
 }
 
-/* Moves between all of the smaller operand and its image in the larger. */
-static weft_status move_part(const weft_executor *executor, bool pads) {
-    const weft_slice_attributes *slice = executor->attributes;
-    const weft_shape *x = weft_in_shape(executor, 0), *y = weft_out_shape(executor, 0);
-    int axis = (int)slice->axis;
-    weft_shape part = weft_shape_flat_3d(pads ? x : y, axis, axis + 1);
-    int64_t whole = (pads ? y : x)->dims[axis], inner = part.dims[2];
-    if (!weft_shape_count(&part))
+/* Moves between all of `part` and its image in the other operand, which is that slice of it. */
+static weft_status move_part(const weft_executor *executor, const weft_operand *from,
+                             const weft_operand *part, weft_slice_attributes slice) {
+    const weft_operand *to = executor->outputs, *whole = part == to ? from : to;
+    if (!weft_count_of(part))
         return NULL;
-    int64_t in_part[] = {part.dims[1] * inner, inner, 1};
-    int64_t in_whole[] = {whole * inner, part.dims[1] > 1 ? slice->step * inner : 0, 1};
     weft_walk walk = WEFT_NEW_WALK;
-    for (int i = 0; i < 3; i++)
-        weft_walk_add_axis(
-            &walk, part.dims[i],
-            WEFT_STRIDES((pads ? in_whole : in_part)[i], (pads ? in_part : in_whole)[i]));
-    return move(executor, walk, pads ? slice->start * inner : 0, pads ? 0 : slice->start * inner);
+    for (int position = 0; position < to->tensor.shape.rank; position++) {
+        int axis = weft_cuda_axis_at(whole, position);
+        int64_t length = part->tensor.shape.dims[axis], in_part = weft_cuda_stride(part, axis);
+        int64_t step = axis == slice.axis && length > 1 ? slice.step : 1;
+        int64_t in_whole = step * weft_cuda_stride(whole, axis);
+        weft_walk_add_axis(&walk, length,
+                           part == to ? WEFT_STRIDES(in_part, in_whole)
+                                      : WEFT_STRIDES(in_whole, in_part));
+    }
+    int64_t start = slice.start * weft_cuda_stride(whole, (int)slice.axis);
+    return move(executor, walk, from, part == to ? 0 : start, part == to ? start : 0);
 }
 
 static weft_status run_slice(weft_executor *executor) {
-    return move_part(executor, false);
+    return move_part(executor, executor->inputs, executor->outputs,
+                     *(const weft_slice_attributes *)executor->attributes);
 }
 
 static weft_status run_pad(weft_executor *executor) {
     const weft_operand *y = executor->outputs;
     if (y->request != WEFT_ADD_TO)
         WEFT_TRY(weft_cuda_clear(executor, y->tensor.data, weft_operand_bytes(y)));
-    return move_part(executor, true);
+    return move_part(executor, executor->inputs, executor->inputs,
+                     *(const weft_slice_attributes *)executor->attributes);
 }
 
 static weft_status run_take_share(weft_executor *executor) {
@@ -133,21 +136,25 @@ static weft_status run_take_share(weft_executor *executor) {
                        WEFT_STRIDES(share->runs * share->length, share->group_stride));
     weft_walk_add_axis(&walk, share->runs, WEFT_STRIDES(share->length, share->stride));
     weft_walk_add_axis(&walk, share->length, WEFT_STRIDES(1, 1));
-    return move(executor, walk, 0, share->offset);
+    return move(executor, walk, executor->inputs, 0, share->offset);
+}
+
+/* If any part has its channels last, a convolution probably wants the whole so too. */
+static weft_status prepare_concat(weft_executor *executor, weft_arena *arena) {
+    (void)arena;
+    int leader = executor->input_count - 1;
+    while (leader > 0 && !weft_is_channels_last(&executor->inputs[leader]))
+        leader--;
+    return weft_cuda_follow_input(executor, leader);
 }
 
 static weft_status run_concat(weft_executor *executor) {
-    int axis = (int)((const weft_axis_attributes *)executor->attributes)->axis;
-    const weft_tensor *y = &executor->outputs[0].tensor;
-    weft_shape joined = weft_shape_flat_2d(&y->shape, axis);
-    char *to = y->data;
+    weft_slice_attributes image = {((const weft_axis_attributes *)executor->attributes)->axis,
+                                   .step = 1};
     for (int i = 0; i < executor->input_count; i++) {
-        int64_t width = weft_shape_flat_2d(weft_in_shape(executor, i), axis).dims[1];
-        weft_walk walk = WEFT_NEW_WALK;
-        weft_walk_add_axis(&walk, joined.dims[0], WEFT_STRIDES(joined.dims[1], width));
-        weft_walk_add_axis(&walk, width, WEFT_STRIDES(1, 1));
-        WEFT_TRY(weft_cuda_move(executor, y->dtype, walk, to, weft_in(executor, i), false));
-        to += (size_t)width * weft_dtype_size(y->dtype);
+        const weft_operand *part = &executor->inputs[i];
+        WEFT_TRY(move_part(executor, part, part, image));
+        image.start += part->tensor.shape.dims[image.axis];
     }
     return NULL;
 }
@@ -159,9 +166,9 @@ const weft_named_kernel weft_cuda_movement[] = {
     {"bit_cast", {.prepare = prepare_copy, .run = run_copy}},
     {"broadcast", {.run = run_broadcast}},
     {"transpose", {.takes_layouts = true, .run = run_transpose}},
-    {"slice", {.adds = true, .prepare = prepare_slice, .run = run_slice}},
-    {"pad", {.adds = true, .prepare = prepare_slice, .run = run_pad}},
+    {"slice", {.takes_layouts = true, .adds = true, .prepare = prepare_slice, .run = run_slice}},
+    {"pad", {.takes_layouts = true, .adds = true, .prepare = prepare_slice, .run = run_pad}},
     {"take_share", {.run = run_take_share}},
-    {"concat", {.run = run_concat}},
+    {"concat", {.takes_layouts = true, .prepare = prepare_concat, .run = run_concat}},
     {0},
 };

@@ -1,5 +1,6 @@
 /* The layers of convolutional networks as a GPU's worker rewrites them, against the CPU's portable
  * kernels on the nodes one by one. On a GPU, or on the stand-in that WEFT_CUDA_MODULE names. */
+#include <limits.h>
 #include <math.h>
 
 #include "coordinator/partition/partition.h"
@@ -102,13 +103,14 @@ static int runs_of(const weft_program *program, const weft_op_def *op) {
     return count;
 }
 
-/* Compares y and its gradients by all inputs, and returns the GPU's program. */
-static const weft_program *compare(weft_builder *b, weft_value *y, precision p) {
+/* Compares y and its gradients by the inputs among the graph's first `trained` values, and returns
+ * the GPU's program. */
+static const weft_program *compare_first(weft_builder *b, weft_value *y, int trained, precision p) {
     weft_arena *arena = b->graph->arena;
     weft_value *inputs[32], *gradients[32];
     int count = 0;
     y = convolve(b, y, 8, POINTWISE); /* an output would not be rounded, but a factor is */
-    for (int i = 0; i < b->graph->value_count; i++)
+    for (int i = 0; i < b->graph->value_count && i < trained; i++)
         if (b->graph->values[i]->role == WEFT_INPUT)
             inputs[count++] = b->graph->values[i];
     weft_mark_output(b, "y", y);
@@ -127,7 +129,23 @@ static const weft_program *compare(weft_builder *b, weft_value *y, precision p) 
     return found;
 }
 
-/* Nothing is widened, and there is no pass for an activation, a sum or a change of layout. */
+static const weft_program *compare(weft_builder *b, weft_value *y, precision p) {
+    return compare_first(b, y, INT_MAX, p);
+}
+
+/* Nothing is widened, and only the input and its gradient change their layout. */
+static void assert_stays_in_form(const weft_program *program, weft_shape input) {
+    for (int i = 0; i < program->instruction_count; i++) {
+        const weft_executor *executor = &program->instructions[i].bound->executor;
+        if (!executor->kernel->op)
+            give_up("%s was widened", executor->op->name);
+        if (executor->op == &weft_op_copy &&
+            !weft_shape_equal(&executor->inputs->tensor.shape, &input))
+            give_up("%s was copied", WEFT_SHAPE_TEXT(&executor->inputs->tensor.shape));
+    }
+}
+
+/* There is no pass for an activation or a sum. */
 static void a_residual_network_takes_few_passes(void **state) {
     weft_builder *b = *state;
     weft_value *x = float_input(b, "x", WEFT_SHAPE(3, 8, 11, 10));
@@ -144,14 +162,18 @@ static void a_residual_network_takes_few_passes(void **state) {
     assert_int_equal(runs_of(program, &weft_op_masking_norm), chosen.rounds ? 2 : 0);
     assert_int_equal(runs_of(program, &weft_op_unary) + runs_of(program, &weft_op_unary_grad), 0);
     assert_int_equal(runs_of(program, &weft_op_sum), 0);
-    for (int i = 0; i < program->instruction_count; i++) {
-        const weft_executor *executor = &program->instructions[i].bound->executor;
-        if (!executor->kernel->op)
-            give_up("%s was widened", executor->op->name);
-        if (executor->op == &weft_op_copy) /* only x and its gradient */
-            assert_true(
-                weft_shape_equal(&executor->inputs->tensor.shape, &WEFT_SHAPE(3, 8, 11, 10)));
-    }
+    assert_stays_in_form(program, WEFT_SHAPE(3, 8, 11, 10));
+}
+
+/* As in DenseNet and U-Net. One part is cropped and reversed, and one has a single channel. */
+static void joining_and_cropping_keep_the_channels_last(void **state) {
+    weft_builder *b = *state;
+    weft_value *x = convolve(b, float_input(b, "x", WEFT_SHAPE(2, 8, 7, 5)), 16, POINTWISE);
+    weft_value *parts[] = {weft_slice(b, x, 2, 5, 3, -2), NULL, NULL};
+    parts[1] = convolve(b, weft_slice(b, parts[0], 1, 8, 8, 1), 24, POINTWISE);
+    parts[2] = convolve(b, parts[1], 1, POINTWISE);
+    x = weft_pad(b, weft_concat(b, parts, 3, 1), 2, 1, 3);
+    assert_stays_in_form(compare(b, x, smooth_bf16), WEFT_SHAPE(2, 8, 7, 5));
 }
 
 /* Channels that fill no vector, and enough for two tiles. A tanh is left to its own kernel. */
@@ -190,6 +212,18 @@ static void a_frozen_norm_has_a_gradient_of_one_pass(void **state) {
         vectors[i] = weight(b, WEFT_SHAPE(8));
     x = weft_batch_norm(b, x, vectors[0], vectors[1], vectors[2], vectors[3], 2);
     assert_int_equal(runs_of(compare(b, relu(b, x), chosen), &weft_op_joined_norm_grad), 1);
+}
+
+/* The ReLU joins the second norm, which does not train and is in bfloat16. Its gradient joins the
+ * first norm's, which is in float32, and so cannot read a mask. */
+static void a_branch_trains_beside_a_frozen_trunk(void **state) {
+    weft_builder *b = *state;
+    weft_value *branch = normalize(b, float_input(b, "x", WEFT_SHAPE(4, 8, 9, 8)));
+    int trained = b->graph->value_count;
+    weft_value *trunk = layer(b, float_input(b, "z", branch->shape), 8);
+    weft_value *y = relu(b, weft_sum(b, WEFT_VALUES(trunk, branch)));
+    assert_int_equal(runs_of(compare_first(b, y, trained, kinked_bf16), &weft_op_norm_grad_sums),
+                     1);
 }
 
 /* ResNet's, one that leaves the last rows unread, patches, a line, a volume, and one of stride 1.
@@ -280,6 +314,8 @@ int main(void) {
         builder_test(a_frozen_norm_has_a_gradient_of_one_pass),
     };
     const struct CMUnitTest others[] = {
+        builder_test(a_branch_trains_beside_a_frozen_trunk),
+        builder_test(joining_and_cropping_keep_the_channels_last),
         builder_test(stems_move_their_strides_into_the_channels),
         cmocka_unit_test(a_bf16_variance_survives_a_large_mean),
         builder_test(no_layer_hides_a_nan),

@@ -53,6 +53,10 @@ def test_f32_on_two_ranks_of_which_one_runs_empty():
     train_as_on_cpu(residual_network(), DATA, FLAGS, 2, "--parallel data=2")
 
 
+def test_each_micro_batch_moves_the_running_statistics():
+    train_as_on_cpu(residual_network(), DATA, f"{FLAGS} --micro-batches 2")
+
+
 @pytest.mark.parametrize(
     ("ranks", "spread"),
     [

@@ -5,7 +5,9 @@
  * stride 2 on 3 channels becomes a 4 x 4 window of stride 1 on 12, padded to 16. The input is
  * rounded, padded and reordered in one pass, and the filters' gradient reads that copy too.
  *
- * A window that grows has zeros for its new taps, so an infinity may turn a neighbour into NaN. */
+ * A window that grows has zeros for its new taps. An infinity or a NaN in the input then also makes
+ * NaN of the outputs whose new taps reach it, as in cuDNN's Winograd and FFT engines. None is lost.
+ */
 #include "graph/edit.h"
 #include "ops/elementwise.h"
 #include "ops/fused/space_to_depth.h"

@@ -476,9 +476,9 @@ WEFT_BODY void TYPED(weft_normalize_channels_back_with)(const weft_channel_norm 
             WEFT_FOR_GROUP (k, access)
                 g.at[k] = (g.at[k] - offset.at[k] - (x.at[k] - f.center.at[k]) * tilt.at[k]) *
                           f.gain.at[k];
+            int64_t at = weft_group_at(s, &w, u, false, access);
             if (weft_has_row(&w, u))
-                TYPED(weft_store_group)
-            (a->result, weft_group_at(s, &w, u, false, access), g, access);
+                TYPED(weft_store_group)(a->result, at, g, access);
         }
     }
 }
