@@ -33,18 +33,20 @@ static weft_value *swap_last_axes(weft_builder *b, weft_value *x) {
     return weft_reshape(b, weft_shape_equal(&before->shape, &shape) ? before : source, shape);
 }
 
-/* A product without a bias, of stacks that are not empty and do not broadcast. */
+/* Whether x has as many entries as y on the axes before `end`. */
+static bool is_stacked_like(const weft_value *x, const weft_value *y, int end) {
+    return weft_shape_count(&x->shape) > 0 &&
+           weft_shape_span(&x->shape, 0, end) == weft_shape_span(&y->shape, 0, end);
+}
+
+/* A product without a bias, of stacks that are not empty. Only the second may broadcast, and only
+ * over heads, as the keys and values of multi-query attention do. */
 static const weft_node *match_product(const weft_value *y) {
     const weft_node *node = weft_match(y, &weft_op_matmul);
-    if (!node || node->input_count > 2)
-        return NULL;
-    for (int i = 0; i < 2; i++) {
-        const weft_shape *shape = &node->inputs[i]->shape;
-        if (weft_shape_count(shape) == 0 || weft_shape_span(shape, 0, shape->rank - 2) !=
-                                                weft_shape_span(&y->shape, 0, shape->rank - 2))
-            return NULL;
-    }
-    return node;
+    int rows = y->shape.rank - 2, heads = rows - 1;
+    bool matches = node && node->input_count == 2 && is_stacked_like(node->inputs[0], y, rows) &&
+                   is_stacked_like(node->inputs[1], y, heads > 0 ? heads : rows);
+    return matches ? node : NULL;
 }
 
 static void take_queries_and_keys(weft_builder *b, const weft_node *product, parts *found) {
@@ -157,7 +159,8 @@ weft_value *weft_recognize_attention(weft_builder *b, weft_value *y) {
     /* Without leading axes the rows are the samples, which the primitive cannot share out. */
     const weft_softmax_attributes *along = softmax->attributes;
     if (p->shape.rank < 3 || along->logarithm || along->axis != p->shape.rank - 1 ||
-        !match_scores(b, softmax->inputs[0], 0, &found))
+        !match_scores(b, softmax->inputs[0], 0, &found) ||
+        !is_stacked_like(found.k, v, p->shape.rank - 2))
         return NULL;
     v = stored->transpose_b ? swap_last_axes(b, v) : v;
     return weft_attention(b, found.q, found.k, v, found.mask, found.key, found.attributes);

@@ -42,7 +42,9 @@ enum {
     WINDOW = 1 << 18,
     INTERLEAVED = 1 << 19,
     PARTIAL = 1 << 20,
-    MISS = 1 << 21,
+    SHARED_KEYS = 1 << 21, /* they broadcast over the heads */
+    SHARED_VALUES = 1 << 22,
+    MISS = 1 << 23,
     OTHER_CONSTANT = MISS << 1,
     OTHER_AXIS = MISS << 2,
     OTHER_OPERAND = MISS << 3,
@@ -170,9 +172,11 @@ static weft_value *masked(sheet *s, weft_value *scores) {
 static weft_value *attention(sheet *s) {
     weft_builder *b = s->b;
     weft_value *q = input(s, WEFT_SHAPE(2, 3, QUERIES, WIDTH)), *zero = number(s, 0), *scores;
-    weft_value *k = weft_move_axis(b, input(s, WEFT_SHAPE(2, KEYS, 3, WIDTH)), 1, 2);
+    int64_t key_heads = s->form & SHARED_KEYS ? 1 : 3,
+            value_heads = s->form & SHARED_VALUES ? 1 : 3;
+    weft_value *k = weft_move_axis(b, input(s, WEFT_SHAPE(2, KEYS, key_heads, WIDTH)), 1, 2);
     k = s->form & MERGED_HEADS ? weft_reshape(b, k, WEFT_SHAPE(6, KEYS, WIDTH)) : k;
-    k = weft_reshape(b, weft_move_axis(b, k, -1, -2), WEFT_SHAPE(2, 3, WIDTH, KEYS));
+    k = weft_reshape(b, weft_move_axis(b, k, -1, -2), WEFT_SHAPE(2, key_heads, WIDTH, KEYS));
     if (s->form & SPLIT_SCALE)
         scores = masked(s, weft_matmul(b, weft_scale(b, q, 0.7), weft_scale(b, k, 0.6), NULL));
     else if (s->form & RECIPROCAL)
@@ -188,7 +192,7 @@ static weft_value *attention(sheet *s) {
                                        weft_random(b, s->key, 5, drawn));
         p = weft_select(b, kept, weft_scale(b, p, 1 / 0.7), zero);
     }
-    return step(s, weft_matmul(b, p, input(s, WEFT_SHAPE(2, 3, KEYS, 5)), NULL));
+    return step(s, weft_matmul(b, p, input(s, WEFT_SHAPE(2, value_heads, KEYS, 5)), NULL));
 }
 
 /* As exporters compare positions, or else a constant. */
@@ -360,6 +364,9 @@ static const example examples[] = {
     ATTENTION(ADDED_MASK | BLIND_ROW | GUARD | VALUES_ONLY),
     ATTENTION(OTHER_AXIS), ATTENTION(WHERE_MASK | OTHER_CONSTANT), ATTENTION(DROPOUT | OTHER_OPERAND),
     ATTENTION(TRAINED_MASK | WHERE_MASK | BLIND_ROW | LOWEST_FILL | MISS),
+    ATTENTION(SHARED_KEYS | SHARED_VALUES | TRAINED_MASK | DROPOUT),
+    ATTENTION(SHARED_KEYS | SHARED_VALUES | WHERE_MASK | BLIND_ROW | LOWEST_FILL),
+    ATTENTION(SHARED_KEYS | MISS), ATTENTION(SHARED_VALUES | MISS),
     DECODER(0), DECODER(PAST_KEYS | LOWEST_FILL), DECODER(STORED_TRIANGLE | WHERE_MASK),
     DECODER(STORED_TRIANGLE | PAST_KEYS | WHERE_MASK | LOWEST_FILL), DECODER(TRAINED_MASK), DECODER(WINDOW),
     DECODER(PADDING | LOWEST_FILL), DECODER(PADDING | LOWEST_FILL | REGROUPED),
