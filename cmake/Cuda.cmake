@@ -38,8 +38,10 @@ if(WEFT_WITH_CUDA AND NOT WEFT_SANITIZE)
   endif()
   if(frontend_version VERSION_LESS 1.35)
     set(WEFT_FUSED_ATTENTION_SUMMARY "no, as the headers of cudnn-frontend 1.35 or later were not found; add their folder to CMAKE_INCLUDE_PATH")
+    unset(WEFT_cudnn_frontend_HEADERS CACHE) # so that the next run looks again
   elseif(NOT CMAKE_CXX_COMPILER)
     set(WEFT_FUSED_ATTENTION_SUMMARY "no, as no C++ compiler was found")
+    unset(CMAKE_CXX_COMPILER CACHE) # likewise
   else()
     set(WEFT_FUSED_ATTENTION_SUMMARY "yes, with cudnn-frontend ${frontend_version}")
     set(WEFT_WITH_FUSED_ATTENTION ON)

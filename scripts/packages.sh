@@ -33,13 +33,15 @@ conda_install() {
         mv "$prefix.yml" "$prefix/installed.yml"
 }
 
-# wheel_headers REQUIREMENT FOLDER: puts the include/ of a wheel into a new FOLDER.
+# wheel_headers REQUIREMENT FOLDER: puts the include/ of a wheel into a new FOLDER. It needs pip or
+# venv, which Debian packs apart. It gives up soon, since an offline host tries at every `make`.
 wheel_headers() {
-    local scratch=$2.partial
+    local scratch=$2.partial python=python3
     say "taking the headers of $1 into $2"
     rm -rf "$scratch"
-    python3 -m venv "$scratch" >&2 &&
-        "$scratch/bin/pip" download --quiet --disable-pip-version-check --no-deps \
+    python3 -m pip --version &>/dev/null || python=$scratch/bin/python
+    { [[ $python == python3 ]] || python3 -m venv "$scratch" >&2; } &&
+        "$python" -m pip download --quiet --disable-pip-version-check --no-deps --retries 1 \
             --only-binary :all: --python-version 3.12 --dest "$scratch" "$1" >&2 &&
         python3 -m zipfile --extract "$scratch"/*.whl "$scratch/wheel" &&
         mkdir "$2" && mv "$scratch/wheel/include" "$2"
