@@ -80,6 +80,8 @@ static const row layers[] = {
     {"pointwise", CONV(CUBE(1, 2, 0), 1), {X(3, 64, 23), X(24, 64, 1), X(24)}, .tuned = true},
     {"pointwise, of few channels", CONV(CUBE(1, 2, 0), 1), {X(3, 5, 9, 9), X(24, 5, 1, 1), X(24)}},
     {"narrower than the stride", CONV(CUBE(3, 3, 1), 1), {X(3, 35, 3, 2), X(30, 35, 3, 3), X(30)}},
+    {"shallower than the window", CONV(CUBE(3, 1, 1), 1), {X(2, 8, 2, 3, 3), X(16, 8, 3, 3, 3), X(16)}},
+    {"a volume one row high", CONV(CUBE(3, 2, 1), 1), {X(2, 8, 5, 1, 5), X(16, 8, 3, 3, 3), X(16)}},
     {"volumes", CONV(CUBE(2, 1, 0), 1), {X(1, 16, 3, 4, 5), X(16, 16, 2, 2, 2), X(16)}, .tuned = true},
     {"small images", CONV(CUBE(3, 1, 1), 1), {X(3, 75, 3, 3), X(81, 75, 3, 3), X(81)}, .tuned = true},
     {"small, strided", CONV(CUBE(3, 2, 1), 1), {X(2, 64, 5, 4), X(66, 64, 3, 3), X(66)}, .tuned = true},

@@ -40,8 +40,8 @@ static dnnl_status_t create(weft_onednn_draft *draft, const formats *f) {
         w.stride, w.gaps, w.before, w.after, draft->hint, draft->attributes);
 }
 
-/* Two faults of oneDNN 3.13's weight gradients. Given channels-last images with fewer channels than
- * a vector, a strided window of one tap writes past its scratch space. */
+/* Three faults of oneDNN 3.13's weight gradients. Given channels-last images with fewer channels
+ * than a vector, a strided window of one tap writes past its scratch space. */
 static bool overruns_scratch(const weft_executor *executor, const weft_shape *weights) {
     const weft_conv_attributes *attributes = executor->attributes;
     bool strided = false;
@@ -57,6 +57,18 @@ static bool reads_unwritten_scratch(const weft_executor *executor, const weft_sh
     const weft_conv_attributes *attributes = executor->attributes;
     return executor->op == &weft_op_conv_grad_weights &&
            x->dims[x->rank - 1] < attributes->window.stride[x->rank - 3];
+}
+
+/* In bfloat16, on volumes whose depth or height is less than the window's or its stride, it sums
+ * stray memory or crashes. */
+static bool leaves_flat_volume(const weft_executor *executor, const weft_shape *x) {
+    const weft_window *w = &((const weft_conv_attributes *)executor->attributes)->window;
+    if (executor->op != &weft_op_conv_grad_weights || x->rank != 5)
+        return false;
+    for (int i = 0; i < 2; i++)
+        if (x->dims[2 + i] <= (w->size[i] - 1) * w->dilation[i] || x->dims[2 + i] < w->stride[i])
+            return true;
+    return false;
 }
 
 /* `bias` may be NULL. */
@@ -81,7 +93,8 @@ static dnnl_status_t describe(weft_onednn_draft *draft, const weft_operand *x,
     bool overruns = overruns_scratch(executor, &weights->tensor.shape);
     formats preferred = open;
     if (weft_in_dtype(executor, 0) == WEFT_BF16) {
-        if (overruns || reads_unwritten_scratch(executor, &x->tensor.shape))
+        if (overruns || reads_unwritten_scratch(executor, &x->tensor.shape) ||
+            leaves_flat_volume(executor, &x->tensor.shape))
             return dnnl_unimplemented;
         preferred.x = weft_onednn_channels_last(arena, x); /* the only order that AMX takes */
         preferred.y = weft_onednn_channels_last(arena, y);
