@@ -3,7 +3,7 @@
 
 #include "comm/host_staging.h"
 #include "worker/bind/exchange.h"
-#include "worker/passes/leading.h"
+#include "worker/passes/rows/leading.h"
 #include "worker/run/streams.h"
 
 static weft_status add_exchanges(weft_worker *worker) {

@@ -116,7 +116,7 @@ static int most_in_flight(const weft_plan *plan, int stage) {
 }
 
 /* Whether y is a batch norm's activation, which the backward pass needs only for the convolution
- * after it: see worker/passes/join_norms.c. */
+ * after it: see worker/passes/fusion/join_norms.c. */
 static bool is_restored(const weft_edit *edit, const weft_value *y) {
     const weft_node *activation = weft_match(y, &weft_op_unary);
     int convolutions = 0;

@@ -5,11 +5,11 @@ list(FILTER sources EXCLUDE REGEX "/sdpa_absent.c$")
 add_library(weft_cuda_host OBJECT ${sources} ../cpu/support/walk.c)
 target_link_libraries(weft_cuda_host PUBLIC weft_ops Found::cuda_headers m ${CMAKE_DL_LIBS})
 
-# compile.c embeds these.
-set(embedded devices/cuda/kernels/chain.h ops/formulas.h ops/elementwise.h ops/training/optimizer.h
+# maps/compile.c embeds these.
+set(embedded devices/cuda/kernels/maps/chain.h ops/formulas.h ops/elementwise.h ops/training/optimizer.h
              include/weft/weft.h include/weft/status.h devices/cuda/kernels/vector.h)
 list(TRANSFORM embedded PREPEND ${PROJECT_SOURCE_DIR}/)
-set_source_files_properties(compile.c PROPERTIES
+set_source_files_properties(maps/compile.c PROPERTIES
   OBJECT_DEPENDS "${embedded}"
   COMPILE_OPTIONS "-Wa,-I${PROJECT_SOURCE_DIR};-Wa,-I${PROJECT_SOURCE_DIR}/include")
 

@@ -7,7 +7,7 @@
 #include "ops/ops.h"
 #include "tests/coordinator/steps.h"
 #include "tests/support/building.h"
-#include "worker/passes/leading.h"
+#include "worker/passes/rows/leading.h"
 #include "worker/worker.h"
 
 static const weft_program *bind_step(weft_graph *step, int64_t samples, bool in_bf16) {

@@ -12,7 +12,7 @@
 #include "ops/ops.h"
 #include "tests/support/building.h"
 #include "tests/support/unfused.h"
-#include "worker/passes/leading.h"
+#include "worker/passes/rows/leading.h"
 #include "worker/worker.h"
 
 typedef struct pair {

@@ -3,7 +3,7 @@
  *
  * A mask is known only at run time, and may hold anything. One of keys alone gives each sample a
  * length, at which cuDNN stops, and one row of bias for any holes before that. The kernels in
- * kernels/fused_attention.h make those, and repair the rows whose keys are all hidden. Without a
+ * kernels/attention/ make those, and repair the rows whose keys are all hidden. Without a
  * mask nothing is repaired, so a NaN in q or k shows even where a guard would have hidden it. */
 #include "devices/cuda/attention/fused_plan.h"
 #include "devices/cuda/layout.h"

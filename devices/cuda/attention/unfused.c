@@ -3,7 +3,7 @@
  *
  * The queries of a group of heads are one matrix, so here a "head" is one of k and v. */
 #include "devices/cuda/attention/scores.h"
-#include "devices/cuda/product.h"
+#include "devices/cuda/products/product.h"
 
 /* The matrices that each head has. The first five are the inputs. */
 enum {

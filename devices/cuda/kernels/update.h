@@ -3,7 +3,7 @@
 #ifndef WEFT_DEVICES_CUDA_KERNELS_UPDATE_H
 #define WEFT_DEVICES_CUDA_KERNELS_UPDATE_H
 
-#include "devices/cuda/kernels/rows.h"
+#include "devices/cuda/kernels/tables/rows.h"
 
 /* The elements whose squares one block sums. */
 #define WEFT_SQUARED_CHUNK (64 * WEFT_BLOCK)

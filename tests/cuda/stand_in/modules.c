@@ -8,7 +8,7 @@
 #include <sys/mman.h>
 #include <unistd.h>
 
-#include "devices/cuda/compile.h"
+#include "devices/cuda/maps/compile.h"
 #include "ops/fused/chain.h"
 #include "tests/cuda/stand_in/listing.h"
 #include "tests/cuda/stand_in/stand_in.h"
