@@ -144,7 +144,7 @@ def find_waste(name: str, launches: list[Launch]) -> list[str]:
 
 def summary(name: str, launches: list[Launch], memory: int) -> str:
     bound = sum(launch.seconds for launch in launches)
-    products = sum(launch.seconds for launch in launches if launch.flops)
+    products = sum(launch.seconds for launch in launches if launch.flops or launch.op == "matmul")
     moved, flops = sum(each.bytes for each in launches), sum(each.flops for each in launches)
     return (
         f"{name}: {len(launches)} launches move {moved / 1e9:.2f} GB and do {flops / 1e12:.2f} "

@@ -126,8 +126,8 @@ class Dlrm(nn.Module):
             nn.Embedding.from_pretrained(0.1 * torch.randn(height, width), False, sparse=True)
             for _ in range(TABLES)
         )
-        self.bottom = nn.Sequential(*perceptron(FEATURES, 4 * width, width), nn.ReLU())
-        self.top = nn.Sequential(*perceptron(width + (TABLES + 1) ** 2, 8 * width, 2 * width, 1))
+        self.bottom = nn.Sequential(*perceptron(FEATURES, 128, width), nn.ReLU())
+        self.top = nn.Sequential(*perceptron(width + (TABLES + 1) ** 2, 256, 64, 1))
 
     def forward(self, dense: Tensor, ids: Tensor) -> Tensor:
         vectors = [self.bottom(dense)] + [self.tables[i](ids[:, i]) for i in range(TABLES)]
