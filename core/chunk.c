@@ -3,13 +3,12 @@
 
 #include <string.h>
 
-static int64_t least(int64_t a, int64_t b) {
-    return a < b ? a : b;
-}
+#include "core/sizes.h"
 
 weft_chunk weft_chunk_at(int64_t first, int64_t end, weft_dtype dtype, void *data) {
     size_t size = weft_dtype_size(dtype);
-    return (weft_chunk){first, least(end - first, (int64_t)(WEFT_CHUNK_BYTES / size)), size, data};
+    return (weft_chunk){first, weft_least(end - first, (int64_t)(WEFT_CHUNK_BYTES / size)), size,
+                        data};
 }
 
 /* How many of the share's elements lie before element `index` of the whole. */
@@ -17,11 +16,12 @@ static int64_t count_before(const weft_share *share, int64_t index) {
     int64_t rest = index - share->offset;
     if (rest <= 0 || weft_share_count(share) == 0)
         return 0;
-    int64_t group = share->groups > 1 ? least(rest / share->group_stride, share->groups - 1) : 0;
+    int64_t group =
+        share->groups > 1 ? weft_least(rest / share->group_stride, share->groups - 1) : 0;
     rest -= group * share->group_stride;
-    int64_t run = share->runs > 1 ? least(rest / share->stride, share->runs - 1) : 0;
+    int64_t run = share->runs > 1 ? weft_least(rest / share->stride, share->runs - 1) : 0;
     rest -= run * share->stride;
-    return (group * share->runs + run) * share->length + least(rest, share->length);
+    return (group * share->runs + run) * share->length + weft_least(rest, share->length);
 }
 
 int64_t weft_chunk_overlap(const weft_chunk *chunk, const weft_share *share, int64_t *start) {
@@ -35,7 +35,7 @@ static weft_chunk run_at(const weft_chunk *chunk, const weft_share *share, int64
                          int64_t end) {
     int64_t first = weft_share_index(share, index);
     size_t size = chunk->element_size;
-    return (weft_chunk){first, least(end - index, share->length - index % share->length), size,
+    return (weft_chunk){first, weft_least(end - index, share->length - index % share->length), size,
                         (char *)chunk->data + (size_t)(first - chunk->first) * size};
 }
 

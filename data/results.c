@@ -7,6 +7,7 @@
 #include <sys/stat.h>
 #include <zlib.h>
 
+#include "core/sizes.h"
 #include "core/table.h"
 #include "data/format.h"
 
@@ -44,10 +45,6 @@ struct weft_results {
     int count;
     char *scratch;
 };
-
-static int64_t least(int64_t a, int64_t b) {
-    return a < b ? a : b;
-}
 
 static weft_status create(weft_arena *arena, const char *path, const weft_format **format,
                           weft_new_file **file) {
@@ -114,7 +111,7 @@ static weft_status write_run(weft_results *r, growing_array *array, int64_t firs
     weft_dtype dtype = array->stored->tensor.dtype;
     int64_t size = (int64_t)weft_dtype_size(dtype), most = SCRATCH_BYTES / size;
     for (int64_t done = 0; done < count; done += most) {
-        int64_t now = least(most, count - done);
+        int64_t now = weft_least(most, count - done);
         const char *bytes = from + done * (int64_t)weft_dtype_size(array->dtype);
         if (dtype != array->dtype) {
             weft_convert(r->scratch, dtype, bytes, array->dtype, now);
@@ -132,7 +129,7 @@ static weft_status patch_runs(weft_results *r, growing_array *array, const char 
     int64_t row_bytes = array->inner * (int64_t)weft_dtype_size(dtype);
     int64_t stride = array->rows * row_bytes, most = SCRATCH_BYTES / stride;
     for (int64_t first = 0; first < array->outer; first += most) {
-        int64_t runs = least(most, array->outer - first);
+        int64_t runs = weft_least(most, array->outer - first);
         WEFT_TRY(weft_file_read_back(r->file, array->stored->offset + first * stride, r->scratch,
                                      (size_t)(runs * stride)));
         for (int64_t i = 0; i < runs; i++)
@@ -192,8 +189,8 @@ static void choose_axis(const weft_results *r, growing_array *array, int axis) {
     array->inner = view.dims[2];
     /* Buffering only serves to make writes long, so the buffer need be no larger than that takes.
      */
-    int64_t bytes = least(GATHERED_BYTES / r->count / array->outer, SCRATCH_BYTES / 4);
-    array->capacity = least(bytes / given_row_bytes(array), array->rows);
+    int64_t bytes = weft_least(GATHERED_BYTES / r->count / array->outer, SCRATCH_BYTES / 4);
+    array->capacity = weft_least(bytes / given_row_bytes(array), array->rows);
 }
 
 static bool continues(const growing_array *array, int axis, const weft_tensor *piece) {
@@ -239,7 +236,7 @@ static weft_status complete(weft_results *r, growing_array *array) {
                          r->path, stored->name, WEFT_SHAPE_TEXT(&stored->tensor.shape),
                          array->written_rows);
     for (int64_t at = array->checksummed; r->format->finish && at < size; at += SCRATCH_BYTES) {
-        size_t now = (size_t)least(SCRATCH_BYTES, size - at);
+        size_t now = (size_t)weft_least(SCRATCH_BYTES, size - at);
         WEFT_TRY(weft_file_read_back(r->file, stored->offset + at, r->scratch, now));
         stored->crc = (uint32_t)crc32_z(stored->crc, (const Bytef *)r->scratch, now);
     }

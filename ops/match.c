@@ -16,6 +16,10 @@ weft_value *weft_match_unary(const weft_value *y, weft_unary_function function) 
     return matches ? node->inputs[0] : NULL;
 }
 
+bool weft_is_rounding(const weft_node *node) {
+    return node && node->op == &weft_op_cast && node->outputs[0]->dtype == WEFT_BF16;
+}
+
 weft_pair weft_match_binary(const weft_value *y, weft_binary_function function) {
     const weft_node *node = weft_match(y, &weft_op_binary), *sum = weft_match(y, &weft_op_sum);
     if (node && ((const weft_binary_attributes *)node->attributes)->function == function)

@@ -14,6 +14,9 @@ const weft_node *weft_match(const weft_value *y, const weft_op_def *op);
 /* The x of y = function(x). */
 weft_value *weft_match_unary(const weft_value *y, weft_unary_function function);
 
+/* Whether the node, which may be NULL, is a cast to bfloat16. */
+bool weft_is_rounding(const weft_node *node);
+
 /* Both are NULL if there is no match. */
 typedef struct weft_pair {
     weft_value *left, *right;

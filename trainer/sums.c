@@ -6,6 +6,7 @@
 
 #include "comm/rows/merge.h"
 #include "core/fingerprint.h"
+#include "core/sizes.h"
 #include "devices/cpu/cpu.h"
 #include "ops/elementwise.h"
 #include "ops/rows.h"
@@ -19,10 +20,6 @@ typedef struct adder {
     bool selects;
     bool in_flight; /* the transport may be at work in the arena */
 } adder;
-
-static int64_t least(int64_t a, int64_t b) {
-    return a < b ? a : b;
-}
 
 static weft_status describe_table(const weft_term *term, const weft_tensor *values,
                                   const weft_tensor *ids, weft_shape *whole) {
@@ -57,7 +54,7 @@ static weft_status start(adder *a, const weft_term *sum) {
 static weft_status new_rows(adder *a, int64_t most, weft_operand *rows) {
     *rows = (weft_operand){.tensor = {.dtype = a->values.dtype, .shape = a->whole},
                            .kind = WEFT_ROWS,
-                           .capacity = least(most, a->whole.dims[0])};
+                           .capacity = weft_least(most, a->whole.dims[0])};
     return a->device.allocate(&a->arena, weft_operand_bytes(rows), &rows->tensor.data);
 }
 

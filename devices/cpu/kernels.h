@@ -13,6 +13,7 @@
 #include <string.h>
 
 #include "core/inline.h"
+#include "core/sizes.h"
 #include "devices/kernel.h"
 #include "ops/ops.h"
 
@@ -92,18 +93,6 @@ WEFT_INLINE int64_t weft_row_of(int64_t id, int64_t height) {
 static inline void weft_prefetch_row(const void *row, size_t bytes) {
     for (size_t at = 0; at < bytes && at < 256; at += 64)
         __builtin_prefetch((const char *)row + at);
-}
-
-WEFT_INLINE int64_t weft_least(int64_t a, int64_t b) {
-    return a < b ? a : b;
-}
-
-WEFT_INLINE int64_t weft_greatest(int64_t a, int64_t b) {
-    return a > b ? a : b;
-}
-
-WEFT_INLINE int64_t weft_divide_up(int64_t a, int64_t b) {
-    return (a + b - 1) / b;
 }
 
 static inline void *weft_in(const weft_executor *executor, int input) {

@@ -1,5 +1,6 @@
 /* Primitives that change variables, the gradients' norm for clipping, and the flag that gates them.
  */
+#include "devices/update.h"
 #include "devices/cuda/backend.h"
 
 /* With a layout's padding, which is zeros and stays so. */
@@ -15,16 +16,6 @@ static weft_gradient gradient_of(const weft_operand *x) {
 }
 
 /* ---- Updates ---- */
-
-/* The gradient, the state and the bfloat16 copy take the parameter's layout. */
-static weft_status prepare_update(weft_executor *executor, weft_arena *arena) {
-    (void)arena;
-    const weft_layout *layout = executor->inputs[WEFT_UPDATE_PARAMETER].layout;
-    for (int i = WEFT_UPDATE_GRADIENT; i < executor->input_count; i++)
-        executor->inputs[i].layout =
-            i == WEFT_UPDATE_GRADIENT || i >= WEFT_UPDATE_STATE ? layout : NULL;
-    return NULL;
-}
 
 static bool supports_update(const weft_executor *executor) {
     weft_dtype dtype = weft_in_dtype(executor, WEFT_UPDATE_PARAMETER);
@@ -143,7 +134,7 @@ static weft_status run_fault_flag(weft_executor *executor) {
 
 const weft_named_kernel weft_cuda_updates[] = {
     {"fault_flag", {.run = run_fault_flag}},
-    {"update", {UPDATE, .takes_layouts = true, .prepare = prepare_update}},
+    {"update", {UPDATE, .takes_layouts = true, .prepare = weft_prepare_update}},
     {"update", {UPDATE, .on_rows = true}},
     {"running_average",
      {.supports = weft_cuda_computes,

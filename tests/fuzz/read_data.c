@@ -1,4 +1,5 @@
 /* A data file: read as inputs and as labels, alone and joined to itself. */
+#include "core/sizes.h"
 #include "data/ragged.h"
 #include "tests/fuzz/readers.h"
 
@@ -13,13 +14,9 @@ static const weft_column columns[] = {
     {.dtype = WEFT_BOOL},
 };
 
-static int64_t least(int64_t a, int64_t b) {
-    return a < b ? a : b;
-}
-
 static weft_status read_rows(weft_arena *arena, const weft_column *column) {
     const weft_shape *shape = &column->array->shape;
-    int64_t rows = shape->rank ? shape->dims[0] : 1, count = least(rows, MOST_ROWS);
+    int64_t rows = shape->rank ? shape->dims[0] : 1, count = weft_least(rows, MOST_ROWS);
     int64_t width = weft_shape_span(shape, 1, shape->rank);
     WEFT_TRY(unless_refused(weft_column_check(column)));
     if (!count || width > MOST_ELEMENTS)
@@ -38,7 +35,7 @@ static weft_status read_ragged(weft_arena *arena, const weft_ragged *ragged) {
     weft_column column = {.array = ragged->values, .dtype = WEFT_I64};
     weft_order order = weft_order_shuffled(ragged->samples, 1, 1);
     const weft_shape *shape = &ragged->values->shape;
-    int64_t count = least(ragged->samples, MOST_ROWS), room, spans[2 * MOST_ROWS], *out;
+    int64_t count = weft_least(ragged->samples, MOST_ROWS), room, spans[2 * MOST_ROWS], *out;
     WEFT_TRY(weft_ragged_longest(ragged, count, &room));
     WEFT_TRY_NEW(arena, out, room * weft_shape_span(shape, 1, shape->rank));
     weft_ragged_spans(ragged, &order, 0, 0, count, spans);

@@ -1,4 +1,5 @@
 /* Optimizer updates and running averages, each in one pass over memory, and the fault flag. */
+#include "devices/update.h"
 #include "devices/cpu/support/tile.h"
 
 /* The parameter's bfloat16 copy, which the update keeps current, or NULL. */
@@ -26,15 +27,6 @@ static bool supports_update(const weft_executor *executor) {
     return weft_cpu_bf16_only_in(executor, UINT32_MAX << WEFT_UPDATE_STATE, 0);
 }
 
-static weft_status prepare_update(weft_executor *executor, weft_arena *arena) {
-    (void)arena;
-    const weft_layout *layout = executor->inputs[WEFT_UPDATE_PARAMETER].layout;
-    for (int i = WEFT_UPDATE_GRADIENT; i < executor->input_count; i++)
-        executor->inputs[i].layout =
-            i == WEFT_UPDATE_GRADIENT || i >= WEFT_UPDATE_STATE ? layout : NULL;
-    return NULL;
-}
-
 static weft_status run_update(weft_executor *executor) {
     if (is_skipped(executor, WEFT_UPDATE_STEP))
         return NULL;
@@ -49,7 +41,7 @@ const weft_kernel_def weft_cpu_update = {
     .takes_layouts = true,
     .takes_bf16 = true,
     .supports = supports_update,
-    .prepare = prepare_update,
+    .prepare = weft_prepare_update,
     .run = run_update,
 };
 

@@ -8,6 +8,7 @@
 
 #include "graph/edit.h"
 #include "ops/fused/chain.h"
+#include "ops/match.h"
 #include "ops/movement.h"
 #include "worker/passes/passes.h"
 #include "worker/passes/reshapes.h"
@@ -178,10 +179,6 @@ static const weft_op_def *op_of(const group *g) {
 }
 
 /* A chain rounds only what it stores, so a cast that is there to round must end its chain. */
-static bool is_rounding(const weft_node *node) {
-    return node && node->op == &weft_op_cast && node->outputs[0]->dtype == WEFT_BF16;
-}
-
 /* Returns whether the group can be one chain. */
 static bool compile(fuser *f, const group *g, chain *c) {
     *c = (chain){.attributes.dtype = WEFT_F32};
@@ -192,7 +189,7 @@ static bool compile(fuser *f, const group *g, chain *c) {
             weft_value *x = node->inputs[i];
             note_dtype(c, x);
             if (has_member(g, x->producer))
-                c->impossible = c->impossible || is_rounding(x->producer);
+                c->impossible = c->impossible || weft_is_rounding(x->producer);
             else if (!is_literal(x))
                 note_input(f, c, x);
         }
@@ -274,7 +271,7 @@ static void try_to_sum(fuser *f, const weft_node *sum) {
     const weft_node *producer = weft_without_views(sum->inputs[0])->producer;
     group *g = producer ? f->groups[producer->id] : NULL;
     chain c;
-    if (!g || g->column_sum || is_rounding(producer) || producer->section != sum->section ||
+    if (!g || g->column_sum || weft_is_rounding(producer) || producer->section != sum->section ||
         g->members[g->count - 1]->id > sum->id)
         return;
     g->column_sum = sum;

@@ -9,6 +9,7 @@
  * so no read of an exchange's result is moved. */
 #include "ops/elementwise.h"
 #include "ops/fused/residual_norm.h"
+#include "ops/match.h"
 #include "worker/passes/passes.h"
 #include "worker/passes/reshapes.h"
 
@@ -57,10 +58,6 @@ static bool is_dense_sum(const weft_node *node, int most_terms) {
 
 static bool adds_two(const weft_node *node) {
     return is_dense_sum(node, 2);
-}
-
-static bool rounds(const weft_node *node) {
-    return node->op == &weft_op_cast && node->outputs[0]->dtype == WEFT_BF16;
 }
 
 /* The sum that makes input 0, if the joined node can stand in its place. */
@@ -119,7 +116,7 @@ static weft_status join_forward(draft *d) {
         take_terms(d, sum);
         d->outputs[WEFT_NORM_SUM] = sum->outputs[0];
     }
-    d->outputs[WEFT_NORM_ROUNDED_Y] = take_reader(d, y, rounds, y);
+    d->outputs[WEFT_NORM_ROUNDED_Y] = take_reader(d, y, weft_is_rounding, y);
     WEFT_TRY(fill_output(d, WEFT_NORM_ROUNDED_Y, WEFT_BF16, y));
     WEFT_TRY(fill_output(d, WEFT_NORM_SUM, d->inputs[0]->dtype, y));
     WEFT_TRY(fill_output(d, WEFT_NORM_NORMALIZED, WEFT_BF16, y));
@@ -160,7 +157,7 @@ static weft_status join_backward(draft *d) {
     if (sum)
         take_terms(d, sum);
     const weft_value *dx = d->outputs[WEFT_NORM_DX], *row = d->outputs[WEFT_NORM_DBIAS];
-    d->outputs[WEFT_NORM_ROUNDED_DX] = take_reader(d, dx, rounds, dx);
+    d->outputs[WEFT_NORM_ROUNDED_DX] = take_reader(d, dx, weft_is_rounding, dx);
     d->outputs[WEFT_NORM_SUMMED_DX] = take_reader(d, dx, weft_sums_columns, row);
     WEFT_TRY(fill_output(d, WEFT_NORM_ROUNDED_DX, WEFT_BF16, dx));
     WEFT_TRY(fill_output(d, WEFT_NORM_SUMMED_DX, WEFT_F32, row));
