@@ -52,8 +52,8 @@ typedef struct weft_executor {
     int input_count, output_count;
     const struct weft_executor *forward; /* of a backward op, or NULL; already prepared */
     bool has_backward;                   /* some executor names this one as its forward */
-    int threads;
     bool allows_tf32; /* its node's. Otherwise float32 factors are multiplied exactly */
+    int threads;
     /* The device's own stream, or NULL on the host. With one, operands and scratch are the device's
      * memory, aligned to 64 bytes, and `run` only appends to it: the same work each time, so that
      * it can be captured. */
