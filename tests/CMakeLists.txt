@@ -5,8 +5,10 @@ set(WEFT_PYTHON python3 CACHE STRING "A Python with pytest, NumPy and onnx, for 
 add_compile_options(-O1) # they run for less time than -O3 would take
 
 set(mpirun ${PROJECT_SOURCE_DIR}/scripts/one-machine.sh ${MPIEXEC_EXECUTABLE})
+# GCC 12's LeakSanitizer misjudges where a loaded library's thread-local storage lies, and then
+# crashes now and then. Without that interceptor it scans the storage as any allocation of the loader.
 set(environment WEFT_BUILD=${PROJECT_BINARY_DIR} PYTHONDONTWRITEBYTECODE=1 UCX_MEM_EVENTS=no
-                LSAN_OPTIONS=suppressions=${CMAKE_CURRENT_SOURCE_DIR}/leaks.supp:print_suppressions=0
+                LSAN_OPTIONS=suppressions=${CMAKE_CURRENT_SOURCE_DIR}/leaks.supp:print_suppressions=0:intercept_tls_get_addr=0
                 UBSAN_OPTIONS=print_stacktrace=1)
 
 # weft_test(NAME SECONDS command...)

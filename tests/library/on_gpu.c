@@ -133,6 +133,7 @@ static void results_and_parameters(void **state) {
 
     /* The next call overwrites the output, but only after the caller's stream has read it. */
     DLTensor y = start_reading(&c, results.items[0].tensor, 2);
+    y = TENSOR(FLOAT32, y.data, 2, 1); /* its shape goes with the output */
     assert_ok(weft_model_gradients(c.model, ON_HOST, &loss, &results));
     wait_for_stream(&c);
     assert_close(&y, Y, 2);
