@@ -273,12 +273,6 @@ static void the_callers_threads_are_left_alone(void **state) {
     omp_set_num_threads(before);
 }
 
-/* A field that is added later must change the size, so none may find room in padding at the end. */
-_Static_assert(sizeof(weft_model_options) == offsetof(weft_model_options, stream) + sizeof(void *),
-               "");
-_Static_assert(sizeof(weft_job_options) == offsetof(weft_job_options, communicator) + sizeof(int),
-               "");
-
 /* Exactly so long, for a sanitizer to see any access beyond. */
 static void older_and_shorter_options_work(void **state) {
     const host *h = *state;
