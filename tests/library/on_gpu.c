@@ -6,7 +6,9 @@
 #include <string.h>
 
 #include "core/clock.h"
-#include "trainer/model/model.h"
+#include "trainer/loader/tensors.h"
+#include "trainer/model/plan_cache.h"
+#include "trainer/model/step.h"
 
 #include "tests/library/host.h"
 
@@ -290,6 +292,33 @@ static void a_run_ends_when_the_gpu_is_done(void **state) {
     weft_model_close(c.model);
 }
 
+/* Its first launch may wait for all ranks, and one that has found a bad value launches nothing. */
+static void no_rank_launches_a_new_plan_ahead_alone(void **state) {
+    static const float with_nan[] = {NAN, 2};
+    const host *h = *state;
+    if (h->ranks == 1)
+        skip();
+    weft_model *model = open_line(h).model;
+    const weft_tensors tensors[] = {ON_HOST,
+                                    BATCH({"x", TENSOR(FLOAT32, h->rank ? with_nan : X, 1, 2)},
+                                          {"label", TENSOR(FLOAT32, LABEL, 1, 1)})};
+    weft_batch batches[2];
+    weft_cached_plan *plan;
+    weft_outcome outcome;
+    assert_ok(weft_model_enter(model));
+    for (int i = 0; i < 2; i++) {
+        weft_tensor_request request = {WEFT_ACTION_STEP, .tensors = tensors[i]};
+        assert_ok(weft_batch_of_tensors(&model->session, &model->scratch, &request, &batches[i]));
+        assert_ok(weft_model_plan(model, &batches[i], &plan));
+    }
+    assert_ok(weft_model_compute(model, batches, (weft_next_batch){&batches[1], true}, &outcome));
+    assert_false(weft_model_is_ahead(model));
+    weft_status status = weft_model_compute(model, &batches[1], (weft_next_batch){0}, &outcome);
+    assert_error(weft_model_leave(model, status), WEFT_REFUSED, "\"x\" holds nan");
+    assert_int_equal(weft_model_steps(model), 1);
+    weft_model_close(model);
+}
+
 int test_on_gpu(host *h) {
     const struct CMUnitTest tests[] = {
         cmocka_unit_test_prestate(inputs_of_any_type_and_strides, h),
@@ -299,6 +328,7 @@ int test_on_gpu(host *h) {
         cmocka_unit_test_prestate(labels_are_checked, h),
         cmocka_unit_test_prestate(a_model_on_the_cpu_refuses, h),
         cmocka_unit_test_prestate(a_run_ends_when_the_gpu_is_done, h),
+        cmocka_unit_test_prestate(no_rank_launches_a_new_plan_ahead_alone, h),
         cmocka_unit_test_prestate(any_thread_may_call_and_keeps_its_gpu, h)};
     return cmocka_run_group_tests(tests, NULL, NULL);
 }

@@ -76,14 +76,22 @@ static weft_status launch(weft_model *model, weft_computation *c, weft_run_reque
 }
 
 /* A rank that found a bad value in the batch launches nothing, and reports the value in the batch's
- * turn. It still counts as ahead, so that it decides as the other ranks do until then. */
-static void go_ahead(weft_model *model, const weft_computation *c, const weft_computation *next) {
+ * turn. It still counts as ahead, so that it decides as the other ranks do until then. In a plan's
+ * first launch they would wait for that rank, so there all go ahead or none does. */
+static weft_status go_ahead(weft_model *model, const weft_computation *c,
+                            const weft_computation *next) {
     weft_feed *feed = &next->plan->feed;
+    bool alike = true;
+    if (!weft_program_has_run(feed->program))
+        WEFT_TRY(weft_comm_all_equal(model->session.job->comm, feed->has_next, &alike));
+    if (!alike)
+        return NULL;
     model->ahead = *next;
     if (!feed->has_next)
-        return;
+        return NULL;
     feed->has_next = false;
     model->ahead.error = launch(model, &model->ahead, (weft_run_request){.follows = &c->run});
+    return NULL;
 }
 
 /* After a step that has failed on all ranks, the step behind it changes nothing. Every rank must
@@ -104,7 +112,7 @@ static weft_status run(weft_model *model, weft_computation *c, weft_computation 
     WEFT_TRY(feed_ahead(next));
     if (may_launch && next->plan && weft_program_can_overlap(program_of(c)) &&
         weft_program_can_overlap(program_of(next)))
-        go_ahead(model, c, next);
+        WEFT_TRY(go_ahead(model, c, next));
     WEFT_TRY(weft_program_finish(&c->run));
     weft_profile_end(profile, WEFT_RUNNING);
     weft_profile_starved(profile, next->fed_at - c->run.ended_at);

@@ -22,6 +22,10 @@ bool weft_program_can_overlap(const weft_program *program) {
            !weft_profile_traces(program->profile);
 }
 
+bool weft_program_has_run(const weft_program *program) {
+    return program->streamed->launches.has_run;
+}
+
 static weft_status run_on_host(const weft_program *program) {
     for (int i = 0; i < program->instruction_count; i++) {
         const weft_instruction *instruction = &program->instructions[i];
