@@ -5,7 +5,7 @@ builds, and launches one step on it with no arithmetic done. A launch takes at l
 bytes at 3 TB/s, and as its flops at 700 TFLOP/s. The bound is the sum over the launches.
 
 Exits 1 if a transformer's step holds a tensor of queries by keys, or casts an activation to or
-from float32 in a kernel of its own.
+from float32 in a kernel of its own. Attention's dropout mask is such a tensor.
 """
 
 import argparse
@@ -20,6 +20,7 @@ from pathlib import Path
 BYTES_A_SECOND, FLOPS_A_SECOND = 3e12, 700e12
 NAMES = ("gpt2", "llama", "bert", "resnet50", "dlrm")
 TEXTS = {"gpt2": (16, 1024), "llama": (4, 2048), "bert": (64, 256)}  # a batch's texts and tokens
+SCORELESS = ("cudnn_attention", "cudnn_attention_grad")  # all other attention stores its scores
 
 
 @dataclass(frozen=True)
@@ -56,13 +57,13 @@ class Launch:
         return max(self.bytes / BYTES_A_SECOND, self.flops / FLOPS_A_SECOND)
 
 
-def prepare(name: str, folder: Path) -> list[str]:
+def prepare(name: str, dropout: float, folder: Path) -> list[str]:
     """Exports a model unless the folder has it, and returns the arguments that train it."""
     flags = folder / "flags.txt"
     if not flags.exists():
         from gpu_models import gpu_models  # importing transformers takes seconds
 
-        model = gpu_models()[name]
+        model = gpu_models(dropout=dropout)[name]
         model.write(folder)
         flags.write_text("\n".join(model.arguments(folder)))
     return flags.read_text().splitlines()
@@ -107,15 +108,13 @@ def show(launches: list[Launch], top: int) -> None:
 
 
 def holds_scores(launch: Launch, length: int) -> bool:
-    """Scores have two axes of the length. As scratch, they outgrow attention's operands."""
-    scratch = sum(array.bytes for array in launch.arrays if array.role == "scratch")
-    return any(
+    """An operand shows it by its shape. Scratch has none, so there the kernel decides."""
+    in_operand = any(
         len(array.shape) > 3 and array.shape[-2:] == (length, length) for array in launch.arrays
-    ) or (
-        launch.op.startswith("attention")
-        and bool(launch.flops)
-        and scratch > launch.bytes - scratch
     )
+    attends = "attention" in launch.op and bool(launch.flops)
+    in_scratch = launch.kernel == "draw_keep_mask" or (attends and launch.kernel not in SCORELESS)
+    return in_operand or in_scratch
 
 
 def casts_activation(launch: Launch, texts: int, length: int) -> bool:
@@ -158,6 +157,7 @@ def main() -> int:
     parser.add_argument("--build", type=Path, default=Path("build"))
     parser.add_argument("--models", nargs="+", choices=NAMES, default=NAMES)
     parser.add_argument("--precision", default="bf16")
+    parser.add_argument("--dropout", type=float, default=0.0, help="in GPT-2 and BERT")
     parser.add_argument("--keep", type=Path, help="keep the exported models here, and reuse them")
     parser.add_argument("--top", type=int, default=0, help="show only so many rows")
     parser.add_argument("--in-order", action="store_true", help="show each launch with its node")
@@ -165,7 +165,8 @@ def main() -> int:
     waste = []
     with tempfile.TemporaryDirectory() as scratch:
         for name in arguments.models:
-            flags = prepare(name, (arguments.keep or Path(scratch)).resolve() / name)
+            folder = (arguments.keep or Path(scratch)).resolve() / f"{name}-{arguments.dropout:g}"
+            flags = prepare(name, arguments.dropout, folder)
             launches, memory = list_step(
                 arguments.build, [*flags, "--precision", arguments.precision]
             )

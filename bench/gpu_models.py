@@ -52,14 +52,18 @@ def padded_texts(length: int, vocabulary: int, samples: int) -> Arrays:
     return {"tokens": tokens, "mask": mask, "label": random.integers(2, size=samples)}
 
 
-def gpu_models(tiny: bool = False) -> dict[str, Workload]:
-    """Tiny ones are for trying a script out on a CPU."""
+def gpu_models(tiny: bool = False, dropout: float = 0) -> dict[str, Workload]:
+    """Tiny ones are for trying a script out on a CPU. With dropout, losses cannot be compared."""
 
     def pick(full: int, small: int) -> int:
         return small if tiny else full
 
     gpt2 = transformers.GPT2Config(
-        n_layer=pick(12, 1), n_embd=pick(768, 96), attn_pdrop=0, embd_pdrop=0, resid_pdrop=0
+        n_layer=pick(12, 1),
+        n_embd=pick(768, 96),
+        attn_pdrop=dropout,
+        embd_pdrop=dropout,
+        resid_pdrop=dropout,
     )
     llama = transformers.LlamaConfig(
         hidden_size=pick(2048, 128),
@@ -71,8 +75,8 @@ def gpu_models(tiny: bool = False) -> dict[str, Workload]:
     bert = transformers.BertConfig(
         num_hidden_layers=pick(12, 1),
         hidden_size=pick(768, 96),
-        attention_probs_dropout_prob=0,
-        hidden_dropout_prob=0,
+        attention_probs_dropout_prob=dropout,
+        hidden_dropout_prob=dropout,
     )
 
     def language_model(

@@ -286,7 +286,9 @@ static void list_call(const call *c) {
     for (int slot = 0; slot < WEFT_SDPA_SLOTS; slot++)
         list_array(c->data[slot], (size_t)count_of(form, slot) * weft_sdpa_element_size(slot));
     list_array(c->workspace, 2 * (size_t)workspace_of(form));
-    list_launch(backward ? "cudnn_attention_grad" : "cudnn_attention",
+    const char *gradient =
+        form->deterministic ? "cudnn_deterministic_grad" : "cudnn_attention_grad";
+    list_launch(backward ? gradient : "cudnn_attention",
                 2 * (double)(q[0] * q[1] * pairs) *
                     (double)(backward ? 3 * q[3] + 2 * v[3] : q[3] + v[3]));
 }
