@@ -14,7 +14,8 @@
 void list_array(const void *memory, size_t bytes);
 
 /* Adds the arrays that a kernel's arguments point into. Each counts as passing through memory once,
- * or twice if the kernel both reads and writes it. */
+ * or twice if the kernel both reads and writes it. Padding after a 32-bit field may hold half of an
+ * old pointer, and so add an array in some runs. */
 void list_arguments(const void *arguments, size_t size);
 
 /* Prints the line. `flops` counts only arithmetic that tensor cores could do, two for a

@@ -21,10 +21,9 @@ typedef struct weft_bias_rounding {
     const float *mask;
     uint16_t *bias;
     weft_walk rows; /* of the mask */
-    int32_t keys, row_stride, mask_step;
+    int32_t queries, keys, row_stride, mask_step;
     /* If not NULL, the bias has one row for each sample, and these get the samples' lengths. */
     int32_t *query_counts, *key_counts;
-    int32_t queries;
 } weft_bias_rounding;
 
 /* An item is a row of the scores, from `first_row` on. */
