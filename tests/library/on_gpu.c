@@ -5,6 +5,7 @@
 #include <pthread.h>
 #include <string.h>
 
+#include "comm/transport.h"
 #include "core/clock.h"
 #include "trainer/loader/tensors.h"
 #include "trainer/model/plan_cache.h"
@@ -296,9 +297,12 @@ static void a_run_ends_when_the_gpu_is_done(void **state) {
 static void no_rank_launches_a_new_plan_ahead_alone(void **state) {
     static const float with_nan[] = {NAN, 2};
     const host *h = *state;
-    if (h->ranks == 1)
-        skip();
     weft_model *model = open_line(h).model;
+    if (h->ranks == 1 || model->session.worker->transport->needs_host) {
+        weft_model_close(model);
+        skip();
+        return;
+    }
     const weft_tensors tensors[] = {ON_HOST,
                                     BATCH({"x", TENSOR(FLOAT32, h->rank ? with_nan : X, 1, 2)},
                                           {"label", TENSOR(FLOAT32, LABEL, 1, 1)})};
@@ -310,6 +314,7 @@ static void no_rank_launches_a_new_plan_ahead_alone(void **state) {
         weft_tensor_request request = {WEFT_ACTION_STEP, .tensors = tensors[i]};
         assert_ok(weft_batch_of_tensors(&model->session, &model->scratch, &request, &batches[i]));
         assert_ok(weft_model_plan(model, &batches[i], &plan));
+        assert_true(weft_program_can_overlap(plan->feed.program));
     }
     assert_ok(weft_model_compute(model, batches, (weft_next_batch){&batches[1], true}, &outcome));
     assert_false(weft_model_is_ahead(model));

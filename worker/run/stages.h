@@ -41,7 +41,8 @@ WEFT_CHECKED weft_status weft_program_upload(const weft_program *program,
 /* Whether it is launched without any wait for the device. All ranks get the same answer. */
 bool weft_program_can_overlap(const weft_program *program);
 
-/* Of a program that can overlap. Its first launch may wait for other ranks, as NCCL connects. */
+/* Whether a program that can overlap has been launched before. Its first launch may wait for the
+ * other ranks, as NCCL connects them. */
 bool weft_program_has_run(const weft_program *program);
 
 /* Collective. Runs on what was last uploaded. After a failure there is nothing to finish. */
