@@ -38,6 +38,35 @@ int weft_job_size(const weft_job *job) {
     return weft_rank_count(job);
 }
 
+weft_status weft_job_all_gather(weft_job *job, const void *own, size_t bytes, void *all) {
+    bool equal;
+    job->failed_together = false;
+    WEFT_TRY(weft_comm_all_equal(job->comm, bytes, &equal));
+    weft_status refusal = NULL;
+    if (!equal)
+        refusal = weft_refuse("the ranks differ in the call that they make, or in its bytes");
+    else if (bytes && (!own || !all))
+        refusal = weft_refuse("there are %zu bytes to gather, but a pointer is NULL", bytes);
+    WEFT_TRY(weft_job_agree(job, refusal));
+    weft_arena scratch = {0};
+    weft_status status = bytes ? weft_job_gather(job, &scratch, own, bytes, all) : NULL;
+    weft_arena_release(&scratch);
+    return status;
+}
+
+/* Every collective call starts by gathering one number from each rank, and none gathers this. */
+#define FINISHED (UINT64_MAX - 1)
+
+weft_status weft_job_finish(weft_job *job) {
+    bool all_finished;
+    job->failed_together = false;
+    WEFT_TRY(weft_comm_all_equal(job->comm, FINISHED, &all_finished));
+    return all_finished ? NULL
+                        : weft_fail("rank %d has finished, but another rank still makes calls; all "
+                                    "ranks must make the same calls, and take as many steps",
+                                    weft_rank(job));
+}
+
 bool weft_job_failed_alone(const weft_job *job) {
     return weft_failure_is_local(job);
 }

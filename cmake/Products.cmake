@@ -41,4 +41,9 @@ if(MPIEXEC_EXECUTABLE)
        FILE_PERMISSIONS OWNER_READ OWNER_WRITE OWNER_EXECUTE GROUP_READ GROUP_EXECUTE
                         WORLD_READ WORLD_EXECUTE)
 endif()
-file(GENERATE OUTPUT env.sh CONTENT "export PATH='${PROJECT_BINARY_DIR}/bin':\"$PATH\"\n")
+
+# The Python package is imported from its sources, and WEFT_HOME tells it where bin/ and lib/ are.
+file(GENERATE OUTPUT env.sh CONTENT "export PATH='${PROJECT_BINARY_DIR}/bin':\"$PATH\"
+export PYTHONPATH='${PROJECT_SOURCE_DIR}/python'\"\${PYTHONPATH:+:$PYTHONPATH}\"
+export WEFT_HOME='${PROJECT_BINARY_DIR}'
+")

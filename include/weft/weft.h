@@ -98,6 +98,15 @@ WEFT_API WEFT_CHECKED weft_status weft_job_open(const weft_job_options *options,
 WEFT_API int weft_job_rank(const weft_job *job);
 WEFT_API int weft_job_size(const weft_job *job);
 
+/* Collective. `all` gets each rank's `bytes` bytes, in rank order. All ranks give as many. */
+WEFT_API WEFT_CHECKED weft_status weft_job_all_gather(weft_job *job, const void *own, size_t bytes,
+                                                      void *all);
+
+/* Collective, and optional. Waits until all ranks have come here, which is just before they close
+ * the job. If another rank makes a call on the job instead, this one fails alone at once, where
+ * weft_job_close would leave both waiting for the timeout. */
+WEFT_API WEFT_CHECKED weft_status weft_job_finish(weft_job *job);
+
 /* After a collective call has failed: false if all ranks got the same error, so that one reports it
  * and all close the job; true if this rank failed alone, and must report it and abort. */
 WEFT_API bool weft_job_failed_alone(const weft_job *job);

@@ -60,11 +60,37 @@ static int find_ragged_input(weft_port_specs inputs, const char *name) {
     return -1;
 }
 
+static bool is_positional(weft_tensors given) {
+    for (int i = 0; i < given.count; i++)
+        if (!given.items[i].name || *given.items[i].name)
+            return false;
+    return given.count > 0;
+}
+
+static weft_status sort_by_position(intake *in) {
+    weft_tensors given = in->request->tensors;
+    weft_port_specs inputs = in->session->signature.inputs;
+    int label = weft_port_specs_find(inputs, WEFT_LABEL_NAME); /* which may be an input too */
+    int least = label < 0 ? in->count : inputs.count, most = inputs.count + (label < 0);
+    if (given.count < least || given.count > most)
+        return weft_refuse("the batch has %d unnamed tensor%s, but the model takes %d input%s%s",
+                           given.count, given.count == 1 ? "" : "s", inputs.count,
+                           inputs.count == 1 ? "" : "s",
+                           least > inputs.count ? " and then the label" : "");
+    for (int i = 0; i < given.count; i++)
+        in->passed[i].values = &given.items[i].tensor;
+    if (label >= 0)
+        in->passed[inputs.count].values = in->passed[label].values;
+    return NULL;
+}
+
 static weft_status sort_by_name(intake *in) {
     weft_tensors given = in->request->tensors;
     weft_port_specs inputs = in->session->signature.inputs;
     if (given.count < 0 || (given.count > 0 && !given.items))
         return weft_refuse("the batch has a count of %d, and no list of so many", given.count);
+    if (is_positional(given))
+        return sort_by_position(in);
     for (int i = 0; i < given.count; i++) {
         const char *name = given.items[i].name;
         if (!name)

@@ -1,0 +1,66 @@
+"""The forms of a batch, and how they map to the inputs of a model's file."""
+
+from __future__ import annotations
+
+from collections.abc import Mapping, Sequence
+from typing import Any
+
+from weft._errors import Refused
+from weft._tensors import is_tensor
+
+# Tensors by name, or the model's inputs in order and then the label, or one tensor.
+Batch = Mapping[str, Any] | Sequence[Any] | Any
+Named = list[tuple[str, object]]
+
+LABEL = "label"
+
+
+def name_tensors(batch: Batch) -> Named:
+    """For a file. An empty name tells the library to go by position."""
+    if isinstance(batch, Mapping):
+        if "" in batch:
+            raise Refused("the batch has a tensor whose name is empty")
+        return list(batch.items())
+    if isinstance(batch, list | tuple):
+        return [("", value) for value in batch]
+    if is_tensor(batch):
+        return [("", batch)]
+    raise Refused(
+        f"the batch is a {type(batch).__name__}, but must be a dict of tensors, a list or tuple of "
+        "them, or one tensor"
+    )
+
+
+def without_label(example: Batch, labelled: bool) -> Batch:
+    """What a module's forward is called with."""
+    items = name_tensors(example)
+    if isinstance(example, Mapping):
+        return example
+    if labelled and len(items) < 2:
+        raise Refused("the batch must hold the module's inputs in order, and then the label")
+    return tuple(value for _, value in (items[:-1] if labelled else items))
+
+
+class Arguments:
+    """The arguments of an exported module. Those that are no tensors were fixed by the export."""
+
+    def __init__(self, example: Mapping[str, object]) -> None:
+        self._names = list(example)
+        self._fixed = {name: value for name, value in example.items() if not is_tensor(value)}
+
+    def name_tensors(self, batch: Batch) -> Named:
+        items = name_tensors(batch)
+        if not isinstance(batch, Mapping):
+            if not 0 <= len(items) - len(self._names) <= 1:
+                raise Refused(
+                    f"the batch has {len(items)} items, but the module was exported with "
+                    f"({', '.join(self._names)}), which the label may follow"
+                )
+            items = list(zip([*self._names, LABEL], (value for _, value in items), strict=False))
+        for name, value in items:
+            if name in self._fixed and (is_tensor(value) or value != self._fixed[name]):
+                raise Refused(
+                    f'"{name}" was fixed at {self._fixed[name]!r} when the module was exported, but '
+                    f"is now {value!r:.40}; to let it change, pass it as a tensor from the start"
+                )
+        return [(name, value) for name, value in items if name not in self._fixed]

@@ -1,0 +1,82 @@
+"""Loading trained values into the PyTorch module that they were exported from."""
+
+from __future__ import annotations
+
+import os
+from collections.abc import Mapping, Sequence
+from typing import TYPE_CHECKING
+
+from weft._errors import Refused
+from weft._library import FilePath, hint
+from weft._optional import require
+from weft._tensors import Array, widen_bfloat16
+
+if TYPE_CHECKING:
+    import onnx
+    import torch
+
+
+def _tensors_of(module: torch.nn.Module) -> dict[str, torch.Tensor]:
+    """A tied tensor comes under each of its names."""
+    import torch
+
+    if not isinstance(module, torch.nn.Module):
+        raise Refused(f"found a {type(module).__name__}, expected a torch.nn.Module to load into")
+    return {
+        **dict(module.named_parameters(remove_duplicate=False)),
+        **dict(module.named_buffers(remove_duplicate=False)),
+    }
+
+
+def match(
+    module: torch.nn.Module, shapes: Mapping[str, Sequence[int]]
+) -> tuple[dict[str, torch.Tensor], list[str]]:
+    """The module's tensor for each name, and the names of its parameters that are left over."""
+    tensors, kind = _tensors_of(module), type(module).__name__
+    for name, shape in shapes.items():
+        if name not in tensors:
+            raise Refused(
+                f'{kind} has no parameter or buffer "{name}"{hint(name, tensors)}; load into the '
+                "module that was exported"
+            )
+        if tuple(tensors[name].shape) != tuple(shape):
+            raise Refused(
+                f'"{name}" has shape {list(shape)}, but {list(tensors[name].shape)} in {kind}'
+            )
+        if tensors[name].is_meta:
+            raise Refused(f'"{name}" of {kind} is on the meta device; call to_empty() first')
+    loaded = {id(tensors[name]) for name in shapes}
+    lacking = [name for name, weight in module.named_parameters() if id(weight) not in loaded]
+    return {name: tensors[name] for name in shapes}, lacking
+
+
+def assign(target: torch.Tensor, value: Array) -> None:
+    """In place, so that ties, the dtype and the device stay."""
+    import torch
+
+    with torch.no_grad():
+        target.copy_(torch.from_numpy(value if value.flags.writeable else value.copy()))
+
+
+def _array_of(tensor: onnx.TensorProto) -> Array:
+    from onnx import numpy_helper
+
+    array = numpy_helper.to_array(tensor)
+    return widen_bfloat16(array.view("u2")) if tensor.data_type == tensor.BFLOAT16 else array
+
+
+def load_into(module: torch.nn.Module, path: FilePath) -> list[str]:
+    """Copies the parameters and buffers of an ONNX file into the module that it was exported from.
+
+    Returns the names of the module's parameters that the file lacks.
+    """
+    require("loading a file into a module", "torch", "onnx")
+    import onnx
+
+    stored = {tensor.name: tensor for tensor in onnx.load(os.fspath(path)).graph.initializer}
+    targets, lacking = match(
+        module, {name: stored[name].dims for name in stored if name in _tensors_of(module)}
+    )
+    for name, target in targets.items():
+        assign(target, _array_of(stored[name]))
+    return lacking

@@ -1,0 +1,26 @@
+"""Where the library and the programs are."""
+
+import os
+from pathlib import Path
+
+
+def _home() -> Path:
+    """The folder that holds bin/ and lib/: the package itself in a wheel, or else a build."""
+    package = Path(__file__).parent
+    if (package / "lib").is_dir():
+        return package
+    if "WEFT_HOME" not in os.environ:
+        raise ImportError(f"{package} holds no library; run `make`, and then `. build/env.sh`")
+    return Path(os.environ["WEFT_HOME"])
+
+
+def library() -> Path:
+    return _home() / "lib" / "libweft.so.0"
+
+
+def command() -> Path:
+    return _home() / "bin" / "weft"
+
+
+def mpirun() -> Path:
+    return _home() / "bin" / "mpirun"
