@@ -26,8 +26,9 @@ weft_folder(data USES proto LIBRARIES Found::zip PkgConfig::zlib PkgConfig::jans
 weft_folder(devices USES ops EXCLUDE /devices/cuda/ ${WEFT_UNBUILT_DEVICES}
             LIBRARIES PkgConfig::openblas Found::hwloc OpenMP::OpenMP_C ${WEFT_ONEDNN_LIBRARY}
                       ${CMAKE_DL_LIBS})
-weft_folder(comm USES core LIBRARIES MPI::MPI_C Threads::Threads m rt ${CMAKE_DL_LIBS}
-                                     ${WEFT_NCCL_TARGET})
+weft_folder(comm USES core EXCLUDE /comm/mpi/
+            LIBRARIES Threads::Threads m ${CMAKE_DL_LIBS} ${WEFT_NCCL_TARGET})
+weft_folder(comm/mpi USES comm LIBRARIES MPI::MPI_C Threads::Threads m rt)
 weft_folder(coordinator USES proto)
 weft_folder(worker USES proto devices comm LIBRARIES Found::dlpack)
 weft_folder(checkpoint USES worker)

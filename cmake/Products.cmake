@@ -15,6 +15,13 @@ set_target_properties(libweft PROPERTIES
   BUILD_RPATH "$ORIGIN;${WEFT_NCCL_FOLDER}") # where its modules are
 add_library(weft::weft ALIAS libweft)
 
+# Only this module is linked to MPI. libweft loads it from weft/ in its own folder, when a job needs it.
+add_library(weft-mpi MODULE $<TARGET_OBJECTS:weft_comm_mpi>)
+target_link_libraries(weft-mpi PRIVATE weft_comm_mpi)
+target_link_options(weft-mpi PRIVATE LINKER:--no-undefined LINKER:--exclude-libs,ALL)
+set_target_properties(weft-mpi PROPERTIES LIBRARY_OUTPUT_DIRECTORY ${PROJECT_BINARY_DIR}/lib/weft)
+add_dependencies(libweft weft-mpi)
+
 # Each of these folders is a project of its own, which the tests build here too.
 file(GLOB WEFT_EXAMPLES CONFIGURE_DEPENDS ${PROJECT_SOURCE_DIR}/examples/*/CMakeLists.txt)
 list(TRANSFORM WEFT_EXAMPLES REPLACE "/CMakeLists.txt$" "")

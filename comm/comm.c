@@ -1,13 +1,10 @@
 /* Choosing a transport, and the collectives that are built from a transport's own. */
 #include "comm/comm.h"
 
-#include <math.h>
 #include <stdio.h>
 #include <stdlib.h>
 
-#include "comm/mpi/job.h"
-#include "comm/mpi/launcher.h"
-#include "comm/mpi/mpi.h"
+#include "comm/launcher.h"
 #include "comm/single.h"
 #include "comm/transport.h"
 #include "core/clock.h"
@@ -38,10 +35,12 @@ static weft_status open_transport(weft_comm *comm) {
     bool has_others = comm->options.ranks == WEFT_RANKS_COMMUNICATOR;
     if (comm->options.ranks == WEFT_RANKS_LAUNCHED)
         WEFT_TRY(weft_launcher_detect(&has_others));
-    if (has_others)
-        WEFT_TRY(weft_mpi_open(comm));
-    else
+    if (has_others) {
+        WEFT_TRY(weft_mpi_load(&comm->mpi));
+        WEFT_TRY(comm->mpi->open(comm));
+    } else {
         weft_single_open(comm);
+    }
     return allocate_lists(&comm->arena, comm);
 }
 
@@ -66,11 +65,11 @@ void weft_comm_close(weft_comm *comm) {
     if (!comm)
         return;
     if (comm->job) {
-        weft_queue_drain(comm->job->queue);
+        comm->mpi->drain(comm->job);
         bool equal;
         if (!weft_comm_is_broken(comm))
-            weft_watch_insist(weft_within(weft_comm_all_equal(comm, 0, &equal), "at the end"));
-        if (weft_comm_is_broken(comm) && weft_mpi_is_guest())
+            comm->mpi->insist(weft_within(weft_comm_all_equal(comm, 0, &equal), "at the end"));
+        if (weft_comm_is_broken(comm) && comm->mpi->is_guest())
             return; /* MPI goes on, and may yet fill the buffers of receives that were given up */
     }
     weft_arena_release(&comm->arena);
@@ -130,7 +129,7 @@ double weft_comm_timeout(const weft_comm *comm) {
 }
 
 bool weft_comm_is_broken(const weft_comm *comm) {
-    return comm->root->job && weft_watch_failed(comm->root->job->watch);
+    return comm->root->job && comm->root->mpi->is_broken(comm->root->job);
 }
 
 int64_t weft_comm_exchanged_bytes(const weft_comm *comm) {
@@ -142,19 +141,13 @@ double weft_comm_seconds(const weft_comm *comm) {
 }
 
 weft_comm_times weft_comm_account(weft_comm *comm) {
-    const weft_mpi_job *job = comm->root->job;
-    if (!job)
-        return (weft_comm_times){0};
-    double unawaited = weft_queue_drain(job->queue);
-    double waiting = fmin(job->caller.exposed + job->background.exposed, comm->root->seconds);
-    return (weft_comm_times){.exchange = comm->root->seconds - waiting,
-                             .waiting = waiting,
-                             .hidden = unawaited - job->background.hidden};
+    const weft_comm *root = comm->root;
+    return root->job ? root->mpi->account(root->job, root->seconds) : (weft_comm_times){0};
 }
 
 void weft_comm_record(weft_comm *comm, weft_timeline *timeline) {
     if (comm->root->job)
-        weft_queue_record(comm->root->job->queue, timeline);
+        comm->root->mpi->record(comm->root->job, timeline);
 }
 
 void weft_comm_count_bytes(weft_comm *comm, size_t bytes) {
@@ -164,14 +157,14 @@ void weft_comm_count_bytes(weft_comm *comm, size_t bytes) {
 
 void weft_comm_guard(weft_comm *comm, const char *doing) {
     if (comm->root->job)
-        weft_watch_time(comm->root->job->watch, doing);
+        comm->root->mpi->guard(comm->root->job, doing);
 }
 
 void weft_comm_abort(weft_comm *comm, int exit_status) {
-    if (weft_comm_is_broken(comm) && !weft_mpi_is_guest())
+    if (weft_comm_is_broken(comm) && !comm->root->mpi->is_guest())
         weft_launcher_hurry();
     if (comm->root->job)
-        weft_mpi_abort(exit_status);
+        comm->root->mpi->abort(exit_status);
     _Exit(exit_status);
 }
 
@@ -360,7 +353,7 @@ static void pack_error(const weft_comm *comm, weft_status status, packed_error *
     int length = 0;
     if (comm->rank)
         length = snprintf(out->message, sizeof out->message, "rank %d on %s: ", comm->root->rank,
-                          weft_watch_host(comm->root->job->watch, comm->root->rank));
+                          comm->root->mpi->host(comm->root->job, comm->root->rank));
     out->code = weft_status_code(status);
     (void)snprintf(out->message + length, sizeof out->message - (size_t)length, "%s",
                    weft_status_message(status));

@@ -9,7 +9,7 @@
 #include "comm/copy.h"
 #include "core/timeline.h"
 
-/* A job of this process alone, as without a launcher, leaves MPI untouched. */
+/* A job of this process alone, as without a launcher, loads no MPI. */
 WEFT_CHECKED weft_status weft_comm_open_with(weft_comm_options options, weft_comm **comm);
 /* With the default timeout. */
 WEFT_CHECKED weft_status weft_comm_open(bool allow_shared, weft_comm **comm);
@@ -29,13 +29,6 @@ bool weft_comm_is_broken(const weft_comm *comm);
 int64_t weft_comm_exchanged_bytes(const weft_comm *comm);
 /* Adds the bytes of exchanges that a device has replayed without a call here. */
 void weft_comm_count_bytes(weft_comm *comm, size_t bytes);
-
-/* Where this rank's time has gone so far, in seconds, over all groups of the job. */
-typedef struct weft_comm_times {
-    double exchange; /* in calls here, while data moved */
-    double waiting;  /* in calls here, until the other ranks came */
-    double hidden;   /* while data moved behind the caller's work */
-} weft_comm_times;
 
 /* Not collective. The first lets the sums in flight finish. The second is `exchange` + `waiting`,
  * and costs nothing. */

@@ -14,7 +14,6 @@
 #include <time.h>
 
 #include "comm/comm.h"
-#include "comm/mpi/job.h"
 #include "comm/transport.h"
 
 // clang-format off
@@ -38,7 +37,6 @@ typedef struct nccl_transport {
     weft_event *inputs_ready, *finished[EVENTS];
     uint64_t started;          /* exchanges so far */
     struct nccl_group *groups; /* those that are connected */
-    weft_waiter waiter;
 } nccl_transport;
 
 typedef struct nccl_group {
@@ -70,7 +68,6 @@ static void leave(void *object) {
 
 static weft_status open_stream(weft_arena *arena, const weft_comm *comm, nccl_transport *nccl) {
     const weft_driver *driver = comm->device.driver;
-    nccl->waiter.watch = comm->root->job->watch;
     WEFT_TRY(driver->new_stream(arena, &nccl->base.stream));
     for (int i = 0; i < EVENTS; i++)
         WEFT_TRY(driver->new_event(arena, &nccl->finished[i]));
@@ -281,10 +278,10 @@ static weft_status pause_between_polls(weft_device_transport *transport, bool fi
     weft_status status = NULL;
     for (const nccl_group *group = nccl->groups; group && !status; group = group->next)
         status = pending_error(group);
-    if (first_of_wait)
-        weft_waiter_reset(&nccl->waiter);
-    if (nccl->groups && !status)
-        status = weft_waiter_pause(&nccl->waiter, false);
+    if (nccl->groups && !status) {
+        const weft_comm *root = nccl->groups->comm->root;
+        status = root->mpi->pause(root->job, first_of_wait);
+    }
     for (nccl_group *group = nccl->groups; group && status; group = group->next)
         if (!group->aborted)
             abort_group(group);

@@ -1,7 +1,7 @@
 /* The one interface behind comm.h, which gives the meaning of each call.
  *
  *     single.c        one rank
- *     mpi/mpi.c       `shared` on one node, and `mpi` across nodes
+ *     mpi/mpi.c       `shared` on one node, and `mpi` across nodes; see mpi_module.h
  *     nccl.c          GPUs
  *     host_staging.c  any device, by way of one of the host's transports
  *
@@ -11,6 +11,7 @@
 #define WEFT_COMM_TRANSPORT_H
 
 #include "comm/bucket.h"
+#include "comm/mpi_module.h"
 #include "core/arena.h"
 
 /* `parts` has a bucket for each rank, and is used up. comm.c checks the arguments, and counts bytes
@@ -83,7 +84,9 @@ struct weft_comm {
     weft_comm_options options;
     size_t exchanged_bytes;
     double seconds, called_at; /* in the transports' calls, and when the latest began */
-    struct weft_mpi_job *job;  /* NULL without MPI */
+    /* Both are NULL without MPI. */
+    const weft_mpi_module *mpi;
+    weft_mpi_job *job;
 };
 
 #endif

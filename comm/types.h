@@ -21,6 +21,13 @@ typedef struct weft_comm_options {
     int communicator; /* as Fortran has it */
 } weft_comm_options;
 
+/* Where this rank's time has gone so far, in seconds, over all groups of the job. */
+typedef struct weft_comm_times {
+    double exchange; /* in the calls of comm.h, while data moved */
+    double waiting;  /* in the calls of comm.h, until the other ranks came */
+    double hidden;   /* while data moved behind the caller's work */
+} weft_comm_times;
+
 typedef struct weft_span {
     void *data;
     int64_t count; /* elements */

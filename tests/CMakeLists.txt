@@ -3,6 +3,7 @@
 pkg_check_modules(cmocka REQUIRED IMPORTED_TARGET cmocka)
 set(WEFT_PYTHON python3 CACHE STRING "A Python with pytest, NumPy and onnx, for the tests")
 add_compile_options(-O1) # they run for less time than -O3 would take
+list(APPEND CMAKE_BUILD_RPATH ${PROJECT_BINARY_DIR}/lib/weft) # for libweft-mpi.so
 
 set(mpirun ${PROJECT_SOURCE_DIR}/scripts/one-machine.sh ${MPIEXEC_EXECUTABLE})
 # GCC 12's LeakSanitizer misjudges where a loaded library's thread-local storage lies, and then
@@ -34,6 +35,9 @@ function(weft_test_folder folder)
     string(REGEX REPLACE "^test_" ${folder}_ name ${stem})
     add_executable(test_${name} ${program})
     target_link_libraries(test_${name} PRIVATE ${libraries})
+    if(arg_RANKS)
+      add_dependencies(test_${name} weft-mpi)
+    endif()
     weft_test(${name} 300 test_${name})
     foreach(ranks ${arg_RANKS})
       weft_test(${name}_${ranks}_ranks 120 ${mpirun} -np ${ranks} $<TARGET_FILE:test_${name}>)
@@ -47,7 +51,7 @@ weft_test_folder(ops weft_ops)
 weft_test_folder(onnx weft_onnx weft_devices)
 weft_test_folder(data weft_data)
 weft_test_folder(devices weft_onnx weft_coordinator weft_devices)
-weft_test_folder(comm weft_comm MPI::MPI_C RANKS 2 3 4)
+weft_test_folder(comm weft_comm_mpi MPI::MPI_C RANKS 2 3 4)
 weft_test_folder(coordinator weft_coordinator weft_devices)
 weft_test_folder(worker helpers_coordinator weft_trainer)
 weft_test_folder(checkpoint weft_checkpoint)

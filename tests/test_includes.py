@@ -29,7 +29,7 @@ USES = {
 }
 # Libraries that one folder hides from the others.
 CONFINED = {
-    "mpi": "comm/",
+    "mpi": "comm/mpi/",
     "nccl": "comm/",
     "cudnn": "devices/cuda/",
     "cublasLt": "devices/cuda/",
@@ -94,6 +94,7 @@ def test_folder(folder):
         ("core/arena.c", "../graph/graph.h"),
         ("comm/comm.c", "devices/kernel.h"),
         ("coordinator/dot.c", "comm/comm.h"),
+        ("comm/comm.c", "mpi.h"),
         ("coordinator/dot.c", "mpi.h"),
         ("coordinator/dot.c", "onnx/model/model.h"),
         ("worker/worker.c", "coordinator/strategy.h"),

@@ -4,11 +4,13 @@
 
 #include "comm/mpi/queue.h"
 #include "comm/mpi/watch.h"
+#include "comm/mpi_module.h"
 
-typedef struct weft_mpi_job {
+struct weft_mpi_job {
     weft_watch *watch;
     weft_queue *queue;
     weft_waiter caller, background; /* of the calling thread, and of the queue's */
-} weft_mpi_job;
+    weft_waiter device; /* of the calling thread, while it waits for a device's exchanges */
+};
 
 #endif

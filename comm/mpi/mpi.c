@@ -186,7 +186,7 @@ weft_status weft_mpi_open(weft_comm *comm) {
     WEFT_TRY_NEW(&comm->arena, job, 1);
     WEFT_TRY(weft_watch_start(&comm->arena, ranks, comm->options.timeout, &job->watch));
     WEFT_TRY(weft_queue_start(&comm->arena, weft_mpi_allows_threads(), &job->queue));
-    job->caller = (weft_waiter){.watch = job->watch};
+    job->caller = job->device = (weft_waiter){.watch = job->watch};
     job->background = (weft_waiter){.watch = job->watch, .awaited = weft_queue_awaited(job->queue)};
     comm->job = job;
     return open_group(ranks, 0, comm);

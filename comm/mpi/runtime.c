@@ -6,7 +6,7 @@
 #include <stdlib.h>
 #include <unistd.h>
 
-#include "comm/mpi/launcher.h"
+#include "comm/launcher.h"
 
 enum {
     ABORT_SECONDS = 3

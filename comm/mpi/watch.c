@@ -12,8 +12,8 @@
 #include <sys/eventfd.h>
 #include <unistd.h>
 
+#include "comm/launcher.h"
 #include "comm/mpi/heartbeat.h"
-#include "comm/mpi/launcher.h"
 #include "core/clock.h"
 
 /* In seconds. A wait spins for a rank that is about to arrive, yields to one that needs this core,

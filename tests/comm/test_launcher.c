@@ -2,7 +2,7 @@
 #include <stdio.h>
 #include <unistd.h>
 
-#include "comm/mpi/launcher.h"
+#include "comm/launcher.h"
 #include "tests/support/check.h"
 
 /* Leaves only the given NAME=VALUE settings in the environment. */

@@ -16,6 +16,13 @@ enum {
 
 #define ZERO_BYTES ((size_t)1 << 31)
 
+/* In the place of the loader. The cases reach into comm/mpi/, so they must share its state with the
+ * job, which a loaded copy would not. */
+weft_status weft_mpi_load(const weft_mpi_module **module) {
+    *module = &weft_mpi_exports;
+    return NULL;
+}
+
 static weft_status meet_after_work(weft_comm *comm, double timeouts) {
     if (weft_comm_size(comm) > 1 && weft_comm_rank(comm) == 0)
         usleep((useconds_t)(timeouts * weft_comm_timeout(comm) * 1e6));

@@ -13,7 +13,7 @@ DESTDIR=$work/staged cmake --install "$2" --prefix /opt/weft --component weft >/
 mv staged/opt/weft prefix
 if [[ -n ${3:-} ]]; then
     ln -s "$3" prefix/lib/weft/packages
-    if grep -rIlF "$3" prefix || ldd prefix/bin/weft | grep -F "$3"; then
+    if grep -rIlF "$3" prefix || ldd prefix/bin/weft prefix/lib*/weft/libweft-mpi.so | grep -F "$3"; then
         echo "the installation refers to the build's packages" >&2
         exit 1
     fi

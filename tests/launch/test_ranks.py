@@ -1,12 +1,16 @@
 """The result does not depend on the number of ranks, the transport or the kernels."""
 
+import shutil
+import subprocess
+from pathlib import Path
+
 import numpy as np
 import pytest
 from onnx.helper import make_node
 
 import networks
 import reference
-from command import train, weft
+from command import LIBRARY, PROGRAM, client_environment, save_inputs, train, weft
 from networks import classes, normal
 from reference import (
     IGNORED,
@@ -30,6 +34,29 @@ def test_convolutional_network(ranks, transport, kernels):
     flags = f"{IN_ORDER} --batch 5 --transport {transport} --kernels {kernels}"
     expected = reference.train(network, data, batches(range(13), 5))
     assert_trained_as(train(network, data, flags, ranks), expected)
+
+
+def test_one_rank_loads_no_mpi(monkeypatch):
+    monkeypatch.setenv("LD_DEBUG", "files")  # the loader names each library that it maps
+    data = {"x": normal(2, 1)}
+    loaded = train(networks.linear(np.ones((1, 1))), data, "--loss output:y --steps 1").done.stderr
+    assert "file=libweft.so" in loaded
+    assert "libmpi" not in loaded
+
+
+def test_a_launched_rank_without_mpi_does_not_train_alone():
+    save_inputs(networks.linear(np.ones((1, 1))), {"x": normal(2, 1)})
+    without_module = Path(shutil.copy(LIBRARY, ".")).resolve()
+    environment = client_environment() | {"OMPI_COMM_WORLD_SIZE": "2"}
+    environment["LD_PRELOAD"] += f" {without_module}"
+    arguments = "train model.onnx --data data.npz --loss output:y --steps 1 --out run"
+    done = subprocess.run(
+        [PROGRAM, *arguments.split()], env=environment, capture_output=True, text=True, timeout=60
+    )
+    assert done.returncode == 2, done.stderr
+    assert "needs MPI, which cannot be loaded (libweft-mpi.so: " in done.stderr
+    assert "weft-train[mpi]" in done.stderr
+    assert not Path("run").exists()
 
 
 def shuffled_orders(count, epochs, seed):

@@ -1,5 +1,5 @@
 /* Reading the launcher's environment, adding to it, and seeing that the launcher ends. */
-#include "comm/mpi/launcher.h"
+#include "comm/launcher.h"
 
 #include <fcntl.h>
 #include <poll.h>

@@ -1,6 +1,6 @@
 /* The launcher that started this process. */
-#ifndef WEFT_COMM_MPI_LAUNCHER_H
-#define WEFT_COMM_MPI_LAUNCHER_H
+#ifndef WEFT_COMM_LAUNCHER_H
+#define WEFT_COMM_LAUNCHER_H
 
 #include <stdbool.h>
 
