@@ -21,7 +21,7 @@ weft_folder(core LIBRARIES Found::dlpack PkgConfig::xxhash m)
 weft_folder(graph USES core)
 weft_folder(ops USES graph LIBRARIES Found::dlpack)
 weft_folder(proto USES ops SCHEMAS LIBRARIES Found::dlpack PkgConfig::protobuf_c)
-weft_folder(onnx USES proto LIBRARIES Found::dlpack PkgConfig::protobuf_c)
+weft_folder(onnx USES proto LIBRARIES Found::dlpack PkgConfig::protobuf_c PkgConfig::zlib)
 weft_folder(data USES proto LIBRARIES Found::zip PkgConfig::zlib PkgConfig::jansson)
 weft_folder(devices USES ops EXCLUDE /devices/cuda/ ${WEFT_UNBUILT_DEVICES}
             LIBRARIES PkgConfig::openblas Found::hwloc OpenMP::OpenMP_C ${WEFT_ONEDNN_LIBRARY}

@@ -27,6 +27,9 @@ static weft_status check_node(const weft_plan *plan, const weft_node *node) {
     if (node->op->updates &&
         (node->inputs[WEFT_UPDATE_GRADIENT]->varies || node->inputs[WEFT_UPDATE_STEP]->varies))
         return refuse_mixing(node);
+    if (node->op == &weft_op_running_average && node->inputs[1]->varies &&
+        ((const weft_running_average_attributes *)node->attributes)->once)
+        return refuse_mixing(node);
     for (int i = 0; i < node->input_count; i++) {
         const weft_value *x = node->inputs[i];
         if (!x->varies || !x->counts_samples)

@@ -41,6 +41,7 @@ struct weft_onnx_file {
     double tensor_bytes;         /* of all initializers and attributes */
     size_t copied_bytes;         /* of the external tensors that are kept in memory */
     int node_count, entry_count; /* so far */
+    int external_count;          /* of the tensors so far */
     bool in_memory;              /* so that `model.path` is only a name */
 };
 

@@ -5,6 +5,7 @@
 #include <string.h>
 
 #include "onnx/file/evaluation_form.h"
+#include "onnx/file/record.h"
 #include "onnx/file/unpack.h"
 #include "proto/wire.h"
 
@@ -148,6 +149,8 @@ static weft_status read_nodes(weft_onnx_file *file, Weft__Onnxpb__Node *const *m
             .written = &graph->nodes[i],
         };
         WEFT_TRY(read_attributes(file, message->attributes, graph, &graph->nodes[i]));
+        if (file->model.record)
+            WEFT_TRY(weft_onnx_read_marks(message, &graph->nodes[i]));
     }
     return NULL;
 }

@@ -4,6 +4,7 @@
 #include "onnx/file/evaluation_form.h"
 #include "onnx/file/internal.h"
 #include "onnx/file/nodes.h"
+#include "onnx/file/record.h"
 #include "onnx/file/unpack.h"
 #include "onnx/model/bags.h"
 #include "onnx/model/flatten.h"
@@ -116,7 +117,6 @@ static weft_status read_nodes(weft_onnx_file *file) {
         WEFT_TRY(
             weft_within(weft_onnx_read_function(file, message->functions[i], &model->functions[i]),
                         "function %s", message->functions[i]->name));
-    model->inner_initializer_count = model->initializer_count - file->written.initializer_count;
     return NULL;
 }
 
@@ -135,8 +135,12 @@ static weft_status read_model(weft_onnx_file *file, weft_bytes bytes) {
         WEFT_TRY_APPEND(
             file->arena, model->properties, model->property_count,
             (weft_onnx_property){message->metadata[i]->key, message->metadata[i]->value});
+    WEFT_TRY(weft_onnx_find_record(file));
     WEFT_TRY(read_nodes(file));
     WEFT_TRY(read_ports(file));
+    if (model->record)
+        WEFT_TRY(weft_onnx_read_record(file));
+    model->inner_initializer_count = model->initializer_count - file->written.initializer_count;
     WEFT_TRY(weft_onnx_flatten(file->arena, model));
     return weft_onnx_recognise_bags(file->arena, model);
 }

@@ -56,15 +56,11 @@ static size_t bytes_of(const weft_onnx_initializer *initializer) {
     return weft_bytes_of(initializer->dtype, &initializer->shape);
 }
 
-static bool changes(const weft_onnx_initializer *initializer) {
-    return initializer->use == WEFT_ONNX_PARAMETER || initializer->use == WEFT_ONNX_STATISTIC;
-}
-
 static weft_status write_contents(saving *s, const weft_onnx_initializer *initializer,
                                   weft_new_file *file) {
     for (int64_t first = 0; first < weft_shape_count(&initializer->shape);) {
         weft_chunk chunk = weft_onnx_chunk(initializer, first);
-        bool fetched = changes(initializer) ||
+        bool fetched = weft_onnx_changes(initializer) ||
                        (initializer->mapped && bytes_of(initializer) >= WEFT_ONNX_MAPPED_BYTES);
         if (fetched) {
             chunk.data = s->chunk;
@@ -111,13 +107,13 @@ static weft_status copy_contents(saving *s, const weft_onnx_initializer *initial
     WEFT_TRY_POINTER(*copy =
                          weft_arena_copy(&s->arena, initializer->data, 1, bytes_of(initializer)));
     for (int64_t first = 0;
-         changes(initializer) && first < weft_shape_count(&initializer->shape);) {
+         weft_onnx_changes(initializer) && first < weft_shape_count(&initializer->shape);) {
         weft_chunk chunk = weft_onnx_chunk(initializer, first);
         chunk.data = (char *)*copy + (size_t)first * chunk.element_size;
         WEFT_TRY(s->fetch(s->context, initializer, &chunk));
         first += chunk.count;
     }
-    return changes(initializer) ? NULL : weft_onnx_check_intact(s->file, initializer);
+    return weft_onnx_changes(initializer) ? NULL : weft_onnx_check_intact(s->file, initializer);
 }
 
 /* Subgraphs and nodes are packed whole, so their tensors pass through memory unless external. */
@@ -126,7 +122,7 @@ static weft_status hold_contents(saving *s, Weft__Onnxpb__Tensor *message,
     if (message->has_data_location)
         return NULL;
     void *data = (void *)initializer->data;
-    if (changes(initializer))
+    if (weft_onnx_changes(initializer))
         WEFT_TRY(copy_contents(s, initializer, &data));
     message->has_raw_data = true;
     message->raw_data = (ProtobufCBinaryData){bytes_of(initializer), data};
@@ -205,7 +201,8 @@ static weft_status store_attributes(saving *s, Weft__Onnxpb__Attribute ***messag
     return NULL;
 }
 
-/* Stores the nodes' tensors, and takes them out of training mode. */
+/* Stores the nodes' tensors, and takes them out of training mode. Under weft's record they are the
+ * evaluation graph already. */
 static weft_status store_nodes(saving *s, Weft__Onnxpb__Node ***messages, size_t *count,
                                const weft_onnx_subgraph *graph) {
     TRY_UNSHARE(s, *messages, graph->node_count);
@@ -214,6 +211,8 @@ static weft_status store_nodes(saving *s, Weft__Onnxpb__Node ***messages, size_t
         TRY_UNSHARE(s, (*messages)[i], 1);
         WEFT_TRY(store_attributes(s, &(*messages)[i]->attributes, node));
     }
+    if (s->file->model.record)
+        return NULL;
     return weft_onnx_to_evaluation(&s->arena, graph, s->opset, messages, count);
 }
 

@@ -86,6 +86,7 @@ static weft_status read_external(weft_onnx_file *file, const Weft__Onnxpb__Tenso
     WEFT_TRY(read_byte_count(message, "length", &length));
     WEFT_TRY(weft_tensor_proto_check_bytes(tensor->dtype, &tensor->shape, length));
     data_file *data;
+    file->external_count++;
     WEFT_TRY(open_data_file(file, location, &data));
     if (offset > data->bytes.size || bytes > data->bytes.size - offset)
         return weft_refuse("takes %zu bytes at offset %zu of %s, which has only %zu; that file is "

@@ -51,6 +51,13 @@ static weft_status strip(stripper *s, weft_bytes rest, int depth) {
     return NULL;
 }
 
+weft_status weft_onnx_count_entry(weft_onnx_file *file) {
+    if (++file->entry_count > WEFT_ONNX_MAX_ENTRIES)
+        return weft_refuse("has more than the limit of %d names, attributes and other entries",
+                           WEFT_ONNX_MAX_ENTRIES);
+    return NULL;
+}
+
 weft_status weft_onnx_count_entries(weft_onnx_file *file, const ProtobufCMessageDescriptor *type,
                                     weft_bytes bytes) {
     if (type == &weft__onnxpb__node__descriptor && ++file->node_count > WEFT_ONNX_MAX_NODES)
@@ -58,9 +65,8 @@ weft_status weft_onnx_count_entries(weft_onnx_file *file, const ProtobufCMessage
     for (weft_wire_field found; weft_wire_read_field(&bytes, &found);) {
         const ProtobufCFieldDescriptor *field =
             protobuf_c_message_descriptor_get_field(type, (unsigned)found.number);
-        if ((found.length_bytes || !field) && ++file->entry_count > WEFT_ONNX_MAX_ENTRIES)
-            return weft_refuse("has more than the limit of %d names, attributes and other entries",
-                               WEFT_ONNX_MAX_ENTRIES);
+        if (found.length_bytes || !field)
+            WEFT_TRY(weft_onnx_count_entry(file));
         if (found.length_bytes && field && field->type == PROTOBUF_C_TYPE_MESSAGE)
             WEFT_TRY(weft_onnx_count_entries(file, field->descriptor, found.contents));
     }

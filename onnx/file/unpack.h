@@ -13,4 +13,7 @@ WEFT_CHECKED weft_status weft_onnx_count_entries(weft_onnx_file *file,
 /* Sets the file's message from its bytes, which are mapped for as long as it lives. */
 WEFT_CHECKED weft_status weft_onnx_unpack_model(weft_onnx_file *file, weft_bytes bytes);
 
+/* Counts one more entry against that limit. */
+WEFT_CHECKED weft_status weft_onnx_count_entry(weft_onnx_file *file);
+
 #endif

@@ -4,6 +4,7 @@
 #include <string.h>
 
 #include "onnx/import/fixed_batch.h"
+#include "onnx/import/record.h"
 #include "onnx/recognize/recognize.h"
 
 /* What an exporter declares is a hint, but a mistake in a draft would be saved with the model. Axis
@@ -21,18 +22,23 @@ static void check_output(weft_builder *b, const weft_onnx_scope *scope, const we
 
 static void lower_graph(weft_builder *b, weft_onnx_scope *scope) {
     const weft_onnx_model *model = scope->import->model;
-    for (int i = 0; i < model->node_count && !weft_failed(b); i++)
+    for (int i = 0; i < model->node_count && !weft_failed(b); i++) {
         (scope->refit ? weft_onnx_refit_node : weft_onnx_lower_node)(b, scope, &model->nodes[i]);
+        weft_onnx_check_requirement(b, scope, &model->nodes[i]);
+    }
     b->origin = "";
     for (int i = 0; i < model->output_count && !weft_failed(b); i++) {
         if (model->outputs[i].unused)
             continue;
-        scope->import->outputs[i] = weft_onnx_look_up(b, scope, model->outputs[i].name, false);
+        const char *name = weft_onnx_output_value(model, i);
+        scope->import->outputs[i] = weft_onnx_look_up(b, scope, name, false);
         if (model->producer && !strcmp(model->producer, WEFT_ONNX_DRAFTED))
             check_output(b, scope, &model->outputs[i], scope->import->outputs[i]);
         if (scope->refit)
-            weft_onnx_check_refitted_output(b, scope, model->outputs[i].name);
+            weft_onnx_check_refitted_output(b, scope, name);
     }
+    if (model->in_training_graph && scope->import->training && !weft_failed(b))
+        weft_onnx_update_buffers(b, scope);
 }
 
 /* A buffer such as a causal mask is a variable only because it is too large for a plan. */

@@ -17,9 +17,8 @@ static weft_status bind(weft_onnx_scope *scope, const char *name, weft_onnx_bind
 }
 
 static weft_value *lower_initializer(weft_builder *b, const weft_onnx_initializer *initializer) {
-    bool changes =
-        initializer->use == WEFT_ONNX_PARAMETER || initializer->use == WEFT_ONNX_STATISTIC;
-    if (changes || weft_shape_count(&initializer->shape) > WEFT_MAX_FOLDED_ELEMENTS)
+    if (weft_onnx_changes(initializer) ||
+        weft_shape_count(&initializer->shape) > WEFT_MAX_FOLDED_ELEMENTS)
         return weft_variable(b, initializer->name, initializer->dtype, initializer->shape,
                              initializer->source);
     return weft_constant(b, initializer->dtype, initializer->shape, initializer->data);

@@ -9,6 +9,7 @@ typedef struct weft_onnx_binding {
     weft_value *value; /* NULL for an unread initializer or an unsupported output */
     const weft_onnx_initializer *initializer; /* also for a copy of one by Identity */
     const weft_onnx_node *producer;
+    weft_value *next; /* of a buffer: its value after the step, or NULL; see record.h */
 } weft_onnx_binding;
 
 /* The model's graph, or one run of a subgraph. */

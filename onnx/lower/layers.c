@@ -110,13 +110,15 @@ static weft_value *lower_flat_softmax(weft_builder *b, weft_onnx_call *node) {
     return weft_reshape(b, weft_softmax(b, rows, 1, node->variant), x->shape);
 }
 
-/* Before opset 12 a Dropout does not say whether it is on. */
+/* Before opset 12 a Dropout does not say whether it is on. In the evaluation graph of weft's
+ * record, one that is on stays so. */
 static weft_value *lower_dropout(weft_builder *b, weft_onnx_call *node) {
     const weft_onnx_import *import = node->import;
     weft_value *x = node->inputs[0], *kept = weft_scalar(b, WEFT_BOOL, 1);
     weft_onnx_int(b, node, "seed", 0); /* the run's own seed decides */
-    bool on = import->training && (node->opset < 12 || node->source->traced.training_mode ||
-                                   weft_onnx_known_number(b, node, 2, 0) != 0);
+    bool may_be_on = import->training || node->source->graph == WEFT_ONNX_EVALUATION_GRAPH;
+    bool on = may_be_on && (node->opset < 12 || node->source->traced.training_mode ||
+                            weft_onnx_known_number(b, node, 2, 0) != 0);
     double ratio =
         on || node->opset < 12 ? weft_onnx_moved_number(b, node, "ratio", 1, 12, 0.5) : 0;
     if (!(ratio >= 0 && ratio < 1))

@@ -1,6 +1,7 @@
 /* Normalization. */
 #include <inttypes.h>
 
+#include "onnx/import/record.h"
 #include "onnx/lower/formulas.h"
 
 static double epsilon_of(weft_builder *b, weft_onnx_call *node) {
@@ -35,7 +36,7 @@ static void check_statistic(weft_builder *b, const weft_onnx_call *node, int inp
                     "the running statistic \"%s\" is %s; export the model in float32, or use "
                     "--batch-norm frozen",
                     statistic->name, weft_dtype_name(statistic->dtype));
-    else if (statistic && node->import->training &&
+    else if (statistic && node->import->training && !node->import->model->record &&
              (statistic->other_reads || (updated && statistic->statistic_reads > 1)))
         weft_reject(b,
                     "the running statistic \"%s\" is also used elsewhere, perhaps because the "
@@ -44,19 +45,56 @@ static void check_statistic(weft_builder *b, const weft_onnx_call *node, int inp
                     statistic->name);
 }
 
-static weft_statistics track_statistics(weft_builder *b, weft_onnx_call *node, double momentum) {
-    weft_value *x = node->inputs[0];
+static weft_statistics measure_batch(weft_builder *b, weft_value *x) {
     weft_statistics batch = weft_batch_statistics(b, x);
-    if (batch.count < 2) {
+    if (batch.count < 2)
         weft_reject(b,
                     "needs more than one value per channel to train, but its input is %s; choose "
                     "a --batch that leaves no batch of one sample, or use --batch-norm frozen",
                     WEFT_SHAPE_TEXT(&x->shape));
-        return batch;
-    }
-    weft_running_average(b, node->inputs[RUNNING_MEAN], batch.mean, momentum);
-    weft_running_average(b, node->inputs[RUNNING_VARIANCE], batch.unbiased_variance, momentum);
     return batch;
+}
+
+/* Adds this call to the node's count of batches, and returns that. NULL if it keeps none. */
+static weft_value *count_call(weft_builder *b, const weft_onnx_call *node) {
+    const char *name = node->source->traced.batch_count;
+    weft_value **count = name ? weft_onnx_next_value(b, node->scope, name) : NULL;
+    return count ? *count = weft_onnx_plus(b, *count, 1) : NULL;
+}
+
+/* mean += (x - mean) / count, as PyTorch's momentum=None */
+static void accumulate(weft_builder *b, const weft_onnx_call *node, int input, weft_value *x,
+                       weft_value *count) {
+    weft_value **mean = weft_onnx_next_value(b, node->scope, node->initializers[input]->name);
+    if (mean)
+        *mean =
+            weft_add(b, *mean, weft_div(b, weft_sub(b, x, *mean), weft_cast(b, count, x->dtype)));
+}
+
+static weft_statistics track_statistics(weft_builder *b, weft_onnx_call *node, double momentum) {
+    weft_statistics batch = measure_batch(b, node->inputs[0]);
+    weft_value *count = count_call(b, node);
+    if (weft_failed(b))
+        return batch;
+    if (node->source->traced.cumulative) {
+        accumulate(b, node, RUNNING_MEAN, batch.mean, count);
+        accumulate(b, node, RUNNING_VARIANCE, batch.unbiased_variance, count);
+    } else {
+        weft_running_average(b, node->inputs[RUNNING_MEAN], batch.mean, momentum);
+        weft_running_average(b, node->inputs[RUNNING_VARIANCE], batch.unbiased_variance, momentum);
+    }
+    return batch;
+}
+
+/* Whether the node has weft's record, and by that no running statistics that it may change. */
+static bool is_untracked(const weft_onnx_call *node) {
+    if (node->source->graph != WEFT_ONNX_TRAINING_GRAPH)
+        return node->source->graph == WEFT_ONNX_EVALUATION_GRAPH;
+    for (int i = RUNNING_MEAN; i <= RUNNING_VARIANCE; i++)
+        if (!node->initializers[i] || node->initializers[i]->use != WEFT_ONNX_STATISTIC ||
+            node->initializers[i]->is_updated)
+            return true;
+    return false;
 }
 
 static weft_value *lower_batch_norm(weft_builder *b, weft_onnx_call *node) {
@@ -66,13 +104,20 @@ static weft_value *lower_batch_norm(weft_builder *b, weft_onnx_call *node) {
         node->opset < 14 ? node->output_count > 1 : weft_onnx_flag(b, node, "training_mode", false);
     if (!weft_onnx_flag(b, node, "spatial", true))
         return weft_reject(b, "attribute \"spatial\" is 0, but weft implements only 1");
+    weft_statistics used = {.mean = in[RUNNING_MEAN], .variance = in[RUNNING_VARIANCE]};
+    if (is_untracked(node)) { /* it is as written, whatever --batch-norm says */
+        if (exported_training &&
+            (node->import->training || node->source->graph == WEFT_ONNX_EVALUATION_GRAPH))
+            used = measure_batch(b, in[0]);
+        return weft_batch_norm(b, in[0], in[1], in[2], used.mean, used.variance,
+                               epsilon_of(b, node));
+    }
     weft_batch_norm_mode mode = node->import->batch_norm;
     bool trains =
         node->import->training && mode != WEFT_BATCH_NORM_FROZEN &&
         (exported_training || node->source->traced.training_mode || mode == WEFT_BATCH_NORM_TRAIN);
     check_statistic(b, node, RUNNING_MEAN, trains);
     check_statistic(b, node, RUNNING_VARIANCE, trains);
-    weft_statistics used = {.mean = in[RUNNING_MEAN], .variance = in[RUNNING_VARIANCE]};
     if (exported_training && used.mean->role == WEFT_CONSTANT) /* a stand-in for the batch's */
         check_statistic(b, node, RUNNING_MEAN, true);
     if (trains)

@@ -15,8 +15,16 @@ static weft_value *lower_gather(weft_builder *b, weft_onnx_call *node) {
     weft_value *table = node->inputs[0], *ids = node->inputs[1];
     int64_t axis = weft_onnx_int(b, node, "axis", 0), padding = node->source->traced.padding_id;
     weft_value *rows = weft_gather(b, table, ids, axis);
-    if (!node->source->traced.has_padding_id || axis != 0 || table->shape.rank != 2 ||
-        !node->import->training || weft_failed(b))
+    if (!node->source->traced.has_padding_id || !node->import->training || weft_failed(b))
+        return rows;
+    bool is_embedding = axis == 0 && table->shape.rank == 2;
+    if (node->import->model->record && !(is_embedding && padding < table->shape.dims[0]))
+        return weft_reject(b,
+                           WEFT_ONNX_DAMAGED_RECORD
+                           ": the padding id %" PRId64 " must name a row "
+                           "of a matrix, but the lookup is on axis %" PRId64 " of %s",
+                           padding, axis, WEFT_SHAPE_TEXT(&table->shape));
+    if (!is_embedding)
         return rows;
     /* The padding row is looked up like any other, but gets no gradient from that. */
     weft_shape column = rows->shape;

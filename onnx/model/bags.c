@@ -176,7 +176,7 @@ static weft_status recognise(weft_arena *arena, weft_arena *scratch, weft_onnx_m
         node->input_count = WEFT_BAG_INPUT_COUNT;
         node->attribute_count = 0;
     }
-    WEFT_TRY(weft_onnx_ask_for(model, WEFT_ONNX_ALL_OUTPUTS));
+    WEFT_TRY(weft_onnx_ask_for_everything(model));
     return find_ragged_inputs(scratch, model);
 }
 

@@ -2,6 +2,7 @@
 #include "onnx/model/flatten.h"
 
 #include "core/table.h"
+#include "onnx/model/record.h"
 
 enum {
     MAX_DEPTH = 32,            /* of calls and subgraphs together, which also ends a recursion */
@@ -14,6 +15,7 @@ typedef struct flattening {
     weft_onnx_subgraph *top;
     weft_table functions, taken; /* by type and overload; the names given out */
     int64_t inlined, clashes;
+    weft_onnx_graph graph; /* that is being written out */
 } flattening;
 
 /* A graph, or one call of a function. */
@@ -159,7 +161,8 @@ static weft_status add_call(flattening *f, const frame *caller, const weft_onnx_
             WEFT_TRY_APPEND(f->arena, in.graph->nodes, in.graph->node_count,
                             (weft_onnx_node){"Identity", call->name, &results[i], &call->outputs[i],
                                              .input_count = 1, .output_count = 1,
-                                             .opset = function->declaration.opset});
+                                             .opset = function->declaration.opset,
+                                             .graph = f->graph, .requirement = call->requirement});
     return NULL;
 }
 
@@ -178,6 +181,9 @@ static weft_status add_node(flattening *f, frame *in, weft_onnx_node node) {
     WEFT_TRY(define(f, in, node.outputs, node.output_count, &outputs));
     node.inputs = inputs;
     node.outputs = outputs;
+    node.graph = f->graph;
+    if (node.requirement && in->graph != f->top)
+        return weft_refuse(WEFT_ONNX_DAMAGED_RECORD ": a requirement is inside a subgraph");
     node.opset = in->declaration ? in->declaration->opset : 0;
     if (in->call && !node.traced_call) /* PyTorch records its call on the function's */
         node.traced_call = in->call->traced_call;
@@ -204,9 +210,8 @@ static weft_status add_nodes(flattening *f, frame *in, const weft_onnx_node *nod
     return NULL;
 }
 
-/* The graph's own names are taken before any subgraph's. */
-static weft_status open_graph(flattening *f, frame *top) {
-    weft_onnx_model *model = f->model;
+static weft_status bind_inputs_and_initializers(flattening *f, frame *top) {
+    const weft_onnx_model *model = f->model;
     int own = model->initializer_count - model->inner_initializer_count;
     for (int i = 0; i < model->input_count + own; i++) {
         const char *name = i < model->input_count
@@ -215,9 +220,32 @@ static weft_status open_graph(flattening *f, frame *top) {
         WEFT_TRY(bind(f, top, name, name));
         WEFT_TRY(weft_table_name(f->scratch, &f->taken, name, f));
     }
-    for (int n = 0; n < model->node_count; n++)
-        for (int i = 0; i < model->nodes[n].output_count; i++)
-            WEFT_TRY(weft_table_name(f->scratch, &f->taken, model->nodes[n].outputs[i], f));
+    return NULL;
+}
+
+/* With `must_be_new`, refuses a result whose name is taken. */
+static weft_status take_names(flattening *f, const weft_onnx_node *nodes, int count,
+                              bool must_be_new) {
+    for (int n = 0; n < count; n++) {
+        for (int i = 0; i < nodes[n].output_count; i++) {
+            const char *name = nodes[n].outputs[i];
+            if (must_be_new && *name && weft_table_find(&f->taken, name))
+                return weft_refuse(WEFT_ONNX_DAMAGED_RECORD ": \"%s\" is defined twice", name);
+            WEFT_TRY(weft_table_name(f->scratch, &f->taken, name, f));
+        }
+    }
+    return NULL;
+}
+
+/* The names of the graph, and of a record's training graph, are taken before any subgraph's. */
+static weft_status open_graph(flattening *f, frame *top) {
+    weft_onnx_model *model = f->model;
+    const weft_onnx_subgraph *training = model->record ? &model->record->training : NULL;
+    int own = model->initializer_count - model->inner_initializer_count;
+    WEFT_TRY(bind_inputs_and_initializers(f, top));
+    WEFT_TRY(take_names(f, model->nodes, model->node_count, false));
+    if (training)
+        WEFT_TRY(take_names(f, training->nodes, training->node_count, true));
     for (int i = own; i < model->initializer_count; i++)
         WEFT_TRY(make_unique(f, &model->initializers[i].name));
     for (int i = 0; i < model->function_count; i++) {
@@ -228,12 +256,28 @@ static weft_status open_graph(flattening *f, frame *top) {
     return NULL;
 }
 
+/* It sees the main graph's inputs and initializers, but not the results of its nodes. */
+static weft_status add_training_graph(flattening *f, const weft_onnx_subgraph *training) {
+    frame top = {.graph = f->top, .keeps_names = true};
+    f->graph = WEFT_ONNX_TRAINING_GRAPH;
+    WEFT_TRY(bind_inputs_and_initializers(f, &top));
+    WEFT_TRY(add_nodes(f, &top, training->nodes, training->node_count));
+    for (int i = 0; i < training->output_count; i++)
+        if (!weft_table_find(&top.names, training->outputs[i]))
+            return weft_refuse("nothing defines the output \"%s\"", training->outputs[i]);
+    return NULL;
+}
+
 static weft_status flatten(flattening *f) {
     weft_onnx_model *model = f->model;
     WEFT_TRY_NEW(f->scratch, f->top, 1);
     frame top = {.graph = f->top, .keeps_names = true};
     WEFT_TRY(open_graph(f, &top));
+    f->graph = model->record ? WEFT_ONNX_EVALUATION_GRAPH : WEFT_ONNX_ONLY_GRAPH;
     WEFT_TRY(add_nodes(f, &top, model->nodes, model->node_count));
+    if (model->record)
+        WEFT_TRY(weft_within(add_training_graph(f, &model->record->training),
+                             "the training graph of weft's record"));
     model->nodes = f->top->nodes;
     model->node_count = f->top->node_count;
     for (int i = 0; i < model->output_count; i++)

@@ -5,6 +5,7 @@
 
 #include "core/file.h"
 #include "core/table.h"
+#include "onnx/model/record.h"
 
 weft_chunk weft_onnx_chunk(const weft_onnx_initializer *initializer, int64_t first) {
     size_t offset = (size_t)first * weft_dtype_size(initializer->dtype);
@@ -95,18 +96,59 @@ static weft_status mark_unused(weft_arena *scratch, weft_table *read, weft_onnx_
     return NULL;
 }
 
-weft_status weft_onnx_ask_for(weft_onnx_model *model, int output) {
+/* Notes what one graph must compute: the outputs in use, and what a record adds to them. */
+static weft_status note_results(weft_arena *scratch, weft_table *read, const weft_onnx_model *model,
+                                weft_onnx_graph graph) {
+    bool trains = graph == WEFT_ONNX_TRAINING_GRAPH;
+    for (int i = 0; i < model->output_count; i++) {
+        const weft_onnx_port *port = &model->outputs[i];
+        const char *name = trains ? port->training_value : port->name;
+        WEFT_TRY(note_reads(scratch, read, &name, name && !port->unused));
+    }
+    for (int n = 0; n < model->node_count; n++)
+        if (model->nodes[n].requirement && model->nodes[n].graph == graph)
+            WEFT_TRY(note_reads(scratch, read, model->nodes[n].outputs, 1));
+    for (int i = 0; trains && i < model->record->update_count; i++)
+        WEFT_TRY(note_reads(scratch, read, &model->record->updates[i].value, 1));
+    return NULL;
+}
+
+static weft_status ask_for(weft_onnx_model *model, int output, bool evaluation, bool training) {
     weft_arena scratch = {0};
     weft_table read = {0};
     weft_status status = NULL;
-    for (int i = 0; i < model->output_count && !status; i++) {
+    model->in_training_graph = !evaluation;
+    for (int i = 0; i < model->output_count; i++)
         model->outputs[i].unused = output != WEFT_ONNX_ALL_OUTPUTS && i != output;
-        status = note_reads(&scratch, &read, &model->outputs[i].name, !model->outputs[i].unused);
-    }
+    if (evaluation)
+        status = note_results(&scratch, &read, model, WEFT_ONNX_EVALUATION_GRAPH);
+    if (training && !status)
+        status = note_results(&scratch, &read, model, WEFT_ONNX_TRAINING_GRAPH);
     if (!status)
         status = mark_unused(&scratch, &read, model->nodes, model->node_count);
     weft_arena_release(&scratch);
     return status;
+}
+
+weft_status weft_onnx_ask_for(weft_onnx_model *model, int output) {
+    return ask_for(model, output, true, false);
+}
+
+weft_status weft_onnx_ask_for_training(weft_onnx_model *model, int output) {
+    if (model->void_record)
+        return weft_refuse("%s: %s", model->path, model->void_record);
+    if (!model->record)
+        return weft_onnx_ask_for(model, output);
+    if (!model->outputs[output].training_value)
+        return weft_refuse(
+            "%s: the output \"%s\" exists only in evaluation, so it cannot carry a "
+            "training loss; choose another with --output (`weft inspect` lists them)",
+            model->path, model->outputs[output].name);
+    return ask_for(model, output, false, true);
+}
+
+weft_status weft_onnx_ask_for_everything(weft_onnx_model *model) {
+    return ask_for(model, WEFT_ONNX_ALL_OUTPUTS, true, model->record != NULL);
 }
 
 const weft_onnx_attribute *weft_onnx_find_attribute(const weft_onnx_node *node, const char *name) {

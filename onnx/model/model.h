@@ -27,12 +27,14 @@ typedef struct weft_onnx_port {
     weft_onnx_ragged ragged;
     bool unused;     /* an output that is not asked for */
     bool is_setting; /* an input whose floats set an operator up, such as the scales of a Resize */
+    /* Of an output: the value that stands for it in a record's training graph, or NULL. */
+    const char *training_value;
 } weft_onnx_port;
 
 typedef enum weft_onnx_use {
     WEFT_ONNX_CONSTANT,  /* never changes */
-    WEFT_ONNX_FROZEN,    /* a parameter that the user has frozen */
-    WEFT_ONNX_STATISTIC, /* BatchNorm's running mean or variance */
+    WEFT_ONNX_FROZEN,    /* a parameter that the user or weft's record has frozen */
+    WEFT_ONNX_STATISTIC, /* BatchNorm's running mean or variance, or another changing buffer */
     WEFT_ONNX_PARAMETER, /* trains */
 } weft_onnx_use;
 
@@ -41,9 +43,18 @@ typedef enum weft_onnx_basis {
     WEFT_ONNX_BY_STRUCTURE, /* its type, and the nodes that read it */
     WEFT_ONNX_BY_NAME,
     WEFT_ONNX_BY_RECORD, /* the exporter's */
+    WEFT_ONNX_BY_WEFTS_RECORD,
     WEFT_ONNX_BY_FLAG,
     WEFT_ONNX_UNDECIDED, /* it may be a parameter or a buffer, so training needs a flag */
 } weft_onnx_basis;
+
+/* What weft's record calls an initializer. */
+typedef enum weft_onnx_role {
+    WEFT_ONNX_NO_ROLE,
+    WEFT_ONNX_ROLE_PARAMETER,
+    WEFT_ONNX_ROLE_FROZEN,
+    WEFT_ONNX_ROLE_BUFFER,
+} weft_onnx_role;
 
 /* A tensor that the file stores: an initializer, or a Constant node that holds a layer's weights.
  * The importer skips such a node, whose output has this name. */
@@ -67,7 +78,16 @@ typedef struct weft_onnx_initializer {
     weft_onnx_use default_use;
     weft_onnx_basis basis, default_basis;
     int statistic_reads, other_reads; /* by layers, directly or through Identity and the like */
+
+    /* From weft's record. */
+    weft_onnx_role role;
+    weft_strings aliases; /* the further names of a tied tensor */
+    bool is_updated;      /* to a value of the training graph, by each step */
 } weft_onnx_initializer;
+
+static inline bool weft_onnx_changes(const weft_onnx_initializer *initializer) {
+    return initializer->use == WEFT_ONNX_PARAMETER || initializer->use == WEFT_ONNX_STATISTIC;
+}
 
 /* The numbers are the file format's. */
 typedef enum weft_onnx_attribute_kind {
@@ -96,7 +116,8 @@ typedef struct weft_onnx_attribute {
     const char *reference; /* within a function: the call's attribute that it stands for, or NULL */
 } weft_onnx_attribute;
 
-/* What PyTorch computed at a node, beyond what the operator says. Found by onnx/intent/pytorch/. */
+/* What PyTorch computed at a node, beyond what the operator says. weft's record states it;
+ * without one, onnx/intent/pytorch/ finds it. */
 typedef struct weft_onnx_traced_options {
     bool stops_gradient; /* the result is detached */
     bool training_mode;  /* of a Dropout or BatchNorm that the exporter wrote in eval mode */
@@ -104,6 +125,8 @@ typedef struct weft_onnx_traced_options {
     int64_t padding_id;
     double label_smoothing; /* of a cross-entropy */
     double dropout;         /* of a MatMul's first input: attention's, which the exporter removed */
+    const char *batch_count; /* of a BatchNorm: the buffer that counts its calls, or NULL */
+    bool cumulative;         /* its statistics are the mean over those calls */
 } weft_onnx_traced_options;
 
 typedef enum weft_onnx_change {
@@ -118,6 +141,13 @@ typedef struct weft_onnx_evaluation {
     double number;
     weft_dtype dtype; /* of the result, as far as the file shows; otherwise float32 */
 } weft_onnx_evaluation;
+
+/* The graph that a node is in, at any depth. Only a model with weft's record has two. */
+typedef enum weft_onnx_graph {
+    WEFT_ONNX_ONLY_GRAPH,
+    WEFT_ONNX_EVALUATION_GRAPH,
+    WEFT_ONNX_TRAINING_GRAPH,
+} weft_onnx_graph;
 
 typedef struct weft_onnx_node {
     const char *type; /* with its domain, outside the default one */
@@ -137,6 +167,9 @@ typedef struct weft_onnx_node {
     struct weft_onnx_node *written; /* the node of the file that it is a copy of, or NULL */
     weft_onnx_evaluation evaluation;
     const char *doubt; /* why lowering this node for training is refused, or NULL */
+    weft_onnx_graph graph;
+    const char
+        *requirement; /* weft's record refuses sizes with these words if the result is false */
 } weft_onnx_node;
 
 /* An If's branch, or the body of a loop or a function. */
@@ -167,13 +200,16 @@ typedef struct weft_onnx_property {
 /* The producer of a model that was built in memory. */
 #define WEFT_ONNX_DRAFTED "weft"
 
+/* Starts the refusal of a record that breaks its format. */
+#define WEFT_ONNX_DAMAGED_RECORD "weft's record is damaged, so export the model again"
+
 typedef struct weft_onnx_model {
     const char *path;
     const char *producer;                /* name and version; may be empty */
     int64_t opset;                       /* of the default domain */
     weft_onnx_port *inputs, *outputs;    /* an input that has an initializer is not listed */
     weft_onnx_initializer *initializers; /* the graph's own, and then those of subgraphs */
-    weft_onnx_node *nodes;
+    weft_onnx_node *nodes; /* the main graph's, and then those of a record's training graph */
     int input_count, output_count, initializer_count, node_count;
     const char *signature; /* PyTorch's record of the parameters, or NULL */
     weft_onnx_function *functions;
@@ -188,6 +224,9 @@ typedef struct weft_onnx_model {
     int property_count;
     struct weft_onnx_draws
         *draws; /* what onnx/intent/evaluation/evaluation.c knows of the random nodes */
+    struct weft_onnx_record *record; /* weft's own, or NULL; see record.h */
+    const char *void_record; /* why the file's record does not hold, which bars training; or NULL */
+    bool in_training_graph;  /* the outputs that are asked for are those of that graph */
 } weft_onnx_model;
 
 /* An initializer's contents from element `first` on. Whoever reads all of them does so in such
@@ -210,8 +249,21 @@ WEFT_CHECKED weft_status weft_onnx_visit(const weft_onnx_node *nodes, int count,
 
 #define WEFT_ONNX_ALL_OUTPUTS (-1)
 
-/* Marks the other outputs as unused, and the nodes that this one does not need. */
+/* Marks the other outputs as unused, and the nodes that this one does not need in evaluation. */
 WEFT_CHECKED weft_status weft_onnx_ask_for(weft_onnx_model *model, int output);
+
+/* The same for training on one output. That differs only where the file has weft's record, which
+ * may refuse it. A refusal starts with the path. */
+WEFT_CHECKED weft_status weft_onnx_ask_for_training(weft_onnx_model *model, int output);
+
+/* Leaves unused only what neither training nor evaluation needs. For surveys, not for an import. */
+WEFT_CHECKED weft_status weft_onnx_ask_for_everything(weft_onnx_model *model);
+
+/* The name of an output's value, in the graph that was asked for. */
+static inline const char *weft_onnx_output_value(const weft_onnx_model *model, int output) {
+    const weft_onnx_port *port = &model->outputs[output];
+    return model->in_training_graph ? port->training_value : port->name;
+}
 
 /* NULL if the node has no such attribute, or is NULL itself. */
 const weft_onnx_attribute *weft_onnx_find_attribute(const weft_onnx_node *node, const char *name);

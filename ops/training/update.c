@@ -60,9 +60,17 @@ const weft_op_def weft_op_running_average = {
 };
 
 void weft_running_average(weft_builder *b, weft_value *variable, weft_value *x, double keep) {
-    weft_running_average_attributes attributes = {keep};
+    weft_running_average_attributes attributes = {.keep = keep};
     weft_emit(b, &weft_op_running_average, &attributes, NULL, WEFT_VALUES(variable, x))->section =
         WEFT_UPDATE;
+}
+
+void weft_assign(weft_builder *b, weft_value *variable, weft_value *x) {
+    /* x may be a variable, or lie in the memory of one that changes first. A product never does. */
+    weft_value *copy = weft_binary(b, WEFT_MUL, x, weft_scalar_like(b, x, 1));
+    weft_running_average_attributes attributes = {.keep = 0, .once = true};
+    weft_emit(b, &weft_op_running_average, &attributes, NULL, WEFT_VALUES(variable, copy))
+        ->section = WEFT_UPDATE;
 }
 
 /* min(1, limit / (norm + 1e-6)), as torch.nn.utils.clip_grad_norm_ */

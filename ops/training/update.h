@@ -37,12 +37,17 @@ void weft_build_updates(weft_builder *b, const weft_optimizer *optimizer, weft_v
 
 typedef struct weft_running_average_attributes {
     double keep;
+    int64_t once; /* x must be the whole batch's, and not differ between micro-batches */
 } weft_running_average_attributes;
 
-/* (variable, x, optional step as for an update): variable = keep variable + (1 - keep) x */
+/* (variable, x, optional step as for an update): variable = keep variable + (1 - keep) x.
+ * If keep is 0 the variable is not read, so an infinity or a NaN in it is overwritten. */
 extern const weft_op_def weft_op_running_average;
 
 /* Adds the node to the update section, whichever section is being built. */
 void weft_running_average(weft_builder *b, weft_value *variable, weft_value *x, double keep);
+
+/* The same for variable = x, with x as it is before any variable changes. */
+void weft_assign(weft_builder *b, weft_value *variable, weft_value *x);
 
 #endif

@@ -330,7 +330,7 @@ const row rows[] = {
     {"adagrad without epsilon", UPDATE(ADAGRAD, 0, 0.1, 0, 0, 0), {STEP(5, 3, 3), POSITIVE(5, 3, 3)}},
     {"large adamw", UPDATE(ADAMW, 0, 0.5, 0.9, 0.99, 1e-8), {STEP(20001), X(20001), POSITIVE(20001)}, .large = true},
     {"fault flag", &weft_op_fault_flag, .inputs = {X(5, 3)}},
-    {"running average", OP(running_average, weft_running_average_attributes, 0.9), {X(6), X(6)}},
+    {"running average", OP(running_average, weft_running_average_attributes, .keep = 0.9), {X(6), X(6)}},
 };
 // clang-format on
 

@@ -226,7 +226,7 @@ static void state_that_decays_reaches_zero(void **state) {
                         SCALAR(WEFT_I64, 9), SCALAR(WEFT_F64, 1), tiny, tiny));
     assert_numbers(m, "first moment", &ran->inputs[WEFT_UPDATE_STATE], NUMBERS(0));
     assert_numbers(m, "second moment", &ran->inputs[WEFT_UPDATE_STATE + 1], NUMBERS(0));
-    ran = run_op(m, &weft_op_running_average, &(weft_running_average_attributes){0.75},
+    ran = run_op(m, &weft_op_running_average, &(weft_running_average_attributes){.keep = 0.75},
                  OPERANDS(VECTOR(WEFT_F32, 8), VECTOR(WEFT_F32, 4)));
     assert_numbers(m, "average", ran->inputs, NUMBERS(7));
 }

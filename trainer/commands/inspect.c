@@ -5,6 +5,7 @@
 
 #include "coordinator/partition/partition.h"
 #include "devices/cpu/cpu.h"
+#include "onnx/import/record.h"
 #include "onnx/intent/batch_notes.h"
 #include "onnx/intent/intent.h"
 #include "onnx/intent/training/freezing.h"
@@ -48,6 +49,7 @@ static json_t *describe_initializers(weft_arena *arena, const weft_onnx_model *m
     static const char *const sources[] = {[WEFT_ONNX_BY_STRUCTURE] = "structure",
                                           [WEFT_ONNX_BY_NAME] = "name",
                                           [WEFT_ONNX_BY_RECORD] = "exporter's record",
+                                          [WEFT_ONNX_BY_WEFTS_RECORD] = "weft's record",
                                           [WEFT_ONNX_BY_FLAG] = "flag",
                                           [WEFT_ONNX_UNDECIDED] = NULL};
     json_t *list = json_array();
@@ -147,11 +149,13 @@ static weft_status make_up_feed(weft_arena *arena, const weft_onnx_model *model,
 }
 
 /* Plans a step and binds its kernels. Training is tried on the mean of the first output. */
-static weft_status try_to_plan(weft_arena *arena, const weft_onnx_model *model,
-                               weft_purpose purpose, int64_t batch, bool *guessed) {
+static weft_status try_to_plan(weft_arena *arena, weft_onnx_model *model, weft_purpose purpose,
+                               int64_t batch, bool *guessed) {
     weft_step_request request = {.purpose = purpose,
                                  .target.kind = WEFT_LOSS_OUTPUT,
                                  .optimizer = &(weft_optimizer){.learning_rate = 1}};
+    if (purpose == WEFT_TRAINING)
+        WEFT_TRY(weft_onnx_ask_for_training(model, 0));
     WEFT_TRY(make_up_feed(arena, model, batch, &request.feed, guessed));
     weft_graph step = {.arena = arena};
     weft_step_facts facts;
@@ -166,11 +170,20 @@ static weft_status try_to_plan(weft_arena *arena, const weft_onnx_model *model,
     return weft_worker_bind(worker, &plan, false, &program);
 }
 
+/* The made-up size of an open batch is a guess too, but only a requirement can depend on it. */
+static bool may_need_another_batch(const weft_onnx_model *model, weft_status problem) {
+    for (int i = 0; problem && i < model->input_count; i++)
+        if (model->inputs[i].shape.dims[0] < 0)
+            return strstr(weft_status_message(problem), WEFT_ONNX_UNMET_REQUIREMENT) != NULL;
+    return false;
+}
+
 /* Sets `key` to true or false, or to null if a guess may be to blame. */
 static void add_verdict(weft_arena *arena, json_t *document, const char *key, const char *why_key,
-                        const weft_onnx_model *model, weft_purpose purpose, int64_t batch) {
+                        weft_onnx_model *model, weft_purpose purpose, int64_t batch) {
     bool guessed = false;
     weft_status problem = try_to_plan(arena, model, purpose, batch, &guessed);
+    guessed |= may_need_another_batch(model, problem);
     json_object_set_new(document, key, problem && guessed ? json_null() : json_boolean(!problem));
     json_object_set_new(document, why_key,
                         problem ? weft_json_text(arena, weft_status_message(problem))
@@ -179,8 +192,7 @@ static void add_verdict(weft_arena *arena, json_t *document, const char *key, co
 }
 
 /* Another batch size than the model fixes, if it takes that; else 0, with a warning if it pins. */
-static int64_t try_another_batch(weft_arena *arena, const weft_onnx_model *model,
-                                 json_t *warnings) {
+static int64_t try_another_batch(weft_arena *arena, weft_onnx_model *model, json_t *warnings) {
     int64_t fixed =
         model->input_count && model->inputs->shape.rank ? model->inputs->shape.dims[0] : 0;
     if (fixed <= 0)
@@ -203,11 +215,14 @@ static void note_batch(weft_arena *arena, weft_onnx_model *model) {
 }
 
 static weft_status add_verdicts(weft_arena *arena, weft_onnx_model *model, json_t *document) {
+    WEFT_TRY(weft_onnx_ask_for(model, WEFT_ONNX_ALL_OUTPUTS));
     add_verdict(arena, document, "runs", "problem", model, WEFT_INFERENCE, 0);
     note_batch(arena, model);
     WEFT_TRY(weft_onnx_ask_for(model, 0));
     int64_t batch = try_another_batch(arena, model, json_object_get(document, "warnings"));
-    add_verdict(arena, document, "trains", "training_problem", model, WEFT_TRAINING, batch);
+    /* That size suits the evaluation graph, but a training graph has requirements of its own. */
+    add_verdict(arena, document, "trains", "training_problem", model, WEFT_TRAINING,
+                model->record ? 0 : batch);
     return NULL;
 }
 
@@ -221,6 +236,7 @@ weft_status weft_command_inspect(weft_arena *arena, const weft_inspect_options *
     weft_onnx_model *model = weft_onnx_file_model(file);
     WEFT_TRY(weft_intent_decide(arena, model));
     WEFT_TRY(weft_intent_choose_parameters(model, options->freeze, options->train));
+    WEFT_TRY(weft_onnx_ask_for_everything(model));
     WEFT_TRY(weft_onnx_list_operators(arena, model, &operators, &operator_count));
     WEFT_TRY(weft_onnx_list_warnings(arena, model, WEFT_BATCH_NORM_AS_EXPORTED, &warnings));
     for (int i = 0; i < options->shapes.count; i++)

@@ -135,7 +135,8 @@ weft_status weft_write_parameter(weft_model *model, const char *name, const DLTe
     const weft_local_variable *variable = weft_worker_find_variable(worker, name);
     WEFT_TRY(holds_anywhere(job->comm, variable && (variable->changes || !model->session.trains),
                             &is_kept));
-    if (!is_kept) /* plans may have folded it in, and a checkpoint would lack it */
+    if (!is_kept ||
+        parameter->is_constant) /* plans may have folded it in, and a checkpoint would lack it */
         return weft_job_agree(
             job, weft_refuse("\"%s\" is frozen or unused, so it cannot be written", name));
     WEFT_TRY(weft_comm_all_equal(job->comm, weft_checksum(whole.data, weft_tensor_bytes(&whole), 0),

@@ -5,6 +5,7 @@
 
 #include "core/fingerprint.h"
 #include "onnx/intent/normalization.h"
+#include "onnx/model/record.h"
 
 weft_status weft_settings_of_model(weft_arena *arena, weft_onnx_file *file,
                                    weft_files_setting **model) {
@@ -12,6 +13,10 @@ weft_status weft_settings_of_model(weft_arena *arena, weft_onnx_file *file,
     weft_fingerprint fingerprint = {0};
     for (int i = 0; i < files.count; i++)
         WEFT_TRY(weft_fingerprint_add(&fingerprint, files.items[i]->path));
+    const weft_onnx_record *record = weft_onnx_file_model(file)->record;
+    if (record) /* a large file is only sampled, which may miss a change to its training graph */
+        fingerprint.number =
+            weft_checksum(record->packed.data, record->packed.size, fingerprint.number);
     WEFT_TRY_NEW(arena, *model, 1);
     **model = (weft_files_setting){WEFT_MESSAGE(files), (char *)weft_onnx_file_model(file)->path, 0,
                                    fingerprint.number};

@@ -34,12 +34,19 @@ static weft_shape label_shape_of(const weft_compiler *compiler, const weft_batch
     return batch->inputs[compiler->model->input_count].planned.shape;
 }
 
-/* Also tells the model which of its outputs the action needs. */
+static weft_purpose purpose_of(weft_action action) {
+    return action == WEFT_ACTION_RUN        ? WEFT_INFERENCE
+           : action == WEFT_ACTION_VALIDATE ? WEFT_VALIDATION
+                                            : WEFT_TRAINING;
+}
+
+/* Also tells the model which of its graphs and outputs the action needs. */
 static weft_status describe(const weft_compiler *compiler, weft_arena *arena,
                             const weft_batch *batch, weft_onnx_feed *feed) {
-    WEFT_TRY(weft_onnx_ask_for(compiler->model, batch->action == WEFT_ACTION_RUN
-                                                    ? WEFT_ONNX_ALL_OUTPUTS
-                                                    : compiler->loss_output));
+    weft_purpose purpose = purpose_of(batch->action);
+    int output = purpose == WEFT_INFERENCE ? WEFT_ONNX_ALL_OUTPUTS : compiler->loss_output;
+    WEFT_TRY(purpose == WEFT_TRAINING ? weft_onnx_ask_for_training(compiler->model, output)
+                                      : weft_onnx_ask_for(compiler->model, output));
     WEFT_TRY(weft_onnx_check_support(compiler->model));
     WEFT_TRY(weft_batch_describe(arena, compiler->model, batch, feed));
     feed->trains = compiler->optimizer != NULL;
@@ -83,12 +90,6 @@ static weft_status check_rows(const weft_compiler *compiler, weft_arena *arena,
                ? weft_first_error(
                      weft_intent_check_training(compiler->model, compiler->job->batch_norm), status)
                : NULL;
-}
-
-static weft_purpose purpose_of(weft_action action) {
-    return action == WEFT_ACTION_RUN        ? WEFT_INFERENCE
-           : action == WEFT_ACTION_VALIDATE ? WEFT_VALIDATION
-                                            : WEFT_TRAINING;
 }
 
 static weft_status build_step(const weft_compiler *compiler, const weft_batch *batch,

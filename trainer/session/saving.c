@@ -40,9 +40,7 @@ static weft_status fetch(void *context, const weft_onnx_initializer *initializer
         memcpy(chunk->data, original, weft_chunk_bytes(chunk));
         WEFT_TRY(weft_onnx_check_intact(s->file, initializer));
     }
-    bool changes =
-        initializer->use == WEFT_ONNX_PARAMETER || initializer->use == WEFT_ONNX_STATISTIC;
-    if (changes && has_diverged(initializer->dtype, chunk, original))
+    if (weft_onnx_changes(initializer) && has_diverged(initializer->dtype, chunk, original))
         return weft_fail(
             "\"%s\" has become NaN or infinite, so the model is not saved; " WEFT_DIVERGENCE_ADVICE,
             initializer->original_name);

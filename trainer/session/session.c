@@ -62,8 +62,8 @@ weft_status weft_session_read_model(weft_session *session, const weft_model_spec
     WEFT_TRY(weft_signature_list(arena, model, spec->shared, options->output, &session->signature));
     compiler->optimizer = spec->trains ? &session->optimizer : NULL;
     compiler->loss_output = session->signature.loss_output;
-    WEFT_TRY(
-        weft_onnx_ask_for(model, spec->trains ? compiler->loss_output : WEFT_ONNX_ALL_OUTPUTS));
+    WEFT_TRY(spec->trains ? weft_onnx_ask_for_training(model, compiler->loss_output)
+                          : weft_onnx_ask_for(model, WEFT_ONNX_ALL_OUTPUTS));
     return weft_onnx_check_support(model);
 }
 

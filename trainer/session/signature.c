@@ -53,8 +53,9 @@ weft_status weft_signature_list(weft_arena *arena, const weft_onnx_model *model,
     for (int i = 0; i < model->initializer_count; i++) {
         const weft_onnx_initializer *one = &model->initializers[i];
         weft_port_spec listed = {.name = one->name,
-                                 .declared = {.dtype = one->dtype, .shape = one->shape}};
-        if (one->use != WEFT_ONNX_CONSTANT)
+                                 .declared = {.dtype = one->dtype, .shape = one->shape},
+                                 .is_constant = one->use == WEFT_ONNX_CONSTANT};
+        if (one->role || !listed.is_constant)
             WEFT_TRY_APPEND(arena, signature->parameters.items, signature->parameters.count,
                             listed);
     }

@@ -13,6 +13,7 @@ typedef struct weft_port_spec {
     bool has_shape, is_setting;
     bool holds_offsets; /* by which an EmbeddingBag cuts another input */
     bool shared;        /* an input that the caller says has no rows */
+    bool is_constant;   /* a buffer that never changes, which plans may rely on */
 } weft_port_spec;
 
 typedef struct weft_port_specs {

@@ -26,7 +26,7 @@ static weft_status list_parameters(weft_arena *scratch, const weft_onnx_import *
     const weft_onnx_model *model = import->model;
     weft_table conditional = {0};
     weft_parameter *parameters;
-    WEFT_TRY(weft_find_conditional_parameters(scratch, model, model->outputs[output].name,
+    WEFT_TRY(weft_find_conditional_parameters(scratch, model, weft_onnx_output_value(model, output),
                                               &conditional));
     WEFT_TRY_NEW(scratch, parameters, model->initializer_count);
     for (int i = 0; i < model->initializer_count; i++) {

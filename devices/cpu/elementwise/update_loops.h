@@ -110,5 +110,5 @@ static void TYPED(average)(const void *job, int64_t first, int64_t end) {
     real *variable = weft_in(executor, 0);
     const real *x = weft_in(executor, 1);
     for (int64_t i = first; i < end; i++)
-        variable[i] = (real)(keep * variable[i] + (1 - keep) * x[i]);
+        variable[i] = keep == 0 ? x[i] : (real)(keep * variable[i] + (1 - keep) * x[i]);
 }

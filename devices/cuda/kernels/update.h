@@ -171,8 +171,8 @@ WEFT_BODY void TYPED(weft_move_averages)(const weft_averages *a, weft_thread t) 
     int tensor = weft_tensor_of_item(&a->items, t.item);
     int64_t at = t.item - a->items.starts[tensor];
     real *variable = (real *)a->tensors[tensor].variable + at;
-    *variable =
-        (real)(a->keep * *variable + (1 - a->keep) * ((const real *)a->tensors[tensor].x)[at]);
+    real x = ((const real *)a->tensors[tensor].x)[at];
+    *variable = a->keep == 0 ? x : (real)(a->keep * *variable + (1 - a->keep) * x);
 }
 
 #endif

@@ -328,6 +328,11 @@ weft_status weft_intent_choose_evaluation(weft_arena *arena, weft_onnx_model *mo
     const char *joined;
     if (flags.count == 0)
         return NULL;
+    if (model->record)
+        return weft_refuse("%s: " FLAG " does not apply, as weft's record says what evaluation "
+                           "computes; leave it out, or change what the model does in eval mode and "
+                           "export it again",
+                           model->path);
     for (int i = 0; i < flags.count; i++)
         WEFT_TRY(take_flag(arena, model, flags.items[i], false));
     WEFT_TRY(join_flags(arena, flags, &joined));
@@ -365,6 +370,8 @@ static weft_status note(weft_arena *arena, weft_onnx_model *model, const weft_dr
 
 weft_status weft_intent_find_evaluation(weft_arena *arena, weft_onnx_model *model) {
     WEFT_TRY_NEW(arena, model->draws, 1);
+    if (model->record) /* whose evaluation graph draws as written */
+        return NULL;
     weft_onnx_draws *draws = model->draws;
     WEFT_TRY(weft_follow_draws(arena, model, &draws->items, &draws->count));
     WEFT_TRY_NEW(arena, draws->answers, draws->count);

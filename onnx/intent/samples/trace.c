@@ -10,7 +10,7 @@ static weft_status open_probe(const weft_onnx_feed *feed, weft_probe *probe) {
     WEFT_TRY_NEW(&probe->arena, probe->stored, probe->graph.value_count);
     for (int i = 0; i < feed->model->initializer_count; i++)
         if (probe->import.initializers[i] &&
-            !(feed->trains && feed->model->initializers[i].use == WEFT_ONNX_PARAMETER))
+            !(feed->trains && weft_onnx_changes(&feed->model->initializers[i])))
             probe->stored[probe->import.initializers[i]->id] = feed->model->initializers[i].data;
     return NULL;
 }
@@ -20,6 +20,7 @@ weft_status weft_probe_open(const weft_onnx_feed *feed, int64_t rows, weft_probe
     weft_arena_release(&probe->arena);
     *probe = (weft_probe){.graph.arena = &probe->arena, .rows = rows};
     resized.rows = rows;
+    probe->import.is_trial = rows != feed->rows;
     weft_builder_start(&probe->builder, &probe->graph, feed->evaluate);
     weft_status status = open_probe(&resized, probe);
     return weft_first_error(status, weft_builder_finish(&probe->builder));

@@ -140,9 +140,10 @@ weft_status weft_follow_parameters(weft_arena *arena, const weft_onnx_model *mod
 weft_status weft_trace_outputs(weft_arena *arena, const weft_onnx_model *model,
                                weft_dependence kind, weft_table *names) {
     walk w = {arena, kind, .names = names};
-    for (int i = 0; i < model->output_count; i++)
-        if (!model->outputs[i].unused)
-            WEFT_TRY(add_all(&w, &model->outputs[i].name, 1));
+    for (int i = 0; i < model->output_count; i++) {
+        const char *name = weft_onnx_output_value(model, i);
+        WEFT_TRY(add_all(&w, &name, !model->outputs[i].unused));
+    }
     return walk_backward(&w, model->nodes, model->node_count);
 }
 

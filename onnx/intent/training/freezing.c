@@ -8,7 +8,7 @@
 #include "onnx/intent/training/objections.h"
 #include "onnx/intent/training/parameters.h"
 
-/* A name that a flag can match: one of an initializer's two, or one that waives an objection. */
+/* A name that a flag can match: one of an initializer's, or one that waives an objection. */
 typedef struct entry {
     const char *name;
     weft_onnx_initializer *initializer;
@@ -27,13 +27,17 @@ static int by_name(const void *left, const void *right) {
 /* The sorted names for --train, or else for --freeze. */
 static weft_status list_names(weft_arena *arena, weft_onnx_model *model, bool train,
                               name_list *list) {
-    WEFT_TRY_NEW(arena, list->entries,
-                 2 * (int64_t)model->initializer_count + model->objection_count);
+    int64_t most = model->objection_count;
+    for (int i = 0; i < model->initializer_count; i++)
+        most += 2 + model->initializers[i].aliases.count;
+    WEFT_TRY_NEW(arena, list->entries, most);
     for (int i = 0; i < model->initializer_count; i++) {
         weft_onnx_initializer *one = &model->initializers[i];
         list->entries[list->count++] = (entry){one->name, .initializer = one};
         if (strcmp(one->original_name, one->name) != 0)
             list->entries[list->count++] = (entry){one->original_name, .initializer = one};
+        for (int k = 0; k < one->aliases.count; k++)
+            list->entries[list->count++] = (entry){one->aliases.items[k], .initializer = one};
     }
     for (int i = 0; i < model->objection_count; i++) {
         weft_intent_objection *objection = &model->objections[i];
@@ -87,18 +91,23 @@ static bool waive(name_list names, const char *glob, bool train, weft_strings tr
     return matched;
 }
 
+/* weft's record may have frozen it. */
+static bool is_parameter(const weft_onnx_initializer *initializer) {
+    return initializer->default_use == WEFT_ONNX_PARAMETER ||
+           initializer->default_use == WEFT_ONNX_FROZEN;
+}
+
 /* Whether a record or a name such as "running_var" shows that it is no parameter. */
 static bool is_known_to_be_fixed(const weft_onnx_initializer *initializer) {
-    return initializer->default_use != WEFT_ONNX_PARAMETER &&
-           (initializer->default_basis == WEFT_ONNX_BY_RECORD ||
-            initializer->default_basis == WEFT_ONNX_BY_NAME);
+    return !is_parameter(initializer) && (initializer->default_basis == WEFT_ONNX_BY_WEFTS_RECORD ||
+                                          initializer->default_basis == WEFT_ONNX_BY_RECORD ||
+                                          initializer->default_basis == WEFT_ONNX_BY_NAME);
 }
 
 /* `--train 'head.*'` chooses a module's parameters, and is not meant for its buffers. */
 static bool matches_a_parameter(name_list names, const char *glob) {
     for (const entry *e = names.entries; e < names.entries + names.count; e++)
-        if (e->initializer && e->initializer->default_use == WEFT_ONNX_PARAMETER &&
-            matches(glob, e->name))
+        if (e->initializer && is_parameter(e->initializer) && matches(glob, e->name))
             return true;
     return false;
 }

@@ -15,6 +15,10 @@ typedef struct verdict {
 } verdict;
 
 bool weft_can_train(const weft_onnx_initializer *initializer) {
+    /* Under weft's record, the two graphs need not share a constant. */
+    if (initializer->default_basis == WEFT_ONNX_BY_WEFTS_RECORD &&
+        (!initializer->role || initializer->default_use == WEFT_ONNX_STATISTIC))
+        return false;
     return weft_dtype_is_float(initializer->dtype) && !initializer->statistic_reads &&
            weft_shape_count(&initializer->shape) > 0;
 }

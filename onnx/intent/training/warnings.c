@@ -88,6 +88,9 @@ static weft_status warn_of_eval_mode(survey *s, weft_batch_norm_mode batch_norm)
 weft_status weft_onnx_list_warnings(weft_arena *arena, const weft_onnx_model *model,
                                     weft_batch_norm_mode batch_norm, weft_strings *warnings) {
     survey s = {.arena = arena, .model = model};
+    *warnings = (weft_strings){0};
+    if (model->record) /* which has names and modes as the author meant them */
+        return NULL;
     for (int i = 0; i < model->initializer_count; i++)
         WEFT_TRY(weft_table_name(arena, &s.initializers, model->initializers[i].name,
                                  &model->initializers[i]));
