@@ -36,6 +36,14 @@ add_executable(weft)
 target_link_libraries(weft PRIVATE weft_launch)
 set_target_properties(weft PROPERTIES RUNTIME_OUTPUT_DIRECTORY ${PROJECT_BINARY_DIR}/bin)
 
+# The command's `train` and `run` as a function, which the Python package loads.
+add_library(weft-command MODULE launch/module/command.c)
+target_include_directories(weft-command PRIVATE ${PROJECT_SOURCE_DIR})
+target_link_libraries(weft-command PRIVATE weft_launch)
+target_link_options(weft-command PRIVATE LINKER:--no-undefined)
+set_target_properties(weft-command PROPERTIES LIBRARY_OUTPUT_DIRECTORY ${PROJECT_BINARY_DIR}/lib/weft)
+add_dependencies(weft weft-command)
+
 # What `make` builds: the command, the modules that it may load, and its documents.
 add_custom_target(products)
 add_dependencies(products weft)

@@ -4,6 +4,7 @@
 #include <stdlib.h>
 #include <string.h>
 
+#include "launch/collective.h"
 #include "launch/completion.h"
 #include "launch/help.h"
 #include "launch/manual.h"
@@ -13,45 +14,6 @@
 #include "launch/render.h"
 #include "launch/signals.h"
 #include "launch/text.h"
-
-static weft_status train(weft_job *job, const weft_request *request, weft_progress *progress) {
-    weft_train_options options = request->options;
-    options.on_step = weft_progress_on_step;
-    options.on_validation = weft_progress_on_validation;
-    options.should_stop = weft_signals_caught;
-    options.context = progress;
-    if (options.max_seconds > 0) /* starting MPI has used some of the time */
-        options.max_seconds = fmax(options.max_seconds - weft_progress_age(progress), 1e-9);
-    weft_status status = weft_train(job, &options);
-    if (!status && weft_job_rank(job) == 0)
-        weft_progress_print_result(progress, options.out);
-    return status;
-}
-
-static weft_status run(weft_job *job, const weft_request *request) {
-    const weft_train_options *given = &request->options;
-    weft_run_options options = WEFT_RUN_OPTIONS;
-    options.model = given->model;
-    options.out = given->out;
-    options.data = given->data;
-    options.normalize = given->normalize;
-    options.eval_random = given->eval_random;
-    options.sample_axes = given->sample_axes;
-    options.batch = given->batch;
-    options.parallel = given->parallel;
-    options.device = given->device;
-    options.kernels = given->kernels;
-    options.threads = given->threads;
-    options.precision = given->precision;
-    options.shard = given->shard;
-    options.memory_limit = given->memory_limit;
-    options.plan = given->plan;
-    options.trace = given->trace;
-    weft_status status = weft_run(job, &options);
-    if (!status && weft_job_rank(job) == 0)
-        weft_print_line(stdout, "wrote %s", options.out);
-    return status;
-}
 
 static weft_status export_model(weft_job *job, const weft_request *request) {
     if (weft_job_rank(job) > 0)
@@ -111,11 +73,11 @@ static weft_status perform(weft_job *job, const weft_request *request, weft_prog
             printf("weft %s\n", weft_version());
         return NULL;
     }
-    if (request->command == WEFT_COMMAND_TRAIN)
-        return train(job, request, progress);
+    if (request->command & (WEFT_COMMAND_TRAIN | WEFT_COMMAND_RUN))
+        return weft_train_or_run(job, request, progress);
     if (request->command == WEFT_COMMAND_EXPORT)
         return export_model(job, request);
-    return request->command == WEFT_COMMAND_RUN ? run(job, request) : describe(job, request);
+    return describe(job, request);
 }
 
 /* Consumes the status. */
@@ -188,11 +150,7 @@ int main(int count, char **arguments) {
         weft_signals_catch();
 
     weft_progress progress = weft_progress_new();
-    weft_job_options options = WEFT_JOB_OPTIONS;
-    options.transport = request.transport;
-    options.timeout = request.timeout;
-    options.on_note = weft_progress_on_note;
-    options.context = &progress;
+    weft_job_options options = weft_job_options_for(&request, &progress);
     weft_job *job = NULL;
     weft_code code = conclude(open_job(&request, options, &job), !is_later_lone_task());
     if (code == WEFT_OK) {

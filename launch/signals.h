@@ -10,4 +10,10 @@ void weft_signals_catch(void);
 /* The library's callback: whether such a signal has come. */
 bool weft_signals_caught(void *context);
 
+/* The first that has come, or 0. */
+int weft_signals_first(void);
+
+/* For a process that goes on after training: puts its earlier handlers back. */
+void weft_signals_restore(void);
+
 #endif

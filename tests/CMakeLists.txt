@@ -1,5 +1,5 @@
 # tests/FOLDER/test_NAME.c is a cmocka program, linked with the other C files beside it.
-# tests/launch/ and test_includes.py are run by pytest.
+# tests/launch/, tests/python/ and test_includes.py are run by pytest.
 pkg_check_modules(cmocka REQUIRED IMPORTED_TARGET cmocka)
 set(WEFT_PYTHON python3 CACHE STRING "A Python with pytest, NumPy and onnx, for the tests")
 add_compile_options(-O1) # they run for less time than -O3 would take
@@ -101,3 +101,8 @@ foreach(script ${scripts})
   weft_test(${name} 600 ${WEFT_PYTHON} -m pytest -q ${CMAKE_CURRENT_SOURCE_DIR}/${script})
   set_tests_properties(${name} PROPERTIES COST 10) # the long ones start first
 endforeach()
+
+# The Python package's tests share one process, as starting it costs more than most of them do.
+file(GLOB scripts CONFIGURE_DEPENDS python/test_*.py)
+weft_test(python 600 ${WEFT_PYTHON} ${CMAKE_CURRENT_SOURCE_DIR}/python/preloaded.py -m pytest -q ${scripts})
+set_tests_properties(python PROPERTIES COST 10)

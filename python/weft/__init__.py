@@ -2,6 +2,7 @@
 
 from typing import TYPE_CHECKING
 
+from weft._commands import Trained, run, train
 from weft._errors import Error, Failed, Refused, Stopped
 from weft._job import Job, default_job, rank, size
 from weft._library import lib as _lib
@@ -28,8 +29,11 @@ __all__ = [
     "Model",
     "Refused",
     "Stopped",
+    "Trained",
     "default_job",
     "load_into",
     "rank",
+    "run",
     "size",
+    "train",
 ]

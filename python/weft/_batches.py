@@ -60,7 +60,7 @@ class Arguments:
         for name, value in items:
             if name in self._fixed and (is_tensor(value) or value != self._fixed[name]):
                 raise Refused(
-                    f'"{name}" was fixed at {self._fixed[name]!r} when the module was exported, but '
-                    f"is now {value!r:.40}; to let it change, pass it as a tensor from the start"
+                    f'"{name}" was fixed at {self._fixed[name]!r} by the export, but is now '
+                    f"{value!r:.40}; to let it change, pass it as a tensor from the start"
                 )
         return [(name, value) for name, value in items if name not in self._fixed]

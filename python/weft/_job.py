@@ -5,7 +5,9 @@ from __future__ import annotations
 import atexit
 import contextlib
 import ctypes as c
+import importlib.util
 import logging
+import multiprocessing
 import numbers
 import os
 import pickle
@@ -15,7 +17,7 @@ import threading
 import traceback
 from collections.abc import Callable
 from types import TracebackType
-from typing import Any, Literal, NoReturn, TypeVar
+from typing import Any, Literal, NoReturn, TypeVar, cast
 
 from weft._errors import Failed, Refused
 from weft._library import Handle, JobOptions, NoteCallback, error_of, lib
@@ -30,11 +32,6 @@ _LENGTH_BYTES = 8
 _open_jobs: list[Job] = []  # in the order of their opening
 _default: Job | None = None
 _default_lock = threading.Lock()
-
-
-@NoteCallback
-def _on_note(_: object, note: bytes) -> None:
-    logging.getLogger("weft").warning("weft: %s", note.decode(errors="replace"))
 
 
 class Job:
@@ -70,7 +67,10 @@ class Job:
         self._open(options)
 
     def _open(self, options: JobOptions) -> None:
-        options.size, options.on_note = c.sizeof(options), _on_note
+        # A callback written in Python would swallow Ctrl-C. This one is insert(sys.maxsize, note).
+        self._notes: list[bytes] = []
+        self._on_note = options.on_note = NoteCallback(self._notes.insert)
+        options.size, options.context = c.sizeof(options), sys.maxsize
         self._handle = Handle()
         if status := lib.weft_job_open(options, self._handle):
             raise error_of(status)
@@ -137,6 +137,10 @@ class Job:
 
     def _check(self, status: int | None) -> None:
         """Raises the error of a collective call, or ends the job if no other rank knows of it."""
+        while self._notes:
+            logging.getLogger("weft").warning(
+                "weft: %s", self._notes.pop(0).decode(errors="replace")
+            )
         if not status:
             return
         error = error_of(status)
@@ -149,8 +153,18 @@ class Job:
         raise error
 
     def _all_ranks_have(self, error: BaseException | None) -> bool:
-        """Whether a rank that is leaving with this exception, or none, may make collective calls."""
+        """Whether a rank that leaves with this exception, or none, may make collective calls."""
         return error is None or self.size == 1 or error is self._shared_error
+
+    def _agreed(self, prepare: Callable[[], T]) -> T:
+        """Collective. What `prepare` returns, unless it is refused on any rank."""
+        try:
+            result = prepare()
+        except Refused as refusal:
+            self._share_refusal(refusal)
+            raise
+        self._share_refusal(None)
+        return result
 
     def _share_refusal(self, own: Refused | None) -> None:
         """Collective. Raises the lowest rank's refusal on all ranks, if any has one."""
@@ -159,7 +173,7 @@ class Job:
                 self._raise_together(Refused(f"rank {rank}: {refusal}") if rank else refusal)
 
     def _on_rank_zero(self, work: Callable[[], T]) -> T:
-        """Collective. All ranks get the result or the exception of `work`, however long it takes."""
+        """Collective. All ranks get the result or exception of `work`, however long it takes."""
         if self.size == 1:
             return work()
         if self.rank > 0:
@@ -174,7 +188,7 @@ class Job:
             self.all_gather((result, _portable(error)))
         if error:
             self._raise_together(error)
-        return result  # type: ignore[no-any-return]
+        return cast(T, result)
 
     def _close_model(self, model: Handle) -> None:
         self._models.remove(model)
@@ -186,7 +200,8 @@ class Job:
     def _gather_bytes(self, own: bytes) -> list[bytes]:
         gathered = c.create_string_buffer(len(own) * self.size)
         self._check(lib.weft_job_all_gather(self._open_handle(), own, len(own), gathered))
-        return [bytes(gathered[r * len(own) : (r + 1) * len(own)]) for r in range(self.size)]
+        whole = gathered.raw
+        return [whole[start : start + len(own)] for start in range(0, len(whole), len(own))]
 
     def _keep_others_waiting(self, work: Callable[[], T]) -> T:
         """A thread tells the other ranks that this one is busy, so that they do not time out."""
@@ -227,11 +242,24 @@ def _portable(error: Exception | None) -> Exception | None:
     return error
 
 
+def _prepare_for_mpi() -> None:
+    if multiprocessing.parent_process():
+        raise Refused(
+            "a rank's child process, such as a DataLoader's worker, cannot join the job; pass it "
+            "weft.rank() and weft.size() as numbers"
+        )
+    # If mpi4py is imported after weft has started MPI, it calls MPI beside weft's own threads.
+    if "mpi4py" in sys.modules or importlib.util.find_spec("mpi4py"):
+        os.environ.setdefault("OMPI_MPI_THREAD_LEVEL", "3")  # MPI_THREAD_MULTIPLE
+
+
 def default_job() -> Job:
     """The job of all the launcher's ranks, or of this process. Collective the first time."""
     global _default
     with _default_lock:
         if _default is None:
+            if "PMIX_RANK" in os.environ:
+                _prepare_for_mpi()
             job = Job.__new__(Job)
             job._open(JobOptions(ranks=_LAUNCHED, timeout=600))
             _default = job

@@ -10,8 +10,9 @@ from typing import Any
 from weft import _paths
 from weft._errors import BY_STATUS, Error, Refused
 
-Handle = Status = c.c_void_p
-NoteCallback = c.CFUNCTYPE(None, c.c_void_p, c.c_char_p)
+Handle = c.c_void_p
+Status = c.c_void_p
+NoteCallback = c.CFUNCTYPE(None, c.c_ssize_t, c.c_char_p)  # the context serves as a number
 FilePath = str | os.PathLike[str]
 
 
@@ -112,6 +113,7 @@ _out = c.POINTER
 _FUNCTIONS: dict[str, tuple[Any, ...]] = {
     "weft_version": (c.c_char_p,),
     "weft_nearest_name": (c.c_char_p, c.c_char_p, Strings),
+    "weft_count_gpus": (Status, _out(c.c_int)),
     "weft_status_code": (c.c_int, Status),
     "weft_status_message": (c.c_char_p, Status),
     "weft_status_free": (None, Status),

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import os
-from collections.abc import Mapping, Sequence
+from collections.abc import Container, Mapping, Sequence
 from typing import TYPE_CHECKING
 
 from weft._errors import Refused
@@ -14,6 +14,8 @@ from weft._tensors import Array, widen_bfloat16
 if TYPE_CHECKING:
     import onnx
     import torch
+
+_TORCH_KIND = "pkg.torch.export.graph_signature.InputSpec.kind"
 
 
 def _tensors_of(module: torch.nn.Module) -> dict[str, torch.Tensor]:
@@ -47,6 +49,8 @@ def match(
             raise Refused(f'"{name}" of {kind} is on the meta device; call to_empty() first')
     loaded = {id(tensors[name]) for name in shapes}
     lacking = [name for name, weight in module.named_parameters() if id(weight) not in loaded]
+    if lacking and not shapes:
+        raise Refused(f'the model has no parameter of {kind}, such as "{lacking[0]}"')
     return {name: tensors[name] for name in shapes}, lacking
 
 
@@ -65,6 +69,25 @@ def _array_of(tensor: onnx.TensorProto) -> Array:
     return widen_bfloat16(array.view("u2")) if tensor.data_type == tensor.BFLOAT16 else array
 
 
+def _names_in_file(graph: onnx.GraphProto, known: Container[str]) -> dict[str, onnx.TensorProto]:
+    """The initializer for each name that the module has, or must have. The rest are constants."""
+    marks = {t.name: {e.key: e.value for e in t.metadata_props} for t in graph.initializer}
+    if any("weft.role" in own for own in marks.values()):
+        stored = [tensor for tensor in graph.initializer if "weft.role" in marks[tensor.name]]
+    else:  # by torch.onnx.export
+        recorded = {
+            value.name
+            for value in [*graph.input, *graph.value_info]
+            if any(e.key == _TORCH_KIND and e.value == "PARAMETER" for e in value.metadata_props)
+        }
+        stored = [t for t in graph.initializer if t.name in known or t.name in recorded]
+    found: dict[str, onnx.TensorProto] = {}
+    for tensor in stored:
+        names = [tensor.name, *marks[tensor.name].get("weft.aliases", "").splitlines()]
+        found |= dict.fromkeys([name for name in names if name in known] or names, tensor)
+    return found
+
+
 def load_into(module: torch.nn.Module, path: FilePath) -> list[str]:
     """Copies the parameters and buffers of an ONNX file into the module that it was exported from.
 
@@ -73,10 +96,12 @@ def load_into(module: torch.nn.Module, path: FilePath) -> list[str]:
     require("loading a file into a module", "torch", "onnx")
     import onnx
 
-    stored = {tensor.name: tensor for tensor in onnx.load(os.fspath(path)).graph.initializer}
-    targets, lacking = match(
-        module, {name: stored[name].dims for name in stored if name in _tensors_of(module)}
-    )
+    try:
+        graph = onnx.load(os.fspath(path), format="protobuf").graph
+    except Exception as error:  # onnx and protobuf share no narrower class
+        raise Refused(f"cannot read {path} as an ONNX model: {error}") from error
+    stored = _names_in_file(graph, _tensors_of(module))
+    targets, lacking = match(module, {name: tensor.dims for name, tensor in stored.items()})
     for name, target in targets.items():
         assign(target, _array_of(stored[name]))
     return lacking

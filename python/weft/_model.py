@@ -8,10 +8,9 @@ import os
 import sys
 import tempfile
 import weakref
-from collections.abc import Callable
 from pathlib import Path
 from types import TracebackType
-from typing import TYPE_CHECKING, Any, TypeVar
+from typing import TYPE_CHECKING, Any
 
 from weft import _batches, _loading, _tensors
 from weft._batches import Batch
@@ -36,8 +35,6 @@ if TYPE_CHECKING:
     import torch
     from typing_extensions import Unpack
 
-T = TypeVar("T")
-
 
 class Model:
     """An ONNX file, its bytes or a PyTorch module, laid out for batches like `batch`.
@@ -60,7 +57,7 @@ class Model:
         self.job = default_job() if job is None else job
         self._handle = Handle()
         self._name_tensors = _batches.name_tensors
-        options = self._agreed(lambda: model_options(flags))
+        options = self.job._agreed(lambda: model_options(flags))
         self._trains = not options.inference_only
         torch = sys.modules.get("torch")
         if torch and isinstance(source, torch.nn.Module):
@@ -100,20 +97,20 @@ class Model:
         with self.job._turn():
             handle = self._training_handle()
             self.job._check(
-                lib.weft_model_set_learning_rate(handle, self._agreed(lambda: real(rate)))
+                lib.weft_model_set_learning_rate(handle, self.job._agreed(lambda: real(rate)))
             )
 
     def read(self, name: str) -> Array:
         """One parameter or statistic, whole on every rank."""
         with self.job._turn():
-            self._agreed(lambda: self._check_name(name))
+            self.job._agreed(lambda: self._check_name(name))
             return self._read(name)
 
     def write(self, name: str, value: object) -> None:
         """Replaces one parameter. All ranks give the same value. The optimizer's state stays."""
         with self.job._turn():
-            self._agreed(lambda: self._check_name(name))
-            tensor, _owner = self._agreed(lambda: _tensors.describe(f'"{name}"', value))
+            self.job._agreed(lambda: self._check_name(name))
+            tensor, _owner = self.job._agreed(lambda: _tensors.describe(f'"{name}"', value))
             self.job._check(lib.weft_model_write(self._handle, encode(name), tensor))
 
     def state_dict(self) -> dict[str, Array]:
@@ -128,7 +125,7 @@ class Model:
         """
         with self.job._turn():
             shapes = self._shapes()
-            targets, lacking = self._agreed(lambda: _loading.match(module, shapes))
+            targets, lacking = self.job._agreed(lambda: _loading.match(module, shapes))
             for name, target in targets.items():
                 _loading.assign(target, self._read(name))
         return lacking
@@ -170,9 +167,9 @@ class Model:
     # ---- Opening ----
 
     def _open(self, source: object, batch: Batch, options: ModelOptions) -> None:
-        self._agreed(lambda: _set_source(options, source))
+        self.job._agreed(lambda: _set_source(options, source))
         with self.job._turn():
-            example, _owners = self._agreed(lambda: _tensors.lend(self._name_tensors(batch)))
+            example, _owners = self.job._agreed(lambda: _tensors.lend(self._name_tensors(batch)))
             self.job._check(
                 lib.weft_model_open(self.job._open_handle(), options, example, self._handle)
             )
@@ -180,12 +177,12 @@ class Model:
         if (
             self.job.size == 1
         ):  # closing is collective, and ranks collect garbage at different times
-            weakref.finalize(self, _close, self.job, self._handle, wait=False).atexit = False
+            weakref.finalize(self, _close, self.job, self._handle, wait=False)
 
     def _open_module(self, module: torch.nn.Module, batch: Batch, options: ModelOptions) -> None:
         labelled = self._trains and LOSSES[options.loss] != "output:NAME"
-        example = self._agreed(lambda: _batches.without_label(batch, labelled))
-        arguments = self._agreed(lambda: exporting().name_inputs(module, example))
+        example = self.job._agreed(lambda: _batches.without_label(batch, labelled))
+        arguments = self.job._agreed(lambda: exporting().name_inputs(module, example))
         self._name_tensors = _batches.Arguments(arguments).name_tensors
         with contextlib.ExitStack() as cleanup:
 
@@ -199,18 +196,8 @@ class Model:
 
     # ---- Calling the library ----
 
-    def _agreed(self, prepare: Callable[[], T]) -> T:
-        """Collective. What `prepare` returns, unless it is refused on any rank."""
-        try:
-            result = prepare()
-        except Refused as refusal:
-            self.job._share_refusal(refusal)
-            raise
-        self.job._share_refusal(None)
-        return result
-
     def _call(self, function: Any, handle: Handle, batch: Batch, *results: object) -> None:
-        """Like `_agreed` and a call, but a batch that is fine costs no exchange of its own."""
+        """Like `Job._agreed` and a call, but a batch that is fine costs no exchange of its own."""
         own = None
         try:
             tensors, _owners = _tensors.lend(self._name_tensors(batch))

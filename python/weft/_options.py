@@ -9,8 +9,6 @@ import os
 from collections.abc import Mapping, Sequence
 from typing import Any, Literal, TypedDict, get_args, get_origin, get_type_hints
 
-import numpy as np
-
 from weft._errors import Refused
 from weft._library import ModelOptions, Parallel, Strings, encode, hint, lib, strings
 
@@ -67,7 +65,7 @@ def spell(value: object) -> str:
         return str(value)
     if isinstance(value, Mapping):
         return ",".join(spell_each(value))
-    if isinstance(value, list | tuple) or (isinstance(value, np.ndarray) and value.ndim == 1):
+    if isinstance(value, list | tuple):
         return ",".join(map(spell, value))
     raise Refused(f"found a {type(value).__name__}, expected a text, a number or a path")
 
@@ -91,9 +89,8 @@ def real(value: object) -> float:
     return float(value)
 
 
-def _whole(value: object, kind: Any, signed: bool = False) -> int:
+def whole(value: object, kind: Any = c.c_int, least: int = 0) -> int:
     most = 2 ** (8 * c.sizeof(kind) - 1) - 1  # ctypes would cut off the higher bits
-    least = -most if signed else 0
     is_whole = isinstance(value, numbers.Integral) and not isinstance(value, bool)
     if not is_whole or not least <= (number := int(str(value))) <= most:
         raise Refused(f"found {value!r}, expected a whole number from {least} to {most}")
@@ -118,7 +115,7 @@ def _mesh(text: str) -> Parallel:
                 f"found {text!r}, expected auto, or any of data=D,pipeline=P,tensor=T with sizes "
                 "from 1"
             )
-        sizes[axis] = _whole(int(size), c.c_int)
+        sizes[axis] = whole(int(size))
     return Parallel(**sizes)
 
 
@@ -142,7 +139,7 @@ def _fields(flag: str, value: Any) -> dict[str, object]:
         return {field: encode(value)}
     if kind is c.c_double:
         return {field: real(value)}
-    return {field: _whole(value, kind, signed=flag == "class_axis")}
+    return {field: whole(value, kind, least=-(2**31) if flag == "class_axis" else 0)}
 
 
 def _refuse_unknown(flag: str) -> Refused:

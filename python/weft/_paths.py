@@ -22,5 +22,10 @@ def command() -> Path:
     return _home() / "bin" / "weft"
 
 
+def command_module() -> Path:
+    """The command's `train` and `run`, as a shared object."""
+    return _home() / "lib" / "weft" / "libweft-command.so"
+
+
 def mpirun() -> Path:
     return _home() / "bin" / "mpirun"

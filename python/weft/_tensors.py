@@ -5,7 +5,7 @@ from __future__ import annotations
 import ctypes as c
 import sys
 from collections.abc import Sequence
-from typing import Any
+from typing import Any, TypeAlias
 
 import numpy as np
 from numpy.typing import NDArray
@@ -13,7 +13,7 @@ from numpy.typing import NDArray
 from weft._errors import Refused
 from weft._library import DLDataType, DLDevice, DLTensor, NamedTensor, Tensors, decode, encode
 
-Array = NDArray[Any]
+Array: TypeAlias = NDArray[Any]
 
 _CPU, _CUDA = 1, 2
 _LEGACY_DEFAULT_STREAM = 1  # DLPack's number for the stream that a model waits for

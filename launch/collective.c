@@ -1,0 +1,58 @@
+/* The two commands in which all ranks work together. */
+#include "launch/collective.h"
+
+#include "launch/signals.h"
+#include "launch/text.h"
+
+static weft_status train(weft_job *job, const weft_request *request, weft_progress *progress) {
+    weft_train_options options = request->options;
+    options.on_step = weft_progress_on_step;
+    options.on_validation = weft_progress_on_validation;
+    options.should_stop = weft_signals_caught;
+    options.context = progress;
+    if (options.max_seconds > 0) /* starting MPI has used some of the time */
+        options.max_seconds = fmax(options.max_seconds - weft_progress_age(progress), 1e-9);
+    weft_status status = weft_train(job, &options);
+    if (!status && weft_job_rank(job) == 0)
+        weft_progress_print_result(progress, options.out);
+    return status;
+}
+
+static weft_status run(weft_job *job, const weft_request *request) {
+    const weft_train_options *given = &request->options;
+    weft_run_options options = WEFT_RUN_OPTIONS;
+    options.model = given->model;
+    options.out = given->out;
+    options.data = given->data;
+    options.normalize = given->normalize;
+    options.eval_random = given->eval_random;
+    options.sample_axes = given->sample_axes;
+    options.batch = given->batch;
+    options.parallel = given->parallel;
+    options.device = given->device;
+    options.kernels = given->kernels;
+    options.threads = given->threads;
+    options.precision = given->precision;
+    options.shard = given->shard;
+    options.memory_limit = given->memory_limit;
+    options.plan = given->plan;
+    options.trace = given->trace;
+    weft_status status = weft_run(job, &options);
+    if (!status && weft_job_rank(job) == 0)
+        weft_print_line(stdout, "wrote %s", options.out);
+    return status;
+}
+
+weft_job_options weft_job_options_for(const weft_request *request, weft_progress *progress) {
+    weft_job_options options = WEFT_JOB_OPTIONS;
+    options.transport = request->transport;
+    options.timeout = request->timeout;
+    options.on_note = weft_progress_on_note;
+    options.context = progress;
+    return options;
+}
+
+weft_status weft_train_or_run(weft_job *job, const weft_request *request, weft_progress *progress) {
+    return request->command == WEFT_COMMAND_TRAIN ? train(job, request, progress)
+                                                  : run(job, request);
+}
