@@ -80,7 +80,8 @@ static weft_status run_running_averages(weft_executor *const *executors, int cou
             ((const weft_running_average_attributes *)first->attributes)->keep,
             .number = first->input_count > 2 ? weft_in(first, 2) : NULL};
         for (; next < count && can_add_average(&averages, weft_in(executors[next], 0)); next++) {
-            int index = weft_add_tensor(&averages.items, weft_count_of(executors[next]->inputs));
+            int index =
+                weft_add_tensor(&averages.items, weft_stored_count(executors[next]->inputs));
             averages.tensors[index].variable = weft_in(executors[next], 0);
             averages.tensors[index].x = weft_in(executors[next], 1);
         }
@@ -137,7 +138,9 @@ const weft_named_kernel weft_cuda_updates[] = {
     {"update", {UPDATE, .takes_layouts = true, .prepare = weft_prepare_update}},
     {"update", {UPDATE, .on_rows = true}},
     {"running_average",
-     {.supports = weft_cuda_computes,
+     {.takes_layouts = true,
+      .supports = weft_cuda_computes,
+      .prepare = weft_prepare_update,
       .run = run_running_average,
       .run_many = run_running_averages}},
     {"squared_norm", {NORM}},

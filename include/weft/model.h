@@ -144,7 +144,8 @@ WEFT_API int64_t weft_model_steps(const weft_model *model);
 WEFT_API WEFT_CHECKED weft_status weft_model_set_learning_rate(weft_model *model, double rate);
 
 /* Not collective. The names, types and shapes of the parameters and of BatchNorm's statistics,
- * without data. The list lasts as long as the model. */
+ * without data. With weft's record it has every tensor that has a role. The list lasts as long as
+ * the model. */
 WEFT_API weft_tensors weft_model_parameters(const weft_model *model);
 
 /* Collective. One of those, whole on every rank. Writing it ends what reading gave. */

@@ -51,6 +51,12 @@ WEFT_CHECKED weft_status weft_onnx_map(weft_onnx_file *file, const char *path, w
 /* The value under `key`, or NULL. */
 const char *weft_onnx_entry(Weft__Onnxpb__Entry *const *entries, size_t count, const char *key);
 
+#define WEFT_ONNX_METADATA(message, key)                                                           \
+    weft_onnx_entry((message)->metadata, (message)->n_metadata, key)
+
+/* The number that `text` is, in decimal digits alone; otherwise -1. Too large a one saturates. */
+int64_t weft_onnx_natural_number(const char *text);
+
 /* Sets the name, dtype, shape, data and source of `tensor`. */
 WEFT_CHECKED weft_status weft_onnx_read_tensor(weft_onnx_file *file,
                                                const Weft__Onnxpb__Tensor *message,

@@ -5,7 +5,7 @@
 #include <string.h>
 
 #include "onnx/file/evaluation_form.h"
-#include "onnx/file/record.h"
+#include "onnx/file/record_marks.h"
 #include "onnx/file/unpack.h"
 #include "proto/wire.h"
 

@@ -1,14 +1,12 @@
 /* From the metadata and the TrainingInfoProto of weft's record to the model. */
 #include "onnx/file/record.h"
 
-#include <stdio.h>
 #include <stdlib.h>
+#include <string.h>
 #include <zlib.h>
 
 #include "onnx/file/nodes.h"
 #include "onnx/file/unpack.h"
-#include "onnx/model/node.h"
-#include "onnx/model/record.h"
 #include "proto/wire.h"
 
 #define VERSION_KEY "weft.record"
@@ -17,19 +15,10 @@
     "export the model again, or delete its metadata \"" VERSION_KEY "\" to train its evaluation "  \
     "graph as a plain model"
 
-#define METADATA(message, key) weft_onnx_entry((message)->metadata, (message)->n_metadata, key)
-
 enum {
     VERSION = 1,
-    CHECKSUM_DIGITS = 8,
-    MOST_DIGITS = 18 /* that surely fit an int64_t */
+    CHECKSUM_DIGITS = 8
 };
-
-/* The number that `text` is, in decimal digits alone; otherwise -1. */
-static int64_t natural_number(const char *text) {
-    size_t digits = strspn(text, "0123456789");
-    return digits && digits <= MOST_DIGITS && !text[digits] ? strtoll(text, NULL, 10) : -1;
-}
 
 /* ---- Whether the record holds ---- */
 
@@ -52,11 +41,11 @@ static uLong checksum_of(const Weft__Onnxpb__Graph *graph) {
 
 static weft_status find_record(weft_onnx_file *file, const char *version) {
     const Weft__Onnxpb__Model *message = file->message;
-    const char *checksum = METADATA(message, CHECKSUM_KEY);
+    const char *checksum = WEFT_ONNX_METADATA(message, CHECKSUM_KEY);
     weft_onnx_model *model = &file->model;
-    if (natural_number(version) < VERSION)
+    if (weft_onnx_natural_number(version) < VERSION)
         return weft_refuse("\"" VERSION_KEY "\" is \"%s\", which is not a version", version);
-    if (natural_number(version) > VERSION) {
+    if (weft_onnx_natural_number(version) > VERSION) {
         WEFT_TRY_POINTER(
             model->void_record = weft_arena_printf(
                 file->arena,
@@ -80,54 +69,8 @@ static weft_status find_record(weft_onnx_file *file, const char *version) {
 }
 
 weft_status weft_onnx_find_record(weft_onnx_file *file) {
-    const char *version = METADATA(file->message, VERSION_KEY);
+    const char *version = WEFT_ONNX_METADATA(file->message, VERSION_KEY);
     return version ? weft_within(find_record(file, version), WEFT_ONNX_DAMAGED_RECORD) : NULL;
-}
-
-/* ---- Nodes ---- */
-
-/* *value is NULL if the node lacks this mark, which only a node of `type` may have. */
-static weft_status read_mark(const Weft__Onnxpb__Node *message, const weft_onnx_node *node,
-                             const char *key, const char *type, const char **value) {
-    *value = METADATA(message, key);
-    if (*value && !weft_node_is(node, type))
-        return weft_refuse("\"%s\" belongs on a node of type %s", key, type);
-    return NULL;
-}
-
-static weft_status read_flag(const Weft__Onnxpb__Node *message, const weft_onnx_node *node,
-                             const char *key, const char *type, bool *flag) {
-    const char *value;
-    WEFT_TRY(read_mark(message, node, key, type, &value));
-    if (value && strcmp(value, "1") != 0)
-        return weft_refuse("\"%s\" is \"%s\", but must be \"1\" or absent", key, value);
-    *flag = value != NULL;
-    return NULL;
-}
-
-static weft_status read_marks(const Weft__Onnxpb__Node *message, weft_onnx_node *node) {
-    weft_onnx_traced_options *options = &node->traced;
-    const char *padding;
-    WEFT_TRY(read_flag(message, node, "weft.stops_gradient", "Identity", &options->stops_gradient));
-    WEFT_TRY(read_mark(message, node, "weft.padding_id", "Gather", &padding));
-    WEFT_TRY(
-        read_mark(message, node, "weft.batch_count", "BatchNormalization", &options->batch_count));
-    WEFT_TRY(
-        read_flag(message, node, "weft.cumulative", "BatchNormalization", &options->cumulative));
-    options->has_padding_id = padding != NULL;
-    if (padding && (options->padding_id = natural_number(padding)) < 0)
-        return weft_refuse("\"weft.padding_id\" is \"%s\", but must be a row, from 0", padding);
-    if (options->cumulative && !options->batch_count)
-        return weft_refuse("\"weft.cumulative\" needs \"weft.batch_count\"");
-    node->requirement = METADATA(message, "weft.requires");
-    if (node->requirement && (node->output_count != 1 || !*node->outputs[0]))
-        return weft_refuse("\"weft.requires\" belongs on a node with one output");
-    return NULL;
-}
-
-weft_status weft_onnx_read_marks(const Weft__Onnxpb__Node *message, weft_onnx_node *node) {
-    return weft_within(read_marks(message, node), "%s node %s: in weft's record", node->type,
-                       node->name);
 }
 
 /* ---- Initializers ---- */
@@ -170,8 +113,8 @@ static weft_status read_roles(weft_onnx_file *file, weft_table *named) {
         WEFT_TRY(weft_table_name(file->arena, named, tensors[i].name, &tensors[i]));
     for (int i = 0; i < file->written.initializer_count; i++) {
         const Weft__Onnxpb__Tensor *message = file->message->graph->initializers[i];
-        const char *role = METADATA(message, "weft.role");
-        const char *aliases = METADATA(message, "weft.aliases");
+        const char *role = WEFT_ONNX_METADATA(message, "weft.role");
+        const char *aliases = WEFT_ONNX_METADATA(message, "weft.aliases");
         weft_status status = role ? read_role(role, &tensors[i]) : NULL;
         if (aliases && !status)
             status = read_aliases(file, aliases, named, &tensors[i]);
@@ -191,7 +134,7 @@ static weft_status match_outputs(weft_onnx_file *file, const Weft__Onnxpb__Graph
         WEFT_TRY(weft_table_name(file->arena, &ports, model->outputs[i].name, &model->outputs[i]));
     for (size_t i = 0; i < graph->n_outputs; i++) {
         const char *value = graph->outputs[i]->name;
-        const char *name = METADATA(graph->outputs[i], "weft.output");
+        const char *name = WEFT_ONNX_METADATA(graph->outputs[i], "weft.output");
         weft_onnx_port *port = name ? weft_table_find(&ports, name) : NULL;
         if (name && !port)
             return weft_refuse("\"%s\" stands for the output \"%s\", which the model lacks", value,

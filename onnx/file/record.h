@@ -8,13 +8,8 @@
  * does. Call it before any node is read. */
 WEFT_CHECKED weft_status weft_onnx_find_record(weft_onnx_file *file);
 
-/* The rest are for a model that has a record. */
-
-/* Reads what the record says of a node, in any graph. */
-WEFT_CHECKED weft_status weft_onnx_read_marks(const Weft__Onnxpb__Node *message,
-                                              weft_onnx_node *node);
-
-/* Reads the roles and the training graph, once the main graph and its ports have been read. */
+/* Reads that record's roles and training graph, once the main graph and its ports have been read.
+ */
 WEFT_CHECKED weft_status weft_onnx_read_record(weft_onnx_file *file);
 
 #endif

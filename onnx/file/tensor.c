@@ -20,6 +20,10 @@ const char *weft_onnx_entry(Weft__Onnxpb__Entry *const *entries, size_t count, c
     return NULL;
 }
 
+int64_t weft_onnx_natural_number(const char *text) {
+    return *text && !text[strspn(text, "0123456789")] ? strtoll(text, NULL, 10) : -1;
+}
+
 weft_status weft_onnx_map(weft_onnx_file *file, const char *path, weft_bytes *bytes) {
     weft_mapping *mapping = weft_table_find(&file->by_path, path);
     if (!mapping)
@@ -69,7 +73,7 @@ static weft_status read_byte_count(const Weft__Onnxpb__Tensor *message, const ch
     const char *text = weft_onnx_entry(message->external_data, message->n_external_data, key);
     if (!text)
         return NULL;
-    if (!*text || text[strspn(text, "0123456789")])
+    if (weft_onnx_natural_number(text) < 0)
         return weft_refuse("its %s is \"%s\", which is not a number of bytes", key, text);
     *number = strtoull(text, NULL, 10); /* too large a one saturates, and then does not fit */
     return NULL;

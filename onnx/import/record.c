@@ -1,7 +1,6 @@
 /* Checking a record's requirements, and lowering its updates of buffers. */
 #include "onnx/import/record.h"
 
-#include "onnx/model/record.h"
 #include "ops/training/update.h"
 
 /* Such as `"x" is [2, 7], "mask" is [2, 7]`. NULL if there is no memory. */

@@ -5,7 +5,6 @@
 #include "onnx/intent/decisions.h"
 #include "onnx/intent/inquiry.h"
 #include "onnx/intent/training/layers.h"
-#include "onnx/model/record.h"
 
 #define SOURCE "weft's record"
 

@@ -2,7 +2,6 @@
 #include "onnx/model/flatten.h"
 
 #include "core/table.h"
-#include "onnx/model/record.h"
 
 enum {
     MAX_DEPTH = 32,            /* of calls and subgraphs together, which also ends a recursion */

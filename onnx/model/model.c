@@ -5,7 +5,6 @@
 
 #include "core/file.h"
 #include "core/table.h"
-#include "onnx/model/record.h"
 
 weft_chunk weft_onnx_chunk(const weft_onnx_initializer *initializer, int64_t first) {
     size_t offset = (size_t)first * weft_dtype_size(initializer->dtype);

@@ -3,6 +3,7 @@
 #define WEFT_ONNX_MODEL_MODEL_H
 
 #include "core/chunk.h"
+#include "core/file.h"
 #include "graph/graph.h"
 #include "proto/tensor.h"
 #include "weft/weft.h"
@@ -200,6 +201,21 @@ typedef struct weft_onnx_property {
 /* The producer of a model that was built in memory. */
 #define WEFT_ONNX_DRAFTED "weft"
 
+/* After each training step, the buffer takes a value of the training graph. */
+typedef struct weft_onnx_update {
+    int buffer; /* among the model's initializers */
+    const char *value;
+} weft_onnx_update;
+
+/* What weft's record (docs/record.md) says of the model as a whole. */
+typedef struct weft_onnx_record {
+    /* The training graph as the file has it. Flattening appends its nodes to the model's. */
+    weft_onnx_subgraph training;
+    weft_bytes packed; /* the TrainingInfoProto that holds it */
+    weft_onnx_update *updates;
+    int update_count;
+} weft_onnx_record;
+
 /* Starts the refusal of a record that breaks its format. */
 #define WEFT_ONNX_DAMAGED_RECORD "weft's record is damaged, so export the model again"
 
@@ -224,7 +240,7 @@ typedef struct weft_onnx_model {
     int property_count;
     struct weft_onnx_draws
         *draws; /* what onnx/intent/evaluation/evaluation.c knows of the random nodes */
-    struct weft_onnx_record *record; /* weft's own, or NULL; see record.h */
+    weft_onnx_record *record; /* weft's own, or NULL */
     const char *void_record; /* why the file's record does not hold, which bars training; or NULL */
     bool in_training_graph;  /* the outputs that are asked for are those of that graph */
 } weft_onnx_model;

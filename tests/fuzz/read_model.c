@@ -72,9 +72,11 @@ static weft_status import(weft_arena *arena, const weft_onnx_model *model,
     return weft_graph_verify(&graph);
 }
 
-static weft_status build_step(const weft_onnx_model *model, weft_graph *step, int64_t *samples) {
+static weft_status build_step(weft_onnx_model *model, weft_graph *step, int64_t *samples) {
     weft_tensor *inputs;
     weft_step_facts facts;
+    if (model->record)
+        WEFT_TRY(weft_onnx_ask_for_training(model, 0));
     WEFT_TRY(make_up_inputs(step->arena, model, 0, &inputs));
     WEFT_TRY(import(step->arena, model, inputs, true)); /* to see that it is small */
     bool *batched;
@@ -100,7 +102,7 @@ weft_status read_step(const char *folder, weft_bytes input, weft_graph *step, in
     return build_step(model, step, samples);
 }
 
-static weft_status train(weft_arena *arena, const weft_onnx_model *model) {
+static weft_status train(weft_arena *arena, weft_onnx_model *model) {
     weft_graph step = {.arena = arena};
     int64_t samples;
     weft_plan plan;
@@ -114,6 +116,7 @@ static weft_status run(weft_arena *arena, weft_onnx_model *model, int more_sampl
     weft_tensor *inputs;
     for (int i = 0; i < model->initializer_count; i++)
         model->initializers[i].use = WEFT_ONNX_FROZEN;
+    WEFT_TRY(weft_onnx_ask_for(model, WEFT_ONNX_ALL_OUTPUTS));
     WEFT_TRY(make_up_inputs(arena, model, more_samples, &inputs));
     return import(arena, model, inputs, false);
 }

@@ -1,7 +1,7 @@
 """Models with weft's record, written by hand as docs/record.md says, and their NumPy twins.
 
-`python3 records.py` would write tests/fuzz/seeds/record-v1.onnx again. Version 1 must stay readable,
-so do not replace that file."""
+tests/fuzz/seeds/record-v1.onnx was saved from stateful(). Version 1 must stay readable, so do not
+replace that file."""
 
 import zlib
 
@@ -129,7 +129,7 @@ def cross_entropy(logits, labels):
 
 
 def stateful_training(state, fixed, batch):
-    """The loss and the buffers' new values. No gradient passes through `fixed`, a copy of `state`."""
+    """The loss and the buffers' new values. `fixed` is `state` without a gradient."""
     x, ids = batch["x"].astype(np.float64), batch["ids"]
 
     def hidden(tensors):
@@ -155,8 +155,8 @@ def stateful_logits(state, batch):
 
 
 def normalizing(cumulative):
-    """One BatchNorm without weights is called twice, and a second keeps no statistics. Dropout is off
-    in training, and on in evaluation."""
+    """One BatchNorm without weights is called twice, and a second keeps no statistics. Dropout is
+    off in training, and on in evaluation."""
     tensors = {
         "parameter": draw(4, w=(3, 3)),
         "buffer": draw(5, mean=3) | {"variance": np.float32([1, 2, 3]), "count": np.array(2.0)},
@@ -173,7 +173,6 @@ def normalizing(cumulative):
         node("Sub", "ea mean", "b"),
         node("BatchNormalization", "b e1 e0 e0 e1", "y m v", **trains),
         constant("on", True, bool),
-        node("Dropout", "e1 ehalf on", "unread"),
         node("Dropout", "y ehalf on", "dropped"),
     ]
     training = [
@@ -225,7 +224,3 @@ def sgd(model, forward, trained, batches, rate):
         losses.append(loss)
         state = state | changed
     return losses, state
-
-
-if __name__ == "__main__":
-    onnx.save(stateful(), "../fuzz/seeds/record-v1.onnx")

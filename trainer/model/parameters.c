@@ -138,7 +138,8 @@ weft_status weft_write_parameter(weft_model *model, const char *name, const DLTe
     if (!is_kept ||
         parameter->is_constant) /* plans may have folded it in, and a checkpoint would lack it */
         return weft_job_agree(
-            job, weft_refuse("\"%s\" is frozen or unused, so it cannot be written", name));
+            job,
+            weft_refuse("\"%s\" is constant, frozen or unused, so it cannot be written", name));
     WEFT_TRY(weft_comm_all_equal(job->comm, weft_checksum(whole.data, weft_tensor_bytes(&whole), 0),
                                  &equal));
     if (!equal)

@@ -5,7 +5,6 @@
 
 #include "core/fingerprint.h"
 #include "onnx/intent/normalization.h"
-#include "onnx/model/record.h"
 
 weft_status weft_settings_of_model(weft_arena *arena, weft_onnx_file *file,
                                    weft_files_setting **model) {

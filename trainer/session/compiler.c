@@ -53,6 +53,22 @@ static weft_status describe(const weft_compiler *compiler, weft_arena *arena,
     return NULL;
 }
 
+/* Whether a record's two graphs end differently, as with logits in training and their softmax in
+ * evaluation. One --output-holds cannot then be true of both. A graph that cannot be imported is
+ * refused when it is needed, and not here. */
+static bool graphs_end_differently(const weft_compiler *compiler, weft_arena *arena,
+                                   weft_batch batch, const weft_loss_question *loss) {
+    weft_output_holds holds[2];
+    for (int i = 0; i < 2; i++) {
+        weft_onnx_feed feed;
+        batch.action = i ? WEFT_ACTION_VALIDATE : WEFT_ACTION_STEP;
+        if (!weft_passes(describe(compiler, arena, &batch, &feed)) ||
+            !weft_passes(weft_find_ending(&feed, loss, &holds[i])))
+            return false;
+    }
+    return holds[0] != holds[1];
+}
+
 weft_status weft_interpret(const weft_compiler *compiler, weft_arena *arena,
                            const weft_batch *batch, weft_batch_intent *intent) {
     weft_batch_questions questions = weft_training_questions(compiler->job, compiler->loss_output);
@@ -64,6 +80,9 @@ weft_status weft_interpret(const weft_compiler *compiler, weft_arena *arena,
     questions.spans_batches =
         batch->action != WEFT_ACTION_STEP && batch->total_samples > batch->samples;
     questions.loss.label_shape = label_shape_of(compiler, batch);
+    questions.loss.holds_if_in_doubt =
+        compiler->model->record && questions.has_loss && questions.loss.holds &&
+        graphs_end_differently(compiler, arena, *batch, &questions.loss);
     WEFT_TRY(describe(compiler, arena, batch, &feed));
     return weft_intent_of_batch(arena, &feed, &questions, intent);
 }

@@ -75,6 +75,8 @@ static weft_status run_running_average(weft_executor *executor) {
 
 const weft_kernel_def weft_cpu_running_average = {
     .op = &weft_op_running_average,
+    .takes_layouts = true,
     .supports = weft_cpu_computes,
+    .prepare = weft_prepare_update,
     .run = run_running_average,
 };

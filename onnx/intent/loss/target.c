@@ -73,17 +73,40 @@ weft_output_holds weft_holds_by_range(const weft_range *range) {
     return range->squash && !range->has_logits ? WEFT_HOLDS_AUTO : WEFT_HOLDS_LOGITS;
 }
 
+/* As weft_holds_by_range, but cross-entropy also needs probabilities that sum to 1. */
+static weft_output_holds holds_for_loss(const weft_range *range, weft_loss_kind loss) {
+    weft_output_holds holds = weft_holds_by_range(range);
+    bool may_not_sum = holds == WEFT_HOLDS_PROBABILITIES && loss == WEFT_LOSS_CROSS_ENTROPY &&
+                       range->squash < WEFT_BY_SOFTMAX;
+    return may_not_sum ? WEFT_HOLDS_AUTO : holds;
+}
+
+weft_status weft_find_ending(const weft_onnx_feed *feed, const weft_loss_question *question,
+                             weft_output_holds *holds) {
+    weft_probes probes = {.feed = feed};
+    weft_range *ranges;
+    weft_status status = weft_probes_open(&probes);
+    if (!status)
+        status = weft_find_ranges(&probes.first, &ranges);
+    if (!status)
+        *holds = holds_for_loss(&ranges[probes.first.import.outputs[question->output]->id],
+                                question->kind);
+    weft_probes_close(&probes);
+    return status;
+}
+
 static weft_status decide_holds(const weft_range *range, const weft_loss_question *question,
                                 weft_loss_target *target) {
-    weft_output_holds holds = question->holds ? question->holds : weft_holds_by_range(range);
+    weft_output_holds holds = holds_for_loss(range, question->kind);
+    if (question->holds && !(holds && question->holds_if_in_doubt))
+        holds = question->holds;
     const char *origin = range->squasher ? range->squasher->origin : "its last nodes";
-    if (!holds)
+    if (!holds && !weft_holds_by_range(range))
         return weft_refuse("the output is computed from the probabilities of %s, and may or may "
                            "not be probabilities itself; pass --output-holds probabilities or "
                            "--output-holds logits",
                            origin);
-    if (!question->holds && holds == WEFT_HOLDS_PROBABILITIES &&
-        question->kind == WEFT_LOSS_CROSS_ENTROPY && range->squash < WEFT_BY_SOFTMAX)
+    if (!holds)
         return weft_refuse(
             "the output lies between 0 and 1, through %s, but need not sum to 1 "
             "over the classes. Use --loss bce, or export the model without that "

@@ -13,6 +13,7 @@ typedef struct weft_loss_question {
     weft_shape label_shape;  /* axis 0 is not read; without axes if there are no labels */
     int class_axis;          /* --class-axis: an axis of the output, perhaps from the end, or 0 */
     weft_output_holds holds; /* --output-holds */
+    bool holds_if_in_doubt;  /* that flag yields to an ending that leaves no doubt */
 } weft_loss_question;
 
 typedef struct weft_loss_target {
@@ -33,6 +34,11 @@ WEFT_CHECKED weft_status weft_find_loss_target(weft_probe *probe, const weft_sam
 
 /* What an output of that range holds; WEFT_HOLDS_AUTO if that is in doubt. */
 weft_output_holds weft_holds_by_range(const weft_range *range);
+
+/* What the output holds for that loss, by its last nodes alone; WEFT_HOLDS_AUTO if in doubt. */
+WEFT_CHECKED weft_status weft_find_ending(const weft_onnx_feed *feed,
+                                          const weft_loss_question *question,
+                                          weft_output_holds *holds);
 
 /* The first moves an output's samples to axis 0. The second maps an axis of that result back to the
  * output's own axis. */
