@@ -58,7 +58,26 @@ if(MPIEXEC_EXECUTABLE)
 endif()
 
 # The Python package is imported from its sources, and WEFT_HOME tells it where bin/ and lib/ are.
-file(GENERATE OUTPUT env.sh CONTENT "export PATH='${PROJECT_BINARY_DIR}/bin':\"$PATH\"
+set(exports "export PATH='${PROJECT_BINARY_DIR}/bin':\"$PATH\"
 export PYTHONPATH='${PROJECT_SOURCE_DIR}/python'\"\${PYTHONPATH:+:$PYTHONPATH}\"
 export WEFT_HOME='${PROJECT_BINARY_DIR}'
 ")
+
+# A process has one C++ library, and NumPy loads the system's. Where that is older than the one that
+# the packages' oneDNN was built with, env.sh puts the newer one, and nothing else, in front of it.
+if(WEFT_PACKAGES AND EXISTS ${WEFT_PACKAGES}/lib/libstdc++.so.6)
+  execute_process(COMMAND ${CMAKE_C_COMPILER} -print-file-name=libstdc++.so.6
+                  OUTPUT_VARIABLE of_system OUTPUT_STRIP_TRAILING_WHITESPACE)
+  file(REAL_PATH ${of_system} of_system)
+  file(REAL_PATH ${WEFT_PACKAGES}/lib/libstdc++.so.6 of_packages)
+  string(REGEX MATCH "[0-9][0-9.]*$" system_version ${of_system})
+  string(REGEX MATCH "[0-9][0-9.]*$" packages_version ${of_packages})
+  if(system_version VERSION_LESS packages_version)
+    set(folder ${PROJECT_BINARY_DIR}/libstdc++)
+    file(MAKE_DIRECTORY ${folder})
+    file(CREATE_LINK ${of_packages} ${folder}/libstdc++.so.6 SYMBOLIC)
+    string(APPEND exports
+           "export LD_LIBRARY_PATH='${folder}'\"\${LD_LIBRARY_PATH:+:$LD_LIBRARY_PATH}\"\n")
+  endif()
+endif()
+file(GENERATE OUTPUT env.sh CONTENT "${exports}")
