@@ -182,14 +182,14 @@ class Model:
     def _open_module(self, module: torch.nn.Module, batch: Batch, options: ModelOptions) -> None:
         labelled = self._trains and LOSSES[options.loss] != "output:NAME"
         example = self.job._agreed(lambda: _batches.without_label(batch, labelled))
-        arguments = self.job._agreed(lambda: exporting().name_inputs(module, example))
+        arguments = self.job._agreed(lambda: exporting().name_inputs(module, example, labelled))
         self._name_tensors = _batches.Arguments(arguments).name_tensors
         with contextlib.ExitStack() as cleanup:
 
             def export() -> Path:
                 folder = cleanup.enter_context(tempfile.TemporaryDirectory(prefix="weft-"))
                 path = Path(folder) / f"{type(module).__name__}.onnx"
-                exporting().export(module, example, path)
+                exporting().export_batch(module, example, path, labelled)
                 return path
 
             self._open(self.job._on_rank_zero(export), batch, options)

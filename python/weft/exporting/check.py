@@ -1,0 +1,169 @@
+"""The export's check of itself, on the example and at other sizes.
+
+Only what has been checked stays dynamic. An axis whose other sizes fail is fixed, except for the
+batch's: training needs a short last batch, so a wrong result there is a refusal.
+"""
+
+import tempfile
+from collections.abc import Iterator
+from contextlib import contextmanager
+from pathlib import Path
+
+import sympy
+from torch import nn
+
+import weft
+from weft import Refused
+from weft.exporting.blame import first_wrong_layer
+from weft.exporting.comparison import BUFFER, GRADIENT, TRAINING, Comparison, random_like
+from weft.exporting.examples import Axis, Inputs, batch_axes, describe_shapes, resized, size_of
+from weft.exporting.forward import Forward
+from weft.exporting.probe import Probe
+from weft.exporting.record import Record
+from weft.exporting.rehearsal import accepts
+from weft.exporting.sizes import Requirement, all_axes, symbol_of
+
+
+@contextmanager
+def awake(module: nn.Module) -> Iterator[None]:
+    """A weight that starts at 0, like a residual's scale or an adapter's second matrix, would hide
+    every fault behind it. So parameters whose elements are all equal get noise."""
+    kept = [(x, x.data) for x in module.parameters() if x.is_floating_point() and x.numel()]
+    for seed, (x, value) in enumerate(kept):
+        if value.min() == value.max():
+            x.data = value + random_like(value, seed).abs() * min(0.1, len(x.view(-1)) ** -0.5 * 2)
+    try:
+        yield
+    finally:
+        for x, value in kept:
+            x.data = value
+
+
+def lively(inputs: Inputs) -> Inputs:
+    """An example of zeros would hide faults too."""
+    return {
+        name: x + random_like(x, 0).abs().clamp(max=1).to(x.dtype)
+        if x.is_floating_point() and x.dim() and not x.any()
+        else x
+        for name, x in inputs.items()
+    }
+
+
+def other_sizes(size: int, is_batch: bool) -> list[int]:
+    sizes = [3, 4, 2, 2 * size] if is_batch else [size - 1, size + 1, 2 * size, size // 2]
+    return [one for one in sizes if one > 1 and one != size]
+
+
+class Check:
+    def __init__(self, forward: Forward, probe: Probe) -> None:
+        self.forward, self.probe = forward, probe
+        self.sizes = probe.record.sizes
+        self.example = lively(self.sizes.example)
+        self.batch = batch_axes(self.example)
+
+    def problem(self, inputs: Inputs, explains: bool = True) -> str | None:
+        """What goes wrong on this batch."""
+        comparison = Comparison(self.forward, self.probe, inputs)
+        try:
+            found = comparison.difference()
+        except weft.Error as error:
+            message = str(error).replace(f"{self.probe.path}: ", "")
+            return f"the export does not run on {describe_shapes(inputs)}: {message}"
+        if found is None:
+            return None
+        if found.kind == GRADIENT:
+            subject = f'the gradient of "{found.name}"'
+        elif found.kind == BUFFER:
+            subject = f'the update of the buffer "{found.name}"'
+        else:
+            training = found.kind == TRAINING
+            subject = f'the output "{found.name}" in {"training" if training else "eval"} mode'
+            if explains and (layer := first_wrong_layer(comparison, training)):
+                subject = f"{layer}, and so {subject},"
+        more = (
+            f', as do {len(found.others)} more up to "{found.others[-1]}"' if found.others else ""
+        )
+        return (
+            f"{subject} differs between the module and its export ({found.detail}){more}, "
+            f"on {describe_shapes(inputs)}"
+        )
+
+    def vary(self, inputs: Inputs, axes: list[Axis], within_limits: bool = True) -> Inputs | None:
+        """The batch with another size of these axes, if the module takes any."""
+        for size in other_sizes(size_of(inputs, axes[0]), is_batch=axes == self.batch):
+            other = resized(inputs, axes, size)
+            if (not within_limits or self.sizes.allow(other)) and accepts(self.forward, other):
+                return other
+        return None
+
+    def other_batch(self) -> Inputs:
+        is_dynamic = self.sizes.dynamic.issuperset(self.batch)
+        other = self.vary(self.example, self.batch) if self.batch and is_dynamic else None
+        if other is None and self.batch and self.vary(self.example, self.batch, False):
+            raise Refused(self.explain_fixed_batch())
+        return other or self.example
+
+    def explain_fixed_batch(self) -> str:
+        symbols = {symbol_of(axis) for axis in self.batch}
+        other = resized(self.example, self.batch, size_of(self.example, self.batch[0]) + 1)
+        reasons = [
+            one.reason
+            for some in self.sizes.requirements.values()
+            for one in some
+            if one.condition.free_symbols & symbols and not one.holds(other)
+        ]
+        return (
+            f"the module takes other batch sizes, but its export holds only for "
+            f"{size_of(self.example, self.batch[0])}{''.join(f', {one}' for one in reasons[:1])}; "
+            "compute on the whole batch, without a Python loop over it or int() of its size"
+        )
+
+    def other_lengths(self, inputs: Inputs) -> Inputs:
+        """Axes that are equal in the example, like those of ids and their mask, change together."""
+        groups: dict[int, list[Axis]] = {}
+        for axis in all_axes(inputs):
+            if axis in self.sizes.dynamic and axis not in self.batch:
+                groups.setdefault(size_of(self.example, axis), []).append(axis)
+        for axes in groups.values():
+            inputs = self.vary(inputs, axes) or inputs
+        return inputs
+
+    def keep_dynamic_only(self, checked: Inputs) -> None:
+        self.sizes.dynamic = {
+            axis
+            for axis in self.sizes.dynamic
+            if size_of(checked, axis) != size_of(self.example, axis)
+        }
+
+    def check_single_sample(self) -> None:
+        """Code such as `x.squeeze()` takes another path for one sample."""
+        single = resized(self.example, self.batch, 1)
+        if self.sizes.allow(single) and accepts(self.forward, single):
+            if self.problem(single, explains=False):
+                reason = "since the module computes otherwise on one sample"
+                several = Requirement(sympy.Gt(symbol_of(self.batch[0]), 1), reason)
+                for training in (True, False):
+                    self.sizes.require(training, [several])
+
+    def run(self) -> None:
+        if problem := self.problem(self.example):
+            raise Refused(problem)
+        other_batch = self.other_batch()
+        checked = self.other_lengths(other_batch)
+        if checked is other_batch or self.problem(checked, explains=False):
+            checked = other_batch
+            if checked is not self.example and (problem := self.problem(checked)):
+                raise Refused(f"{problem}, though not at the example's batch size")
+        self.keep_dynamic_only(checked)
+        if other_batch is not self.example:
+            self.check_single_sample()
+
+
+def check(forward: Forward, record: Record) -> None:
+    """Refuses a record that differs from the module, and narrows its sizes to those that hold."""
+    with (
+        tempfile.TemporaryDirectory(prefix="weft-") as folder,
+        weft.Job(alone=True) as job,
+        awake(forward.module),
+    ):
+        Check(forward, Probe(record, Path(folder), job)).run()

@@ -1,0 +1,227 @@
+"""Tracing the module in one mode with torch.export, and converting the trace to ONNX."""
+
+import logging
+import warnings
+from collections.abc import Iterator
+from contextlib import ExitStack, contextmanager, redirect_stderr
+from dataclasses import dataclass
+from io import StringIO
+from typing import Any
+from unittest import mock
+
+import sympy
+import torch
+import torch.nn.functional as F
+from onnx import GraphProto
+from torch import Tensor, nn
+from torch.fx.experimental import _config as shape_settings
+from torch.nn.modules.batchnorm import _BatchNorm
+from torch.overrides import TorchFunctionMode
+
+from weft.exporting import recurrent, rewrites
+from weft.exporting.borrowing import keeping_buffers
+from weft.exporting.custom_backward import forward_with_slopes
+from weft.exporting.examples import Axis, Inputs
+from weft.exporting.forward import Forward
+from weft.exporting.libraries import static_routing
+from weft.exporting.rehearsal import Rehearsal
+from weft.exporting.sizes import Requirement, requirements_of
+
+OPSET = 20
+PREFIX = "module."  # of the module's tensors within Traceable
+
+# Tracing slows to minutes once sizes are long formulas, as when an image is cut into windows. A
+# guard with more operations than this ends the attempt, and its axes are then fixed.
+MOST_GUARD_OPERATIONS = 16
+
+
+class TangledSizes(Exception):
+    def __init__(self, axes: set[Axis]) -> None:
+        super().__init__("a size is too long a formula")
+        self.axes = axes
+
+
+@dataclass
+class Trace:
+    """A graph whose inputs are the example's, and which reads `tensors` as initializers."""
+
+    graph: GraphProto
+    outputs: dict[str, int]  # the places among the graph's outputs
+    updates: dict[str, int]  # likewise, of the new values of the buffers that change
+    tensors: dict[str, Tensor]
+    dynamic: set[Axis]
+    requirements: list[Requirement]
+
+
+def symbolic_len(x: Any) -> Any:
+    """Python's own len() must return an int, which would fix the batch size."""
+    return x.shape[0] if isinstance(x, Tensor) and x.dim() else len(x)
+
+
+def bag_of_rows(ids: Tensor, table: Tensor, **options: Any) -> Tensor:
+    """F.embedding_bag, for bags of one length."""
+    if ids.dim() != 2:
+        raise NotImplementedError("pad the bags of an EmbeddingBag to 2-D ids, with a padding_idx")
+    padding = options["padding_idx"]
+    rows = F.embedding(ids, table, padding, options["max_norm"], 2, options["scale_grad_by_freq"])
+    if options["per_sample_weights"] is not None:
+        rows = rows * options["per_sample_weights"].unsqueeze(2)
+    mode = options["mode"]
+    if padding is None:
+        return rows.max(1).values if mode == "max" else getattr(rows, mode)(1)
+    counted = (ids != padding % table.shape[0]).unsqueeze(2)
+    if mode == "max":
+        return torch.where(counted.any(1), rows.where(counted, -torch.inf).max(1).values, 0)
+    return (rows * counted).sum(1) / (counted.sum(1).clamp(min=1) if mode == "mean" else 1)
+
+
+class Tracer(TorchFunctionMode):
+    """Replaces the calls that torch.export cannot trace, or only for one size."""
+
+    def __init__(self, inputs: Inputs) -> None:
+        super().__init__()
+        sizes = {(name, i): n for name, x in inputs.items() for i, n in enumerate(x.shape)}
+        nodes = {axis: n.node for axis, n in sizes.items() if isinstance(n, torch.SymInt)}
+        self.symbols = {node._expr: axis for axis, node in nodes.items()}
+        self.guards = next((node.shape_env.guards for node in nodes.values()), [])
+        self.guards_seen = 0
+        self.draws: list[Tensor] = []
+
+    def __torch_function__(
+        self, function: Any, _: Any, arguments: tuple[Any, ...] = (), options: Any = None
+    ) -> Any:
+        self.check_guards()
+        options = options or {}
+        if function == Tensor.data.__get__:
+            return arguments[0].detach()
+        if function == Tensor.data.__set__:
+            return arguments[0].detach().copy_(arguments[1].detach())
+        if function in recurrent.CELLS:
+            return recurrent.recurrent(recurrent.CELLS[function], *arguments)
+        if function is F.embedding_bag:
+            return bag_of_rows(*arguments, **options)
+        if function in (Tensor.lt, Tensor.__lt__) and self.is_never_less(*arguments):
+            return False
+        result = function(*arguments, **options)
+        if function is torch.rand and result.dim() == 0:
+            self.draws.append(result)
+        return result
+
+    def is_never_less(self, x: Tensor, bound: object) -> bool:
+        """Many models ask `if torch.rand([]) < layerdrop` even where that is 0."""
+        is_draw = any(x is draw for draw in self.draws)
+        return is_draw and isinstance(bound, (int, float)) and bound <= 0
+
+    def check_guards(self) -> None:
+        for guard in self.guards[self.guards_seen :]:
+            axes = {self.symbols[one] for one in guard.expr.free_symbols if one in self.symbols}
+            axes = {axis for axis in axes if axis[1] > 0}
+            if axes and sympy.count_ops(guard.expr) > MOST_GUARD_OPERATIONS:
+                raise TangledSizes(axes)
+        self.guards_seen = len(self.guards)
+
+
+class Traceable(nn.Module):
+    """Returns the outputs, and then every buffer as the call leaves it."""
+
+    def __init__(self, forward: Forward, names: list[str], notes: dict[str, Any]) -> None:
+        super().__init__()
+        self.module = forward.module
+        self.call, self.names, self.note = forward, names, notes.update
+
+    def forward(self, tensors: list[Tensor]) -> list[Tensor]:
+        inputs = dict(zip(self.names, tensors, strict=True))
+        buffers = [name for name, _ in self.module.named_buffers()]
+        with Tracer(inputs) as tracer:
+            outputs = self.call(inputs)
+        self.note(tracer=tracer, outputs=list(outputs), buffers=buffers)
+        return [*outputs.values(), *(self.module.get_buffer(name).clone() for name in buffers)]
+
+
+@contextmanager
+def adapted(forward: Forward, rehearsal: Rehearsal) -> Iterator[None]:
+    """Changes to the module and its code that last for one trace."""
+    with ExitStack() as undo:
+        undo.enter_context(keeping_buffers(forward.module))
+        undo.enter_context(static_routing())
+        for layer in forward.layers.values():
+            if isinstance(layer, _BatchNorm) and layer.momentum is None:
+                undo.enter_context(mock.patch.object(layer, "momentum", rewrites.CUMULATIVE))
+        for kind, is_elementwise in rehearsal.functions.items():
+            if is_elementwise:
+                traced = staticmethod(forward_with_slopes(kind))
+                undo.enter_context(mock.patch.object(kind, "forward", traced))
+        for names in rehearsal.len_callers.values():
+            if "len" not in names:
+                names["len"] = symbolic_len
+                undo.callback(names.pop, "len")
+        yield
+
+
+@contextmanager
+def quietly() -> Iterator[None]:
+    """The exporter prints whole graphs when an attempt fails, and warns of its own internals."""
+    disabled = logging.root.manager.disable
+    logging.disable(logging.CRITICAL)
+    try:
+        with warnings.catch_warnings(), redirect_stderr(StringIO()):
+            warnings.simplefilter("ignore")
+            yield
+    finally:
+        logging.disable(disabled)
+
+
+def convert(program: torch.export.ExportedProgram) -> Any:
+    buffers = program.graph_signature.inputs_to_buffers
+    rewrites.rewrite(
+        program.graph_module, {key: name.removeprefix(PREFIX) for key, name in buffers.items()}
+    )
+    return torch.onnx.export(program, opset_version=OPSET, optimize=False, verbose=False)
+
+
+def trace(
+    forward: Forward, inputs: Inputs, dynamic: set[Axis], training: bool, rehearsal: Rehearsal
+) -> Trace:
+    """Of the axes in `dynamic`, those stay so that the module does not fix."""
+    forward.set_mode(training)
+    notes: dict[str, Any] = {}
+    shapes = [{i: torch.export.Dim.AUTO for own, i in dynamic if own == name} for name in inputs]
+    # Without this setting, PyTorch assumes that no size is 1, and notes no guard where code asks.
+    with quietly(), shape_settings.patch(backed_size_oblivious=True), adapted(forward, rehearsal):
+        program = torch.export.export(
+            Traceable(forward, list(inputs), notes),
+            ([x.clone() for x in inputs.values()],),
+            dynamic_shapes=(shapes,),
+            strict=False,
+        )
+        converted = convert(program)
+
+    stored = converted.model.graph.initializers
+    tensors = {name: value.const_value.raw for name, value in stored.items()}
+    stored.clear()
+    graph = converted.model_proto.graph
+    still_dynamic = {
+        (name, axis)
+        for name, port in zip(inputs, graph.input, strict=True)
+        for axis, size in enumerate(port.type.tensor_type.shape.dim)
+        if size.dim_param
+    }
+    signature = converted.exported_program.graph_signature
+    changed = {
+        forward.module.get_buffer(name.removeprefix(PREFIX))
+        for name in signature.buffers_to_mutate.values()
+    }
+    for name in signature.parameters_to_mutate.values():
+        raise NotImplementedError(f'forward changes the parameter "{name.removeprefix(PREFIX)}"')
+    return Trace(
+        graph,
+        outputs={name: i for i, name in enumerate(notes["outputs"])},
+        updates={
+            name: i
+            for i, name in enumerate(notes["buffers"], len(notes["outputs"]))
+            if forward.module.get_buffer(name) in changed
+        },
+        tensors=tensors,
+        dynamic=still_dynamic,
+        requirements=requirements_of(notes["tracer"].guards, notes["tracer"].symbols),
+    )
