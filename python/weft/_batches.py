@@ -44,13 +44,19 @@ def without_label(example: Batch, labelled: bool) -> Batch:
 class Arguments:
     """The arguments of an exported module. Those that are no tensors were fixed by the export."""
 
-    def __init__(self, example: Mapping[str, object]) -> None:
+    def __init__(self, example: Mapping[str, object], by_position: bool) -> None:
         self._names = list(example)
+        self._has_order = by_position or len(example) == 1  # a dict's need not be forward's
         self._fixed = {name: value for name, value in example.items() if not is_tensor(value)}
 
     def name_tensors(self, batch: Batch) -> Named:
         items = name_tensors(batch)
         if not isinstance(batch, Mapping):
+            if not self._has_order:
+                raise Refused(
+                    f"the batch has no names, but the example had ({', '.join(self._names)}); "
+                    "pass a dict"
+                )
             if not 0 <= len(items) - len(self._names) <= 1:
                 raise Refused(
                     f"the batch has {len(items)} items, but the module was exported with "

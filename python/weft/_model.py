@@ -183,7 +183,8 @@ class Model:
         labelled = self._trains and LOSSES[options.loss] != "output:NAME"
         example = self.job._agreed(lambda: _batches.without_label(batch, labelled))
         arguments = self.job._agreed(lambda: exporting().name_inputs(module, example, labelled))
-        self._name_tensors = _batches.Arguments(arguments).name_tensors
+        by_position = isinstance(example, tuple)
+        self._name_tensors = _batches.Arguments(arguments, by_position).name_tensors
         with contextlib.ExitStack() as cleanup:
 
             def export() -> Path:

@@ -28,6 +28,7 @@ class Foreign:
     """A tensor of another library, which speaks only DLPack."""
 
     def __init__(self, array):
+        self.array = array
         self.__dlpack__, self.__dlpack_device__ = array.__dlpack__, array.__dlpack_device__
 
 
@@ -87,7 +88,7 @@ def test_arrays_of_any_layout():
     forms += [np.broadcast_to(X[0], (3, 4)), Foreign(X.T.copy().T[::2])]
     with weft.Model(MODEL, X) as model:
         for form in forms:
-            x = np.from_dlpack(form) if isinstance(form, Foreign) else form.astype(np.float32)
+            x = form.array if isinstance(form, Foreign) else form.astype(np.float32)
             assert_close(model.run(form)["y"], NETWORK.forward(NETWORK.weights, x, None))
         with pytest.raises(weft.Refused, match="without `loss`, so it is for inference only"):
             model.step(DATA)
@@ -135,12 +136,14 @@ def test_a_refused_batch_changes_nothing():
 
 
 def test_a_modules_fixed_arguments_may_be_repeated_but_not_changed():
-    arguments = Arguments({"x": X, "scale": 2, "mask": None})
+    arguments = Arguments({"x": X, "scale": 2, "mask": None}, by_position=True)
     assert [n for n, _ in arguments.name_tensors((X, 2, None, LABEL))] == ["x", "label"]
     assert [n for n, _ in arguments.name_tensors({"x": X, "scale": 2})] == ["x"]
     for batch in ({"x": X, "scale": 3}, {"x": X, "mask": X}, (X, 2, X)):
         with pytest.raises(weft.Refused, match="was fixed at"):
             arguments.name_tensors(batch)
+    with pytest.raises(weft.Refused, match="pass a dict"):
+        Arguments({"mask": X, "x": X}, by_position=False).name_tensors((X, X))
     assert [len(without_label([X, LABEL], labelled)) for labelled in (True, False)] == [1, 2]
 
 
