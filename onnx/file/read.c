@@ -15,8 +15,8 @@
 static const struct {
     const char *magic, *explanation;
 } lookalikes[] = {
-    {"PK\x03\x04", "a zip archive, such as torch.save writes; export with torch.onnx.export"},
-    {"\x80\x02", "a Python pickle, such as torch.save writes; export with torch.onnx.export"},
+    {"PK\x03\x04", "a zip archive, such as torch.save writes; export with weft.export"},
+    {"\x80\x02", "a Python pickle, such as torch.save writes; export with weft.export"},
     {"\x89HDF", "an HDF5 file, such as Keras writes; export the model to ONNX"},
     {"\x1f\x8b", "compressed with gzip; unpack it first"},
     {WEFT_LFS_POINTER, "a Git LFS pointer; fetch the file with `git lfs pull`"},

@@ -40,8 +40,8 @@ static void check_statistic(weft_builder *b, const weft_onnx_call *node, int inp
              (statistic->other_reads || (updated && statistic->statistic_reads > 1)))
         weft_reject(b,
                     "the running statistic \"%s\" is also used elsewhere, perhaps because the "
-                    "exporter merged equal initializers; export with optimize=False, or with "
-                    "dynamo=False and training=TrainingMode.TRAINING",
+                    "exporter merged equal initializers; use weft.export, or export with "
+                    "optimize=False, or with dynamo=False and training=TrainingMode.TRAINING",
                     statistic->name);
 }
 

@@ -36,7 +36,7 @@ typedef struct sample {
 
 static const sample exports[] = {
     {DEFAULT(P("a.weight") P("b.weight")), TWO_NORMS,
-     REFUSED("train as one; export with optimize=False")},
+     REFUSED("train as one; use weft.export, or export with optimize=False")},
     /* One norm that is applied twice. */
     {DEFAULT(P("a.weight")), TWO_NORMS, FINE},
     /* The user's own tie. */

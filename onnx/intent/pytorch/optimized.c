@@ -7,7 +7,7 @@
 #include "onnx/intent/training/dependence.h"
 #include "onnx/intent/training/objections.h"
 
-#define UNOPTIMIZED "export with optimize=False"
+#define UNOPTIMIZED "use weft.export, or export with optimize=False"
 
 typedef struct review {
     weft_inquiry *q;

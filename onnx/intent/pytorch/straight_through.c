@@ -39,7 +39,7 @@ static weft_status object(const search *s, const weft_onnx_node *node, const cha
                        (weft_intent_objection){.reached = weft_node_result(node), .learned = x},
                        "node %s adds and subtracts \"%s\", as a straight-through estimator does, "
                        "but the exporter removed the detach that says where the gradient stops; "
-                       "export with dynamo=True and optimize=False",
+                       "use weft.export, or export with dynamo=True and optimize=False",
                        node->name, x);
 }
 

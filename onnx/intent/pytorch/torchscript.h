@@ -7,9 +7,9 @@
 /* Objects to training where the file shows such a loss. */
 WEFT_CHECKED weft_status weft_intent_review_torchscript(weft_inquiry *q);
 
-/* How to get a BatchNorm that trains, which only this exporter writes. */
+/* How to get a BatchNorm that trains, which PyTorch's default exporter cannot write. */
 #define WEFT_EXPORT_FOR_TRAINING                                                                   \
-    "export with dynamo=False, training=torch.onnx.TrainingMode.TRAINING and "                     \
+    "use weft.export, or export with dynamo=False, training=torch.onnx.TrainingMode.TRAINING and " \
     "do_constant_folding=False"
 
 /* For a layer into which either exporter has folded the BatchNorm that followed it. */

@@ -34,7 +34,8 @@ static weft_status warn_of_renamed_weights(survey *s) {
                         "the exporter renamed and may have transposed weights, such as \"%s\", so "
                         "PyTorch cannot load them back by name; %s",
                         weight->name,
-                        traced ? WEFT_EXPORT_FOR_TRAINING : "export with optimize=False");
+                        traced ? WEFT_EXPORT_FOR_TRAINING
+                               : "use weft.export, or export with optimize=False");
     }
     return NULL;
 }
@@ -80,8 +81,9 @@ static weft_status warn_of_eval_mode(survey *s, weft_batch_norm_mode batch_norm)
                       "choose with --batch-norm%s",
                       s->norm, from_pytorch ? ", or " WEFT_EXPORT_FOR_TRAINING : ""));
     if (s->dropout)
-        WEFT_TRY(WARN(s, "Dropout is in eval mode, first at node %s, so it drops nothing%s",
-                      s->dropout, from_pytorch ? "; export the model in training mode" : ""));
+        WEFT_TRY(
+            WARN(s, "Dropout is in eval mode, first at node %s, so it drops nothing%s", s->dropout,
+                 from_pytorch ? "; use weft.export, or export the model in training mode" : ""));
     return NULL;
 }
 
