@@ -54,5 +54,9 @@ if(WEFT_TESTS)
 endif()
 
 # After the examples, as their find_package(MPI) would undo a change to its target.
-include(cmake/Install.cmake)
+if(SKBUILD) # pip is building the wheel
+  include(cmake/Wheel.cmake)
+else()
+  include(cmake/Install.cmake)
+endif()
 include(cmake/Summary.cmake)

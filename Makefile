@@ -2,7 +2,7 @@
 export BUILD ?= build
 MAKEFLAGS += --no-print-directory
 
-.PHONY: all install package test test-install test-cluster test-gpu test-pretrained fuzz bundle demo clean
+.PHONY: all install package wheel test test-install test-wheel test-cluster test-gpu test-pretrained fuzz bundle demo clean
 .NOTPARALLEL:
 
 all:
@@ -14,6 +14,9 @@ install:
 package:
 	@scripts/package.sh
 
+wheel:
+	@scripts/wheel.sh
+
 test:
 	@scripts/build.sh test
 
@@ -24,6 +27,10 @@ test-pretrained: all
 # Builds two clones, and needs Debian and root or sudo.
 test-install:
 	@tests/install/from-clone.sh
+
+# Builds a clone twice, and needs the network.
+test-wheel:
+	@tests/install/of-wheel.sh
 
 test-cluster:
 	@scripts/build.sh test-cluster

@@ -1,8 +1,9 @@
 # Finds the libraries.
 find_package(PkgConfig REQUIRED)
 find_package(Threads REQUIRED)
-# A conda environment has an OpenMP runtime of its own. Link that one: its libraries will load it.
-find_library(OpenMP_gomp_LIBRARY libgomp.so.1 NO_SYSTEM_ENVIRONMENT_PATH NO_CMAKE_SYSTEM_PATH)
+# By its name alone, as oneDNN and OpenBLAS ask for it, so that all three get the same runtime: a
+# conda environment's, or the one that the program has loaded before, such as PyTorch's.
+set(OpenMP_gomp_LIBRARY gomp)
 find_package(OpenMP REQUIRED COMPONENTS C)
 find_package(MPI REQUIRED COMPONENTS C)
 

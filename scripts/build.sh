@@ -12,21 +12,16 @@ jobs=${JOBS:-$(getconf _NPROCESSORS_ONLN)}
 read -ra extra_flags <<<"${CMAKE_FLAGS:-}"
 
 specification=$(<environment.yml)
-cudnn_frontend_version=1.35.1
 mpi_flags=()
 
 # A build folder keeps the MPI that it was given, until it is given another or `MPICC=`.
 choose_mpi() {
     [[ -v MPICC || ! -f $build/mpicc.txt ]] || MPICC=$(<"$build/mpicc.txt")
-    local compiler="" name
+    local compiler=""
     if [[ -n ${MPICC:-} ]]; then
         compiler=$(command -v "$MPICC") || { say "MPICC=$MPICC: no such program" && exit 2; }
         compiler=$(realpath --no-symlinks "$compiler")
-        name=$(basename "$compiler")
-        mpi_flags=("-DMPI_C_COMPILER=$compiler")
-        if [[ $name == *mpicc* && -x ${compiler%/*}/${name/mpicc/mpiexec} ]]; then
-            mpi_flags+=("-DMPIEXEC_EXECUTABLE=${compiler%/*}/${name/mpicc/mpiexec}")
-        fi
+        mapfile -t mpi_flags < <(flags_for_mpi "$compiler")
         # A second Open MPI among the packages could be loaded in the place of this one.
         specification=$(grep -v -- '- openmpi' environment.yml)
         packages+=-without-mpi
@@ -59,15 +54,6 @@ choose_packages() {
 install_from_conda() {
     conda_has "$packages" "$specification" || conda_install "$packages" "$specification" || return
     origin=conda
-}
-
-# Fused attention on GPUs needs cuDNN's frontend, whose headers NVIDIA ships in a Python wheel.
-install_cudnn_frontend() {
-    local folder=$PWD/build/cudnn-frontend-$cudnn_frontend_version
-    command -v nvcc >/dev/null || [[ -x ${CUDAToolkit_ROOT:-/usr/local/cuda}/bin/nvcc ]] || return 0
-    [[ -d $folder ]] || wheel_headers "nvidia-cudnn-frontend==$cudnn_frontend_version" "$folder" ||
-        say "cannot install cuDNN's frontend; without its headers, attention on GPUs is slow"
-    export CMAKE_INCLUDE_PATH=${CMAKE_INCLUDE_PATH:+$CMAKE_INCLUDE_PATH:}$folder/include
 }
 
 # CMake would keep the paths of the packages and the MPI that it found before.

@@ -1,10 +1,11 @@
 # shellcheck shell=bash disable=SC2034
-# Installing packages, through conda-forge or apt. Sourced by the other scripts.
+# Installing packages, through conda-forge or apt, and finding an MPI. Sourced by the other scripts.
 
 debian_packages=(gcc libc6-dev cmake pkg-config libopenblas-openmp-dev libprotobuf-c-dev
     protobuf-c-compiler protobuf-compiler libhwloc-dev libzip-dev zlib1g-dev libjansson-dev
     libpopt-dev libxxhash-dev libdlpack-dev libcmocka-dev)
 debian_mpi=(libopenmpi-dev openmpi-bin)
+cudnn_frontend_version=1.35.1
 
 say() { printf 'weft: %s\n' "$*" >&2; }
 
@@ -47,6 +48,23 @@ wheel_headers() {
         mkdir "$2" && mv "$scratch/wheel/include" "$2"
     rm -rf "$scratch"
     [[ -d $2 ]]
+}
+
+# Fused attention on GPUs needs cuDNN's frontend, whose headers NVIDIA ships in a Python wheel.
+install_cudnn_frontend() {
+    local folder=$PWD/build/cudnn-frontend-$cudnn_frontend_version
+    command -v nvcc >/dev/null || [[ -x ${CUDAToolkit_ROOT:-/usr/local/cuda}/bin/nvcc ]] || return 0
+    [[ -d $folder ]] || wheel_headers "nvidia-cudnn-frontend==$cudnn_frontend_version" "$folder" ||
+        say "cannot install cuDNN's frontend; without its headers, attention on GPUs is slow"
+    export CMAKE_INCLUDE_PATH=${CMAKE_INCLUDE_PATH:+$CMAKE_INCLUDE_PATH:}$folder/include
+}
+
+# flags_for_mpi MPICC: prints CMake's flags for that compiler and the launcher beside it, one a line.
+flags_for_mpi() {
+    local name=${1##*/}
+    local launcher=${1%/*}/${name/mpicc/mpiexec}
+    echo "-DMPI_C_COMPILER=$1"
+    [[ $name != *mpicc* || ! -x $launcher ]] || echo "-DMPIEXEC_EXECUTABLE=$launcher"
 }
 
 # apt_install PACKAGE...: as root or through sudo. Where it cannot, says what to install, and fails.

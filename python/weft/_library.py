@@ -141,6 +141,9 @@ _FUNCTIONS: dict[str, tuple[Any, ...]] = {
     "weft_model_save": (Status, Handle, c.c_char_p),
 }
 
+# The first runtime to be loaded serves the library too. Two pools of threads would fight for cores.
+if _openmp := _paths.openmp_of_python():
+    c.CDLL(str(_openmp))
 lib = c.CDLL(str(_paths.library()))
 for _name, (_result, *_arguments) in _FUNCTIONS.items():
     getattr(lib, _name).restype = _result

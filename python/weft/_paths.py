@@ -1,6 +1,7 @@
 """Where the library and the programs are."""
 
 import os
+import sys
 from pathlib import Path
 
 
@@ -16,6 +17,12 @@ def _home() -> Path:
 
 def library() -> Path:
     return _home() / "lib" / "libweft.so.0"
+
+
+def openmp_of_python() -> Path | None:
+    """If this Python is conda's, the OpenMP runtime that its NumPy and PyTorch use."""
+    runtime = Path(sys.base_prefix, "lib", "libgomp.so.1")
+    return runtime if runtime.exists() and Path(sys.base_prefix, "conda-meta").is_dir() else None
 
 
 def command() -> Path:
