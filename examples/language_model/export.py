@@ -1,6 +1,6 @@
 """Writes a small GPT that predicts bytes, model.onnx, and train.npz and val.npz, into a folder.
 
-Needs PyTorch, onnx and onnxscript.
+Needs weft's Python package, PyTorch, onnx and onnxscript.
 """
 
 import argparse
@@ -10,6 +10,8 @@ from pathlib import Path
 import numpy as np
 import torch
 from torch import nn
+
+import weft
 
 LENGTH, WIDTH, HEADS, LAYERS, DROPOUT = 64, 96, 4, 2, 0.1
 HELD_OUT = 50  # one window in so many is for validation
@@ -74,16 +76,7 @@ def main() -> None:
     arguments.folder.mkdir(parents=True, exist_ok=True)
     write_windows(text, arguments.folder)
     torch.manual_seed(0)
-    # Eval mode would remove the dropout, and the optimizer would merge the fresh LayerNorms.
-    torch.onnx.export(
-        LanguageModel().train(),
-        (torch.zeros(2, LENGTH, dtype=torch.int64),),
-        arguments.folder / "model.onnx",
-        input_names=["tokens"],
-        output_names=["logits"],
-        dynamic_shapes=({0: "batch"},),
-        optimize=False,
-    )
+    weft.export(LanguageModel(), torch.randint(256, (2, LENGTH)), arguments.folder / "model.onnx")
 
 
 if __name__ == "__main__":

@@ -1,6 +1,6 @@
 """Writes a recommender, model.onnx, and made-up clicks, train.npz and val.npz, into a folder.
 
-Needs PyTorch, onnx and onnxscript.
+Needs weft's Python package, PyTorch, onnx and onnxscript.
 """
 
 import argparse
@@ -9,6 +9,8 @@ from pathlib import Path
 import numpy as np
 import torch
 from torch import nn
+
+import weft
 
 HEIGHTS = (200_000, 100_000, 1_000, 24)  # users, items, categories, hours
 FEATURES, WIDTH = 8, 16
@@ -54,16 +56,9 @@ def main() -> None:
     folder.mkdir(parents=True, exist_ok=True)
     write_clicks(folder)
     torch.manual_seed(0)
-    # The optimizer prepares for inference: it merges, renames and removes parameters.
-    torch.onnx.export(
-        Recommender().train(),
-        (torch.zeros(2, FEATURES), torch.zeros(2, len(HEIGHTS), dtype=torch.int64)),
-        folder / "model.onnx",
-        input_names=["features", "ids"],
-        output_names=["logit"],
-        dynamic_shapes=({0: "batch"}, {0: "batch"}),
-        optimize=False,
-    )
+    module = Recommender()
+    example = torch.randn(2, FEATURES), torch.randint(min(HEIGHTS), (2, len(HEIGHTS)))
+    weft.export(module, example, folder / "model.onnx")
 
 
 if __name__ == "__main__":
