@@ -141,9 +141,10 @@ _FUNCTIONS: dict[str, tuple[Any, ...]] = {
     "weft_model_save": (Status, Handle, c.c_char_p),
 }
 
-# The first runtime to be loaded serves the library too. Two pools of threads would fight for cores.
-if _openmp := _paths.openmp_of_python():
-    c.CDLL(str(_openmp))
+# The first runtime to be loaded under this name serves the library too, in the place of its own.
+# Two pools of threads would fight for the cores.
+if _paths.python_has_openmp():
+    c.CDLL("libgomp.so.1")
 lib = c.CDLL(str(_paths.library()))
 for _name, (_result, *_arguments) in _FUNCTIONS.items():
     getattr(lib, _name).restype = _result

@@ -19,10 +19,10 @@ def library() -> Path:
     return _home() / "lib" / "libweft.so.0"
 
 
-def openmp_of_python() -> Path | None:
-    """If this Python is conda's, the OpenMP runtime that its NumPy and PyTorch use."""
-    runtime = Path(sys.base_prefix, "lib", "libgomp.so.1")
-    return runtime if runtime.exists() and Path(sys.base_prefix, "conda-meta").is_dir() else None
+def python_has_openmp() -> bool:
+    """Whether this Python is conda's, with an OpenMP runtime that its NumPy and PyTorch use."""
+    prefix = Path(sys.base_prefix)
+    return (prefix / "conda-meta").is_dir() and (prefix / "lib" / "libgomp.so.1").exists()
 
 
 def command() -> Path:
