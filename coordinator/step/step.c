@@ -71,7 +71,8 @@ static weft_status add_training(weft_builder *b, const weft_step_spec *spec,
     else
         give_gradients(b, parameters, gradients, count);
     WEFT_TRY(weft_builder_finish(b));
-    WEFT_TRY(weft_check_unreachable_parameters(b->graph, mean, parameters, count, gradients));
+    if (!spec->allows_unreachable)
+        WEFT_TRY(weft_check_unreachable_parameters(b->graph, mean, parameters, count, gradients));
     WEFT_TRY(count_trained(b->graph->arena, spec, gradients, facts));
     return spec->optimizer
                ? weft_gate_updates(b, spec->parameters, spec->parameter_count, spec->defers_faults)

@@ -23,6 +23,9 @@ typedef struct weft_step_spec {
     int parameter_count;
     /* If NULL, nothing changes, and the gradients follow the loss under their parameters' names. */
     const weft_optimizer *optimizer;
+    /* A parameter may reach the loss only through nodes without a gradient. It then stays as it
+     * is, as in PyTorch. Otherwise that is taken for a sign of a lost gradient, and refused. */
+    bool allows_unreachable;
     bool defers_faults; /* the device's kernels go on after a bad id; see devices/driver.h */
 } weft_step_spec;
 

@@ -48,6 +48,7 @@ static weft_status build(weft_arena *scratch, weft_builder *b, const weft_step_r
     weft_step_spec spec = {.purpose = request->purpose,
                            .precision = request->precision,
                            .optimizer = request->optimizer,
+                           .allows_unreachable = model->record != NULL,
                            .defers_faults = request->defers_faults};
     WEFT_TRY(weft_onnx_import_fed(b, &request->feed, &import));
     if (request->purpose == WEFT_TRAINING) {

@@ -13,7 +13,7 @@ import torch
 from torch import nn
 
 from weft import Refused
-from weft.exporting.attempts import trace_most_dynamic
+from weft.exporting.attempts import refuse_shapes_from_values, trace_most_dynamic
 from weft.exporting.borrowing import borrowed
 from weft.exporting.check import check
 from weft.exporting.examples import (
@@ -94,8 +94,8 @@ def pair_outputs(
     own, first = next(iter(training)), next(iter(evaluation))
     if training[own] != evaluation[first] or (own != first and first in training):
         raise Refused(
-            f'the module\'s first output is "{own}" {describe_shape(training[own])} in training, but '
-            f'"{first}" {describe_shape(evaluation[first])} in eval mode; return the same in both'
+            f'the module\'s first output is "{own}" {describe_shape(training[own])} in training, '
+            f'but "{first}" {describe_shape(evaluation[first])} in eval mode; return one in both'
         )
     alike = {name: name for name, shape in evaluation.items() if training.get(name) == shape}
     return {first: own} | alike
@@ -110,4 +110,6 @@ def make_record(forward: Forward, inputs: Inputs) -> Record:
         traces[training] = trace_most_dynamic(forward, inputs, sizes.dynamic, training, rehearsal)
         sizes.dynamic &= traces[training].dynamic
         sizes.require(training, traces[training].requirements)
-    return Record(forward.module, sizes, traces, pairs)
+    record = Record(forward.module, sizes, traces, pairs)
+    refuse_shapes_from_values(forward, [*record.training.node, *record.evaluation.node])
+    return record

@@ -1,10 +1,13 @@
 """Tracing with as many dynamic axes as the module allows, and explaining why it cannot be."""
 
 import re
+from collections.abc import Iterable
 
+from onnx import NodeProto
 from torch.fx.experimental.symbolic_shapes import GuardOnDataDependentSymNode
 
 from weft import Refused
+from weft.exporting.borrowing import describe_layer
 from weft.exporting.examples import Axis, Inputs
 from weft.exporting.forward import Forward
 from weft.exporting.rehearsal import Rehearsal
@@ -37,6 +40,15 @@ def explain(forward: Forward, error: Exception, training: bool) -> Refused:
         f"{place} cannot be exported in {'training' if training else 'eval'} mode: "
         f"{text.splitlines()[0] if text else type(cause).__name__}"
     )
+
+
+def refuse_shapes_from_values(forward: Forward, nodes: Iterable[NodeProto]) -> None:
+    """PyTorch can export `x[mask]` and the like."""
+    for node in nodes:
+        if node.op_type in ("Compress", "NonMaxSuppression", "NonZero", "Unique"):
+            name = node.name.removeprefix("training/").rpartition("/")[0]
+            layer = describe_layer(name, forward.layers.get(name, forward.module))
+            raise Refused(f"{layer} {DEPENDS_ON_VALUES}")
 
 
 def trace_most_dynamic(

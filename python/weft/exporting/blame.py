@@ -1,4 +1,4 @@
-"""Finding the first layer whose result differs, once an output is known to."""
+"""Finding the cause of a difference: the first wrong layer, or a custom backward."""
 
 from collections import defaultdict
 from functools import partial
@@ -10,6 +10,7 @@ from torch import Tensor, nn
 import weft
 from weft.exporting.borrowing import describe_layer, keeping_buffers
 from weft.exporting.comparison import TOLERANCE, Comparison, distance, scale_of
+from weft.exporting.custom_backward import find_custom_functions
 from weft.exporting.graphs import names_read
 from weft.exporting.probe import as_tensors, clipped, factor_name
 
@@ -72,3 +73,11 @@ def first_wrong_layer(comparison: Comparison, training: bool) -> str | None:
         if x.shape == y.shape and not distance(x, y) <= TOLERANCE * scale_of(y):
             return describe_layer(name, comparison.forward.layers[name])
     return None
+
+
+def unfollowed_functions(comparison: Comparison) -> list[str]:
+    """The autograd Functions whose backward is taken for the derivative of their forward."""
+    with keeping_buffers(comparison.forward.module):
+        outputs = comparison.forward.run(comparison.inputs, training=True)
+        functions = find_custom_functions(outputs.values())
+    return [kind.__name__ for kind, is_elementwise in functions.items() if not is_elementwise]

@@ -4,6 +4,7 @@ Only what has been checked stays dynamic. An axis whose other sizes fail is fixe
 batch's: training needs a short last batch, so a wrong result there is a refusal.
 """
 
+import logging
 import tempfile
 from collections.abc import Iterator
 from contextlib import contextmanager
@@ -14,7 +15,7 @@ from torch import nn
 
 import weft
 from weft import Refused
-from weft.exporting.blame import first_wrong_layer
+from weft.exporting.blame import first_wrong_layer, unfollowed_functions
 from weft.exporting.comparison import BUFFER, GRADIENT, TRAINING, Comparison, random_like
 from weft.exporting.examples import Axis, Inputs, batch_axes, describe_shapes, resized, size_of
 from weft.exporting.forward import Forward
@@ -73,6 +74,8 @@ class Check:
             return None
         if found.kind == GRADIENT:
             subject = f'the gradient of "{found.name}"'
+            if explains and (functions := unfollowed_functions(comparison)):
+                subject += f", perhaps by the backward of {' or '.join(functions)},"
         elif found.kind == BUFFER:
             subject = f'the update of the buffer "{found.name}"'
         else:
@@ -99,34 +102,36 @@ class Check:
     def other_batch(self) -> Inputs:
         is_dynamic = self.sizes.dynamic.issuperset(self.batch)
         other = self.vary(self.example, self.batch) if self.batch and is_dynamic else None
-        if other is None and self.batch and self.vary(self.example, self.batch, False):
-            raise Refused(self.explain_fixed_batch())
+        if other is None and self.batch and (other := self.vary(self.example, self.batch, False)):
+            raise Refused(
+                "the module takes other batch sizes, but its export holds only for "
+                f"{size_of(self.example, self.batch[0])}, {self.sizes.reason_against(other)}; "
+                "compute on the whole batch, without a Python loop over it or int() of its size"
+            )
         return other or self.example
 
-    def explain_fixed_batch(self) -> str:
-        symbols = {symbol_of(axis) for axis in self.batch}
-        other = resized(self.example, self.batch, size_of(self.example, self.batch[0]) + 1)
-        reasons = [
-            one.reason
-            for some in self.sizes.requirements.values()
-            for one in some
-            if one.condition.free_symbols & symbols and not one.holds(other)
-        ]
-        return (
-            f"the module takes other batch sizes, but its export holds only for "
-            f"{size_of(self.example, self.batch[0])}{''.join(f', {one}' for one in reasons[:1])}; "
-            "compute on the whole batch, without a Python loop over it or int() of its size"
-        )
+    def equal_axes(self, dynamic: bool) -> list[list[Axis]]:
+        """Beside the batch's. Those of one size, as of ids and their mask, are tried together."""
+        groups: dict[int, list[Axis]] = {}
+        for axis in all_axes(self.example):
+            if (axis in self.sizes.dynamic) == dynamic and axis not in self.batch:
+                groups.setdefault(size_of(self.example, axis), []).append(axis)
+        return [axes for size, axes in groups.items() if size > 1]
 
     def other_lengths(self, inputs: Inputs) -> Inputs:
-        """Axes that are equal in the example, like those of ids and their mask, change together."""
-        groups: dict[int, list[Axis]] = {}
-        for axis in all_axes(inputs):
-            if axis in self.sizes.dynamic and axis not in self.batch:
-                groups.setdefault(size_of(self.example, axis), []).append(axis)
-        for axes in groups.values():
+        for axes in self.equal_axes(dynamic=True):
             inputs = self.vary(inputs, axes) or inputs
         return inputs
+
+    def tell_of_fixed_lengths(self) -> None:
+        for axes in self.equal_axes(dynamic=False):
+            if other := self.vary(self.example, axes, within_limits=False):
+                logging.getLogger("weft").warning(
+                    "weft: the export fixes %s at %d, %s; pad or resize all batches to that",
+                    " and ".join(str(symbol_of(axis)) for axis in axes),
+                    size_of(self.example, axes[0]),
+                    self.sizes.reason_against(other),
+                )
 
     def keep_dynamic_only(self, checked: Inputs) -> None:
         self.sizes.dynamic = {
@@ -138,12 +143,12 @@ class Check:
     def check_single_sample(self) -> None:
         """Code such as `x.squeeze()` takes another path for one sample."""
         single = resized(self.example, self.batch, 1)
-        if self.sizes.allow(single) and accepts(self.forward, single):
-            if self.problem(single, explains=False):
-                reason = "since the module computes otherwise on one sample"
-                several = Requirement(sympy.Gt(symbol_of(self.batch[0]), 1), reason)
-                for training in (True, False):
-                    self.sizes.require(training, [several])
+        is_taken = self.sizes.allow(single) and accepts(self.forward, single)
+        if is_taken and self.problem(single, explains=False):
+            reason = "since the module computes otherwise on one sample"
+            several = Requirement(sympy.Gt(symbol_of(self.batch[0]), 1), reason)
+            for training in (True, False):
+                self.sizes.require(training, [several])
 
     def run(self) -> None:
         if problem := self.problem(self.example):
@@ -157,6 +162,7 @@ class Check:
         self.keep_dynamic_only(checked)
         if other_batch is not self.example:
             self.check_single_sample()
+        self.tell_of_fixed_lengths()
 
 
 def check(forward: Forward, record: Record) -> None:

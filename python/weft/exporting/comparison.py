@@ -1,5 +1,6 @@
 """One batch through the module and through weft: outputs in both modes, gradients and buffers."""
 
+import math
 from collections.abc import Iterator
 from contextlib import contextmanager
 from dataclasses import dataclass, field
@@ -14,8 +15,8 @@ from weft.exporting.forward import Forward
 from weft.exporting.probe import Probe, as_tensors, clipped, factor_name
 
 # A difference is a fault if it exceeds this share of the tensor's norm, and is also several times
-# what PyTorch's own result changes by when its weights and inputs are shaken by SHAKE of themselves.
-# The second allows for ill-conditioned models, and for a ReLU that rounding tips over.
+# what PyTorch's own result changes by when weights and inputs are shaken by SHAKE of themselves.
+# That allows for ill-conditioned models, and for a ReLU that rounding tips over.
 TOLERANCE = 1e-3
 SHAKE, SHAKE_MARGIN = 1e-5, 4
 # A gradient that should be 0, as of a bias before a norm, is rounding noise of the larger ones.
@@ -45,7 +46,7 @@ def norm(x: Tensor) -> float:
 def distance(x: Tensor, y: Tensor) -> float:
     """Infinite if they are NaN in different places."""
     if not torch.equal(x.isnan(), y.isnan()):
-        return torch.inf
+        return math.inf
     return float(torch.where((x == y) | x.isnan(), 0, x.double() - y.double()).norm())
 
 
@@ -136,7 +137,7 @@ class Comparison:
                 raise Refused(f'the module\'s output "{name}" has NaN; export with real samples')
         found = self.in_weft()
         gradients = [x for (kind, _), x in expected.items() if kind == GRADIENT and x.numel()]
-        largest = max((norm(x) / x.numel() ** 0.5 for x in gradients), default=0)
+        largest = max((norm(x) / math.sqrt(x.numel()) for x in gradients), default=0)
         faults: dict[Key, str] = {}
         doubts: dict[Key, float] = {}
         for key in {**expected, **found}:
@@ -145,7 +146,7 @@ class Comparison:
             elif (x := found[key]).shape != (y := expected[key]).shape:
                 faults[key] = f"{describe_shape(x.shape)} for {describe_shape(y.shape)}"
             else:
-                floor = NOISE_FLOOR * y.numel() ** 0.5 * self.noise_of(key, largest)
+                floor = NOISE_FLOOR * math.sqrt(y.numel()) * self.noise_of(key, largest)
                 if not (off := distance(x, y)) <= TOLERANCE * scale_of(y) + floor:
                     doubts[key] = off
         sensitivities = self.sensitivities(expected) if doubts else {}
@@ -161,10 +162,8 @@ class Comparison:
     def noise_of(self, key: Key, largest_gradient: float) -> float:
         """The size of the numbers whose rounding a result's elements may show."""
         kind, name = key
-        if kind == BUFFER and self.buffers[name].is_floating_point():
-            return max(
-                scale_of(self.buffers[name]) / max(self.buffers[name].numel(), 1) ** 0.5, 0.01
-            )
+        if kind == BUFFER and (old := self.buffers[name]).is_floating_point():
+            return max(scale_of(old) / math.sqrt(max(old.numel(), 1)), 0.01)
         return largest_gradient if kind == GRADIENT else 0
 
 

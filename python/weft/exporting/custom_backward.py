@@ -51,7 +51,7 @@ def is_elementwise(node: Any) -> bool:
 
 
 def find_custom_functions(outputs: Iterable[Tensor]) -> dict[type, bool]:
-    """The Functions that gradients pass on their way from the outputs, and which are elementwise."""
+    """The Functions that the outputs' gradients pass, and whether each is elementwise."""
     found: dict[type, bool] = {}
     pending, seen = [x.grad_fn for x in outputs], set()
     while pending:
@@ -75,7 +75,7 @@ def forward_with_slopes(kind: Any) -> Callable[..., Tensor]:
 
     def traced(*arguments: Any) -> Tensor:
         inputs = arguments[1:] if takes_context else arguments
-        context = SimpleNamespace(
+        context: SimpleNamespace = SimpleNamespace(
             needs_input_grad=[isinstance(x, Tensor) and x.is_floating_point() for x in inputs],
             save_for_backward=lambda *saved: setattr(context, "saved_tensors", saved),
             set_materialize_grads=lambda _: None,

@@ -52,5 +52,5 @@ def static_routing() -> Iterator[None]:
     with ExitStack() as undo:
         if moe:
             table = moe.ALL_EXPERTS_FUNCTIONS
-            undo.enter_context(mock.patch.object(table, "get_interface", lambda *_: all_experts))
+            undo.enter_context(mock.patch.object(table, "get_interface", return_value=all_experts))
         yield

@@ -42,7 +42,6 @@ def normal_like(x: Tensor, mean: float = 0, std: float = 1, **_: Any) -> Tensor:
 def normal(
     mean: float | Tensor, std: float | Tensor = 1, size: Sequence[int] | None = None, **options: Any
 ) -> Tensor:
-    """Like torch.normal, it passes no gradient."""
     if size is not None:
         return torch.randn(size, dtype=options.get("dtype")) * std + mean
     like = mean + std

@@ -5,6 +5,7 @@ import sys
 from collections.abc import Iterator
 from contextlib import contextmanager
 from dataclasses import dataclass, field
+from functools import partial
 from typing import Any
 
 import numpy as np
@@ -28,8 +29,8 @@ class Rehearsal:
     len_callers: dict[int, dict[str, Any]] = field(default_factory=dict)
 
 
-class Hazard(Exception):
-    """Something that a layer does, and that weft cannot follow. The traceback shows the layer."""
+class GradientHook(Exception):
+    """Its traceback shows the layer that called Tensor.register_hook."""
 
 
 class Watch(TorchFunctionMode):
@@ -41,7 +42,7 @@ class Watch(TorchFunctionMode):
         self, function: Any, _: Any, arguments: tuple[Any, ...] = (), options: Any = None
     ) -> Any:
         if function is Tensor.register_hook:
-            raise Hazard("hooks a gradient, which weft cannot follow; use an autograd.Function")
+            raise GradientHook
         if function is Tensor.__len__:
             frame = sys._getframe(1)
             while frame.f_back and frame.f_globals["__name__"].startswith("torch."):
@@ -61,20 +62,30 @@ def watching_host_randomness(forward: Forward) -> Iterator[None]:
     python_state, numpy_state = random.getstate(), np.random.get_state()
     before = host_random_state()
 
-    def check(*_: Any) -> None:
+    running = [""]  # the names of the layers that have been entered and not left
+
+    def check() -> None:
         if host_random_state() != before:
-            raise Hazard(
-                "draws random numbers with Python or NumPy, which would be the same in every "
-                "step; draw them with torch, or switch that off (SpecAugment in transformers: "
-                "apply_spec_augment=False)"
+            raise Refused(
+                f"{describe_layer(running[-1], forward.layers[running[-1]])} draws random numbers "
+                "with Python or NumPy, which would be the same in every step; draw them with "
+                "torch, or switch that off (in transformers: apply_spec_augment=False)"
             )
 
-    hooks = [layer.register_forward_pre_hook(check) for layer in forward.layers.values()]
-    hooks += [layer.register_forward_hook(check) for layer in forward.layers.values()]
+    def enter(name: str, *_: Any) -> None:
+        check()
+        running.append(name)
+
+    def leave(*_: Any) -> None:
+        check()
+        running.pop()
+
+    hooks = [
+        x.register_forward_pre_hook(partial(enter, name)) for name, x in forward.layers.items()
+    ]
+    hooks += [layer.register_forward_hook(leave) for layer in forward.layers.values()]
     try:
         yield
-    except Hazard as hazard:
-        raise Refused(f"{forward.locate(hazard.__traceback__)} {hazard}") from None
     finally:
         for hook in hooks:
             hook.remove()
@@ -126,6 +137,11 @@ def rehearse(forward: Forward, inputs: Inputs, training: bool) -> Rehearsal:
                 rehearsal.functions = find_custom_functions(outputs.values())
     except Refused:
         raise
+    except GradientHook as hook:
+        raise Refused(
+            f"{forward.locate(hook.__traceback__)} hooks a gradient, which weft cannot follow; "
+            "use an autograd.Function"
+        ) from None
     except Exception as error:
         raise Refused(
             f"{forward.locate(error.__traceback__)} fails on the example "

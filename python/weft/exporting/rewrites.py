@@ -6,9 +6,8 @@ A node's operator is replaced by a Python function, which the exporter then trac
 
 import functools
 import math
-import operator
 from collections.abc import Callable, Mapping, Sequence
-from typing import Any
+from typing import Any, NamedTuple
 
 import torch
 import torch.nn.functional as F
@@ -75,32 +74,6 @@ def attention(
         attn_mask = additive_mask(attn_mask, q.dtype)
     weights = (scores + attn_mask).softmax(-1)
     return F.dropout(weights.masked_fill(weights.isnan(), 0), dropout_p) @ v
-
-
-def cross_entropy(
-    logits: Tensor,
-    labels: Tensor,
-    weight: Tensor | None = None,
-    reduction: int = 1,
-    ignore_index: int = -100,
-    label_smoothing: float = 0,
-) -> Tensor:
-    """ONNX's loss has no label smoothing, and takes no probabilities."""
-    if not label_smoothing and not labels.is_floating_point():
-        return aten.cross_entropy_loss(logits, labels, weight, reduction, ignore_index)
-    axis = min(1, logits.dim() - 1)
-    surprise = -logits.log_softmax(axis)
-    if weight is not None:
-        surprise = surprise * weight.reshape(-1, *[1] * (logits.dim() - 1 - axis))
-    if labels.is_floating_point():
-        own, counted, shares = (surprise * labels).sum(axis), 1, torch.ones_like(labels.sum(axis))
-    else:
-        counted = labels != ignore_index
-        classes = labels * counted
-        own = surprise.gather(axis, classes.unsqueeze(axis)).squeeze(axis)
-        shares = counted.to(own.dtype) if weight is None else weight[classes] * counted
-    losses = counted * ((1 - label_smoothing) * own + label_smoothing * surprise.mean(axis))
-    return (losses, losses.sum() / shares.sum(), losses.sum())[reduction]  # none, mean, sum
 
 
 def scale_and_shift(x: Tensor, weight: Tensor | None, bias: Tensor | None) -> Tensor:
@@ -178,21 +151,52 @@ def rrelu(x: Tensor, low: float = 1 / 8, high: float = 1 / 3, training: bool = F
     return torch.where(x > 0, x, x * (uniform(x, low, high) if training else (low + high) / 2))
 
 
-def renormalize_embedding(*_: Any) -> None:
-    raise NotImplementedError("an Embedding's max_norm changes its table; leave it out")
+def pooling_globally(pool: Callable[..., Tensor]) -> Callable[..., Tensor]:
+    """The exporter would write a mean, which leaves the convolution's layout."""
+
+    def average(x: Tensor, sizes: Sequence[int]) -> Tensor:
+        if x.dim() != len(sizes) + 2 or any(size != 1 for size in sizes):
+            return pool(x, sizes)
+        return symbolic("GlobalAveragePool", (x,), dtype=x.dtype, shape=(*x.shape[:2], *sizes))
+
+    return average
+
+
+def over_all_axes(reduce: Callable[..., Tensor]) -> Callable[..., Tensor]:
+    """The exporter wants the axes named."""
+    return lambda x, dim=(), keepdim=False: reduce(x, dim or list(range(x.dim())), keepdim)
 
 
 REWRITES: dict[Any, Callable[..., Any]] = {
+    aten.adaptive_avg_pool1d.default: pooling_globally(aten.adaptive_avg_pool1d),
+    aten.adaptive_avg_pool2d.default: pooling_globally(aten.adaptive_avg_pool2d),
+    aten.adaptive_avg_pool3d.default: pooling_globally(aten.adaptive_avg_pool3d),
+    aten.amax.default: over_all_axes(torch.amax),
+    aten.amin.default: over_all_axes(torch.amin),
     aten.batch_norm.default: batch_norm,
-    aten.cross_entropy_loss.default: cross_entropy,
     aten.dropout_.default: lambda x, p, training: x.copy_(F.dropout(x.clone(), p, training)),
     aten.embedding.default: embedding,
-    aten.embedding_renorm_.default: renormalize_embedding,
     aten.instance_norm.default: instance_norm,
+    aten.item.default: lambda x: (stop_gradient(x) if x.is_floating_point() else x).item(),
     aten.rrelu.default: rrelu,
     aten.scaled_dot_product_attention.default: attention,
+    aten.view.default: torch.reshape,  # since a rewritten operator's result has other strides
     **DRAWS,
 }
+WITHOUT_GRADIENT = (
+    aten.detach.default,
+    aten.detach_.default,
+    aten.normal.Tensor_Tensor,
+    aten.normal.Tensor_float,
+    aten.normal.float_Tensor,
+)
+
+
+class Held(NamedTuple):
+    """The module's names for a graph's inputs."""
+
+    parameters: Mapping[str, str]
+    buffers: Mapping[str, str]
 
 
 def call_instead(node: fx.Node, function: Callable[..., Any], **options: Any) -> None:
@@ -214,14 +218,24 @@ def stop_gradient_after(node: fx.Node) -> None:
         node.replace_all_uses_with(stop, lambda user: user is not stop)
 
 
-def is_view_of(node: fx.Node, buffers: Mapping[str, str]) -> bool:
-    """Whether the node is a buffer, or shares its memory. A stop would make a copy of it."""
+def base_of(node: fx.Node) -> fx.Node:
+    """The first node whose memory this one's result may share."""
     while isinstance(node.target, torch._ops.OpOverload):
         returns = node.target._schema.returns
         if not returns or returns[0].alias_info is None:
-            return False
+            break
         node = node.args[0]
-    return node.op == "placeholder" and node.name in buffers
+    return node
+
+
+def refuse_changes(graph: fx.Graph, parameters: Mapping[str, str]) -> None:
+    for node in graph.nodes:
+        changes = isinstance(node.target, torch._ops.OpOverload) and node.target._schema.is_mutable
+        if changes and (name := parameters.get(base_of(node).name)):
+            raise NotImplementedError(
+                f'it changes the parameter "{name}", as only the optimizer may (an Embedding\'s '
+                "max_norm does so too); compute a new tensor from it instead"
+            )
 
 
 def readers_of(node: fx.Node) -> list[fx.Node]:
@@ -272,43 +286,40 @@ def track_batch_norms(graph: fx.Graph, buffers: Mapping[str, str]) -> None:
             call_instead(node, tracking_batch_norm, count=count if counts else "")
 
 
-def rewrite_block(module: fx.GraphModule, node: fx.Node, buffers: Mapping[str, str]) -> None:
+def rewrite_block(module: fx.GraphModule, node: fx.Node, held: Held) -> None:
     """A no_grad or autocast block, or a branch: graphs of their own, and then their operands."""
     for graph in node.all_input_nodes:
-        if graph.op == "get_attr":
-            inner = module.get_submodule(graph.target)
-            operands = node.args[node.args.index(graph) + 1 :]
-            inputs = inner.graph.find_nodes(op="placeholder")
-            passed = {
-                own.name: buffers[outer.name]
-                for own, outer in zip(inputs, operands, strict=False)
-                if getattr(outer, "name", None) in buffers
-            }
-            rewrite(inner, passed)
-    if node.target is torch.ops.higher_order.wrap_with_set_grad_enabled and not node.args[0]:
-        results = module.get_submodule(node.args[1].target).graph.output_node().args[0]
-        for user in list(node.users):
-            if user.target is operator.getitem and not is_view_of(results[user.args[1]], passed):
-                stop_gradient_after(user)
+        if graph.op != "get_attr":
+            continue
+        inner = module.get_submodule(graph.target)
+        operands = node.args[node.args.index(graph) + 1 :]
+        pairs = zip(inner.graph.find_nodes(op="placeholder"), operands, strict=False)
+        outer = {own.name: base_of(x).name for own, x in pairs if isinstance(x, fx.Node)}
+        passed = Held(*({own: of[x] for own, x in outer.items() if x in of} for of in held))
+        if node.target is torch.ops.higher_order.wrap_with_set_grad_enabled and not node.args[0]:
+            results = inner.graph.output_node().args[0]
+            for user in list(node.users):
+                if base_of(results[user.args[1]]).name not in passed.buffers:
+                    stop_gradient_after(user)
+        rewrite(inner, passed)
 
 
-def rewrite(module: fx.GraphModule, buffers: Mapping[str, str]) -> None:
-    """`buffers` has the module's name for each of the graph's inputs that is a buffer."""
-    track_batch_norms(module.graph, buffers)
-    detached = [
+def rewrite(module: fx.GraphModule, held: Held) -> None:
+    graph = module.graph
+    refuse_changes(graph, held.parameters)
+    track_batch_norms(graph, held.buffers)
+    # A stop is a copy, so a buffer that is changed through `.data` must not get one.
+    stops = [
         node
-        for node in module.graph.nodes
-        if node.target in (aten.detach.default, aten.detach_.default)
-        and not is_view_of(node, buffers)
+        for node in graph.nodes
+        if node.target in WITHOUT_GRADIENT and base_of(node).name not in held.buffers
     ]
-    for node in list(module.graph.nodes):
+    for node in list(graph.nodes):
         if isinstance(node.target, torch._ops.HigherOrderOperator):
-            rewrite_block(module, node, buffers)
-        elif node.op == "call_function" and node.target in REWRITES:
-            if getattr(node.target, "overloadpacket", None) is aten.normal:
-                stop_gradient_after(node)
+            rewrite_block(module, node, held)
+    for node in list(graph.nodes):
+        if node.op == "call_function" and node.target in REWRITES:
             call_instead(node, REWRITES[node.target])
-    for node in detached:
-        node.target = aten.alias.default
+    for node in stops:
         stop_gradient_after(node)
     module.recompile()

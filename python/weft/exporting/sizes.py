@@ -9,6 +9,7 @@ import functools
 from collections.abc import Iterable, Iterator
 from dataclasses import dataclass
 from pathlib import Path
+from traceback import FrameSummary
 from typing import Any
 
 import sympy
@@ -58,32 +59,30 @@ def sizes_by_symbol(inputs: Inputs) -> dict[sympy.Symbol, sympy.Integer]:
     return {symbol_of(axis): sympy.Integer(size_of(inputs, axis)) for axis in all_axes(inputs)}
 
 
+def is_library_code(frame: FrameSummary) -> bool:
+    return any(Path(frame.filename).is_relative_to(folder) for folder in LIBRARY_CODE)
+
+
 def is_about_kernels(guard: Any) -> bool:
     """PyTorch's own operators ask whether a size is 1, odd or huge, to choose strides and kernels.
     The answer changes no value."""
-    file = Path(getattr(guard.sloc.framework_loc, "filename", ""))
-    if not any(file.is_relative_to(folder) for folder in LIBRARY_CODE):
+    frame = guard.sloc.framework_loc
+    if not frame or not is_library_code(frame):
         return False
     condition = guard.expr
     if isinstance(condition, sympy.Ne):
         return True
     if isinstance(condition, sympy.Eq):
-        return getattr(guard.sloc.framework_loc, "name", "").startswith("pooling_output_shape")
+        return bool(frame.name.startswith("pooling_output_shape"))
     return isinstance(condition, sympy.Rel) and (
         condition.rhs == INDEX_LIMIT or (condition.lts == 1 and condition.rel_op in "<>")
     )
 
 
-def requirements_of(guards: Iterable[Any], symbols: dict[Any, Axis]) -> list[Requirement]:
-    """`symbols` has the axis that each of the tracer's symbols stands for."""
-    ours = {symbol: symbol_of(axis) for symbol, axis in symbols.items()}
-    found = []
-    for guard in guards:
-        if not is_about_kernels(guard):
-            frame = guard.sloc.framework_loc
-            place = f"{Path(frame.filename).name}:{frame.lineno}" if frame else "the module"
-            found.append(Requirement(guard.expr.xreplace(ours), f"as in the example at {place}"))
-    return found
+def reason_at(frame: FrameSummary | None) -> str:
+    if frame is None or is_library_code(frame):
+        return "as in the example"
+    return f"as in the example at {Path(frame.filename).name}:{frame.lineno}"
 
 
 def write_expression(write: NodeWriter, expression: sympy.Basic, axes: dict[Any, Axis]) -> str:
@@ -131,6 +130,13 @@ class Sizes:
 
     def allow(self, inputs: Inputs) -> bool:
         return all(one.holds(inputs) for some in self.requirements.values() for one in some)
+
+    def reason_against(self, inputs: Inputs) -> str:
+        """Where the module fixes a size that these inputs change."""
+        failing = (
+            one for some in self.requirements.values() for one in some if not one.holds(inputs)
+        )
+        return next((one.reason for one in failing), "as in the example")
 
     def open_conditions(self, training: bool) -> Iterator[Requirement]:
         """Those that the fixed axes do not settle."""

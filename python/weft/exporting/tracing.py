@@ -1,31 +1,39 @@
 """Tracing the module in one mode with torch.export, and converting the trace to ONNX."""
 
 import logging
+import traceback
 import warnings
 from collections.abc import Iterator
 from contextlib import ExitStack, contextmanager, redirect_stderr
 from dataclasses import dataclass
 from io import StringIO
+from itertools import zip_longest
 from typing import Any
 from unittest import mock
 
 import sympy
 import torch
-import torch.nn.functional as F
 from onnx import GraphProto
 from torch import Tensor, nn
 from torch.fx.experimental import _config as shape_settings
 from torch.nn.modules.batchnorm import _BatchNorm
 from torch.overrides import TorchFunctionMode
 
-from weft.exporting import recurrent, rewrites
+from weft.exporting import rewrites
 from weft.exporting.borrowing import keeping_buffers
 from weft.exporting.custom_backward import forward_with_slopes
 from weft.exporting.examples import Axis, Inputs
 from weft.exporting.forward import Forward
+from weft.exporting.functions import REPLACEMENTS
 from weft.exporting.libraries import static_routing
 from weft.exporting.rehearsal import Rehearsal
-from weft.exporting.sizes import Requirement, requirements_of
+from weft.exporting.sizes import (
+    Requirement,
+    is_about_kernels,
+    is_library_code,
+    reason_at,
+    symbol_of,
+)
 
 OPSET = 20
 PREFIX = "module."  # of the module's tensors within Traceable
@@ -58,51 +66,30 @@ def symbolic_len(x: Any) -> Any:
     return x.shape[0] if isinstance(x, Tensor) and x.dim() else len(x)
 
 
-def bag_of_rows(ids: Tensor, table: Tensor, **options: Any) -> Tensor:
-    """F.embedding_bag, for bags of one length."""
-    if ids.dim() != 2:
-        raise NotImplementedError("pad the bags of an EmbeddingBag to 2-D ids, with a padding_idx")
-    padding = options["padding_idx"]
-    rows = F.embedding(ids, table, padding, options["max_norm"], 2, options["scale_grad_by_freq"])
-    if options["per_sample_weights"] is not None:
-        rows = rows * options["per_sample_weights"].unsqueeze(2)
-    mode = options["mode"]
-    if padding is None:
-        return rows.max(1).values if mode == "max" else getattr(rows, mode)(1)
-    counted = (ids != padding % table.shape[0]).unsqueeze(2)
-    if mode == "max":
-        return torch.where(counted.any(1), rows.where(counted, -torch.inf).max(1).values, 0)
-    return (rows * counted).sum(1) / (counted.sum(1).clamp(min=1) if mode == "mean" else 1)
+def stay_as_it_is(layer: nn.Module, *_: Any, **__: Any) -> nn.Module:
+    return layer
 
 
 class Tracer(TorchFunctionMode):
-    """Replaces the calls that torch.export cannot trace, or only for one size."""
+    """Sees each call of PyTorch during a trace, to replace some and to follow the guards."""
 
     def __init__(self, inputs: Inputs) -> None:
         super().__init__()
         sizes = {(name, i): n for name, x in inputs.items() for i, n in enumerate(x.shape)}
         nodes = {axis: n.node for axis, n in sizes.items() if isinstance(n, torch.SymInt)}
         self.symbols = {node._expr: axis for axis, node in nodes.items()}
-        self.guards = next((node.shape_env.guards for node in nodes.values()), [])
-        self.guards_seen = 0
+        self.guards: list[Any] = next((node.shape_env.guards for node in nodes.values()), [])
+        self.places: list[traceback.FrameSummary] = []  # one for each guard
         self.draws: list[Tensor] = []
 
     def __torch_function__(
         self, function: Any, _: Any, arguments: tuple[Any, ...] = (), options: Any = None
     ) -> Any:
-        self.check_guards()
-        options = options or {}
-        if function == Tensor.data.__get__:
-            return arguments[0].detach()
-        if function == Tensor.data.__set__:
-            return arguments[0].detach().copy_(arguments[1].detach())
-        if function in recurrent.CELLS:
-            return recurrent.recurrent(recurrent.CELLS[function], *arguments)
-        if function is F.embedding_bag:
-            return bag_of_rows(*arguments, **options)
+        self.note_guards(in_call=False)
         if function in (Tensor.lt, Tensor.__lt__) and self.is_never_less(*arguments):
             return False
-        result = function(*arguments, **options)
+        result = REPLACEMENTS.get(function, function)(*arguments, **(options or {}))
+        self.note_guards(in_call=True)
         if function is torch.rand and result.dim() == 0:
             self.draws.append(result)
         return result
@@ -112,13 +99,25 @@ class Tracer(TorchFunctionMode):
         is_draw = any(x is draw for draw in self.draws)
         return is_draw and isinstance(bound, (int, float)) and bound <= 0
 
-    def check_guards(self) -> None:
-        for guard in self.guards[self.guards_seen :]:
+    def note_guards(self, in_call: bool) -> None:
+        """PyTorch places a guard at its own code, if that made it. The user's line says more."""
+        for guard in self.guards[len(self.places) :]:
+            frames = traceback.extract_stack() if in_call else []
+            own = [frame for frame in frames if not is_library_code(frame)]
+            self.places.append(own[-1] if own else guard.sloc.framework_loc)
             axes = {self.symbols[one] for one in guard.expr.free_symbols if one in self.symbols}
             axes = {axis for axis in axes if axis[1] > 0}
             if axes and sympy.count_ops(guard.expr) > MOST_GUARD_OPERATIONS:
                 raise TangledSizes(axes)
-        self.guards_seen = len(self.guards)
+
+    def requirements(self) -> list[Requirement]:
+        """With those that converting has added."""
+        ours = {symbol: symbol_of(axis) for symbol, axis in self.symbols.items()}
+        return [
+            Requirement(guard.expr.xreplace(ours), reason_at(place or guard.sloc.framework_loc))
+            for guard, place in zip_longest(self.guards, self.places)
+            if not is_about_kernels(guard)
+        ]
 
 
 class Traceable(nn.Module):
@@ -131,10 +130,12 @@ class Traceable(nn.Module):
 
     def forward(self, tensors: list[Tensor]) -> list[Tensor]:
         inputs = dict(zip(self.names, tensors, strict=True))
-        buffers = [name for name, _ in self.module.named_buffers()]
+        buffers = dict(self.module.named_buffers())
         with Tracer(inputs) as tracer:
             outputs = self.call(inputs)
-        self.note(tracer=tracer, outputs=list(outputs), buffers=buffers)
+        # PyTorch notices a change in place, but not `self.average = ...` within a layer.
+        assigned = [name for name, x in buffers.items() if self.module.get_buffer(name) is not x]
+        self.note(tracer=tracer, outputs=list(outputs), buffers=list(buffers), assigned=assigned)
         return [*outputs.values(), *(self.module.get_buffer(name).clone() for name in buffers)]
 
 
@@ -144,6 +145,8 @@ def adapted(forward: Forward, rehearsal: Rehearsal) -> Iterator[None]:
     with ExitStack() as undo:
         undo.enter_context(keeping_buffers(forward.module))
         undo.enter_context(static_routing())
+        # A forward that calls `self.layer.to(...)` has had its way in the rehearsal.
+        undo.enter_context(mock.patch.object(nn.Module, "_apply", stay_as_it_is))
         for layer in forward.layers.values():
             if isinstance(layer, _BatchNorm) and layer.momentum is None:
                 undo.enter_context(mock.patch.object(layer, "momentum", rewrites.CUMULATIVE))
@@ -172,10 +175,12 @@ def quietly() -> Iterator[None]:
 
 
 def convert(program: torch.export.ExportedProgram) -> Any:
-    buffers = program.graph_signature.inputs_to_buffers
-    rewrites.rewrite(
-        program.graph_module, {key: name.removeprefix(PREFIX) for key, name in buffers.items()}
+    signature = program.graph_signature
+    parameters, buffers = (
+        {key: name.removeprefix(PREFIX) for key, name in names.items()}
+        for names in (signature.inputs_to_parameters, signature.inputs_to_buffers)
     )
+    rewrites.rewrite(program.graph_module, rewrites.Held(parameters, buffers))
     return torch.onnx.export(program, opset_version=OPSET, optimize=False, verbose=False)
 
 
@@ -207,12 +212,8 @@ def trace(
         if size.dim_param
     }
     signature = converted.exported_program.graph_signature
-    changed = {
-        forward.module.get_buffer(name.removeprefix(PREFIX))
-        for name in signature.buffers_to_mutate.values()
-    }
-    for name in signature.parameters_to_mutate.values():
-        raise NotImplementedError(f'forward changes the parameter "{name.removeprefix(PREFIX)}"')
+    mutated = [name.removeprefix(PREFIX) for name in signature.buffers_to_mutate.values()]
+    changed = {forward.module.get_buffer(name) for name in (*mutated, *notes["assigned"])}
     return Trace(
         graph,
         outputs={name: i for i, name in enumerate(notes["outputs"])},
@@ -223,5 +224,5 @@ def trace(
         },
         tensors=tensors,
         dynamic=still_dynamic,
-        requirements=requirements_of(notes["tracer"].guards, notes["tracer"].symbols),
+        requirements=notes["tracer"].requirements(),
     )

@@ -1,0 +1,133 @@
+"""Exports and trains each architecture of the zoo, and compares the result with PyTorch's.
+
+Beside the export's own check, three steps on batches of changing size must give PyTorch's losses
+and weights, unless the model draws random numbers. The trained weights, loaded back, must then give
+weft's outputs in PyTorch and in ONNX Runtime. A refusal is counted, and a wrong result fails.
+"""
+
+import argparse
+import copy
+import fnmatch
+import multiprocessing
+import sys
+import tempfile
+import time
+from concurrent.futures import ProcessPoolExecutor
+from pathlib import Path
+
+import onnxruntime
+import torch
+import torch.nn.functional as F
+from zoo import ZOO
+
+import weft
+import weft.exporting
+
+RATE = 0.002
+BATCHES = (6, 4, 6)
+LEAST_SHARE = 0.9
+
+
+class Wrong(Exception):
+    pass
+
+
+def first_output(module, inputs):
+    result = module(**inputs)
+    if isinstance(result, dict):
+        return next(iter(result.values()))
+    return result if isinstance(result, torch.Tensor) else result[0]
+
+
+def expect(what, found, expected, allowed):
+    off = float((torch.as_tensor(found).double() - expected.detach().double()).norm())
+    if not off <= allowed:
+        raise Wrong(f"{what} is off by {off:.2g}, where {allowed:.2g} is allowed")
+
+
+def train_in_pytorch(module, draw):
+    """Returns the batches, with their labels, and the losses."""
+    optimizer, batches, losses = torch.optim.SGD(module.parameters(), RATE), [], []
+    for size in BATCHES:
+        inputs = draw(size)
+        y = first_output(module, inputs)
+        batches.append(inputs | {"label": torch.randn(y.shape)})
+        losses.append(F.mse_loss(y, batches[-1]["label"]))
+        optimizer.zero_grad()
+        losses[-1].backward()
+        optimizer.step()
+    return batches, torch.stack(losses).detach()
+
+
+def is_random(module, inputs):
+    module = copy.deepcopy(module)
+    return any(
+        not torch.equal(first_output(module, inputs), first_output(module, inputs))
+        for _ in range(8)
+    )
+
+
+def compare(architecture, folder):
+    module = architecture.build().train()
+    before, expected = copy.deepcopy(module.state_dict()), copy.deepcopy(module)
+    batches, losses = train_in_pytorch(expected, architecture.draw)
+    probe = architecture.draw(3)
+    random = is_random(module, probe)
+    with weft.Model(module, batches[0], loss="mse", optimizer="sgd", lr=RATE, threads=1) as model:
+        found = [model.step(batch) for batch in batches]
+        output = next(iter(model.run(probe).values()))
+        model.load_into(module)
+        model.save(folder / "trained.onnx")
+    state = module.state_dict()
+    if all(torch.equal(x, before[name]) for name, x in module.named_parameters()):
+        raise Wrong("nothing trained")
+    y = first_output(module.eval(), probe).detach()
+    expect("the output", output, y, 1e-3 * float(y.norm()))
+    options = onnxruntime.SessionOptions()
+    options.intra_op_num_threads, options.log_severity_level = 1, 3
+    session = onnxruntime.InferenceSession(folder / "trained.onnx", options)
+    feed = {name: x.numpy() for name, x in probe.items()}
+    expect("ONNX Runtime's output", session.run(None, feed)[0], y, 1e-3 * float(y.norm()))
+    if random:
+        return "trains"
+    expect("the losses", found, losses, 1e-3 * float(losses.norm()))
+    for name, x in expected.state_dict().items():
+        moved = float((x.double() - before[name].double()).norm())
+        expect(name, state[name], x, 0.05 * moved + 1e-6 * (1 + float(x.double().norm())))
+    return "trains as PyTorch"
+
+
+def verdict_of(name):
+    torch.manual_seed(0)
+    torch.set_num_threads(1)
+    start = time.process_time()
+    with tempfile.TemporaryDirectory() as folder:
+        try:
+            verdict, detail = compare(ZOO[name], Path(folder)), ""
+        except weft.Refused as refusal:
+            verdict, detail = "refused", str(refusal)
+        except Exception as error:
+            verdict, detail = "WRONG", f"{type(error).__name__}: {error}"
+    print(f"{verdict:18}{name} ({time.process_time() - start:.0f} s) {detail}", flush=True)
+    return verdict
+
+
+def main():
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("globs", nargs="*", default=["*"], help="of the architectures' names")
+    parser.add_argument("--jobs", type=int, default=multiprocessing.cpu_count())
+    arguments = parser.parse_args()
+    names = [name for name in ZOO if any(fnmatch.fnmatch(name, one) for one in arguments.globs)]
+    with ProcessPoolExecutor(arguments.jobs, multiprocessing.get_context("fork")) as pool:
+        verdicts = dict(zip(names, pool.map(verdict_of, names), strict=True))
+    trained = [name for name, verdict in verdicts.items() if verdict.startswith("trains")]
+    for family in sorted({ZOO[name].family for name in names}):
+        count = [sum(ZOO[name].family == family for name in some) for some in (trained, names)]
+        print(f"{family}: {count[0]} of {count[1]}")
+    wrong = list(verdicts.values()).count("WRONG")
+    print(f"{len(trained)} of {len(names)} train, and {wrong} are wrong")
+    return int(wrong > 0 or len(trained) < LEAST_SHARE * len(names))
+
+
+if __name__ == "__main__":
+    sys.exit(main())
