@@ -8,6 +8,7 @@ import argparse
 import importlib
 import json
 import os
+import re
 import shutil
 import subprocess
 import sys
@@ -20,6 +21,7 @@ import numpy as np
 ROOT = Path(__file__).resolve().parents[2]
 BUILD = Path(os.environ.get("WEFT_BUILD", ROOT / "build")).resolve()
 STEPS, TOLERANCE, SECONDS = 5, 1e-3, 1800
+EXAMPLE, EXAMPLE_TOLERANCE = "distilbert", 1e-5
 LAYOUTS = ["one", "data=2", "pipeline=2"]
 # A step that still runs one of these has a layer that was not recognised. A sum of gradients
 # may bear any node's name.
@@ -36,7 +38,7 @@ class Case:
 
 
 CASES = {
-    "classifier": Case("from_pytorch.py", "pytorch", 6, 0, 1e-3),
+    "classifier": Case("a small perceptron", "pytorch", 6, 0, 1e-3),
     "minilm": Case("Xenova/all-MiniLM-L6-v2", "published", 3, 6),
     "distilgpt2": Case("distilbert/distilgpt2", "causal-lm", 4, 6),
     "t5-small": Case("google-t5/t5-small", "seq2seq-lm", 4, 18),
@@ -54,28 +56,32 @@ def references():
 
 
 def prepare(case, folder):
-    """Makes what is missing of the export, the batch and the references."""
+    """Makes the export, the batch and the references, unless they were kept."""
     if (folder / "expected.npz").exists():
         return
     folder.mkdir(parents=True, exist_ok=True)
-    if not (folder / "model.onnx").exists():
-        references().export(case, folder / "model.onnx")
-    batch = references().make_batch(case)
+    if changed := references().export(case, folder / "model.onnx"):
+        raise Mismatch(f"the export of {case.name} has changed {changed}")
+    batch = references().make_batch(case, case.batch)  # of other sizes than the export's
     np.savez(folder / "data.npz", **batch)
     if "label" in batch:
-        if changed := references().changed_by_export(case, folder / "model.onnx"):
-            raise Mismatch(f"the export of {case.name} has changed {changed}")
         np.save(folder / "losses.npy", references().pytorch_losses(case, batch, STEPS))
     np.savez(folder / "expected.npz", **references().runtime_outputs(folder / "model.onnx", batch))
 
 
-def weft(folder, arguments, ranks=1):
+def launch(folder, program, ranks):
+    """Returns what the program prints."""
     mpirun = [ROOT / "scripts/one-machine.sh", BUILD / "bin/mpirun", "-np", ranks]
-    command = [*(mpirun if ranks > 1 else []), BUILD / "bin/weft", *arguments.split()]
+    command = [*(mpirun if ranks > 1 else []), *program]
     command = ["timeout", str(SECONDS), *map(str, command)]
     done = subprocess.run(command, cwd=folder, capture_output=True, text=True)
     if done.returncode:
         raise Mismatch(f"exit {done.returncode} in {folder} of {' '.join(command)}\n{done.stderr}")
+    return done.stdout
+
+
+def weft(folder, arguments, ranks=1):
+    launch(folder, [BUILD / "bin/weft", *arguments.split()], ranks)
 
 
 def check_trace(case, path, passes):
@@ -128,26 +134,54 @@ def check_training(case, folder, layout):
     return f"loss {losses[0]:.4f} to {losses[-1]:.4f}, within {error:.1e} of PyTorch's"
 
 
+def check_example(folder):
+    """The example's folder, opened by from_pretrained, gives the loss that the example printed."""
+    shutil.rmtree(folder / "runs", ignore_errors=True)
+    folder.mkdir(parents=True, exist_ok=True)
+    printed = launch(folder, [sys.executable, ROOT / "examples/fine_tune/distilbert.py"], ranks=2)
+    first = float(re.findall(r"^loss ([\d.]+)", printed, re.MULTILINE)[0])
+    last = float(re.findall(r"validation loss ([\d.]+)", printed)[-1])
+    expected = references().loss_of_saved_distilbert(folder / "runs/distilbert")
+    result = f"loss {first:.4f} at first, {last:.6f} in validation, {expected:.6f} in PyTorch"
+    if not (abs(last - expected) < EXAMPLE_TOLERANCE and last < 0.75 * first):
+        raise Mismatch(result)
+    shutil.rmtree(folder / "runs")
+    return result
+
+
+def report(name, layout, check, *arguments):
+    """Returns whether the check has passed."""
+    try:
+        result, passed = check(*arguments), True
+    except Mismatch as mismatch:
+        result, passed = f"FAILED: {mismatch}", False
+    print(f"{name:<11} {layout:<11} {result}", flush=True)
+    return passed
+
+
+def check_model(name, folder, layouts):
+    case = CASES[name]
+    prepare(case, folder)
+    yield report(name, "run", check_outputs, case, folder)
+    for layout in layouts if case.task != "published" else []:
+        yield report(name, layout, check_training, case, folder, layout)
+
+
 def main():
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--folder", type=Path, default=BUILD / "pretrained")
-    parser.add_argument("--models", nargs="+", choices=CASES, default=list(CASES))
+    models = [*CASES, EXAMPLE]
+    parser.add_argument("--models", nargs="+", choices=models, default=models)
     parser.add_argument("--layouts", nargs="*", choices=LAYOUTS, default=LAYOUTS)
     arguments = parser.parse_args()
-    failures = 0
+    passed = []
     for name in arguments.models:
-        case, folder = CASES[name], arguments.folder / name
-        prepare(case, folder)
-        for layout in [None, *(arguments.layouts if case.task != "published" else [])]:
-            try:
-                result = (
-                    check_training(case, folder, layout) if layout else check_outputs(case, folder)
-                )
-            except Mismatch as mismatch:
-                result = f"FAILED: {mismatch}"
-                failures += 1
-            print(f"{name:<11} {layout or 'run':<11} {result}", flush=True)
-    return failures > 0
+        folder = arguments.folder / name
+        if name == EXAMPLE:
+            passed.append(report(name, "example", check_example, folder))
+        else:
+            passed += check_model(name, folder, arguments.layouts)
+    return not all(passed)
 
 
 if __name__ == "__main__":

@@ -4,22 +4,26 @@ Importing this takes seconds, so check.py does so only for what it has not kept.
 """
 
 import shutil
-import subprocess
-import sys
-from pathlib import Path
+from pydoc_data.topics import topics
 
-import from_pytorch
-import from_transformers
 import numpy as np
-import onnx
 import onnxruntime
 import timm
 import torch
 import transformers
 from huggingface_hub import hf_hub_download
-from load_back import load_back
+from torch import nn
 
-IMAGE_SIDE = 64  # for a model that takes any
+import weft
+
+# For a model that takes any. At 64, the last BatchNorms see so few values that one ReLU, flipped by
+# rounding, moves the losses beyond the tolerance, in PyTorch too.
+IMAGE_SIDE = 128
+AUTO_CLASSES = {
+    "causal-lm": transformers.AutoModelForCausalLM,
+    "seq2seq-lm": transformers.AutoModelForSeq2SeqLM,
+    "image-classification": transformers.AutoModelForImageClassification,
+}
 
 onnxruntime.set_default_logger_severity(3)
 transformers.logging.disable_progress_bar()
@@ -28,43 +32,48 @@ transformers.logging.disable_progress_bar()
 def load(case):
     """Dropout is off, since PyTorch's masks are not weft's. BatchNorm trains."""
     if case.task == "pytorch":
-        return from_pytorch.classifier()
+        torch.manual_seed(0)
+        return nn.Sequential(nn.Linear(20, 64), nn.LayerNorm(64), nn.GELU(), nn.Linear(64, 10))
     if case.task == "timm":
         return timm.create_model(case.name.removeprefix("timm/"), pretrained=True).train()
-    return from_transformers.load(case.name, case.task).eval()
+    model = AUTO_CLASSES[case.task].from_pretrained(case.name, dtype=torch.float32).eval()
+    model.training = True  # weft.export keeps the eval mode of layers in a module that trains
+    return model
 
 
 def export(case, path):
-    """By the example scripts, as a user would."""
+    """Returns the names of the tensors that have changed, in the module or in the file."""
     if case.task == "published":
         shutil.copyfile(hf_hub_download(case.name, "onnx/model.onnx"), path)
-        return
-    script, *arguments = {
-        "pytorch": ["from_pytorch.py", path],
-        "timm": ["from_timm.py", case.name.removeprefix("timm/"), path, f"--size={IMAGE_SIDE}"],
-    }.get(case.task, ["from_transformers.py", case.name, case.task, path, "--eval"])
-    script = Path(from_pytorch.__file__).with_name(script)
-    subprocess.run(
-        [sys.executable, "-Wignore", script, *arguments], check=True, stdout=subprocess.DEVNULL
-    )
+        return []
+    exported, loaded, original = load(case), load(case), load(case).state_dict()
+    weft.export(exported, inputs_of(make_batch(case, rows=3, length=7, answer_length=5)), path)
+    weft.load_into(loaded, path)
+    return [
+        name
+        for model in (exported, loaded)
+        for name, x in model.state_dict().items()
+        if not torch.equal(x, original[name])
+    ]
 
 
-def make_batch(case):
-    """Its sizes are not the export's. Texts have several lengths, and padding has no label."""
+def make_batch(case, rows, length=12, answer_length=9):
+    """Texts have several lengths, and padding has no label."""
     random = np.random.default_rng(0)
     if case.task == "pytorch":
-        return {"x": random.random((case.batch, 20), np.float32), "label": np.arange(case.batch)}
+        return {"input": random.random((rows, 20), np.float32), "label": np.arange(rows)}
     if case.task in ("timm", "image-classification"):
         name, side = ("x", IMAGE_SIDE) if case.task == "timm" else ("pixel_values", 224)
-        images = random.normal(size=(case.batch, 3, side, side)).astype(np.float32)
-        return {name: images, "label": random.integers(0, 1000, case.batch)}
-    tokens, answers = random.integers(1000, 5000, (2, case.batch, 13))
-    mask = (np.arange(12) < 12 - 2 * np.arange(case.batch)[:, None]).astype(np.int64)
+        images = random.normal(size=(rows, 3, side, side)).astype(np.float32)
+        return {name: images, "label": random.integers(0, 1000, rows)}
+    tokens, answers = random.integers(1000, 5000, (2, rows, length + 1))
+    mask = (np.arange(length) < length - 2 * np.arange(rows)[:, None]).astype(np.int64)
     batch = {"input_ids": tokens[:, :-1], "attention_mask": mask}
     if case.task == "published":
         return batch | {"token_type_ids": np.zeros_like(mask)}
     if case.task == "seq2seq-lm":
-        return batch | {"decoder_input_ids": answers[:, :9], "label": answers[:, 1:10]}
+        answers = answers[:, : answer_length + 1]
+        return batch | {"decoder_input_ids": answers[:, :-1], "label": answers[:, 1:]}
     return batch | {"label": np.where(mask, tokens[:, 1:], -100)}
 
 
@@ -73,21 +82,14 @@ def inputs_of(batch):
 
 
 def runtime_outputs(path, batch):
-    """`weft run` takes a BatchNorm out of training mode, and ONNX Runtime does not."""
-    model = onnx.load(path)
-    for node in model.graph.node:
-        for attribute in node.attribute:
-            if attribute.name == "training_mode":
-                attribute.i = 0
-                del node.output[1:]
-    session = onnxruntime.InferenceSession(model.SerializeToString())
+    session = onnxruntime.InferenceSession(path)
     names = [output.name for output in session.get_outputs()]
     return dict(zip(names, session.run(names, inputs_of(batch)), strict=True))
 
 
 def loss_of(model, batch):
     inputs = {name: torch.tensor(array) for name, array in inputs_of(batch).items()}
-    result = model(inputs["x"]) if "x" in inputs else model(**inputs)
+    result = model(**inputs)
     logits = getattr(result, "logits", result)
     labels = torch.tensor(batch["label"]).flatten()
     return torch.nn.functional.cross_entropy(logits.flatten(0, -2), labels)
@@ -107,15 +109,22 @@ def pytorch_losses(case, batch, steps):
         return [*losses, loss_of(model, batch).item()]
 
 
-def changed_by_export(case, path):
-    model, original = load(case), load(case).state_dict()
-    load_back(model, path)
-    return [name for name, x in model.state_dict().items() if not torch.equal(x, original[name])]
-
-
 def loss_after_loading_back(case, path, batch):
     model = load(case)
-    if missing := load_back(model, path):
+    if missing := weft.load_into(model, path):
         raise ValueError(f"{path} lacks {missing}")
     with torch.no_grad():
         return loss_of(model, batch).item()
+
+
+def loss_of_saved_distilbert(folder):
+    """On the paragraphs that examples/fine_tune/distilbert.py holds out."""
+    names = ["debugger", "formatstrings", "string-methods"]
+    labels = {text: i for i, name in enumerate(names) for text in topics[name].split("\n\n")}
+    tokenizer = transformers.AutoTokenizer.from_pretrained(folder)
+    model = transformers.AutoModelForSequenceClassification.from_pretrained(folder)
+    tokens = tokenizer(
+        list(labels)[::5], padding=True, truncation=True, max_length=32, return_tensors="pt"
+    )
+    with torch.no_grad():
+        return model(**tokens, labels=torch.tensor(list(labels.values())[::5])).loss.item()

@@ -12,5 +12,7 @@ if [[ -z ${PYTHON:-} ]]; then
         { say "cannot install tests/pretrained/environment.yml; set PYTHON" && exit 1; }
     PYTHON=$prefix/bin/python
 fi
-export WEFT_BUILD=${BUILD:-build} PYTHONPATH=examples/exporting PYTHONDONTWRITEBYTECODE=1
+export WEFT_BUILD=${BUILD:-build} PYTHONDONTWRITEBYTECODE=1
+# shellcheck source=/dev/null
+source "$WEFT_BUILD/env.sh"
 exec "$PYTHON" tests/pretrained/check.py "$@"
