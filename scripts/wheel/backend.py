@@ -47,7 +47,7 @@ async def install_from_conda(channel: str, specs: list[str], prefix: Path, cache
 def install_packages(packages: Path, with_mpi: bool) -> None:
     environment = yaml.safe_load(Path("environment.yml").read_text())
     specs = [spec for spec in environment["dependencies"] if with_mpi or "openmpi" not in spec]
-    specs += ["ninja", "libgomp"]  # the second is GNU's OpenMP runtime, for vendoring.py
+    specs.append("ninja")
     channel = environment["channels"][0]
     if mirror := os.environ.get("CONDA_CHANNEL_ALIAS"):
         channel = f"{mirror.rstrip('/')}/{channel}"

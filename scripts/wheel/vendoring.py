@@ -5,8 +5,8 @@ library. So each gets a private file name and private symbols. auditwheel would 
 files, and would leave out the C++ library, though oneDNN needs a newer one than most systems have.
 
 The OpenMP runtime is the exception: a process should have only one, or two pools of threads fight
-for the cores. It is GNU's under its usual name, as in PyTorch's wheels, so the first to be loaded
-serves both.
+for the cores. As in conda, it is LLVM's under the name of GNU's. PyTorch asks for that name too, so
+the first to be loaded serves both.
 """
 
 import json
@@ -18,7 +18,6 @@ import tempfile
 from pathlib import Path
 
 OPENMP = "libgomp.so.1"
-OPENMP_FILE = "libgomp.so.1.0.0"  # conda's libgomp.so.1 is a link to LLVM's runtime
 # The unwinder, which must be the one that the rest of the process uses, and MPI.
 LEFT_OUT = re.compile(r"libgcc_s\.|libmpi")
 PRIVATE = "weft_private_"
@@ -53,7 +52,7 @@ def package_of(file: Path, packages: Path) -> tuple[str, Path]:
 
 def copy_library(name: str, packages: Path, tree: Path) -> Path:
     """Copies it as it was published: the installed file may hold the path of this build."""
-    file = (packages / "lib" / (OPENMP_FILE if name == OPENMP else name)).resolve()
+    file = (packages / "lib" / name).resolve()
     package, unpacked = package_of(file, packages)
     copy = tree / "weft/lib" / (name if name == OPENMP else f"{PRIVATE}{name}")
     output_of("strip", "--strip-unneeded", "-o", copy, unpacked / file.relative_to(packages))
