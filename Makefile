@@ -2,7 +2,8 @@
 export BUILD ?= build
 MAKEFLAGS += --no-print-directory
 
-.PHONY: all install package wheel test test-install test-wheel test-cluster test-gpu test-pretrained fuzz bundle demo clean
+.PHONY: all install package wheel test test-install test-wheel test-cluster test-gpu
+.PHONY: test-export test-architectures test-pretrained fuzz bundle demo clean
 .NOTPARALLEL:
 
 all:
@@ -20,9 +21,15 @@ wheel:
 test:
 	@scripts/build.sh test
 
-# Needs the network, 5 GB of disk and some minutes.
+# These three install PyTorch, which takes 3 GB.
+test-export: all
+	@tests/with-pytorch.sh -m pytest -q -n auto tests/python/exporting tests/python/test_torch.py
+
+test-architectures: all
+	@tests/with-pytorch.sh tests/architectures/sweep.py
+
 test-pretrained: all
-	@tests/pretrained/run.sh
+	@tests/with-pytorch.sh tests/pretrained/check.py
 
 # Builds two clones, and needs Debian and root or sudo.
 test-install:

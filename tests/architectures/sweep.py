@@ -23,7 +23,7 @@ from zoo import ZOO
 import weft
 import weft.exporting
 
-RATE = 0.002
+RATE = 0.02
 BATCHES = (6, 4, 6)
 LEAST_SHARE = 0.9
 
@@ -45,9 +45,19 @@ def expect(what, found, expected, allowed):
         raise Wrong(f"{what} is off by {off:.2g}, where {allowed:.2g} is allowed")
 
 
-def train_in_pytorch(module, draw):
+def stable_rate(module, inputs):
+    """Some fresh models have such gradients that larger steps turn rounding into other losses."""
+    module = copy.deepcopy(module)
+    y = first_output(module, inputs)
+    loss = F.mse_loss(y, torch.randn(y.shape))
+    loss.backward()
+    squares = sum(x.grad.square().sum() for x in module.parameters() if x.grad is not None)
+    return min(RATE, float(0.1 * loss.detach() / squares))
+
+
+def train_in_pytorch(module, draw, rate):
     """Returns the batches, with their labels, and the losses."""
-    optimizer, batches, losses = torch.optim.SGD(module.parameters(), RATE), [], []
+    optimizer, batches, losses = torch.optim.SGD(module.parameters(), rate), [], []
     for size in BATCHES:
         inputs = draw(size)
         y = first_output(module, inputs)
@@ -70,10 +80,11 @@ def is_random(module, inputs):
 def compare(architecture, folder):
     module = architecture.build().train()
     before, expected = copy.deepcopy(module.state_dict()), copy.deepcopy(module)
-    batches, losses = train_in_pytorch(expected, architecture.draw)
+    rate = stable_rate(module, architecture.draw(BATCHES[0]))
+    batches, losses = train_in_pytorch(expected, architecture.draw, rate)
     probe = architecture.draw(3)
-    random = is_random(module, probe)
-    with weft.Model(module, batches[0], loss="mse", optimizer="sgd", lr=RATE, threads=1) as model:
+    random = is_random(expected, probe)  # once trained, since a weight of 0 may hide a mask
+    with weft.Model(module, batches[0], loss="mse", optimizer="sgd", lr=rate, threads=1) as model:
         found = [model.step(batch) for batch in batches]
         output = next(iter(model.run(probe).values()))
         model.load_into(module)

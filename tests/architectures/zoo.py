@@ -30,9 +30,9 @@ def pictures(side, name="x", frames=()):
     return lambda n: {name: torch.randn(n, 3, *frames, side, side)}
 
 
-def texts(n, decoder=False):
+def texts(n, decoder=False, length=None):
     """Each batch size has a length of its own, and texts are padded on the right."""
-    length = n + 6
+    length = length or n + 6
     mask = (torch.arange(length) < torch.randint(3, length + 1, [n, 1])).long()
     batch = {"input_ids": torch.randint(4, VOCABULARY, mask.shape) * mask, "attention_mask": mask}
     return batch | (
@@ -111,8 +111,10 @@ ZOO |= hugging_face(
         "OPTForCausalLM": {"ffn_dim": 48, "word_embed_proj_dim": 32, "dropout": 0.0},
         "BloomForCausalLM": {},
         "FalconForCausalLM": {},
-        "MambaForCausalLM": {"state_size": 4, "num_hidden_layers": 1},
     },
+)
+ZOO |= hugging_face(  # its Python loop over the positions fixes the length
+    "text", partial(texts, length=6), TEXT, {"MambaForCausalLM": {"num_hidden_layers": 1}}
 )
 ZOO |= hugging_face(
     "text",
@@ -240,12 +242,12 @@ for name, (side, settings) in {
     "eva02_tiny_patch14_224": (32, VIT),
     "cait_xxs24_224": (32, VIT),
     "xcit_nano_12_p8_224": (32, VIT),
-    "mixer_s16_224": (32, {"img_size": 32, "patch_size": 8, "embed_dim": 32, "num_blocks": 2}),
+    "mixer_s16_224": (32, {"img_size": 32}),
     "swinv2_tiny_window8_256": (
         32,
         {"img_size": 32, "window_size": 4, "embed_dim": 16, "depths": (2, 1), "num_heads": (2, 2)},
     ),
-    "poolformer_s12": (64, STAGES | {"dims": (8, 8, 16, 16)}),
+    "focalnet_tiny_srf": (64, STAGES | {"embed_dim": 8}),
     "pvt_v2_b0": (64, STAGES | {"embed_dims": (8, 16, 20, 32)}),
 }.items():
     build = partial(timm.create_model, name, num_classes=CLASSES, **settings)

@@ -9,7 +9,7 @@ from torch.fx.experimental.symbolic_shapes import GuardOnDataDependentSymNode
 from weft import Refused
 from weft.exporting.borrowing import describe_layer
 from weft.exporting.examples import Axis, Inputs
-from weft.exporting.forward import Forward
+from weft.exporting.forward import Forward, Unsupported
 from weft.exporting.rehearsal import Rehearsal
 from weft.exporting.tracing import TangledSizes, Trace, trace
 
@@ -36,6 +36,11 @@ def explain(forward: Forward, error: Exception, training: bool) -> Refused:
         place = f"the call at {':'.join(calls[-1])}"
     if isinstance(cause, GuardOnDataDependentSymNode):
         return Refused(f"{place} {DEPENDS_ON_VALUES}")
+    if missing := re.match(r"No ONNX function found for <OpOverload\(op='([^']+)'", text):
+        return Refused(
+            f"{place} uses {missing[1]}, which PyTorch's exporter cannot write; compute it with "
+            "other operators, or before the model"
+        )
     return Refused(
         f"{place} cannot be exported in {'training' if training else 'eval'} mode: "
         f"{text.splitlines()[0] if text else type(cause).__name__}"
@@ -64,7 +69,7 @@ def trace_most_dynamic(
             raise
         except Exception as error:
             firsts = {axis for axis in dynamic if axis[1] == 0}
-            is_final = isinstance(causes(error)[-1], NotImplementedError)
+            is_final = isinstance(causes(error)[-1], Unsupported)
             if is_final or firsts == dynamic:
                 raise explain(forward, error, training) from error
             dynamic = firsts

@@ -162,7 +162,17 @@ class Check:
         self.keep_dynamic_only(checked)
         if other_batch is not self.example:
             self.check_single_sample()
-        self.tell_of_fixed_lengths()
+
+
+@contextmanager
+def without_notes() -> Iterator[None]:
+    """The library's notes would be about the probe's loss."""
+    logger = logging.getLogger("weft")
+    disabled, logger.disabled = logger.disabled, True
+    try:
+        yield
+    finally:
+        logger.disabled = disabled
 
 
 def check(forward: Forward, record: Record) -> None:
@@ -172,4 +182,7 @@ def check(forward: Forward, record: Record) -> None:
         weft.Job(alone=True) as job,
         awake(forward.module),
     ):
-        Check(forward, Probe(record, Path(folder), job)).run()
+        checking = Check(forward, Probe(record, Path(folder), job))
+        with without_notes():
+            checking.run()
+        checking.tell_of_fixed_lengths()

@@ -15,6 +15,10 @@ from weft.exporting.randomness import FixedDraws
 Outputs = dict[str, Tensor]
 
 
+class Unsupported(Exception):
+    """Raised within a trace for a call that weft has no form for, at any size."""
+
+
 def named_tensors(value: object, name: str = "") -> Iterator[tuple[str, Tensor]]:
     """The tensors in a result, under their keys or field names. Those without any are called
     output, output_1 and so on. Other values, such as a cache object, are left out."""

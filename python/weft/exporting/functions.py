@@ -8,13 +8,14 @@ import torch
 import torch.nn.functional as F
 from torch import Tensor
 
+from weft.exporting.forward import Unsupported
 from weft.exporting.recurrent import CELLS, recurrent
 
 
 def bag_of_rows(ids: Tensor, table: Tensor, **options: Any) -> Tensor:
     """F.embedding_bag, for bags of one length."""
     if ids.dim() != 2:
-        raise NotImplementedError("pad the bags of an EmbeddingBag to 2-D ids, with a padding_idx")
+        raise Unsupported("pad the bags of an EmbeddingBag to 2-D ids, with a padding_idx")
     padding = options["padding_idx"]
     rows = F.embedding(ids, table, padding, options["max_norm"], 2, options["scale_grad_by_freq"])
     if options["per_sample_weights"] is not None:

@@ -115,13 +115,15 @@ def fixed_uniform(size: Sequence[int], dtype: torch.dtype | None) -> Tensor:
 class FixedDraws(TorchDispatchMode):
     """PyTorch's side. It sees the operators inside layers too, such as an LSTM's dropout."""
 
+    supports_higher_order_operators = True  # such as torch.cond
+
     def __torch_dispatch__(
         self, op: Any, _: Any, arguments: tuple[Any, ...] = (), options: Any = None
     ) -> Any:
         options = options or {}
-        if op.overloadpacket is aten.rand:
+        if op is aten.rand.default or op is aten.rand.generator:
             return fixed_uniform(arguments[0], options.get("dtype"))
-        if op.overloadpacket is aten.randn:
+        if op is aten.randn.default or op is aten.randn.generator:
             return (fixed_uniform(arguments[0], options.get("dtype")) - 0.5) * NORMAL_WIDTH
         if op is aten.rrelu_with_noise.default and arguments[4:5] == (True,):
             x, slopes, low, high = arguments[:4]

@@ -23,9 +23,9 @@ from weft.exporting.graphs import (
     set_metadata,
     set_nodes,
 )
-from weft.exporting.rewrites import TRAINS
 from weft.exporting.sizes import Sizes
 from weft.exporting.tracing import OPSET, PREFIX, Trace
+from weft.exporting.training_forms import TRAINS
 
 IR_VERSION = 10
 GRAPH_PREFIXES = {True: "training/", False: "evaluation/"}

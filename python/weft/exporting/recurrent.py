@@ -8,6 +8,8 @@ import torch
 import torch.nn.functional as F
 from torch import Tensor
 
+from weft.exporting.forward import Unsupported
+
 
 @dataclass(frozen=True)
 class Cell:
@@ -71,7 +73,7 @@ def recurrent(
     directions = 1 + bidirectional
     each = directions * (4 if has_biases else 2)
     if len(weights) != layers * each:
-        raise NotImplementedError("ONNX's LSTM has no proj_size")
+        raise Unsupported("ONNX's LSTM has no proj_size")
     x = x.transpose(0, 1) if batch_first else x
     last = []
     for layer in range(layers):

@@ -34,6 +34,7 @@ from weft.exporting.sizes import (
     reason_at,
     symbol_of,
 )
+from weft.exporting.training_forms import CUMULATIVE
 
 OPSET = 20
 PREFIX = "module."  # of the module's tensors within Traceable
@@ -149,7 +150,7 @@ def adapted(forward: Forward, rehearsal: Rehearsal) -> Iterator[None]:
         undo.enter_context(mock.patch.object(nn.Module, "_apply", stay_as_it_is))
         for layer in forward.layers.values():
             if isinstance(layer, _BatchNorm) and layer.momentum is None:
-                undo.enter_context(mock.patch.object(layer, "momentum", rewrites.CUMULATIVE))
+                undo.enter_context(mock.patch.object(layer, "momentum", CUMULATIVE))
         for kind, is_elementwise in rehearsal.functions.items():
             if is_elementwise:
                 traced = staticmethod(forward_with_slopes(kind))

@@ -8,6 +8,7 @@ import onnx
 import pytest
 import torch
 import torch.nn.functional as F
+import transformers
 from modules import Net, assert_close, assert_trains_alike, linear
 from torch import nn
 from torch.nn.utils.parametrizations import spectral_norm, weight_norm
@@ -118,6 +119,29 @@ def test_sequence_layers_take_any_length():
     )
     batches = [torch.randint(9, shape) for shape in ((4, 5), (3, 7), (1, 2))]
     assert_trains_alike(module, [ids.index_fill(1, torch.tensor(0), 1) for ids in batches])
+
+
+def test_operators_that_the_exporter_lacks():
+    def forward(m, x):
+        h = F.pixel_unshuffle(m.convolution(x), 2)
+        y = F.adaptive_avg_pool2d(h, 3) + F.adaptive_max_pool2d(h, 3) + F.adaptive_avg_pool2d(h, 1)
+        y = y[:, :, 0] + F.adaptive_max_pool2d(h, 1)[:, :, 0]
+        y = torch.cdist(y, m.codes) + y.cumprod(2) + y.median(2, keepdim=True).values
+        return y + (m.ties * x.mean()).max(0).values
+
+    parts = {"codes": nn.Parameter(torch.randn(3, 3)), "ties": nn.Parameter(torch.ones(2))}
+    module = Net(forward, convolution=nn.Conv2d(2, 2, 1), **parts)
+    assert_trains_alike(module, [torch.randn(4, 2, 8, 10), torch.randn(3, 2, 14, 4)])
+
+
+def test_experts_of_transformers_as_they_are():
+    sizes = {"hidden_size": 8, "intermediate_size": 8, "num_hidden_layers": 1, "vocab_size": 9}
+    heads = {"num_attention_heads": 2, "num_key_value_heads": 1, "tie_word_embeddings": True}
+    config = transformers.MixtralConfig(**sizes, **heads, initializer_range=0.3)
+    inner = transformers.MixtralForCausalLM(config)
+    module = Net(lambda m, ids: m.inner(ids).logits, inner=inner)
+    assert_trains_alike(module, [torch.randint(9, (4, 5)), torch.randint(9, (2, 3))])
+    assert inner.config.use_cache
 
 
 def test_random_layers_draw_in_training_only(tmp_path):
