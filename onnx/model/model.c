@@ -5,6 +5,7 @@
 
 #include "core/file.h"
 #include "core/table.h"
+#include "onnx/model/node.h"
 
 weft_chunk weft_onnx_chunk(const weft_onnx_initializer *initializer, int64_t first) {
     size_t offset = (size_t)first * weft_dtype_size(initializer->dtype);
@@ -95,6 +96,12 @@ static weft_status mark_unused(weft_arena *scratch, weft_table *read, weft_onnx_
     return NULL;
 }
 
+/* In PyTorch its statistics change even if the loss is on another output. */
+static bool is_training_norm(const weft_onnx_node *node) {
+    return node->graph == WEFT_ONNX_TRAINING_GRAPH && node->output_count &&
+           weft_node_is(node, "BatchNormalization") && weft_node_integer(node, "training_mode", 0);
+}
+
 /* Notes what one graph must compute: the outputs in use, and what a record adds to them. */
 static weft_status note_results(weft_arena *scratch, weft_table *read, const weft_onnx_model *model,
                                 weft_onnx_graph graph) {
@@ -104,9 +111,9 @@ static weft_status note_results(weft_arena *scratch, weft_table *read, const wef
         const char *name = trains ? port->training_value : port->name;
         WEFT_TRY(note_reads(scratch, read, &name, name && !port->unused));
     }
-    for (int n = 0; n < model->node_count; n++)
-        if (model->nodes[n].requirement && model->nodes[n].graph == graph)
-            WEFT_TRY(note_reads(scratch, read, model->nodes[n].outputs, 1));
+    for (const weft_onnx_node *node = model->nodes; node < model->nodes + model->node_count; node++)
+        if (node->graph == graph && (node->requirement || is_training_norm(node)))
+            WEFT_TRY(note_reads(scratch, read, node->outputs, 1));
     for (int i = 0; trains && i < model->record->update_count; i++)
         WEFT_TRY(note_reads(scratch, read, &model->record->updates[i].value, 1));
     return NULL;

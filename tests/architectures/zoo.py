@@ -295,7 +295,7 @@ for name, (build, draw) in {
     ),
     "lraspp": (
         partial(tv.segmentation.lraspp_mobilenet_v3_large, weights_backbone=None),
-        pictures(64),
+        pictures(64, "input"),
     ),
 }.items():
     ZOO[f"torchvision/{name}"] = Architecture("vision", partial(build, num_classes=CLASSES), draw)

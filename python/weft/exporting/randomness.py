@@ -115,8 +115,6 @@ def fixed_uniform(size: Sequence[int], dtype: torch.dtype | None) -> Tensor:
 class FixedDraws(TorchDispatchMode):
     """PyTorch's side. It sees the operators inside layers too, such as an LSTM's dropout."""
 
-    supports_higher_order_operators = True  # such as torch.cond
-
     def __torch_dispatch__(
         self, op: Any, _: Any, arguments: tuple[Any, ...] = (), options: Any = None
     ) -> Any:

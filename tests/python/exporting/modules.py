@@ -37,13 +37,17 @@ def assert_close(found, expected, name=""):
     np.testing.assert_allclose(np.asarray(found), expected, rtol=1e-3, atol=2e-5, err_msg=name)
 
 
+def first_of(result):
+    return result[0] if isinstance(result, tuple) else result
+
+
 def assert_trains_alike(module, inputs):
     """One step for each input. The decay shows a parameter that gets zeros for no gradient."""
     expected = copy.deepcopy(module)
     optimizer = torch.optim.SGD(expected.parameters(), RATE, weight_decay=DECAY)
     batches, losses = [], []
     for x in inputs:
-        y = expected(x)
+        y = first_of(expected(x))
         batches.append((x, torch.randn(y.shape)))
         losses.append(F.mse_loss(y, batches[-1][1]))
         optimizer.zero_grad()
@@ -56,4 +60,4 @@ def assert_trains_alike(module, inputs):
         model.load_into(module)
     for name, x in expected.state_dict().items():
         assert_close(module.state_dict()[name], x, name)
-    assert_close(output, expected.eval()(inputs[-1]))
+    assert_close(output, first_of(expected.eval()(inputs[-1])))

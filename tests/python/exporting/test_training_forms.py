@@ -80,9 +80,9 @@ def test_buffers_change_as_in_pytorch():
             m.by_data.data = m.by_data + h.mean()
             with torch.no_grad():
                 m.least.copy_(torch.minimum(m.least, h.amin()))
-        return m.head(y.mean(2) * m.average + m.least + m.by_data) / m.calls
+        return m.head(y.mean(2) * m.average + m.least + m.by_data) / m.calls, m.aside(h)
 
-    norms = {name: nn.BatchNorm1d(4) for name in ("twice", "fixed", "watched")}
+    norms = {name: nn.BatchNorm1d(4) for name in ("twice", "fixed", "watched", "aside")}
     norms["cumulative"] = nn.BatchNorm1d(4, momentum=None, affine=False)
     norms["bare"] = nn.BatchNorm1d(4, track_running_stats=False)
     norms["instance"] = nn.InstanceNorm1d(4, affine=True, track_running_stats=True)
