@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import numbers
 from collections.abc import Mapping, Sequence
 from typing import Any
 
@@ -35,6 +36,11 @@ def without_label(example: Batch, labelled: bool) -> Batch:
     """What a module's forward is called with."""
     items = name_tensors(example)
     if isinstance(example, Mapping):
+        if labelled and LABEL not in example:
+            raise Refused(
+                f'the batch has ({", ".join(map(str, example))}), but the loss needs "{LABEL}"; '
+                'for a module that computes its own loss from "labels", pass loss="output:loss"'
+            )
         return example
     if labelled and len(items) < 2:
         raise Refused("the batch must hold the module's inputs in order, and then the label")
@@ -48,6 +54,22 @@ class Arguments:
         self._names = list(example)
         self._has_order = by_position or len(example) == 1  # a dict's need not be forward's
         self._fixed = {name: value for name, value in example.items() if not is_tensor(value)}
+
+    def plain_values(self) -> dict[str, object]:
+        """The fixed arguments that ranks can compare. An object may equal only itself."""
+        return {
+            name: value
+            for name, value in self._fixed.items()
+            if isinstance(value, numbers.Number | str | None)
+        }
+
+    def check_same_as(self, exported: Mapping[str, object]) -> None:
+        """Rank 0 exports, so its `plain_values` hold for all ranks."""
+        if (own := self.plain_values()) != exported:
+            raise Refused(
+                f"the example's arguments that are no tensors are {own}, but {exported} on rank 0, "
+                "whose export fixes them; give all ranks the same, or pass tensors"
+            )
 
     def name_tensors(self, batch: Batch) -> Named:
         items = name_tensors(batch)

@@ -67,8 +67,9 @@ def _words_for(command: str, keyword: str, value: object) -> list[str]:
 def _arguments(command: str, model: object, flags: Mapping[str, object]) -> list[str]:
     if not isinstance(model, str | os.PathLike):
         raise Refused(
-            f"the model is a {type(model).__name__}, but must be the path of an ONNX file, such as "
-            "weft.export writes"
+            f"the model is a {type(model).__name__}, but must be the path of an ONNX file; for a "
+            'PyTorch module, call weft.export(module, example, "model.onnx") first, or write the '
+            "loop over its batches with weft.Model(module, batch)"
         )
     path = os.fsdecode(model)
     words = [command, f"./{path}" if path.startswith("-") else path]

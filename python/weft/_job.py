@@ -86,12 +86,7 @@ class Job:
     def all_gather(self, value: T) -> list[T]:
         """Collective. Each rank's value, in rank order. Values travel pickled."""
         with self._turn():
-            if self.size == 1:
-                return [value]
-            own = pickle.dumps(value)
-            lengths = self._gather_bytes(len(own).to_bytes(_LENGTH_BYTES, "little"))
-            longest = max(int.from_bytes(length, "little") for length in lengths)
-            return [pickle.loads(part) for part in self._gather_bytes(own.ljust(longest))]
+            return [value] if self.size == 1 else self._gather(value)
 
     def close(self) -> None:
         """Collective. Closes the job's models too."""
@@ -176,16 +171,17 @@ class Job:
         """Collective. All ranks get the result or exception of `work`, however long it takes."""
         if self.size == 1:
             return work()
-        if self.rank > 0:
-            while (outcome := self.all_gather(None)[0]) is None:
-                pass
-            result, error = outcome
-        else:
-            try:
-                result, error = self._keep_others_waiting(work), None
-            except Exception as raised:
-                result, error = None, raised
-            self.all_gather((result, _portable(error)))
+        with self._turn():
+            if self.rank > 0:
+                while (outcome := self.all_gather(None)[0]) is None:
+                    pass
+                result, error = outcome
+            else:
+                try:
+                    result, error = self._keep_others_waiting(work), None
+                except Exception as raised:
+                    result, error = None, raised
+                self.all_gather((result, _portable(error)))
         if error:
             self._raise_together(error)
         return cast(T, result)
@@ -196,6 +192,12 @@ class Job:
         lib.weft_model_close(handle)
 
     # ---- Private ----
+
+    def _gather(self, value: T) -> list[T]:
+        own = pickle.dumps(value)
+        lengths = self._gather_bytes(len(own).to_bytes(_LENGTH_BYTES, "little"))
+        longest = max(int.from_bytes(length, "little") for length in lengths)
+        return [pickle.loads(part) for part in self._gather_bytes(own.ljust(longest))]
 
     def _gather_bytes(self, own: bytes) -> list[bytes]:
         gathered = c.create_string_buffer(len(own) * self.size)
@@ -209,7 +211,7 @@ class Job:
 
         def report() -> None:
             while not done.wait(min(self._timeout / 4, 0.5)):
-                self.all_gather(None)
+                self._gather(None)  # in the turn of the thread that works
 
         reporter = threading.Thread(target=report, daemon=True)
         reporter.start()

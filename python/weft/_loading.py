@@ -96,11 +96,17 @@ def load_into(module: torch.nn.Module, path: FilePath) -> list[str]:
     require("loading a file into a module", "torch", "onnx")
     import onnx
 
+    known = _tensors_of(module)
+    if not isinstance(path, str | os.PathLike):
+        raise Refused(
+            f"found a {type(path).__name__}, expected the path of an ONNX file; for a weft.Model, "
+            "call model.load_into(module)"
+        )
     try:
         graph = onnx.load(os.fspath(path), format="protobuf").graph
     except Exception as error:  # onnx and protobuf share no narrower class
         raise Refused(f"cannot read {path} as an ONNX model: {error}") from error
-    stored = _names_in_file(graph, _tensors_of(module))
+    stored = _names_in_file(graph, known)
     targets, lacking = match(module, {name: tensor.dims for name, tensor in stored.items()})
     for name, target in targets.items():
         assign(target, _array_of(stored[name]))

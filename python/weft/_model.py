@@ -15,6 +15,7 @@ from typing import TYPE_CHECKING, Any
 from weft import _batches, _loading, _tensors
 from weft._batches import Batch
 from weft._errors import Refused
+from weft._export_files import MODEL_NAME, ExportFiles
 from weft._job import Job, default_job
 from weft._library import (
     DLTensor,
@@ -55,15 +56,16 @@ class Model:
         **flags: Unpack[ModelFlags],
     ) -> None:
         self.job = default_job() if job is None else job
-        self._handle = Handle()
         self._name_tensors = _batches.name_tensors
-        options = self.job._agreed(lambda: model_options(flags))
-        self._trains = not options.inference_only
+        self._options = self.job._agreed(lambda: model_options(flags))
+        self._rate: float | None = None  # the latest of set_lr
+        self._export: ExportFiles | None = None  # of a module, on rank 0
         torch = sys.modules.get("torch")
         if torch and isinstance(source, torch.nn.Module):
-            self._open_module(source, batch, options)
+            self._example = batch  # a restore may open the model again
+            self._handle = self._open_module(source, batch)
         else:
-            self._open(source, batch, options)
+            self._handle = self._open(source, batch)
 
     def step(self, batch: Batch) -> float:
         """Takes one step of the optimizer. Returns the mean loss of all ranks' rows, before it."""
@@ -96,9 +98,9 @@ class Model:
         """Sets the learning rate of the steps to come. A schedule scales it."""
         with self.job._turn():
             handle = self._training_handle()
-            self.job._check(
-                lib.weft_model_set_learning_rate(handle, self.job._agreed(lambda: real(rate)))
-            )
+            rate = self.job._agreed(lambda: real(rate))
+            self.job._check(lib.weft_model_set_learning_rate(handle, rate))
+            self._rate = rate
 
     def read(self, name: str) -> Array:
         """One parameter or statistic, whole on every rank."""
@@ -134,23 +136,37 @@ class Model:
         """Adds a checkpoint of the latest step to FOLDER/checkpoints."""
         with self.job._turn():
             self.job._check(lib.weft_model_checkpoint(self._training_handle(), encode_path(folder)))
+            self.job._on_rank_zero(lambda: self._export.keep_in(folder) if self._export else None)
 
     def restore(self, folder: FilePath) -> int:
-        """Takes up the folder's newest checkpoint. Returns its step, or 0 if there is none."""
-        step = c.c_int64()
+        """Takes up the folder's newest checkpoint. Returns its step, or 0 if there is none.
+
+        If that run's module was built with other weights, the model takes all of that run's, also
+        the frozen ones.
+        """
         with self.job._turn():
-            handle = self._training_handle()
-            self.job._check(lib.weft_model_restore(handle, encode_path(folder), step))
-        return step.value
+            handle, export = self._training_handle(), self._export
+            try:
+                return self._restore(handle, folder)
+            except Refused:
+                kept = self.job._on_rank_zero(lambda: export.find_kept(folder) if export else None)
+                if kept is None:
+                    raise
+            return self._reopen_and_restore(kept, folder)
 
     def save(self, path: FilePath) -> None:
-        """Saves the ONNX model with its present parameters."""
+        """Saves the ONNX model with its present parameters, and makes its folder if need be."""
         with self.job._turn():
-            self.job._check(lib.weft_model_save(self._open_handle(), encode_path(path)))
+            handle, encoded = self._open_handle(), encode_path(path)
+            if self.job.rank == 0:
+                with contextlib.suppress(OSError):  # saving then fails on all ranks, and says why
+                    Path(path).parent.mkdir(parents=True, exist_ok=True)
+            self.job._check(lib.weft_model_save(handle, encoded))
 
     def close(self) -> None:
         """Frees the model. Closing it again does nothing."""
         _close(self.job, self._handle)
+        self._export = self._example = None
 
     def __enter__(self) -> Model:
         return self
@@ -166,34 +182,52 @@ class Model:
 
     # ---- Opening ----
 
-    def _open(self, source: object, batch: Batch, options: ModelOptions) -> None:
-        self.job._agreed(lambda: _set_source(options, source))
-        with self.job._turn():
-            example, _owners = self.job._agreed(lambda: _tensors.lend(self._name_tensors(batch)))
-            self.job._check(
-                lib.weft_model_open(self.job._open_handle(), options, example, self._handle)
-            )
-            self.job._models.append(self._handle)
-        if (
-            self.job.size == 1
-        ):  # closing is collective, and ranks collect garbage at different times
-            weakref.finalize(self, _close, self.job, self._handle, wait=False)
+    def _open(self, source: object, batch: Batch) -> Handle:
+        job, handle = self.job, Handle()
+        options = job._agreed(lambda: _with_source(self._options, source))
+        with job._turn():
+            example, _owners = job._agreed(lambda: _tensors.lend(self._name_tensors(batch)))
+            job._check(lib.weft_model_open(job._open_handle(), options, example, handle))
+            job._models.append(handle)
+        if job.size == 1:  # closing is collective, and ranks collect garbage at different times
+            weakref.finalize(self, _close, job, handle, wait=False)
+        return handle
 
-    def _open_module(self, module: torch.nn.Module, batch: Batch, options: ModelOptions) -> None:
-        labelled = self._trains and LOSSES[options.loss] != "output:NAME"
-        example = self.job._agreed(lambda: _batches.without_label(batch, labelled))
-        arguments = self.job._agreed(lambda: exporting().name_inputs(module, example, labelled))
-        by_position = isinstance(example, tuple)
-        self._name_tensors = _batches.Arguments(arguments, by_position).name_tensors
+    def _open_module(self, module: torch.nn.Module, batch: Batch) -> Handle:
+        job, options = self.job, self._options
+        labelled = not options.inference_only and LOSSES[options.loss] != "output:NAME"
+        example = job._agreed(lambda: _batches.without_label(batch, labelled))
+        named = job._agreed(lambda: exporting().name_inputs(module, example, labelled))
+        arguments = _batches.Arguments(named, by_position=isinstance(example, tuple))
+        exported = job.all_gather(arguments.plain_values())[0]
+        job._agreed(lambda: arguments.check_same_as(exported))
+        self._name_tensors = arguments.name_tensors
         with contextlib.ExitStack() as cleanup:
 
             def export() -> Path:
                 folder = cleanup.enter_context(tempfile.TemporaryDirectory(prefix="weft-"))
-                path = Path(folder) / f"{type(module).__name__}.onnx"
+                path = Path(folder, MODEL_NAME)
                 exporting().export_batch(module, example, path, labelled)
+                self._export = ExportFiles(path)
                 return path
 
-            self._open(self.job._on_rank_zero(export), batch, options)
+            return self._open(job._on_rank_zero(export), batch)
+
+    def _reopen_and_restore(self, kept: Path, folder: FilePath) -> int:
+        """Moves to the export that the folder's run started from. A refusal changes nothing."""
+        handle = self._open(kept, self._example)
+        try:
+            step = self._restore(handle, folder)
+        except Refused:
+            _close(self.job, handle)
+            raise
+        _close(self.job, self._handle)
+        self._handle = handle
+        if self._export:
+            self._export = ExportFiles(kept)
+        if self._rate is not None:
+            self.set_lr(self._rate)
+        return step
 
     # ---- Calling the library ----
 
@@ -213,13 +247,18 @@ class Model:
         self.job._share_refusal(own)
         self.job._raise_together(shared)
 
+    def _restore(self, handle: Handle, folder: FilePath) -> int:
+        step = c.c_int64()
+        self.job._check(lib.weft_model_restore(handle, encode_path(folder), step))
+        return step.value
+
     def _open_handle(self) -> Handle:
         if not self._handle:
             raise Refused("the model is closed")
         return self._handle
 
     def _training_handle(self) -> Handle:
-        if not self._trains:
+        if self._options.inference_only:
             self.job._raise_together(
                 Refused("the model was opened without `loss`, so it is for inference only")
             )
@@ -239,7 +278,8 @@ class Model:
         return _tensors.copy_out(value)
 
 
-def _set_source(options: ModelOptions, source: object) -> None:
+def _with_source(flags: ModelOptions, source: object) -> ModelOptions:
+    options = ModelOptions.from_buffer_copy(flags)  # whose texts stay those of `flags`
     if isinstance(source, bytes | bytearray | memoryview):
         content = bytes(source)
         options.bytes, options.byte_count = content, len(content)
@@ -250,6 +290,7 @@ def _set_source(options: ModelOptions, source: object) -> None:
             f"the model is a {type(source).__name__}, but must be the path of an ONNX file, its "
             "bytes, or a torch.nn.Module"
         )
+    return options
 
 
 def _copy_all(tensors: Tensors) -> dict[str, Array]:

@@ -51,10 +51,10 @@ def test_training_with_every_form_of_batch_and_of_flag():
         assert model.steps == 3
         assert list(model.state_dict()) == list(NETWORK.weights)
         assert_same_weights(model.state_dict(), expected.weights[-1])
-        model.save("trained.onnx")
+        model.save("new/trained.onnx")
         model.checkpoint("run")
     assert_close(losses, expected.losses)
-    assert_same_weights(weights_of("trained.onnx"), expected.weights[-1])
+    assert_same_weights(weights_of("new/trained.onnx"), expected.weights[-1])
     with weft.Model(MODEL, DATA, **flags) as model:
         assert (model.restore("nothing"), model.restore("run"), model.steps) == (0, 3, 3)
         assert_same_weights(model.state_dict(), expected.weights[-1])
@@ -145,6 +145,11 @@ def test_a_modules_fixed_arguments_may_be_repeated_but_not_changed():
     with pytest.raises(weft.Refused, match="pass a dict"):
         Arguments({"mask": X, "x": X}, by_position=False).name_tensors((X, X))
     assert [len(without_label([X, LABEL], labelled)) for labelled in (True, False)] == [1, 2]
+    with pytest.raises(weft.Refused, match='pass loss="output:loss"'):
+        without_label({"x": X, "labels": LABEL}, labelled=True)
+    arguments.check_same_as({"scale": 2, "mask": None})
+    with pytest.raises(weft.Refused, match=r"but .*3.* on rank 0"):
+        arguments.check_same_as({"scale": 3, "mask": None})
 
 
 def test_threads_take_turns_and_may_close_under_each_other():

@@ -59,6 +59,8 @@ def test_loading_checks_first_and_keeps_types_and_ties():
             assert torch.equal(wider.first.weight, before.first.weight)
             with pytest.raises(weft.Refused, match="no parameter"):
                 load(nn.Linear(4, 5))
+        with pytest.raises(weft.Refused, match=r"call model\.load_into"):
+            weft.load_into(module, model)
 
 
 def test_a_files_record_says_what_the_module_must_have():
@@ -82,3 +84,36 @@ def test_a_file_of_pytorchs_own_exporter():
     assert all(map(torch.equal, source.parameters(), target.parameters()))
     with pytest.raises(weft.Refused, match=r'no parameter or buffer "1\.'):
         weft.load_into(target[:1], "model.onnx")
+
+
+def test_a_checkpoint_brings_its_run_to_a_module_with_other_random_weights():
+    def build(seed, activation=nn.Tanh):
+        torch.manual_seed(seed)
+        return nn.Sequential(nn.Linear(4, 5).requires_grad_(False), activation(), nn.Linear(5, 3))
+
+    x, label = batch = tuple(map(torch.from_numpy, DATA.values()))
+    flags = {"loss": "cross-entropy", "optimizer": "sgd", "lr": 0.5, "momentum": 0.9}
+    expected, rebuilt = build(0), build(1)
+    with weft.Model(expected, batch, **flags) as model:
+        model.step(batch)
+        model.checkpoint("run")
+    with weft.Model(rebuilt, batch, **flags) as model:
+        model.set_lr(0.1)
+        assert model.restore("run") == 1
+        model.step(batch)
+        model.checkpoint("next")
+    with weft.Model(build(0, nn.ReLU), batch, **flags) as model:
+        with pytest.raises(weft.Refused, match=r'open weft.Model\("next/checkpoints/module.onnx"'):
+            model.restore("next")
+        assert model.steps == 0
+    with weft.Model("next/checkpoints/module.onnx", batch, **flags) as model:
+        assert model.restore("next") == 2
+        model.load_into(rebuilt)
+
+    optimizer = torch.optim.SGD(expected.parameters(), momentum=0.9)
+    for rate in (0.5, 0.1):
+        optimizer.param_groups[0]["lr"] = rate
+        optimizer.zero_grad()
+        nn.functional.cross_entropy(expected(x), label).backward()
+        optimizer.step()
+    torch.testing.assert_close(rebuilt.state_dict(), expected.state_dict())
