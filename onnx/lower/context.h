@@ -17,8 +17,8 @@ typedef struct weft_onnx_import {
     bool training;
     weft_batch_norm_mode batch_norm; /* in training */
     weft_value *random_key;          /* see ops/random.h */
-    bool
-        is_trial; /* at a batch size that nobody feeds, so the record's requirements do not apply */
+    /* The batch size is one that nobody feeds, so the record's requirements do not apply. */
+    bool is_trial;
 
     /* Results, in arrays that the import allocates. */
     weft_value **outputs; /* NULL for one that is unused */

@@ -169,8 +169,8 @@ typedef struct weft_onnx_node {
     weft_onnx_evaluation evaluation;
     const char *doubt; /* why lowering this node for training is refused, or NULL */
     weft_onnx_graph graph;
-    const char
-        *requirement; /* weft's record refuses sizes with these words if the result is false */
+    /* weft's record refuses sizes with these words if the result is false. */
+    const char *requirement;
 } weft_onnx_node;
 
 /* An If's branch, or the body of a loop or a function. */

@@ -88,6 +88,54 @@ def test_batch_norm_counts_its_calls_and_modes_are_as_written(cumulative, ranks)
     assert set((dropped / y).ravel()) == {0, 2}
 
 
+def test_what_the_loss_does_not_reach_is_as_in_pytorch():
+    """A BatchNorm that nothing reads keeps its statistics. A parameter behind an ArgMax is left
+    alone, even by weight decay, and the run resumes."""
+    tensors = {
+        "parameter": records.draw(7, router=(3, 3), table=(3, 3)),
+        "buffer": {"mean": np.zeros(3, "f4"), "variance": np.ones(3, "f4"), "count": np.array(0.0)},
+    }
+
+    def lookup(p):
+        scores = node("MatMul", "x router", f"{p}scores")
+        choice = node("ArgMax", f"{p}scores", f"{p}choice", axis=1, keepdims=0)
+        return [scores, choice, node("Gather", f"table {p}choice", f"{p}y")]
+
+    marks, trains = {"batch_count": "count"}, {"training_mode": 1, "momentum": 0.0}
+    norm = node("BatchNormalization", "x ones ones mean variance", "unread m v", marks, **trains)
+    training = [*lookup("t."), constant("ones", [1, 1, 1]), norm]
+    ports = [("x", FLOAT, ["N", 3])], [("y", FLOAT, ["N", 3])]
+    save(records.recorded(*ports, tensors, lookup(""), training, {"y": "t.y"}))
+    weft(f"{TRAIN} --weight-decay 0.1 --steps 1")
+    weft(f"{TRAIN} --weight-decay 0.1 --steps 2 --resume")
+
+    router, table = tensors["parameter"].values()
+    for batch in BATCHES[:2]:
+        choices = np.eye(3)[(batch["x"] @ router).argmax(1)]
+        odds = np.exp(choices @ table)
+        errors = odds / odds.sum(1, keepdims=True) - np.eye(3)[batch["label"]]
+        table = table - 0.5 * (choices.T @ errors / 5 + 0.1 * table)
+    x = BATCHES[1]["x"]
+    statistics = {"mean": x.mean(0), "variance": x.var(0, ddof=1), "count": 2}
+    assert_state(weights_of("run/model.onnx"), {"router": router, "table": table} | statistics)
+
+
+def test_a_checkpoint_is_refused_if_only_the_training_graph_has_changed():
+    """`weft export` knows a file of over 64 MiB by samples of its bytes. The padding puts the
+    training graph's nodes after the first sample, of 256 KiB, and before the second, at 512 KiB."""
+    model = records.stateful()
+    model.graph.doc_string, algorithm(model).doc_string = " " * (300 << 10), " " * (64 << 20)
+    save(model)
+    weft(f"{TRAIN} --steps 1")
+    training_node(model, "t.h").op_type = "Relu"  # as long as Tanh
+    save(model)
+    for command in (
+        f"{TRAIN} --steps 2 --resume",
+        "export model.onnx --checkpoint run --out e.onnx",
+    ):
+        assert "the model (model.onnx) has changed" in weft(command, status=2).stderr
+
+
 def test_the_saved_model_keeps_the_record_and_trains_on_as_a_resumed_run_does():
     save(records.stateful())
     weft(f"{TRAIN} --epochs 1")
