@@ -3,6 +3,9 @@
 Beside the export's own check, three steps on batches of changing size must give PyTorch's losses
 and weights, unless the model draws random numbers. The trained weights, loaded back, must then give
 weft's outputs in PyTorch and in ONNX Runtime. A refusal is counted, and a wrong result fails.
+
+Deep stacks of BatchNorm and ReLU on tiny batches magnify rounding. Where float32 differs, the steps
+are therefore repeated in float64, and must then agree a hundred times more closely.
 """
 
 import argparse
@@ -77,39 +80,50 @@ def is_random(module, inputs):
     )
 
 
-def compare(architecture, folder):
+def expect_evaluation(module, probe, output, path):
+    y = first_output(module.eval(), probe).detach()
+    expect("the output", output, y, 1e-3 * float(y.norm()))
+    options = onnxruntime.SessionOptions()
+    options.intra_op_num_threads, options.log_severity_level = 1, 3
+    feed = {name: x.numpy() for name, x in probe.items()}
+    found = onnxruntime.InferenceSession(path, options).run(None, feed)[0]
+    expect("ONNX Runtime's output", found, y, 1e-3 * float(y.norm()))
+
+
+def compare(architecture, folder, dtype=torch.float32):
+    torch.manual_seed(0)
+    torch.set_default_dtype(dtype)
     module = architecture.build().train()
     before, expected = copy.deepcopy(module.state_dict()), copy.deepcopy(module)
     rate = stable_rate(module, architecture.draw(BATCHES[0]))
     batches, losses = train_in_pytorch(expected, architecture.draw, rate)
     probe = architecture.draw(3)
-    random = is_random(expected, probe)  # once trained, since a weight of 0 may hide a mask
     with weft.Model(module, batches[0], loss="mse", optimizer="sgd", lr=rate, threads=1) as model:
         found = [model.step(batch) for batch in batches]
         output = next(iter(model.run(probe).values()))
         model.load_into(module)
         model.save(folder / "trained.onnx")
-    state = module.state_dict()
     if all(torch.equal(x, before[name]) for name, x in module.named_parameters()):
         raise Wrong("nothing trained")
-    y = first_output(module.eval(), probe).detach()
-    expect("the output", output, y, 1e-3 * float(y.norm()))
-    options = onnxruntime.SessionOptions()
-    options.intra_op_num_threads, options.log_severity_level = 1, 3
-    session = onnxruntime.InferenceSession(folder / "trained.onnx", options)
-    feed = {name: x.numpy() for name, x in probe.items()}
-    expect("ONNX Runtime's output", session.run(None, feed)[0], y, 1e-3 * float(y.norm()))
-    if random:
+    if dtype == torch.float32:  # ONNX Runtime has few kernels for float64
+        expect_evaluation(module, probe, output, folder / "trained.onnx")
+    if is_random(expected, probe):  # once trained, since a weight of 0 may hide a mask
         return "trains"
-    expect("the losses", found, losses, 1e-3 * float(losses.norm()))
-    for name, x in expected.state_dict().items():
-        moved = float((x.double() - before[name].double()).norm())
-        expect(name, state[name], x, 0.05 * moved + 1e-6 * (1 + float(x.double().norm())))
+    share = 1 if dtype == torch.float32 else 1e-2
+    try:
+        expect("the losses", found, losses, share * 1e-3 * float(losses.norm()))
+        for name, x in expected.state_dict().items():
+            moved = float((x.double() - before[name].double()).norm())
+            allowed = 0.05 * moved + 1e-6 * (1 + float(x.double().norm()))
+            expect(name, module.state_dict()[name], x, share * allowed)
+    except Wrong:
+        if dtype == torch.float64:
+            raise
+        return compare(architecture, folder, torch.float64) + " in float64"
     return "trains as PyTorch"
 
 
 def verdict_of(name):
-    torch.manual_seed(0)
     torch.set_num_threads(1)
     start = time.process_time()
     with tempfile.TemporaryDirectory() as folder:
@@ -119,7 +133,7 @@ def verdict_of(name):
             verdict, detail = "refused", str(refusal)
         except Exception as error:
             verdict, detail = "WRONG", f"{type(error).__name__}: {error}"
-    print(f"{verdict:18}{name} ({time.process_time() - start:.0f} s) {detail}", flush=True)
+    print(f"{verdict:30}{name} ({time.process_time() - start:.0f} s) {detail}", flush=True)
     return verdict
 
 

@@ -247,7 +247,7 @@ for name, (side, settings) in {
         32,
         {"img_size": 32, "window_size": 4, "embed_dim": 16, "depths": (2, 1), "num_heads": (2, 2)},
     ),
-    "focalnet_tiny_srf": (64, STAGES | {"embed_dim": 8}),
+    "edgenext_xx_small": (64, STAGES | {"dims": (8, 16, 16, 32)}),
     "pvt_v2_b0": (64, STAGES | {"embed_dims": (8, 16, 20, 32)}),
 }.items():
     build = partial(timm.create_model, name, num_classes=CLASSES, **settings)

@@ -37,7 +37,9 @@ def add_loss(model: ModelProto, factors: Mapping[str, Tensor]) -> None:
     write, terms = NodeWriter("training/probe"), []
     for result, factor in factors.items():
         name = factor_name(result)
-        model.graph.initializer.append(make_initializer(name, Stored(factor, "parameter"), None))
+        model.graph.initializer.append(
+            make_initializer(name, Stored(factor.float(), "parameter"), None)
+        )
         y = write("Cast", result, to=TensorProto.FLOAT)
         y = write("Clip", y, write.constant(-LARGEST), write.constant(LARGEST))
         terms.append(write("ReduceSum", write("Mul", y, name), keepdims=0))

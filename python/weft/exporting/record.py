@@ -71,6 +71,14 @@ def layer_of(node: NodeProto) -> str:
     return inner[-1].removeprefix(PREFIX) if inner else ""
 
 
+def restore_training_mode(norm: NodeProto) -> None:
+    kept = [one for one in norm.attribute if one.name != "training_mode"]
+    attributes = NodeProto(attribute=[*kept, helper.make_attribute("training_mode", 1)])
+    norm.ClearField("attribute")
+    norm.MergeFrom(attributes)
+    norm.output.extend([f"{norm.output[0]}/mean", f"{norm.output[0]}/variance"])
+
+
 def name_nodes(graph: GraphProto, prefix: str) -> None:
     """Names each as LAYER/OPERATOR_NUMBER. PyTorch's metadata goes, with the user's paths in it."""
     for i, node in enumerate(all_nodes(graph.node)):
@@ -78,8 +86,7 @@ def name_nodes(graph: GraphProto, prefix: str) -> None:
         node.name = f"{prefix}{layer}{'/' if layer else ''}{node.op_type}_{i}"
         ours = [(one.key, one.value) for one in node.metadata_props if one.key.startswith("weft.")]
         if get_metadata(node, TRAINS):
-            node.attribute.append(helper.make_attribute("training_mode", 1))
-            node.output.extend([f"{node.output[0]}/mean", f"{node.output[0]}/variance"])
+            restore_training_mode(node)
         node.ClearField("metadata_props")
         node.ClearField("doc_string")
         for key, value in ours:
