@@ -8,6 +8,7 @@ import os
 from collections.abc import Iterator
 from contextlib import contextmanager
 from pathlib import Path
+from unittest import mock
 
 import torch
 from torch import nn
@@ -15,7 +16,7 @@ from torch import nn
 from weft import Refused
 from weft.exporting.attempts import refuse_shapes_from_values, trace_most_dynamic
 from weft.exporting.borrowing import borrowed
-from weft.exporting.check import check
+from weft.exporting.checking import check
 from weft.exporting.examples import (
     Inputs,
     batch_axes,
@@ -53,7 +54,6 @@ def export_batch(module: nn.Module, example: object, path: Path, labelled: bool)
     inputs, settings = split_example(arguments)
     if path.is_dir():
         raise Refused(f"{path} is a folder; name a file, such as {path / 'model.onnx'}")
-    path.parent.mkdir(parents=True, exist_ok=True)
     with plain_pytorch(), borrowed(module):
         simplify(module)
         forward = Forward(module, settings)
@@ -61,18 +61,21 @@ def export_batch(module: nn.Module, example: object, path: Path, labelled: bool)
             refuse_unused_label(forward, inputs, split_example(offered)[0])
         record = make_record(forward, with_several_samples(forward, inputs))
         check(forward, record)
+        forward.tell_of_idle_dropout()
         write_model(record.model(), record.stored, path)
 
 
 @contextmanager
 def plain_pytorch() -> Iterator[None]:
-    """Sets the caller's modes aside, and leaves the caller's random numbers as they were."""
+    """Sets the caller's modes aside, and leaves the caller's random numbers as they were.
+    A distribution's test of its arguments would be a branch on values."""
     with (
         torch.inference_mode(False),
         torch.enable_grad(),
         torch.autocast("cpu", enabled=False),
         torch.compiler.set_stance("force_eager"),
         torch.random.fork_rng(devices=[]),
+        mock.patch.object(torch.distributions.Distribution, "_validate_args", False),
     ):
         yield
 

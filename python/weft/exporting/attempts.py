@@ -59,10 +59,11 @@ def refuse_shapes_from_values(forward: Forward, nodes: Iterable[NodeProto]) -> N
 def trace_most_dynamic(
     forward: Forward, inputs: Inputs, dynamic: set[Axis], training: bool, rehearsal: Rehearsal
 ) -> Trace:
-    """If an attempt fails, the next has only the first axes dynamic."""
+    """If an attempt fails, the next rules out sizes of 1, and the last fixes all but first axes."""
+    allows_one = True
     while True:
         try:
-            return trace(forward, inputs, dynamic, training, rehearsal)
+            return trace(forward, inputs, dynamic, training, rehearsal, allows_one)
         except TangledSizes as tangled:
             dynamic = dynamic - tangled.axes
         except Refused:
@@ -72,4 +73,4 @@ def trace_most_dynamic(
             is_final = isinstance(causes(error)[-1], Unsupported)
             if is_final or firsts == dynamic:
                 raise explain(forward, error, training) from error
-            dynamic = firsts
+            dynamic, allows_one = (dynamic, False) if allows_one else (firsts, True)

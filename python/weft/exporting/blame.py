@@ -8,7 +8,7 @@ from onnx import GraphProto
 from torch import Tensor, nn
 
 import weft
-from weft.exporting.borrowing import describe_layer, keeping_buffers
+from weft.exporting.borrowing import describe_layer, keeping_state
 from weft.exporting.comparison import TOLERANCE, Comparison, distance, scale_of
 from weft.exporting.custom_backward import find_custom_functions
 from weft.exporting.graphs import names_read
@@ -25,7 +25,7 @@ def layer_results(comparison: Comparison, training: bool) -> dict[str, Tensor]:
     forward = comparison.forward
     hooks = [x.register_forward_hook(partial(note, name)) for name, x in forward.layers.items()]
     try:
-        with keeping_buffers(forward.module):
+        with keeping_state(forward.module):
             forward.run(comparison.inputs, training)
     finally:
         for hook in hooks:
@@ -77,7 +77,7 @@ def first_wrong_layer(comparison: Comparison, training: bool) -> str | None:
 
 def unfollowed_functions(comparison: Comparison) -> list[str]:
     """The autograd Functions whose backward is taken for the derivative of their forward."""
-    with keeping_buffers(comparison.forward.module):
+    with keeping_state(comparison.forward.module):
         outputs = comparison.forward.run(comparison.inputs, training=True)
         functions = find_custom_functions(outputs.values())
     return [kind.__name__ for kind, is_elementwise in functions.items() if not is_elementwise]

@@ -5,10 +5,13 @@ Instead its state is swapped for copies, and put back afterwards.
 """
 
 import copy
-from collections.abc import Iterator
+from collections.abc import Callable, Iterable, Iterator
 from contextlib import ExitStack, contextmanager
+from itertools import pairwise
+from random import Random
 from typing import Any
 
+import numpy as np
 import torch
 from torch import Tensor, nn
 
@@ -16,6 +19,10 @@ from weft import Refused
 from weft.exporting.examples import on_the_host
 
 WRAPPERS = (nn.DataParallel, nn.parallel.DistributedDataParallel)
+GENERATORS = (Random, np.random.Generator, np.random.RandomState)
+# An attribute of the copy of a tensor that is a view of a parameter, or was computed from one.
+# Its value is the tensor's name.
+FOLLOWS_WEIGHTS = "weft_follows_weights"
 
 
 def describe_layer(name: str, layer: nn.Module) -> str:
@@ -33,33 +40,70 @@ def check_module(module: nn.Module) -> None:
             raise Refused(
                 f"{describe_layer(name, layer)} is TorchScript; pass the module that it was made of"
             )
-    owners: dict[int, str] = {}
-    for name, x in [*module.named_parameters(), *module.named_buffers()]:
+    tensors = [*module.named_parameters(), *module.named_buffers()]
+    for name, x in tensors:
         if nn.parameter.is_lazy(x) or x.is_meta:
             raise Refused(f'"{name}" has no values yet; load its weights, or run the module once')
         if x.is_complex() or x.is_quantized or x.layout != torch.strided:
+            raise Refused(f'"{name}" is complex, quantized or sparse, but must be dense and real')
+    placed = sorted((one for one in tensors if one[1].numel()), key=lambda one: one[1].data_ptr())
+    for (name, x), (next_name, y) in pairwise(placed):
+        if (x.requires_grad or y.requires_grad) and overlap(x, y):
             raise Refused(
-                f'"{name}" is complex, quantized or sparse; weft takes dense, real tensors'
-            )
-        if x.numel() and x.requires_grad and owners.setdefault(x.data_ptr(), name) != name:
-            raise Refused(
-                f'"{name}" and "{owners[x.data_ptr()]}" are two parameters in the same memory; '
-                "to tie them, assign one Parameter to both"
+                f'"{name}" and "{next_name}" are two tensors in the same memory; to tie them, '
+                "assign one Parameter to both"
             )
 
 
-def stand_in(value: Any, copies: dict[int, Tensor]) -> Any:
-    """What takes an attribute's place. A tensor that is held twice gets one copy."""
-    if isinstance(value, Tensor) and not isinstance(value, nn.Parameter):
-        if id(value) not in copies:
-            copies[id(value)] = on_the_host(value)
-        return copies[id(value)]
-    if isinstance(value, dict):
+def overlap(x: Tensor, y: Tensor) -> bool:
+    def end(z: Tensor) -> int:
+        last = sum((size - 1) * stride for size, stride in zip(z.shape, z.stride(), strict=True))
+        return int(z.data_ptr() + (last + 1) * z.element_size())
+
+    return bool(x.device == y.device and x.data_ptr() < end(y) and y.data_ptr() < end(x))
+
+
+def all_layers(module: nn.Module) -> list[nn.Module]:
+    """With those that a plain list or dict hides from PyTorch, as is often done with a teacher."""
+    found = {module: None}
+    pending = [module]
+    while pending:
+        for value in vars(pending.pop()).values():
+            items = value.values() if isinstance(value, dict) else value
+            for item in items if isinstance(value, (dict, list, tuple)) else [value]:
+                if isinstance(item, nn.Module) and item not in found:
+                    found[item] = None
+                    pending.append(item)
+    return list(found)
+
+
+class StandIns:
+    """Copies of attributes. A tensor that is held twice gets one copy."""
+
+    def __init__(self, module: nn.Module) -> None:
+        self.copies: dict[int, Tensor] = {}
+        self.weights = {x.untyped_storage().data_ptr() for x in module.parameters() if x.numel()}
+
+    def of_tensor(self, x: Any, name: str) -> Any:
+        if not isinstance(x, Tensor) or isinstance(x, nn.Parameter):
+            return x
+        if id(x) not in self.copies:
+            self.copies[id(x)] = on_the_host(x)
+            is_view = x.layout == torch.strided and x.untyped_storage().data_ptr() in self.weights
+            if x.grad_fn or is_view or hasattr(x, FOLLOWS_WEIGHTS):
+                setattr(self.copies[id(x)], FOLLOWS_WEIGHTS, name)
+        return self.copies[id(x)]
+
+    def of(self, value: Any, name: str) -> Any:
+        if isinstance(value, GENERATORS):
+            return copy.deepcopy(value)
+        if not isinstance(value, (dict, list, set)):
+            return self.of_tensor(value, name)
         result = copy.copy(value)
-        for key, item in value.items():
-            result[key] = stand_in(item, copies) if isinstance(item, Tensor) else item
+        if isinstance(result, (dict, list)):
+            for key in list(result) if isinstance(result, dict) else range(len(result)):
+                result[key] = self.of_tensor(result[key], name)
         return result
-    return copy.copy(value) if isinstance(value, (list, set)) else value
 
 
 def restore_attributes(layer: nn.Module, attributes: dict[str, Any]) -> None:
@@ -67,40 +111,38 @@ def restore_attributes(layer: nn.Module, attributes: dict[str, Any]) -> None:
     vars(layer).update(attributes)
 
 
-def restore_parameter(parameter: nn.Parameter, data: Tensor, gradient: Tensor | None) -> None:
-    parameter.grad = None
-    parameter.data = data
-    parameter.grad = gradient
+@contextmanager
+def keeping_state(module: nn.Module) -> Iterator[None]:
+    """Inside, buffers and other attributes are copies, so whatever forward does is undone."""
+    stand_ins = StandIns(module)
+    with ExitStack() as undo:
+        for layer in all_layers(module):
+            attributes = dict(vars(layer))
+            undo.callback(restore_attributes, layer, attributes)
+            vars(layer).update({name: stand_ins.of(x, name) for name, x in attributes.items()})
+        yield
+
+
+@contextmanager
+def other_weights(
+    parameters: Iterable[nn.Parameter], change: Callable[[Tensor, int], Tensor]
+) -> Iterator[None]:
+    """Inside, each parameter has the value that `change` makes of its own and of its number."""
+    kept = [(x, x.data, x.grad) for x in parameters]
+    try:
+        for i, (x, value, _) in enumerate(kept):
+            x.grad, x.data = None, change(value, i)
+        yield
+    finally:
+        for x, value, gradient in kept:
+            x.grad, x.data = None, value
+            x.grad = gradient
 
 
 @contextmanager
 def borrowed(module: nn.Module) -> Iterator[None]:
     """Inside, the module's tensors are copies on the CPU, and any attribute may be changed."""
     check_module(module)
-    copies: dict[int, Tensor] = {}
-    with ExitStack() as undo:
-        for parameter in module.parameters():
-            undo.callback(restore_parameter, parameter, parameter.data, parameter.grad)
-            parameter.grad = None
-            parameter.data = on_the_host(parameter)
-        for layer in module.modules():
-            attributes = dict(vars(layer))
-            undo.callback(restore_attributes, layer, attributes)
-            vars(layer).update({name: stand_in(x, copies) for name, x in attributes.items()})
+    parameters = {x for layer in all_layers(module) for x in layer.parameters(recurse=False)}
+    with keeping_state(module), other_weights(parameters, lambda x, _: on_the_host(x)):
         yield
-
-
-@contextmanager
-def keeping_buffers(module: nn.Module) -> Iterator[None]:
-    """Undoes what a forward pass does to the buffers."""
-    kept = [
-        (layer, name, x, x.clone())
-        for layer in module.modules()
-        for name, x in layer.named_buffers(recurse=False, remove_duplicate=False)
-    ]
-    try:
-        yield
-    finally:
-        for layer, name, x, value in kept:
-            layer._buffers[name] = x.detach_() if x.grad_fn else x
-            x.data = value

@@ -1,15 +1,14 @@
 """One batch through the module and through weft: outputs in both modes, gradients and buffers."""
 
 import math
-from collections.abc import Iterator
-from contextlib import contextmanager
 from dataclasses import dataclass, field
+from functools import partial
 
 import torch
 from torch import Tensor
 
 from weft import Refused
-from weft.exporting.borrowing import keeping_buffers
+from weft.exporting.borrowing import keeping_state, other_weights
 from weft.exporting.examples import Inputs, describe_shape
 from weft.exporting.forward import Forward
 from weft.exporting.probe import Probe, as_tensors, clipped, factor_name
@@ -37,6 +36,12 @@ class Difference:
 
 def random_like(x: Tensor, seed: int) -> Tensor:
     return torch.randn(x.shape, generator=torch.Generator().manual_seed(seed))
+
+
+def shaken(x: Tensor, number: int, seed: int, sign: int) -> Tensor:
+    if not x.is_floating_point():
+        return x
+    return x * (1 + sign * SHAKE * random_like(x, 2 * number + seed).to(x.dtype))
 
 
 def norm(x: Tensor) -> float:
@@ -68,7 +73,7 @@ class Comparison:
     def in_pytorch(self, inputs: Inputs) -> Results:
         """A training step without its update, and then an evaluation."""
         module, results = self.forward.module, {}
-        with keeping_buffers(module):
+        with keeping_state(module):
             outputs = self.forward.run(inputs, training=True)
             loss = torch.zeros((), requires_grad=True)
             for seed, (name, own) in enumerate(self.record.pairs.items()):
@@ -103,27 +108,13 @@ class Comparison:
         names = self.record.output_names
         return results | {(EVALUATION, name): outputs[own] for name, own in names.items()}
 
-    @contextmanager
-    def shaken(self, seed: int, sign: int) -> Iterator[Inputs]:
-        def shake(x: Tensor, index: int) -> Tensor:
-            if not x.is_floating_point():
-                return x
-            return x * (1 + sign * SHAKE * random_like(x, 2 * index + seed))
-
-        kept = [(x, x.data) for x in self.forward.module.parameters()]
-        try:
-            for i, (x, value) in enumerate(kept):
-                x.data = shake(value, i)
-            yield {name: shake(x, len(kept) + i) for i, (name, x) in enumerate(self.inputs.items())}
-        finally:
-            for x, value in kept:
-                x.data = value
-
     def sensitivities(self, expected: Results) -> dict[Key, float]:
         """Shakes both ways, so that whatever lies at a kink crosses it."""
         largest = dict.fromkeys(expected, 0.0)
         for seed, sign in ((0, 1), (0, -1), (1, 1), (1, -1)):
-            with self.shaken(seed, sign) as inputs:
+            shake = partial(shaken, seed=seed, sign=sign)
+            inputs = {name: shake(x, i) for i, (name, x) in enumerate(self.inputs.items())}
+            with other_weights(self.forward.module.parameters(), shake):
                 for key, x in self.in_pytorch(inputs).items():
                     if key in expected and x.shape == expected[key].shape:
                         largest[key] = max(largest[key], distance(x, expected[key]))

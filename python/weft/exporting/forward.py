@@ -2,10 +2,12 @@
 
 import dataclasses
 import inspect
+import logging
 from collections.abc import Iterator, Mapping
 from types import TracebackType
 
 from torch import Tensor, nn
+from torch.nn.modules.dropout import _DropoutNd
 
 from weft import Refused
 from weft.exporting.borrowing import describe_layer
@@ -45,15 +47,26 @@ class Forward:
         self.module, self.settings = module, settings
         self.layers = dict(module.named_modules())
         # In a module that is training, a layer in eval mode is so on purpose, as a frozen norm is.
-        if not module.training:
-            module.train()
-        self.training_modes = {layer: layer.training for layer in self.layers.values()}
+        self.kept_in_eval = {
+            name: layer
+            for name, layer in self.layers.items()
+            if module.training and not layer.training
+        }
 
     def set_mode(self, training: bool) -> None:
         self.module.train(training)
-        if training:
-            for layer, mode in self.training_modes.items():
-                layer.training = mode
+        for layer in self.kept_in_eval.values():
+            layer.training = False
+
+    def tell_of_idle_dropout(self) -> None:
+        """from_pretrained gives a model in eval mode, which a new module around it leaves so."""
+        for name, layer in self.kept_in_eval.items():
+            if isinstance(layer, _DropoutNd) and layer.p:
+                logging.getLogger("weft").warning(
+                    "weft: %s is in eval mode, and will not drop; if it should, call train() first",
+                    describe_layer(name, layer),
+                )
+                return
 
     def __call__(self, inputs: Inputs) -> Outputs:
         """Arguments go by position as far as they can, since hooks see only those."""

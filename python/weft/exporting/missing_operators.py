@@ -9,6 +9,8 @@ import torch
 from torch import Tensor
 from torch.onnx.ops import symbolic
 
+from weft.exporting.randomness import in_place
+
 aten = torch.ops.aten
 
 
@@ -78,6 +80,59 @@ def cumulative_product(x: Tensor, dim: int, dtype: torch.dtype | None = None) ->
     return factors.prod(-1).movedim(-1, dim)
 
 
+def squeeze(x: Tensor, dims: int | Sequence[int]) -> Tensor:
+    """PyTorch passes over an axis whose size is not 1, and ONNX fails."""
+    named = [dims] if isinstance(dims, int) else dims
+    for dim in sorted((one % x.dim() for one in named if x.dim()), reverse=True):
+        x = x.squeeze(dim) if x.shape[dim] == 1 else x
+    return x
+
+
+def roll(x: Tensor, shifts: Sequence[int], dims: Sequence[int] = ()) -> Tensor:
+    """The exporter's slices are wrong for a shift beyond the length."""
+    if not dims:
+        return roll(x.flatten(), shifts, [0]).reshape(x.shape)
+    for shift, dim in zip(shifts, dims, strict=True):
+        length = x.shape[dim]
+        if isinstance(length, int) and isinstance(shift, int):
+            x = x.roll(shift % length, dim) if shift % length else x.clone()
+        else:
+            period = torch.scalar_tensor(length, dtype=torch.int64)
+            x = x.index_select(dim, (torch.arange(length) - shift) % period)
+    return x
+
+
+def resize_nearest(
+    resize: Callable[..., Tensor], x: Tensor, sizes: Sequence[int] | None, factors: Any
+) -> Tensor:
+    """To a given size, Resize rounds otherwise than PyTorch's float32 does."""
+    if sizes is None:
+        return resize(x, sizes, factors)
+    for axis, size in enumerate(sizes, 2):
+        old, new = (torch.scalar_tensor(n, dtype=torch.float32) for n in (x.shape[axis], size))
+        sources = (torch.arange(size).float() * (old / new)).floor()
+        x = x.index_select(axis, torch.minimum(sources, old - 1).long())
+    return x
+
+
+def index_add(x: Tensor, dim: int, index: Tensor, source: Tensor, alpha: float = 1) -> Tensor:
+    along = index.long().reshape(-1, *[1] * (x.dim() - 1 - dim % x.dim()))
+    return x.scatter_add(dim, along.expand(source.shape), source * alpha)
+
+
+def scatter_reduce(
+    x: Tensor, dim: int, index: Tensor, source: Tensor, reduce: str, include_self: bool = True
+) -> Tensor:
+    """The exporter's mean keeps the last of the elements."""
+    if reduce != "mean":
+        return x.scatter_reduce(dim, index, source, reduce, include_self=include_self)
+    sums = torch.zeros_like(x).scatter_add(dim, index, source)
+    counts = torch.zeros_like(x).scatter_add(dim, index, torch.ones_like(source))
+    if include_self:
+        return (x + sums) / (counts + 1)
+    return torch.where(counts > 0, sums / counts.clamp(min=1), x)
+
+
 def over_all_axes(
     reduce: Callable[..., Tensor], x: Tensor, dim: Sequence[int] = (), keepdim: bool = False
 ) -> Tensor:
@@ -96,6 +151,16 @@ MISSING_OPERATORS: dict[Any, Callable[..., Any]] = {
     aten.amin.default: partial(over_all_axes, torch.amin),
     aten.cdist.default: distances,
     aten.cumprod.default: cumulative_product,
+    aten.index_add.default: index_add,
+    aten.index_add_.default: in_place(index_add),
     aten.median.dim: median,
     aten.pixel_unshuffle.default: pixel_unshuffle,
+    aten.roll.default: roll,
+    aten.scatter_reduce.two: scatter_reduce,
+    aten.scatter_reduce_.two: in_place(scatter_reduce),
+    aten.squeeze.dim: squeeze,
+    aten.squeeze.dims: squeeze,
+    aten.upsample_nearest1d.vec: partial(resize_nearest, aten.upsample_nearest1d.vec),
+    aten.upsample_nearest2d.vec: partial(resize_nearest, aten.upsample_nearest2d.vec),
+    aten.upsample_nearest3d.vec: partial(resize_nearest, aten.upsample_nearest3d.vec),
 }

@@ -71,9 +71,11 @@ def multinomial(weights: Tensor, count: int, replacement: bool = False, **_: Any
     return (repeated / exponential(repeated)).argmax(-1)
 
 
-def in_place(draw: Callable[..., Tensor]) -> Callable[..., Tensor]:
+def in_place(function: Callable[..., Tensor]) -> Callable[..., Tensor]:
+    """The form that overwrites its first argument."""
+
     def fill(x: Tensor, *arguments: Any, **options: Any) -> Tensor:
-        return x.copy_(draw(x, *arguments, **options))
+        return x.copy_(function(x, *arguments, **options))
 
     return fill
 

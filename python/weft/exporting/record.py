@@ -13,6 +13,7 @@ from torch import Tensor, nn
 
 import weft
 from weft import Refused
+from weft.exporting.borrowing import FOLLOWS_WEIGHTS
 from weft.exporting.graphs import (
     NodeWriter,
     all_nodes,
@@ -123,7 +124,7 @@ class Record:
         used = names_read([*self.evaluation.node, *self.training.node])
         used |= {*self.updates, *self.batch_counts()}
         self.stored = {name: one for name, one in self.stored.items() if name in used}
-        for name in self.stored.keys() & sizes.example.keys():
+        if name := min(self.stored.keys() & sizes.example.keys(), default=""):
             raise Refused(f'"{name}" is both an argument of forward and a tensor of the module')
 
     def store(self, traced_name: str, x: Tensor) -> str:
@@ -136,6 +137,11 @@ class Record:
         for name, one in self.stored.items():
             if one.role and x.numel() and x.is_set_to(one.tensor):
                 return name
+        if attribute := getattr(x, FOLLOWS_WEIGHTS, None):
+            raise Refused(
+                f'the attribute "{attribute}" was made from a parameter before forward ran, so an '
+                "export would fix it; compute it in forward"
+            )
         digest = hashlib.sha256(f"{x.dtype}{x.shape}".encode() + x.detach().numpy().tobytes())
         name = f"constant/{digest.hexdigest()[:16]}"
         self.stored[name] = Stored(x)
@@ -168,10 +174,12 @@ class Record:
             if one.is_counter
         }
         rename_values(graph, lambda name: counters.get(name, name))
+        updated_counters = {f"{prefix}updated/{name}" for name in counters}
         for name, result in results.items():
             value = counters.get(result.name, result.name)
-            is_counter = name.removeprefix(f"{prefix}updated/") in counters.keys() - {name}
-            write.finish(write("Cast", value, to=TensorProto.DOUBLE) if is_counter else value, name)
+            if name in updated_counters:
+                value = write("Cast", value, to=TensorProto.DOUBLE)
+            write.finish(value, name)
             port = graph.output.add(name=name)
             if graph is self.evaluation:
                 port.type.CopyFrom(result.type)
@@ -208,7 +216,7 @@ class Record:
         """Evaluation changes nothing in weft, which matters only if an output reads the buffer."""
         outputs = [f"training/output/{name}" for name in self.pairs]
         read = names_read([*self.evaluation.node, *nodes_needed(self.training.node, outputs)])
-        for name in trace.updates.keys() & read:
+        if name := min(trace.updates.keys() & read, default=""):
             raise Refused(
                 f'the buffer "{name}" changes in eval mode too, but weft\'s evaluation changes '
                 "nothing; update it only `if self.training`"

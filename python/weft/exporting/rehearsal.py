@@ -1,7 +1,9 @@
 """Running the module on the example before it is traced, to find what a trace would not show."""
 
+import pickle
 import random
 import sys
+import zlib
 from collections.abc import Iterator
 from contextlib import contextmanager
 from dataclasses import dataclass, field
@@ -10,14 +12,20 @@ from typing import Any
 
 import numpy as np
 import torch
-from torch import Tensor
+from torch import Tensor, nn
 from torch.overrides import TorchFunctionMode
 
 from weft import Refused
-from weft.exporting.borrowing import describe_layer, keeping_buffers
+from weft.exporting.borrowing import GENERATORS, describe_layer, keeping_state
 from weft.exporting.custom_backward import find_custom_functions
-from weft.exporting.examples import Inputs, describe_shapes
+from weft.exporting.examples import Inputs, describe_shapes, on_the_host
 from weft.exporting.forward import Forward
+
+SEED = 0x77656674  # of PyTorch's generator during an export
+SEEDS = (
+    "seeds a generator or has its own, but weft draws anew in each step; draw without one, or keep "
+    "fixed numbers in a buffer"
+)
 
 
 @dataclass
@@ -29,8 +37,8 @@ class Rehearsal:
     len_callers: dict[int, dict[str, Any]] = field(default_factory=dict)
 
 
-class GradientHook(Exception):
-    """Its traceback shows the layer that called Tensor.register_hook."""
+class Hazard(Exception):
+    """Something that a layer does, and that weft cannot follow. The traceback shows the layer."""
 
 
 class Watch(TorchFunctionMode):
@@ -42,7 +50,11 @@ class Watch(TorchFunctionMode):
         self, function: Any, _: Any, arguments: tuple[Any, ...] = (), options: Any = None
     ) -> Any:
         if function is Tensor.register_hook:
-            raise GradientHook
+            raise Hazard("hooks a gradient, which weft cannot follow; use an autograd.Function")
+        if function is torch.autograd.grad:
+            raise Hazard("takes a gradient, but weft has no gradients of gradients")
+        if torch.initial_seed() != SEED or (options or {}).get("generator") is not None:
+            raise Hazard(SEEDS)
         if function is Tensor.__len__:
             frame = sys._getframe(1)
             while frame.f_back and frame.f_globals["__name__"].startswith("torch."):
@@ -61,15 +73,17 @@ def watching_host_randomness(forward: Forward) -> Iterator[None]:
     """A number from `random` or NumPy would be traced as a constant."""
     python_state, numpy_state = random.getstate(), np.random.get_state()
     before = host_random_state()
-
     running = [""]  # the names of the layers that have been entered and not left
 
     def check() -> None:
+        layer = describe_layer(running[-1], forward.layers[running[-1]])
+        if torch.initial_seed() != SEED:
+            raise Refused(f"{layer} {SEEDS}")
         if host_random_state() != before:
             raise Refused(
-                f"{describe_layer(running[-1], forward.layers[running[-1]])} draws random numbers "
-                "with Python or NumPy, which would be the same in every step; draw them with "
-                "torch, or switch that off (in transformers: apply_spec_augment=False)"
+                f"{layer} draws random numbers with Python or NumPy, which would be the same in "
+                "every step; draw them with torch, or switch that off (in transformers: "
+                "apply_spec_augment=False)"
             )
 
     def enter(name: str, *_: Any) -> None:
@@ -104,44 +118,80 @@ def refuse_gradient_hooks(forward: Forward) -> None:
         raise Refused(f"{hooked[0]} has a hook on its gradient, which weft cannot run; remove it")
 
 
-def python_numbers(forward: Forward) -> dict[tuple[str, str], str]:
-    return {
-        (name, attribute): repr(value)
-        for name, layer in forward.layers.items()
-        for attribute, value in vars(layer).items()
-        if isinstance(value, (int, float))
-    }
+def fingerprints(value: object, path: str) -> Iterator[tuple[str, object]]:
+    """The state in an attribute, in a form that can be kept and compared."""
+    if isinstance(value, nn.Parameter):
+        yield path, id(value)
+    elif isinstance(value, Tensor) and value.layout == torch.strided:
+        yield path, zlib.crc32(on_the_host(value).numpy().tobytes())
+    elif isinstance(value, (int, float, np.number, np.ndarray, *GENERATORS)):
+        yield path, zlib.crc32(pickle.dumps(value))
+    elif isinstance(value, (dict, list, tuple)):
+        for key, item in value.items() if isinstance(value, dict) else enumerate(value):
+            yield from fingerprints(item, f"{path}[{key!r}]")
 
 
 def refuse_python_state(forward: Forward, inputs: Inputs, training: bool) -> None:
-    """The first call may have filled a cache. What a second one changes is a counter."""
-    before = python_numbers(forward)
-    with keeping_buffers(forward.module), torch.no_grad():
-        forward.run(inputs, training)
-    for (name, attribute), value in python_numbers(forward).items():
-        if before.get((name, attribute)) != value:
-            raise Refused(
-                f'{describe_layer(name, forward.layers[name])} changes the number "{attribute}" '
-                "in each call, which an export would fix; keep it in a buffer"
+    """The first call may fill a cache. What a second one changes again, from the same buffers, is
+    state that an export would fix."""
+    states, kept = [], []
+    with keeping_state(forward.module):
+        buffers = [(layer, dict(layer._buffers)) for layer in forward.layers.values()]
+        for _ in range(2):
+            for layer, own in buffers:
+                layer._buffers.update({name: x.clone() for name, x in own.items() if x is not None})
+            forward.run(inputs, training)
+            kept.append(list(forward.module.parameters()))  # so that no id is used again
+            states.append(
+                {
+                    (name, path): fingerprint
+                    for name, layer in forward.layers.items()
+                    for attribute, value in named_state(layer)
+                    for path, fingerprint in fingerprints(value, attribute)
+                }
             )
+    for (name, path), before in states[0].items():
+        if states[1].get((name, path), before) != before:
+            raise Refused(
+                f'{describe_layer(name, forward.layers[name])} changes "{path}" in each call, '
+                "which an export would fix; keep state in a buffer that __init__ fills, and draw "
+                "random numbers with torch"
+            )
+
+
+def named_state(layer: nn.Module) -> Iterator[tuple[str, object]]:
+    for name, value in vars(layer).items():
+        yield from value.items() if name in ("_buffers", "_parameters") else [(name, value)]
+
+
+@contextmanager
+def unfrozen(module: nn.Module) -> Iterator[None]:
+    """`--train` may wake a frozen weight, whose gradient then passes Functions too."""
+    frozen = [x for x in module.parameters() if x.is_floating_point() and not x.requires_grad]
+    try:
+        for x in frozen:
+            x.requires_grad_(True)
+        yield
+    finally:
+        for x in frozen:
+            x.requires_grad_(False)
 
 
 def rehearse(forward: Forward, inputs: Inputs, training: bool) -> Rehearsal:
     refuse_gradient_hooks(forward)
     rehearsal = Rehearsal()
+    torch.default_generator.manual_seed(SEED)
     try:
-        with keeping_buffers(forward.module):
+        with keeping_state(forward.module), unfrozen(forward.module):
             with watching_host_randomness(forward), Watch(rehearsal):
                 outputs = forward.run(inputs, training)
             if training:
                 rehearsal.functions = find_custom_functions(outputs.values())
+        refuse_python_state(forward, inputs, training)
     except Refused:
         raise
-    except GradientHook as hook:
-        raise Refused(
-            f"{forward.locate(hook.__traceback__)} hooks a gradient, which weft cannot follow; "
-            "use an autograd.Function"
-        ) from None
+    except Hazard as hazard:
+        raise Refused(f"{forward.locate(hazard.__traceback__)} {hazard}") from None
     except Exception as error:
         raise Refused(
             f"{forward.locate(error.__traceback__)} fails on the example "
@@ -149,14 +199,13 @@ def rehearse(forward: Forward, inputs: Inputs, training: bool) -> Rehearsal:
             f"{type(error).__name__}: {error}"
         ) from error
     rehearsal.shapes = {name: x.shape for name, x in outputs.items()}
-    refuse_python_state(forward, inputs, training)
     return rehearsal
 
 
 def accepts(forward: Forward, inputs: Inputs) -> bool:
     """Whether the module takes such a batch in both modes."""
     try:
-        with keeping_buffers(forward.module), torch.no_grad():
+        with keeping_state(forward.module), torch.no_grad():
             forward.run(inputs, training=True)
             forward.run(inputs, training=False)
     except Exception:
@@ -171,7 +220,7 @@ def refuse_unused_label(forward: Forward, inputs: Inputs, with_label: Inputs) ->
         return
     results = []
     for batch in (inputs, with_label):
-        with keeping_buffers(forward.module), torch.no_grad():
+        with keeping_state(forward.module), torch.no_grad():
             results.append(next(iter(forward.run(batch, training=True).values())))
     if results[0].shape == results[1].shape and not torch.equal(*results):
         raise Refused(

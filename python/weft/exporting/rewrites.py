@@ -94,7 +94,7 @@ def refuse_changes(graph: fx.Graph, parameters: Mapping[str, str]) -> None:
         if name := parameters.get(changed_by(node)):
             raise Unsupported(
                 f'it changes the parameter "{name}", as only the optimizer may (an Embedding\'s '
-                "max_norm does so too); compute a new tensor from it instead"
+                "max_norm does so too); compute a new tensor from it, or make it a buffer"
             )
 
 

@@ -75,7 +75,7 @@ def is_about_kernels(guard: Any) -> bool:
     if isinstance(condition, sympy.Eq):
         return bool(frame.name.startswith("pooling_output_shape"))
     return isinstance(condition, sympy.Rel) and (
-        condition.rhs == INDEX_LIMIT or (condition.lts == 1 and condition.rel_op in "<>")
+        condition.rhs == INDEX_LIMIT or condition.lts == (1 if condition.rel_op in "<>" else 2)
     )
 
 

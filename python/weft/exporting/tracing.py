@@ -16,11 +16,12 @@ import torch
 from onnx import GraphProto
 from torch import Tensor, nn
 from torch.fx.experimental import _config as shape_settings
+from torch.nn.modules import transformer
 from torch.nn.modules.batchnorm import _BatchNorm
 from torch.overrides import TorchFunctionMode
 
 from weft.exporting import rewrites
-from weft.exporting.borrowing import keeping_buffers
+from weft.exporting.borrowing import keeping_state
 from weft.exporting.custom_backward import forward_with_slopes
 from weft.exporting.examples import Axis, Inputs
 from weft.exporting.forward import Forward
@@ -69,6 +70,18 @@ def symbolic_len(x: Any) -> Any:
 
 def stay_as_it_is(layer: nn.Module, *_: Any, **__: Any) -> nn.Module:
     return layer
+
+
+def as_told(_mask: Tensor | None, is_causal: bool | None = None, *_: Any) -> bool:
+    return bool(is_causal)
+
+
+def note_call(self: Any, op: Any, _: Any, arguments: Any = (), options: Any = None) -> Any:
+    """The exporter's promotion of types expects one operator for each call. PyTorch 2.10 counts a
+    question about the device too, and so fails on `parameter + 1`."""
+    if op is not torch.ops.prim.device.default:
+        self.traced_ops.append(op)
+    return op(*arguments, **(options or {}))
 
 
 class Tracer(TorchFunctionMode):
@@ -144,10 +157,12 @@ class Traceable(nn.Module):
 def adapted(forward: Forward, rehearsal: Rehearsal) -> Iterator[None]:
     """Changes to the module and its code that last for one trace."""
     with ExitStack() as undo:
-        undo.enter_context(keeping_buffers(forward.module))
+        undo.enter_context(keeping_state(forward.module))
         undo.enter_context(static_routing())
         # A forward that calls `self.layer.to(...)` has had its way in the rehearsal.
         undo.enter_context(mock.patch.object(nn.Module, "_apply", stay_as_it_is))
+        # PyTorch's transformers compare their mask with a triangle, only to save time.
+        undo.enter_context(mock.patch.object(transformer, "_detect_is_causal_mask", as_told))
         for layer in forward.layers.values():
             if isinstance(layer, _BatchNorm) and layer.momentum is None:
                 undo.enter_context(mock.patch.object(layer, "momentum", CUMULATIVE))
@@ -182,18 +197,28 @@ def convert(program: torch.export.ExportedProgram) -> Any:
         for names in (signature.inputs_to_parameters, signature.inputs_to_buffers)
     )
     rewrites.rewrite(program.graph_module, rewrites.Held(parameters, buffers))
-    return torch.onnx.export(program, opset_version=OPSET, optimize=False, verbose=False)
+    with ExitStack() as undo:
+        if torch.__version__ < "2.11":
+            mode = "torch.onnx._internal.fx.passes.type_promotion._OpTraceDispatchMode"
+            undo.enter_context(mock.patch(f"{mode}.__torch_dispatch__", note_call))
+        return torch.onnx.export(program, opset_version=OPSET, optimize=False, verbose=False)
 
 
 def trace(
-    forward: Forward, inputs: Inputs, dynamic: set[Axis], training: bool, rehearsal: Rehearsal
+    forward: Forward,
+    inputs: Inputs,
+    dynamic: set[Axis],
+    training: bool,
+    rehearsal: Rehearsal,
+    allows_one: bool,
 ) -> Trace:
-    """Of the axes in `dynamic`, those stay so that the module does not fix."""
+    """Of the axes in `dynamic`, those stay so that the module does not fix. Unless `allows_one`,
+    PyTorch assumes that no size is 1, and notes no guard where the code asks."""
     forward.set_mode(training)
     notes: dict[str, Any] = {}
     shapes = [{i: torch.export.Dim.AUTO for own, i in dynamic if own == name} for name in inputs]
-    # Without this setting, PyTorch assumes that no size is 1, and notes no guard where code asks.
-    with quietly(), shape_settings.patch(backed_size_oblivious=True), adapted(forward, rehearsal):
+    settings = shape_settings.patch(backed_size_oblivious=allows_one)
+    with quietly(), settings, adapted(forward, rehearsal):
         program = torch.export.export(
             Traceable(forward, list(inputs), notes),
             ([x.clone() for x in inputs.values()],),
@@ -215,6 +240,10 @@ def trace(
     signature = converted.exported_program.graph_signature
     mutated = [name.removeprefix(PREFIX) for name in signature.buffers_to_mutate.values()]
     changed = {forward.module.get_buffer(name) for name in (*mutated, *notes["assigned"])}
+    requirements = notes["tracer"].requirements()
+    if not allows_one:  # a batch of one sample is left to the check
+        lengths = sorted(axis for axis in still_dynamic if axis[1] > 0)
+        requirements += [Requirement(symbol_of(axis) > 1, reason_at(None)) for axis in lengths]
     return Trace(
         graph,
         outputs={name: i for i, name in enumerate(notes["outputs"])},
@@ -225,5 +254,5 @@ def trace(
         },
         tensors=tensors,
         dynamic=still_dynamic,
-        requirements=notes["tracer"].requirements(),
+        requirements=requirements,
     )

@@ -5,6 +5,7 @@
 
 import math
 from collections.abc import Callable, Sequence
+from functools import reduce
 from typing import Any
 
 import torch
@@ -13,7 +14,7 @@ from torch import Tensor
 from torch.onnx.ops import symbolic
 
 from weft.exporting.forward import Unsupported
-from weft.exporting.randomness import uniform
+from weft.exporting.randomness import in_place, uniform
 
 aten = torch.ops.aten
 
@@ -161,14 +162,58 @@ def extreme(find: Callable[..., Tensor]) -> Callable[..., tuple[Tensor, Tensor]]
     return pick
 
 
+def clip(x: Tensor, low: Any, high: Any, passes_at_bounds: bool) -> Tensor:
+    """ONNX's Clip gives an element on a bound its gradient. Either bound may be None."""
+    bounds = [
+        None if one is None else torch.scalar_tensor(one, dtype=x.dtype) for one in (low, high)
+    ]
+    y = symbolic("Clip", (x, *bounds), dtype=x.dtype, shape=x.shape)
+    if passes_at_bounds:
+        return y
+    tests = [test(one) for test, one in zip((x.gt, x.lt), bounds, strict=True) if one is not None]
+    return torch.where(reduce(torch.logical_and, tests), x, stop_gradient(y))
+
+
+def clamp_passes_at_bounds() -> bool:
+    """Releases of PyTorch differ."""
+    with torch.inference_mode(False), torch.enable_grad():
+        x = torch.zeros((), requires_grad=True)
+        return bool(torch.autograd.grad(x.clamp(0, 1), x)[0])
+
+
+CLAMP_PASSES_AT_BOUNDS = clamp_passes_at_bounds()
+
+
+def clamp(x: Tensor, low: Any = None, high: Any = None) -> Tensor:
+    if not x.is_floating_point():
+        return x.clamp(low, high)
+    return clip(x, low, high, CLAMP_PASSES_AT_BOUNDS)
+
+
+def hardtanh(x: Tensor, low: float = -1, high: float = 1) -> Tensor:
+    """ReLU6 keeps a faster form, whose gradient differs only for an input of exactly 6."""
+    if (low, high) == (0, 6):
+        return clip(x.relu(), None, high, passes_at_bounds=True)
+    return clip(x, low, high, passes_at_bounds=False)
+
+
 TRAINING_FORMS: dict[Any, Callable[..., Any]] = {
     aten.batch_norm.default: batch_norm,
-    aten.dropout_.default: lambda x, p, training: x.copy_(F.dropout(x.clone(), p, training)),
+    aten.clamp.default: clamp,
+    aten.clamp_.default: in_place(clamp),
+    aten.clamp_max.default: lambda x, high: clamp(x, None, high),
+    aten.clamp_min.default: clamp,
+    aten.clip.default: clamp,
+    aten.dropout_.default: in_place(F.dropout),
     aten.embedding.default: embedding,
+    aten.hardtanh.default: hardtanh,
+    aten.hardtanh_.default: in_place(hardtanh),
     aten.instance_norm.default: instance_norm,
     aten.item.default: lambda x: (stop_gradient(x) if x.is_floating_point() else x).item(),
     aten.max.dim: extreme(torch.argmax),
     aten.min.dim: extreme(torch.argmin),
+    aten.relu6.default: lambda x: hardtanh(x, 0, 6),
+    aten.relu6_.default: in_place(lambda x: hardtanh(x, 0, 6)),
     aten.rrelu.default: rrelu,
     aten.scaled_dot_product_attention.default: attention,
 }

@@ -4,7 +4,7 @@ import glob
 import os
 import tempfile
 import zlib
-from collections.abc import Mapping
+from collections.abc import Iterable, Mapping
 from pathlib import Path
 
 from onnx import GraphProto, ModelProto, TensorProto
@@ -50,15 +50,22 @@ def seal(model: ModelProto) -> bytes:
 
 
 def data_files(path: Path) -> dict[int, Path]:
-    """A model's data files by their numbers. They are named as when weft saves a model."""
+    """The files PATH.NUMBER.data, as weft names them when it saves a model, by their numbers."""
     files = path.parent.glob(f"{glob.escape(path.name)}.*.data")
     numbers = {file.name[len(path.name) + 1 : -len(".data")]: file for file in files}
     return {int(number): file for number, file in numbers.items() if number.isdecimal()}
 
 
+def own_data_files(path: Path, files: Iterable[Path]) -> list[Path]:
+    """Those that the model at `path` names. Any other belongs to a model that was renamed."""
+    return [file for file in files if path.is_file() and file.name.encode() in path.read_bytes()]
+
+
 def write_model(model: ModelProto, stored: Mapping[str, Stored], path: Path) -> None:
     """An older model at `path` keeps its data file until the new one has taken its place."""
+    path.parent.mkdir(parents=True, exist_ok=True)
     old = data_files(path)
+    replaced = own_data_files(path, old.values())
     is_large = sum(one.value().nbytes for one in stored.values()) > MOST_INLINE_BYTES
     with tempfile.TemporaryDirectory(prefix=".weft-", dir=path.parent) as folder:
         data = Path(folder, f"{path.name}.{max(old, default=0) + 1}.data") if is_large else None
@@ -70,5 +77,5 @@ def write_model(model: ModelProto, stored: Mapping[str, Stored], path: Path) -> 
             with file.open("rb") as written:
                 os.fsync(written.fileno())
             file.replace(path.parent / file.name)
-    for file in old.values():
+    for file in replaced:
         file.unlink(missing_ok=True)

@@ -44,6 +44,8 @@ def first_of(result):
 def assert_trains_alike(module, inputs):
     """One step for each input. The decay shows a parameter that gets zeros for no gradient."""
     expected = copy.deepcopy(module)
+    if not isinstance(module, Net):  # which may have layers in eval mode
+        expected.train()
     optimizer = torch.optim.SGD(expected.parameters(), RATE, weight_decay=DECAY)
     batches, losses = [], []
     for x in inputs:
@@ -58,6 +60,6 @@ def assert_trains_alike(module, inputs):
         assert_close([model.step(batch) for batch in batches], torch.stack(losses))
         output = model.run(inputs[-1])["output"]
         model.load_into(module)
-    for name, x in expected.state_dict().items():
-        assert_close(module.state_dict()[name], x, name)
+    for name, x in module.state_dict().items():
+        assert_close(x, expected.state_dict()[name], name)
     assert_close(output, first_of(expected.eval()(inputs[-1])))

@@ -1,7 +1,6 @@
 """Faults that are planted in an export, and the check's refusal of each."""
 
 import copy
-import importlib
 
 import pytest
 import torch
@@ -11,10 +10,9 @@ from torch import nn
 
 import weft
 from weft.exporting import make_record
+from weft.exporting.checking import check
 from weft.exporting.forward import Forward
 from weft.exporting.graphs import get_metadata
-
-check = importlib.import_module("weft.exporting.check").check
 
 
 def forward(m, x):

@@ -6,7 +6,7 @@ import random
 import numpy as np
 import pytest
 import torch
-from modules import Net, linear
+from modules import Net, assert_close, linear
 from torch import nn
 
 import weft
@@ -25,6 +25,16 @@ class Shuffle(torch.autograd.Function):
 def count_calls(m, x):
     m.calls = getattr(m, "calls", 0) + 1
     return m.a(x) * (m.calls < 1000)
+
+
+def count_in_a_tensor(m, x):
+    m.state["steps"] = m.state["steps"] + 1
+    return m.a(x) * (m.state["steps"] < 1000)
+
+
+def project_by_seed(m, x):
+    torch.manual_seed(0)
+    return m.a(x) @ torch.randn(6, 6)
 
 
 def hook_gradient(m, x):
@@ -50,7 +60,12 @@ def count_in_evaluation(m, x):
         (lambda m, x: Shuffle.apply(m.a(x)), r'gradient of "inner\.a\.\w+".*Shuffle'),
         (lambda m, x: m.a(x) * (random.random() < 2), '"inner".*with Python or NumPy'),
         (lambda m, x: m.a(x) * (np.random.rand() < 2), '"inner".*with Python or NumPy'),
-        (count_calls, '"inner".*changes the number "calls"'),
+        (count_calls, '"inner".*changes "calls"'),
+        (count_in_a_tensor, r'"inner".*changes "state\[.steps.\]"'),
+        (lambda m, x: m.a(x) * (m.generator.random() < 2), '"inner".*changes "generator"'),
+        (lambda m, x: m.a(x) @ m.transposed, 'attribute "transposed" was made from a parameter'),
+        (project_by_seed, '"inner".*seeds a generator'),
+        (lambda m, x: torch.autograd.grad(m.a(x).sum(), m.a.bias)[0] + x, "takes a gradient"),
         (hook_gradient, '"inner".*hooks a gradient'),
         (clamp_weight, r'changes the parameter "inner\.a\.weight"'),
         (count_in_evaluation, r'buffer "inner\.seen" changes in eval mode'),
@@ -67,6 +82,9 @@ def count_in_evaluation(m, x):
 def test_a_refusal_names_the_cause(tmp_path, function, message):
     module = nn.Sequential()
     module.inner = Net(function, a=linear(), seen=torch.zeros(()))
+    module.inner.state = {"steps": torch.tensor(0)}
+    module.inner.generator = np.random.default_rng(0)
+    module.inner.transposed = module.inner.a.weight.T
     before = copy.deepcopy(module.state_dict())
     path = tmp_path / "model.onnx"
     path.write_text("an older export")
@@ -75,6 +93,27 @@ def test_a_refusal_names_the_cause(tmp_path, function, message):
     assert [(file, file.read_text()) for file in tmp_path.iterdir()] == [(path, "an older export")]
     torch.testing.assert_close(module.state_dict(), before, rtol=0, atol=0)
     assert not hasattr(module.inner, "calls")
+    assert module.inner.state == {"steps": 0}
+
+
+def test_tensors_that_share_memory_are_not_trained_apart(tmp_path):
+    module = nn.Sequential(linear(), linear().requires_grad_(False))
+    module[1].bias.data = module[0].weight.data[2]
+    with pytest.raises(weft.Refused, match=r'"0\.weight" and "1\.bias" are two tensors'):
+        weft.export(module, torch.randn(4, 6), tmp_path / "model.onnx")
+
+
+def test_an_export_removes_only_the_data_of_the_model_that_it_replaces(tmp_path, monkeypatch):
+    monkeypatch.setattr("weft.exporting.writing.MOST_INLINE_BYTES", 0)
+    module, x, path = nn.Linear(6, 64), torch.randn(4, 6), tmp_path / "model.onnx"
+    (tmp_path / "model.onnx.1.data").write_text("of a model that was renamed")
+    (tmp_path / "model.onnx.2.data").write_text("of the older model")
+    path.write_text("an older model, with its weights in model.onnx.2.data")
+    weft.export(module, x, path)
+    names = sorted(file.name for file in tmp_path.iterdir())
+    assert names == ["model.onnx", "model.onnx.1.data", "model.onnx.3.data"]
+    with weft.Model(path, x) as model:
+        assert_close(model.run(x)["output"], module(x))
 
 
 def test_a_label_that_changes_the_logits_is_not_dropped():

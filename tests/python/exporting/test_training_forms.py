@@ -69,6 +69,45 @@ def test_gradients_stop_and_turn_where_they_do_in_pytorch():
     assert_trains_alike(module, rows(8, 1, 5))
 
 
+class Habits(nn.Module):
+    """Caches, a train() of its own, and a layer that PyTorch does not know of."""
+
+    def __init__(self):
+        super().__init__()
+        self.layer, self.norm, self.hidden = linear(), nn.BatchNorm1d(6), [linear()]
+        self.gate, self.cache = nn.Parameter(torch.tensor([1.0, 0.0, -1.0] * 2)), None
+        self.register_buffer("positions", None)
+
+    def train(self, mode=True):
+        super().train(mode).norm.eval()
+        return self
+
+    def forward(self, x):
+        if self.positions is None:
+            self.positions = torch.arange(6.0)
+        if self.training or self.cache is None:
+            self.cache = self.layer.weight.tanh()
+        weight, self.cache = self.cache, None if self.training else self.cache
+        y = self.norm(x @ weight) * (1 + self.gate) + self.hidden[0](x) + self.positions
+        y = y + self.gate.clamp(0, 1) + F.hardtanh(self.gate) + F.relu6(self.gate)
+        return torch.distributions.Normal(y, y.exp()).entropy().squeeze(1)
+
+
+def test_habits_of_real_modules():
+    module = Habits()
+    module.hidden[0].requires_grad_(False)
+    assert_trains_alike(module, rows(4, 3))
+
+
+def test_a_frozen_weight_that_is_woken_follows_a_custom_backward():
+    module = Net(lambda m, x: m.head(Reverse.apply(m.trunk(x), 1)), trunk=linear(), head=linear())
+    x = torch.randn(4, 6)
+    expected = torch.autograd.grad(F.mse_loss(module(x), x), module.trunk.bias)[0]
+    module.trunk.requires_grad_(False)
+    with weft.Model(module, (x, x), loss="mse", train="trunk.*") as model:
+        assert_close(model.gradients((x, x))[1]["trunk.bias"], expected)
+
+
 def test_buffers_change_as_in_pytorch():
     def forward(m, x):
         h = m.convolution(x)
@@ -106,6 +145,8 @@ def test_sequence_layers_take_any_length():
         heads = y.unflatten(2, (2, 3)).transpose(1, 2)
         one = heads[:, :1]
         causal = F.scaled_dot_product_attention(heads, one, one, is_causal=True, enable_gqa=True)
+        mask = nn.Transformer.generate_square_subsequent_mask(ids.shape[1])
+        attended = m.encoder(attended, mask)
         return attended + causal.transpose(1, 2).flatten(2) + (m.bag(ids) + last.mean())[:, None]
 
     module = Net(
@@ -115,6 +156,7 @@ def test_sequence_layers_take_any_length():
         lstm=nn.LSTM(6, 3, 2, batch_first=True, bidirectional=True),
         gru=nn.GRU(6, 6, bias=False),
         rnn=nn.RNN(6, 6),
+        encoder=nn.TransformerEncoder(nn.TransformerEncoderLayer(6, 2, 4, 0, batch_first=True), 1),
         attention=nn.MultiheadAttention(6, 2, batch_first=True),
     )
     batches = [torch.randint(9, shape) for shape in ((4, 5), (3, 7), (1, 2))]
@@ -127,11 +169,15 @@ def test_operators_that_the_exporter_lacks():
         y = F.adaptive_avg_pool2d(h, 3) + F.adaptive_max_pool2d(h, 3) + F.adaptive_avg_pool2d(h, 1)
         y = y[:, :, 0] + F.adaptive_max_pool2d(h, 1)[:, :, 0]
         y = torch.cdist(y, m.codes) + y.cumprod(2) + y.median(2, keepdim=True).values
+        ids = (y[:, 2] > y[:, 3]).long()
+        means = y[:, 0].scatter_reduce(1, ids, y[:, 1], "mean", include_self=False)
+        y = y.index_add(0, ids[:, 0], y) + means[:, None]
+        y = y + F.interpolate(h.roll(5, 3), (46, 3))[:, :, 23:26].mean(2, keepdim=True)[:, :, 0]
         return y + (m.ties * x.mean()).max(0).values
 
     parts = {"codes": nn.Parameter(torch.randn(3, 3)), "ties": nn.Parameter(torch.ones(2))}
     module = Net(forward, convolution=nn.Conv2d(2, 2, 1), **parts)
-    assert_trains_alike(module, [torch.randn(4, 2, 8, 10), torch.randn(3, 2, 14, 4)])
+    assert_trains_alike(module, [torch.randn(4, 2, 8, 10), torch.randn(3, 2, 28, 4)])
 
 
 def test_experts_of_transformers_as_they_are():

@@ -5,17 +5,19 @@ batch's: training needs a short last batch, so a wrong result there is a refusal
 """
 
 import logging
+import math
 import tempfile
 from collections.abc import Iterator
 from contextlib import contextmanager
 from pathlib import Path
 
 import sympy
-from torch import nn
+from torch import Tensor
 
 import weft
 from weft import Refused
 from weft.exporting.blame import first_wrong_layer, unfollowed_functions
+from weft.exporting.borrowing import other_weights
 from weft.exporting.comparison import BUFFER, GRADIENT, TRAINING, Comparison, random_like
 from weft.exporting.examples import Axis, Inputs, batch_axes, describe_shapes, resized, size_of
 from weft.exporting.forward import Forward
@@ -25,19 +27,15 @@ from weft.exporting.rehearsal import accepts
 from weft.exporting.sizes import Requirement, all_axes, symbol_of
 
 
-@contextmanager
-def awake(module: nn.Module) -> Iterator[None]:
-    """A weight that starts at 0, like a residual's scale or an adapter's second matrix, would hide
-    every fault behind it. So parameters whose elements are all equal get noise."""
-    kept = [(x, x.data) for x in module.parameters() if x.is_floating_point() and x.numel()]
-    for seed, (x, value) in enumerate(kept):
-        if value.min() == value.max():
-            x.data = value + random_like(value, seed).abs() * min(0.1, len(x.view(-1)) ** -0.5 * 2)
-    try:
-        yield
-    finally:
-        for x, value in kept:
-            x.data = value
+def awake(weight: Tensor, seed: int) -> Tensor:
+    """The weight as if it had trained a while, so that whatever was copied from it shows. One that
+    starts at 0, like a residual's scale or an adapter's matrix, would also hide all behind it."""
+    if not weight.is_floating_point() or not weight.numel():
+        return weight
+    noise = random_like(weight, seed).to(weight.dtype)
+    if weight.min() == weight.max():
+        return weight + noise.abs() * min(0.1, 2 / math.sqrt(weight.numel()))
+    return weight * (1 + 0.05 * noise)
 
 
 def lively(inputs: Inputs) -> Inputs:
@@ -99,16 +97,16 @@ class Check:
                 return other
         return None
 
-    def other_batch(self) -> Inputs:
+    def other_batch(self) -> Inputs | None:
         is_dynamic = self.sizes.dynamic.issuperset(self.batch)
         other = self.vary(self.example, self.batch) if self.batch and is_dynamic else None
         if other is None and self.batch and (other := self.vary(self.example, self.batch, False)):
             raise Refused(
                 "the module takes other batch sizes, but its export holds only for "
                 f"{size_of(self.example, self.batch[0])}, {self.sizes.reason_against(other)}; "
-                "compute on the whole batch, without a Python loop over it or int() of its size"
+                "axis 0 must count the samples, with no Python loop over it or int() of its size"
             )
-        return other or self.example
+        return other
 
     def equal_axes(self, dynamic: bool) -> list[list[Axis]]:
         """Beside the batch's. Those of one size, as of ids and their mask, are tried together."""
@@ -118,10 +116,11 @@ class Check:
                 groups.setdefault(size_of(self.example, axis), []).append(axis)
         return [axes for size, axes in groups.items() if size > 1]
 
-    def other_lengths(self, inputs: Inputs) -> Inputs:
+    def other_lengths(self, inputs: Inputs) -> Inputs | None:
+        other = None
         for axes in self.equal_axes(dynamic=True):
-            inputs = self.vary(inputs, axes) or inputs
-        return inputs
+            other = self.vary(other or inputs, axes) or other
+        return other
 
     def tell_of_fixed_lengths(self) -> None:
         for axes in self.equal_axes(dynamic=False):
@@ -154,13 +153,15 @@ class Check:
         if problem := self.problem(self.example):
             raise Refused(problem)
         other_batch = self.other_batch()
-        checked = self.other_lengths(other_batch)
-        if checked is other_batch or self.problem(checked, explains=False):
-            checked = other_batch
-            if checked is not self.example and (problem := self.problem(checked)):
-                raise Refused(f"{problem}, though not at the example's batch size")
-        self.keep_dynamic_only(checked)
-        if other_batch is not self.example:
+        batch = other_batch or self.example
+        other_lengths = self.other_lengths(batch)
+        if other_lengths and not self.problem(other_lengths, explains=False):
+            self.keep_dynamic_only(other_lengths)
+        elif other_batch and (problem := self.problem(other_batch)):
+            raise Refused(f"{problem}, though not at the example's batch size")
+        else:
+            self.keep_dynamic_only(batch)
+        if other_batch:
             self.check_single_sample()
 
 
@@ -180,7 +181,7 @@ def check(forward: Forward, record: Record) -> None:
     with (
         tempfile.TemporaryDirectory(prefix="weft-") as folder,
         weft.Job(alone=True) as job,
-        awake(forward.module),
+        other_weights(forward.module.parameters(), awake),
     ):
         checking = Check(forward, Probe(record, Path(folder), job))
         with without_notes():
