@@ -99,15 +99,14 @@ weft_status weft_spec_for_handle(const weft_model_options *given, int ranks,
         return weft_refuse("`keep` is %d, but must be at least 1", own.keep);
     if (own.schedule != WEFT_SCHEDULE_CONSTANT && own.steps < 1)
         return weft_refuse("a schedule needs its length in `steps`");
-    /* The ranks bring their own rows, so the strategy is not left to the search. */
-    if (!own.parallel.data && !own.parallel.pipeline && !own.parallel.tensor)
+    /* The ranks bring their own rows, so the strategy is left to the search only on request. */
+    bool has_mesh = own.parallel.data || own.parallel.pipeline || own.parallel.tensor;
+    if (!has_mesh)
         own.parallel.data = ranks;
     own.micro_batches = own.micro_batches ? own.micro_batches : 1;
-    *spec = (weft_model_spec){WEFT_TRAIN_OPTIONS,
-                              !own.inference_only,
-                              {own.bytes, own.byte_count},
-                              own.shared,
-                              own.stream};
+    *spec =
+        (weft_model_spec){WEFT_TRAIN_OPTIONS, !own.inference_only, {own.bytes, own.byte_count},
+                          own.shared,         own.stream,          own.chooses_mesh && !has_mesh};
     spec->options.model = own.path;
     PASS_ON_COMMON(), PASS_ON_LOSS(), PASS_ON_OPTIMIZER();
     PASS_ON(seed), PASS_ON(freeze), PASS_ON(train), PASS_ON(batch_norm), PASS_ON(keep);

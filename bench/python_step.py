@@ -1,9 +1,8 @@
 """Times a training step through weft.Model against the command's, on one rank and on two.
 
-A Model has all ranks on the data axis, and the command chooses its layout. So the command is timed
-both ways. All take turns, and the median of the rounds counts. Python is given PyTorch tensors, as
-a DataLoader yields them. Needs what workloads.py needs, and build/env.sh. Exits 1 unless Python's
-step costs at most 5% more than the command's in the same layout, and its losses are the command's.
+They take turns, and the median of the rounds counts. Python is given PyTorch tensors, as a
+DataLoader yields them. Needs what workloads.py needs, and build/env.sh. Exits 1 unless Python's
+step costs at most 5% more than the command's, and its losses are the command's.
 """
 
 import argparse
@@ -56,7 +55,7 @@ def time_python(preset: str, folder: Path, launcher: tuple[str, ...]) -> Timing:
 def main() -> int:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--preset", choices=PRESETS, default="cpu")
-    parser.add_argument("--rounds", type=int, default=5)
+    parser.add_argument("--rounds", type=int, default=9)
     parser.add_argument("--rank-in", type=Path, help=argparse.SUPPRESS)
     options = parser.parse_args()
     job, met = workload("mlp", options.preset), True
@@ -65,26 +64,22 @@ def main() -> int:
         return 0
 
     print("Milliseconds a step: the median, and the least to the most.\n")
-    print("| ranks | Python | the command, same layout | its own layout | ratios |")
-    print("|---" * 5 + "|")
+    print("| ranks | Python | the command | ratio |")
+    print("|---" * 4 + "|")
     with tempfile.TemporaryDirectory() as scratch:
         folder = Path(scratch)
         job.write(folder)
         for ranks, launcher in ((1, ()), (2, TWO_RANKS)):
             command = partial(time_weft, job, folder, "--device", "cpu", launcher=launcher)
             rounds = [
-                (
-                    time_python(options.preset, folder, launcher),
-                    command("--parallel", f"data={ranks}"),
-                    command(),
-                )
+                (time_python(options.preset, folder, launcher), command())
                 for _ in range(options.rounds)
             ]
             times = [[1000 * each.seconds for each in side] for side in zip(*rounds, strict=True)]
-            python, same, own = map(statistics.median, times)
+            python, own = map(statistics.median, times)
             cells = [f"{statistics.median(t):.2f} ({min(t):.2f} to {max(t):.2f})" for t in times]
-            print(f"| {ranks} | {' | '.join(cells)} | {python / same:.3f}, {python / own:.3f} |")
-            met &= python <= MOST_RATIO * same
+            print(f"| {ranks} | {' | '.join(cells)} | {python / own:.3f} |")
+            met &= python <= MOST_RATIO * own
             met &= math.isclose(rounds[0][0].late_loss, rounds[0][1].late_loss, rel_tol=0.05)
     return int(not met)
 

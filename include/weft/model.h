@@ -69,6 +69,10 @@ typedef struct weft_model_options {
     weft_strings sample_axes;
 
     void *stream; /* each rank's own: see weft_model_set_stream */
+
+    /* If `parallel` is all zeros and the ranks are on the CPUs of one host, the mesh is chosen for
+     * the example as weft_train chooses it. Elsewhere, gathering the batch may cost too much. */
+    bool chooses_mesh;
 } weft_model_options;
 
 /* What WEFT_MODEL_OPTIONS does, for other languages. `size` is that of the caller's struct. */

@@ -155,6 +155,7 @@ def model_options(flags: Mapping[str, object]) -> ModelOptions:
     options = ModelOptions()
     lib.weft_model_options_init(options, c.sizeof(options))
     options.inference_only = flags.get("loss") is None
+    options.chooses_mesh = True
     for flag, value in flags.items():
         if flag not in _FLAGS:
             raise _refuse_unknown(flag)

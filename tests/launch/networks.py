@@ -50,12 +50,12 @@ def classes(count, seed=1):
     return {"x": normal(count, 4, seed=seed), "label": labels}
 
 
-def perceptron():
+def perceptron(width=5):
     """Takes [batch, 4], and gives 3 values a sample, beside its hidden layer."""
     weights = {
-        "first.weight": normal(5, 4) / 2,
-        "first.bias": normal(5) / 2,
-        "second.weight": normal(3, 5) / 2,
+        "first.weight": normal(width, 4) / 2,
+        "first.bias": normal(width) / 2,
+        "second.weight": normal(3, width) / (2 * width / 5),
         "second.bias": normal(3) / 2,
     }
     nodes = [
@@ -68,7 +68,7 @@ def perceptron():
         return hidden_layer(w, x) @ w["second.weight"].T + w["second.bias"]
 
     network = assemble(nodes, [4], [3], weights, forward)
-    network.model.graph.output.append(tensor_info("hidden", [5]))
+    network.model.graph.output.append(tensor_info("hidden", [width]))
     return network
 
 

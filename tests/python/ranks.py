@@ -64,6 +64,11 @@ def together():
     weft.train("absent.onnx", out="absent", **files)
 
 
+def chooses_its_mesh():
+    with weft.Model("model.onnx", OWN, **SGD | {"lr": 0, "loss": "output:y"}) as model:
+        np.savez(f"rank{RANK}.npz", loss=model.step(OWN), y=model.run(OWN)["y"])
+
+
 def step_while_rank_one(leave):
     with weft.Model("model.onnx", OWN, **SGD) as model:
         model.step(OWN)

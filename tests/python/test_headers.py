@@ -64,6 +64,7 @@ def test_every_option_of_a_model_has_a_keyword():
         "byte_count",
         "inference_only",
         "stream",
+        "chooses_mesh",
         "beta1",
         "beta2",
     }

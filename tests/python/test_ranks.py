@@ -15,8 +15,8 @@ from reference import assert_close, assert_same_weights
 NETWORK, DATA = networks.perceptron(), networks.classes(12)
 
 
-def on_two_ranks(function):
-    save_inputs(NETWORK, DATA)
+def on_two_ranks(function, network=NETWORK):
+    save_inputs(network, DATA)
     mpirun = [ROOT / "scripts/one-machine.sh", BUILD / "bin/mpirun", "-np", "2"]
     program = [sys.executable, Path(__file__).with_name("ranks.py"), function]
     return subprocess.run(
@@ -51,6 +51,18 @@ def test_ranks_share_results_and_exceptions():
     assert "ranks=3 starts the ranks itself, but a launcher has started 2" in ranks
     assert interrupted.startswith("KeyboardInterrupt: ")
     assert list(Path("stopped/checkpoints").iterdir())
+
+
+def test_a_wide_model_is_split_as_the_command_would_split_it():
+    wide = networks.perceptron(width=400_000)
+    done = on_two_ranks("chooses_its_mesh", wide)
+    assert done.returncode == 0, done.stderr
+    assert "layout: --parallel tensor=2" in done.stderr
+    y = wide.forward(wide.weights, DATA["x"].astype(np.float64), None)
+    for rank, rows in enumerate([y[:9], y[9:]]):
+        found = np.load(f"rank{rank}.npz")
+        assert_close(found["loss"], y.mean())
+        assert_close(found["y"], rows)
 
 
 @pytest.mark.parametrize(

@@ -10,6 +10,40 @@
 #include "trainer/model/step.h"
 #include "worker/run/device_memory.h"
 
+/* The compiler keeps the strategy that its first search finds. */
+static weft_status search_mesh(weft_model *model, const weft_batch *batch, weft_parallel *mesh) {
+    weft_compiler *compiler = &model->session.compiler;
+    weft_batch_intent intent;
+    compiler->options.parallel = (weft_parallel){0};
+    WEFT_TRY(weft_interpret(compiler, &model->scratch, batch, &intent));
+    WEFT_TRY(weft_choose_strategy(compiler, &model->scratch, batch, &intent));
+    const weft_strategy *strategy = &compiler->ranking.candidates->strategy;
+    const int *sizes = strategy->mesh.sizes;
+    *mesh =
+        (weft_parallel){sizes[WEFT_DATA_AXIS], sizes[WEFT_PIPELINE_AXIS], sizes[WEFT_TENSOR_AXIS]};
+    if (mesh->data != compiler->options.ranks)
+        weft_job_note(model->session.job, "layout: %s", weft_describe_strategy(strategy).text);
+    return NULL;
+}
+
+/* Collective. The ranks must know the mesh before they plan, since it decides whether they keep
+ * their rows or gather the batch. */
+static weft_status choose_mesh(weft_model *model, const weft_tensor_request *example) {
+    weft_session *session = &model->session;
+    weft_job *job = session->job;
+    weft_parallel mesh = {0};
+    weft_batch batch;
+    int ranks = weft_rank_count(job);
+    if (ranks == 1 || session->share.ranks_on_host < ranks || session->device.driver)
+        return NULL;
+    WEFT_TRY(weft_batch_of_tensors(session, &model->scratch, example, &batch));
+    WEFT_TRY(
+        weft_job_agree(job, weft_is_coordinator(job) ? search_mesh(model, &batch, &mesh) : NULL));
+    WEFT_TRY(weft_comm_broadcast(job->comm, &mesh, sizeof mesh));
+    session->options.parallel = mesh;
+    return NULL;
+}
+
 weft_status weft_model_start_on(weft_model *model, const weft_model_spec *spec,
                                 weft_tensors example) {
     weft_session *session = &model->session;
@@ -21,6 +55,7 @@ weft_status weft_model_start_on(weft_model *model, const weft_model_spec *spec,
     weft_worker_borrow_inputs(session->worker);
     model->callers_stream = spec->callers_stream;
     WEFT_TRY(weft_job_agree(session->job, weft_model_follow_caller(model)));
+    WEFT_TRY(spec->chooses_mesh ? choose_mesh(model, &request) : NULL);
     WEFT_TRY(weft_batch_of_tensors(session, &model->scratch, &request, &batch));
     WEFT_TRY(weft_model_plan(model, &batch, &plan));
     WEFT_TRY(weft_model_load(model));

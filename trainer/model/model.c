@@ -68,7 +68,8 @@ weft_status weft_model_leave(weft_model *model, weft_status status) {
 
 /* Each rank acts on these by itself, so a difference would part the replicas or stall them. Of most
  * other options, only the coordinator's are read. */
-static weft_status check_ranks_have_equal_options(const weft_session *session) {
+static weft_status check_ranks_have_equal_options(const weft_session *session,
+                                                  const weft_model_spec *spec) {
     const weft_train_options *own = &session->options;
     const struct {
         const char *field;
@@ -83,6 +84,7 @@ static weft_status check_ranks_have_equal_options(const weft_session *session) {
         {"seed", own->seed},
         {"precision", own->precision},
         {"parallel", weft_checksum(&own->parallel, sizeof own->parallel, 0)},
+        {"chooses_mesh", spec->chooses_mesh},
         {"micro_batches", (uint64_t)own->micro_batches}};
     for (int i = 0; i < WEFT_COUNT_OF(fields); i++) {
         bool equal;
@@ -131,7 +133,7 @@ weft_status weft_model_start(weft_model *model, const weft_model_spec *spec) {
     weft_job *job = session->job;
     bool coordinates = weft_is_coordinator(job);
     WEFT_TRY(weft_job_agree(job, weft_session_configure(session, spec)));
-    WEFT_TRY(check_ranks_have_equal_options(session));
+    WEFT_TRY(check_ranks_have_equal_options(session, spec));
     WEFT_TRY(weft_open_devices(session));
     WEFT_TRY(weft_job_agree(job, coordinates ? start_coordinator(session, spec) : NULL));
     if (coordinates)

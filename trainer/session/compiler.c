@@ -187,6 +187,15 @@ static weft_status route_outputs(const weft_graph *step, const weft_batch *batch
     return batch->keeps_rows ? weft_leave_rows_in_place(plan, has_rows, batch->bounds) : NULL;
 }
 
+weft_status weft_choose_strategy(weft_compiler *compiler, weft_arena *arena,
+                                 const weft_batch *batch, const weft_batch_intent *intent) {
+    weft_graph step = {.arena = arena};
+    weft_step_facts facts;
+    WEFT_TRY(build_step(compiler, batch, intent, &step, &facts));
+    return weft_within(choose_strategy(compiler, &step, batch->samples, compiler->options), "%s",
+                       compiler->model->path);
+}
+
 weft_status weft_compile(weft_compiler *compiler, weft_arena *arena, const weft_batch *batch,
                          const weft_batch_intent *intent, bool *has_rows, weft_plan *plan,
                          weft_step_facts *facts) {

@@ -38,6 +38,11 @@ void weft_compiler_target_gpus(weft_compiler *compiler, int ranks_per_node, bool
 WEFT_CHECKED weft_status weft_interpret(const weft_compiler *compiler, weft_arena *arena,
                                         const weft_batch *batch, weft_batch_intent *intent);
 
+/* Fills the compiler's ranking for this batch, as the first weft_compile otherwise does. */
+WEFT_CHECKED weft_status weft_choose_strategy(weft_compiler *compiler, weft_arena *arena,
+                                              const weft_batch *batch,
+                                              const weft_batch_intent *intent);
+
 /* Refuses to cut or join rows where that could change the result. The plan and the facts are in
  * `arena`, and the plan has been verified. For a caller's batch, has_rows[i] is set to whether axis
  * 0 of output i counts the samples. */
