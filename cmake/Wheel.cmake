@@ -23,8 +23,11 @@ if(WEFT_SITE_MPI)
   install(PROGRAMS ${PROJECT_BINARY_DIR}/bin/mpirun DESTINATION weft/bin)
 else()
   # The extra [mpi] installs into the environment's own bin/ and lib/. The module is in
-  # lib/python3.N/site-packages/weft/lib/weft/.
-  set_property(TARGET weft-mpi PROPERTY INSTALL_RPATH $ORIGIN/../../../../../../lib)
+  # lib/python3.N/site-packages/weft/lib/weft/. The way leads back through that folder's name, so
+  # that after `pip install --target` it leads nowhere, and not into a folder such as /tmp/lib.
+  set_property(TARGET weft-mpi PROPERTY INSTALL_RPATH
+               $ORIGIN/../../../../site-packages/../../../lib
+               $ORIGIN/../../../../dist-packages/../../../lib)
   install(PROGRAMS cmake/install/wheel-mpirun.sh RENAME mpirun DESTINATION weft/bin)
 endif()
 set_property(SOURCE launch/ranks.c PROPERTY COMPILE_DEFINITIONS

@@ -23,7 +23,7 @@ export DEB_BUILD_MAINT_OPTIONS="hardening=+all reproducible=-all" DEB_CFLAGS_MAI
 cmake -S . -B "$build" -DWEFT_DEBIAN=ON -DWEFT_TESTS=OFF -DWEFT_CUDA=OFF -DCMAKE_INSTALL_PREFIX=/usr \
     -DMPI_C_COMPILER=/usr/bin/mpicc.openmpi -DMPIEXEC_EXECUTABLE=/usr/bin/mpirun.openmpi \
     -DCMAKE_C_FLAGS="$(dpkg-buildflags --get CPPFLAGS) $(dpkg-buildflags --get CFLAGS)" \
-    -DCMAKE_{EXE,SHARED}_LINKER_FLAGS="$(dpkg-buildflags --get LDFLAGS)" "${extra_flags[@]}"
+    -DCMAKE_{EXE,SHARED,MODULE}_LINKER_FLAGS="$(dpkg-buildflags --get LDFLAGS)" "${extra_flags[@]}"
 cmake --build "$build" --parallel "${JOBS:-$(getconf _NPROCESSORS_ONLN)}"
 
 version=$(sed -n 's/^Version: //p' "$build/weft.pc")

@@ -71,7 +71,8 @@ typedef struct weft_model_options {
     void *stream; /* each rank's own: see weft_model_set_stream */
 
     /* If `parallel` is all zeros and the ranks are on the CPUs of one host, the mesh is chosen for
-     * the example as weft_train chooses it. Elsewhere, gathering the batch may cost too much. */
+     * the example as by weft_train with these `micro_batches`. Elsewhere, gathering the batch may
+     * cost too much. */
     bool chooses_mesh;
 } weft_model_options;
 

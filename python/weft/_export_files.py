@@ -6,6 +6,7 @@ module that is built again may have other random weights, so that file must outl
 
 from __future__ import annotations
 
+import contextlib
 import os
 import shutil
 from pathlib import Path
@@ -14,6 +15,7 @@ from weft._errors import Failed, Refused
 from weft._library import FilePath
 
 MODEL_NAME = "module.onnx"
+CHUNK_BYTES = 1 << 24
 
 
 class ExportFiles:
@@ -46,10 +48,30 @@ class ExportFiles:
             raise Failed(f"cannot write {model}: {error.strerror}") from error
         self._copies.add(model)
 
-    def find_kept(self, folder: FilePath) -> Path | None:
-        """The folder's export, if it has one. Only its weights may differ from this one's."""
+    def keep_in_new(self, folder: FilePath) -> None:
+        """Ahead of a folder's first checkpoint, which a kill would otherwise leave without it."""
+        checkpoints = _kept_path(folder).parent
+        if not checkpoints.exists():
+            with contextlib.suppress(OSError):  # which the checkpoint then reports
+                checkpoints.mkdir(parents=True)
+                self.keep_in(folder)
+
+    def is_copied_to(self, model: Path) -> bool:
+        """By every byte, since a checkpoint's fingerprint only samples a large file."""
+        for name, own in self._files.items():
+            if not model.with_name(name).exists():
+                return False
+            own.seek(0)
+            with model.with_name(name).open("rb") as other:
+                while chunk := own.read(CHUNK_BYTES):
+                    if chunk != other.read(CHUNK_BYTES):
+                        return False
+        return True
+
+    def find_other(self, folder: FilePath) -> Path | None:
+        """The folder's export, if it has another than this one. Only the weights may differ."""
         kept = _kept_path(folder)
-        if not kept.exists():
+        if not kept.exists() or self.is_copied_to(kept):
             return None
         own = self._files[MODEL_NAME]
         own.seek(0)

@@ -135,8 +135,10 @@ class Model:
     def checkpoint(self, folder: FilePath) -> None:
         """Adds a checkpoint of the latest step to FOLDER/checkpoints."""
         with self.job._turn():
-            self.job._check(lib.weft_model_checkpoint(self._training_handle(), encode_path(folder)))
-            self.job._on_rank_zero(lambda: self._export.keep_in(folder) if self._export else None)
+            handle, export = self._training_handle(), self._export
+            self.job._on_rank_zero(lambda: export.keep_in_new(folder) if export else None)
+            self.job._check(lib.weft_model_checkpoint(handle, encode_path(folder)))
+            self.job._on_rank_zero(lambda: export.keep_in(folder) if export else None)
 
     def restore(self, folder: FilePath) -> int:
         """Takes up the folder's newest checkpoint. Returns its step, or 0 if there is none.
@@ -146,12 +148,9 @@ class Model:
         """
         with self.job._turn():
             handle, export = self._training_handle(), self._export
-            try:
+            kept = self.job._on_rank_zero(lambda: export.find_other(folder) if export else None)
+            if kept is None:
                 return self._restore(handle, folder)
-            except Refused:
-                kept = self.job._on_rank_zero(lambda: export.find_kept(folder) if export else None)
-                if kept is None:
-                    raise
             return self._reopen_and_restore(kept, folder)
 
     def save(self, path: FilePath) -> None:

@@ -21,7 +21,7 @@ static weft_status search_mesh(weft_model *model, const weft_batch *batch, weft_
     const int *sizes = strategy->mesh.sizes;
     *mesh =
         (weft_parallel){sizes[WEFT_DATA_AXIS], sizes[WEFT_PIPELINE_AXIS], sizes[WEFT_TENSOR_AXIS]};
-    if (mesh->data != compiler->options.ranks)
+    if (mesh->data != compiler->options.ranks || strategy->shard != WEFT_SHARD_NONE)
         weft_job_note(model->session.job, "layout: %s", weft_describe_strategy(strategy).text);
     return NULL;
 }

@@ -144,7 +144,10 @@ static weft_status partition(weft_compiler *compiler, weft_arena *arena, const w
 /* Strategies differ in their rounding, and free memory differs from day to day. So a resumed run
  * chooses as the earlier run did, unless that choice no longer fits. */
 static weft_status choose_strategy(weft_compiler *compiler, const weft_graph *step, int64_t samples,
-                                   weft_strategy_options options) {
+                                   weft_purpose purpose) {
+    weft_strategy_options options = compiler->options;
+    if (purpose == WEFT_INFERENCE)
+        options.micro_batches = 1; /* its outputs are joined, not summed */
     weft_arena *arena = compiler->placements.arena;
     weft_ranking *ranking = &compiler->ranking;
     if (compiler->earlier_memory > 0 && options.memory_limit == 0) {
@@ -161,11 +164,8 @@ static weft_status choose_strategy(weft_compiler *compiler, const weft_graph *st
 
 static weft_status plan_step(weft_compiler *compiler, weft_arena *arena, const weft_graph *step,
                              weft_purpose purpose, int64_t samples, weft_plan *plan) {
-    weft_strategy_options options = compiler->options;
-    if (purpose == WEFT_INFERENCE)
-        options.micro_batches = 1; /* its outputs are joined, not summed */
     if (compiler->ranking.count == 0)
-        WEFT_TRY(choose_strategy(compiler, step, samples, options));
+        WEFT_TRY(choose_strategy(compiler, step, samples, purpose));
     WEFT_TRY(partition(compiler, arena, step, samples, purpose, plan));
     return weft_graph_verify(&plan->graph);
 }
@@ -192,8 +192,8 @@ weft_status weft_choose_strategy(weft_compiler *compiler, weft_arena *arena,
     weft_graph step = {.arena = arena};
     weft_step_facts facts;
     WEFT_TRY(build_step(compiler, batch, intent, &step, &facts));
-    return weft_within(choose_strategy(compiler, &step, batch->samples, compiler->options), "%s",
-                       compiler->model->path);
+    return weft_within(choose_strategy(compiler, &step, batch->samples, purpose_of(batch->action)),
+                       "%s", compiler->model->path);
 }
 
 weft_status weft_compile(weft_compiler *compiler, weft_arena *arena, const weft_batch *batch,

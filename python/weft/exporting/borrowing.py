@@ -5,6 +5,7 @@ Instead its state is swapped for copies, and put back afterwards.
 """
 
 import copy
+from collections import deque
 from collections.abc import Callable, Iterable, Iterator
 from contextlib import ExitStack, contextmanager
 from itertools import pairwise
@@ -56,11 +57,9 @@ def check_module(module: nn.Module) -> None:
 
 
 def overlap(x: Tensor, y: Tensor) -> bool:
-    def end(z: Tensor) -> int:
-        last = sum((size - 1) * stride for size, stride in zip(z.shape, z.stride(), strict=True))
-        return int(z.data_ptr() + (last + 1) * z.element_size())
-
-    return bool(x.device == y.device and x.data_ptr() < end(y) and y.data_ptr() < end(x))
+    """y does not start before x. Strided tensors may interleave, as a complex one's parts do."""
+    reach = x.nbytes if x.is_contiguous() else 1
+    return bool(x.device == y.device and y.data_ptr() < x.data_ptr() + reach)
 
 
 def all_layers(module: nn.Module) -> list[nn.Module]:
@@ -78,32 +77,37 @@ def all_layers(module: nn.Module) -> list[nn.Module]:
 
 
 class StandIns:
-    """Copies of attributes. A tensor that is held twice gets one copy."""
+    """Copies of attributes, down to any layers and parameters in them. What two attributes share,
+    their copies share too."""
 
     def __init__(self, module: nn.Module) -> None:
-        self.copies: dict[int, Tensor] = {}
+        self.copies: dict[int, Any] = {}
         self.weights = {x.untyped_storage().data_ptr() for x in module.parameters() if x.numel()}
 
-    def of_tensor(self, x: Any, name: str) -> Any:
-        if not isinstance(x, Tensor) or isinstance(x, nn.Parameter):
-            return x
-        if id(x) not in self.copies:
-            self.copies[id(x)] = on_the_host(x)
-            is_view = x.layout == torch.strided and x.untyped_storage().data_ptr() in self.weights
-            if x.grad_fn or is_view or hasattr(x, FOLLOWS_WEIGHTS):
-                setattr(self.copies[id(x)], FOLLOWS_WEIGHTS, name)
-        return self.copies[id(x)]
+    def of_tensor(self, x: Tensor, name: str) -> Tensor:
+        result = on_the_host(x)
+        is_view = x.layout == torch.strided and x.untyped_storage().data_ptr() in self.weights
+        if x.grad_fn or is_view or hasattr(x, FOLLOWS_WEIGHTS):
+            setattr(result, FOLLOWS_WEIGHTS, name)
+        return result
 
     def of(self, value: Any, name: str) -> Any:
-        if isinstance(value, GENERATORS):
-            return copy.deepcopy(value)
-        if not isinstance(value, (dict, list, set)):
-            return self.of_tensor(value, name)
-        result = copy.copy(value)
-        if isinstance(result, (dict, list)):
-            for key in list(result) if isinstance(result, dict) else range(len(result)):
-                result[key] = self.of_tensor(result[key], name)
-        return result
+        if id(value) in self.copies:
+            return self.copies[id(value)]
+        if isinstance(value, Tensor) and not isinstance(value, nn.Parameter):
+            self.copies[id(value)] = self.of_tensor(value, name)
+        elif isinstance(value, (set, np.ndarray, *GENERATORS)):
+            self.copies[id(value)] = (
+                value.copy() if isinstance(value, set) else copy.deepcopy(value)
+            )
+        elif isinstance(value, (dict, list, deque)):
+            result = self.copies[id(value)] = copy.copy(value)
+            for key, item in value.items() if isinstance(value, dict) else enumerate(value):
+                if (own := self.of(item, name)) is not item:
+                    result[key] = own
+        elif type(value) is tuple:
+            self.copies[id(value)] = tuple(self.of(item, name) for item in value)
+        return self.copies.get(id(value), value)
 
 
 def restore_attributes(layer: nn.Module, attributes: dict[str, Any]) -> None:

@@ -4,6 +4,7 @@ import pickle
 import random
 import sys
 import zlib
+from collections import deque
 from collections.abc import Iterator
 from contextlib import contextmanager
 from dataclasses import dataclass, field
@@ -126,7 +127,7 @@ def fingerprints(value: object, path: str) -> Iterator[tuple[str, object]]:
         yield path, zlib.crc32(on_the_host(value).numpy().tobytes())
     elif isinstance(value, (int, float, np.number, np.ndarray, *GENERATORS)):
         yield path, zlib.crc32(pickle.dumps(value))
-    elif isinstance(value, (dict, list, tuple)):
+    elif isinstance(value, (dict, list, tuple, deque)):
         for key, item in value.items() if isinstance(value, dict) else enumerate(value):
             yield from fingerprints(item, f"{path}[{key!r}]")
 
@@ -134,13 +135,15 @@ def fingerprints(value: object, path: str) -> Iterator[tuple[str, object]]:
 def refuse_python_state(forward: Forward, inputs: Inputs, training: bool) -> None:
     """The first call may fill a cache. What a second one changes again, from the same buffers, is
     state that an export would fix."""
-    states, kept = [], []
+    states, kept, outputs = [], [], []
     with keeping_state(forward.module):
         buffers = [(layer, dict(layer._buffers)) for layer in forward.layers.values()]
         for _ in range(2):
             for layer, own in buffers:
                 layer._buffers.update({name: x.clone() for name, x in own.items() if x is not None})
-            forward.run(inputs, training)
+            outputs.append(
+                {name: y.detach().clone() for name, y in forward.run(inputs, training).items()}
+            )
             kept.append(list(forward.module.parameters()))  # so that no id is used again
             states.append(
                 {
@@ -157,6 +160,13 @@ def refuse_python_state(forward: Forward, inputs: Inputs, training: bool) -> Non
                 "which an export would fix; keep state in a buffer that __init__ fills, and draw "
                 "random numbers with torch"
             )
+    try:
+        torch.testing.assert_close(*outputs, rtol=1e-3, atol=1e-5, equal_nan=True)
+    except AssertionError:
+        raise Refused(
+            f"{describe_layer('', forward.module)} gives other results when it is called again, so "
+            "it keeps state that an export would fix; keep that in a buffer that __init__ fills"
+        ) from None
 
 
 def named_state(layer: nn.Module) -> Iterator[tuple[str, object]]:

@@ -1,5 +1,6 @@
 """Modules that weft cannot train as PyTorch does are refused by name, and nothing is lost."""
 
+import collections
 import copy
 import random
 
@@ -30,6 +31,11 @@ def count_calls(m, x):
 def count_in_a_tensor(m, x):
     m.state["steps"] = m.state["steps"] + 1
     return m.a(x) * (m.state["steps"] < 1000)
+
+
+def remember(m, x):
+    m.bank.append(x)
+    return m.a(x) + sum(m.bank)
 
 
 def project_by_seed(m, x):
@@ -64,6 +70,7 @@ def count_in_evaluation(m, x):
         (count_in_a_tensor, r'"inner".*changes "state\[.steps.\]"'),
         (lambda m, x: m.a(x) * (m.generator.random() < 2), '"inner".*changes "generator"'),
         (lambda m, x: m.a(x) @ m.transposed, 'attribute "transposed" was made from a parameter'),
+        (remember, "gives other results when it is called again"),
         (project_by_seed, '"inner".*seeds a generator'),
         (lambda m, x: torch.autograd.grad(m.a(x).sum(), m.a.bias)[0] + x, "takes a gradient"),
         (hook_gradient, '"inner".*hooks a gradient'),
@@ -83,6 +90,7 @@ def test_a_refusal_names_the_cause(tmp_path, function, message):
     module = nn.Sequential()
     module.inner = Net(function, a=linear(), seen=torch.zeros(()))
     module.inner.state = {"steps": torch.tensor(0)}
+    module.inner.bank = collections.deque(maxlen=4)
     module.inner.generator = np.random.default_rng(0)
     module.inner.transposed = module.inner.a.weight.T
     before = copy.deepcopy(module.state_dict())
@@ -94,6 +102,7 @@ def test_a_refusal_names_the_cause(tmp_path, function, message):
     torch.testing.assert_close(module.state_dict(), before, rtol=0, atol=0)
     assert not hasattr(module.inner, "calls")
     assert module.inner.state == {"steps": 0}
+    assert not module.inner.bank
 
 
 def test_tensors_that_share_memory_are_not_trained_apart(tmp_path):

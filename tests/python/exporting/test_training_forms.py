@@ -77,6 +77,8 @@ class Habits(nn.Module):
         self.layer, self.norm, self.hidden = linear(), nn.BatchNorm1d(6), [linear()]
         self.gate, self.cache = nn.Parameter(torch.tensor([1.0, 0.0, -1.0] * 2)), None
         self.register_buffer("positions", None)
+        self.notes = self.layer.notes = {}
+        self.real, self.imaginary = map(nn.Parameter, torch.randn(6, 2).unbind(1))
 
     def train(self, mode=True):
         super().train(mode).norm.eval()
@@ -89,6 +91,8 @@ class Habits(nn.Module):
             self.cache = self.layer.weight.tanh()
         weight, self.cache = self.cache, None if self.training else self.cache
         y = self.norm(x @ weight) * (1 + self.gate) + self.hidden[0](x) + self.positions
+        self.notes["skip"] = x * self.real + self.imaginary
+        y = y + self.layer.notes.pop("skip", 0)
         y = y + self.gate.clamp(0, 1) + F.hardtanh(self.gate) + F.relu6(self.gate)
         return torch.distributions.Normal(y, y.exp()).entropy().squeeze(1)
 
