@@ -73,7 +73,7 @@ typedef struct weft_model_options {
     /* If `parallel` is all zeros and the ranks are on the CPUs of one host, the mesh is chosen for
      * the example as by weft_train with these `micro_batches`. Elsewhere, gathering the batch may
      * cost too much. */
-    bool chooses_mesh;
+    int64_t chooses_mesh; /* 0 or 1, and so wide that the struct ends without padding */
 } weft_model_options;
 
 /* What WEFT_MODEL_OPTIONS does, for other languages. `size` is that of the caller's struct. */

@@ -5,7 +5,6 @@
 
 #include "core/file.h"
 #include "core/table.h"
-#include "onnx/model/node.h"
 
 weft_chunk weft_onnx_chunk(const weft_onnx_initializer *initializer, int64_t first) {
     size_t offset = (size_t)first * weft_dtype_size(initializer->dtype);
@@ -98,8 +97,8 @@ static weft_status mark_unused(weft_arena *scratch, weft_table *read, weft_onnx_
 
 /* In PyTorch its statistics change even if the loss is on another output. */
 static bool is_training_norm(const weft_onnx_node *node) {
-    return node->graph == WEFT_ONNX_TRAINING_GRAPH && node->output_count &&
-           weft_node_is(node, "BatchNormalization") && weft_node_integer(node, "training_mode", 0);
+    return node->graph == WEFT_ONNX_TRAINING_GRAPH && node->output_count > 1 &&
+           !strcmp(node->type, "BatchNormalization");
 }
 
 /* Notes what one graph must compute: the outputs in use, and what a record adds to them. */

@@ -104,7 +104,7 @@ class ModelOptions(c.Structure):
         ("output_holds", c.c_int),
         ("sample_axes", Strings),
         ("stream", c.c_void_p),
-        ("chooses_mesh", c.c_bool),
+        ("chooses_mesh", c.c_int64),
     )
 
 

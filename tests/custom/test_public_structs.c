@@ -43,7 +43,7 @@ static void no_options_end_in_padding(void **state) {
     assert_ends_with(weft_run_options, sample_axes);
     assert_ends_with(weft_inspect_options, train);
     assert_ends_with(weft_explain_options, save);
-    assert_ends_with(weft_model_options, stream);
+    assert_ends_with(weft_model_options, chooses_mesh);
     assert_ends_with(weft_operator, context);
 }
 
