@@ -14,13 +14,16 @@
 
 /* How weft_model_options chooses the loss. weft_training_questions, in onnx/intent/batch.c, hands
  * these on to the code that builds it. */
-#define PASS_ON_LOSS() (PASS_ON(loss), PASS_ON(output), PASS_ON(class_axis), PASS_ON(output_holds))
+#define PASS_ON_LOSS()                                                                             \
+    (PASS_ON(loss), PASS_ON(output), PASS_ON(class_axis), PASS_ON(output_holds),                   \
+     PASS_ON(class_weights), PASS_ON(positive_weights), PASS_ON(label_smoothing),                  \
+     PASS_ON(huber_delta), PASS_ON(added_losses))
 
 /* How it chooses the update. */
 #define PASS_ON_OPTIMIZER()                                                                        \
     (PASS_ON(optimizer), PASS_ON(learning_rate), PASS_ON(momentum), PASS_ON(weight_decay),         \
      PASS_ON(beta1), PASS_ON(beta2), PASS_ON(epsilon), PASS_ON(sparse_update), PASS_ON(schedule),  \
-     PASS_ON(warmup), PASS_ON(steps), PASS_ON(clip_norm))
+     PASS_ON(warmup), PASS_ON(steps), PASS_ON(clip_norm), PASS_ON(groups), PASS_ON(ema_decay))
 
 weft_status weft_copy_options(void *defaults, const void *given) {
     size_t known = *(const size_t *)defaults, size = given ? *(const size_t *)given : 0;
@@ -31,15 +34,32 @@ weft_status weft_copy_options(void *defaults, const void *given) {
     return NULL;
 }
 
+static weft_status check_numbers(const char *field, weft_numbers list) {
+    return list.count == 0 || (list.count > 0 && list.items)
+               ? NULL
+               : weft_refuse("`%s` has a count of %d, but not so many numbers", field, list.count);
+}
+
 static weft_status check_lists(const weft_model_spec *spec) {
     const weft_train_options *options = &spec->options;
     const struct {
         const char *field;
         weft_strings list;
-    } lists[] = {{"shared", spec->shared},          {"sample_axes", options->sample_axes},
-                 {"freeze", options->freeze},       {"train", options->train},
-                 {"normalize", options->normalize}, {"eval_random", options->eval_random},
-                 {"data", options->data},           {"validation", options->validation}};
+    } lists[] = {{"shared", spec->shared},
+                 {"sample_axes", options->sample_axes},
+                 {"freeze", options->freeze},
+                 {"train", options->train},
+                 {"normalize", options->normalize},
+                 {"eval_random", options->eval_random},
+                 {"data", options->data},
+                 {"validation", options->validation},
+                 {"added_losses", options->added_losses},
+                 {"groups", options->groups},
+                 {"augment", options->augment},
+                 {"metrics", options->metrics},
+                 {"rename", options->rename},
+                 {"whole", options->whole},
+                 {"outputs", spec->outputs}};
     for (int i = 0; i < WEFT_COUNT_OF(lists); i++) {
         weft_strings list = lists[i].list;
         bool whole = list.count == 0 || (list.count > 0 && list.items);
@@ -49,7 +69,16 @@ static weft_status check_lists(const weft_model_spec *spec) {
             return weft_refuse("`%s` has a count of %d, but not so many strings", lists[i].field,
                                list.count);
     }
-    return NULL;
+    WEFT_TRY(check_numbers("class_weights", options->class_weights));
+    return check_numbers("positive_weights", options->positive_weights);
+}
+
+static const char *flag_that_validates(const weft_train_options *options) {
+    return options->keep_best        ? "--keep-best"
+           : options->validate_every ? "--val-every"
+           : options->patience       ? "--patience"
+           : options->metrics.count  ? "--metric"
+                                     : NULL;
 }
 
 weft_status weft_spec_for_training(const weft_train_options *given, weft_model_spec *spec) {
@@ -60,11 +89,11 @@ weft_status weft_spec_for_training(const weft_train_options *given, weft_model_s
         return weft_refuse("training needs --data");
     if (options->batch < 1)
         return weft_refuse("--batch is %" PRId64 ", but must be at least 1", options->batch);
-    if (options->epochs < 0 || options->steps < 0 || options->validate_every < 0)
-        return weft_refuse("--epochs, --steps and --val-every cannot be negative");
-    if (options->validation.count == 0 && (options->keep_best || options->validate_every))
-        return weft_refuse("%s needs --val-data",
-                           options->keep_best ? "--keep-best" : "--val-every");
+    if (options->epochs < 0 || options->steps < 0 || options->validate_every < 0 ||
+        options->patience < 0)
+        return weft_refuse("--epochs, --steps, --val-every and --patience cannot be negative");
+    if (options->validation.count == 0 && flag_that_validates(options))
+        return weft_refuse("%s needs --val-data", flag_that_validates(options));
     if (options->resume && options->overwrite)
         return weft_refuse("--resume and --overwrite contradict each other; give one");
     if (options->keep < 1)
@@ -82,10 +111,10 @@ weft_status weft_spec_for_run(const weft_run_options *given, weft_model_spec *sp
         return weft_refuse("--out must name a file for the outputs");
     if (own.batch < 0)
         return weft_refuse("--batch is %" PRId64 ", but must be at least 1", own.batch);
-    *spec = (weft_model_spec){.options = WEFT_TRAIN_OPTIONS};
+    *spec = (weft_model_spec){.options = WEFT_TRAIN_OPTIONS, .outputs = own.outputs};
     PASS_ON_COMMON();
     PASS_ON(model), PASS_ON(out), PASS_ON(data), PASS_ON(batch), PASS_ON(trace);
-    PASS_ON(memory_limit), PASS_ON(plan);
+    PASS_ON(memory_limit), PASS_ON(plan), PASS_ON(rename), PASS_ON(whole);
     return check_lists(spec);
 }
 
@@ -106,10 +135,11 @@ weft_status weft_spec_for_handle(const weft_model_options *given, int ranks,
     own.micro_batches = own.micro_batches ? own.micro_batches : 1;
     *spec =
         (weft_model_spec){WEFT_TRAIN_OPTIONS, !own.inference_only, {own.bytes, own.byte_count},
-                          own.shared,         own.stream,          own.chooses_mesh && !has_mesh};
+                          own.shared,         own.stream,          own.chooses_mesh && !has_mesh,
+                          own.outputs};
     spec->options.model = own.path;
     PASS_ON_COMMON(), PASS_ON_LOSS(), PASS_ON_OPTIMIZER();
     PASS_ON(seed), PASS_ON(freeze), PASS_ON(train), PASS_ON(batch_norm), PASS_ON(keep);
-    PASS_ON(micro_batches);
+    PASS_ON(micro_batches), PASS_ON(augment);
     return check_lists(spec);
 }

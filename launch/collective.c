@@ -27,6 +27,9 @@ static weft_status run(weft_job *job, const weft_request *request) {
     options.normalize = given->normalize;
     options.eval_random = given->eval_random;
     options.sample_axes = given->sample_axes;
+    options.rename = given->rename;
+    options.whole = given->whole;
+    options.outputs = request->outputs;
     options.batch = given->batch;
     options.parallel = given->parallel;
     options.device = given->device;

@@ -5,7 +5,7 @@
 
 #include "launch/values.h"
 
-#define WEFT_MOST_FLAGS 96
+#define WEFT_MOST_FLAGS 128
 
 /* A test runs every example. */
 typedef struct weft_example {

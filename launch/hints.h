@@ -2,7 +2,7 @@
 #ifndef WEFT_LAUNCH_HINTS_H
 #define WEFT_LAUNCH_HINTS_H
 
-#define WEFT_MOST_CANDIDATES 96
+#define WEFT_MOST_CANDIDATES 128
 
 typedef struct weft_candidates {
     const char *names[WEFT_MOST_CANDIDATES];

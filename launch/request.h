@@ -32,9 +32,9 @@ typedef struct weft_request {
     weft_train_options options;
     const char *loss_output; /* the NAME of --loss output:NAME */
     const char *checkpoint;
-    weft_strings shapes;
+    weft_strings shapes, outputs;
     weft_explain_options explain;
-    weft_strings owned; /* the texts that the fields above point into */
+    weft_strings owned; /* the memory that the fields above point into */
     char problem[512];  /* the first thing wrong with the command line; empty if nothing is */
 } weft_request;
 
@@ -44,6 +44,9 @@ __attribute__((format(printf, 2, 3))) void weft_request_refuse(weft_request *req
 
 /* False, with a problem recorded, if memory ran out. */
 bool weft_request_append(weft_request *request, weft_strings *list, const char *text);
+
+/* Takes over what malloc gave. False, with a problem recorded, if memory ran out. */
+bool weft_request_own(weft_request *request, void *memory);
 
 void weft_request_release(weft_request *request);
 

@@ -88,6 +88,19 @@ void weft_read_real(weft_request *request, const weft_flag *flag, const char *te
         expect(request, flag, text, "a finite number");
 }
 
+void weft_read_numbers(weft_request *request, const weft_flag *flag, const char *text) {
+    double *items = malloc((strlen(text) / 2 + 1) * sizeof *items);
+    if (!weft_request_own(request, items))
+        return;
+    int count = 0;
+    const char *rest = scan_real(text, &items[count++]);
+    while (rest && *rest == ',' && rest[1])
+        rest = scan_real(rest + 1, &items[count++]);
+    if (!ends(rest))
+        expect(request, flag, text, "numbers between commas, such as 1,5,0.2");
+    *(weft_numbers *)field_of(request, flag) = (weft_numbers){items, count};
+}
+
 void weft_read_positive(weft_request *request, const weft_flag *flag, const char *text) {
     double value = 0;
     if (ends(scan_real(text, &value)) && value > 0)

@@ -24,6 +24,7 @@ weft_reader weft_read_false;       /* bool */
 weft_reader weft_read_text;        /* const char * */
 weft_reader weft_read_list;        /* weft_strings, one item longer each time */
 weft_reader weft_read_real;        /* double, finite */
+weft_reader weft_read_numbers;     /* weft_numbers, finite, from "1,5,0.2" */
 weft_reader weft_read_positive;    /* double, finite and above 0 */
 weft_reader weft_read_duration;    /* double, seconds above 0 */
 weft_reader weft_read_whole;       /* int64_t or uint64_t, from 0 */

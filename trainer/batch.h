@@ -20,6 +20,7 @@ typedef struct weft_batch_input {
     const weft_array *array;   /* NULL if the input holds a ragged array's offsets */
     const weft_ragged *ragged; /* whose values or offsets the input takes, or NULL */
     int64_t first_row;         /* the row of the batch that `array` starts with */
+    bool is_whole;             /* every batch gets all of `array`: see --whole */
     bool is_on_gpu;            /* `array` is a caller's tensor, and the host cannot read its data */
 
     /* The rest is for planning, so only the coordinator needs it. */

@@ -5,10 +5,10 @@
 #include "coordinator/step/gates.h"
 #include "coordinator/step/gradient_sum.h"
 #include "coordinator/step/rounded_products.h"
+#include "coordinator/step/validation.h"
 #include "graph/edit.h"
 #include "graph/passes.h"
 #include "ops/elementwise.h"
-#include "ops/training/metrics.h"
 #include "ops/training/update.h"
 #include "proto/plan.h"
 
@@ -79,14 +79,6 @@ static weft_status add_training(weft_builder *b, const weft_step_spec *spec,
                : NULL;
 }
 
-static void add_validation(weft_builder *b, const weft_loss *loss) {
-    weft_mark_output(b, "sum", loss->sum);
-    weft_mark_output(b, "count", loss->count);
-    weft_value *correct = weft_count_correct(b, loss);
-    if (correct)
-        weft_mark_output(b, "correct", correct);
-}
-
 /* Sweeping an element of a table through the optimizer is bound by memory, and takes about as long
  * as a hundred operations of a matrix product. A step has fixed costs too. */
 static double lazy_speedup(const weft_graph *graph) {
@@ -113,7 +105,7 @@ weft_status weft_complete_step(weft_builder *b, const weft_step_spec *spec,
     if (spec->purpose == WEFT_TRAINING)
         WEFT_TRY(add_training(b, spec, facts));
     else if (spec->purpose == WEFT_VALIDATION)
-        add_validation(b, &spec->loss);
+        weft_add_validation(b, spec);
     WEFT_TRY(weft_builder_finish(b));
     WEFT_TRY(weft_graph_prune(b->graph));
     if (spec->precision == WEFT_PRECISION_BF16)

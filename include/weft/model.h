@@ -74,6 +74,14 @@ typedef struct weft_model_options {
      * the example as by weft_train with these `micro_batches`. Elsewhere, gathering the batch may
      * cost too much. */
     int64_t chooses_mesh; /* 0 or 1, and so wide that the struct ends without padding */
+
+    weft_numbers class_weights, positive_weights;
+    double label_smoothing, huber_delta;
+    weft_strings added_losses; /* their labels are further tensors of a batch */
+    weft_strings groups;
+    double ema_decay;
+    weft_strings augment;
+    weft_strings outputs; /* that weft_model_run computes, as in weft_run_options */
 } weft_model_options;
 
 /* What WEFT_MODEL_OPTIONS does, for other languages. `size` is that of the caller's struct. */

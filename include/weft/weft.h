@@ -11,9 +11,10 @@
  *   struct's initializer, such as WEFT_TRAIN_OPTIONS. A field beyond `size` takes its default.
  * - What weft passes to a callback (the reports, and weft_call) grows at its end too. There weft
  *   sets `size`, and a field after that one may be read only if WEFT_HAS_FIELD says so.
- * - A struct that lies in an array or in another struct never changes: weft_strings, weft_parallel,
- *   weft_tensors, weft_named_tensor, weft_term and weft_attribute. What it would gain, such as one
- *   more axis of the mesh, becomes a new last field of the options that hold it, or a new call.
+ * - A struct that lies in an array or in another struct never changes: weft_strings, weft_numbers,
+ *   weft_parallel, weft_tensors, weft_named_tensor, weft_term and weft_attribute. What it would
+ * gain, such as one more axis of the mesh, becomes a new last field of the options that hold it, or
+ * a new call.
  *
  * The library never prints and never exits, except in weft_job_abort, and where weft itself has
  * started MPI: there the job's timeout may pass inside a call of MPI's that cannot be left, or in
@@ -56,6 +57,11 @@ typedef struct weft_strings {
     const char *const *items;
     int count;
 } weft_strings;
+
+typedef struct weft_numbers {
+    const double *items;
+    int count;
+} weft_numbers;
 
 /* ---- The job: the processes that work together ---- */
 
@@ -167,6 +173,8 @@ typedef enum weft_loss_kind {
     WEFT_LOSS_BCE,
     WEFT_LOSS_MSE,
     WEFT_LOSS_OUTPUT, /* the mean of the output itself; needs no label */
+    WEFT_LOSS_L1,
+    WEFT_LOSS_HUBER,
 } weft_loss_kind;
 
 /* What the output that cross-entropy or bce is taken on holds. */
@@ -181,6 +189,7 @@ typedef enum weft_optimizer_kind {
     WEFT_OPTIMIZER_ADAM,
     WEFT_OPTIMIZER_ADAMW,
     WEFT_OPTIMIZER_ADAGRAD,
+    WEFT_OPTIMIZER_MUON, /* for matrices, with AdamW for the other parameters */
 } weft_optimizer_kind;
 
 typedef enum weft_schedule_kind {
@@ -212,6 +221,7 @@ typedef struct weft_step_report {
     int64_t resumed_step;
     double resumed_seconds;
     size_t size;
+    double gradient_norm; /* of all gradients, before clipping; NAN without `clip_norm` */
 } weft_step_report;
 
 typedef struct weft_validation_report {
@@ -219,6 +229,7 @@ typedef struct weft_validation_report {
     double loss;
     double accuracy; /* from 0 to 1; NAN where the loss has none */
     size_t size;
+    double f1, top5, auc, mae, perplexity; /* each NAN unless `metrics` names it */
 } weft_validation_report;
 
 // NOLINTNEXTLINE(clang-analyzer-optin.performance.Padding): it grows only at its end
@@ -229,7 +240,7 @@ typedef struct weft_train_options {
     bool overwrite;          /* replace a run that `out` holds */
     weft_strings data;       /* each FILE or NAME=FILE */
     weft_strings validation; /* likewise; may be empty */
-    weft_strings normalize;  /* each NAME=MEAN,STD */
+    weft_strings normalize;  /* each NAME=MEAN,STD, or NAME=M1:M2:M3,S1:S2:S3 by channel */
 
     weft_loss_kind loss;
     const char *output; /* that the loss is taken on; NULL for the first */
@@ -286,6 +297,23 @@ typedef struct weft_train_options {
     weft_strings sample_axes; /* each NAME=AXIS, of an input or output */
     int class_axis;           /* of the output, perhaps from its end; 0 for its layer's */
     weft_output_holds output_holds;
+
+    /* The rest of a recipe. docs/recipes.md explains each. */
+    weft_numbers class_weights;    /* of cross-entropy: one for each class, or none */
+    weft_numbers positive_weights; /* of bce: one, one for each column, or none */
+    double label_smoothing;        /* of cross-entropy */
+    double huber_delta;            /* 0 for 1 */
+    weft_strings added_losses;     /* each KIND,output=NAME,label=ARRAY,weight=W */
+    weft_strings groups;           /* each GLOB:lr=X,weight-decay=Y */
+    double ema_decay;              /* of a moving average of the weights; 0 for none */
+    weft_strings augment;          /* each NAME=TRANSFORM,... */
+    weft_strings metrics;          /* each f1, top5, auc, mae or perplexity */
+    int64_t patience;              /* validations without a new best that end the run; 0 for none */
+
+    weft_strings rename; /* each FROM=TO, of an array in the data */
+    weft_strings whole;  /* arrays without samples, of which every batch gets all */
+
+    const char *config; /* a text that the run keeps as config.json in `out`; or NULL */
 } weft_train_options;
 
 static inline weft_train_options weft_train_defaults(void) {
@@ -338,6 +366,8 @@ typedef struct weft_run_options {
     const char *plan;
     weft_strings eval_random;
     weft_strings sample_axes;
+    weft_strings rename, whole;
+    weft_strings outputs; /* the ones to compute, which need only their own inputs; empty for all */
 } weft_run_options;
 
 #define WEFT_RUN_OPTIONS WEFT_ZEROED_OPTIONS(weft_run_options)

@@ -20,6 +20,10 @@ class Strings(c.Structure):
     _fields_ = (("items", c.POINTER(c.c_char_p)), ("count", c.c_int))
 
 
+class Numbers(c.Structure):
+    _fields_ = (("items", c.POINTER(c.c_double)), ("count", c.c_int))
+
+
 class Parallel(c.Structure):
     _fields_ = (("data", c.c_int), ("pipeline", c.c_int), ("tensor", c.c_int))
 
@@ -105,6 +109,15 @@ class ModelOptions(c.Structure):
         ("sample_axes", Strings),
         ("stream", c.c_void_p),
         ("chooses_mesh", c.c_int64),
+        ("class_weights", Numbers),
+        ("positive_weights", Numbers),
+        ("label_smoothing", c.c_double),
+        ("huber_delta", c.c_double),
+        ("added_losses", Strings),
+        ("groups", Strings),
+        ("ema_decay", c.c_double),
+        ("augment", Strings),
+        ("outputs", Strings),
     )
 
 

@@ -10,7 +10,7 @@ from collections.abc import Mapping, Sequence
 from typing import Any, Literal, TypedDict, get_args, get_origin, get_type_hints
 
 from weft._errors import Refused
-from weft._library import ModelOptions, Parallel, Strings, encode, hint, lib, strings
+from weft._library import ModelOptions, Numbers, Parallel, Strings, encode, hint, lib, strings
 
 Texts = str | Sequence[str]
 
@@ -18,21 +18,28 @@ Texts = str | Sequence[str]
 class ModelFlags(TypedDict, total=False):
     """The command's flags that a Model takes. Choices are in the order of their enums in C."""
 
-    loss: str  # "cross-entropy", "bce", "mse" or "output:NAME"
+    loss: str  # "cross-entropy", "bce", "mse", "l1", "huber" or "output:NAME"
     output: str
     output_holds: Literal["auto", "logits", "probabilities"]
     class_axis: int
-    optimizer: Literal["sgd", "adam", "adamw", "adagrad"]
+    class_weights: str | Sequence[float]
+    pos_weight: str | float | Sequence[float]
+    label_smoothing: float
+    huber_delta: float
+    add_loss: Texts
+    optimizer: Literal["sgd", "adam", "adamw", "adagrad", "muon"]
     lr: float
     momentum: float
     weight_decay: float
     betas: str | Sequence[float]
     eps: float
+    group: Texts
     sparse_update: Literal["exact", "lazy"]
     schedule: Literal["constant", "linear", "cosine"]
     warmup: int
     steps: int
     clip_norm: float
+    ema: float
     seed: int
     keep: int
     freeze: Texts
@@ -40,6 +47,8 @@ class ModelFlags(TypedDict, total=False):
     batch_norm: Literal["exported", "train", "frozen"]
     shared: Texts
     normalize: Texts | Mapping[str, Sequence[float]]
+    augment: Texts | Mapping[str, Texts]
+    outputs: Texts
     eval_random: Texts | Mapping[str, str | float]
     sample_axis: Texts | Mapping[str, int]
     parallel: str | Mapping[str, int]
@@ -51,9 +60,17 @@ class ModelFlags(TypedDict, total=False):
     precision: Literal["f32", "bf16", "tf32"]
 
 
-LOSSES = ("cross-entropy", "bce", "mse", "output:NAME")
+LOSSES = ("cross-entropy", "bce", "mse", "output:NAME", "l1", "huber")
 _FLAGS = get_type_hints(ModelFlags)
-_FIELD_OF = {"lr": "learning_rate", "eps": "epsilon", "sample_axis": "sample_axes"}
+_FIELD_OF = {
+    "lr": "learning_rate",
+    "eps": "epsilon",
+    "sample_axis": "sample_axes",
+    "pos_weight": "positive_weights",
+    "add_loss": "added_losses",
+    "group": "groups",
+    "ema": "ema_decay",
+}
 _FIELD_TYPES = {field[0]: field[1] for field in ModelOptions._fields_}
 
 
@@ -105,6 +122,14 @@ def _betas(text: str) -> tuple[float, float]:
     return first, second
 
 
+def _numbers(text: str) -> Numbers:
+    try:
+        found = [real(float(part)) for part in text.split(",")]
+    except ValueError:
+        raise Refused(f"found {text}, expected numbers, such as (1, 5, 0.2)") from None
+    return Numbers((c.c_double * len(found))(*found), len(found))
+
+
 def _mesh(text: str) -> Parallel:
     sizes: dict[str, int] = {}
     for part in [] if text == "auto" else text.split(","):
@@ -122,7 +147,10 @@ def _mesh(text: str) -> Parallel:
 def _fields(flag: str, value: Any) -> dict[str, object]:
     """The fields that one flag sets."""
     if flag == "loss" and isinstance(value, str) and value.startswith("output:"):
-        return {"loss": len(LOSSES) - 1, "output": encode(value.removeprefix("output:"))}
+        return {
+            "loss": LOSSES.index("output:NAME"),
+            "output": encode(value.removeprefix("output:")),
+        }
     if flag == "loss":
         return {"loss": choose(value, LOSSES)}
     if flag == "betas":
@@ -135,6 +163,8 @@ def _fields(flag: str, value: Any) -> dict[str, object]:
         return {field: choose(value, get_args(_FLAGS[flag]))}
     if kind is Strings:
         return {field: strings(spell_each(value))}
+    if kind is Numbers:
+        return {field: _numbers(spell(value))}
     if kind is c.c_char_p:
         return {field: encode(value)}
     if kind is c.c_double:

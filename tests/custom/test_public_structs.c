@@ -23,6 +23,7 @@ static void no_field_of_the_release_has_moved(void **state) {
 static void structs_within_others_have_not_grown(void **state) {
     (void)state;
     assert_int_equal(sizeof(weft_strings), 16);
+    assert_int_equal(sizeof(weft_numbers), 16);
     assert_int_equal(sizeof(weft_parallel), 12);
     assert_int_equal(sizeof(weft_tensors), 16);
     assert_int_equal(sizeof(weft_named_tensor), 56);
@@ -38,12 +39,12 @@ static void structs_within_others_have_not_grown(void **state) {
 static void no_options_end_in_padding(void **state) {
     (void)state;
     assert_ends_with(weft_job_options, communicator);
-    assert_ends_with(weft_train_options, output_holds);
+    assert_ends_with(weft_train_options, config);
     assert_ends_with(weft_export_options, eval_random);
-    assert_ends_with(weft_run_options, sample_axes);
+    assert_ends_with(weft_run_options, outputs);
     assert_ends_with(weft_inspect_options, train);
     assert_ends_with(weft_explain_options, save);
-    assert_ends_with(weft_model_options, chooses_mesh);
+    assert_ends_with(weft_model_options, outputs);
     assert_ends_with(weft_operator, context);
 }
 
@@ -53,11 +54,12 @@ static void a_later_program_sees_which_fields_a_report_has(void **state) {
         int64_t step, epoch;
         double loss, accuracy;
         size_t size;
-        double perplexity;
+        double f1, top5, auc, mae, perplexity;
+        double later;
     } later_report;
     later_report report = {.size = sizeof(weft_validation_report)};
     assert_true(WEFT_HAS_FIELD(later_report, &report, accuracy));
-    assert_false(WEFT_HAS_FIELD(later_report, &report, perplexity));
+    assert_false(WEFT_HAS_FIELD(later_report, &report, later));
 }
 
 int main(void) {

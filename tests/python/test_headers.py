@@ -15,6 +15,7 @@ HEADERS = "".join(path.read_text() for path in sorted((ROOT / "include/weft").gl
 CODE = re.sub(r"/\*.*?\*/", "", HEADERS, flags=re.DOTALL)
 STRUCTS = {
     "weft_strings": _library.Strings,
+    "weft_numbers": _library.Numbers,
     "weft_parallel": _library.Parallel,
     "DLDevice": _library.DLDevice,
     "DLDataType": _library.DLDataType,
@@ -75,7 +76,7 @@ def test_every_option_of_a_model_has_a_keyword():
 def test_keywords_and_choices_are_the_commands(flag):
     table = (ROOT / "launch/flags.c").read_text()
     value = re.search(rf'{{"{flag.replace("_", "-")}", "([^"]*)"', table)
-    assert value or flag == "shared"
+    assert value or flag in ("shared", "outputs")
     if get_origin(kind := _options._FLAGS[flag]) is Literal:
         assert "|".join(get_args(kind)) == value[1]
     if flag == "loss":

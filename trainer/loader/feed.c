@@ -70,7 +70,8 @@ static port_rows rows_for(const weft_feed *feed, const weft_batch *batch, int in
     const weft_batch_input *input = &batch->inputs[from->input];
     const weft_shape *stored = &input->array->shape;
     int64_t width = weft_shape_span(stored, stored->rank > 0, stored->rank);
-    port_rows rows = {from->column, .is_scalar = port->tensor.shape.rank == 0 || stored->rank == 0};
+    port_rows rows = {from->column, .is_scalar = port->tensor.shape.rank == 0 ||
+                                                 stored->rank == 0 || input->is_whole};
     rows.column.array = input->array;
     rows.first = rows.is_scalar ? 0 : batch->first + port->first_row - input->first_row;
     rows.end = rows.first + elements / width;

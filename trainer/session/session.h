@@ -21,6 +21,7 @@ typedef struct weft_model_spec {
     weft_strings shared; /* inputs that have no rows */
     weft_stream *callers_stream;
     bool chooses_mesh; /* see weft_model_options; until it does, all ranks are on the data axis */
+    weft_strings outputs; /* that inference computes; empty for all */
 } weft_model_spec;
 
 /* Starts as {.job = ...}, and ends with the release of its arena. */
