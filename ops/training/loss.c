@@ -147,6 +147,9 @@ bool weft_loss_is_known(weft_loss_kind kind) {
     case WEFT_LOSS_MSE:
     case WEFT_LOSS_OUTPUT:
         return true;
+    case WEFT_LOSS_L1:
+    case WEFT_LOSS_HUBER:
+        break;
     }
     return false;
 }

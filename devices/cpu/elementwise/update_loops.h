@@ -47,6 +47,8 @@ VECTORIZED static void TYPED(update_run)(const TYPED(updater) * updater, int64_t
         for (int64_t i = 0; i < count; i++)
             p[i] = TYPED(weft_adam)(&step, p[i], g[i], &first[i], &second[i]);
         break;
+    case WEFT_OPTIMIZER_MUON: /* no update node has this kind */
+        break;
     case WEFT_OPTIMIZER_ADAGRAD:
 #pragma omp simd
         for (int64_t i = 0; i < count; i++)

@@ -126,6 +126,8 @@ WEFT_BODY void TYPED(weft_update_pack)(const weft_updates *a, const weft_updated
         case WEFT_OPTIMIZER_ADAMW:
             p.at[k] = TYPED(weft_adam)(&step, p.at[k], g.at[k], &first.at[k], &second.at[k]);
             break;
+        case WEFT_OPTIMIZER_MUON: /* no update node has this kind */
+            break;
         case WEFT_OPTIMIZER_ADAGRAD:
             p.at[k] = TYPED(weft_adagrad)(&step, p.at[k], g.at[k], &first.at[k]);
             break;
