@@ -4,54 +4,15 @@
 #include <string.h>
 
 #include "data/format.h"
-#include "ops/softmax.h"
 #include "trainer/loader/gpu_tensors.h"
 #include "trainer/loader/tensors.h"
 #include "worker/run/device_memory.h"
 #include "worker/run/stages.h"
 
-/* One core copies a batch of images about as fast as a GPU trains on it, so a GPU's rank reads with
- * several. Eight fill the memory's bandwidth. */
+/* Less of one input is read before the other readers' threads have woken. */
 enum {
-    MOST_READERS = 8,
-    LEAST_SHARED_BYTES = 1 << 19 /* of one input; less is read before the threads have woken */
+    LEAST_SHARED_BYTES = 1 << 19
 };
-
-static int count_readers(const weft_session *session) {
-    int threads = session->options.threads ? session->options.threads : session->share.threads;
-    return !session->device.driver ? 1 : threads < MOST_READERS ? threads : MOST_READERS;
-}
-
-static void expect_labels(const weft_session *session, int64_t classes, weft_column *column) {
-    column->probabilities =
-        session->options.loss == WEFT_LOSS_BCE || (classes && weft_dtype_is_float(column->dtype));
-    column->classes = classes;
-    column->ignored = WEFT_IGNORED_LABEL;
-    column->classes_of = session->signature.outputs.items[session->signature.loss_output].name;
-}
-
-weft_status weft_feed_open(weft_arena *arena, const weft_session *session, weft_action action,
-                           int64_t classes, weft_program *program, weft_feed *feed) {
-    weft_port_specs inputs = session->signature.inputs;
-    bool labelled = weft_action_needs_labels(action, session->options.loss);
-    *feed =
-        (weft_feed){program, .on_host = !session->device.driver, .readers = count_readers(session)};
-    WEFT_TRY_NEW(arena, feed->ports, program->input_count);
-    for (int i = 0; i < program->input_count; i++) {
-        const weft_port *port = &program->inputs[i];
-        const char *spanned = weft_spanned_array(port->name);
-        bool is_label = labelled && !strcmp(port->name, WEFT_LABEL_NAME);
-        weft_feed_port *from = &feed->ports[i];
-        from->takes_spans = spanned != NULL;
-        from->input =
-            is_label ? inputs.count : weft_port_specs_find(inputs, spanned ? spanned : port->name);
-        WEFT_TRY(weft_input_column(session->normalizations, action, port->name, port->tensor.dtype,
-                                   &from->column));
-        if (is_label)
-            expect_labels(session, classes, &from->column);
-    }
-    return NULL;
-}
 
 /* The rows of a batch's array that one port takes. */
 typedef struct port_rows {
@@ -122,7 +83,7 @@ static weft_status read_rows(const port_rows *rows, const weft_order *order, shu
 /* Of several bad values, it reports the one that a single reader would. */
 static weft_status read_rows_together(const port_rows *rows, const weft_order *order, int readers,
                                       char *out) {
-    weft_status statuses[MOST_READERS], first = NULL;
+    weft_status statuses[WEFT_MOST_READERS], first = NULL;
     int64_t count = rows->end - rows->first;
 #pragma omp parallel for num_threads(readers)
     for (int r = 0; r < readers; r++) {

@@ -7,6 +7,10 @@
 
 #include "trainer/session/session.h"
 
+/* One core copies a batch of images about as fast as a GPU trains on it, so a GPU's rank reads with
+ * several. Eight fill the memory's bandwidth. */
+enum { WEFT_MOST_READERS = 8 };
+
 /* The values of the inputs that are not data. */
 typedef struct weft_controls {
     int64_t step;
