@@ -18,6 +18,8 @@ typedef struct weft_step_spec {
     weft_precision precision;
     weft_loss loss; /* for training and validation */
 
+    weft_strings metrics; /* for validation: those of --metric */
+
     /* For training. */
     const weft_parameter *parameters; /* those that are not frozen */
     int parameter_count;

@@ -47,6 +47,7 @@ static weft_status build(weft_arena *scratch, weft_builder *b, const weft_step_r
                                .batch_norm = request->batch_norm};
     weft_step_spec spec = {.purpose = request->purpose,
                            .precision = request->precision,
+                           .metrics = request->metrics,
                            .optimizer = request->optimizer,
                            .allows_unreachable = model->record != NULL,
                            .defers_faults = request->defers_faults};

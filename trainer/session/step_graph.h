@@ -14,6 +14,8 @@ typedef struct weft_step_request {
     weft_loss_target target;
     weft_shape label_shape; /* axis 0 is not read */
 
+    weft_strings metrics; /* for validation: those of --metric */
+
     /* For training. */
     /* If NULL, nothing changes, and the gradients follow the loss under their parameters' names. */
     const weft_optimizer *optimizer;
