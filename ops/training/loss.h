@@ -15,20 +15,34 @@ typedef struct weft_loss {
     /* What was compared, for metrics.h; `labels` is NULL if the loss has none. Cross-entropy has
      * scores [rows, classes], and labels of that shape or [rows]. BCE's scores are logits. */
     weft_value *scores, *labels;
-    int64_t classes; /* of cross-entropy; otherwise 0 */
+    /* The rest is of cross-entropy, and otherwise 0. */
+    int64_t classes;
+    bool probabilities;    /* the scores are those, and not logits */
+    weft_value *plain_sum; /* what `sum` would be without class weights and smoothing */
 } weft_loss;
+
+/* As the arguments of PyTorch's losses. All zeros are the defaults. The lists are borrowed. */
+typedef struct weft_loss_options {
+    weft_numbers class_weights;    /* of cross-entropy: one for each class */
+    double label_smoothing;        /* of cross-entropy */
+    weft_numbers positive_weights; /* of bce: one, or one for each entry of the class axis */
+    double huber_delta;            /* 0 for 1 */
+} weft_loss_options;
 
 /* How a loss reads the output and the labels. All zeros: logits, with the classes last. */
 typedef struct weft_loss_form {
-    int class_axis;   /* of cross-entropy */
+    int class_axis;   /* of cross-entropy, and of bce's positive weights */
     bool soft_labels; /* of cross-entropy: probabilities in the output's shape, not class numbers */
     bool probabilities; /* the output holds those, and not logits */
+    weft_loss_options options;
+    /* The graph's input for the labels, and what messages call them. NULL for WEFT_LABEL_NAME. */
+    const char *label_input, *label_name;
 } weft_loss_form;
 
 /* A caller of the library may pass any number as the kind. */
 bool weft_loss_is_known(weft_loss_kind kind);
 
-/* Adds the input WEFT_LABEL_NAME, of the given shape, if the loss needs one. Its shape may differ
+/* Adds an input for the labels, of the given shape, if the loss needs one. Its shape may differ
  * from what the output asks for in axes of size one. */
 weft_loss weft_build_loss(weft_builder *b, weft_loss_kind kind, weft_value *output,
                           const weft_shape *label_shape, weft_loss_form form);
@@ -41,5 +55,15 @@ bool weft_labels_fit(const weft_shape *output, int axis, const weft_shape *label
 bool weft_labels_are_soft(const weft_shape *output, const weft_shape *labels);
 
 weft_value *weft_loss_mean(weft_builder *b, const weft_loss *loss);
+
+/* A further term of the loss, whose mean is added to the main loss's. */
+typedef struct weft_added_loss {
+    weft_loss loss;
+    double weight;
+} weft_added_loss;
+
+/* The main loss's mean, plus each added term's mean times its weight. */
+weft_value *weft_total_loss(weft_builder *b, const weft_loss *loss, const weft_added_loss *added,
+                            int added_count);
 
 #endif
