@@ -32,6 +32,12 @@ typedef struct weft_array_part {
     weft_dtype dtype;
     weft_shape shape;
     bool big_endian, fortran_order;
+    /* For values that do not lie in the file as they are read, such as compressed chunks, `data` is
+     * NULL. This then copies `count` elements from element `first`, row-major and little-endian.
+     * Any thread may call it, and its errors name the file and the array. */
+    weft_status (*fetch)(const struct weft_array_part *part, int64_t first, int64_t count,
+                         uint8_t *out);
+    void *fetcher; /* the format's own */
     /* Of an archive's member that is too large to check at start-up: the bytes that are left to
      * check, the CRC-32 of those before them, and the one that the archive states. */
     weft_bytes unverified;
