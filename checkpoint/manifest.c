@@ -75,7 +75,12 @@ weft_status weft_manifest_write(weft_arena *arena, const char *folder, const wef
                                                .seconds = state->seconds,
                                                .best_loss = state->best_loss,
                                                .has_planned_memory = state->planned_memory > 0,
-                                               .planned_memory = state->planned_memory};
+                                               .planned_memory = state->planned_memory,
+                                               .has_lowest_loss = state->plateau.has_loss,
+                                               .lowest_loss = state->plateau.lowest_loss,
+                                               .has_validations_since_lowest = true,
+                                               .validations_since_lowest =
+                                                   state->plateau.validations};
     digest_message model = encode_digest(state->model), data = encode_digest(state->data);
     manifest_message message = {WEFT_MESSAGE(manifest),
                                 .model = &model,
@@ -153,7 +158,10 @@ static weft_status read_state(weft_arena *arena, const manifest_message *message
                               .settings = message->settings,
                               .model = decode_digest(message->model),
                               .data = decode_digest(message->data),
-                              .planned_memory = message->progress->planned_memory};
+                              .planned_memory = message->progress->planned_memory,
+                              .plateau = {message->progress->has_lowest_loss,
+                                          message->progress->lowest_loss,
+                                          message->progress->validations_since_lowest}};
     if (message->version == 1)
         return weft_migrate_version_1(arena, message, &state->settings);
     return state->settings ? NULL : weft_refuse("has no settings");

@@ -12,6 +12,13 @@
 #define WEFT_PIECE_BYTES ((size_t)4 << 20)
 #define WEFT_PART_PATH "%s/part-%d" /* from the checkpoint's folder and a piece's part */
 
+/* How long the validation loss has gone without falling. All zeros before the first validation. */
+typedef struct weft_plateau {
+    bool has_loss;
+    double lowest_loss;
+    int64_t validations; /* since the one that had it */
+} weft_plateau;
+
 /* All that a checkpoint has beside its tensors. */
 typedef struct weft_run_state {
     int64_t step;
@@ -19,6 +26,7 @@ typedef struct weft_run_state {
     const weft_settings *settings;
     weft_digest model, data; /* of the files that the run was given */
     double planned_memory;   /* 0 on the CPU */
+    weft_plateau plateau;
 } weft_run_state;
 
 typedef struct weft_piece {

@@ -31,6 +31,10 @@ static bool reads_files(const weft_settings_source *source) {
     return source->data;
 }
 
+static bool validates(const weft_settings_source *source) {
+    return source->validation_data;
+}
+
 static bool has_momentum(const weft_settings_source *source) {
     return weft_optimizer_has_momentum(&source->optimizer.update);
 }
@@ -77,6 +81,8 @@ static const setting table[] = {
     {"--schedule", ADJUSTABLE, FIELD(schedule, optimizer.schedule)},
     {"the schedule's length", ADJUSTABLE, FIELD(schedule_steps, options.steps),
      .applies = rate_falls, .unit = " steps"},
+    {"--patience", ADJUSTABLE, FIELD(patience, options.patience), .applies = validates,
+     .zero = "left out"},
 };
 
 #define AT(type, message, offset) (*(type *)((char *)(message) + (offset)))

@@ -1,6 +1,9 @@
 /* The two commands in which all ranks work together. */
 #include "launch/collective.h"
 
+#include <stdlib.h>
+
+#include "launch/config.h"
 #include "launch/signals.h"
 #include "launch/text.h"
 
@@ -12,7 +15,13 @@ static weft_status train(weft_job *job, const weft_request *request, weft_progre
     options.context = progress;
     if (options.max_seconds > 0) /* starting MPI has used some of the time */
         options.max_seconds = fmax(options.max_seconds - weft_progress_age(progress), 1e-9);
+    char *config = weft_config_text(request);
+    if (!config && weft_job_rank(job) == 0)
+        weft_progress_on_note(progress,
+                              "the run keeps no weft-config.json, as a flag is not UTF-8");
+    options.config = config;
     weft_status status = weft_train(job, &options);
+    free(config);
     if (!status && weft_job_rank(job) == 0)
         weft_progress_print_result(progress, options.out);
     return status;
@@ -44,6 +53,21 @@ static weft_status run(weft_job *job, const weft_request *request) {
     if (!status && weft_job_rank(job) == 0)
         weft_print_line(stdout, "wrote %s", options.out);
     return status;
+}
+
+void weft_agree_on_config(weft_job *job, weft_request *request) {
+    if (!request->config || request->command != WEFT_COMMAND_TRAIN)
+        return;
+    char(*problems)[sizeof request->problem] = calloc((size_t)weft_job_size(job), sizeof *problems);
+    weft_status status =
+        problems ? weft_job_all_gather(job, request->problem, sizeof *problems, problems) : NULL;
+    if (!problems || status)
+        weft_request_refuse(request, "%s", status ? weft_status_message(status) : "out of memory");
+    for (int rank = 0; problems && !status && rank < weft_job_size(job); rank++)
+        if (problems[rank][0])
+            weft_request_refuse(request, "rank %d: %s", rank, problems[rank]);
+    weft_status_free(status);
+    free(problems);
 }
 
 weft_job_options weft_job_options_for(const weft_request *request, weft_progress *progress) {

@@ -90,6 +90,8 @@ const weft_command_def weft_commands[] = {
 };
 
 const weft_flag weft_flags[] = {
+    {"config", "FILE", TRAIN | PLAN, weft_read_text, FIELD(config),
+     "JSON of flags, which the command line overrides"},
     {"data", "[NAME=]FILE...", TRAIN | PLAN | RUN, weft_read_list, OPTION(data),
      "arrays, named as the inputs and `label`; repeats"},
     {"val-data", "[NAME=]FILE...", TRAIN, weft_read_list, OPTION(validation),

@@ -154,6 +154,7 @@ int main(int count, char **arguments) {
     weft_job *job = NULL;
     weft_code code = conclude(open_job(&request, options, &job), !is_later_lone_task());
     if (code == WEFT_OK) {
+        weft_agree_on_config(job, &request);
         weft_start_ranks(job, &request, count, arguments);
         code = take_part(job, &request, &progress);
         weft_job_close(job);

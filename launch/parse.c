@@ -6,7 +6,7 @@
 #include <stdlib.h>
 #include <string.h>
 
-#include "launch/flags.h"
+#include "launch/config.h"
 #include "launch/hints.h"
 
 _Static_assert(WEFT_MOST_FLAGS <= WEFT_MOST_CANDIDATES, "every flag is a candidate for a hint");
@@ -76,7 +76,7 @@ static bool takes_files(const weft_flag *flag) {
 static void read_word(weft_request *request, const weft_command_def *command, const weft_flag *last,
                       bool late_model, const char *word) {
     if (takes_files(last) && !late_model)
-        last->read(request, last, word);
+        weft_give_flag(request, last, word);
     else if (takes_files(last))
         weft_request_refuse(request,
                             "unexpected argument \"%.200s\" after the model \"%.200s\"; to give "
@@ -93,7 +93,7 @@ static void read_word(weft_request *request, const weft_command_def *command, co
 }
 
 static void read_arguments(weft_request *request, const weft_command_def *command,
-                           poptContext parser, bool *given) {
+                           poptContext parser) {
     const weft_flag *last = NULL;
     bool late_model = false;
     int found = 0;
@@ -105,8 +105,7 @@ static void read_arguments(weft_request *request, const weft_command_def *comman
         }
         if (found > 0) {
             last = &weft_flags[found - 1];
-            last->read(request, last, text);
-            given[found - 1] = true;
+            weft_give_flag(request, last, text);
             late_model = false;
         } else if (command->takes_model && !request->options.model) {
             request->options.model = text;
@@ -123,8 +122,7 @@ static void read_arguments(weft_request *request, const weft_command_def *comman
                         command->name);
 }
 
-static void check_complete(weft_request *request, const weft_command_def *command,
-                           const bool *given) {
+static void check_complete(weft_request *request, const weft_command_def *command) {
     if (command->command == WEFT_COMMAND_NONE)
         weft_request_refuse(request, "no command given; see `weft --help`");
     if (command->takes_model && !request->options.model)
@@ -132,7 +130,7 @@ static void check_complete(weft_request *request, const weft_command_def *comman
     for (const char *const *name = command->required; *name; name++)
         for (int i = 0; weft_flags[i].name; i++)
             if (weft_flags[i].commands & command->command && !strcmp(weft_flags[i].name, *name) &&
-                !given[i])
+                !weft_flag_was_given(request, *name))
                 weft_request_refuse(request, "`%s` needs --%s %s", command->name, *name,
                                     weft_flags[i].value);
 }
@@ -147,13 +145,6 @@ static void settle_loss_output(weft_request *request) {
     request->options.output = by_loss;
 }
 
-static bool was_given(const bool *given, const char *name) {
-    for (int i = 0; weft_flags[i].name; i++)
-        if (given[i] && !strcmp(weft_flags[i].name, name))
-            return true;
-    return false;
-}
-
 void weft_request_parse(int count, char **arguments, weft_request *request) {
     *request = (weft_request){.options = WEFT_TRAIN_OPTIONS, .explain = WEFT_EXPLAIN_OPTIONS};
     int named = count > 1 && arguments[1][0] != '-';
@@ -164,15 +155,16 @@ void weft_request_parse(int count, char **arguments, weft_request *request) {
     fill_popt_table(request->command, table);
     poptContext parser = poptGetContext("weft", count - named, (const char **)arguments + named,
                                         table, POPT_CONTEXT_ARG_OPTS);
-    bool given[WEFT_MOST_FLAGS] = {0};
-    read_arguments(request, command, parser, given);
+    read_arguments(request, command, parser);
     poptFreeContext(parser);
+    weft_config_read(request);
 
-    request->explain.inference = request->command == WEFT_COMMAND_PLAN && !was_given(given, "loss");
+    request->explain.inference =
+        request->command == WEFT_COMMAND_PLAN && !weft_flag_was_given(request, "loss");
     if ((request->command == WEFT_COMMAND_RUN || request->explain.inference) &&
-        !was_given(given, "batch"))
+        !weft_flag_was_given(request, "batch"))
         request->options.batch = WEFT_RUN_OPTIONS.batch;
     settle_loss_output(request);
     if (!request->help && !request->version && !request->document)
-        check_complete(request, command, given);
+        check_complete(request, command);
 }

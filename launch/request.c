@@ -37,11 +37,12 @@ void weft_request_release(weft_request *request) {
     for (int i = 0; i < request->owned.count; i++)
         free((void *)request->owned.items[i]);
     const weft_train_options *options = &request->options;
-    weft_strings lists[] = {
-        request->owned,       request->shapes,       options->data,    options->validation,
-        options->normalize,   options->eval_random,  options->freeze,  options->train,
-        options->sample_axes, options->augment,      options->rename,  options->whole,
-        options->groups,      options->added_losses, options->metrics, request->outputs};
+    weft_strings lists[] = {request->owned,      request->shapes,       options->data,
+                            options->validation, options->normalize,    options->eval_random,
+                            options->freeze,     options->train,        options->sample_axes,
+                            options->augment,    options->rename,       options->whole,
+                            options->groups,     options->added_losses, options->metrics,
+                            request->outputs,    request->given_flags,  request->given_texts};
     for (size_t i = 0; i < sizeof lists / sizeof *lists; i++)
         free((void *)lists[i].items);
 }

@@ -34,6 +34,9 @@ typedef struct weft_request {
     const char *checkpoint;
     weft_strings shapes, outputs;
     weft_explain_options explain;
+    const char *config; /* the file of --config */
+    /* Each flag's name and its text, which is NULL for a switch. Those of --config come last. */
+    weft_strings given_flags, given_texts;
     weft_strings owned; /* the memory that the fields above point into */
     char problem[512];  /* the first thing wrong with the command line; empty if nothing is */
 } weft_request;

@@ -313,7 +313,7 @@ typedef struct weft_train_options {
     weft_strings rename; /* each FROM=TO, of an array in the data */
     weft_strings whole;  /* arrays without samples, of which every batch gets all */
 
-    const char *config; /* a text that the run keeps as config.json in `out`; or NULL */
+    const char *config; /* a text that the run keeps as weft-config.json in `out`; or NULL */
 } weft_train_options;
 
 static inline weft_train_options weft_train_defaults(void) {

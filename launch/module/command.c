@@ -48,6 +48,7 @@ static void conclude(weft_command_outcome *outcome, weft_status status) {
 
 static void take_part(weft_job *job, weft_request *request, weft_progress *progress,
                       weft_command_outcome *outcome) {
+    weft_agree_on_config(job, request);
     /* With another number, weft_start_ranks would replace this process by mpirun. */
     if (request->gpus && request->gpus != weft_job_size(job))
         weft_request_refuse(request, "gpus=%d, but the job has %d ranks; leave it out",

@@ -11,6 +11,7 @@
 #include "trainer/report/report.h"
 #include "trainer/report/trace.h"
 #include "trainer/resume/resume.h"
+#include "trainer/run_folder/patience.h"
 #include "trainer/run_folder/saver.h"
 
 typedef struct training {
@@ -155,6 +156,7 @@ static weft_status validate(training *t, int64_t step, int64_t epoch) {
         if (t->options->on_validation)
             t->options->on_validation(t->options->context, &report);
     }
+    weft_plateau_add(&t->model->state.plateau, report.loss);
     return t->options->keep_best ? weft_saver_keep_best(&t->saver, report.loss) : NULL;
 }
 
@@ -166,6 +168,10 @@ static weft_status checkpoint_if_due(training *t, int64_t step, bool validated) 
                : status;
 }
 
+static bool is_out_of_patience(const training *t) {
+    return weft_patience_is_spent(&t->model->state.plateau, t->options->patience);
+}
+
 static weft_status take_steps(training *t) {
     int64_t steps = t->model->total_steps;
     const weft_step_report resumed = {.steps = steps,
@@ -174,7 +180,7 @@ static weft_status take_steps(training *t) {
                                       .resumed_seconds = t->model->state.seconds,
                                       .size = sizeof resumed};
     double start = weft_now() - resumed.resumed_seconds;
-    for (int64_t step = resumed.resumed_step + 1; step <= steps; step++) {
+    for (int64_t step = resumed.resumed_step + 1; step <= steps && !is_out_of_patience(t); step++) {
         weft_step_report report = resumed;
         report.step = step;
         report.epoch = epoch_of(t, step);
@@ -182,7 +188,7 @@ static weft_status take_steps(training *t) {
         bool validates = validates_after(t, step);
         if (validates)
             WEFT_TRY(validate(t, step, report.epoch));
-        if (step < steps)
+        if (step < steps && !is_out_of_patience(t))
             WEFT_TRY(checkpoint_if_due(t, step, validates));
     }
     return NULL;
@@ -203,6 +209,13 @@ static weft_status report_timing(training *t) {
 }
 
 static weft_status finish(training *t) {
+    const weft_run_state *state = &t->model->state;
+    if (state->step < t->model->total_steps)
+        weft_job_note(t->job,
+                      "ending at step %" PRId64 ": the validation loss has not fallen in %" PRId64
+                      " validation%s (--patience)",
+                      state->step, state->plateau.validations,
+                      state->plateau.validations == 1 ? "" : "s");
     WEFT_TRY(weft_saver_finish(&t->saver));
     return report_timing(t);
 }

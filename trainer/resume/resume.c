@@ -89,6 +89,12 @@ double weft_resume_planned_memory(const char *run) {
     return memory;
 }
 
+/* Losses on other validation data cannot be compared. */
+static bool validates_alike(const weft_settings *before, const weft_settings *now) {
+    return before->validation_data && now->validation_data &&
+           before->validation_data->fingerprint == now->validation_data->fingerprint;
+}
+
 static weft_status try_checkpoint(const weft_resume_request *request, weft_arena *scratch,
                                   int64_t step, weft_run_state *state, const char **changed,
                                   weft_status *damage) {
@@ -117,7 +123,9 @@ static weft_status try_checkpoint(const weft_resume_request *request, weft_arena
     state->step = manifest.state.step;
     state->seconds = manifest.state.seconds;
     state->best_loss = manifest.state.best_loss;
-    return NULL;
+    if (weft_is_coordinator(job) && validates_alike(manifest.state.settings, state->settings))
+        state->plateau = manifest.state.plateau;
+    return weft_comm_broadcast(job->comm, &state->plateau, sizeof state->plateau);
 }
 
 weft_status weft_resume(const weft_resume_request *request, weft_run_state *state,

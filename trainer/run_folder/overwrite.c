@@ -10,6 +10,7 @@
 #include "checkpoint/directory.h"
 #include "trainer/report/page_file.h"
 #include "trainer/run_folder/best.h"
+#include "trainer/run_folder/config_file.h"
 
 #define BEST_DATA_PATTERN "best.onnx.*.data"
 
@@ -108,10 +109,12 @@ static weft_status move_files(weft_arena *scratch, weft_folder *folder,
     WEFT_TRY(copy_metrics(scratch, folder));
     WEFT_TRY(move_best(scratch, folder, input));
     WEFT_TRY(move_file(pending->best_record, folder->own.best_record));
+    WEFT_TRY(weft_config_file_copy(pending, &folder->own));
     WEFT_TRY(weft_file_remove(pending->report));
     if (!weft_sync_path(folder->path))
         return weft_fail("cannot write %s: %s", folder->path, strerror(errno));
-    return weft_file_remove(pending->metrics);
+    WEFT_TRY(weft_file_remove(pending->metrics));
+    return weft_config_file_write(pending, NULL);
 }
 
 weft_status weft_overwrite_take_over(weft_folder *folder, const weft_onnx_file *input) {

@@ -6,6 +6,7 @@
 #include "core/clock.h"
 #include "trainer/model/step.h"
 #include "trainer/run_folder/best.h"
+#include "trainer/run_folder/config_file.h"
 #include "trainer/run_folder/guard_models.h"
 #include "trainer/run_folder/overwrite.h"
 #include "trainer/session/saving.h"
@@ -80,6 +81,9 @@ weft_status weft_saver_open(weft_model *model, weft_folder *folder, double start
         WEFT_TRY(weft_guard_saved_models(session, s->folder, model->total_steps, &model->state));
     }
     WEFT_TRY(clear_what_came_later(s));
+    WEFT_TRY(weft_job_agree(
+        session->job,
+        s->folder ? weft_config_file_write(s->folder->files, session->options.config) : NULL));
     start_stop_vote(s, started_at);
     return NULL;
 }
