@@ -115,6 +115,7 @@ weft_status weft_spec_for_run(const weft_run_options *given, weft_model_spec *sp
     PASS_ON_COMMON();
     PASS_ON(model), PASS_ON(out), PASS_ON(data), PASS_ON(batch), PASS_ON(trace);
     PASS_ON(memory_limit), PASS_ON(plan), PASS_ON(rename), PASS_ON(whole);
+    PASS_ON(window), PASS_ON(token_type);
     return check_lists(spec);
 }
 

@@ -38,6 +38,8 @@ static weft_status run(weft_job *job, const weft_request *request) {
     options.sample_axes = given->sample_axes;
     options.rename = given->rename;
     options.whole = given->whole;
+    options.window = given->window;
+    options.token_type = given->token_type;
     options.outputs = request->outputs;
     options.batch = given->batch;
     options.parallel = given->parallel;

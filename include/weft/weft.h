@@ -314,6 +314,9 @@ typedef struct weft_train_options {
     weft_strings whole;  /* arrays without samples, of which every batch gets all */
 
     const char *config; /* a text that the run keeps as weft-config.json in `out`; or NULL */
+
+    int64_t window;         /* cuts the data's tokens into samples of so many; 0 if it has none */
+    const char *token_type; /* of .bin files that do not state it, such as "uint16"; or NULL */
 } weft_train_options;
 
 static inline weft_train_options weft_train_defaults(void) {
@@ -368,6 +371,8 @@ typedef struct weft_run_options {
     weft_strings sample_axes;
     weft_strings rename, whole;
     weft_strings outputs; /* the ones to compute, which need only their own inputs; empty for all */
+    int64_t window;
+    const char *token_type;
 } weft_run_options;
 
 #define WEFT_RUN_OPTIONS WEFT_ZEROED_OPTIONS(weft_run_options)
