@@ -23,6 +23,10 @@ typedef struct weft_column {
     bool probabilities; /* values outside [0, 1] are errors */
     bool normalize;     /* feed (x - mean) / deviation; for floating-point types */
     double mean, deviation;
+    /* If positive, so many `means` and `deviations` take the place of those two. A row goes through
+     * the channels again and again, and `channel_span` consecutive elements share one. */
+    int64_t channels, channel_span;
+    const double *means, *deviations;
     /* If positive, values are the probabilities of so many classes, or else class labels: from 0 to
      * classes - 1, or `ignored`. */
     int64_t classes, ignored;

@@ -9,14 +9,16 @@ enum {
     CACHE_LINE = 64,
     /* How much of a row is prefetched. The processor follows a longer row by itself. */
     PREFETCHED_BYTES = 4096,
-    BLOCK = 256 /* rows that are located together */
+    BLOCK = 256,    /* rows that are located together */
+    MOST_TABLES = 4 /* a picture's channels */
 };
 
 typedef struct reader {
     const weft_column *column;
     int64_t width; /* elements in a row */
     bool tabled;
-    float table[UINT8_MAX + 1]; /* what each uint8 becomes as a float32 */
+    float tables[MOST_TABLES]
+                [UINT8_MAX + 1]; /* what each uint8 of a channel becomes as a float32 */
 } reader;
 
 static int64_t rows_of(const weft_shape *shape) {
@@ -30,7 +32,7 @@ static void start_reader(reader *r, const weft_column *column) {
 }
 
 static bool is_foreign(const weft_array_part *part) {
-    return part->fortran_order || part->big_endian;
+    return part->fortran_order || part->big_endian || part->fetch;
 }
 
 /* Where row-major elements lie in an array whose first axis varies fastest. */
@@ -70,39 +72,86 @@ static const uint8_t *gather(const weft_array_part *part, int64_t first, int64_t
     return spare;
 }
 
-/* Normalises in float64, so that the dtype that values were saved in does not change the result. */
-static void convert(const weft_column *column, void *out, weft_dtype from, const void *stored,
-                    int64_t count) {
-    if (!column->normalize) {
-        weft_convert(out, column->dtype, stored, from, count);
-        return;
-    }
-    double values[WEFT_TILE], mean = column->mean, deviation = column->deviation;
-    weft_convert(values, WEFT_F64, stored, from, count);
-    for (int64_t i = 0; i < count; i++)
-        values[i] = (values[i] - mean) / deviation;
-    weft_convert(out, column->dtype, values, WEFT_F64, count);
+/* The channels of consecutive elements. A column with one mean has one endless channel. */
+typedef struct channel_walk {
+    int64_t count, span;
+    int64_t channel, left; /* the next element's channel, and the elements up to that one's end */
+} channel_walk;
+
+static channel_walk walk_from(const weft_column *column, int64_t element) {
+    int64_t count = column->channels, span = column->channel_span;
+    return count ? (channel_walk){count, span, element / span % count, span - element % span}
+                 : (channel_walk){1, INT64_MAX, 0, INT64_MAX};
 }
 
-static void convert_pixels(reader *r, float *restrict out, const uint8_t *restrict pixels,
-                           int64_t count) {
-    if (!r->tabled) {
-        uint8_t levels[WEFT_COUNT_OF(r->table)];
-        for (int i = 0; i < WEFT_COUNT_OF(levels); i++)
-            levels[i] = (uint8_t)i;
-        convert(r->column, r->table, WEFT_U8, levels, WEFT_COUNT_OF(levels));
-        r->tabled = true;
-    }
+/* Passes the elements that are left of this channel, up to `most`, and returns how many. */
+static int64_t walk_on(channel_walk *walk, int64_t most) {
+    int64_t run = walk->left < most ? walk->left : most;
+    walk->left = walk->span;
+    walk->channel = walk->channel + 1 < walk->count ? walk->channel + 1 : 0;
+    return run;
+}
+
+static void normalize(const weft_column *column, int64_t channel, double *values, int64_t count) {
+    double mean = column->channels ? column->means[channel] : column->mean;
+    double deviation = column->channels ? column->deviations[channel] : column->deviation;
     for (int64_t i = 0; i < count; i++)
-        out[i] = r->table[pixels[i]];
+        values[i] = (values[i] - mean) / deviation;
+}
+
+/* Normalises in float64, so that the dtype that values were saved in does not change the result. */
+static void convert_normalized(const weft_column *column, const weft_tile *tile, void *out) {
+    double values[WEFT_TILE];
+    channel_walk walk = walk_from(column, tile->first);
+    weft_convert(values, WEFT_F64, tile->stored, tile->part->dtype, tile->count);
+    for (int64_t done = 0, run; done < tile->count; done += run) {
+        int64_t channel = walk.channel;
+        run = walk_on(&walk, tile->count - done);
+        normalize(column, channel, values + done, run);
+    }
+    weft_convert(out, column->dtype, values, WEFT_F64, tile->count);
+}
+
+static void make_tables(reader *r, int64_t count) {
+    for (int64_t channel = 0; channel < count; channel++) {
+        double levels[UINT8_MAX + 1];
+        for (int i = 0; i < WEFT_COUNT_OF(levels); i++)
+            levels[i] = i;
+        normalize(r->column, channel, levels, WEFT_COUNT_OF(levels));
+        weft_convert(r->tables[channel], WEFT_F32, levels, WEFT_F64, WEFT_COUNT_OF(levels));
+    }
+    r->tabled = true;
+}
+
+static void convert_pixels(reader *r, const weft_tile *tile, float *restrict out) {
+    const uint8_t *restrict pixels = tile->stored;
+    channel_walk walk = walk_from(r->column, tile->first);
+    int64_t count = tile->count;
+    if (!r->tabled)
+        make_tables(r, walk.count);
+    if (walk.span == 1) { /* the channels alternate, so take every so many at a time */
+        for (int64_t start = 0; start < walk.count; start += walk_on(&walk, 1))
+            for (int64_t i = start; i < count; i += walk.count)
+                out[i] = r->tables[walk.channel][pixels[i]];
+        return;
+    }
+    for (int64_t i = 0; i < count;) {
+        const float *table = r->tables[walk.channel];
+        for (int64_t end = i + walk_on(&walk, count - i); i < end; i++)
+            out[i] = table[pixels[i]];
+    }
 }
 
 static weft_status feed_tile(reader *r, const weft_tile *tile, void *out) {
-    if (tile->part->dtype == WEFT_U8 && r->column->dtype == WEFT_F32 && r->column->normalize)
-        convert_pixels(r, out, tile->stored, tile->count);
+    const weft_column *column = r->column;
+    if (!column->normalize)
+        weft_convert(out, column->dtype, tile->stored, tile->part->dtype, tile->count);
+    else if (tile->part->dtype == WEFT_U8 && column->dtype == WEFT_F32 &&
+             column->channels <= MOST_TABLES)
+        convert_pixels(r, tile, out);
     else
-        convert(r->column, out, tile->part->dtype, tile->stored, tile->count);
-    return weft_tile_check(tile, r->column, out);
+        convert_normalized(column, tile, out);
+    return weft_tile_check(tile, column, out);
 }
 
 /* Reads a run of one part's rows to `out`, which moves on by `stride` bytes for each element. */
@@ -112,7 +161,10 @@ static weft_status read_rows(reader *r, const weft_array_part *part, int64_t row
     int64_t end = (row + count) * r->width;
     for (int64_t first = row * r->width; first < end; first += WEFT_TILE) {
         int64_t elements = end - first < WEFT_TILE ? end - first : WEFT_TILE;
-        weft_tile tile = {part, first, elements, gather(part, first, elements, spare)};
+        if (part->fetch)
+            WEFT_TRY(part->fetch(part, first, elements, spare));
+        weft_tile tile = {part, first, elements,
+                          part->fetch ? spare : gather(part, first, elements, spare)};
         WEFT_TRY(feed_tile(r, &tile, out));
         out += (size_t)elements * stride;
     }
@@ -135,13 +187,15 @@ static const weft_array_part *part_with(const weft_array *array, int64_t row) {
 typedef struct location {
     const weft_array_part *part;
     int64_t row;      /* within it */
-    weft_bytes bytes; /* none if the part is in Fortran order */
+    weft_bytes bytes; /* none if the part is in Fortran order, or fetches its values */
 } location;
 
 static location locate(const reader *r, int64_t row) {
     const weft_array_part *part = part_with(r->column->array, row);
     size_t size = part->fortran_order ? 0 : (size_t)r->width * weft_dtype_size(part->dtype);
     row -= part->first_row;
+    if (part->fetch)
+        return (location){part, row, {0}};
     return (location){part, row, {part->data + (size_t)row * size, size}};
 }
 

@@ -16,6 +16,7 @@ typedef struct weft_controls {
     int64_t step;
     double learning_rate;
     uint64_t random_key;
+    double rate_factor; /* of the schedule: see WEFT_RATE_FACTOR_INPUT */
 } weft_controls;
 
 /* Where one input of a program comes from. With micro-batches, an array feeds several. */
