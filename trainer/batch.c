@@ -10,10 +10,6 @@ enum {
     MOST_ELEMENTS_OF_A_CONSTANT = 64
 };
 
-bool weft_action_needs_labels(weft_action action, weft_loss_kind loss) {
-    return action != WEFT_ACTION_RUN && loss != WEFT_LOSS_OUTPUT;
-}
-
 const char *weft_spanned_array(const char *name) {
     size_t length = strlen(WEFT_SPANS_INPUT);
     return strncmp(name, WEFT_SPANS_INPUT, length) ? NULL : name + length;
@@ -95,7 +91,7 @@ weft_status weft_batch_match_ragged(const weft_onnx_model *model, weft_batch *ba
             WEFT_TRY(match_offsets(model, &model->inputs[i], inputs[i].ragged, inputs));
     for (int i = 0; i < model->input_count; i++) {
         const weft_onnx_port *port = &model->inputs[i], *offsets = port->ragged.offsets;
-        if (offsets && offsets != port && !inputs[i].ragged &&
+        if (offsets && offsets != port && !inputs[i].ragged && !inputs[i].is_left_out &&
             (!weft_batch_is_whole(batch) || inputs[offsets - model->inputs].ragged))
             return weft_refuse("an EmbeddingBag cuts \"%s\" by offsets, so the data needs an array "
                                "\"%s.offsets\", with one entry more than there are samples",
@@ -124,7 +120,8 @@ weft_status weft_batch_describe(weft_arena *arena, const weft_onnx_model *model,
     WEFT_TRY_NEW(arena, ragged, model->input_count);
     for (int i = 0; i < model->input_count; i++) {
         const weft_batch_input *input = &batch->inputs[i];
-        planned[i] = input->planned;
+        /* A scalar stands in for an input that no node reads. */
+        planned[i] = input->is_left_out ? (weft_tensor){.dtype = WEFT_F32} : input->planned;
         has_rows[i] = input->has_rows;
         if (!input->ragged)
             continue;

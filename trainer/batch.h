@@ -23,6 +23,8 @@ typedef struct weft_batch_input {
     bool is_whole;             /* every batch gets all of `array`: see --whole */
     bool is_on_gpu;            /* `array` is a caller's tensor, and the host cannot read its data */
 
+    bool is_left_out; /* no output that is asked for needs it, so it has no array */
+
     /* The rest is for planning, so only the coordinator needs it. */
     weft_tensor planned; /* has data only if the values may decide a shape */
     bool has_rows;       /* axis 0 counts the batch's samples, whatever `planned` says there */
@@ -31,7 +33,7 @@ typedef struct weft_batch_input {
 
 typedef struct weft_batch {
     weft_action action;
-    weft_batch_input *inputs; /* one for each of the model's, and then one for the labels */
+    weft_batch_input *inputs; /* the model's, and then the labels of each loss term */
     int64_t samples;          /* over all ranks; 0 if no input has rows */
     uint64_t key;             /* batches with equal keys share a plan */
     uint64_t kind;            /* batches of one kind differ only in their rows */
@@ -57,8 +59,6 @@ static inline bool weft_batch_is_callers(const weft_batch *batch) {
 static inline bool weft_batch_is_whole(const weft_batch *batch) {
     return !weft_batch_is_callers(batch) && batch->batch_size == 0;
 }
-
-bool weft_action_needs_labels(weft_action action, weft_loss_kind loss);
 
 /* The ragged array whose spans a program's input of this name takes, or NULL. */
 const char *weft_spanned_array(const char *name);

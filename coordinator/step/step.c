@@ -58,7 +58,7 @@ static weft_status add_training(weft_builder *b, const weft_step_spec *spec,
         if (spec->parameters[i].value)
             parameters[count++] = spec->parameters[i].value;
 
-    weft_value *mean = weft_loss_mean(b, &spec->loss);
+    weft_value *mean = weft_total_loss(b, &spec->loss, spec->added, spec->added_count);
     weft_mark_output(b, "loss", mean);
     weft_differentiate(b, mean, weft_scalar_like(b, mean, 1), parameters, count, weft_sum_gradients,
                        gradients);
@@ -102,6 +102,9 @@ static double lazy_speedup(const weft_graph *graph) {
 weft_status weft_complete_step(weft_builder *b, const weft_step_spec *spec,
                                weft_step_facts *facts) {
     *facts = (weft_step_facts){.classes = spec->loss.classes};
+    WEFT_TRY_NEW(b->graph->arena, facts->added_classes, spec->added_count);
+    for (int i = 0; i < spec->added_count; i++)
+        facts->added_classes[i] = spec->added[i].loss.classes;
     if (spec->purpose == WEFT_TRAINING)
         WEFT_TRY(add_training(b, spec, facts));
     else if (spec->purpose == WEFT_VALIDATION)

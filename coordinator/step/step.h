@@ -16,7 +16,11 @@ typedef enum weft_purpose {
 typedef struct weft_step_spec {
     weft_purpose purpose;
     weft_precision precision;
-    weft_loss loss; /* for training and validation */
+
+    /* For training and validation: the main loss, and the terms that are added to it. */
+    weft_loss loss;
+    const weft_added_loss *added;
+    int added_count;
 
     weft_strings metrics; /* for validation: those of --metric */
 
@@ -33,9 +37,10 @@ typedef struct weft_step_spec {
 
 /* What building a step finds out. */
 typedef struct weft_step_facts {
-    int64_t classes;     /* that labels may name; 0 unless the loss is cross-entropy */
-    int64_t trained;     /* elements that the update changes */
-    const char **unused; /* the parameters that no gradient reaches */
+    int64_t classes;        /* that labels may name; 0 unless the loss is cross-entropy */
+    int64_t *added_classes; /* likewise, for each added term */
+    int64_t trained;        /* elements that the update changes */
+    const char **unused;    /* the parameters that no gradient reaches */
     int unused_count;
     double lazy_speedup; /* a rough guess at what lazy updates would gain; 1 for nothing */
 } weft_step_facts;

@@ -149,6 +149,30 @@ static weft_status match_outputs(weft_onnx_file *file, const Weft__Onnxpb__Graph
     return NULL;
 }
 
+/* Appends the outputs that only training has to the model's. */
+static weft_status add_training_outputs(weft_onnx_file *file, const Weft__Onnxpb__Graph *graph) {
+    weft_onnx_model *model = &file->model;
+    weft_table taken = {0};
+    weft_onnx_port *ports;
+    WEFT_TRY_NEW(file->arena, ports, model->output_count + (int64_t)graph->n_outputs);
+    for (int i = 0; i < model->output_count; i++) {
+        ports[i] = model->outputs[i];
+        WEFT_TRY(weft_table_name(file->arena, &taken, ports[i].name, ports));
+    }
+    model->outputs = ports;
+    for (size_t i = 0; i < graph->n_outputs; i++) {
+        const char *name = WEFT_ONNX_METADATA(graph->outputs[i], "weft.training_output");
+        if (!name)
+            continue;
+        if (weft_table_find(&taken, name))
+            return weft_refuse("training's own output \"%s\" has the name of another output", name);
+        WEFT_TRY(weft_table_name(file->arena, &taken, name, ports));
+        ports[model->output_count++] = (weft_onnx_port){
+            .name = name, .training_value = graph->outputs[i]->name, .only_in_training = true};
+    }
+    return NULL;
+}
+
 static weft_status read_updates(weft_onnx_file *file, const Weft__Onnxpb__TrainingInfo *info,
                                 const weft_table *named, const weft_table *outputs) {
     weft_onnx_record *record = file->model.record;
@@ -188,6 +212,7 @@ static weft_status read_record(weft_onnx_file *file) {
     WEFT_TRY(read_roles(file, &named));
     WEFT_TRY(unpack_info(file, &info));
     WEFT_TRY(match_outputs(file, info->algorithm, &outputs));
+    WEFT_TRY(add_training_outputs(file, info->algorithm));
     WEFT_TRY(read_updates(file, info, &named, &outputs));
     /* This comes last, since the initializers of subgraphs move those that `named` points at. */
     int external = file->external_count;

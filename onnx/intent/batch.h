@@ -7,19 +7,17 @@
 #include "onnx/intent/loss/target.h"
 
 typedef struct weft_batch_questions {
-    weft_strings sample_axes; /* the flags, each NAME=AXIS */
-    bool has_loss;
-    weft_loss_question loss;
-    weft_batch_norm_mode batch_norm; /* of a job with a loss */
+    weft_strings sample_axes;         /* the flags, each NAME=AXIS */
+    const weft_loss_question *losses; /* the main loss, and then the added terms */
+    int loss_count;                   /* 0 in inference */
     bool spans_batches; /* results of several batches are joined, or make one validation loss */
 } weft_batch_questions;
 
-/* The questions of a job that takes its loss on that output. They lack the labels' shape. */
-weft_batch_questions weft_training_questions(const weft_train_options *options, int output);
-
 typedef struct weft_batch_intent {
     weft_sample_axes axes;
-    weft_loss_target target;
+    weft_loss_target target; /* of the main loss */
+    weft_loss_target *added; /* of the other questions, in their order */
+    int added_count;
 } weft_batch_intent;
 
 /* The answers are in `arena`, and hold for any number of rows. A refusal starts with the path. */

@@ -76,12 +76,15 @@ static weft_status note_outputs(notes *n) {
     bool *fed;
     WEFT_TRY_NEW(&probe->arena, arranged, n->model->output_count);
     for (int i = 0; i < n->model->output_count; i++)
-        arranged[i] =
-            weft_samples_first(&probe->builder, probe->import.outputs[i], n->axes.outputs[i].on);
+        if (probe->import.outputs[i])
+            arranged[i] = weft_samples_first(&probe->builder, probe->import.outputs[i],
+                                             n->axes.outputs[i].on);
     WEFT_TRY(weft_builder_finish(&probe->builder));
     WEFT_TRY(weft_graph_find_dependents(&probe->arena, &probe->graph, WEFT_INPUT, &fed));
     WEFT_TRY(weft_find_ranges(probe, &n->ranges));
     for (int i = 0; i < n->model->output_count; i++) {
+        if (!arranged[i]) /* only training has it */
+            continue;
         const char *subject = TEXT(n, "output %s", n->model->outputs[i].name);
         WEFT_TRY(note_samples(n, subject, &n->axes.outputs[i]));
         if (!weft_dtype_is_float(arranged[i]->dtype) || n->axes.outputs[i].on.axis < 0)

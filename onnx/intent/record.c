@@ -118,10 +118,12 @@ static weft_status note_decisions(weft_arena *arena, weft_onnx_model *model) {
     WEFT_TRY(weft_intent_note(arena, model, "the model",
                               "has one graph for training and one for evaluation", SOURCE));
     for (int i = 0; i < model->output_count; i++)
-        if (!model->outputs[i].training_value)
-            WEFT_TRY(weft_intent_note(arena, model,
-                                      weft_arena_printf(arena, "output %s", model->outputs[i].name),
-                                      "exists only in evaluation", SOURCE));
+        if (!model->outputs[i].training_value || model->outputs[i].only_in_training)
+            WEFT_TRY(weft_intent_note(
+                arena, model, weft_arena_printf(arena, "output %s", model->outputs[i].name),
+                model->outputs[i].only_in_training ? "exists only in training, for --add-loss"
+                                                   : "exists only in evaluation",
+                SOURCE));
     for (int i = 0; i < model->initializer_count; i++) {
         const weft_onnx_initializer *tensor = &model->initializers[i];
         if (!tensor->is_updated && !tensor->aliases.count)

@@ -280,9 +280,11 @@ static weft_status flatten(flattening *f) {
     model->nodes = f->top->nodes;
     model->node_count = f->top->node_count;
     for (int i = 0; i < model->output_count; i++)
-        if (!weft_table_find(&top.names, model->outputs[i].name))
+        if (!model->outputs[i].only_in_training &&
+            !weft_table_find(&top.names, model->outputs[i].name))
             return weft_refuse("nothing defines the output \"%s\"", model->outputs[i].name);
-    return model->output_count ? NULL : weft_refuse("the graph has no outputs");
+    bool has_output = model->output_count && !model->outputs->only_in_training;
+    return has_output ? NULL : weft_refuse("the graph has no outputs");
 }
 
 weft_status weft_onnx_flatten(weft_arena *arena, weft_onnx_model *model) {

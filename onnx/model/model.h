@@ -26,10 +26,12 @@ typedef struct weft_onnx_port {
     weft_shape shape;                      /* -1 on a dynamic axis */
     const char *axis_names[WEFT_MAX_RANK]; /* of dynamic axes; may be NULL */
     weft_onnx_ragged ragged;
-    bool unused;     /* an output that is not asked for */
+    /* An output that is not asked for, or an input that weft_onnx_ask_for_only does not need. */
+    bool unused;
     bool is_setting; /* an input whose floats set an operator up, such as the scales of a Resize */
     /* Of an output: the value that stands for it in a record's training graph, or NULL. */
     const char *training_value;
+    bool only_in_training; /* the main graph lacks this output. It has no type and no shape */
 } weft_onnx_port;
 
 typedef enum weft_onnx_use {
@@ -272,8 +274,30 @@ WEFT_CHECKED weft_status weft_onnx_ask_for(weft_onnx_model *model, int output);
  * may refuse it. A refusal starts with the path. */
 WEFT_CHECKED weft_status weft_onnx_ask_for_training(weft_onnx_model *model, int output);
 
+/* Indices of a model's outputs. */
+typedef struct weft_onnx_outputs {
+    const int *items;
+    int count;
+} weft_onnx_outputs;
+
+/* As the two above, for the several outputs that the terms of a loss are taken on. */
+WEFT_CHECKED weft_status weft_onnx_ask_for_losses(weft_onnx_model *model, weft_onnx_outputs outputs,
+                                                  bool training);
+
+/* For inference on some outputs. It also marks the inputs that they do not need as unused, and
+ * passes over a record's requirements on those inputs. */
+WEFT_CHECKED weft_status weft_onnx_ask_for_only(weft_onnx_model *model, weft_onnx_outputs outputs);
+
 /* Leaves unused only what neither training nor evaluation needs. For surveys, not for an import. */
 WEFT_CHECKED weft_status weft_onnx_ask_for_everything(weft_onnx_model *model);
+
+/* The index of the output of that name. A refusal lists the names. */
+WEFT_CHECKED weft_status weft_onnx_find_output(const weft_onnx_model *model, const char *name,
+                                               int *index);
+
+/* *output is the index of one that evaluation computes without that input, or -1. */
+WEFT_CHECKED weft_status weft_onnx_find_output_without(const weft_onnx_model *model, int input,
+                                                       int *output);
 
 /* The name of an output's value, in the graph that was asked for. */
 static inline const char *weft_onnx_output_value(const weft_onnx_model *model, int output) {

@@ -264,7 +264,7 @@ weft_loss weft_build_loss(weft_builder *b, weft_loss_kind kind, weft_value *outp
     if (kind == WEFT_LOSS_CROSS_ENTROPY)
         return (form.soft_labels ? soft_cross_entropy : cross_entropy)(
             b, output, label_shape, check_class_axis(b, &output->shape, label_shape, form), &form);
-    weft_loss loss = {kind, .scores = output};
+    weft_loss loss = {kind, .scores = output, .class_axis = form.class_axis};
     loss.count = weft_scalar(b, WEFT_F64, (double)weft_shape_count(&output->shape));
     if (kind == WEFT_LOSS_BCE) {
         loss.scores = form.probabilities ? logit(b, output) : output;

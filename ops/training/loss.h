@@ -15,6 +15,7 @@ typedef struct weft_loss {
     /* What was compared, for metrics.h; `labels` is NULL if the loss has none. Cross-entropy has
      * scores [rows, classes], and labels of that shape or [rows]. BCE's scores are logits. */
     weft_value *scores, *labels;
+    int class_axis; /* of bce: where its columns lie; 0 if that is not known */
     /* The rest is of cross-entropy, and otherwise 0. */
     int64_t classes;
     bool probabilities;    /* the scores are those, and not logits */
@@ -31,7 +32,7 @@ typedef struct weft_loss_options {
 
 /* How a loss reads the output and the labels. All zeros: logits, with the classes last. */
 typedef struct weft_loss_form {
-    int class_axis;   /* of cross-entropy, and of bce's positive weights */
+    int class_axis;   /* of cross-entropy, or of bce's columns */
     bool soft_labels; /* of cross-entropy: probabilities in the output's shape, not class numbers */
     bool probabilities; /* the output holds those, and not logits */
     weft_loss_options options;

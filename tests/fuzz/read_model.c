@@ -89,8 +89,10 @@ static weft_status build_step(weft_onnx_model *model, weft_graph *step, int64_t 
         .purpose = WEFT_TRAINING,
         .target.kind = WEFT_LOSS_OUTPUT,
         .optimizer = &(weft_optimizer){.learning_rate = 1}};
-    weft_batch_questions questions = {
-        .has_loss = true, .loss.kind = WEFT_LOSS_OUTPUT, .spans_batches = true};
+    weft_batch_questions questions = {.losses =
+                                          &(weft_loss_question){.term.kind = WEFT_LOSS_OUTPUT},
+                                      .loss_count = 1,
+                                      .spans_batches = true};
     weft_batch_intent intent;
     WEFT_TRY(weft_intent_of_batch(step->arena, &request.feed, &questions, &intent));
     return weft_build_step(&request, step, &facts);

@@ -29,6 +29,8 @@ static json_t *describe_shape(weft_arena *arena, const weft_shape *shape,
 static json_t *describe_ports(weft_arena *arena, const weft_onnx_port *ports, int count) {
     json_t *list = json_array();
     for (const weft_onnx_port *port = ports; port < ports + count; port++) {
+        if (port->only_in_training) /* the decisions name it */
+            continue;
         const char *dtype =
             port->unsupported_type ? port->unsupported_type : weft_dtype_name(port->dtype);
         json_t *shape =

@@ -30,8 +30,12 @@ static weft_status open_data(inference *r) {
 
 /* The axis on which an output's batches are joined. Without one, the first batch gives it whole. */
 static weft_sample_axis joined_on(const inference *r, int output) {
-    return weft_loader_batch_count(&r->data) > 1 ? r->full->intent.axes.outputs[output].on
-                                                 : (weft_sample_axis){-1, 1, 1};
+    if (weft_loader_batch_count(&r->data) == 1)
+        return (weft_sample_axis){-1, 1, 1};
+    const char *name = r->full->feed.program->outputs[output].name;
+    return r->full->intent.axes
+        .outputs[weft_port_specs_find(r->model->session.signature.outputs, name)]
+        .on;
 }
 
 static weft_shape with_samples(weft_shape shape, weft_sample_axis on, int64_t samples) {

@@ -9,7 +9,9 @@
 
 /* One core copies a batch of images about as fast as a GPU trains on it, so a GPU's rank reads with
  * several. Eight fill the memory's bandwidth. */
-enum { WEFT_MOST_READERS = 8 };
+enum {
+    WEFT_MOST_READERS = 8
+};
 
 /* The values of the inputs that are not data. */
 typedef struct weft_controls {
@@ -37,11 +39,11 @@ typedef struct weft_feed {
 
 /* Nothing here is collective. */
 
-/* Unless `classes` is 0, labels must be below it, or be probabilities if the program takes them as
- * floats. */
+/* Unless classes[t] is 0, the labels of loss term t must be below it, or be probabilities if the
+ * program takes them as floats. */
 WEFT_CHECKED weft_status weft_feed_open(weft_arena *arena, const weft_session *session,
-                                        weft_action action, int64_t classes, weft_program *program,
-                                        weft_feed *feed);
+                                        weft_action action, const int64_t *classes,
+                                        weft_program *program, weft_feed *feed);
 
 /* Looks for bad values in all of a data set's arrays, unless they are too large for that. */
 WEFT_CHECKED weft_status weft_feed_check(const weft_feed *feed, const weft_batch_input *inputs);

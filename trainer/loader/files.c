@@ -4,6 +4,7 @@
 #include <inttypes.h>
 
 #include "core/checksum.h"
+#include "core/shell.h"
 #include "onnx/intent/samples/axes.h"
 #include "trainer/loader/data_consistency.h"
 
@@ -111,24 +112,64 @@ static weft_status share_whole_rows(weft_loader *loader) {
     return NULL;
 }
 
-static weft_status match(weft_loader *loader, const weft_onnx_model *model) {
-    weft_batch_input *inputs = loader->inputs, *labels = &inputs[model->input_count];
-    weft_batch batch = {.inputs = inputs, .batch_size = loader->batch_size};
-    const weft_array *first = NULL;
-    for (int i = 0; loader->dataset && i <= model->input_count; i++)
-        WEFT_TRY(weft_dataset_want(loader->dataset, i < model->input_count ? model->inputs[i].name
-                                                                           : WEFT_LABEL_NAME));
-    for (int i = 0; i < model->input_count; i++)
-        WEFT_TRY(find_ragged(loader, model->inputs[i].name, &inputs[i]));
-    WEFT_TRY(weft_batch_match_ragged(model, &batch));
-    for (int i = 0; i < model->input_count; i++)
-        if (!inputs[i].ragged)
-            WEFT_TRY(match_input(loader, &model->inputs[i], &inputs[i], &first));
-    if (weft_action_needs_labels(loader->action, loader->session->options.loss)) {
-        WEFT_TRY(find_array(loader, WEFT_LABEL_NAME, labels));
-        WEFT_TRY(count_samples(loader, labels->array, &first));
+static bool is_read(const weft_loader *loader, int input) {
+    return weft_batch_input_is_read(&loader->session->signature, input, loader->action);
+}
+
+/* Adds the other way out to the refusal of an input that the data lacks. */
+static weft_status check_is_given(const weft_loader *loader, const weft_onnx_model *model,
+                                  int input) {
+    weft_batch_input found = {0};
+    int output = -1;
+    weft_status status = find_array(loader, model->inputs[input].name, &found);
+    if (!status || loader->action != WEFT_ACTION_RUN ||
+        !weft_passes(weft_onnx_find_output_without(model, input, &output)) || output < 0)
+        return status;
+    const char *word = weft_shell_word(&loader->session->arena, model->outputs[output].name);
+    weft_status longer =
+        word
+            ? weft_error_new(weft_status_code(status),
+                             "%s. Or compute only outputs that do not need it, as with --output %s",
+                             weft_status_message(status), word)
+            : weft_out_of_memory();
+    weft_status_free(status);
+    return longer;
+}
+
+static weft_status match_labels(weft_loader *loader, const weft_array **first) {
+    const weft_signature *signature = &loader->session->signature;
+    for (int i = signature->inputs.count; i < weft_batch_input_count(signature); i++) {
+        weft_batch_input *labels = &loader->inputs[i];
+        if (labels->is_left_out)
+            continue;
+        WEFT_TRY(find_array(loader, weft_batch_input_spec(signature, i)->name, labels));
+        WEFT_TRY(count_samples(loader, labels->array, first));
         labels->planned.shape = labels->array->shape;
     }
+    return NULL;
+}
+
+static weft_status match(weft_loader *loader, const weft_onnx_model *model) {
+    weft_batch_input *inputs = loader->inputs;
+    const weft_signature *signature = &loader->session->signature;
+    weft_batch batch = {.inputs = inputs, .batch_size = loader->batch_size};
+    const weft_array *first = NULL;
+    for (int i = 0; i < weft_batch_input_count(signature); i++) {
+        inputs[i].is_left_out = !is_read(loader, i);
+        if (loader->dataset)
+            WEFT_TRY(weft_dataset_want(loader->dataset, weft_batch_input_spec(signature, i)->name));
+    }
+    for (int i = 0; i < model->input_count; i++)
+        if (!inputs[i].is_left_out)
+            WEFT_TRY(find_ragged(loader, model->inputs[i].name, &inputs[i]));
+    WEFT_TRY(weft_batch_match_ragged(model, &batch));
+    for (int i = 0; i < model->input_count; i++) {
+        if (inputs[i].ragged || inputs[i].is_left_out)
+            continue;
+        WEFT_TRY(check_is_given(loader, model, i));
+        WEFT_TRY(match_input(loader, &model->inputs[i], &inputs[i], &first));
+    }
+    WEFT_TRY(match_labels(loader, &first));
     WEFT_TRY(count_ragged_samples(loader, first));
     if (loader->batch_size && loader->samples == 0)
         return weft_refuse("%s has no input with an axis of samples to make batches of",
@@ -141,7 +182,7 @@ static weft_status match(weft_loader *loader, const weft_onnx_model *model) {
 weft_status weft_loader_open(weft_session *session, weft_strings files, weft_action action,
                              int64_t batch_size, weft_loader *loader) {
     *loader = (weft_loader){session, .action = action, .batch_size = batch_size};
-    WEFT_TRY_NEW(&session->arena, loader->inputs, session->signature.inputs.count + 1);
+    WEFT_TRY_NEW(&session->arena, loader->inputs, weft_batch_input_count(&session->signature));
     if (files.count)
         WEFT_TRY(weft_dataset_open(&session->arena, files.items, files.count, &loader->dataset));
     return session->model ? match(loader, session->model) : NULL;
@@ -160,8 +201,7 @@ weft_status weft_loader_connect(weft_loader *loader, const weft_feed *feed) {
         if (from->input < 0 || loader->inputs[from->input].array)
             continue;
         weft_batch_input *input = &loader->inputs[from->input];
-        const char *name =
-            from->input < specs.count ? specs.items[from->input].name : WEFT_LABEL_NAME;
+        const char *name = weft_batch_input_spec(&loader->session->signature, from->input)->name;
         WEFT_TRY(find_ragged(loader, name, input));
         if (!input->ragged)
             WEFT_TRY(find_array(loader, name, input));

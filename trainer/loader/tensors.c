@@ -32,7 +32,7 @@ typedef struct intake {
     const weft_tensor_request *request;
     weft_batch *batch;
     passed *passed; /* as the batch's inputs */
-    int count;      /* of those, with the labels only if the action needs them */
+    int count;      /* of those */
     bool has_ragged;
     summary own;
     const char *counted; /* the input that set `own.rows` */
@@ -67,21 +67,66 @@ static bool is_positional(weft_tensors given) {
     return given.count > 0;
 }
 
+static bool is_read(const intake *in, int input) {
+    return weft_batch_input_is_read(&in->session->signature, input, in->request->action);
+}
+
+/* Gives a tensor to the input and to all labels of that name. *is_known is false if there are none.
+ */
+static weft_status pass(intake *in, const char *name, const DLTensor *tensor, bool *is_known) {
+    *is_known = false;
+    const weft_signature *signature = &in->session->signature;
+    int input = weft_port_specs_find(signature->inputs, name);
+    for (int i = input < 0 ? signature->inputs.count : input; i < in->count;
+         i = i == input ? signature->inputs.count : i + 1) {
+        if (strcmp(name, weft_batch_input_spec(signature, i)->name) != 0)
+            continue;
+        if (in->passed[i].values)
+            return weft_refuse("the batch has \"%s\" twice", name);
+        in->passed[i].values = tensor;
+        *is_known = true;
+    }
+    return NULL;
+}
+
+/* Whether unnamed tensors have one for this input. Labels have none if they are also an input or an
+ * earlier term's, or if their term needs none: the main loss alone then passes over a label. */
+static bool has_position(const weft_signature *signature, int input) {
+    const weft_port_spec *spec = weft_batch_input_spec(signature, input);
+    if (input < signature->inputs.count)
+        return true;
+    if (weft_port_specs_find(signature->inputs, spec->name) >= 0)
+        return false;
+    if (spec->loss == WEFT_LOSS_OUTPUT)
+        return signature->labels.count == 1;
+    for (const weft_port_spec *other = signature->labels.items; other < spec; other++)
+        if (other->loss != WEFT_LOSS_OUTPUT && !strcmp(other->name, spec->name))
+            return false;
+    return true;
+}
+
+/* The last tensors may be left out if the action does not read them. */
 static weft_status sort_by_position(intake *in) {
     weft_tensors given = in->request->tensors;
-    weft_port_specs inputs = in->session->signature.inputs;
-    int label = weft_port_specs_find(inputs, WEFT_LABEL_NAME); /* which may be an input too */
-    int least = label < 0 ? in->count : inputs.count, most = inputs.count + (label < 0);
-    if (given.count < least || given.count > most)
-        return weft_refuse("the batch has %d unnamed tensor%s, but the model takes %d input%s%s",
-                           given.count, given.count == 1 ? "" : "s", inputs.count,
-                           inputs.count == 1 ? "" : "s",
-                           least > inputs.count ? " and then the label" : "");
-    for (int i = 0; i < given.count; i++)
-        in->passed[i].values = &given.items[i].tensor;
-    if (label >= 0)
-        in->passed[inputs.count].values = in->passed[label].values;
-    return NULL;
+    const weft_signature *signature = &in->session->signature;
+    int inputs = signature->inputs.count, least = 0, most = 0;
+    bool is_known;
+    for (int i = 0; i < in->count; i++) {
+        if (!has_position(signature, i))
+            continue;
+        if (most < given.count)
+            WEFT_TRY(pass(in, weft_batch_input_spec(signature, i)->name, &given.items[most].tensor,
+                          &is_known));
+        most++;
+        least = is_read(in, i) ? most : least;
+    }
+    if (given.count >= least && given.count <= most)
+        return NULL;
+    return weft_refuse("the batch has %d unnamed tensor%s, but the model takes %d input%s%s",
+                       given.count, given.count == 1 ? "" : "s", inputs, inputs == 1 ? "" : "s",
+                       least > inputs + 1 ? " and then the labels of each term of the loss"
+                       : least > inputs   ? " and then the label"
+                                          : "");
 }
 
 static weft_status sort_by_name(intake *in) {
@@ -95,22 +140,19 @@ static weft_status sort_by_name(intake *in) {
         const char *name = given.items[i].name;
         if (!name)
             return weft_refuse("tensor %d of the batch has no name", i);
-        int input = weft_port_specs_find(inputs, name);
-        int ragged = input < 0 ? find_ragged_input(inputs, name) : -1;
-        const DLTensor **place = !strcmp(name, WEFT_LABEL_NAME) ? &in->passed[inputs.count].values
-                                 : input >= 0                   ? &in->passed[input].values
-                                 : ragged >= 0                  ? &in->passed[ragged].offsets
-                                                                : NULL;
-        if (!place)
+        bool is_known;
+        WEFT_TRY(pass(in, name, &given.items[i].tensor, &is_known));
+        if (is_known)
+            continue;
+        int ragged = find_ragged_input(inputs, name);
+        if (ragged < 0)
             return weft_refuse("the batch has \"%s\", but the model has no such input%s%s", name,
                                inputs.count ? "; its first is " : "",
                                inputs.count ? inputs.items->name : "");
-        if (*place)
+        if (in->passed[ragged].offsets)
             return weft_refuse("the batch has \"%s\" twice", name);
-        *place = &given.items[i].tensor;
-        if (input >= 0) /* the labels may be an input too */
-            in->passed[input].values = *place;
-        in->has_ragged |= ragged >= 0;
+        in->passed[ragged].offsets = &given.items[i].tensor;
+        in->has_ragged |= is_read(in, ragged);
     }
     return NULL;
 }
@@ -212,22 +254,26 @@ static weft_status take_dense(intake *in, const weft_port_spec *port, int index)
 }
 
 static weft_status take_own(intake *in) {
-    static const weft_port_spec label = {.name = WEFT_LABEL_NAME};
-    weft_port_specs ports = in->session->signature.inputs;
-    WEFT_TRY_NEW(in->arena, in->passed, ports.count + 1);
-    WEFT_TRY_NEW(in->arena, in->batch->inputs, ports.count + 1);
+    const weft_signature *signature = &in->session->signature;
+    WEFT_TRY_NEW(in->arena, in->passed, in->count);
+    WEFT_TRY_NEW(in->arena, in->batch->inputs, in->count);
     WEFT_TRY(sort_by_name(in));
     for (int i = 0; i < in->count; i++) {
-        const weft_port_spec *port = i < ports.count ? &ports.items[i] : &label;
+        const weft_port_spec *port = weft_batch_input_spec(signature, i);
+        if (!is_read(in, i)) {
+            in->passed[i] = (passed){0};
+            in->batch->inputs[i].is_left_out = true;
+            continue;
+        }
         if (in->has_ragged && port->holds_offsets && !in->passed[i].offsets)
             continue; /* weft makes these from the ragged array's */
         if (!in->passed[i].values)
             return weft_refuse(
                 "the batch lacks \"%s\"; a rank without rows passes it with 0 of them", port->name);
         WEFT_TRY(in->passed[i].offsets ? take_ragged(in, i) : take_dense(in, port, i));
-        if (port == &label && !in->batch->inputs[i].has_rows)
-            return weft_refuse("\"" WEFT_LABEL_NAME
-                               "\" is a scalar, but must have a row for each sample");
+        if (i >= signature->inputs.count && !in->batch->inputs[i].has_rows)
+            return weft_refuse("\"%s\" is a scalar, but must have a row for each sample",
+                               port->name);
     }
     return NULL;
 }
@@ -330,12 +376,11 @@ weft_status weft_batch_of_tensors(const weft_session *session, weft_arena *arena
                                   const weft_tensor_request *request, weft_batch *batch) {
     weft_job *job = session->job;
     int ranks = weft_comm_size(job->comm);
-    bool labelled = weft_action_needs_labels(request->action, session->options.loss);
     intake in = {session,
                  arena,
                  request,
                  batch,
-                 .count = session->signature.inputs.count + labelled,
+                 .count = weft_batch_input_count(&session->signature),
                  .own = {.kind = request->action, .rows = -1}};
     summary *all;
     int64_t *bounds;

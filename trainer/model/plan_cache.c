@@ -33,7 +33,7 @@ static void take_weights_from_coordinator(weft_graph *graph) {
 }
 
 static weft_status compile(weft_model *model, weft_arena *scratch, const weft_batch *batch,
-                           weft_cached_plan *cached, weft_bytes *bytes) {
+                           weft_cached_plan *cached, int64_t *classes, weft_bytes *bytes) {
     weft_compiler *compiler = &model->session.compiler;
     const weft_batch_intent *known = known_intent(model, batch);
     weft_step_facts *facts = &cached->facts;
@@ -46,6 +46,10 @@ static weft_status compile(weft_model *model, weft_arena *scratch, const weft_ba
         weft_compile(compiler, scratch, batch, &cached->intent, cached->has_rows, &plan, facts));
     WEFT_TRY_POINTER(facts->unused = weft_arena_copy(&cached->arena, facts->unused,
                                                      facts->unused_count, sizeof *facts->unused));
+    classes[0] = facts->classes;
+    for (int i = 0; i < cached->intent.added_count; i++)
+        classes[cached->intent.added[i].term] = facts->added_classes[i];
+    facts->added_classes = NULL; /* which was in the scratch memory */
     if (model->is_loaded)
         take_weights_from_coordinator(&plan.graph);
     return weft_plan_encode(scratch, &plan, bytes);
@@ -77,19 +81,21 @@ static weft_status make_plan(weft_model *model, weft_arena *scratch, const weft_
                              weft_cached_plan *cached) {
     weft_session *session = &model->session;
     weft_job *job = session->job;
-    int64_t *classes = &cached->facts.classes;
-    int outputs = session->signature.outputs.count;
+    int outputs = session->signature.outputs.count, terms = session->signature.labels.count;
+    int64_t *classes; /* of each term */
     weft_bytes bytes = {0};
     weft_program *program;
+    WEFT_TRY_NEW(scratch, classes, terms);
     WEFT_TRY_NEW(&cached->arena, cached->has_rows, outputs);
-    WEFT_TRY(weft_job_agree(
-        job, weft_is_coordinator(job) ? compile(model, scratch, batch, cached, &bytes) : NULL));
-    WEFT_TRY(weft_comm_broadcast(job->comm, classes, sizeof *classes));
+    WEFT_TRY(weft_job_agree(job, weft_is_coordinator(job)
+                                     ? compile(model, scratch, batch, cached, classes, &bytes)
+                                     : NULL));
+    WEFT_TRY(weft_comm_broadcast(job->comm, classes, (size_t)terms * sizeof *classes));
     WEFT_TRY(weft_comm_broadcast(job->comm, cached->has_rows, (size_t)outputs * sizeof(bool)));
     WEFT_TRY(model->is_loaded
                  ? bind_to_branch(session, &cached->arena, bytes, &program)
                  : weft_session_bind(session, &session->arena, session->worker, bytes, &program));
-    return weft_job_agree(job, weft_feed_open(&cached->arena, session, batch->action, *classes,
+    return weft_job_agree(job, weft_feed_open(&cached->arena, session, batch->action, classes,
                                               program, &cached->feed));
 }
 

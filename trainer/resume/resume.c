@@ -16,7 +16,7 @@
 static weft_status check_still_trains(weft_session *session, const weft_manifest *manifest) {
     weft_onnx_model *model = session->model;
     weft_table reached = {0};
-    WEFT_TRY(weft_onnx_ask_for_training(model, session->signature.loss_output));
+    WEFT_TRY(weft_ask_for_action(&session->compiler, WEFT_ACTION_STEP));
     WEFT_TRY(weft_trace_outputs(&session->arena, model, WEFT_DEPENDS_BY_GRADIENT, &reached));
     for (int i = 0; i < model->initializer_count; i++) {
         const weft_onnx_initializer *one = &model->initializers[i];

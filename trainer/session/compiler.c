@@ -30,23 +30,24 @@ void weft_compiler_target_gpus(weft_compiler *compiler, int ranks_per_node, bool
     compiler->options.memory_at_hand = floor(PLANNED_SHARE * free_bytes);
 }
 
-static weft_shape label_shape_of(const weft_compiler *compiler, const weft_batch *batch) {
-    return batch->inputs[compiler->model->input_count].planned.shape;
-}
-
 static weft_purpose purpose_of(weft_action action) {
     return action == WEFT_ACTION_RUN        ? WEFT_INFERENCE
            : action == WEFT_ACTION_VALIDATE ? WEFT_VALIDATION
                                             : WEFT_TRAINING;
 }
 
-/* Also tells the model which of its graphs and outputs the action needs. */
+weft_status weft_ask_for_action(const weft_compiler *compiler, weft_action action) {
+    weft_onnx_model *model = compiler->model;
+    if (action != WEFT_ACTION_RUN)
+        return weft_ask_for_terms(model, compiler->terms, action != WEFT_ACTION_VALIDATE);
+    return compiler->outputs.count ? weft_onnx_ask_for_only(model, compiler->outputs)
+                                   : weft_onnx_ask_for(model, WEFT_ONNX_ALL_OUTPUTS);
+}
+
+/* Also asks the model for what the action needs. */
 static weft_status describe(const weft_compiler *compiler, weft_arena *arena,
                             const weft_batch *batch, weft_onnx_feed *feed) {
-    weft_purpose purpose = purpose_of(batch->action);
-    int output = purpose == WEFT_INFERENCE ? WEFT_ONNX_ALL_OUTPUTS : compiler->loss_output;
-    WEFT_TRY(purpose == WEFT_TRAINING ? weft_onnx_ask_for_training(compiler->model, output)
-                                      : weft_onnx_ask_for(compiler->model, output));
+    WEFT_TRY(weft_ask_for_action(compiler, batch->action));
     WEFT_TRY(weft_onnx_check_support(compiler->model));
     WEFT_TRY(weft_batch_describe(arena, compiler->model, batch, feed));
     feed->trains = compiler->optimizer != NULL;
@@ -69,20 +70,36 @@ static bool graphs_end_differently(const weft_compiler *compiler, weft_arena *ar
     return holds[0] != holds[1];
 }
 
+static weft_status list_losses(const weft_compiler *compiler, weft_arena *arena,
+                               const weft_batch *batch, weft_batch_questions *questions) {
+    const weft_onnx_model *model = compiler->model;
+    weft_loss_question *losses = NULL;
+    for (int i = 0; i < compiler->terms.count; i++) {
+        const weft_loss_term *term = &compiler->terms.items[i];
+        bool in_both = weft_term_is_validated(model, term);
+        if (batch->action == WEFT_ACTION_VALIDATE && !in_both)
+            continue;
+        weft_loss_question loss = {*term, .label_shape =
+                                              batch->inputs[model->input_count + i].planned.shape};
+        loss.holds_if_in_doubt = model->record && in_both && term->holds &&
+                                 graphs_end_differently(compiler, arena, *batch, &loss);
+        WEFT_TRY_APPEND(arena, losses, questions->loss_count, loss);
+    }
+    questions->losses = losses;
+    return NULL;
+}
+
 weft_status weft_interpret(const weft_compiler *compiler, weft_arena *arena,
                            const weft_batch *batch, weft_batch_intent *intent) {
-    weft_batch_questions questions = weft_training_questions(compiler->job, compiler->loss_output);
+    weft_batch_questions questions = {.sample_axes = compiler->job->sample_axes};
     weft_onnx_feed feed;
     *intent = (weft_batch_intent){0};
     if (weft_batch_is_whole(batch))
         return NULL;
-    questions.has_loss = batch->action != WEFT_ACTION_RUN;
     questions.spans_batches =
         batch->action != WEFT_ACTION_STEP && batch->total_samples > batch->samples;
-    questions.loss.label_shape = label_shape_of(compiler, batch);
-    questions.loss.holds_if_in_doubt =
-        compiler->model->record && questions.has_loss && questions.loss.holds &&
-        graphs_end_differently(compiler, arena, *batch, &questions.loss);
+    if (batch->action != WEFT_ACTION_RUN)
+        WEFT_TRY(list_losses(compiler, arena, batch, &questions));
     WEFT_TRY(describe(compiler, arena, batch, &feed));
     return weft_intent_of_batch(arena, &feed, &questions, intent);
 }
@@ -116,7 +133,9 @@ static weft_status build_step(const weft_compiler *compiler, const weft_batch *b
                               weft_step_facts *facts) {
     weft_step_request request = {.purpose = purpose_of(batch->action),
                                  .target = intent->target,
-                                 .label_shape = label_shape_of(compiler, batch),
+                                 .metrics = compiler->job->metrics,
+                                 .added = intent->added,
+                                 .added_count = intent->added_count,
                                  .optimizer =
                                      batch->action == WEFT_ACTION_STEP ? compiler->optimizer : NULL,
                                  .batch_norm = compiler->job->batch_norm,
@@ -171,16 +190,19 @@ static weft_status plan_step(weft_compiler *compiler, weft_arena *arena, const w
 }
 
 /* Only the coordinator writes a data set's outputs. Every rank of a caller gets its own rows. */
-static weft_status route_outputs(const weft_graph *step, const weft_batch *batch,
-                                 const weft_sample_axes *axes, bool *has_rows, weft_plan *plan) {
+static weft_status route_outputs(const weft_onnx_model *model, const weft_graph *step,
+                                 const weft_batch *batch, const weft_sample_axes *axes,
+                                 bool *has_rows, weft_plan *plan) {
     if (!weft_batch_is_callers(batch)) {
         plan->output_stage = 0;
         return NULL;
     }
-    for (int i = 0; i < step->output_count; i++) {
+    for (int i = 0, output = 0; i < step->output_count; i++, output++) {
+        while (model->outputs[output].unused) /* the step has only the others */
+            output++;
         /* The axes were found on several rows, and a Squeeze drops the axis of a single one. */
         const weft_shape *shape = &step->outputs[i].value->shape;
-        weft_sample_axis on = axes->outputs[i].on;
+        weft_sample_axis on = axes->outputs[output].on;
         has_rows[i] = on.axis == 0 && on.outer == 1 && on.inner == 1 && shape->rank > 0 &&
                       shape->dims[0] == batch->samples;
     }
@@ -207,6 +229,7 @@ weft_status weft_compile(weft_compiler *compiler, weft_arena *arena, const weft_
     compiler->placements.rows = batch->keeps_rows ? batch->bounds : NULL;
     WEFT_TRY(
         weft_within(plan_step(compiler, arena, &step, purpose, batch->samples, plan), "%s", path));
-    return purpose == WEFT_INFERENCE ? route_outputs(&step, batch, &intent->axes, has_rows, plan)
-                                     : NULL;
+    return purpose == WEFT_INFERENCE
+               ? route_outputs(compiler->model, &step, batch, &intent->axes, has_rows, plan)
+               : NULL;
 }

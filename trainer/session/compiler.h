@@ -21,7 +21,8 @@ typedef struct weft_compiler {
     bool defers_faults; /* as in weft_step_request */
     weft_onnx_model *model;
     const weft_optimizer *optimizer; /* NULL in a job that only infers */
-    int loss_output;
+    weft_loss_terms terms;
+    weft_onnx_outputs outputs; /* that inference computes; empty for all */
 } weft_compiler;
 
 /* Checks the options that choose the strategy. With 0 `ranks`, there are as many as the mesh has.
@@ -32,6 +33,9 @@ WEFT_CHECKED weft_status weft_compiler_start(weft_arena *arena, const weft_train
 /* Has the compiler plan for GPUs, of which the fullest has `free_bytes` for each rank. */
 void weft_compiler_target_gpus(weft_compiler *compiler, int ranks_per_node, bool has_nccl,
                                double free_bytes);
+
+/* Tells the model which of its graphs and outputs an action needs. */
+WEFT_CHECKED weft_status weft_ask_for_action(const weft_compiler *compiler, weft_action action);
 
 /* Decides where the samples lie, and what the loss finds in its output. The answers are in `arena`,
  * and hold for all batches of this kind. Whole arrays need none. */

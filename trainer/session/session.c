@@ -39,12 +39,23 @@ static weft_status read_file(weft_session *session, const char *path, weft_bytes
     model->operators = session->job ? &session->job->operators : NULL;
     for (int i = 0; i < model->input_count; i++)
         if (weft_is_control_input(model->inputs[i].name) ||
-            weft_spanned_array(model->inputs[i].name))
+            weft_spanned_array(model->inputs[i].name) ||
+            weft_added_term_of_input(model->inputs[i].name) >= 0)
             return weft_refuse("%s: the input name \"%s\" is reserved", model->path,
                                model->inputs[i].name);
     for (int i = 0; i < model->initializer_count; i++)
         WEFT_TRY(weft_table_name(&session->arena, &session->initializers,
                                  model->initializers[i].name, &model->initializers[i]));
+    return NULL;
+}
+
+static weft_status find_outputs(weft_arena *arena, const weft_onnx_model *model, weft_strings names,
+                                weft_onnx_outputs *outputs) {
+    int *items;
+    WEFT_TRY_NEW(arena, items, names.count);
+    for (int i = 0; i < names.count; i++)
+        WEFT_TRY(weft_onnx_find_output(model, names.items[i], &items[i]));
+    *outputs = (weft_onnx_outputs){items, names.count};
     return NULL;
 }
 
@@ -55,15 +66,16 @@ weft_status weft_session_read_model(weft_session *session, const weft_model_spec
     bool labelled = spec->trains && options->loss != WEFT_LOSS_OUTPUT;
     WEFT_TRY(read_file(session, options->model, spec->bytes));
     weft_onnx_model *model = compiler->model = session->model;
+    WEFT_TRY(weft_loss_terms_read(arena, model, options, spec->trains, &compiler->terms));
+    WEFT_TRY(find_outputs(arena, model, spec->outputs, &compiler->outputs));
     WEFT_TRY(weft_intent_choose_parameters(model, options->freeze, options->train));
     WEFT_TRY(weft_intent_choose_normalization(arena, model, options->normalize, labelled,
                                               &session->normalize));
     WEFT_TRY(weft_intent_choose_evaluation(arena, model, options->eval_random));
-    WEFT_TRY(weft_signature_list(arena, model, spec->shared, options->output, &session->signature));
+    WEFT_TRY(weft_ask_for_action(compiler, WEFT_ACTION_RUN)); /* which shows the inputs it needs */
+    WEFT_TRY(weft_signature_list(arena, model, spec->shared, compiler->terms, &session->signature));
     compiler->optimizer = spec->trains ? &session->optimizer : NULL;
-    compiler->loss_output = session->signature.loss_output;
-    WEFT_TRY(spec->trains ? weft_onnx_ask_for_training(model, compiler->loss_output)
-                          : weft_onnx_ask_for(model, WEFT_ONNX_ALL_OUTPUTS));
+    WEFT_TRY(spec->trains ? weft_ask_for_action(compiler, WEFT_ACTION_STEP) : NULL);
     return weft_onnx_check_support(model);
 }
 

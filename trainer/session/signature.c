@@ -1,15 +1,29 @@
 /* Listing a model's inputs, outputs and parameters, and sending the lists to all ranks. */
 #include "trainer/session/signature.h"
 
-#include <string.h>
-
-#include "core/spelling.h"
 #include "trainer/dlpack.h"
 #include "trainer/job.h"
 
 int weft_port_specs_find(weft_port_specs list, const char *name) {
     const weft_port_spec *found = name ? weft_table_find(&list.by_name, name) : NULL;
     return found ? (int)(found - list.items) : -1;
+}
+
+int weft_batch_input_count(const weft_signature *signature) {
+    return signature->inputs.count + signature->labels.count;
+}
+
+const weft_port_spec *weft_batch_input_spec(const weft_signature *signature, int input) {
+    int term = input - signature->inputs.count;
+    return term < 0 ? &signature->inputs.items[input] : &signature->labels.items[term];
+}
+
+bool weft_batch_input_is_read(const weft_signature *signature, int input, weft_action action) {
+    const weft_port_spec *spec = weft_batch_input_spec(signature, input);
+    if (input < signature->inputs.count)
+        return action != WEFT_ACTION_RUN || !spec->is_left_out;
+    return action != WEFT_ACTION_RUN && spec->loss != WEFT_LOSS_OUTPUT &&
+           (action != WEFT_ACTION_VALIDATE || spec->is_validated);
 }
 
 static weft_status index_names(weft_arena *arena, weft_port_specs *list) {
@@ -26,27 +40,24 @@ static weft_status list_ports(weft_arena *arena, const weft_onnx_port *ports, in
                                          .declared = {.dtype = port->dtype, .shape = port->shape},
                                          .has_shape = port->has_shape,
                                          .is_setting = port->is_setting,
+                                         .is_left_out = port->unused,
                                          .holds_offsets = port->ragged.offsets == port});
     return NULL;
 }
 
-/* The output of that name, or the first for NULL. */
-static weft_status find_output(const weft_onnx_model *model, const char *name, int *index) {
-    if (model->output_count == 0)
-        return weft_refuse("%s has no outputs", model->path);
-    weft_guess guess = {.typed = name};
-    for (*index = 0; *index < model->output_count; ++*index) {
-        if (!name || !strcmp(name, model->outputs[*index].name))
-            return NULL;
-        weft_guess_consider(&guess, model->outputs[*index].name);
-    }
-    return weft_refuse(
-        "%s has no output \"%s\"%s; its first is \"%s\", and `weft inspect` lists all", model->path,
-        name, WEFT_GUESS_TEXT(&guess), model->outputs[0].name);
+static weft_status list_labels(weft_arena *arena, const weft_onnx_model *model,
+                               weft_loss_terms terms, weft_port_specs *list) {
+    for (const weft_loss_term *term = terms.items; term < terms.items + terms.count; term++)
+        WEFT_TRY_APPEND(arena, list->items, list->count,
+                        (weft_port_spec){.name = term->label ? term->label : WEFT_LABEL_NAME,
+                                         .loss = term->kind,
+                                         .output = term->output,
+                                         .is_validated = weft_term_is_validated(model, term)});
+    return index_names(arena, list);
 }
 
 weft_status weft_signature_list(weft_arena *arena, const weft_onnx_model *model,
-                                weft_strings shared, const char *output,
+                                weft_strings shared, weft_loss_terms terms,
                                 weft_signature *signature) {
     WEFT_TRY(list_ports(arena, model->inputs, model->input_count, &signature->inputs));
     WEFT_TRY(list_ports(arena, model->outputs, model->output_count, &signature->outputs));
@@ -66,7 +77,8 @@ weft_status weft_signature_list(weft_arena *arena, const weft_onnx_model *model,
             return weft_refuse("%s has no input \"%s\" to share", model->path, shared.items[i]);
         signature->inputs.items[input].shared = true;
     }
-    return find_output(model, output, &signature->loss_output);
+    signature->loss_output = terms.items->output;
+    return list_labels(arena, model, terms, &signature->labels);
 }
 
 static weft_status share_list(weft_comm *comm, weft_arena *arena, weft_port_specs *list) {
@@ -89,6 +101,7 @@ weft_status weft_signature_share(weft_comm *comm, weft_arena *arena, weft_signat
     WEFT_TRY(share_list(comm, arena, &signature->inputs));
     WEFT_TRY(share_list(comm, arena, &signature->outputs));
     WEFT_TRY(share_list(comm, arena, &signature->parameters));
+    WEFT_TRY(share_list(comm, arena, &signature->labels));
     WEFT_TRY(weft_comm_broadcast(comm, &signature->loss_output, sizeof signature->loss_output));
     weft_named_tensor *listed;
     const weft_port_spec *parameters = signature->parameters.items;

@@ -4,7 +4,8 @@
 
 #include "comm/comm.h"
 #include "core/table.h"
-#include "onnx/model/model.h"
+#include "onnx/intent/loss/terms.h"
+#include "trainer/batch.h"
 #include "weft/tensors.h"
 
 typedef struct weft_port_spec {
@@ -14,6 +15,12 @@ typedef struct weft_port_spec {
     bool holds_offsets; /* by which an EmbeddingBag cuts another input */
     bool shared;        /* an input that the caller says has no rows */
     bool is_constant;   /* a buffer that never changes, which plans may rely on */
+    bool is_left_out;   /* an input that inference does not need for the outputs that were chosen */
+
+    /* Of labels: their loss term's kind and output, and whether validation has that term. */
+    weft_loss_kind loss;
+    int output;
+    bool is_validated;
 } weft_port_spec;
 
 typedef struct weft_port_specs {
@@ -24,13 +31,14 @@ typedef struct weft_port_specs {
 
 typedef struct weft_signature {
     weft_port_specs inputs, outputs, parameters;
-    int loss_output;
-    weft_tensors listed; /* the parameters, as the caller sees them */
+    weft_port_specs labels; /* one for each term of the loss, even if it needs none */
+    int loss_output;        /* of the main loss */
+    weft_tensors listed;    /* the parameters, as the caller sees them */
 } weft_signature;
 
-/* On the coordinator. `output` names the loss's, or is NULL for the first. */
+/* On the coordinator. Inference leaves out the inputs that the model now has marked as unused. */
 WEFT_CHECKED weft_status weft_signature_list(weft_arena *arena, const weft_onnx_model *model,
-                                             weft_strings shared, const char *output,
+                                             weft_strings shared, weft_loss_terms terms,
                                              weft_signature *signature);
 
 /* Collective. Gives the coordinator's to all ranks, whose own start as {0}. */
@@ -39,5 +47,11 @@ WEFT_CHECKED weft_status weft_signature_share(weft_comm *comm, weft_arena *arena
 
 /* The index of the one of that name, or -1. */
 int weft_port_specs_find(weft_port_specs list, const char *name);
+
+/* A batch's inputs are the model's, and then the labels of each term. These give their number, one
+ * of them, and whether an action reads it. */
+int weft_batch_input_count(const weft_signature *signature);
+const weft_port_spec *weft_batch_input_spec(const weft_signature *signature, int input);
+bool weft_batch_input_is_read(const weft_signature *signature, int input, weft_action action);
 
 #endif

@@ -5,29 +5,42 @@
 #include "onnx/intent/training/objections.h"
 
 static weft_status add_loss(weft_builder *b, const weft_step_request *request,
-                            const weft_onnx_import *import, weft_loss *loss) {
-    const weft_loss_target *target = &request->target;
+                            const weft_onnx_import *import, const weft_loss_target *target,
+                            weft_loss *loss) {
     const char *name = import->model->outputs[target->output].name;
     weft_value *output = import->outputs[target->output];
-    weft_shape labels = request->label_shape;
-    labels.dims[0] = request->feed.rows;
-    WEFT_TRY_POINTER(b->origin = weft_arena_printf(b->graph->arena, "the loss on \"%s\"", name));
+    WEFT_TRY_POINTER(b->origin = weft_arena_printf(b->graph->arena, "the %sloss on \"%s\"",
+                                                   target->term ? "added " : "", name));
     if (target->formula) {
         loss->sum = weft_loss_formula_terms(b, target->formula, output, request->feed.rows);
         loss->count = weft_scalar(b, WEFT_F64, (double)request->feed.rows);
     } else {
-        *loss = weft_build_target_loss(b, target, output, &labels);
+        *loss = weft_build_target_loss(b, target, output, request->feed.rows);
     }
     return weft_builder_finish(b);
 }
 
-static weft_status list_parameters(weft_arena *scratch, const weft_onnx_import *import, int output,
+static weft_status add_losses(weft_arena *scratch, weft_builder *b,
+                              const weft_step_request *request, const weft_onnx_import *import,
+                              weft_step_spec *spec) {
+    weft_added_loss *added;
+    WEFT_TRY_NEW(scratch, added, request->added_count);
+    WEFT_TRY(add_loss(b, request, import, &request->target, &spec->loss));
+    for (int i = 0; i < request->added_count; i++) {
+        WEFT_TRY(add_loss(b, request, import, &request->added[i], &added[i].loss));
+        added[i].weight = request->added[i].weight;
+    }
+    spec->added = added;
+    spec->added_count = request->added_count;
+    return NULL;
+}
+
+static weft_status list_parameters(weft_arena *scratch, const weft_onnx_import *import,
                                    weft_step_spec *spec) {
     const weft_onnx_model *model = import->model;
     weft_table conditional = {0};
     weft_parameter *parameters;
-    WEFT_TRY(weft_find_conditional_parameters(scratch, model, weft_onnx_output_value(model, output),
-                                              &conditional));
+    WEFT_TRY(weft_find_conditional_parameters(scratch, model, &conditional));
     WEFT_TRY_NEW(scratch, parameters, model->initializer_count);
     for (int i = 0; i < model->initializer_count; i++) {
         const weft_onnx_initializer *initializer = &model->initializers[i];
@@ -54,10 +67,10 @@ static weft_status build(weft_arena *scratch, weft_builder *b, const weft_step_r
     WEFT_TRY(weft_onnx_import_fed(b, &request->feed, &import));
     if (request->purpose == WEFT_TRAINING) {
         WEFT_TRY(weft_intent_check_training(model, request->batch_norm));
-        WEFT_TRY(list_parameters(scratch, &import, request->target.output, &spec));
+        WEFT_TRY(list_parameters(scratch, &import, &spec));
     }
     if (request->purpose != WEFT_INFERENCE)
-        WEFT_TRY(add_loss(b, request, &import, &spec.loss));
+        WEFT_TRY(add_losses(scratch, b, request, &import, &spec));
     for (int i = 0; request->purpose == WEFT_INFERENCE && i < model->output_count; i++)
         if (import.outputs[i])
             weft_mark_output(b, model->outputs[i].name, import.outputs[i]);

@@ -12,7 +12,8 @@ typedef struct weft_step_request {
 
     /* For training and validation. */
     weft_loss_target target;
-    weft_shape label_shape; /* axis 0 is not read */
+    const weft_loss_target *added;
+    int added_count;
 
     weft_strings metrics; /* for validation: those of --metric */
 

@@ -57,14 +57,16 @@ static weft_value *logits_of(weft_builder *b, const weft_value *y) {
 }
 
 weft_loss weft_build_target_loss(weft_builder *b, const weft_loss_target *target,
-                                 weft_value *output, const weft_shape *label_shape) {
+                                 weft_value *output, int64_t rows) {
+    weft_shape labels = target->label_shape;
+    labels.dims[0] = rows;
     weft_loss_form form = target->form;
     weft_value *logits = target->through_logits ? logits_of(b, output) : NULL;
     form.probabilities &= !logits;
     if (!logits && target->logarithms)
         output = weft_unary(b, WEFT_EXP, output);
     output = weft_samples_first(b, logits ? logits : output, target->samples);
-    return weft_build_loss(b, target->kind, output, label_shape, form);
+    return weft_build_loss(b, target->kind, output, &labels, form);
 }
 
 weft_output_holds weft_holds_by_range(const weft_range *range) {
@@ -89,17 +91,17 @@ weft_status weft_find_ending(const weft_onnx_feed *feed, const weft_loss_questio
     if (!status)
         status = weft_find_ranges(&probes.first, &ranges);
     if (!status)
-        *holds = holds_for_loss(&ranges[probes.first.import.outputs[question->output]->id],
-                                question->kind);
+        *holds = holds_for_loss(&ranges[probes.first.import.outputs[question->term.output]->id],
+                                question->term.kind);
     weft_probes_close(&probes);
     return status;
 }
 
 static weft_status decide_holds(const weft_range *range, const weft_loss_question *question,
                                 weft_loss_target *target) {
-    weft_output_holds holds = holds_for_loss(range, question->kind);
-    if (question->holds && !(holds && question->holds_if_in_doubt))
-        holds = question->holds;
+    weft_output_holds holds = holds_for_loss(range, question->term.kind);
+    if (question->term.holds && !(holds && question->holds_if_in_doubt))
+        holds = question->term.holds;
     const char *origin = range->squasher ? range->squasher->origin : "its last nodes";
     if (!holds && !weft_holds_by_range(range))
         return weft_refuse("the output is computed from the probabilities of %s, and may or may "
@@ -168,20 +170,51 @@ static weft_status decide_class_axis(const weft_value *y, const weft_shape *labe
                        weft_axis_in_output(last, target->samples));
 }
 
+/* *y is the output with its samples first, and `layers` are as weft_find_feature_axes has them. */
+static weft_status find_layers(weft_probe *probe, weft_value *output, weft_sample_axis samples,
+                               const weft_value **y, const weft_node **layers) {
+    bool *fed;
+    *y = weft_samples_first(&probe->builder, output, samples);
+    WEFT_TRY(weft_builder_finish(&probe->builder));
+    WEFT_TRY(weft_graph_find_dependents(&probe->arena, &probe->graph, WEFT_INPUT, &fed));
+    return weft_find_feature_axes(*y, fed, layers);
+}
+
+/* Where bce's columns lie, which only metrics need, so a doubt leaves 0. If no layer makes any of
+ * the longer axes, they are positions, and the one column lies on an axis of size 1. */
+static weft_status find_columns(weft_probe *probe, weft_value *output, int flag,
+                                weft_loss_target *target) {
+    const weft_node *layers[WEFT_MAX_RANK] = {0};
+    bool is_single[WEFT_MAX_RANK] = {0}, is_long[WEFT_MAX_RANK] = {0};
+    const weft_value *y;
+    WEFT_TRY(find_layers(probe, output, target->samples, &y, layers));
+    if (y->shape.rank < 3)
+        return NULL;
+    if (flag)
+        return take_class_axis_flag(output, flag, y, target);
+    for (int axis = 1; axis < y->shape.rank; axis++) {
+        is_single[axis] = y->shape.dims[axis] == 1;
+        is_long[axis] = !is_single[axis];
+    }
+    int axis = only_axis(&y->shape, is_long, layers);
+    axis = axis ? axis : only_axis(&y->shape, is_single, NULL);
+    target->form.class_axis = axis > 0 ? axis : 0;
+    return NULL;
+}
+
 static weft_status find_classes(weft_probe *probe, weft_value *output,
                                 const weft_loss_question *question, weft_loss_target *target) {
     const weft_node *layers[WEFT_MAX_RANK] = {0}, *views[MAX_VIEWS];
     weft_shape labels = question->label_shape;
-    bool *fed;
+    const weft_value *y;
     int count;
     labels.dims[0] = probe->rows;
-    const weft_value *y = weft_samples_first(&probe->builder, output, target->samples);
-    WEFT_TRY(weft_builder_finish(&probe->builder));
-    WEFT_TRY(weft_graph_find_dependents(&probe->arena, &probe->graph, WEFT_INPUT, &fed));
-    WEFT_TRY(weft_find_feature_axes(y, fed, layers));
-    target->form.soft_labels = weft_labels_are_soft(&y->shape, &labels);
-    WEFT_TRY(question->class_axis ? take_class_axis_flag(output, question->class_axis, y, target)
-                                  : decide_class_axis(y, &labels, layers, target));
+    WEFT_TRY(find_layers(probe, output, target->samples, &y, layers));
+    target->form.soft_labels =
+        target->kind == WEFT_LOSS_BCE || weft_labels_are_soft(&y->shape, &labels);
+    WEFT_TRY(question->term.class_axis
+                 ? take_class_axis_flag(output, question->term.class_axis, y, target)
+                 : decide_class_axis(y, &labels, layers, target));
     const weft_node *squash = last_squash(output, views, &count);
     int axis = target->form.class_axis;
     target->through_logits =
@@ -194,20 +227,32 @@ static weft_status find_classes(weft_probe *probe, weft_value *output,
 
 weft_status weft_find_loss_target(weft_probe *probe, const weft_sample_axes *axes,
                                   const weft_loss_question *question, weft_loss_target *target) {
-    weft_value *output = probe->import.outputs[question->output];
+    const weft_loss_term *term = &question->term;
+    weft_value *output = probe->import.outputs[term->output];
     const weft_node *views[MAX_VIEWS];
     weft_range *ranges;
     int count;
-    *target = (weft_loss_target){question->kind, question->output, .samples.axis = -1};
-    if (question->kind != WEFT_LOSS_OUTPUT)
-        target->samples = axes->outputs[question->output].on;
-    if (question->kind == WEFT_LOSS_OUTPUT || question->kind == WEFT_LOSS_MSE ||
-        !weft_dtype_is_float(output->dtype))
+    *target = (weft_loss_target){term->kind,
+                                 term->output,
+                                 term->index,
+                                 term->weight,
+                                 question->label_shape,
+                                 .samples.axis = -1,
+                                 .form = {.options = term->options,
+                                          .label_input = term->label_input,
+                                          .label_name = term->label}};
+    if (term->kind != WEFT_LOSS_OUTPUT)
+        target->samples = axes->outputs[term->output].on;
+    bool has_classes = term->kind == WEFT_LOSS_CROSS_ENTROPY || term->kind == WEFT_LOSS_BCE;
+    if (!has_classes || !weft_dtype_is_float(output->dtype))
         return NULL;
     WEFT_TRY(weft_find_ranges(probe, &ranges));
     WEFT_TRY(decide_holds(&ranges[output->id], question, target));
-    if (question->kind == WEFT_LOSS_CROSS_ENTROPY)
+    if (term->kind == WEFT_LOSS_CROSS_ENTROPY)
         return find_classes(probe, output, question, target);
+    WEFT_TRY(term->options.positive_weights.count > 1
+                 ? find_classes(probe, output, question, target)
+                 : find_columns(probe, output, term->class_axis, target));
     const weft_node *squash = last_squash(output, views, &count);
     target->through_logits = target->form.probabilities && squash && squash->op == &weft_op_unary;
     return NULL;

@@ -5,20 +5,20 @@
 
 #include "onnx/intent/loss/formula.h"
 #include "onnx/intent/loss/range.h"
-#include "ops/training/loss.h"
+#include "onnx/intent/loss/terms.h"
 
 typedef struct weft_loss_question {
-    weft_loss_kind kind;
-    int output;
-    weft_shape label_shape;  /* axis 0 is not read; without axes if there are no labels */
-    int class_axis;          /* --class-axis: an axis of the output, perhaps from the end, or 0 */
-    weft_output_holds holds; /* --output-holds */
-    bool holds_if_in_doubt;  /* that flag yields to an ending that leaves no doubt */
+    weft_loss_term term;
+    weft_shape label_shape; /* axis 0 is not read; without axes if there are no labels */
+    bool holds_if_in_doubt; /* the term's `holds` yields to an ending that leaves no doubt */
 } weft_loss_question;
 
 typedef struct weft_loss_target {
     weft_loss_kind kind;
     int output;
+    int term;                 /* its index */
+    double weight;            /* of an added term */
+    weft_shape label_shape;   /* axis 0 is not read */
     weft_sample_axis samples; /* this axis is moved to the front, to match the labels */
     weft_loss_form form;      /* of the output after that move */
     bool logarithms;          /* the output holds log-probabilities */
@@ -45,8 +45,8 @@ WEFT_CHECKED weft_status weft_find_ending(const weft_onnx_feed *feed,
 weft_value *weft_samples_first(weft_builder *b, weft_value *y, weft_sample_axis samples);
 int weft_axis_in_output(int axis, weft_sample_axis samples);
 
-/* As weft_build_loss, on the model's own output. */
+/* As weft_build_loss, on the model's own output for a batch of `rows` samples. */
 weft_loss weft_build_target_loss(weft_builder *b, const weft_loss_target *target,
-                                 weft_value *output, const weft_shape *label_shape);
+                                 weft_value *output, int64_t rows);
 
 #endif

@@ -137,23 +137,25 @@ weft_status weft_follow_parameters(weft_arena *arena, const weft_onnx_model *mod
     return walk_forward(&w, model->nodes, model->node_count);
 }
 
-weft_status weft_trace_outputs(weft_arena *arena, const weft_onnx_model *model,
-                               weft_dependence kind, weft_table *names) {
-    walk w = {arena, kind, .names = names};
+static weft_status walk_from_outputs(const walk *w, const weft_onnx_model *model) {
     for (int i = 0; i < model->output_count; i++) {
         const char *name = weft_onnx_output_value(model, i);
-        WEFT_TRY(add_all(&w, &name, !model->outputs[i].unused));
+        WEFT_TRY(add_all(w, &name, !model->outputs[i].unused));
     }
-    return walk_backward(&w, model->nodes, model->node_count);
+    return walk_backward(w, model->nodes, model->node_count);
+}
+
+weft_status weft_trace_outputs(weft_arena *arena, const weft_onnx_model *model,
+                               weft_dependence kind, weft_table *names) {
+    return walk_from_outputs(&(walk){arena, kind, .names = names}, model);
 }
 
 weft_status weft_find_conditional_parameters(weft_arena *arena, const weft_onnx_model *model,
-                                             const char *output, weft_table *names) {
+                                             weft_table *names) {
     weft_table reached[2] = {0}; /* on some path, and on every path */
     for (int i = 0; i < 2; i++) {
         walk w = {arena, WEFT_DEPENDS_BY_GRADIENT, &reached[i], .on_every_path = i};
-        WEFT_TRY(add_all(&w, &output, 1));
-        WEFT_TRY(walk_backward(&w, model->nodes, model->node_count));
+        WEFT_TRY(walk_from_outputs(&w, model));
     }
     for (int i = 0; i < model->initializer_count; i++) {
         const char *name = model->initializers[i].name;

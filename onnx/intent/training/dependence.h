@@ -29,10 +29,11 @@ WEFT_CHECKED weft_status weft_follow_parameters(weft_arena *arena, const weft_on
 WEFT_CHECKED weft_status weft_trace_outputs(weft_arena *arena, const weft_onnx_model *model,
                                             weft_dependence kind, weft_table *names);
 
-/* Fills `names` with the parameters that may or may not get a gradient from `output`, according to
- * which branches and loop bodies run. The answer does not depend on the inputs' shapes. */
+/* Fills `names` with the parameters that may or may not get a gradient from the outputs in use,
+ * according to which branches and loop bodies run. The answer does not depend on the inputs'
+ * shapes. */
 WEFT_CHECKED weft_status weft_find_conditional_parameters(weft_arena *arena,
                                                           const weft_onnx_model *model,
-                                                          const char *output, weft_table *names);
+                                                          weft_table *names);
 
 #endif
