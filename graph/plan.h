@@ -11,12 +11,15 @@
 #define WEFT_STEP_INPUT "@step"                   /* int64, from 1 */
 #define WEFT_LEARNING_RATE_INPUT "@learning_rate" /* float64 */
 #define WEFT_RANDOM_KEY_INPUT "@random_key"       /* uint64 */
+/* float64: the schedule's factor, for the parameters that have a learning rate of their own. */
+#define WEFT_RATE_FACTOR_INPUT "@rate_factor"
 /* float64, on a GPU: the loss of the step before if the host has not seen it yet, and else 0. */
 #define WEFT_PREVIOUS_LOSS_INPUT "@previous_loss"
 
 static inline bool weft_is_control_input(const char *name) {
     return !strcmp(name, WEFT_STEP_INPUT) || !strcmp(name, WEFT_LEARNING_RATE_INPUT) ||
-           !strcmp(name, WEFT_RANDOM_KEY_INPUT) || !strcmp(name, WEFT_PREVIOUS_LOSS_INPUT);
+           !strcmp(name, WEFT_RATE_FACTOR_INPUT) || !strcmp(name, WEFT_RANDOM_KEY_INPUT) ||
+           !strcmp(name, WEFT_PREVIOUS_LOSS_INPUT);
 }
 
 /* Followed by a ragged array's name: int64 [samples, 2], where each sample's values start and end
@@ -26,7 +29,8 @@ static inline bool weft_is_control_input(const char *name) {
 /* The float64 scalar outputs of a training plan, and of a validation plan, in order. The sums of a
  * validation's metrics follow these, and are found by name. */
 enum {
-    WEFT_TRAINING_LOSS
+    WEFT_TRAINING_LOSS,
+    WEFT_TRAINING_GRADIENT_NORM, /* only in a step that clips */
 };
 enum {
     WEFT_VALIDATION_SUM, /* a vector of several, for a loss that the model computes itself */

@@ -131,6 +131,7 @@ static weft_status take_step(training *t, double start, weft_step_report *report
     weft_outcome outcome;
     WEFT_TRY(weft_model_compute(t->model, &batch, next, &outcome));
     report->loss = outcome.loss;
+    report->gradient_norm = outcome.gradient_norm;
     report->learning_rate = outcome.learning_rate;
     report->samples = outcome.plan->samples;
     report->exchanged_bytes = outcome.exchanged_bytes;

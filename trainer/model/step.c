@@ -158,16 +158,25 @@ static weft_status compute(weft_model *model, weft_computation *c, weft_next_bat
     return NULL;
 }
 
+static double gradient_norm_of(const weft_program *step) {
+    return step->output_count > WEFT_TRAINING_GRADIENT_NORM
+               ? *(const double *)step->outputs[WEFT_TRAINING_GRADIENT_NORM].tensor.data
+               : NAN;
+}
+
 weft_status weft_model_compute(weft_model *model, const weft_batch *batch, weft_next_batch next,
                                weft_outcome *outcome) {
     weft_computation c = weft_model_is_ahead(model)
                              ? model->ahead
                              : computation_of(model, NULL, batch, model->state.step + 1);
     model->ahead = (weft_computation){0};
-    *outcome = (weft_outcome){.loss = NAN, .learning_rate = c.controls.learning_rate};
+    *outcome = (weft_outcome){
+        .loss = NAN, .gradient_norm = NAN, .learning_rate = c.controls.learning_rate};
     if (!c.plan)
         WEFT_TRY(weft_model_plan(model, batch, &c.plan));
     WEFT_TRY(compute(model, &c, next, &outcome->loss));
+    if (batch->action == WEFT_ACTION_STEP)
+        outcome->gradient_norm = gradient_norm_of(program_of(&c));
     outcome->plan = c.plan;
     outcome->ended_at = c.run.ended_at;
     outcome->exchanged_bytes = c.exchanged_bytes;

@@ -10,6 +10,7 @@ typedef struct weft_outcome {
     const weft_cached_plan *plan; /* whose program has the outputs */
     double loss;                  /* of a step or of gradients, even if it is not finite */
     double learning_rate;         /* of a step */
+    double gradient_norm;         /* of a step that clips, before it does; else NAN */
     double ended_at;              /* by weft_now: when the device was done */
     int64_t exchanged_bytes;
 } weft_outcome;

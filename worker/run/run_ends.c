@@ -6,6 +6,7 @@
 #include "core/clock.h"
 #include "ops/faults.h"
 #include "worker/bind/attach.h"
+#include "worker/run/device_memory.h"
 
 enum {
     RING = 3 /* the two under way, and the one before, from which the older is timed */
@@ -41,24 +42,28 @@ weft_status weft_run_ends_open(weft_worker *worker) {
     return prepare_flag(worker, ends);
 }
 
-static weft_status fetch_verdict(const weft_streams *streams, const void *loss, weft_verdict *to) {
+static weft_status fetch_verdict(const weft_streams *streams, const weft_program *step,
+                                 weft_verdict *to) {
     weft_executor *flag = &streams->ends->flag.executor;
     WEFT_TRY(flag->kernel->run(flag));
     WEFT_TRY(
         weft_streams_copy(streams, &to->faulted, flag->outputs->tensor.data, sizeof to->faulted));
-    return weft_streams_copy(streams, &to->loss, loss, sizeof to->loss);
+    for (int i = 0; i < step->output_count && i < WEFT_COUNT_OF(to->outputs); i++)
+        WEFT_TRY(weft_streams_copy(streams, &to->outputs[i], weft_program_output_on_device(step, i),
+                                   sizeof(double)));
+    return NULL;
 }
 
-weft_status weft_run_end_append(const weft_streams *streams, const void *loss, double launched_at,
-                                weft_run_end **end) {
+weft_status weft_run_end_append(const weft_streams *streams, const weft_program *step,
+                                double launched_at, weft_run_end **end) {
     weft_run_ends *ends = streams->ends;
     *end = &ends->ring[ends->next];
     (*end)->at = launched_at;
     ends->next = (ends->next + 1) % RING;
     if (ends->latest_reached == *end)
         ends->latest_reached = NULL;
-    if (loss)
-        WEFT_TRY(fetch_verdict(streams, loss, (*end)->verdict));
+    if (step)
+        WEFT_TRY(fetch_verdict(streams, step, (*end)->verdict));
     return streams->driver->stamp(streams->compute, (*end)->timer);
 }
 

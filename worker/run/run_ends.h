@@ -3,12 +3,13 @@
 #ifndef WEFT_WORKER_RUN_RUN_ENDS_H
 #define WEFT_WORKER_RUN_RUN_ENDS_H
 
+#include "worker/program.h"
 #include "worker/run/streams.h"
 #include "worker/state.h"
 
 /* What a step left. The step after it may have overwritten the device's own since. */
 typedef struct weft_verdict {
-    double loss;
+    double outputs[WEFT_TRAINING_GRADIENT_NORM + 1]; /* those of them that the step has */
     double faulted; /* not 0 if this device had noted a fault by then */
 } weft_verdict;
 
@@ -21,9 +22,9 @@ typedef struct weft_run_end {
 /* Once for a worker and its branches: sets worker->streams->ends. */
 WEFT_CHECKED weft_status weft_run_ends_open(weft_worker *worker);
 
-/* Appends the end of a run that was launched at `launched_at`. `loss` is a step's, in the device's
- * memory, or NULL. The end lasts until the third after it is appended. */
-WEFT_CHECKED weft_status weft_run_end_append(const weft_streams *streams, const void *loss,
+/* Appends the end of a run that was launched at `launched_at`. `step` is its program if it is a
+ * step, and else NULL. The end lasts until the third after it is appended. */
+WEFT_CHECKED weft_status weft_run_end_append(const weft_streams *streams, const weft_program *step,
                                              double launched_at, weft_run_end **end);
 
 /* Waits for it, and sets `at` to when the device got there, however late the host looks. */

@@ -70,7 +70,7 @@ static weft_status launch_on_streams(const weft_program *program, const weft_run
                    : weft_first_error(streams->driver->take_fault(streams->driver_context), status);
     if (!request->is_step)
         WEFT_TRY(weft_streamed_download(program, program->output_count - request->kept_outputs));
-    return weft_run_end_append(streams, request->is_step ? loss_of(program) : NULL, now, end);
+    return weft_run_end_append(streams, request->is_step ? program : NULL, now, end);
 }
 
 weft_status weft_program_launch(const weft_program *program, const weft_run_request *request,
@@ -90,8 +90,9 @@ static weft_status finish_on_streams(weft_pending_run *run) {
     run->ended_at = run->end->at;
     if (program->streamed->launches.timers)
         WEFT_TRY(weft_timers_read(program->streamed->launches.timers, run->end, program->profile));
-    if (run->is_step)
-        *(double *)program->outputs[WEFT_TRAINING_LOSS].tensor.data = verdict->loss;
+    for (int i = 0;
+         run->is_step && i < program->output_count && i < WEFT_COUNT_OF(verdict->outputs); i++)
+        *(double *)program->outputs[i].tensor.data = verdict->outputs[i];
     /* A fault that came after this step's end is the next step's. */
     return run->is_step && verdict->faulted == 0
                ? NULL

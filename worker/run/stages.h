@@ -19,7 +19,7 @@ typedef struct weft_pending_run {
 } weft_pending_run;
 
 typedef struct weft_run_request {
-    bool is_step; /* whose one output is the loss */
+    bool is_step; /* whose outputs are the loss, and perhaps the gradients' norm */
     /* The step before, if that is not finished. If its loss turns out not to be finite, this step
      * changes nothing. Both programs must be ones that can overlap. */
     const weft_pending_run *follows;
