@@ -55,6 +55,7 @@ if(TARGET weft-cuda)
   install(TARGETS weft-cuda LIBRARY DESTINATION ${CMAKE_INSTALL_LIBDIR})
 endif()
 install(DIRECTORY include/weft TYPE INCLUDE)
+install(DIRECTORY python/weft DESTINATION ${private_dir}/python PATTERN __pycache__ EXCLUDE)
 
 # Both templates take `prefix` for the installation's own.
 if(dlpack_dir)

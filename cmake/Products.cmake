@@ -44,6 +44,10 @@ target_link_options(weft-command PRIVATE LINKER:--no-undefined)
 set_target_properties(weft-command PROPERTIES LIBRARY_OUTPUT_DIRECTORY ${PROJECT_BINARY_DIR}/lib/weft)
 add_dependencies(weft weft-command)
 
+# `weft prepare` is written in Python, and launch/prepare.c finds it here, as in an installation.
+file(MAKE_DIRECTORY ${PROJECT_BINARY_DIR}/lib/weft)
+file(CREATE_LINK ${PROJECT_SOURCE_DIR}/python ${PROJECT_BINARY_DIR}/lib/weft/python SYMBOLIC)
+
 # What `make` builds: the command, the modules that it may load, and its documents.
 add_custom_target(products)
 add_dependencies(products weft)
