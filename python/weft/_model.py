@@ -195,9 +195,13 @@ class Model:
     def _open_module(self, module: torch.nn.Module, batch: Batch) -> Handle:
         job, options = self.job, self._options
         labelled = not options.inference_only and LOSSES[options.loss] != "output:NAME"
-        example = job._agreed(lambda: _batches.without_label(batch, labelled))
+        terms = [options.added_losses.items[i].decode() for i in range(options.added_losses.count)]
+        labels = _batches.label_names(module, labelled, terms)
+        example = job._agreed(lambda: _batches.without_labels(batch, labels))
         named = job._agreed(lambda: exporting().name_inputs(module, example, labelled))
-        arguments = _batches.Arguments(named, by_position=isinstance(example, tuple))
+        arguments = _batches.Arguments(
+            named, isinstance(example, tuple), labels, runs_some=options.outputs.count > 0
+        )
         exported = job.all_gather(arguments.plain_values())[0]
         job._agreed(lambda: arguments.check_same_as(exported))
         self._name_tensors = arguments.name_tensors

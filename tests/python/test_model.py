@@ -15,7 +15,7 @@ import reference
 import weft
 from command import weights_of
 from reference import assert_close, assert_same_weights
-from weft._batches import Arguments, without_label
+from weft._batches import Arguments, without_labels
 
 NETWORK = networks.perceptron()
 MODEL = NETWORK.model.SerializeToString()
@@ -144,9 +144,9 @@ def test_a_modules_fixed_arguments_may_be_repeated_but_not_changed():
             arguments.name_tensors(batch)
     with pytest.raises(weft.Refused, match="pass a dict"):
         Arguments({"mask": X, "x": X}, by_position=False).name_tensors((X, X))
-    assert [len(without_label([X, LABEL], labelled)) for labelled in (True, False)] == [1, 2]
+    assert [len(without_labels([X, LABEL], labels)) for labels in (["label"], [])] == [1, 2]
     with pytest.raises(weft.Refused, match='pass loss="output:loss"'):
-        without_label({"x": X, "labels": LABEL}, labelled=True)
+        without_labels({"x": X, "labels": LABEL}, ["label"])
     arguments.check_same_as({"scale": 2, "mask": None})
     with pytest.raises(weft.Refused, match=r"but .*3.* on rank 0"):
         arguments.check_same_as({"scale": 3, "mask": None})

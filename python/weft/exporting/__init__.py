@@ -4,6 +4,7 @@ The module is *rehearsed* on the example, *traced* in both modes, and the traces
 *record*. The *check* then compares weft on that record with the module, before anything is written.
 """
 
+import logging
 import os
 from collections.abc import Iterator
 from contextlib import contextmanager
@@ -29,7 +30,7 @@ from weft.exporting.examples import (
 from weft.exporting.forward import Forward
 from weft.exporting.libraries import simplify
 from weft.exporting.record import Record
-from weft.exporting.rehearsal import accepts, refuse_unused_label, rehearse
+from weft.exporting.rehearsal import Rehearsal, accepts, refuse_unused_label, rehearse
 from weft.exporting.sizes import Sizes, all_axes
 from weft.exporting.writing import write_model
 
@@ -59,8 +60,7 @@ def export_batch(module: nn.Module, example: object, path: Path, labelled: bool)
         forward = Forward(module, settings)
         if len(offered := name_inputs(module, example)) > len(arguments):
             refuse_unused_label(forward, inputs, split_example(offered)[0])
-        record = make_record(forward, with_several_samples(forward, inputs))
-        check(forward, record)
+        record = checked_record(forward, with_several_samples(forward, inputs))
         forward.tell_of_idle_dropout()
         write_model(record.model(), record.stored, path)
 
@@ -93,7 +93,7 @@ def pair_outputs(
     training: dict[str, torch.Size], evaluation: dict[str, torch.Size]
 ) -> dict[str, str]:
     """The training output that stands for each output of evaluation. The first ones always pair,
-    since the loss takes the first. Outputs that only training has are left out."""
+    since the loss takes the first."""
     own, first = next(iter(training)), next(iter(evaluation))
     if training[own] != evaluation[first] or (own != first and first in training):
         raise Refused(
@@ -104,9 +104,29 @@ def pair_outputs(
     return {first: own} | alike
 
 
-def make_record(forward: Forward, inputs: Inputs) -> Record:
+def checked_record(forward: Forward, inputs: Inputs) -> Record:
+    """Outputs that only training has are kept for added losses. A module trains without them too,
+    so one that does not export is no reason to refuse the rest."""
     rehearsals = {training: rehearse(forward, inputs, training) for training in (True, False)}
     pairs = pair_outputs(rehearsals[True].shapes, rehearsals[False].shapes)
+    paired = {*pairs.values(), *rehearsals[False].shapes}
+    own = {name: name for name in sorted(rehearsals[True].floats - paired)}
+    try:
+        return make_record(forward, inputs, rehearsals, pairs | own)
+    except Refused as refusal:
+        if not own:
+            raise
+        reason = str(refusal)
+    record = make_record(forward, inputs, rehearsals, pairs)
+    logging.getLogger("weft").warning(
+        "weft: the export leaves out %s, which only training has: %s", ", ".join(own), reason
+    )
+    return record
+
+
+def make_record(
+    forward: Forward, inputs: Inputs, rehearsals: dict[bool, Rehearsal], pairs: dict[str, str]
+) -> Record:
     sizes = Sizes(inputs, (axis for axis in all_axes(inputs) if size_of(inputs, axis) > 1))
     traces = {}
     for training, rehearsal in rehearsals.items():
@@ -115,4 +135,5 @@ def make_record(forward: Forward, inputs: Inputs) -> Record:
         sizes.require(training, traces[training].requirements)
     record = Record(forward.module, sizes, traces, pairs)
     refuse_shapes_from_values(forward, [*record.training.node, *record.evaluation.node])
+    check(forward, record)
     return record

@@ -102,7 +102,7 @@ class Record:
         self, module: nn.Module, sizes: Sizes, traces: dict[bool, Trace], pairs: dict[str, str]
     ) -> None:
         """`traces` are by whether they train. `pairs` has the training output that stands for each
-        output of evaluation."""
+        output of evaluation, and under their own names the outputs that only training has."""
         self.sizes = sizes
         self.stored = module_tensors(module)
         self.names = {alias: name for name, one in self.stored.items() for alias in one.aliases}
@@ -210,7 +210,10 @@ class Record:
         results |= {f"training/updated/{name}": ports[i] for name, i in trace.updates.items()}
         self.finish(self.training, results)
         for port, name in zip(self.training.output, self.pairs, strict=False):
-            set_metadata(port, output=self.output_names[name])
+            if name in self.output_names:
+                set_metadata(port, output=self.output_names[name])
+            else:
+                set_metadata(port, training_output=name)
 
     def refuse_updates_in_evaluation(self, trace: Trace) -> None:
         """Evaluation changes nothing in weft, which matters only if an output reads the buffer."""

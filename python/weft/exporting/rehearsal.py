@@ -32,6 +32,7 @@ SEEDS = (
 @dataclass
 class Rehearsal:
     shapes: dict[str, torch.Size] = field(default_factory=dict)  # of the outputs
+    floats: set[str] = field(default_factory=set)  # the outputs that a loss could be taken on
     # The autograd Functions on the way to the outputs, and whether each backward is elementwise.
     functions: dict[type, bool] = field(default_factory=dict)
     # The globals of the code that calls len() of a tensor, by their id.
@@ -209,6 +210,7 @@ def rehearse(forward: Forward, inputs: Inputs, training: bool) -> Rehearsal:
             f"{type(error).__name__}: {error}"
         ) from error
     rehearsal.shapes = {name: x.shape for name, x in outputs.items()}
+    rehearsal.floats = {name for name, x in outputs.items() if x.is_floating_point()}
     return rehearsal
 
 
