@@ -127,8 +127,7 @@ static bool is_checkpointed(const weft_local_variable *variable) {
 
 /* A checkpoint may lack a parameter's count of skipped steps, which is then zero. */
 static bool is_absent_count(const weft_manifest *manifest, const weft_local_variable *variable) {
-    const char *suffix = strrchr(variable->name, '@');
-    return suffix && !strcmp(suffix, WEFT_SKIPPED_SUFFIX) &&
+    return weft_has_suffix(variable->name, WEFT_SKIPPED_SUFFIX) &&
            !weft_table_find(&manifest->tensors, variable->name);
 }
 
@@ -139,10 +138,11 @@ weft_status weft_checkpoint_check_fit(const weft_worker *worker, const weft_mani
         if (is_checkpointed(variable) && !is_absent_count(manifest, variable) &&
             (!piece || piece->dtype != variable->dtype ||
              !weft_shape_equal(&piece->shape, &variable->shape)))
-            return weft_refuse("%s has no \"%s\" of %s %s, which this run needs; --freeze it if "
-                               "that run did not train it",
-                               manifest->folder, variable->name, weft_dtype_name(variable->dtype),
-                               WEFT_SHAPE_TEXT(&variable->shape));
+            return weft_refuse(
+                "%s has no \"%s\" of %s %s, which this run needs; %s", manifest->folder,
+                variable->name, weft_dtype_name(variable->dtype), WEFT_SHAPE_TEXT(&variable->shape),
+                strstr(variable->name, "@STATE") ? "give it the optimizer that it had in that run"
+                                                 : "--freeze it if that run did not train it");
     }
     return NULL;
 }

@@ -7,6 +7,7 @@
 #include <sys/stat.h>
 
 #include "core/fingerprint.h"
+#include "ops/training/update.h"
 
 /* Gives every rank all ranks' bytes, in order, and in *sizes how many came from each. */
 static weft_status gather(weft_arena *arena, weft_comm *comm, weft_bytes own, weft_bytes *all,
@@ -140,6 +141,9 @@ static weft_status count_initial_not_finite(weft_arena *arena, viewer *v,
     for (int i = 0; i < writer->piece_count; i++) {
         const weft_piece *piece = &writer->pieces[i];
         const void *data;
+        /* An average is finite where its weight is, and the weight is checked. */
+        if (weft_has_suffix(piece->tensor, WEFT_AVERAGE_SUFFIX))
+            writer->not_finite[i] = piece->count;
         if (weft_worker_find_variable(writer->worker, piece->tensor)->source.kind ==
             WEFT_FROM_ZEROS)
             continue;

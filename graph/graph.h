@@ -88,16 +88,17 @@ typedef struct weft_op_def {
     bool is_view;     /* rearranges at no cost: the result is input 0's memory */
     bool looks_up;    /* reads only the slices of a table, input 0, that the ids in input 1 name */
     int factors; /* of a product (matmul, conv, attention): how many first inputs it multiplies */
-    bool positional;  /* treats an axis's elements by their position, unlike a sum or a softmax */
-    bool updates;     /* an optimizer's step, with the inputs of ops/training/update.h */
-    bool exchanges;   /* a collective: every rank runs it, even with nothing to contribute */
-    bool sends;       /* it is needed even if none of its outputs is */
-    bool in_place;    /* its kernels can write a result over an input that nothing reads later */
-    bool opaque;      /* a user's operator: no pass knows what it computes, and it may fail */
-    bool detaches;    /* no gradient passes through it, and that is no error */
-    bool takes_rows;  /* its shape rule deals with inputs that are selected rows */
-    uint32_t mutates; /* bit i: overwrites input i, which must be a variable */
-    uint32_t checks;  /* bit i: input i holds indices, and one out of range is a fault */
+    bool positional; /* treats an axis's elements by their position, unlike a sum or a softmax */
+    bool updates;    /* an optimizer's step, with the inputs of ops/training/update.h */
+    bool follows_update; /* it reads input 1, a variable, as the step's update leaves that */
+    bool exchanges;      /* a collective: every rank runs it, even with nothing to contribute */
+    bool sends;          /* it is needed even if none of its outputs is */
+    bool in_place;       /* its kernels can write a result over an input that nothing reads later */
+    bool opaque;         /* a user's operator: no pass knows what it computes, and it may fail */
+    bool detaches;       /* no gradient passes through it, and that is no error */
+    bool takes_rows;     /* its shape rule deals with inputs that are selected rows */
+    uint32_t mutates;    /* bit i: overwrites input i, which must be a variable */
+    uint32_t checks;     /* bit i: input i holds indices, and one out of range is a fault */
 
     /* It computes bfloat16 in float32, so each floating operand may have either type, whatever the
      * others have. Inference then leaves a result the type that it already has. */
@@ -174,6 +175,11 @@ WEFT_CHECKED weft_status weft_node_copy_parts(weft_arena *arena, weft_node *node
 weft_value *weft_node_operand(const weft_node *node, int operand);
 
 bool weft_op_mutates(const weft_op_def *op, int input);
+
+/* Whether the op reads that input after it has been changed. No other read of a variable may. */
+static inline bool weft_op_reads_updated(const weft_op_def *op, int input) {
+    return op->follows_update && input == 1;
+}
 
 WEFT_CHECKED weft_status weft_node_infer(weft_node *node);
 

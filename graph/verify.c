@@ -17,7 +17,8 @@ static weft_status verify_inputs(const weft_graph *graph, const weft_node *node,
         const weft_value *input = node->inputs[i];
         if (!belongs(graph, input) || states[input->id] == UNDEFINED)
             return weft_fail("input %d is not defined before it", i);
-        if (!weft_op_mutates(node->op, i) && states[input->id] == MUTATED)
+        if (!weft_op_mutates(node->op, i) && !weft_op_reads_updated(node->op, i) &&
+            states[input->id] == MUTATED)
             return weft_fail("it reads \"%s\" after that has been changed", input->name);
         if (weft_op_mutates(node->op, i) && input->role != WEFT_VARIABLE)
             return weft_fail("it changes input %d, which is not a variable", i);

@@ -286,7 +286,7 @@ WEFT_FORMULA real TYPED(weft_binary_value)(weft_binary_function function, real a
 /* What one optimizer step applies to every element. */
 typedef struct {
     real gradient_scale, decay; /* the gradient is gradient_scale g + decay p */
-    real shrink;                /* AdamW's decay, a factor of p */
+    real shrink;                /* AdamW's and Muon's decay, a factor of p */
     real rate;                  /* for Adam, over the first moment's bias correction */
     real momentum, epsilon;
     real first_gain, second_keep, second_gain, root_correction;
@@ -294,8 +294,9 @@ typedef struct {
 
 WEFT_FORMULA TYPED(weft_step) TYPED(weft_step_of)(const weft_update_attributes *update, double rate,
                                                   int64_t number, double gradient_scale) {
-    bool decoupled = update->optimizer == WEFT_OPTIMIZER_ADAMW;
-    bool adam = decoupled || update->optimizer == WEFT_OPTIMIZER_ADAM;
+    bool adamw = update->optimizer == WEFT_OPTIMIZER_ADAMW;
+    bool decoupled = adamw || update->optimizer == WEFT_OPTIMIZER_MUON;
+    bool adam = adamw || update->optimizer == WEFT_OPTIMIZER_ADAM;
     TYPED(weft_step) step;
     step.gradient_scale = (real)gradient_scale;
     step.decay = (real)(decoupled ? 0 : update->weight_decay);
@@ -350,6 +351,13 @@ WEFT_FORMULA real TYPED(weft_adam)(const TYPED(weft_step) * step, real p, real g
     *first = mean;
     *second = squares;
     return TYPED(weft_adaptive_move)(step, p, mean, squares);
+}
+
+WEFT_FORMULA real TYPED(weft_muon)(const TYPED(weft_step) * step, real p, real g, real *buffer,
+                                   real direction) {
+    g *= step->gradient_scale;
+    *buffer = TYPED(weft_flush)(g + step->momentum * (*buffer - g));
+    return step->shrink * p - step->rate * direction;
 }
 
 WEFT_FORMULA real TYPED(weft_adagrad)(const TYPED(weft_step) * step, real p, real g,

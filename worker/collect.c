@@ -34,10 +34,10 @@ static weft_status turn_to(weft_collector *c, const char *name, size_t name_byte
     const weft_local_variable *variable = weft_worker_find_variable(c->worker, c->name);
     weft_share share = variable && variable->primary ? variable->share : (weft_share){0};
     WEFT_TRY(weft_comm_all_gather(comm, &share, c->shares, c->sizes));
-    *problem =
-        weft_comm_agree(comm, weft_share_count(&share) ? weft_variable_view(c->worker, &c->scratch,
-                                                                            variable, true, &c->own)
-                                                       : NULL);
+    /* The primary holder of a flat shard needs the other ranks' shards. */
+    bool views = weft_share_count(&share) || (variable && variable->flat_shard_of);
+    *problem = weft_comm_agree(
+        comm, views ? weft_variable_view_share(c->worker, &c->scratch, variable, &c->own) : NULL);
     if (*problem)
         c->name = NULL;
     return NULL;

@@ -116,22 +116,27 @@ static char *shard_within(const weft_worker *worker, const weft_operand *whole, 
                                             weft_dtype_size(whole->tensor.dtype);
 }
 
+/* Collective over the data axis. Gives `whole` host memory that has every rank's shard. */
+static weft_status join_shards(weft_worker *worker, weft_arena *scratch, const void *own,
+                               weft_operand *whole) {
+    int ranks = worker->mesh.sizes[WEFT_DATA_AXIS];
+    size_t *bytes;
+    WEFT_TRY_POINTER(whole->tensor.data = weft_arena_alloc(scratch, 1, weft_operand_bytes(whole)));
+    WEFT_TRY_NEW(scratch, bytes, ranks);
+    for (int r = 0; r < ranks; r++)
+        bytes[r] = (size_t)(shard_within(worker, whole, r + 1) - shard_within(worker, whole, r));
+    return weft_comm_all_gather(worker->groups[WEFT_DATA_AXIS], own, whole->tensor.data, bytes);
+}
+
 /* Joins the ranks' shards in the weight's layout, and converts that to row-major. */
 static weft_status view_shard_in_layout(weft_worker *worker, weft_arena *scratch,
                                         const weft_local_variable *state, bool read,
                                         void **contents) {
     weft_operand whole = state->flat_shard_of->operand;
-    int ranks = worker->mesh.sizes[WEFT_DATA_AXIS];
-    size_t *bytes;
     WEFT_TRY_POINTER(*contents = weft_arena_alloc(scratch, 1, weft_tensor_bytes(&whole.tensor)));
     if (!read)
         return NULL;
-    WEFT_TRY_POINTER(whole.tensor.data = weft_arena_alloc(scratch, 1, weft_operand_bytes(&whole)));
-    WEFT_TRY_NEW(scratch, bytes, ranks);
-    for (int r = 0; r < ranks; r++)
-        bytes[r] = (size_t)(shard_within(worker, &whole, r + 1) - shard_within(worker, &whole, r));
-    WEFT_TRY(weft_comm_all_gather(worker->groups[WEFT_DATA_AXIS], state->operand.tensor.data,
-                                  whole.tensor.data, bytes));
+    WEFT_TRY(join_shards(worker, scratch, state->operand.tensor.data, &whole));
     weft_operand plain = row_major(state->flat_shard_of, *contents);
     return weft_copy_operand(worker, scratch, &whole, &plain);
 }
@@ -161,6 +166,17 @@ weft_status weft_variable_view(weft_worker *worker, weft_arena *scratch,
         return NULL;
     WEFT_TRY(view_on_device(worker, scratch, variable, true, &on_device));
     return weft_streams_read(worker->streams, *contents, on_device, bytes);
+}
+
+weft_status weft_variable_view_share(weft_worker *worker, weft_arena *scratch,
+                                     const weft_local_variable *variable, void **contents) {
+    WEFT_TRY(weft_variable_view(worker, scratch, variable, true, contents));
+    if (!variable->flat_shard_of || is_shard_in_layout(variable))
+        return NULL;
+    weft_operand whole = variable->flat_shard_of->operand;
+    WEFT_TRY(join_shards(worker, scratch, *contents, &whole));
+    *contents = whole.tensor.data;
+    return NULL;
 }
 
 weft_status weft_variable_view_on_device(weft_worker *worker, weft_arena *scratch,

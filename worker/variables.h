@@ -43,6 +43,12 @@ WEFT_CHECKED weft_status weft_variable_view(weft_worker *worker, weft_arena *scr
 WEFT_CHECKED weft_status weft_variable_store(weft_worker *worker, weft_arena *scratch,
                                              const weft_local_variable *variable, void *contents);
 
+/* Reads all of the share, as weft_variable_view does. For any flat shard that is collective over
+ * the data axis. */
+WEFT_CHECKED weft_status weft_variable_view_share(weft_worker *worker, weft_arena *scratch,
+                                                  const weft_local_variable *variable,
+                                                  void **contents);
+
 /* On a device with streams: gives the share row-major in the device's memory, which is the
  * variable's own or else a copy in `scratch`, and waits until it is there. */
 WEFT_CHECKED weft_status weft_variable_view_on_device(weft_worker *worker, weft_arena *scratch,

@@ -13,7 +13,7 @@ static bool may_alias_input(const weft_node *node) {
     return node->op->is_view || (node->op->elementwise && node->input_count == 1);
 }
 
-/* For each value, the place after the last node that reads its memory without mutating it. */
+/* For each value, the place after the last node that reads its memory as it was before the step. */
 static void find_last_reads(const weft_graph *graph, int *ends) {
     for (int i = 0; i < graph->output_count; i++)
         ends[graph->outputs[i].value->id] = graph->node_count;
@@ -21,7 +21,7 @@ static void find_last_reads(const weft_graph *graph, int *ends) {
         const weft_node *node = graph->nodes[n];
         int end = may_alias_input(node) ? later(n + 1, ends[node->outputs[0]->id]) : n + 1;
         for (int i = 0; i < node->input_count; i++)
-            if (!weft_op_mutates(node->op, i))
+            if (!weft_op_mutates(node->op, i) && !weft_op_reads_updated(node->op, i))
                 ends[node->inputs[i]->id] = later(ends[node->inputs[i]->id], end);
     }
 }

@@ -77,6 +77,10 @@ static weft_status choose_option(weft_placer *p, const weft_node *node, weft_pla
                     placement_for_update(p, node->inputs[WEFT_UPDATE_PARAMETER], node->inputs[i]);
         return NULL;
     }
+    if (node->op->follows_update && weft_placement_of(p, node->inputs[0])->kind == WEFT_FLAT) {
+        (*best)[0] = *weft_placement_of(p, node->inputs[0]);
+        return NULL;
+    }
     if (node->op->mutates) {
         if (weft_ask_rule(p, node, 0, offered(p, node, 0), trial))
             *best = trial;

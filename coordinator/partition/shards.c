@@ -34,7 +34,8 @@ static weft_status split_variable(weft_arena *arena, int ranks, weft_value *vari
     return NULL;
 }
 
-/* Clipping reads every summed gradient before any update, which a fused kernel cannot allow. */
+/* Clipping and Muon read a whole summed gradient before its update, which a fused kernel cannot
+ * allow. */
 static weft_status find_clipping(weft_arena *scratch, const weft_graph *graph, bool *clips) {
     bool *is_gradient;
     WEFT_TRY_NEW(scratch, is_gradient, graph->value_count);
@@ -80,8 +81,9 @@ static weft_status place_update(weft_plan *plan, const weft_strategy *strategy,
     weft_placement *of_weight = &weight->placements[WEFT_DATA_AXIS];
     bool is_table = update->inputs[WEFT_UPDATE_GRADIENT]->kind == WEFT_ROWS;
     /* A plan for other shapes may only look this weight up. A lazy update then needs selected rows,
-     * which only the window's fused kernel can apply to a flat shard. */
-    bool may_be_flat = !is_table && (plan->updates_through_window || !is_lazy(update));
+     * which only the window's fused kernel can apply to a flat shard. Muon needs a matrix. */
+    bool may_be_flat = !is_table && update->op != &weft_op_muon_update &&
+                       (plan->updates_through_window || !is_lazy(update));
     if ((!may_be_flat || strategy->splits_weights) && !earlier &&
         strategy->shard > WEFT_SHARD_NONE) {
         WEFT_TRY(split_variable(plan->graph.arena, ranks, weight));
@@ -90,10 +92,30 @@ static weft_status place_update(weft_plan *plan, const weft_strategy *strategy,
     }
     bool is_sharded = earlier ? earlier->has_sharded_update
                               : may_be_flat && wants_sharded_update(plan, strategy->shard, weight);
-    for (int i = WEFT_UPDATE_STATE; i < update->input_count; i++)
+    for (int i = WEFT_UPDATE_STATE; i < update->input_count && weft_op_mutates(update->op, i); i++)
         update->inputs[i]->placements[WEFT_DATA_AXIS] =
             is_sharded ? (weft_placement){WEFT_FLAT, .parts = ranks} : *of_weight;
     return is_sharded ? add_gather(&plan->graph, update) : NULL;
+}
+
+/* A weight's moving average is placed as its optimizer state is, or would be. */
+static weft_status place_averages(weft_arena *scratch, weft_graph *graph, int ranks,
+                                  const weft_placement_table *recorded) {
+    bool *has_sharded_update;
+    WEFT_TRY_NEW(scratch, has_sharded_update, graph->value_count);
+    for (int n = graph->node_count - 1; n >= 0; n--) { /* the gathers come last */
+        const weft_node *node = graph->nodes[n];
+        if (node->op == &weft_op_all_gather_in_place)
+            has_sharded_update[node->inputs[0]->id] = true;
+        if (node->op != &weft_op_weight_average ||
+            weft_recorded_placement(recorded, node->inputs[0]))
+            continue;
+        const weft_value *weight = node->inputs[1];
+        node->inputs[0]->placements[WEFT_DATA_AXIS] =
+            has_sharded_update[weight->id] ? (weft_placement){WEFT_FLAT, .parts = ranks}
+                                           : weight->placements[WEFT_DATA_AXIS];
+    }
+    return NULL;
 }
 
 weft_status weft_choose_shards(weft_plan *plan, const weft_strategy *strategy,
@@ -120,7 +142,9 @@ weft_status weft_choose_shards(weft_plan *plan, const weft_strategy *strategy,
                 plan, strategy,
                 weft_recorded_placement(recorded, node->inputs[WEFT_UPDATE_PARAMETER]), node));
     }
-    return NULL;
+    status = place_averages(&scratch, graph, ranks, recorded);
+    weft_arena_release(&scratch);
+    return status;
 }
 
 weft_status weft_join_scatters_to_updates(weft_graph *graph) {

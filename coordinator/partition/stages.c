@@ -57,6 +57,29 @@ static int anchor_of(const cutter *c, const weft_node *node) {
     return anchor;
 }
 
+/* The weight or buffer in whose stage a node that changes variables runs. */
+static const weft_value *subject_of(const weft_node *node) {
+    return node->inputs[node->op->follows_update ? 1 : 0];
+}
+
+static bool is_one_number(const weft_value *value) {
+    return weft_shape_count(&value->shape) == 1;
+}
+
+/* The tensors that an update computes on its way, as Muon's does, are anchored with its weight. */
+static void anchor_updates(cutter *c) {
+    for (int n = c->graph->node_count - 1; n >= 0 && c->graph->nodes[n]->section == WEFT_UPDATE;
+         n--) {
+        const weft_node *node = c->graph->nodes[n];
+        int anchor = c->anchor[(node->op->mutates ? subject_of(node) : node->outputs[0])->id];
+        for (int i = 0; i < node->input_count; i++) {
+            const weft_value *x = node->inputs[i];
+            if (x->producer && x->producer->section == WEFT_UPDATE && !is_one_number(x))
+                c->anchor[x->id] = least(anchor, c->anchor[x->id]);
+        }
+    }
+}
+
 static weft_status survey(cutter *c) {
     const weft_graph *graph = c->graph;
     WEFT_TRY(weft_graph_find_dependents(&c->scratch, graph, WEFT_VARIABLE, &c->weighted));
@@ -80,6 +103,7 @@ static weft_status survey(cutter *c) {
         for (int i = 0; i < node->input_count; i++)
             c->anchor[node->inputs[i]->id] = least(anchor, c->anchor[node->inputs[i]->id]);
     }
+    anchor_updates(c);
     return NULL;
 }
 
@@ -106,7 +130,9 @@ static block *charged_block(const cutter *c, const weft_node *node) {
     if (node->section == WEFT_FORWARD)
         anchor = anchor_of(c, node);
     else if (node->op->mutates)
-        anchor = c->anchor[node->inputs[0]->id];
+        anchor = c->anchor[subject_of(node)->id];
+    else if (node->section == WEFT_UPDATE)
+        anchor = c->anchor[node->outputs[0]->id];
     return &c->blocks[c->block_of[anchor]];
 }
 
@@ -199,8 +225,11 @@ static int stage_of_value(const cutter *c, const weft_value *value) {
 static int choose_stage(const cutter *c, const weft_node *node) {
     if (!any_input(node, c->weighted))
         return WEFT_ANY_STAGE;
-    if (node->op->mutates && c->owner[node->inputs[0]->id] != WEFT_ANY_STAGE)
-        return c->owner[node->inputs[0]->id];
+    if (node->op->mutates && c->owner[subject_of(node)->id] != WEFT_ANY_STAGE)
+        return c->owner[subject_of(node)->id];
+    if (node->section == WEFT_UPDATE && !node->op->mutates &&
+        c->anchor[node->outputs[0]->id] < c->forward_count)
+        return charged_block(c, node)->stage;
     int stage = node->section == WEFT_UPDATE ? 0 : charged_block(c, node)->stage;
     for (int i = 0; i < node->input_count; i++) {
         const weft_value *x = node->inputs[i];
@@ -234,6 +263,16 @@ static weft_status lend(cutter *c, weft_value *variable, weft_value **views, wef
     return NULL;
 }
 
+/* The state lives with its weight, even if a node of another stage reads it first. */
+static void own_optimizer_state(cutter *c) {
+    for (int n = 0; n < c->graph->node_count; n++) {
+        const weft_node *node = c->graph->nodes[n];
+        for (int i = 0; node->op->updates && i < node->input_count; i++)
+            if (weft_op_mutates(node->op, i))
+                c->owner[node->inputs[i]->id] = c->owner[subject_of(node)->id];
+    }
+}
+
 static weft_status assign_stages(cutter *c) {
     weft_graph *graph = c->graph;
     weft_value **views;
@@ -245,6 +284,7 @@ static weft_status assign_stages(cutter *c) {
         if (graph->values[i]->role == WEFT_VARIABLE && c->owner[i] == WEFT_ANY_STAGE &&
             c->anchor[i] < c->forward_count)
             c->owner[i] = c->blocks[c->block_of[c->anchor[i]]].stage;
+    own_optimizer_state(c);
     for (int n = 0; n < count; n++) {
         weft_node *node = graph->nodes[n];
         node->stage = choose_stage(c, node);

@@ -5,6 +5,7 @@
 #include "coordinator/step/gates.h"
 #include "coordinator/step/gradient_sum.h"
 #include "coordinator/step/rounded_products.h"
+#include "coordinator/step/updates.h"
 #include "coordinator/step/validation.h"
 #include "graph/edit.h"
 #include "graph/passes.h"
@@ -63,11 +64,9 @@ static weft_status add_training(weft_builder *b, const weft_step_spec *spec,
     weft_differentiate(b, mean, weft_scalar_like(b, mean, 1), parameters, count, weft_sum_gradients,
                        gradients);
 
-    b->origin = "the optimizer";
-    weft_value *rate = weft_input(b, WEFT_LEARNING_RATE_INPUT, WEFT_F64, (weft_shape){0});
-    weft_value *step = weft_input(b, WEFT_STEP_INPUT, WEFT_I64, (weft_shape){0});
     if (spec->optimizer)
-        weft_build_updates(b, spec->optimizer, rate, step, parameters, gradients, count);
+        WEFT_TRY(weft_add_updates(b, spec->optimizer, spec->parameters, spec->parameter_count,
+                                  gradients));
     else
         give_gradients(b, parameters, gradients, count);
     WEFT_TRY(weft_builder_finish(b));

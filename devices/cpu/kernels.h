@@ -33,7 +33,7 @@
     X(softmax) X(softmax_grad) X(cross_entropy) X(cross_entropy_grad)                              \
     X(small_matmul) X(matmul) X(conv) X(conv_grad_input) X(conv_grad_weights)                      \
     X(max_pool) X(max_pool_grad) X(average_pool) X(average_pool_grad)                              \
-    X(fault_flag) X(update) X(running_average)
+    X(fault_flag) X(update) X(muon_update) X(running_average) X(weight_average)
 // clang-format on
 
 #define WEFT_DECLARE_KERNEL(name) extern const weft_kernel_def weft_cpu_##name;

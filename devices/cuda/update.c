@@ -75,15 +75,15 @@ static bool can_add_average(const weft_averages *averages, const void *variable)
 
 static weft_status run_running_averages(weft_executor *const *executors, int count) {
     const weft_executor *first = executors[0];
+    const weft_running_average_attributes *attributes = first->attributes;
     for (int next = 0; next < count;) {
-        weft_averages averages = {
-            ((const weft_running_average_attributes *)first->attributes)->keep,
-            .number = first->input_count > 2 ? weft_in(first, 2) : NULL};
+        weft_averages averages = {attributes->keep, attributes->starts_at_x,
+                                  .number = first->input_count > 2 ? weft_in(first, 2) : NULL};
         for (; next < count && can_add_average(&averages, weft_in(executors[next], 0)); next++) {
-            int index =
-                weft_add_tensor(&averages.items, weft_stored_count(executors[next]->inputs));
+            weft_stored_part x = weft_averaged_part(executors[next]);
+            int index = weft_add_tensor(&averages.items, x.count);
             averages.tensors[index].variable = weft_in(executors[next], 0);
-            averages.tensors[index].x = weft_in(executors[next], 1);
+            averages.tensors[index].x = x.data;
         }
         WEFT_TRY(weft_launch_move_averages(first, weft_in_dtype(first, 0), &averages,
                                            weft_item_count(&averages.items), WEFT_ALONE));
@@ -129,6 +129,9 @@ static weft_status run_fault_flag(weft_executor *executor) {
 }
 
 #define UPDATE .supports = supports_update, .run = run_update, .run_many = run_updates
+#define AVERAGE                                                                                    \
+    .takes_layouts = true, .supports = weft_cuda_computes, .run = run_running_average,             \
+    .run_many = run_running_averages
 #define NORM                                                                                       \
     .takes_layouts = true, .supports = weft_cuda_computes, .prepare = weft_cuda_rehearse,          \
     .run = run_squared_norm
@@ -137,12 +140,9 @@ const weft_named_kernel weft_cuda_updates[] = {
     {"fault_flag", {.run = run_fault_flag}},
     {"update", {UPDATE, .takes_layouts = true, .prepare = weft_prepare_update}},
     {"update", {UPDATE, .on_rows = true}},
-    {"running_average",
-     {.takes_layouts = true,
-      .supports = weft_cuda_computes,
-      .prepare = weft_prepare_update,
-      .run = run_running_average,
-      .run_many = run_running_averages}},
+    {"muon_update", {UPDATE}},
+    {"running_average", {AVERAGE, .prepare = weft_prepare_update}},
+    {"weight_average", {AVERAGE, .prepare = weft_prepare_weight_average}},
     {"squared_norm", {NORM}},
     {"squared_norm", {NORM, .on_rows = true}},
     {0},

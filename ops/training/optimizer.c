@@ -20,6 +20,8 @@ static const struct {
     [WEFT_OPTIMIZER_ADAM] = {"adam", 2, true, true, 1e-3, NAN, 0, 0.9, 0.999, 1e-8},
     [WEFT_OPTIMIZER_ADAMW] = {"adamw", 2, true, true, 1e-3, NAN, 1e-2, 0.9, 0.999, 1e-8},
     [WEFT_OPTIMIZER_ADAGRAD] = {"adagrad", 1, false, false, 1e-2, NAN, 0, NAN, NAN, 1e-10},
+    /* The betas and epsilon are those of the AdamW beside it, which also reads the step. */
+    [WEFT_OPTIMIZER_MUON] = {"muon", 1, true, true, 1e-3, 0.95, 0.1, 0.9, 0.999, 1e-8},
 };
 
 int weft_optimizer_count(void) {
@@ -56,6 +58,10 @@ weft_status weft_optimizer_configure(const weft_train_options *options, weft_opt
         return weft_refuse("unknown optimizer, schedule or sparse update");
     if (options->warmup < 0)
         return weft_refuse("--warmup cannot be negative");
+    bool is_muon = kind == WEFT_OPTIMIZER_MUON;
+    if (is_muon && options->sparse_update == WEFT_SPARSE_UPDATE_LAZY)
+        return weft_refuse("--sparse-update lazy does not apply to --optimizer muon, which moves "
+                           "every row of a table; leave it out");
     *optimizer =
         (weft_optimizer){.update = {.optimizer = options->optimizer,
                                     .lazy = options->sparse_update == WEFT_SPARSE_UPDATE_LAZY},
@@ -68,13 +74,15 @@ weft_status weft_optimizer_configure(const weft_train_options *options, weft_opt
     } settings[] = {
         {"--lr", options->learning_rate, optimizers[kind].learning_rate, INFINITY,
          &optimizer->learning_rate},
-        {"--momentum", options->momentum, optimizers[kind].momentum, INFINITY, &update->momentum},
+        {"--momentum", options->momentum, optimizers[kind].momentum, is_muon ? 1 : INFINITY,
+         &update->momentum},
         {"--weight-decay", options->weight_decay, optimizers[kind].weight_decay, INFINITY,
          &update->weight_decay},
         {"--betas", options->beta1, optimizers[kind].beta1, 1, &update->beta1},
         {"--betas", options->beta2, optimizers[kind].beta2, 1, &update->beta2},
         {"--eps", options->epsilon, optimizers[kind].epsilon, INFINITY, &update->epsilon},
         {"--clip-norm", options->clip_norm, 0, INFINITY, &optimizer->clip_norm},
+        {"--ema", options->ema_decay, 0, 1, &optimizer->ema_decay},
     };
     for (int i = 0; i < WEFT_COUNT_OF(settings); i++) {
         double given = settings[i].given, fallback = settings[i].fallback;
@@ -89,8 +97,8 @@ weft_status weft_optimizer_configure(const weft_train_options *options, weft_opt
     return NULL;
 }
 
-double weft_learning_rate(const weft_optimizer *optimizer, int64_t step, int64_t steps) {
-    double peak = optimizer->learning_rate;
+double weft_scheduled_rate(const weft_optimizer *optimizer, double peak, int64_t step,
+                           int64_t steps) {
     if (step <= optimizer->warmup)
         return peak * (double)step / (double)optimizer->warmup;
     double progress = (double)(step - 1 - optimizer->warmup) / (double)(steps - optimizer->warmup);

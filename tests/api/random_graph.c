@@ -211,7 +211,7 @@ void build_random_step(weft_builder *b, uint64_t seed, int64_t samples, bool sep
         .update = {.optimizer = WEFT_OPTIMIZER_SGD, .momentum = 0.5 * draw(&g, 2)},
         .clip_norm = draw(&g, 2)};
     weft_build_updates(b, &optimizer, weft_scalar(b, WEFT_F64, 0.01), weft_scalar(b, WEFT_I64, 1),
-                       g.weights, gradients, g.weight_count);
+                       g.weights, gradients, g.weight_count, NULL);
     finish_graph(b);
 }
 

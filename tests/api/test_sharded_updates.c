@@ -61,7 +61,7 @@ static weft_program *bind_step(weft_arena *arena, job *j, step_kind kind) {
     weft_differentiate(b, loss, weft_scalar_like(b, loss, 1), &w, 1, weft_sum, &gradient);
     assert_int_equal(gradient->kind, kind == LOOKUP_ONLY && !j->convolves ? WEFT_ROWS : WEFT_DENSE);
     weft_build_updates(b, &adam, weft_scalar(b, WEFT_F64, 1e-4), weft_scalar(b, WEFT_I64, 1), &w,
-                       &gradient, 1);
+                       &gradient, 1, NULL);
     finish_graph(b);
     if (j->rounds)
         assert_ok(weft_autocast(b->graph));

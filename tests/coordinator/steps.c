@@ -134,7 +134,7 @@ static void add_training(network *n, weft_value *logits) {
     assert_ok(weft_optimizer_configure(&options, &optimizer));
     weft_value *rate = weft_input(b, WEFT_LEARNING_RATE_INPUT, WEFT_F64, (weft_shape){0});
     weft_value *number = weft_input(b, WEFT_STEP_INPUT, WEFT_I64, (weft_shape){0});
-    weft_build_updates(b, &optimizer, rate, number, n->parameters, gradients, n->count);
+    weft_build_updates(b, &optimizer, rate, number, n->parameters, gradients, n->count, NULL);
     finish_graph(b);
 }
 

@@ -219,7 +219,8 @@ static const weft_graph *unclipped_step(weft_builder *b, int64_t samples) {
     weft_mark_output(b, "loss", loss);
     weft_differentiate(b, loss, weft_scalar_like(b, loss, 1), w, 2, weft_sum, gradients);
     weft_build_updates(b, &(weft_optimizer){.update.optimizer = WEFT_OPTIMIZER_ADAM},
-                       weft_scalar(b, WEFT_F64, 0.1), weft_scalar(b, WEFT_I64, 1), w, gradients, 2);
+                       weft_scalar(b, WEFT_F64, 0.1), weft_scalar(b, WEFT_I64, 1), w, gradients, 2,
+                       NULL);
     finish_graph(b);
     return b->graph;
 }

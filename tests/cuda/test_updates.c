@@ -28,7 +28,8 @@ static void update(weft_builder *b, weft_value *w, weft_value *padded) {
     weft_value *gradient = weft_slice(b, padded, 0, 0, HEIGHT, 1);
     weft_optimizer sgd = {.update = {WEFT_OPTIMIZER_SGD, .momentum = 0.5}};
     weft_build_updates(b, &sgd, weft_input(b, WEFT_LEARNING_RATE_INPUT, WEFT_F64, (weft_shape){0}),
-                       weft_input(b, WEFT_STEP_INPUT, WEFT_I64, (weft_shape){0}), &w, &gradient, 1);
+                       weft_input(b, WEFT_STEP_INPUT, WEFT_I64, (weft_shape){0}), &w, &gradient, 1,
+                       NULL);
     finish_graph(b);
 }
 

@@ -144,7 +144,7 @@ static void an_update_follows_the_last_reader_of_its_parameter(void **state) {
     weft_value *y = weft_matmul(b, view, x, NULL);
     weft_mark_output(b, "y", weft_matmul(b, y, y, NULL));
     weft_build_updates(b, &(weft_optimizer){0}, weft_scalar(b, WEFT_F64, 1),
-                       weft_scalar(b, WEFT_I64, 1), &w, &gradient, 1);
+                       weft_scalar(b, WEFT_I64, 1), &w, &gradient, 1, NULL);
     weft_worker *worker = new_worker(b, true);
     weft_program *program = bind_graph(worker, b);
     assert_ok(weft_worker_load(worker));
@@ -165,8 +165,8 @@ static void an_update_takes_along_the_scalars_that_gate_it(void **state) {
     b->section = WEFT_UPDATE;
     weft_value *step = weft_select(b, weft_binary(b, WEFT_EQUAL, loss, loss),
                                    weft_scalar(b, WEFT_I64, 1), weft_scalar(b, WEFT_I64, 0));
-    weft_build_updates(b, &(weft_optimizer){0}, weft_scalar(b, WEFT_F64, 1), step, &w, &gradient,
-                       1);
+    weft_build_updates(b, &(weft_optimizer){0}, weft_scalar(b, WEFT_F64, 1), step, &w, &gradient, 1,
+                       NULL);
     const weft_program *program = bind_graph(new_worker(b, true), b);
     const weft_instruction *last = &program->instructions[program->instruction_count - 1];
     assert_ptr_equal(last->bound->executor.op, &weft_op_softmax);

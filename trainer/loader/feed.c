@@ -210,6 +210,8 @@ static void write_controls(const weft_feed *feed, const weft_controls *controls)
             *(int64_t *)port->tensor.data = controls->step;
         else if (!strcmp(port->name, WEFT_LEARNING_RATE_INPUT))
             *(double *)port->tensor.data = controls->learning_rate;
+        else if (!strcmp(port->name, WEFT_RATE_FACTOR_INPUT))
+            *(double *)port->tensor.data = controls->rate_factor;
         else if (!strcmp(port->name, WEFT_PREVIOUS_LOSS_INPUT))
             *(double *)port->tensor.data = 0;
         else

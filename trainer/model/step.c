@@ -20,8 +20,13 @@ static weft_controls controls_for(const weft_model *model, const weft_batch *bat
     if (batch->action == WEFT_ACTION_VALIDATE || batch->action == WEFT_ACTION_RUN)
         return (weft_controls){
             .random_key = weft_random_key(weft_random_key(seed, 0), (uint64_t)batch->index)};
-    return (weft_controls){step, weft_learning_rate(&session->optimizer, step, model->total_steps),
-                           weft_random_key(seed, (uint64_t)step)};
+    const weft_optimizer *optimizer = &session->optimizer;
+    int64_t steps = model->total_steps;
+    return (weft_controls){
+        .step = step,
+        .learning_rate = weft_scheduled_rate(optimizer, optimizer->learning_rate, step, steps),
+        .random_key = weft_random_key(seed, (uint64_t)step),
+        .rate_factor = weft_scheduled_rate(optimizer, 1, step, steps)};
 }
 
 static weft_computation computation_of(const weft_model *model, weft_cached_plan *plan,

@@ -4,12 +4,15 @@
 #include <string.h>
 
 #include "checkpoint/write.h"
+#include "ops/training/update.h"
 #include "worker/collect.h"
 
 typedef struct saving {
     weft_onnx_file *file;
     const char *path;
+    bool averaged;
     weft_collector *collector;
+    weft_arena scratch;
 } saving;
 
 /* The loss is checked before each update, so only this sees what the last one did. */
@@ -32,10 +35,17 @@ static bool has_diverged(weft_dtype dtype, const weft_chunk *chunk, const char *
 
 static weft_status fetch(void *context, const weft_onnx_initializer *initializer,
                          const weft_chunk *chunk) {
-    const saving *s = context;
+    saving *s = context;
     const void *original = weft_onnx_chunk(initializer, chunk->first).data;
-    bool found;
-    WEFT_TRY(weft_collect(s->collector, initializer->name, chunk, &found));
+    bool found = false;
+    if (s->averaged && initializer->use == WEFT_ONNX_PARAMETER) {
+        const char *name =
+            weft_arena_printf(&s->scratch, "%s" WEFT_AVERAGE_SUFFIX, initializer->name);
+        WEFT_TRY_POINTER(name);
+        WEFT_TRY(weft_collect(s->collector, name, chunk, &found));
+    }
+    if (!found)
+        WEFT_TRY(weft_collect(s->collector, initializer->name, chunk, &found));
     if (!found) {
         memcpy(chunk->data, original, weft_chunk_bytes(chunk));
         WEFT_TRY(weft_onnx_check_intact(s->file, initializer));
@@ -53,7 +63,17 @@ static weft_status write_model(void *context, weft_collector *collector) {
     return weft_onnx_save(s->file, s->path, WEFT_INLINE_WEIGHT_BYTES, fetch, s);
 }
 
+static weft_status save(weft_session *session, const char *path, bool averaged) {
+    saving s = {.file = session->file, .path = path, .averaged = averaged};
+    weft_status status = weft_worker_collect(session->worker, write_model, &s);
+    weft_arena_release(&s.scratch);
+    return weft_job_agree(session->job, status);
+}
+
 weft_status weft_session_save(weft_session *session, const char *path) {
-    saving s = {.file = session->file, .path = path};
-    return weft_job_agree(session->job, weft_worker_collect(session->worker, write_model, &s));
+    return save(session, path, false);
+}
+
+weft_status weft_session_save_average(weft_session *session, const char *path) {
+    return save(session, path, true);
 }

@@ -10,4 +10,8 @@
 /* Collective, and agreed on. Only the coordinator writes, and needs the path. */
 WEFT_CHECKED weft_status weft_session_save(weft_session *session, const char *path);
 
+/* The same with the moving average of each weight that has one, once a step has been taken.
+ * Buffers, such as BatchNorm's statistics, are the model's own. */
+WEFT_CHECKED weft_status weft_session_save_average(weft_session *session, const char *path);
+
 #endif

@@ -5,6 +5,7 @@
 #include "onnx/intent/intent.h"
 #include "onnx/intent/training/freezing.h"
 #include "ops/training/loss.h"
+#include "trainer/session/groups.h"
 
 static weft_status keep_strings(weft_arena *arena, weft_strings *list) {
     const char **items;
@@ -26,7 +27,8 @@ weft_status weft_session_configure(weft_session *session, const weft_model_spec 
         (size_t)options->precision > WEFT_PRECISION_TF32)
         return weft_refuse("unknown device, kernels or precision");
     WEFT_TRY(keep_strings(&session->arena, &session->options.sample_axes));
-    return weft_optimizer_configure(options, &session->optimizer);
+    WEFT_TRY(weft_optimizer_configure(options, &session->optimizer));
+    return weft_groups_parse(&session->arena, options->groups, &session->optimizer);
 }
 
 static weft_status read_file(weft_session *session, const char *path, weft_bytes bytes) {
@@ -69,6 +71,7 @@ weft_status weft_session_read_model(weft_session *session, const weft_model_spec
     WEFT_TRY(weft_loss_terms_read(arena, model, options, spec->trains, &compiler->terms));
     WEFT_TRY(find_outputs(arena, model, spec->outputs, &compiler->outputs));
     WEFT_TRY(weft_intent_choose_parameters(model, options->freeze, options->train));
+    WEFT_TRY(weft_groups_check(&session->optimizer, model));
     WEFT_TRY(weft_intent_choose_normalization(arena, model, options->normalize, labelled,
                                               &session->normalize));
     WEFT_TRY(weft_intent_choose_evaluation(arena, model, options->eval_random));

@@ -1,8 +1,13 @@
 /* Imports the model, adds its loss, and tells the coordinator which values are parameters. */
 #include "trainer/session/step_graph.h"
 
+#include <string.h>
+
+#include "onnx/intent/inquiry.h"
+#include "onnx/intent/pytorch/names.h"
 #include "onnx/intent/training/dependence.h"
 #include "onnx/intent/training/objections.h"
+#include "trainer/session/groups.h"
 
 static weft_status add_loss(weft_builder *b, const weft_step_request *request,
                             const weft_onnx_import *import, const weft_loss_target *target,
@@ -35,6 +40,14 @@ static weft_status add_losses(weft_arena *scratch, weft_builder *b,
     return NULL;
 }
 
+/* PyTorch's exporters fold a Linear's transpose into its weight, which then loses its name. */
+static bool has_pytorchs_axes(const weft_onnx_model *model, const weft_onnx_initializer *one) {
+    if (model->record)
+        return true;
+    return weft_is_from_pytorch(model) && !weft_is_made_up_name(one->name) &&
+           !strcmp(one->name, one->original_name);
+}
+
 static weft_status list_parameters(weft_arena *scratch, const weft_onnx_import *import,
                                    weft_step_spec *spec) {
     const weft_onnx_model *model = import->model;
@@ -46,8 +59,16 @@ static weft_status list_parameters(weft_arena *scratch, const weft_onnx_import *
         const weft_onnx_initializer *initializer = &model->initializers[i];
         if (initializer->use == WEFT_ONNX_PARAMETER)
             parameters[spec->parameter_count++] = (weft_parameter){
-                initializer->name, initializer->original_name, import->initializers[i],
-                .is_conditional = weft_table_find(&conditional, initializer->name) != NULL};
+                .name = initializer->name,
+                .original_name = initializer->original_name,
+                .value = import->initializers[i],
+                .is_conditional = weft_table_find(&conditional, initializer->name) != NULL,
+                .overrides = spec->optimizer ? weft_groups_apply(spec->optimizer, initializer)
+                                             : (weft_overrides){0},
+                .has_pytorchs_axes = has_pytorchs_axes(model, initializer),
+                .dtype = initializer->dtype,
+                .shape = initializer->shape,
+                .source = initializer->source};
     }
     spec->parameters = parameters;
     return NULL;

@@ -329,6 +329,9 @@ static weft_status bind_executor(binder *s, const weft_node *node) {
         WEFT_TRY(obtain(s, bound->node, node->inputs[i], layout, &bound->buffers[i]));
         if (weft_op_mutates(node->op, i))
             WEFT_TRY(note_mutation(node->inputs[i], bound->buffers[i], copy));
+        /* If this plan does not update the weight, a later one may, so checkpoints must have it. */
+        if (weft_op_reads_updated(node->op, i))
+            home_of(s, node->inputs[i])->variable->changes = true;
     }
     if (node->op->exchanges)
         note_exchange(s, node, &bound->executor);

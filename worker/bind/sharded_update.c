@@ -167,10 +167,18 @@ static const weft_kernel_def *const kernels[] = {&sharded_update, &sharded_updat
 
 const weft_backend weft_sharded_update_backend = {.name = "sharded update", .kernels = kernels};
 
+static weft_local_variable *variable_of(const weft_buffer_table *table, const weft_value *value) {
+    return table->of[value->id].buffers[0]->variable;
+}
+
 void weft_link_sharded_state(const weft_plan *plan, const weft_graph *graph, bool plain_exchanges,
                              const weft_buffer_table *table) {
     for (int n = 0; n < graph->node_count; n++) {
         const weft_node *node = graph->nodes[n];
+        if (node->op == &weft_op_weight_average &&
+            ((const weft_running_average_attributes *)node->attributes)->shards)
+            variable_of(table, node->inputs[0])->flat_shard_of =
+                variable_of(table, node->inputs[1]);
         if (!node->op->updates)
             continue;
         const weft_value *value = node->inputs[WEFT_UPDATE_PARAMETER];
@@ -180,7 +188,7 @@ void weft_link_sharded_state(const weft_plan *plan, const weft_graph *graph, boo
         weft_buffer *buffer = table->of[value->id].buffers[0];
         weft_local_variable *weight = buffer->variable;
         for (int i = WEFT_UPDATE_STATE; i < node->input_count; i++)
-            table->of[node->inputs[i]->id].buffers[0]->variable->flat_shard_of = weight;
+            variable_of(table, node->inputs[i])->flat_shard_of = weight;
         weight->first_sharded_by = weight->first_sharded_by ? weight->first_sharded_by : plan;
         if (plain_exchanges && weight->first_sharded_by == plan) {
             buffer->layout = weight->operand.layout = NULL;

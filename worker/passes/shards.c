@@ -103,6 +103,11 @@ static weft_status lower(lowering *l, weft_arena *scratch, weft_graph *graph, bo
                                  node->inputs[0]->name);
             WEFT_TRY(through_window ? fuse(l, update, node) : keep_apart(l, update, node));
         }
+        if (node->op == &weft_op_weight_average && is_flat(node->inputs[0])) {
+            weft_running_average_attributes *average = (void *)node->attributes;
+            average->shard = l->rank;
+            average->shards = l->ranks;
+        }
         bool cuts = node->op == &weft_op_reduce_scatter || node->op == &weft_op_take_share;
         if (cuts && is_flat(node->outputs[0]))
             WEFT_TRY(set_bounds(l, node, node->inputs[0]));

@@ -45,6 +45,13 @@ const weft_kernel_def weft_cpu_update = {
     .run = run_update,
 };
 
+const weft_kernel_def weft_cpu_muon_update = {
+    .op = &weft_op_muon_update,
+    .takes_bf16 = true,
+    .supports = supports_update,
+    .run = run_update,
+};
+
 static weft_status run_update_rows(weft_executor *executor) {
     if (is_skipped(executor, WEFT_UPDATE_STEP))
         return NULL;
@@ -69,7 +76,7 @@ static weft_status run_running_average(weft_executor *executor) {
     if (is_skipped(executor, 2))
         return NULL;
     weft_cpu_parallel(executor, BY_FLOAT(weft_in_dtype(executor, 0), average), executor,
-                      weft_stored_count(&executor->inputs[0]), 1);
+                      weft_averaged_part(executor).count, 1);
     return NULL;
 }
 
@@ -78,5 +85,13 @@ const weft_kernel_def weft_cpu_running_average = {
     .takes_layouts = true,
     .supports = weft_cpu_computes,
     .prepare = weft_prepare_update,
+    .run = run_running_average,
+};
+
+const weft_kernel_def weft_cpu_weight_average = {
+    .op = &weft_op_weight_average,
+    .takes_layouts = true,
+    .supports = weft_cpu_computes,
+    .prepare = weft_prepare_weight_average,
     .run = run_running_average,
 };

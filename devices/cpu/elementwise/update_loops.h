@@ -47,7 +47,10 @@ VECTORIZED static void TYPED(update_run)(const TYPED(updater) * updater, int64_t
         for (int64_t i = 0; i < count; i++)
             p[i] = TYPED(weft_adam)(&step, p[i], g[i], &first[i], &second[i]);
         break;
-    case WEFT_OPTIMIZER_MUON: /* no update node has this kind */
+    case WEFT_OPTIMIZER_MUON:
+#pragma omp simd
+        for (int64_t i = 0; i < count; i++)
+            p[i] = TYPED(weft_muon)(&step, p[i], g[i], &first[i], second[i]);
         break;
     case WEFT_OPTIMIZER_ADAGRAD:
 #pragma omp simd
@@ -106,11 +109,13 @@ static void TYPED(update_table)(const void *job, int64_t first, int64_t end) {
     }
 }
 
-static void TYPED(average)(const void *job, int64_t first, int64_t end) {
+VECTORIZED static void TYPED(average)(const void *job, int64_t first, int64_t end) {
     const weft_executor *executor = job;
-    double keep = ((const weft_running_average_attributes *)executor->attributes)->keep;
+    const weft_running_average_attributes *attributes = executor->attributes;
+    bool starts = attributes->starts_at_x && *(const int64_t *)weft_in(executor, 2) == 1;
+    double keep = starts ? 0 : attributes->keep;
     real *variable = weft_in(executor, 0);
-    const real *x = weft_in(executor, 1);
+    const real *x = weft_averaged_part(executor).data;
     for (int64_t i = first; i < end; i++)
         variable[i] = keep == 0 ? x[i] : (real)(keep * variable[i] + (1 - keep) * x[i]);
 }

@@ -39,6 +39,7 @@ typedef struct weft_updates {
 
 typedef struct weft_averages {
     double keep;
+    bool starts_at_x;      /* in step 1, keep is 0 */
     const int64_t *number; /* of the step, or NULL */
     weft_tensor_items items;
     struct {
@@ -126,7 +127,8 @@ WEFT_BODY void TYPED(weft_update_pack)(const weft_updates *a, const weft_updated
         case WEFT_OPTIMIZER_ADAMW:
             p.at[k] = TYPED(weft_adam)(&step, p.at[k], g.at[k], &first.at[k], &second.at[k]);
             break;
-        case WEFT_OPTIMIZER_MUON: /* no update node has this kind */
+        case WEFT_OPTIMIZER_MUON:
+            p.at[k] = TYPED(weft_muon)(&step, p.at[k], g.at[k], &first.at[k], second.at[k]);
             break;
         case WEFT_OPTIMIZER_ADAGRAD:
             p.at[k] = TYPED(weft_adagrad)(&step, p.at[k], g.at[k], &first.at[k]);
@@ -135,7 +137,9 @@ WEFT_BODY void TYPED(weft_update_pack)(const weft_updates *a, const weft_updated
     }
     TYPED(weft_store)(x->parameter, false, at, width, p);
     TYPED(weft_store)(x->state[0], false, at, x->state[0] ? width : 0, first);
-    TYPED(weft_store)(x->state[1], false, at, x->state[1] ? width : 0, second);
+    /* In the second state's place Muon has its direction, which is only read. */
+    if (x->state[1] && a->attributes.optimizer != WEFT_OPTIMIZER_MUON)
+        TYPED(weft_store)(x->state[1], false, at, width, second);
     TYPED(weft_store)(x->rounded, true, at, x->rounded ? width : 0, p);
 }
 
@@ -174,7 +178,8 @@ WEFT_BODY void TYPED(weft_move_averages)(const weft_averages *a, weft_thread t) 
     int64_t at = t.item - a->items.starts[tensor];
     real *variable = (real *)a->tensors[tensor].variable + at;
     real x = ((const real *)a->tensors[tensor].x)[at];
-    *variable = a->keep == 0 ? x : (real)(a->keep * *variable + (1 - a->keep) * x);
+    double keep = a->starts_at_x && a->number && *a->number == 1 ? 0 : a->keep;
+    *variable = keep == 0 ? x : (real)(keep * *variable + (1 - keep) * x);
 }
 
 #endif

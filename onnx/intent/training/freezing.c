@@ -70,6 +70,13 @@ static bool matches(const char *glob, const char *name) {
     return !strcmp(glob, name) || fnmatch(glob, name, 0) == 0;
 }
 
+bool weft_glob_names(const char *glob, const weft_onnx_initializer *initializer) {
+    for (int i = 0; i < initializer->aliases.count; i++)
+        if (matches(glob, initializer->aliases.items[i]))
+            return true;
+    return matches(glob, initializer->name) || matches(glob, initializer->original_name);
+}
+
 /* Whether a later --train takes back what this --freeze glob says of `name`, as in
  * `--freeze '*' --train 'head.*'`. A --freeze of the exact name always stands. */
 static bool is_unfrozen(const char *glob, const char *name, weft_strings train) {

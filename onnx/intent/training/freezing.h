@@ -10,4 +10,7 @@
 WEFT_CHECKED weft_status weft_intent_choose_parameters(weft_onnx_model *model, weft_strings freeze,
                                                        weft_strings train);
 
+/* Whether a flag's glob matches one of the initializer's names, as those of --freeze do. */
+bool weft_glob_names(const char *glob, const weft_onnx_initializer *initializer);
+
 #endif

@@ -1,0 +1,115 @@
+/* Parsing the groups, and matching them with a model's parameters. */
+#include "trainer/session/groups.h"
+
+#include <math.h>
+#include <string.h>
+
+#include "core/c_locale.h"
+#include "onnx/intent/training/freezing.h"
+
+#define FORM "GLOB:lr=X,weight-decay=Y"
+
+static weft_status read_number(const char *key, const char *text, bool *is_given, double *number) {
+    char *end;
+    if (*is_given)
+        return weft_refuse("%s is given twice", key);
+    *is_given = true;
+    *number = weft_strtod(text, &end);
+    if (end == text || *end || !isfinite(*number) || *number < 0)
+        return weft_refuse("%s is \"%s\", but must be a finite number, at least 0", key, text);
+    return NULL;
+}
+
+static weft_status read_optimizer(const char *text, const weft_optimizer *optimizer,
+                                  weft_overrides *overrides) {
+    bool is_muon = !strcmp(text, "muon");
+    if (optimizer->update.optimizer != WEFT_OPTIMIZER_MUON ||
+        (!is_muon && strcmp(text, "adamw") != 0))
+        return weft_refuse(
+            "a group can only choose adamw or muon, and only under --optimizer muon");
+    if (overrides->matrix)
+        return weft_refuse("optimizer is given twice");
+    overrides->matrix = is_muon ? WEFT_MATRIX_TO_MUON : WEFT_MATRIX_TO_ADAMW;
+    return NULL;
+}
+
+/* Cuts `setting` at its equals sign. */
+static weft_status read_setting(char *setting, const weft_optimizer *optimizer,
+                                weft_overrides *overrides) {
+    const char *key = strsep(&setting, "=");
+    if (!setting)
+        return weft_refuse("\"%s\" is not NAME=VALUE; write " FORM, key);
+    if (!strcmp(key, "lr"))
+        return read_number(key, setting, &overrides->has_learning_rate, &overrides->learning_rate);
+    if (!strcmp(key, "weight-decay"))
+        return read_number(key, setting, &overrides->has_weight_decay, &overrides->weight_decay);
+    if (!strcmp(key, "optimizer"))
+        return read_optimizer(setting, optimizer, overrides);
+    return weft_refuse("a group has no \"%s\"; it can set lr, weight-decay and optimizer", key);
+}
+
+/* The glob ends at the last colon, since names such as onnx::MatMul_12 have some too. */
+static weft_status read_group(weft_arena *arena, const char *flag, const weft_optimizer *optimizer,
+                              weft_parameter_group *group) {
+    char *glob = weft_arena_string(arena, flag);
+    WEFT_TRY_POINTER(glob);
+    char *rest = strrchr(glob, ':');
+    if (!rest || rest == glob || !rest[1])
+        return weft_refuse("it needs a glob and a setting; write " FORM);
+    *rest++ = 0;
+    *group = (weft_parameter_group){.glob = glob};
+    while (rest)
+        WEFT_TRY(read_setting(strsep(&rest, ","), optimizer, &group->overrides));
+    return NULL;
+}
+
+weft_status weft_groups_parse(weft_arena *arena, weft_strings flags, weft_optimizer *optimizer) {
+    weft_parameter_group *groups;
+    WEFT_TRY_NEW(arena, groups, flags.count);
+    for (int i = 0; i < flags.count; i++)
+        WEFT_TRY(weft_within(read_group(arena, flags.items[i], optimizer, &groups[i]),
+                             "--group \"%s\"", flags.items[i]));
+    optimizer->groups = groups;
+    optimizer->group_count = flags.count;
+    return NULL;
+}
+
+static weft_status check_group(const char *glob, const weft_onnx_model *model) {
+    const char *fixed = NULL;
+    for (int i = 0; i < model->initializer_count; i++) {
+        const weft_onnx_initializer *one = &model->initializers[i];
+        if (!weft_glob_names(glob, one))
+            continue;
+        if (one->use == WEFT_ONNX_PARAMETER)
+            return NULL;
+        fixed = one->original_name;
+    }
+    if (fixed)
+        return weft_refuse("%s: --group \"%s\" matches only tensors that do not train, such as "
+                           "\"%s\"; leave it out, or see --train",
+                           model->path, glob, fixed);
+    return weft_refuse("%s: --group \"%s\" matches no parameter; `weft inspect` lists them",
+                       model->path, glob);
+}
+
+weft_status weft_groups_check(const weft_optimizer *optimizer, const weft_onnx_model *model) {
+    for (int i = 0; i < optimizer->group_count; i++)
+        WEFT_TRY(check_group(optimizer->groups[i].glob, model));
+    return NULL;
+}
+
+weft_overrides weft_groups_apply(const weft_optimizer *optimizer,
+                                 const weft_onnx_initializer *parameter) {
+    weft_overrides all = {0};
+    for (int i = 0; i < optimizer->group_count; i++) {
+        const weft_overrides *own = &optimizer->groups[i].overrides;
+        if (!weft_glob_names(optimizer->groups[i].glob, parameter))
+            continue;
+        all.has_learning_rate |= own->has_learning_rate;
+        all.has_weight_decay |= own->has_weight_decay;
+        all.learning_rate = own->has_learning_rate ? own->learning_rate : all.learning_rate;
+        all.weight_decay = own->has_weight_decay ? own->weight_decay : all.weight_decay;
+        all.matrix = own->matrix ? own->matrix : all.matrix;
+    }
+    return all;
+}
