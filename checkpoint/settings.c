@@ -8,6 +8,7 @@
 #include <string.h>
 
 #include "core/c_locale.h"
+#include "core/channel_order.h"
 #include "core/fingerprint.h"
 
 /* Whether a resume may change a setting. */
@@ -25,6 +26,10 @@ typedef struct setting {
     bool (*applies)(const weft_settings_source *source); /* NULL if it always does */
     const char *unit;                                    /* shown after the number; may be NULL */
     const char *zero; /* shown in place of a 0 that means "not given"; may be NULL */
+    /* If not NULL, the setting is absent where its flag was not given, as in checkpoints from
+     * before it existed. A resume then compares this text, so adding or dropping the flag is a
+     * change. */
+    const char *absent;
 } setting;
 
 static bool reads_files(const weft_settings_source *source) {
@@ -61,6 +66,8 @@ static const setting table[] = {
     {"--batch", FIXED, FIELD(batch, options.batch), .applies = reads_files},
     {"--no-shuffle", FIXED, FIELD(shuffle, options.shuffle), .applies = reads_files},
     {"--normalize", FIXED, FIELD(normalize, normalize)},
+    {"--augment", FIXED, FIELD(augment, augment), .absent = "left out"},
+    {"--whole", FIXED, FIELD(whole, whole), .applies = reads_files, .absent = "left out"},
     {"--seed", FIXED, FIELD(seed, options.seed)},
     {"--loss", FIXED, FIELD(loss, options.loss)},
     {"--output", FIXED, FIELD(output, options.output)},
@@ -127,8 +134,8 @@ weft_status weft_settings_add_normalization(weft_arena *arena, weft_normalize_se
         WEFT_TRY_NEW(arena, list->items[at], 1);
         list->n_items++;
     }
-    *list->items[at] = (Weft__Pb__Checkpoint__Normalization){WEFT_MESSAGE(normalization),
-                                                             (char *)array, mean, deviation};
+    *list->items[at] = (Weft__Pb__Checkpoint__Normalization){
+        WEFT_MESSAGE(normalization), (char *)array, .mean = mean, .deviation = deviation};
     return NULL;
 }
 
@@ -142,17 +149,38 @@ static int digits_to_read_back(double number) {
     return digits;
 }
 
+/* A:B:C, or NULL if memory runs out. */
+static const char *spell_numbers(weft_arena *arena, const double *numbers, size_t count) {
+    const size_t longest = 32; /* of a number and its colon */
+    char *text = weft_arena_alloc(arena, (int64_t)count + 1, longest), *end = text;
+    locale_t callers = weft_enter_c_locale();
+    for (size_t i = 0; text && i < count; i++)
+        end += snprintf(end, longest, "%s%.*g", i ? ":" : "", digits_to_read_back(numbers[i]),
+                        numbers[i]);
+    weft_leave_c_locale(callers);
+    return text;
+}
+
+static const char *spell_normalization(weft_arena *arena,
+                                       const Weft__Pb__Checkpoint__Normalization *one) {
+    const char *order = weft_channel_order_name((weft_channel_order)one->order);
+    const char *means = one->n_means ? spell_numbers(arena, one->means, one->n_means)
+                                     : spell_numbers(arena, &one->mean, 1);
+    const char *deviations = one->n_deviations
+                                 ? spell_numbers(arena, one->deviations, one->n_deviations)
+                                 : spell_numbers(arena, &one->deviation, 1);
+    return means && deviations ? weft_arena_printf(arena, "%s=%s,%s%s%s", one->array, means,
+                                                   deviations, *order ? "," : "", order)
+                               : NULL;
+}
+
 weft_status weft_settings_normalize_flags(weft_arena *arena, const weft_normalize_setting *list,
                                           weft_strings *flags) {
     const char **items;
     int count = list ? (int)list->n_items : 0;
     WEFT_TRY_NEW(arena, items, count);
-    for (int i = 0; i < count; i++) {
-        const Weft__Pb__Checkpoint__Normalization *one = list->items[i];
-        WEFT_TRY_POINTER(items[i] = weft_arena_printf(
-                             arena, "%s=%.*g,%.*g", one->array, digits_to_read_back(one->mean),
-                             one->mean, digits_to_read_back(one->deviation), one->deviation));
-    }
+    for (int i = 0; i < count; i++)
+        WEFT_TRY_POINTER(items[i] = spell_normalization(arena, list->items[i]));
     *flags = (weft_strings){items, count};
     return NULL;
 }
@@ -295,14 +323,23 @@ static weft_status add_change(weft_arena *arena, const char *name, const char *w
     return *list ? NULL : weft_out_of_memory();
 }
 
+/* What a resume compares. A caller that feeds its own batches has no flags about files to drop. */
+static weft_status read_compared(weft_arena *arena, const weft_settings *settings,
+                                 const setting *row, value *out) {
+    WEFT_TRY(read_value(arena, settings, row, out));
+    if (!out->text && (settings->data || row->applies != reads_files))
+        *out = of_text(row->absent);
+    return NULL;
+}
+
 weft_status weft_settings_compare(weft_arena *arena, const weft_settings *before,
                                   const weft_settings *now, bool has_best_model,
                                   weft_changes *changes) {
     *changes = (weft_changes){"", ""};
     for (const setting *row = table; row < table + WEFT_COUNT_OF(table); row++) {
         value was, is;
-        WEFT_TRY(read_value(arena, before, row, &was));
-        WEFT_TRY(read_value(arena, now, row, &is));
+        WEFT_TRY(read_compared(arena, before, row, &was));
+        WEFT_TRY(read_compared(arena, now, row, &is));
         bool is_allowed = row->rule == ADJUSTABLE ||
                           (row->rule == ADJUSTABLE_UNTIL_BEST_MODEL && !has_best_model);
         if (was.text && is.text && was.key != is.key)

@@ -29,6 +29,7 @@ typedef struct weft_settings_source {
     weft_strings_setting *eval_random;
     weft_parameters_setting *parameters;
     weft_betas_setting *betas;
+    weft_strings_setting *augment, *whole;
 } weft_settings_source;
 
 /* The settings borrow the source's strings and messages. */
@@ -60,8 +61,9 @@ typedef struct weft_changes {
     const char *allowed;
 } weft_changes;
 
-/* A setting that only one of the two has is no change. The validation data may change only until
- * the run `has_best_model`, whose loss could not be compared with a loss on other data. */
+/* A setting that only one of the two has is no change, unless its row says what its absence means.
+ * The validation data may change only until the run `has_best_model`, whose loss could not be
+ * compared with a loss on other data. */
 WEFT_CHECKED weft_status weft_settings_compare(weft_arena *arena, const weft_settings *before,
                                                const weft_settings *now, bool has_best_model,
                                                weft_changes *changes);

@@ -1,5 +1,5 @@
 /* Reading --normalize and the model's record of it. The record is one entry of the model's metadata
- * for each array: the key is weft.normalize.v1.NAME, and the value MEAN,STD. */
+ * for each array: the key is weft.normalize.v1.NAME, and the value MEAN,STD as the flag has it. */
 #include "onnx/intent/normalization.h"
 
 #include <math.h>
@@ -14,22 +14,47 @@
 #define KEY_OF_ANY_VERSION "weft.normalize."
 #define KEY KEY_OF_ANY_VERSION "v1."
 
-/* Returns the end of the MEAN,STD that `text` starts with, or NULL if it has no valid pair. */
-static const char *read_numbers(const char *text, weft_normalization *parsed) {
-    char *comma, *end = NULL;
-    parsed->mean = weft_strtod(text, &comma);
-    parsed->deviation = comma > text && *comma == ',' ? weft_strtod(comma + 1, &end) : 0;
-    bool valid = isfinite(parsed->mean) && isfinite(parsed->deviation) && parsed->deviation > 0;
-    return valid ? end : NULL;
+/* Reads numbers with colons between them, and moves *text past the last. Returns how many there
+ * were, or 0 if one is not finite and above `least`. */
+static int read_list(char **text, double least, double *numbers) {
+    for (int count = 1;; count++, ++*text) {
+        const char *start = *text;
+        numbers[count - 1] = weft_strtod(start, text);
+        if (*text == start || !isfinite(numbers[count - 1]) || numbers[count - 1] <= least)
+            return 0;
+        if (**text != ':')
+            return count;
+    }
 }
 
-static bool is_pair(const char *text, weft_normalization *parsed) {
-    const char *end = read_numbers(text, parsed);
-    return end && !*end;
+/* A single mean or deviation holds for all channels, as in torchvision's Normalize. */
+static weft_status read_numbers(weft_arena *arena, const char *text, weft_normalization *one) {
+    char *at = (char *)text;
+    WEFT_TRY_NEW(arena, one->means, (int64_t)strlen(text) + 1);
+    WEFT_TRY_NEW(arena, one->deviations, (int64_t)strlen(text) + 1);
+    int means = read_list(&at, -INFINITY, one->means);
+    int deviations = means && *at++ == ',' ? read_list(&at, 0, one->deviations) : 0;
+    one->order = deviations && *at == ',' ? weft_channel_order_named(at + 1) : 0;
+    if (!deviations || (*at && !one->order))
+        return weft_refuse("expected NAME=MEAN,STD with a positive STD, or with a number for each "
+                           "channel, as in x=120:110:100,60:50:70");
+    if (means > 1 && deviations > 1 && means != deviations)
+        return weft_refuse("found %d means and %d deviations; give one of each for each channel",
+                           means, deviations);
+    one->mean = one->means[0];
+    one->deviation = one->deviations[0];
+    one->channels = means > 1 ? means : deviations > 1 ? deviations : 0;
+    for (int i = 1; i < one->channels; i++) {
+        one->means[i] = one->means[i % means];
+        one->deviations[i] = one->deviations[i % deviations];
+    }
+    return one->order && !one->channels
+               ? weft_refuse("one MEAN and one STD hold for all channels; leave out %s", at + 1)
+               : NULL;
 }
 
 static bool changes_nothing(const weft_normalization *one) {
-    return one->mean == 0 && one->deviation == 1;
+    return !one->channels && one->mean == 0 && one->deviation == 1;
 }
 
 weft_status weft_normalizations_parse(weft_arena *arena, weft_strings texts,
@@ -39,8 +64,8 @@ weft_status weft_normalizations_parse(weft_arena *arena, weft_strings texts,
     for (int i = 0; i < texts.count; i++) {
         const char *text = texts.items[i], *equals = strrchr(text, '=');
         weft_normalization *one = &parsed->items[i];
-        if (!equals || !is_pair(equals + 1, one))
-            return weft_refuse("--normalize %s: expected NAME=MEAN,STD with a positive STD", text);
+        WEFT_TRY(weft_within(read_numbers(arena, equals ? equals + 1 : "", one),
+                             "--normalize %.80s%s", text, strlen(text) > 80 ? "..." : ""));
         WEFT_TRY_POINTER(one->name = weft_arena_printf(arena, "%.*s", (int)(equals - text), text));
     }
     return NULL;
@@ -74,7 +99,7 @@ static bool is_input(const weft_onnx_model *model, const char *name) {
 static weft_status note_record(weft_arena *arena, weft_onnx_model *model,
                                const weft_onnx_property *entry) {
     const char *name = recorded_name(entry);
-    if (!name || !is_pair(entry->value, &(weft_normalization){0}))
+    if (!name || !weft_passes(read_numbers(arena, entry->value, &(weft_normalization){0})))
         return weft_refuse("%s: its metadata has \"%s\" = \"%s\", but this version of weft reads "
                            "only \"" KEY "NAME\" = \"MEAN,STD\" with a positive STD",
                            model->path, entry->key, entry->value);

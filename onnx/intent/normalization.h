@@ -3,11 +3,16 @@
 #ifndef WEFT_ONNX_INTENT_NORMALIZATION_H
 #define WEFT_ONNX_INTENT_NORMALIZATION_H
 
+#include "core/channel_order.h"
 #include "onnx/model/model.h"
 
 typedef struct weft_normalization {
     const char *name; /* of an input, or "label" */
     double mean, deviation;
+    /* If positive, so many `means` and `deviations` take the place of those two. */
+    int channels;
+    double *means, *deviations;
+    weft_channel_order order;
 } weft_normalization;
 
 typedef struct weft_normalizations {
@@ -26,7 +31,8 @@ WEFT_CHECKED weft_status weft_intent_choose_normalization(weft_arena *arena, wef
                                                           weft_strings flags, bool labelled,
                                                           weft_strings *chosen);
 
-/* Each of `texts` is NAME=MEAN,STD. The result is in `arena`. */
+/* Each of `texts` is NAME=MEAN,STD. Either number may be a list, A:B:C, with one for each channel;
+ * ",channels-first" or ",channels-last" may then follow. The result is in `arena`. */
 WEFT_CHECKED weft_status weft_normalizations_parse(weft_arena *arena, weft_strings texts,
                                                    weft_normalizations *parsed);
 

@@ -46,7 +46,7 @@ class ModelFlags(TypedDict, total=False):
     train: Texts
     batch_norm: Literal["exported", "train", "frozen"]
     shared: Texts
-    normalize: Texts | Mapping[str, Sequence[float]]
+    normalize: Texts | Mapping[str, Sequence[float | Sequence[float] | str]]
     augment: Texts | Mapping[str, Texts]
     outputs: Texts
     eval_random: Texts | Mapping[str, str | float]
@@ -74,8 +74,11 @@ _FIELD_OF = {
 _FIELD_TYPES = {field[0]: field[1] for field in ModelOptions._fields_}
 
 
-def spell(value: object) -> str:
-    """One value as the command takes it: (0.9, 0.99) is 0.9,0.99, and {"data": 2} is data=2."""
+def spell(value: object, between: str = ",") -> str:
+    """One value as the command takes it: (0.9, 0.99) is 0.9,0.99, and {"data": 2} is data=2.
+
+    A list within a list has colons, as for channels: ((9, 8), (3, 2)) is 9:8,3:2.
+    """
     if isinstance(value, os.PathLike):
         return os.fsdecode(value)
     if isinstance(value, str | numbers.Real) and not isinstance(value, bool):
@@ -83,7 +86,9 @@ def spell(value: object) -> str:
     if isinstance(value, Mapping):
         return ",".join(spell_each(value))
     if isinstance(value, list | tuple):
-        return ",".join(map(spell, value))
+        return between.join(spell(item, ":") for item in value)
+    if hasattr(value, "tolist"):  # of NumPy or PyTorch, such as x.mean(0)
+        return spell(value.tolist(), between)
     raise Refused(f"found a {type(value).__name__}, expected a text, a number or a path")
 
 

@@ -201,7 +201,9 @@ static void every_field_has_a_row_that_fills_it(void **state) {
         s->normalize,
         s->eval_random,
         s->parameters,
-        s->betas};
+        s->betas,
+        .augment = s->eval_random,
+        .whole = s->eval_random};
     weft_settings filled = weft_settings_from(&source);
     const weft_setting_text *list;
     int count;

@@ -9,6 +9,7 @@
 #include "ops/exchange.h"
 #include "proto/plan.h"
 #include "trainer/loader/files.h"
+#include "trainer/loader/preprocessing.h"
 #include "trainer/report/json.h"
 #include "trainer/session/strategy_file.h"
 
@@ -148,6 +149,9 @@ static weft_status make_plan(explanation *e) {
                               &loader));
     weft_batch batch = weft_loader_batch(&loader, (weft_order){0}, 0);
     WEFT_TRY(weft_interpret(&session->compiler, &session->arena, &batch, &intent));
+    weft_preprocessing *arrays; /* only to refuse what training would */
+    WEFT_TRY_NEW(&session->arena, arrays, weft_batch_input_count(&session->signature));
+    WEFT_TRY(weft_preprocessing_decide(session, &batch, arrays));
     /* A few samples are enough to plan for a batch of any size. */
     batch.samples = job->batch ? job->batch : batch.samples;
     return weft_compile(&session->compiler, &session->arena, &batch, &intent, NULL, &e->plan,

@@ -5,6 +5,7 @@
 #ifndef WEFT_TRAINER_LOADER_FEED_H
 #define WEFT_TRAINER_LOADER_FEED_H
 
+#include "data/augment/augmenter.h"
 #include "trainer/session/session.h"
 
 /* One core copies a batch of images about as fast as a GPU trains on it, so a GPU's rank reads with
@@ -23,9 +24,10 @@ typedef struct weft_controls {
 
 /* Where one input of a program comes from. With micro-batches, an array feeds several. */
 typedef struct weft_feed_port {
-    int input;          /* of the batch; -1 for a control */
-    bool takes_spans;   /* of that input's ragged array, and not its values */
-    weft_column column; /* without an array */
+    int input;                       /* of the batch; -1 for a control */
+    bool takes_spans;                /* of that input's ragged array, and not its values */
+    weft_column column;              /* without an array */
+    const weft_augmenter *augmenter; /* NULL if the rows are fed as they are read */
 } weft_feed_port;
 
 typedef struct weft_feed {

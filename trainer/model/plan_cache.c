@@ -5,6 +5,7 @@
 #include <inttypes.h>
 
 #include "proto/plan.h"
+#include "trainer/loader/alignment.h"
 #include "trainer/session/binding.h"
 
 weft_cached_plan *weft_model_find_plan(weft_model *model, const weft_batch *batch) {
@@ -77,6 +78,20 @@ static weft_status bind_to_branch(weft_session *session, weft_arena *arena, weft
     return weft_session_load(session, branch);
 }
 
+/* The coordinator decides, as only it knows the model's layers. */
+static weft_status share_preprocessing(weft_model *model, weft_arena *scratch,
+                                       const weft_batch *batch, weft_preprocessing **arrays) {
+    weft_session *session = &model->session;
+    weft_job *job = session->job;
+    int count = weft_batch_input_count(&session->signature);
+    WEFT_TRY_NEW(scratch, *arrays, count);
+    WEFT_TRY(weft_job_agree(job, session->model ? weft_preprocessing_decide(session, batch, *arrays)
+                                                : NULL));
+    if (session->model && model->pinned_plans == 0)
+        weft_note_unmoved_labels(session, batch);
+    return weft_comm_broadcast(job->comm, *arrays, (size_t)count * sizeof **arrays);
+}
+
 static weft_status make_plan(weft_model *model, weft_arena *scratch, const weft_batch *batch,
                              weft_cached_plan *cached) {
     weft_session *session = &model->session;
@@ -84,6 +99,7 @@ static weft_status make_plan(weft_model *model, weft_arena *scratch, const weft_
     int outputs = session->signature.outputs.count, terms = session->signature.labels.count;
     int64_t *classes; /* of each term */
     weft_bytes bytes = {0};
+    weft_preprocessing *arrays;
     weft_program *program;
     WEFT_TRY_NEW(scratch, classes, terms);
     WEFT_TRY_NEW(&cached->arena, cached->has_rows, outputs);
@@ -92,11 +108,15 @@ static weft_status make_plan(weft_model *model, weft_arena *scratch, const weft_
                                      : NULL));
     WEFT_TRY(weft_comm_broadcast(job->comm, classes, (size_t)terms * sizeof *classes));
     WEFT_TRY(weft_comm_broadcast(job->comm, cached->has_rows, (size_t)outputs * sizeof(bool)));
+    WEFT_TRY(share_preprocessing(model, scratch, batch, &arrays));
     WEFT_TRY(model->is_loaded
                  ? bind_to_branch(session, &cached->arena, bytes, &program)
                  : weft_session_bind(session, &session->arena, session->worker, bytes, &program));
-    return weft_job_agree(job, weft_feed_open(&cached->arena, session, batch->action, classes,
-                                              program, &cached->feed));
+    weft_status status =
+        weft_feed_open(&cached->arena, session, batch->action, classes, program, &cached->feed);
+    return weft_job_agree(
+        job, status ? status
+                    : weft_preprocessing_attach(&cached->arena, session, arrays, &cached->feed));
 }
 
 static void drop(weft_cached_plan *cached) {

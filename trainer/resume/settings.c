@@ -1,6 +1,7 @@
 /* The settings that are more than a copy of one option: fingerprints, lists and pairs. */
 #include "trainer/resume/settings.h"
 
+#include <stdlib.h>
 #include <string.h>
 
 #include "core/fingerprint.h"
@@ -40,9 +41,17 @@ static weft_status list_normalizations(weft_arena *arena, weft_strings flags,
     WEFT_TRY(weft_normalizations_parse(arena, flags, &parsed));
     WEFT_TRY_NEW(arena, *list, 1);
     weft__pb__checkpoint__normalizations__init(*list);
-    for (const weft_normalization *one = parsed.items; one < parsed.items + parsed.count; one++)
-        WEFT_TRY(
-            weft_settings_add_normalization(arena, *list, one->name, one->mean, one->deviation));
+    for (const weft_normalization *one = parsed.items; one < parsed.items + parsed.count; one++) {
+        WEFT_TRY(weft_settings_add_normalization(arena, *list, one->name,
+                                                 one->channels ? 0 : one->mean,
+                                                 one->channels ? 0 : one->deviation));
+        Weft__Pb__Checkpoint__Normalization *added = (*list)->items[(*list)->n_items - 1];
+        added->n_means = added->n_deviations = (size_t)one->channels;
+        added->means = one->means;
+        added->deviations = one->deviations;
+        added->has_order = one->order != WEFT_CHANNELS_UNSTATED;
+        added->order = (Weft__Pb__Checkpoint__Normalization__ChannelOrder)one->order;
+    }
     return NULL;
 }
 
@@ -53,6 +62,19 @@ static weft_status list_strings(weft_arena *arena, weft_strings given,
     WEFT_TRY_NEW(arena, (*list)->items, given.count);
     for (int i = 0; i < given.count; i++)
         WEFT_TRY_POINTER((*list)->items[i] = weft_arena_string(arena, given.items[i]));
+    return NULL;
+}
+
+static int compare_texts(const void *a, const void *b) {
+    return strcmp(*(char *const *)a, *(char *const *)b);
+}
+
+/* For a flag whose order means nothing. The setting is absent if there are none. */
+static weft_status list_set(weft_arena *arena, weft_strings given, weft_strings_setting **list) {
+    if (given.count == 0)
+        return NULL;
+    WEFT_TRY(list_strings(arena, given, list));
+    qsort((*list)->items, (*list)->n_items, sizeof *(*list)->items, compare_texts);
     return NULL;
 }
 
@@ -92,6 +114,10 @@ weft_status weft_settings_list(weft_session *session, weft_dataset *training,
     if (training || session->normalize.count) /* a caller may normalize its own batches */
         WEFT_TRY(list_normalizations(arena, session->normalize, &source.normalize));
     WEFT_TRY(list_strings(arena, session->options.eval_random, &source.eval_random));
+    weft_strings augment;
+    WEFT_TRY(weft_augmentations_spell(arena, session->augmentations, &augment));
+    WEFT_TRY(list_set(arena, augment, &source.augment));
+    WEFT_TRY(list_set(arena, session->options.whole, &source.whole));
     WEFT_TRY(list_parameters(arena, session->model, &source.parameters));
     WEFT_TRY(list_betas(arena, &session->optimizer.update, &source.betas));
     weft_settings listed = weft_settings_from(&source);

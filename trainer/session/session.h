@@ -5,6 +5,7 @@
 #define WEFT_TRAINER_SESSION_SESSION_H
 
 #include "core/table.h"
+#include "data/augment/options.h"
 #include "devices/cpu/cores.h"
 #include "onnx/file/file.h"
 #include "trainer/job.h"
@@ -34,6 +35,7 @@ typedef struct weft_session {
     weft_signature signature;
     weft_strings normalize; /* each NAME=MEAN,STD: the flags, and what the model records */
     weft_normalizations normalizations; /* the same, parsed */
+    weft_augmentations augmentations;
 
     weft_device device;
     weft_worker *worker;
