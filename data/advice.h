@@ -9,9 +9,6 @@
     "weft does not shift targets, so to predict each next token take the array \"%s\" as ids, "    \
     "and save label = numpy.pad(ids[:, 1:].astype(int), ((0, 0), (0, 1)), constant_values=-100)"
 
-/* Says what the folder holds, and what to give instead. `name` is that of NAME=FOLDER, or NULL. */
-WEFT_CHECKED weft_status weft_refuse_folder(weft_arena *arena, const char *name, const char *path);
-
 /* Whether it holds integers, several for each sample. */
 bool weft_may_be_token_ids(const weft_array *array);
 

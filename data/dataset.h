@@ -7,19 +7,32 @@
 #include "data/column.h"
 #include "data/fit.h"
 #include "data/order.h"
+#include "data/sources/origin.h"
 
 typedef struct weft_dataset weft_dataset;
 
-/* Each source is FILE or NAME=FILE, where FILE may be a pattern. The arena owns the result and the
- * mappings. */
-WEFT_CHECKED weft_status weft_dataset_open(weft_arena *arena, const char *const *sources, int count,
+/* There must be a source. The arena owns the result and the mappings. */
+WEFT_CHECKED weft_status weft_dataset_open(weft_arena *arena, const weft_data_options *options,
                                            weft_dataset **dataset);
+
+/* Refuses a --rename or --tokens that applies to neither data set. `validation` may be NULL, and
+ * otherwise has the same of both. */
+WEFT_CHECKED weft_status weft_dataset_check_options(const weft_dataset *data,
+                                                    const weft_dataset *validation);
+
+/* Refuses if an array that validation has asked for was prepared with other columns or classes. */
+WEFT_CHECKED weft_status weft_dataset_check_alike(const weft_dataset *data,
+                                                  const weft_dataset *validation);
+
+/* What the user should know about the arrays that have been asked for, or NULL. */
+const char *weft_dataset_warning(const weft_dataset *dataset);
 
 bool weft_dataset_has(const weft_dataset *dataset, const char *name);
 
-/* The fingerprint covers the file, the name that it was given under, and all sources before it. */
+/* The fingerprint covers the file, the name that it was given under, and all sources before it. The
+ * last file's also covers the data set's windows and renames. */
 typedef struct weft_data_file {
-    const char *path;
+    const char *path; /* for messages: the flags of those follow the first file's */
     uint64_t fingerprint;
 } weft_data_file;
 

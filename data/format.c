@@ -3,13 +3,9 @@
 
 #include <string.h>
 
-/* safetensors comes first: its only mark is a length, which may look like another format's. */
-static const weft_format *const formats[] = {&weft_safetensors_format, &weft_npy_format,
-                                             &weft_npz_format, &weft_idx_format,
-                                             &weft_onnx_tensor_format};
-
 #define SAVE_ARRAYS "save its arrays with numpy.savez"
 #define UNPACK_IT "unpack it first"
+#define CLASSIC_NETCDF "a classic netCDF file", "make it netCDF-4 with `nccopy -k nc4 IN OUT`"
 
 /* What users bring by mistake. */
 static const struct {
@@ -21,14 +17,13 @@ static const struct {
     {"\x80\x04", "a pickle", "load it in Python and " SAVE_ARRAYS},
     {"\x80\x05", "a pickle", "load it in Python and " SAVE_ARRAYS},
     {"\x89HDF", "an HDF5 file", SAVE_ARRAYS},
-    {"PAR1", "a Parquet file", SAVE_ARRAYS},
-    {"\x89PNG", "a picture", WEFT_CONVERT_PICTURES},
-    {"\xff\xd8\xff", "a picture", WEFT_CONVERT_PICTURES},
-    {"GIF8", "a picture", WEFT_CONVERT_PICTURES},
+    {"CDF\x01", CLASSIC_NETCDF},
+    {"CDF\x02", CLASSIC_NETCDF},
+    {"CDF\x05", CLASSIC_NETCDF},
+    {WEFT_MEGATRON_INDEX_MAGIC, "the index of Megatron's tokens", "give the .bin file alone"},
     {"BZh", "compressed with bzip2", UNPACK_IT},
     {"\xfd\x37zXZ", "compressed with xz", UNPACK_IT},
     {"\x28\xb5\x2f\xfd", "compressed with Zstandard", UNPACK_IT},
-    {"\xff\xfe", "UTF-16 text, such as a CSV", "load it in Python and " SAVE_ARRAYS},
 };
 
 enum {
@@ -42,12 +37,33 @@ uint64_t weft_little_endian(const uint8_t *bytes, size_t size) {
     return number;
 }
 
+static bool is_parquet(weft_bytes start) {
+    return weft_bytes_start_with(start, "PAR1");
+}
+
+static bool is_picture(weft_bytes start) {
+    return weft_bytes_start_with(start, "\x89PNG") ||
+           weft_bytes_start_with(start, "\xff\xd8\xff") || weft_bytes_start_with(start, "GIF8");
+}
+
 static bool is_text(weft_bytes start) {
+    if (weft_bytes_start_with(start, "\xff\xfe") || weft_bytes_start_with(start, "\xfe\xff"))
+        return true; /* UTF-16 */
     for (size_t i = 0; i < start.size && i < SNIFFED_BYTES; i++)
         if (start.data[i] < '\t' || (start.data[i] > '\r' && start.data[i] < ' '))
             return false;
     return true;
 }
+
+const weft_format weft_parquet_format = {.recognises = is_parquet};
+const weft_format weft_picture_format = {.recognises = is_picture};
+const weft_format weft_text_format = {.recognises = is_text};
+const weft_format weft_unknown_format = {0};
+
+/* safetensors comes first: its only mark is a length, which may look like another format's. */
+static const weft_format *const formats[] = {
+    &weft_safetensors_format, &weft_npy_format,     &weft_npz_format,    &weft_idx_format,
+    &weft_onnx_tensor_format, &weft_parquet_format, &weft_picture_format};
 
 weft_status weft_format_recognise(weft_bytes start, const weft_format **format) {
     if (start.size == 0)
@@ -62,15 +78,13 @@ weft_status weft_format_recognise(weft_bytes start, const weft_format **format) 
             return weft_refuse("is %s; %s", strangers[i].kind, strangers[i].way_out);
     if (start.size >= SNIFFED_BYTES && !memcmp(start.data + TAR_MAGIC_AT, "ustar", strlen("ustar")))
         return weft_refuse("is a tar archive; " UNPACK_IT);
-    if (is_text(start))
-        return weft_refuse("is text, such as a CSV; load it in Python, as with numpy.loadtxt or "
-                           "pandas.read_csv, and " SAVE_ARRAYS);
-    return weft_refuse("is not an .npz, .npy, .safetensors, IDX or ONNX tensor file; " SAVE_ARRAYS);
+    *format = is_text(start) ? &weft_text_format : &weft_unknown_format;
+    return NULL;
 }
 
 weft_status weft_format_open(weft_arena *arena, weft_effort *effort, const char *path,
                              weft_bytes *file, const weft_format **format) {
-    return weft_within(weft_bytes_start_with(*file, "\x1f\x8b\x08")
+    return weft_within(weft_bytes_start_with(*file, WEFT_GZIP_MAGIC)
                            ? weft_gzip_inflate(arena, effort, path, file, format)
                            : weft_format_recognise(*file, format),
                        "%s", path);

@@ -16,10 +16,8 @@
 /* An array up to this size is checked whole at start-up: its checksum and its values. */
 #define WEFT_QUICK_BYTES ((size_t)64 << 20)
 
-#define WEFT_CONVERT_PICTURES                                                                      \
-    "weft reads arrays, so decode the pictures in Python, as with PIL.Image.open, resize them "    \
-    "alike, and save them with their class numbers: numpy.savez(FILE, INPUT=pixels, "              \
-    "label=classes), where `weft inspect` gives the name and the shape of INPUT"
+#define WEFT_GZIP_MAGIC "\x1f\x8b\x08"
+#define WEFT_MEGATRON_INDEX_MAGIC "MMIDIDX"
 
 _Static_assert(__BYTE_ORDER__ == __ORDER_LITTLE_ENDIAN__,
                "the formats assume a little-endian host");
@@ -48,6 +46,9 @@ typedef struct weft_array_part {
 typedef struct weft_effort {
     size_t inflated, in_memory; /* `in_memory` is the part that is not in temporary files */
     size_t checksummed;
+    bool is_shuffled;              /* rows will be read in a random order */
+    struct weft_slab_cache *slabs; /* of all its HDF5 files, once one needs it */
+    const char *slow_to_read;      /* a note for the user about an array, or NULL */
 } weft_effort;
 
 /* An array that has been seen in a file, and not yet decoded. */
@@ -88,6 +89,7 @@ typedef struct weft_format {
     /* Sets all of a part but its data. NULL unless a file is a header, and then only values. */
     weft_status (*read_header)(weft_arena *arena, weft_bytes start, weft_array_part *part,
                                size_t *values_at);
+    bool has_groups; /* its members' names are paths */
     /* The rest is NULL for a format that results are not written in. */
     const char *ending;
     /* Gives the arrays ascending offsets, and may give them a dtype that holds theirs exactly. */
@@ -101,11 +103,15 @@ typedef struct weft_format {
 extern const weft_format weft_npy_format, weft_npz_format, weft_idx_format, weft_safetensors_format,
     weft_onnx_tensor_format;
 
+/* These are only recognised, and have no `decode`. */
+extern const weft_format weft_parquet_format, weft_picture_format, weft_text_format,
+    weft_unknown_format;
+
 /* A refusal says what else the file is. */
 WEFT_CHECKED weft_status weft_format_recognise(weft_bytes start, const weft_format **format);
 
-/* Inflates `file`, which is the file at `path`, if it is gzipped. Tells its format by its content.
- */
+/* Inflates `file`, which is the file at `path`, if it is gzipped. Tells its format by its content,
+ * and leaves a file alone whose format has no `decode`. */
 WEFT_CHECKED weft_status weft_format_open(weft_arena *arena, weft_effort *effort, const char *path,
                                           weft_bytes *file, const weft_format **format);
 

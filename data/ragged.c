@@ -71,7 +71,7 @@ weft_status weft_ragged_join(weft_arena *arena, const weft_array *values, const 
 
 weft_status weft_ragged_find(weft_arena *arena, weft_dataset *dataset, const char *name,
                              const weft_ragged **ragged) {
-    const char *offsets_name = weft_arena_printf(arena, "%s.offsets", name);
+    const char *offsets_name = weft_arena_printf(arena, "%s" WEFT_OFFSETS_ENDING, name);
     WEFT_TRY_POINTER(offsets_name);
     *ragged = NULL;
     if (!weft_dataset_has(dataset, offsets_name))

@@ -29,6 +29,8 @@ static weft_status measure(weft_arena *arena, const weft_effort *effort, gzFile 
     WEFT_TRY(read_stream(stream, block, sizeof block, size));
     weft_bytes start = {block, *size};
     WEFT_TRY(weft_within(weft_format_recognise(start, format), "inside the gzip"));
+    if (!(*format)->decode)
+        return NULL;
     if (start.size == sizeof block && (*format)->read_header) {
         weft_array_part part = {0};
         WEFT_TRY((*format)->read_header(arena, start, &part, size));
@@ -47,6 +49,8 @@ static weft_status inflate_file(weft_arena *arena, weft_effort *effort, gzFile s
     size_t size;
     uint8_t *room;
     WEFT_TRY(measure(arena, effort, stream, format, &size));
+    if (!(*format)->decode)
+        return NULL;
     if (size / WEFT_DEFLATE_RATIO > file->size)
         return weft_refuse("is truncated: its header promises %zu bytes; copy or download it again",
                            size);

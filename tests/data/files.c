@@ -69,7 +69,7 @@ void put_gzip(const char *path, const char *from) {
 
 weft_status find_x(weft_arena *arena, const char *source, const weft_array **array) {
     weft_dataset *dataset;
-    WEFT_TRY(weft_dataset_open(arena, &source, 1, &dataset));
+    WEFT_TRY(weft_dataset_open(arena, &(weft_data_options){.sources = {&source, 1}}, &dataset));
     return weft_dataset_find(dataset, "x", array);
 }
 

@@ -11,7 +11,7 @@ static void joins_sources_in_order(void **state) {
     const char *sources[] = {"x=a", "x=b", "x=c", "y=c", "y=d"};
     weft_dataset *dataset;
     weft_column column = {.dtype = WEFT_I64};
-    assert_ok(weft_dataset_open(*state, sources, 5, &dataset));
+    assert_ok(weft_dataset_open(*state, &(weft_data_options){.sources = {sources, 5}}, &dataset));
     assert_refused(weft_dataset_find(dataset, "y", &column.array), "[1, 2], but [3, 1] in c");
     assert_ok(weft_dataset_find(dataset, "x", &column.array));
     int64_t values[4];

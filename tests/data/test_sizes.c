@@ -32,8 +32,8 @@ static void refuses_too_many_files(void **state) {
     PUT_NPY("x.npy", "<i4", "(1,)", int32_t, 1);
     for (int i = 0; i < WEFT_COUNT_OF(sources); i++)
         sources[i] = "x=x.npy";
-    assert_refused(weft_dataset_open(*state, sources, WEFT_COUNT_OF(sources), &dataset),
-                   "limit of 50000 data files");
+    weft_data_options options = {.sources = {sources, WEFT_COUNT_OF(sources)}};
+    assert_refused(weft_dataset_open(*state, &options, &dataset), "limit of 50000 data files");
 }
 
 static void holds_a_gzip_file_to_its_header(void **state) {

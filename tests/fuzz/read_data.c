@@ -59,7 +59,8 @@ static weft_status read_named(weft_arena *arena, weft_dataset *dataset, const ch
 
 static weft_status read_source(weft_arena *arena, const char *source, int times) {
     weft_dataset *dataset;
-    WEFT_TRY(weft_dataset_open(arena, (const char *[]){source, source}, times, &dataset));
+    weft_data_options options = {.sources = {(const char *[]){source, source}, times}};
+    WEFT_TRY(weft_dataset_open(arena, &options, &dataset));
     WEFT_TRY(read_named(arena, dataset, "x"));
     return weft_dataset_has(dataset, "label") ? read_named(arena, dataset, "label") : NULL;
 }

@@ -39,12 +39,14 @@ def language_model(in_own_folder):
 def test_pictures(picture, source, words):
     Path(picture).parent.mkdir(parents=True)
     Path(picture).write_bytes(b"\xff\xd8\xff\xe0" + bytes(40))
-    assert_refused(f"{TRAIN} --data {source}", [words, "PIL", "numpy.savez"])
+    command = "--array input_ids=image --array label=class --out DIR"
+    assert_refused(f"{TRAIN} --data {source}", [words, "weft prepare", command])
 
 
 def test_a_folder_of_arrays():
     Path("parts").mkdir()
     np.save("parts/1.npy", IDS)
+    np.save("parts/2.npy", IDS)
     assert_refused(f"{TRAIN} --data input_ids=parts", ["'input_ids=parts/*.npy'"])
 
 
@@ -75,4 +77,4 @@ def test_no_spelling_of_the_sources_leads_to_unshifted_targets():
 
 def test_other_labels_are_to_be_renamed():
     np.savez("data.npz", input_ids=IDS, labels=np.roll(IDS, -1, 1))
-    assert_refused(f"{TRAIN} --data data.npz", ['did you mean "label" for "labels"', "rename"])
+    assert_refused(f"{TRAIN} --data data.npz", ['did you mean "label" for "labels"', "--rename labels=label"])

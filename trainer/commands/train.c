@@ -45,10 +45,11 @@ static weft_status open_files(training *t) {
     if (weft_is_coordinator(t->job))
         WEFT_TRY(check_destinations(t));
     WEFT_TRY(weft_loader_open(session, options->data, WEFT_ACTION_STEP, options->batch, &t->data));
-    return options->validation.count
-               ? weft_loader_open(session, options->validation, WEFT_ACTION_VALIDATE,
-                                  options->batch, &t->validation)
-               : NULL;
+    if (!options->validation.count)
+        return NULL;
+    WEFT_TRY(weft_loader_open(session, options->validation, WEFT_ACTION_VALIDATE, options->batch,
+                              &t->validation));
+    return weft_loader_check_pair(&t->data, &t->validation);
 }
 
 /* On the coordinator, last of all, so that a refusal leaves the folder as it was. */

@@ -179,13 +179,44 @@ static weft_status match(weft_loader *loader, const weft_onnx_model *model) {
     return loader->batch_size ? NULL : share_whole_rows(loader);
 }
 
+static weft_status open_dataset(weft_loader *loader, weft_strings files) {
+    weft_session *session = loader->session;
+    const weft_train_options *given = &session->options;
+    if (!files.count)
+        return given->rename.count || given->window || given->token_type
+                   ? weft_refuse("--rename, --window and --tokens need --data")
+                   : NULL;
+    int count = session->model ? session->model->input_count : 0;
+    const char **inputs;
+    WEFT_TRY_NEW(&session->arena, inputs, count);
+    for (int i = 0; i < count; i++)
+        inputs[i] = session->model->inputs[i].name;
+    weft_data_options options = {.sources = files,
+                                 .renames = given->rename,
+                                 .window = given->window,
+                                 .token_type = given->token_type,
+                                 .shuffled = loader->action == WEFT_ACTION_STEP && given->shuffle,
+                                 .inputs = {inputs, count}};
+    WEFT_TRY(weft_dataset_open(&session->arena, &options, &loader->dataset));
+    return given->validation.count ? NULL : weft_dataset_check_options(loader->dataset, NULL);
+}
+
 weft_status weft_loader_open(weft_session *session, weft_strings files, weft_action action,
                              int64_t batch_size, weft_loader *loader) {
     *loader = (weft_loader){session, .action = action, .batch_size = batch_size};
     WEFT_TRY_NEW(&session->arena, loader->inputs, weft_batch_input_count(&session->signature));
-    if (files.count)
-        WEFT_TRY(weft_dataset_open(&session->arena, files.items, files.count, &loader->dataset));
-    return session->model ? match(loader, session->model) : NULL;
+    WEFT_TRY(open_dataset(loader, files));
+    if (!session->model)
+        return NULL;
+    WEFT_TRY(match(loader, session->model));
+    if (session->job && loader->dataset && weft_dataset_warning(loader->dataset))
+        weft_job_note(session->job, "%s", weft_dataset_warning(loader->dataset));
+    return NULL;
+}
+
+weft_status weft_loader_check_pair(const weft_loader *data, const weft_loader *validation) {
+    WEFT_TRY(weft_dataset_check_options(data->dataset, validation->dataset));
+    return weft_dataset_check_alike(data->dataset, validation->dataset);
 }
 
 weft_status weft_loader_share(weft_loader *loader) {

@@ -20,6 +20,10 @@ WEFT_CHECKED weft_status weft_loader_open(weft_session *session, weft_strings fi
                                           weft_action action, int64_t batch_size,
                                           weft_loader *loader);
 
+/* Not collective. Checks what concerns both the data for training and that for validation. */
+WEFT_CHECKED weft_status weft_loader_check_pair(const weft_loader *data,
+                                                const weft_loader *validation);
+
 /* Collective, and agreed on. Checks that all ranks see the same data, and tells them its size. */
 WEFT_CHECKED weft_status weft_loader_share(weft_loader *loader);
 
