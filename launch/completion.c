@@ -62,7 +62,8 @@ static void print_cases(const weft_command_def *command) {
     for (const weft_flag *flag = weft_flags; flag->name; flag++)
         if (flag->commands & command->command)
             printf("--%s ", flag->name);
-    printf("' ;;\n    '%s '*) offer='%s", word, command->takes_model ? "MODEL" : "");
+    const char *operand = command->command == WEFT_COMMAND_PREPARE ? "FILE" : "";
+    printf("' ;;\n    '%s '*) offer='%s", word, command->takes_model ? "MODEL" : operand);
     for (const weft_command_def *other = weft_commands + 1; !*word && other->name; other++)
         printf("%s ", weft_command_word(other));
     puts("' ;;");

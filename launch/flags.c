@@ -3,6 +3,8 @@
 
 #include <string.h>
 
+#include "launch/prepare.h"
+
 #define FIELD(name) offsetof(weft_request, name)
 #define OPTION(name) FIELD(options.name)
 
@@ -14,7 +16,8 @@ enum {
     INSPECT = WEFT_COMMAND_INSPECT,
     DEVICES = WEFT_COMMAND_DEVICES,
     EXPORT = WEFT_COMMAND_EXPORT,
-    ALL = NONE | EXPORT | TRAIN | RUN | PLAN | INSPECT | DEVICES,
+    PREPARE = WEFT_COMMAND_PREPARE,
+    ALL = NONE | EXPORT | TRAIN | RUN | PLAN | INSPECT | DEVICES | PREPARE,
 };
 
 const weft_command_def weft_commands[] = {
@@ -54,6 +57,19 @@ const weft_command_def weft_commands[] = {
                    "weft run runs/a/model.onnx --data test.npz --out predictions.npz"},
                   {"Feed the input x 256 samples at a time",
                    "weft run model.onnx --data x=x.npy --batch 256 --out y.safetensors"}}},
+    {.command = WEFT_COMMAND_PREPARE,
+     .name = "weft prepare",
+     .usage = "SOURCE... --out DIR",
+     .summary = "Turn tables, pictures or text into arrays, for --data DIR",
+     .examples = {{"Take columns of a table, and hold out a tenth of its rows",
+                   "weft prepare train.csv --array x='f*' --array label=kind \\\n"
+                   "    --val-share 0.1 --out data/train"},
+                  {"Give another table the same columns and class numbers",
+                   "weft prepare test.csv --like data/train --out data/test"},
+                  {"Take pictures from a folder for each class",
+                   "weft prepare photos --size 224 --out data/photos"},
+                  {"Tokenize a text, for a language model",
+                   "weft prepare book.txt --tokenizer tokenizer.json --out data/book"}}},
     {.command = WEFT_COMMAND_EXPORT,
      .name = "weft export",
      .takes_model = true,
@@ -227,6 +243,43 @@ const weft_flag weft_flags[] = {
      "how long another rank may be silent (600)"},
     {"trace", "FILE", TRAIN | RUN, weft_read_text, OPTION(trace),
      "write a timeline of all ranks, for Perfetto"},
+
+    {"out", "DIR", PREPARE, weft_leave_to_python, 0, "a new or empty folder"},
+    {"overwrite", NULL, PREPARE, weft_leave_to_python, 0, "replace prepared data that DIR holds"},
+    {"array", "NAME=COLUMNS", PREPARE, weft_leave_to_python, 0,
+     "by names or globs, such as x=age,f*; repeats"},
+    {"like", "DIR", PREPARE, weft_leave_to_python, 0,
+     "take the columns, classes and sizes of that data"},
+    {"val-share", "X", PREPARE, weft_leave_to_python, 0, "hold out that share, as DIR/validation"},
+    {"seed", "N", PREPARE, weft_leave_to_python, 0, "chooses the samples that are held out (0)"},
+    {"classes", "COLUMNS", PREPARE, weft_leave_to_python, 0,
+     "number their values, though they are numbers; repeats"},
+    {"exact-classes", NULL, PREPARE, weft_leave_to_python, 0, "keep Cat and cat apart"},
+    {"ragged", "NAME", PREPARE, weft_leave_to_python, 0,
+     "keep its lists ragged, though equally long; repeats"},
+    {"float64", NULL, PREPARE, weft_leave_to_python, 0, "store fractions in 64 bits (32)"},
+    {"separator", "CHARACTER|tab", PREPARE, weft_leave_to_python, 0,
+     "between cells (as the header shows)"},
+    {"decimal", "point|comma", PREPARE, weft_leave_to_python, 0,
+     "the decimal mark (as the numbers show)"},
+    {"header-row", "N", PREPARE, weft_leave_to_python, 0,
+     "from 1; with 0, the columns are named 1, 2, 3 ..."},
+    {"no-quotes", NULL, PREPARE, weft_leave_to_python, 0,
+     "take quotes in a table as plain characters"},
+    {"encoding", "NAME", PREPARE, weft_leave_to_python, 0,
+     "such as cp1252 (UTF-8, or as a byte-order mark says)"},
+    {"size", "SIDE|HxW", PREPARE, weft_leave_to_python, 0,
+     "resize pictures, and crop them at the centre"},
+    {"channels", "1|3", PREPARE, weft_leave_to_python, 0, "grey or RGB (grey if all pictures are)"},
+    {"channels-last", NULL, PREPARE, weft_leave_to_python, 0,
+     "store pictures as [N, H, W, C] ([N, C, H, W])"},
+    {"tokenizer", "NAME|FILE", PREPARE, weft_leave_to_python, 0,
+     "a name on Hugging Face, a folder or a tokenizer.json"},
+    {"length", "N", PREPARE, weft_leave_to_python, 0,
+     "cut and pad a table's texts to N tokens (the longest)"},
+    {"pad-token", "TOKEN", PREPARE, weft_leave_to_python, 0, "to pad with (the tokenizer's own)"},
+    {"end-token", "TOKEN", PREPARE, weft_leave_to_python, 0,
+     "join all texts, with this token after each"},
 
     {"json", NULL, PLAN | INSPECT | DEVICES, weft_read_true, FIELD(json), "print JSON"},
     {"generate", "man|bash", NONE, weft_read_document, FIELD(document),

@@ -18,7 +18,7 @@ typedef struct weft_command_def {
     const char *name; /* as messages and the help write it */
     const char *usage, *summary;
     const char *required[4];  /* flags, up to the first NULL */
-    weft_example examples[4]; /* up to the first without a purpose */
+    weft_example examples[5]; /* up to the first without a purpose */
 } weft_command_def;
 
 /* Each ends with an entry that has no name. The first command is `weft` alone. */

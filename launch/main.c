@@ -9,6 +9,7 @@
 #include "launch/help.h"
 #include "launch/manual.h"
 #include "launch/parse.h"
+#include "launch/prepare.h"
 #include "launch/progress.h"
 #include "launch/ranks.h"
 #include "launch/render.h"
@@ -149,6 +150,12 @@ int main(int count, char **arguments) {
     if (request.command == WEFT_COMMAND_TRAIN)
         weft_signals_catch();
 
+    bool prepares = request.command == WEFT_COMMAND_PREPARE;
+    if (prepares) {
+        request.problem[0] = '\0';  /* Python judges the arguments */
+        request.timeout = INFINITY; /* the other ranks wait for rank 0, however long it takes */
+    }
+
     weft_progress progress = weft_progress_new();
     weft_job_options options = weft_job_options_for(&request, &progress);
     weft_job *job = NULL;
@@ -156,7 +163,8 @@ int main(int count, char **arguments) {
     if (code == WEFT_OK) {
         weft_agree_on_config(job, &request);
         weft_start_ranks(job, &request, count, arguments);
-        code = take_part(job, &request, &progress);
+        code = prepares && !request.help ? (weft_code)weft_prepare(job, count, arguments)
+                                         : take_part(job, &request, &progress);
         weft_job_close(job);
     }
     weft_request_release(&request);

@@ -13,6 +13,7 @@ typedef enum weft_command {
     WEFT_COMMAND_DEVICES = 16,
     WEFT_COMMAND_EXPORT = 64,
     WEFT_COMMAND_PLAN = 128,
+    WEFT_COMMAND_PREPARE = 256,
 } weft_command;
 
 typedef enum weft_document {

@@ -9,6 +9,7 @@ from weft._library import lib as _lib
 from weft._loading import load_into
 from weft._model import Model
 from weft._optional import exporting as _exporting
+from weft._prepare import prepare
 
 if TYPE_CHECKING:
     from weft.exporting import export as export
@@ -32,6 +33,7 @@ __all__ = [
     "Trained",
     "default_job",
     "load_into",
+    "prepare",
     "rank",
     "run",
     "size",

@@ -14,7 +14,7 @@ import networks
 from command import ROOT, weft
 from networks import classes, normal
 
-COMMANDS = ["", "train", "run", "export", "plan", "inspect", "devices"]
+COMMANDS = ["", "train", "run", "prepare", "export", "plan", "inspect", "devices"]
 
 
 @functools.cache
@@ -40,7 +40,7 @@ def test_help_fits_a_terminal_and_the_docs_have_its_flags(command):
     text = output_of(f"{command} --help")
     assert text.startswith(f"Usage: weft {command}")
     assert max(map(len, text.splitlines())) <= 80
-    pages = ["command-line", "layouts", "checkpoints"]
+    pages = ["command-line", "layouts", "checkpoints", "prepare"]
     docs = "".join((ROOT / f"docs/{page}.md").read_text() for page in pages)
     assert set(flags_of(command)) <= set(re.findall(r"--[a-z-]+", docs))
 
@@ -60,7 +60,8 @@ def test_every_example_runs():
     np.save("y.npy", data["label"])
     assert re.findall(r"^  weft (\w+)  ", output_of(" --help"), re.MULTILINE) == COMMANDS[1:]
     assert all(map(examples_of, COMMANDS))
-    for example in dict.fromkeys(line for command in COMMANDS for line in examples_of(command)):
+    commands = [c for c in COMMANDS if c != "prepare"]  # tests/python/test_prepare.py runs those
+    for example in dict.fromkeys(line for command in commands for line in examples_of(command)):
         weft(re.sub(r"^(mpirun -np \d+ )?weft", "", example))
 
 
