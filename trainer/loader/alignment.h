@@ -3,7 +3,7 @@
 #ifndef WEFT_TRAINER_LOADER_ALIGNMENT_H
 #define WEFT_TRAINER_LOADER_ALIGNMENT_H
 
-#include "trainer/loader/preprocessing.h"
+#include "trainer/loader/ports.h"
 
 /* Refuses an --augment for an array that a step does not have. */
 WEFT_CHECKED weft_status weft_check_augmented_names(const weft_session *session);

@@ -21,6 +21,17 @@ weft_status weft_feed_check(const weft_feed *feed, const weft_batch_input *input
     return NULL;
 }
 
+/* Left to itself, the system waits for each shuffled row in turn, and reads far around it. */
+void weft_feed_read_ahead(const weft_feed *feed, const weft_batch *batch,
+                          const weft_feed *next_feed, const weft_batch *next) {
+    if (!batch->order.shuffled || !weft_disk_is_in_use(batch->disk, weft_disk_reads()))
+        return;
+    if (batch->disk->asked_for != batch->index + 1)
+        weft_rows_ask_for(feed, batch);
+    if (next)
+        weft_rows_ask_for(next_feed, next);
+}
+
 static void write_controls(const weft_feed *feed, const weft_controls *controls) {
     for (int i = 0; i < feed->program->input_count; i++) {
         const weft_port *port = &feed->program->inputs[i];

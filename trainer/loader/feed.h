@@ -5,14 +5,7 @@
 #ifndef WEFT_TRAINER_LOADER_FEED_H
 #define WEFT_TRAINER_LOADER_FEED_H
 
-#include "data/augment/augmenter.h"
-#include "trainer/session/session.h"
-
-/* One core copies a batch of images about as fast as a GPU trains on it, so a GPU's rank reads with
- * several. Eight fill the memory's bandwidth. */
-enum {
-    WEFT_MOST_READERS = 8
-};
+#include "trainer/loader/ports.h"
 
 /* The values of the inputs that are not data. */
 typedef struct weft_controls {
@@ -22,30 +15,7 @@ typedef struct weft_controls {
     double rate_factor; /* of the schedule: see WEFT_RATE_FACTOR_INPUT */
 } weft_controls;
 
-/* Where one input of a program comes from. With micro-batches, an array feeds several. */
-typedef struct weft_feed_port {
-    int input;                       /* of the batch; -1 for a control */
-    bool takes_spans;                /* of that input's ragged array, and not its values */
-    weft_column column;              /* without an array */
-    const weft_augmenter *augmenter; /* NULL if the rows are fed as they are read */
-} weft_feed_port;
-
-typedef struct weft_feed {
-    weft_program *program;
-    weft_feed_port *ports; /* one for each of the program's inputs */
-    bool on_host;
-    int readers;     /* the threads that share the reading of a large input */
-    bool has_next;   /* a batch has been uploaded ahead of its step, */
-    weft_batch next; /* namely this one */
-} weft_feed;
-
 /* Nothing here is collective. */
-
-/* Unless classes[t] is 0, the labels of loss term t must be below it, or be probabilities if the
- * program takes them as floats. */
-WEFT_CHECKED weft_status weft_feed_open(weft_arena *arena, const weft_session *session,
-                                        weft_action action, const int64_t *classes,
-                                        weft_program *program, weft_feed *feed);
 
 /* Looks for bad values in all of a data set's arrays, unless they are too large for that. */
 WEFT_CHECKED weft_status weft_feed_check(const weft_feed *feed, const weft_batch_input *inputs);

@@ -3,7 +3,7 @@
 #ifndef WEFT_TRAINER_LOADER_IN_PLACE_H
 #define WEFT_TRAINER_LOADER_IN_PLACE_H
 
-#include "trainer/loader/feed.h"
+#include "trainer/loader/ports.h"
 
 /* On the host: checks the values of such tensors, and lends them to the program. */
 WEFT_CHECKED weft_status weft_borrow_inputs(const weft_feed *feed, weft_arena *scratch,

@@ -1,8 +1,9 @@
 /* Where each input of a program comes from, and which values it takes. */
+#include "trainer/loader/ports.h"
+
 #include <string.h>
 
 #include "ops/softmax.h"
-#include "trainer/loader/feed.h"
 #include "trainer/loader/tensors.h"
 
 static int count_readers(const weft_session *session) {

@@ -4,15 +4,7 @@
 #ifndef WEFT_TRAINER_LOADER_PREPROCESSING_H
 #define WEFT_TRAINER_LOADER_PREPROCESSING_H
 
-#include "trainer/loader/feed.h"
-
-/* Of one of a batch's arrays. It holds no pointers. */
-typedef struct weft_preprocessing {
-    int64_t channel_span; /* as in weft_column; 0 unless the array is normalized by channel, */
-    int normalization;    /* namely by this one of the session's */
-    weft_augmentation augmentation; /* without transforms outside training */
-    weft_picture_shape picture;
-} weft_preprocessing;
+#include "trainer/loader/ports.h"
 
 /* Nothing here is collective. */
 

@@ -140,7 +140,7 @@ weft_status weft_rows_read(const weft_feed *feed, const weft_batch *batch, uint6
     return status;
 }
 
-static void ask_for_rows(const weft_feed *feed, const weft_batch *batch) {
+void weft_rows_ask_for(const weft_feed *feed, const weft_batch *batch) {
     shuffled_rows s;
     s.first = s.count = 0;
     for (int i = 0; i < feed->program->input_count; i++) {
@@ -151,15 +151,4 @@ static void ask_for_rows(const weft_feed *feed, const weft_batch *batch) {
         }
     }
     batch->disk->asked_for = batch->index + 1;
-}
-
-/* Left to itself, the system waits for each shuffled row in turn, and reads far around it. */
-void weft_feed_read_ahead(const weft_feed *feed, const weft_batch *batch,
-                          const weft_feed *next_feed, const weft_batch *next) {
-    if (!batch->order.shuffled || !weft_disk_is_in_use(batch->disk, weft_disk_reads()))
-        return;
-    if (batch->disk->asked_for != batch->index + 1)
-        ask_for_rows(feed, batch);
-    if (next)
-        ask_for_rows(next_feed, next);
 }

@@ -2,7 +2,7 @@
 #ifndef WEFT_TRAINER_LOADER_ROWS_H
 #define WEFT_TRAINER_LOADER_ROWS_H
 
-#include "trainer/loader/feed.h"
+#include "trainer/loader/ports.h"
 
 /* The rows of a batch's array that one port takes. */
 typedef struct weft_port_rows {
@@ -23,5 +23,8 @@ const void *weft_rows_borrowable(const weft_feed *feed, const weft_batch *batch,
 /* Converts, checks and augments the rows of every port that is not borrowed or on a GPU. */
 WEFT_CHECKED weft_status weft_rows_read(const weft_feed *feed, const weft_batch *batch,
                                         uint64_t step_key);
+
+/* Has the system start to read a shuffled batch's rows from disk. */
+void weft_rows_ask_for(const weft_feed *feed, const weft_batch *batch);
 
 #endif

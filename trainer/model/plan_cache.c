@@ -6,6 +6,7 @@
 
 #include "proto/plan.h"
 #include "trainer/loader/alignment.h"
+#include "trainer/loader/preprocessing.h"
 #include "trainer/session/binding.h"
 
 weft_cached_plan *weft_model_find_plan(weft_model *model, const weft_batch *batch) {

@@ -27,6 +27,9 @@ weft_status weft_session_configure(weft_session *session, const weft_model_spec 
         (size_t)options->precision > WEFT_PRECISION_TF32)
         return weft_refuse("unknown device, kernels or precision");
     WEFT_TRY(keep_strings(&session->arena, &session->options.sample_axes));
+    if (options->augment.count && !spec->trains)
+        return weft_refuse("--augment applies only in training; give a loss, or leave it out");
+    WEFT_TRY(weft_augmentations_parse(&session->arena, options->augment, &session->augmentations));
     WEFT_TRY(weft_optimizer_configure(options, &session->optimizer));
     return weft_groups_parse(&session->arena, options->groups, &session->optimizer);
 }
