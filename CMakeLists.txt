@@ -4,6 +4,7 @@ project(weft VERSION 0.1.0 LANGUAGES C DESCRIPTION "Train and run ONNX models ac
 option(WEFT_TESTS "Build the tests" ON)
 option(WEFT_ONEDNN "Use oneDNN 3 where it is found" ON)
 option(WEFT_CUDA "Build for NVIDIA GPUs where nvcc and cuDNN are found" ON)
+option(WEFT_HDF5 "Read HDF5 files where libhdf5 is found" ON)
 option(WEFT_WERROR "Treat warnings as errors" OFF)
 option(WEFT_SANITIZE "Build with AddressSanitizer and UBSan" OFF)
 option(WEFT_FUZZ "Build the libFuzzer targets; needs clang, and WEFT_SANITIZE" OFF)
@@ -14,15 +15,17 @@ include(cmake/Compiler.cmake)
 include(cmake/Dependencies.cmake)
 include(cmake/Cuda.cmake)
 include(cmake/Nccl.cmake)
+include(cmake/Hdf5.cmake)
 include(cmake/Folders.cmake)
 
 # Each folder is one target, and may include only the folders that it USES, and those that they use.
-weft_folder(core LIBRARIES Found::dlpack PkgConfig::xxhash m)
+weft_folder(core LIBRARIES Found::dlpack PkgConfig::xxhash m ${CMAKE_DL_LIBS})
 weft_folder(graph USES core)
 weft_folder(ops USES graph LIBRARIES Found::dlpack)
 weft_folder(proto USES ops SCHEMAS LIBRARIES Found::dlpack PkgConfig::protobuf_c)
 weft_folder(onnx USES proto LIBRARIES Found::dlpack PkgConfig::protobuf_c PkgConfig::zlib)
-weft_folder(data USES proto LIBRARIES Found::zip PkgConfig::zlib PkgConfig::jansson)
+weft_folder(data USES proto EXCLUDE /data/hdf5/module/
+            LIBRARIES Found::zip PkgConfig::zlib PkgConfig::jansson Threads::Threads)
 weft_folder(devices USES ops EXCLUDE /devices/cuda/ ${WEFT_UNBUILT_DEVICES}
             LIBRARIES PkgConfig::openblas Found::hwloc OpenMP::OpenMP_C ${WEFT_ONEDNN_LIBRARY}
                       ${CMAKE_DL_LIBS})

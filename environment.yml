@@ -11,6 +11,8 @@ dependencies:
   - libhwloc
   - libzip
   - zlib
+  # Version 2 brings a dozen libraries for cloud storage, which the wheel would have to carry.
+  - hdf5=1.14.*=nompi*
   - jansson
   - popt
   - xxhash

@@ -10,7 +10,7 @@ file(RELATIVE_PATH bin_to_private ${CMAKE_INSTALL_FULL_BINDIR} ${CMAKE_INSTALL_P
 file(RELATIVE_PATH lib_to_private ${CMAKE_INSTALL_FULL_LIBDIR} ${CMAKE_INSTALL_PREFIX}/${private_dir})
 
 # Dependencies stay where they are, unless they go along. CMake forgets those inside the checkout.
-set_target_properties(weft libweft weft-mpi PROPERTIES INSTALL_RPATH_USE_LINK_PATH ON)
+set_target_properties(weft libweft weft-mpi ${WEFT_HDF5_MODULE} PROPERTIES INSTALL_RPATH_USE_LINK_PATH ON)
 set_property(TARGET weft PROPERTY INSTALL_RPATH $ORIGIN/${bin_to_lib})
 set_property(TARGET libweft PROPERTY INSTALL_RPATH $ORIGIN)
 set(mpicc ${MPI_C_COMPILER})
@@ -39,7 +39,7 @@ add_dependencies(products documents)
 if(WEFT_PACKAGES)
   include(cmake/install/Packages.cmake)
 elseif(WEFT_DEBIAN)
-  set_target_properties(weft libweft weft-mpi PROPERTIES
+  set_target_properties(weft libweft weft-mpi ${WEFT_HDF5_MODULE} PROPERTIES
                         INSTALL_RPATH "" INSTALL_RPATH_USE_LINK_PATH OFF)
   # Debian's alternatives prefer the OpenBLAS whose threads would compete with weft's.
   set_property(TARGET libweft PROPERTY INSTALL_RPATH $ORIGIN/openblas-openmp)
@@ -50,7 +50,7 @@ set_property(TARGET libweft APPEND PROPERTY INSTALL_RPATH ${WEFT_NCCL_FOLDER})
 
 install(TARGETS weft)
 install(TARGETS libweft EXPORT weft INCLUDES DESTINATION ${CMAKE_INSTALL_INCLUDEDIR})
-install(TARGETS weft-mpi LIBRARY DESTINATION ${CMAKE_INSTALL_LIBDIR}/weft)
+install(TARGETS weft-mpi ${WEFT_HDF5_MODULE} LIBRARY DESTINATION ${CMAKE_INSTALL_LIBDIR}/weft)
 if(TARGET weft-cuda)
   install(TARGETS weft-cuda LIBRARY DESTINATION ${CMAKE_INSTALL_LIBDIR})
 endif()

@@ -22,6 +22,17 @@ target_link_options(weft-mpi PRIVATE LINKER:--no-undefined LINKER:--exclude-libs
 set_target_properties(weft-mpi PROPERTIES LIBRARY_OUTPUT_DIRECTORY ${PROJECT_BINARY_DIR}/lib/weft)
 add_dependencies(libweft weft-mpi)
 
+# Likewise, only this one is linked to libhdf5.
+if(TARGET Found::hdf5)
+  file(GLOB sources CONFIGURE_DEPENDS ${PROJECT_SOURCE_DIR}/data/hdf5/module/*.c)
+  add_library(weft-hdf5 MODULE ${sources})
+  target_link_libraries(weft-hdf5 PRIVATE weft_core Found::hdf5 Threads::Threads)
+  target_link_options(weft-hdf5 PRIVATE LINKER:--no-undefined LINKER:--exclude-libs,ALL)
+  set_target_properties(weft-hdf5 PROPERTIES LIBRARY_OUTPUT_DIRECTORY ${PROJECT_BINARY_DIR}/lib/weft)
+  add_dependencies(weft_data weft-hdf5)
+  set(WEFT_HDF5_MODULE weft-hdf5)
+endif()
+
 # Each of these folders is a project of its own, which the tests build here too.
 file(GLOB WEFT_EXAMPLES CONFIGURE_DEPENDS ${PROJECT_SOURCE_DIR}/examples/*/CMakeLists.txt)
 list(TRANSFORM WEFT_EXAMPLES REPLACE "/CMakeLists.txt$" "")

@@ -10,7 +10,7 @@ endif()
 set_property(TARGET libweft PROPERTY VERSION) # one file, as a wheel holds no links
 install(TARGETS weft DESTINATION weft/bin)
 install(TARGETS libweft LIBRARY DESTINATION weft/lib NAMELINK_SKIP)
-install(TARGETS weft-mpi weft-command LIBRARY DESTINATION weft/lib/weft)
+install(TARGETS weft-mpi weft-command ${WEFT_HDF5_MODULE} LIBRARY DESTINATION weft/lib/weft)
 install(FILES cmake/install/_weft_command.py DESTINATION .)
 file(GLOB launch_scripts CONFIGURE_DEPENDS launch/*.sh)
 install(PROGRAMS ${launch_scripts} DESTINATION ${SKBUILD_DATA_DIR}/share/weft/launch)

@@ -2,34 +2,11 @@
 #include "comm/mpi_module.h"
 
 #include <dlfcn.h>
-#include <limits.h>
-#include <stdio.h>
-#include <stdlib.h>
-#include <string.h>
-#include <unistd.h>
 
-#define MODULE_FILE "libweft-mpi.so"
+#include "core/module.h"
 
-/* Whether the module lies in the folder weft/ beside this library. The library's own search path
- * would not do: a tool that wraps dlopen, as AddressSanitizer does, hides that from the loader. */
-static bool find_beside_library(char *path, size_t room) {
-    static const char in_this_library;
-    Dl_info library;
-    char file[PATH_MAX];
-    if (!dladdr(&in_this_library, &library) || !realpath(library.dli_fname, file))
-        return false;
-    *strrchr(file, '/') = '\0';
-    return (size_t)snprintf(path, room, "%s/weft/" MODULE_FILE, file) < room &&
-           access(path, F_OK) == 0;
-}
-
-/* It is never unloaded, since MPI cannot start twice. A program that is linked with weft's static
- * libraries, as the tests are, has the module on its search path. */
 weft_status weft_mpi_load(const weft_mpi_module **module) {
-    char path[PATH_MAX];
-    void *library =
-        dlopen(find_beside_library(path, sizeof path) ? path : MODULE_FILE, RTLD_NOW | RTLD_LOCAL);
-    *module = library ? dlsym(library, "weft_mpi_exports") : NULL;
+    *module = weft_module_load("libweft-mpi.so", "weft_mpi_exports");
     if (*module)
         return NULL;
     return weft_refuse(

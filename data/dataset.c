@@ -5,12 +5,12 @@
 #include <string.h>
 
 #include "core/fingerprint.h"
+#include "core/shell.h"
 #include "core/spelling.h"
 #include "core/table.h"
 #include "data/advice.h"
 #include "data/sources/folder.h"
 #include "data/sources/sources.h"
-#include "data/sources/unprepared.h"
 #include "data/sources/windows.h"
 #include "ops/training/loss.h"
 

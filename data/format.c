@@ -16,7 +16,6 @@ static const struct {
     {"\x80\x03", "a pickle", "load it in Python and " SAVE_ARRAYS},
     {"\x80\x04", "a pickle", "load it in Python and " SAVE_ARRAYS},
     {"\x80\x05", "a pickle", "load it in Python and " SAVE_ARRAYS},
-    {"\x89HDF", "an HDF5 file", SAVE_ARRAYS},
     {"CDF\x01", CLASSIC_NETCDF},
     {"CDF\x02", CLASSIC_NETCDF},
     {"CDF\x05", CLASSIC_NETCDF},
@@ -62,8 +61,8 @@ const weft_format weft_unknown_format = {0};
 
 /* safetensors comes first: its only mark is a length, which may look like another format's. */
 static const weft_format *const formats[] = {
-    &weft_safetensors_format, &weft_npy_format,     &weft_npz_format,    &weft_idx_format,
-    &weft_onnx_tensor_format, &weft_parquet_format, &weft_picture_format};
+    &weft_safetensors_format, &weft_npy_format,         &weft_npz_format,     &weft_hdf5_format,
+    &weft_idx_format,         &weft_onnx_tensor_format, &weft_parquet_format, &weft_picture_format};
 
 weft_status weft_format_recognise(weft_bytes start, const weft_format **format) {
     if (start.size == 0)

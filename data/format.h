@@ -101,7 +101,7 @@ typedef struct weft_format {
 } weft_format;
 
 extern const weft_format weft_npy_format, weft_npz_format, weft_idx_format, weft_safetensors_format,
-    weft_onnx_tensor_format;
+    weft_onnx_tensor_format, weft_hdf5_format;
 
 /* These are only recognised, and have no `decode`. */
 extern const weft_format weft_parquet_format, weft_picture_format, weft_text_format,

@@ -50,7 +50,7 @@ gzip -9n "$tree/usr/share/man/man1/weft.1"
 echo "libweft ${version%%.*} weft (>= $version)" >"$tree/DEBIAN/shlibs"
 echo "activate-noawait ldconfig" >"$tree/DEBIAN/triggers"
 (cd "$tree" && find usr -type f -print0 | sort -z | xargs -0 md5sum) >"$tree/DEBIAN/md5sums"
-dpkg-shlibdeps -xweft debian/tmp/usr/bin/weft debian/tmp/usr/lib/*/{libweft.so."$version",weft/libweft-mpi.so}
+dpkg-shlibdeps -xweft debian/tmp/usr/bin/weft debian/tmp/usr/lib/*/{libweft.so."$version",weft/libweft-{mpi,hdf5}.so}
 dpkg-gencontrol
 dpkg-deb --root-owner-group --build "$tree" "$package"
 say "to install it: sudo apt install $package"

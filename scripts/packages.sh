@@ -3,7 +3,7 @@
 
 debian_packages=(gcc libc6-dev cmake pkg-config libopenblas-openmp-dev libprotobuf-c-dev
     protobuf-c-compiler protobuf-compiler libhwloc-dev libzip-dev zlib1g-dev libjansson-dev
-    libpopt-dev libxxhash-dev libdlpack-dev libcmocka-dev)
+    libpopt-dev libxxhash-dev libdlpack-dev libcmocka-dev libhdf5-dev)
 debian_mpi=(libopenmpi-dev openmpi-bin)
 cudnn_frontend_version=1.35.1
 

@@ -31,6 +31,7 @@ USES = {
 CONFINED = {
     "mpi": "comm/mpi/",
     "nccl": "comm/",
+    "hdf5": "data/hdf5/module/",
     "cudnn": "devices/cuda/",
     "cublasLt": "devices/cuda/",
     "nvrtc": "devices/cuda/",

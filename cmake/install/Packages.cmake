@@ -2,7 +2,8 @@
 # in a folder of its own, and needs nothing of the checkout.
 set_property(TARGET weft APPEND PROPERTY INSTALL_RPATH $ORIGIN/${bin_to_private}/packages/lib)
 set_property(TARGET libweft APPEND PROPERTY INSTALL_RPATH $ORIGIN/${lib_to_private}/packages/lib)
-set_property(TARGET weft-mpi APPEND PROPERTY INSTALL_RPATH $ORIGIN/../${lib_to_private}/packages/lib)
+set_property(TARGET weft-mpi ${WEFT_HDF5_MODULE} APPEND PROPERTY
+             INSTALL_RPATH $ORIGIN/../${lib_to_private}/packages/lib)
 
 install(CODE "
   get_filename_component(prefix \"\${CMAKE_INSTALL_PREFIX}/\" ABSOLUTE)

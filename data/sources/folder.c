@@ -6,8 +6,8 @@
 #include <jansson.h>
 #include <stdlib.h>
 
+#include "core/shell.h"
 #include "data/sources/origin.h"
-#include "data/sources/unprepared.h"
 
 #define RECORD_FILE "prepared.json"
 #define ARRAY_ENDING ".npy"

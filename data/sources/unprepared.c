@@ -3,8 +3,8 @@
 
 #include <fnmatch.h>
 #include <fts.h>
-#include <strings.h>
 
+#include "core/shell.h"
 #include "ops/training/loss.h"
 
 enum {
@@ -12,7 +12,6 @@ enum {
     DEEPEST_LEVEL = 3 /* FOLDER/train/cat/1.jpg */
 };
 
-#define PLAIN_CHARACTERS "ABCDEFGHIJKLMNOPQRSTUVWXYZabcdefghijklmnopqrstuvwxyz0123456789_-+.,/:@"
 #define PICTURE_FILES "*.@(jpg|jpeg|png|bmp|gif|webp|tif|tiff|ppm|pgm|avif|heic)"
 #define ARRAY_FILES "*.@(npz|npy|safetensors|h5|hdf5|nc|bin)"
 #define TABLE_FILES "*.@(csv|tsv|tab|jsonl|ndjson|json|parquet)?(.gz)"
@@ -22,16 +21,10 @@ static bool is_one_of(const char *pattern, const char *name) {
     return !fnmatch(pattern, name, FNM_EXTMATCH | FNM_CASEFOLD);
 }
 
-const char *weft_shell_word(weft_arena *arena, const char *text) {
-    bool is_plain = *text && !text[strspn(text, PLAIN_CHARACTERS)];
-    char *word = weft_arena_alloc(arena, (int64_t)strlen(text) + 2, strlen("'\\''")), *end = word;
-    if (!word)
-        return NULL;
-    end = stpcpy(stpcpy(end, *text == '-' ? "./" : ""), is_plain ? "" : "'");
-    for (; *text; text++)
-        end = *text == '\'' ? stpcpy(end, "'\\''") : mempcpy(end, text, 1);
-    stpcpy(end, is_plain ? "" : "'");
-    return word;
+/* As one word of a command, which cannot be taken for a flag. NULL on exhaustion. */
+static const char *path_word(weft_arena *arena, const char *path) {
+    path = *path == '-' ? weft_arena_printf(arena, "./%s", path) : path;
+    return path ? weft_shell_word(arena, path) : NULL;
 }
 
 /* The --array flags for the model's inputs, which each take `value`. NULL on exhaustion. */
@@ -46,8 +39,7 @@ static const char *array_flags(weft_arena *arena, weft_strings inputs, const cha
 }
 
 static const char *for_table(weft_arena *arena, const char *path, weft_strings inputs) {
-    const char *word = weft_shell_word(arena, path),
-               *flags = array_flags(arena, inputs, "'COLUMNS'");
+    const char *word = path_word(arena, path), *flags = array_flags(arena, inputs, "'COLUMNS'");
     return word && flags
                ? weft_arena_printf(arena, "weft prepare %s%s --array label=COLUMN --out DIR", word,
                                    flags)
@@ -55,14 +47,14 @@ static const char *for_table(weft_arena *arena, const char *path, weft_strings i
 }
 
 static const char *for_prose(weft_arena *arena, const char *path) {
-    const char *word = weft_shell_word(arena, path);
+    const char *word = path_word(arena, path);
     return word ? weft_arena_printf(arena, "weft prepare %s --tokenizer NAME --out DIR", word)
                 : NULL;
 }
 
 /* `folder` may be NULL. Only a model of one input shows where the pictures go. */
 static const char *for_pictures(weft_arena *arena, const char *folder, weft_strings inputs) {
-    const char *word = folder ? weft_shell_word(arena, folder) : "FOLDER";
+    const char *word = folder ? path_word(arena, folder) : "FOLDER";
     const char *flags = array_flags(arena, inputs.count == 1 ? inputs : (weft_strings){0}, "image");
     return word && flags
                ? weft_arena_printf(arena, "weft prepare %s%s --array label=class --out DIR", word,

@@ -13,7 +13,4 @@ WEFT_CHECKED weft_status weft_refuse_file(weft_arena *arena, const weft_named_pa
 WEFT_CHECKED weft_status weft_refuse_folder(weft_arena *arena, const weft_named_path *source,
                                             weft_strings inputs);
 
-/* The path or name as one word of a shell's command, which is no flag. NULL on exhaustion. */
-const char *weft_shell_word(weft_arena *arena, const char *text);
-
 #endif

@@ -66,7 +66,8 @@ def lay_out(build: Path, packages: Path, folder: Path) -> None:
     programs = ["bin/weft", *(build / TEST_PROGRAMS).read_text().split()]
     binaries = {build / program: "bin" for program in programs}
     binaries |= {packages / "bin" / name: "bin" for name in ("mpirun", "prterun", "prted")}
-    modules = {build / "lib" / name: "lib" for name in ("weft/libweft-mpi.so", "libweft-cuda.so")}
+    names = "weft/libweft-mpi.so", "weft/libweft-hdf5.so", "libweft-cuda.so"
+    modules = {build / "lib" / name: "lib" for name in names}
     add_binaries(binaries | modules, folder / "runtime")
     libraries = os.environ | {"LD_LIBRARY_PATH": str(folder / "runtime/lib")}
     subprocess.run([folder / "runtime/bin/weft", "--version"], env=libraries, check=True)
