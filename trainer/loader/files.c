@@ -7,11 +7,14 @@
 #include "core/shell.h"
 #include "onnx/intent/samples/axes.h"
 #include "trainer/loader/data_consistency.h"
+#include "trainer/loader/whole.h"
 
 static weft_status find_ragged(const weft_loader *loader, const char *name,
                                weft_batch_input *input) {
     if (loader->dataset)
         WEFT_TRY(weft_ragged_find(&loader->session->arena, loader->dataset, name, &input->ragged));
+    if (input->ragged && input->is_whole)
+        return weft_refuse("--whole %s: that array is ragged, so it has samples", name);
     input->array = input->ragged ? input->ragged->values : NULL;
     return NULL;
 }
@@ -24,13 +27,15 @@ static weft_status find_array(const weft_loader *loader, const char *name,
 }
 
 /* Whole arrays need not be samples at all, so their first axis is only freed where it must be. */
-static weft_status fit(const weft_array *array, const weft_onnx_port *port, bool batched,
+static weft_status fit(const weft_batch_input *input, const weft_onnx_port *port,
                        weft_shape *shape) {
+    const weft_array *array = input->array;
+    bool batched = input->has_rows;
     *shape = array->shape;
     if (!port->has_shape)
         return NULL;
     weft_status status = weft_array_fit(array, &port->shape, batched, shape);
-    if (!status || batched || array->shape.rank == 0 || port->shape.rank == 0)
+    if (!status || batched || input->is_whole || array->shape.rank == 0 || port->shape.rank == 0)
         return status;
     weft_status_free(status);
     return weft_array_fit(array, &port->shape, true, shape);
@@ -46,7 +51,8 @@ static weft_status count_samples(weft_loader *loader, const weft_array *array,
             array->path, array->name, WEFT_SHAPE_TEXT(&array->shape));
     if (*first && rows != loader->samples)
         return weft_refuse("%s: \"%s\" has %" PRId64 " row%s, but \"%s\" has %" PRId64
-                           "; every array needs one row, on axis 0, for each sample",
+                           "; every array needs one row, on axis 0, for each sample. For one "
+                           "without samples, such as a graph's edges, pass --whole NAME",
                            array->path, array->name, rows, rows == 1 ? "" : "s", (*first)->name,
                            loader->samples);
     *first = *first ? *first : array;
@@ -60,17 +66,21 @@ static weft_status match_input(weft_loader *loader, const weft_onnx_port *port,
     weft_tensor *planned = &input->planned;
     WEFT_TRY(find_array(loader, port->name, input));
     const weft_shape *stored = &input->array->shape;
-    bool scalar = stored->rank == 0 || (port->has_shape && port->shape.rank == 0);
-    input->has_rows = loader->batch_size && !scalar;
+    bool rowless =
+        input->is_whole || stored->rank == 0 || (port->has_shape && port->shape.rank == 0);
+    const weft_augmentation *moved = weft_augmentation_find(session->augmentations, port->name);
+    input->has_rows = loader->batch_size && !rowless;
     planned->dtype = port->dtype;
-    WEFT_TRY(fit(input->array, port, input->has_rows, &planned->shape));
+    weft_status misfit = fit(input, port, &planned->shape);
+    WEFT_TRY(moved && moved->count ? weft_within(misfit, "--augment keeps the size of a picture")
+                                   : misfit);
     if (input->has_rows)
         return count_samples(loader, input->array, first);
     if (weft_may_decide_a_shape(port->is_setting, planned))
         return weft_batch_read_constant(&session->arena, session->normalizations, loader->action,
                                         input);
     /* A whole array's rows may still be shared among the ranks: see share_whole_rows. */
-    input->has_rows = !scalar && planned->shape.rank && stored->dims[0] == planned->shape.dims[0];
+    input->has_rows = !rowless && planned->shape.rank && stored->dims[0] == planned->shape.dims[0];
     if (input->has_rows && !loader->samples)
         loader->samples = stored->dims[0];
     return NULL;
@@ -205,6 +215,7 @@ weft_status weft_loader_open(weft_session *session, weft_strings files, weft_act
                              int64_t batch_size, weft_loader *loader) {
     *loader = (weft_loader){session, .action = action, .batch_size = batch_size};
     WEFT_TRY_NEW(&session->arena, loader->inputs, weft_batch_input_count(&session->signature));
+    WEFT_TRY(weft_mark_whole_arrays(session, loader->inputs));
     WEFT_TRY(open_dataset(loader, files));
     if (!session->model)
         return NULL;
