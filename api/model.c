@@ -80,6 +80,10 @@ int64_t weft_model_steps(const weft_model *model) {
     return model->state.step;
 }
 
+double weft_model_gradient_norm(const weft_model *model) {
+    return model->gradient_norm;
+}
+
 weft_status weft_model_set_learning_rate(weft_model *model, double rate) {
     weft_status status = weft_model_enter(model);
     return weft_model_leave(model, status ? status : weft_write_learning_rate(model, rate));
@@ -120,9 +124,17 @@ weft_status weft_model_restore(weft_model *model, const char *folder, int64_t *s
     return weft_model_leave(model, status);
 }
 
+static weft_status enter_with_path(weft_model *model, const char *path) {
+    WEFT_TRY(weft_model_enter(model));
+    return weft_job_agree(model->session.job, path ? NULL : weft_refuse("no path was given"));
+}
+
 weft_status weft_model_save(weft_model *model, const char *path) {
-    weft_status status = weft_model_enter(model);
-    if (!status)
-        status = weft_job_agree(model->session.job, path ? NULL : weft_refuse("no path was given"));
+    weft_status status = enter_with_path(model, path);
     return weft_model_leave(model, status ? status : weft_session_save(&model->session, path));
+}
+
+weft_status weft_model_save_average(weft_model *model, const char *path) {
+    weft_status status = enter_with_path(model, path);
+    return weft_model_leave(model, status ? status : weft_save_average(model, path));
 }

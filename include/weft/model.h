@@ -153,7 +153,12 @@ WEFT_API WEFT_CHECKED weft_status weft_model_set_result_device(weft_model *model
 /* Not collective. The steps taken so far, with those of a restored checkpoint. */
 WEFT_API int64_t weft_model_steps(const weft_model *model);
 
-/* Collective. For the steps to come; a schedule scales it. Checkpoints do not hold it. */
+/* Not collective. The norm of all gradients in the latest call of weft_model_step, before clipping.
+ * NAN without `clip_norm`, before the first step, and after a step that failed. */
+WEFT_API double weft_model_gradient_norm(const weft_model *model);
+
+/* Collective. For the steps to come; a schedule scales it. Checkpoints do not hold it. A parameter
+ * to which `groups` gives a rate keeps that rate. */
 WEFT_API WEFT_CHECKED weft_status weft_model_set_learning_rate(weft_model *model, double rate);
 
 /* Not collective. The names, types and shapes of the parameters and of BatchNorm's statistics,
@@ -184,6 +189,10 @@ WEFT_API WEFT_CHECKED weft_status weft_model_restore(weft_model *model, const ch
 
 /* Saves the ONNX model with its present parameters. */
 WEFT_API WEFT_CHECKED weft_status weft_model_save(weft_model *model, const char *path);
+
+/* The same with the weights' moving average, of a model that was opened with `ema_decay`. Buffers,
+ * such as BatchNorm's statistics, are the present ones. So is all else before the first step. */
+WEFT_API WEFT_CHECKED weft_status weft_model_save_average(weft_model *model, const char *path);
 
 #ifdef __cplusplus
 }

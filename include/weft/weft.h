@@ -343,6 +343,8 @@ typedef struct weft_export_options {
     const char *checkpoint;   /* one checkpoint's folder, or a run's for its newest */
     const char *out;          /* an .onnx file */
     weft_strings eval_random; /* applied after the run's own */
+    int64_t average; /* 1 for the moving average that `ema_decay` kept; so wide as to leave no
+                        padding */
 } weft_export_options;
 
 #define WEFT_EXPORT_OPTIONS WEFT_ZEROED_OPTIONS(weft_export_options)

@@ -146,6 +146,7 @@ _FUNCTIONS: dict[str, tuple[Any, ...]] = {
     "weft_model_gradients": (Status, Handle, Tensors, _out(c.c_double), _out(Tensors)),
     "weft_model_run": (Status, Handle, Tensors, _out(Tensors)),
     "weft_model_steps": (c.c_int64, Handle),
+    "weft_model_gradient_norm": (c.c_double, Handle),
     "weft_model_set_learning_rate": (Status, Handle, c.c_double),
     "weft_model_parameters": (Tensors, Handle),
     "weft_model_read": (Status, Handle, c.c_char_p, _out(DLTensor)),
@@ -153,6 +154,7 @@ _FUNCTIONS: dict[str, tuple[Any, ...]] = {
     "weft_model_checkpoint": (Status, Handle, c.c_char_p),
     "weft_model_restore": (Status, Handle, c.c_char_p, _out(c.c_int64)),
     "weft_model_save": (Status, Handle, c.c_char_p),
+    "weft_model_save_average": (Status, Handle, c.c_char_p),
 }
 
 # The first runtime to be loaded under this name serves the library too, in the place of its own.

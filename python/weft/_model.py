@@ -94,8 +94,17 @@ class Model:
         with self.job._turn():
             return int(lib.weft_model_steps(self._open_handle()))
 
+    @property
+    def grad_norm(self) -> float:
+        """The gradients' norm in the latest step, before `clip_norm`, or NaN. Not collective."""
+        with self.job._turn():
+            return float(lib.weft_model_gradient_norm(self._open_handle()))
+
     def set_lr(self, rate: float) -> None:
-        """Sets the learning rate of the steps to come. A schedule scales it."""
+        """Sets the learning rate of the steps to come. A schedule scales it.
+
+        A parameter to which `group` gives a rate keeps that rate.
+        """
         with self.job._turn():
             handle = self._training_handle()
             rate = self.job._agreed(lambda: real(rate))
@@ -153,14 +162,18 @@ class Model:
                 return self._restore(handle, folder)
             return self._reopen_and_restore(kept, folder)
 
-    def save(self, path: FilePath) -> None:
-        """Saves the ONNX model with its present parameters, and makes its folder if need be."""
+    def save(self, path: FilePath, *, ema: bool = False) -> None:
+        """Saves the ONNX model with its present parameters, and makes its folder if need be.
+
+        With `ema`, the weights are the moving average that the model was opened to keep.
+        """
         with self.job._turn():
             handle, encoded = self._open_handle(), encode_path(path)
             if self.job.rank == 0:
                 with contextlib.suppress(OSError):  # saving then fails on all ranks, and says why
                     Path(path).parent.mkdir(parents=True, exist_ok=True)
-            self.job._check(lib.weft_model_save(handle, encoded))
+            save = lib.weft_model_save_average if ema else lib.weft_model_save
+            self.job._check(save(handle, encoded))
 
     def close(self) -> None:
         """Frees the model. Closing it again does nothing."""

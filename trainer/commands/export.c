@@ -7,6 +7,7 @@
 #include "checkpoint/read.h"
 #include "onnx/intent/evaluation/evaluation.h"
 #include "onnx/intent/intent.h"
+#include "ops/training/update.h"
 #include "trainer/resume/settings.h"
 #include "trainer/resume/unmerge_parameters.h"
 #include "trainer/session/saving.h"
@@ -73,13 +74,19 @@ static weft_status recall_evaluation(weft_arena *arena, weft_onnx_model *model,
 typedef struct weight_sources {
     const weft_manifest *manifest;
     const weft_onnx_file *file;
+    bool averaged;
+    weft_arena *arena;
 } weight_sources;
 
 static weft_status fetch_weight(void *context, const weft_onnx_initializer *initializer,
                                 const weft_chunk *chunk) {
     const weight_sources *from = context;
     const weft_manifest *manifest = from->manifest;
-    const weft_piece *pieces = weft_table_find(&manifest->tensors, initializer->name);
+    const char *name = weft_arena_printf(from->arena, "%s" WEFT_AVERAGE_SUFFIX, initializer->name);
+    WEFT_TRY_POINTER(name);
+    const weft_piece *pieces = from->averaged ? weft_table_find(&manifest->tensors, name) : NULL;
+    if (!pieces)
+        pieces = weft_table_find(&manifest->tensors, initializer->name);
     if (pieces)
         return weft_checkpoint_read_chunk(manifest, pieces, chunk);
     memcpy(chunk->data, weft_onnx_chunk(initializer, chunk->first).data, weft_chunk_bytes(chunk));
@@ -100,5 +107,5 @@ weft_status weft_command_export(weft_arena *arena, const weft_export_options *op
                                options->eval_random));
     *step = manifest.state.step;
     return weft_onnx_save(file, options->out, WEFT_INLINE_WEIGHT_BYTES, fetch_weight,
-                          &(weight_sources){&manifest, file});
+                          &(weight_sources){&manifest, file, options->average != 0, arena});
 }

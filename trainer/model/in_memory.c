@@ -53,6 +53,7 @@ weft_status weft_model_start_on(weft_model *model, const weft_model_spec *spec,
     weft_cached_plan *plan;
     WEFT_TRY(weft_model_start(model, spec));
     weft_worker_borrow_inputs(session->worker);
+    model->gradient_norm = NAN;
     model->callers_stream = spec->callers_stream;
     WEFT_TRY(weft_job_agree(session->job, weft_model_follow_caller(model)));
     WEFT_TRY(spec->chooses_mesh ? choose_mesh(model, &request) : NULL);
@@ -148,12 +149,16 @@ static weft_status compute_on(weft_model *model, const weft_tensor_request *requ
     weft_outcome outcome;
     if (action != WEFT_ACTION_RUN)
         WEFT_TRY(weft_model_check_trains(model));
-    if (action == WEFT_ACTION_STEP)
+    if (action == WEFT_ACTION_STEP) {
+        model->gradient_norm = NAN;
         WEFT_TRY(check_schedule(model));
+    }
     WEFT_TRY(weft_batch_of_tensors(&model->session, &model->scratch, request, &batch));
     batch.index = model->runs;
     weft_status status = weft_model_compute(model, &batch, (weft_next_batch){0}, &outcome);
     *loss = outcome.loss;
+    if (action == WEFT_ACTION_STEP)
+        model->gradient_norm = outcome.gradient_norm;
     if (status || action == WEFT_ACTION_STEP)
         return status;
     model->runs += action == WEFT_ACTION_RUN;

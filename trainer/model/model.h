@@ -63,7 +63,8 @@ struct weft_model {
     int unstable_count;
     weft_stream *callers_stream;
     bool lends_gpu_memory;
-    int64_t runs; /* of inference so far, of which each draws its own random numbers */
+    double gradient_norm; /* of the latest step, or NAN */
+    int64_t runs;         /* of inference so far, of which each draws its own random numbers */
 };
 
 /* Not collective. The job must outlive the model. */

@@ -6,6 +6,7 @@
 #include "trainer/dlpack.h"
 #include "trainer/loader/gpu_tensors.h"
 #include "trainer/loader/tensors.h"
+#include "trainer/session/saving.h"
 #include "worker/collect.h"
 #include "worker/run/streams.h"
 
@@ -162,4 +163,16 @@ weft_status weft_write_learning_rate(weft_model *model, double rate) {
                   rate)));
     model->session.optimizer.learning_rate = rate;
     return NULL;
+}
+
+weft_status weft_save_average(weft_model *model, const char *path) {
+    weft_session *session = &model->session;
+    WEFT_TRY(weft_model_check_trains(model));
+    WEFT_TRY(
+        weft_job_agree(session->job, session->optimizer.ema_decay > 0
+                                         ? NULL
+                                         : weft_refuse("the model keeps no moving average; open it "
+                                                       "with `ema_decay`, or in Python `ema`")));
+    return model->state.step ? weft_session_save_average(session, path)
+                             : weft_session_save(session, path);
 }

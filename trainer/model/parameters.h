@@ -10,4 +10,7 @@ WEFT_CHECKED weft_status weft_write_parameter(weft_model *model, const char *nam
                                               const DLTensor *value);
 WEFT_CHECKED weft_status weft_write_learning_rate(weft_model *model, double rate);
 
+/* Refuses a model that keeps no moving average. */
+WEFT_CHECKED weft_status weft_save_average(weft_model *model, const char *path);
+
 #endif
