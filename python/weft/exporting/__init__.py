@@ -104,29 +104,41 @@ def pair_outputs(
     return {first: own} | alike
 
 
+def rehearse_both(forward: Forward, inputs: Inputs) -> dict[bool, Rehearsal]:
+    return {training: rehearse(forward, inputs, training) for training in (True, False)}
+
+
+def training_only(rehearsals: dict[bool, Rehearsal]) -> list[str]:
+    """The outputs that evaluation lacks and that could carry a loss, such as auxiliary logits."""
+    training, evaluation = rehearsals[True], rehearsals[False]
+    others = list(training.shapes)[1:]  # the first pairs with evaluation's, whatever its name
+    return [name for name in others if name in training.floats and name not in evaluation.shapes]
+
+
 def checked_record(forward: Forward, inputs: Inputs) -> Record:
-    """Outputs that only training has are kept for added losses. A module trains without them too,
-    so one that does not export is no reason to refuse the rest."""
-    rehearsals = {training: rehearse(forward, inputs, training) for training in (True, False)}
-    pairs = pair_outputs(rehearsals[True].shapes, rehearsals[False].shapes)
-    paired = {*pairs.values(), *rehearsals[False].shapes}
-    own = {name: name for name in sorted(rehearsals[True].floats - paired)}
+    """A module also trains without the outputs that only training has, so one of those that does
+    not export is no reason to refuse the rest."""
     try:
-        return make_record(forward, inputs, rehearsals, pairs | own)
+        record = make_record(forward, inputs)
+        check(forward, record)
+        return record
     except Refused as refusal:
-        if not own:
+        if not (left_out := training_only(rehearse_both(forward, inputs))):
             raise
         reason = str(refusal)
-    record = make_record(forward, inputs, rehearsals, pairs)
+    record = make_record(forward, inputs, with_training_only=False)
+    check(forward, record)
     logging.getLogger("weft").warning(
-        "weft: the export leaves out %s, which only training has: %s", ", ".join(own), reason
+        "weft: the export leaves out %s, which only training has: %s", ", ".join(left_out), reason
     )
     return record
 
 
-def make_record(
-    forward: Forward, inputs: Inputs, rehearsals: dict[bool, Rehearsal], pairs: dict[str, str]
-) -> Record:
+def make_record(forward: Forward, inputs: Inputs, with_training_only: bool = True) -> Record:
+    rehearsals = rehearse_both(forward, inputs)
+    pairs = pair_outputs(rehearsals[True].shapes, rehearsals[False].shapes)
+    if with_training_only:
+        pairs |= {name: name for name in training_only(rehearsals)}
     sizes = Sizes(inputs, (axis for axis in all_axes(inputs) if size_of(inputs, axis) > 1))
     traces = {}
     for training, rehearsal in rehearsals.items():
@@ -135,5 +147,4 @@ def make_record(
         sizes.require(training, traces[training].requirements)
     record = Record(forward.module, sizes, traces, pairs)
     refuse_shapes_from_values(forward, [*record.training.node, *record.evaluation.node])
-    check(forward, record)
     return record
