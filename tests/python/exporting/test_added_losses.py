@@ -56,4 +56,6 @@ def test_an_auxiliary_output_that_does_not_export_is_left_out(caplog):
     weft.export(Net(forward, head=linear(3)), torch.randn(8, 6), "model.onnx")
     assert "leaves out output_1" in caplog.text
     with pytest.raises(weft.Refused, match='no output "output_1"'):
-        weft.Model("model.onnx", torch.randn(8, 6), loss="output:output", add_loss="output:output_1")
+        weft.Model(
+            "model.onnx", torch.randn(8, 6), loss="output:output", add_loss="output:output_1"
+        )
