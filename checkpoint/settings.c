@@ -40,6 +40,14 @@ static bool validates(const weft_settings_source *source) {
     return source->validation_data;
 }
 
+static bool smooths_labels(const weft_settings_source *source) {
+    return source->options.label_smoothing != 0;
+}
+
+static bool has_own_delta(const weft_settings_source *source) {
+    return source->options.huber_delta != 0 && source->options.huber_delta != 1;
+}
+
 static bool has_momentum(const weft_settings_source *source) {
     return weft_optimizer_has_momentum(&source->optimizer.update);
 }
@@ -73,6 +81,13 @@ static const setting table[] = {
     {"--output", FIXED, FIELD(output, options.output)},
     {"--output-holds", FIXED, FIELD(output_holds, options.output_holds)},
     {"--class-axis", FIXED, FIELD(class_axis, options.class_axis), .zero = "left out"},
+    {"--class-weights", FIXED, FIELD(class_weights, class_weights), .absent = "left out"},
+    {"--label-smoothing", FIXED, FIELD(label_smoothing, options.label_smoothing),
+     .applies = smooths_labels, .absent = "0"},
+    {"--pos-weight", FIXED, FIELD(positive_weights, positive_weights), .absent = "left out"},
+    {"--huber-delta", FIXED, FIELD(huber_delta, options.huber_delta), .applies = has_own_delta,
+     .absent = "1"},
+    {"--add-loss", FIXED, FIELD(added_losses, added_losses), .absent = "left out"},
     {"--batch-norm", FIXED, FIELD(batch_norm, options.batch_norm)},
     {"--eval-random", FIXED, FIELD(eval_random, eval_random)},
     {"what trains (--freeze, --train)", FIXED, FIELD(parameters, parameters)},
@@ -229,7 +244,20 @@ static value of_normalizations(weft_arena *arena, const weft_normalize_setting *
     return all;
 }
 
+/* There may be one for each word of a vocabulary, so the text has only the first few. */
+static value of_numbers(weft_arena *arena, const weft_numbers_setting *list) {
+    const size_t most = 16;
+    value all = {"", weft_checksum(list->items, list->n_items * sizeof *list->items, 0)};
+    for (size_t i = 0; all.text && i < list->n_items && i < most; i++)
+        all.text = weft_arena_printf(arena, "%s%s%.15g", all.text, i ? "," : "", list->items[i]);
+    if (all.text && list->n_items > most)
+        all.text = weft_arena_printf(arena, "%s and %zu more", all.text, list->n_items - most);
+    return all;
+}
+
 static value of_message(weft_arena *arena, const void *type, const void *message) {
+    if (type == &weft__pb__checkpoint__numbers__descriptor)
+        return of_numbers(arena, message);
     if (type == &weft__pb__checkpoint__files__descriptor) {
         const weft_files_setting *files = message;
         return (value){files->more_paths ? weft_arena_printf(arena, "%s and %" PRIu32 " more",

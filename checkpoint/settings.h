@@ -12,6 +12,7 @@ typedef Weft__Pb__Checkpoint__Files weft_files_setting;
 typedef Weft__Pb__Checkpoint__Parameters weft_parameters_setting;
 typedef Weft__Pb__Checkpoint__Normalizations weft_normalize_setting;
 typedef Weft__Pb__Checkpoint__Betas weft_betas_setting;
+typedef Weft__Pb__Checkpoint__Numbers weft_numbers_setting;
 typedef Weft__Pb__Checkpoint__Strings weft_strings_setting;
 
 #define WEFT_NO_SETTINGS WEFT__PB__CHECKPOINT__SETTINGS__INIT
@@ -30,6 +31,8 @@ typedef struct weft_settings_source {
     weft_parameters_setting *parameters;
     weft_betas_setting *betas;
     weft_strings_setting *augment, *whole;
+    weft_numbers_setting *class_weights, *positive_weights;
+    weft_strings_setting *added_losses;
 } weft_settings_source;
 
 /* The settings borrow the source's strings and messages. */

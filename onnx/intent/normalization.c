@@ -12,6 +12,8 @@
 #include "ops/training/loss.h"
 
 #define KEY_OF_ANY_VERSION "weft.normalize."
+/* Followed by a name: that array is an added loss's labels, and not an input that was renamed. */
+#define LABEL_KEY "weft.label."
 #define KEY KEY_OF_ANY_VERSION "v1."
 
 /* Reads numbers with colons between them, and moves *text past the last. Returns how many there
@@ -96,6 +98,20 @@ static bool is_input(const weft_onnx_model *model, const char *name) {
     return false;
 }
 
+static const char *marked_label(const weft_onnx_property *entry) {
+    return strncmp(entry->key, LABEL_KEY, strlen(LABEL_KEY)) ? NULL
+                                                             : entry->key + strlen(LABEL_KEY);
+}
+
+static bool is_label(const weft_onnx_model *model, const char *name) {
+    for (int i = 0; i < model->property_count; i++) {
+        const char *marked = marked_label(&model->properties[i]);
+        if (marked && !strcmp(marked, name))
+            return true;
+    }
+    return !strcmp(name, WEFT_LABEL_NAME);
+}
+
 static weft_status note_record(weft_arena *arena, weft_onnx_model *model,
                                const weft_onnx_property *entry) {
     const char *name = recorded_name(entry);
@@ -103,7 +119,7 @@ static weft_status note_record(weft_arena *arena, weft_onnx_model *model,
         return weft_refuse("%s: its metadata has \"%s\" = \"%s\", but this version of weft reads "
                            "only \"" KEY "NAME\" = \"MEAN,STD\" with a positive STD",
                            model->path, entry->key, entry->value);
-    bool is_target = !strcmp(name, WEFT_LABEL_NAME) && !is_input(model, name);
+    bool is_target = is_label(model, name) && !is_input(model, name);
     return weft_intent_note(
         arena, model, weft_arena_printf(arena, "%s %s", is_target ? "array" : "input", name),
         weft_arena_printf(arena, "is fed as by --normalize %s=%s%s", name, entry->value,
@@ -119,10 +135,11 @@ weft_status weft_intent_find_normalization(weft_arena *arena, weft_onnx_model *m
 }
 
 static weft_status check_flag_name(const weft_onnx_model *model, const weft_normalization *flag,
-                                   bool labelled) {
+                                   weft_strings labels) {
     weft_guess guess = {.typed = flag->name};
-    for (int i = 0; i < model->input_count + labelled; i++) {
-        const char *known = i < model->input_count ? model->inputs[i].name : WEFT_LABEL_NAME;
+    for (int i = 0; i < model->input_count + labels.count; i++) {
+        const char *known =
+            i < model->input_count ? model->inputs[i].name : labels.items[i - model->input_count];
         if (!strcmp(flag->name, known))
             return NULL;
         weft_guess_consider(&guess, known);
@@ -145,7 +162,8 @@ typedef struct choice {
     int text_count, property_count;
 } choice;
 
-static weft_status take_flag(choice *c, const char *text, weft_normalization *flag) {
+static weft_status take_flag(choice *c, const weft_onnx_model *model, const char *text,
+                             weft_normalization *flag) {
     if (weft_table_find(&c->flagged, flag->name))
         return weft_refuse("--normalize is given twice for \"%s\"; give it once", flag->name);
     WEFT_TRY(weft_table_name(c->arena, &c->flagged, flag->name, flag));
@@ -156,18 +174,24 @@ static weft_status take_flag(choice *c, const char *text, weft_normalization *fl
                                 weft_arena_string(c->arena, strrchr(text, '=') + 1)};
     WEFT_TRY_POINTER(entry.key && entry.value);
     WEFT_TRY_APPEND(c->arena, c->properties, c->property_count, entry);
+    if (is_input(model, flag->name) || !strcmp(flag->name, WEFT_LABEL_NAME))
+        return NULL;
+    weft_onnx_property mark = {weft_arena_printf(c->arena, LABEL_KEY "%s", flag->name), "1"};
+    WEFT_TRY_POINTER(mark.key);
+    WEFT_TRY_APPEND(c->arena, c->properties, c->property_count, mark);
     return NULL;
 }
 
 static weft_status take_property(choice *c, const weft_onnx_model *model,
                                  const weft_onnx_property *entry) {
     const char *name = recorded_name(entry);
-    if (name && weft_table_find(&c->flagged, name))
+    const char *subject = name ? name : marked_label(entry);
+    if (subject && weft_table_find(&c->flagged, subject))
         return NULL;
     WEFT_TRY_APPEND(c->arena, c->properties, c->property_count, *entry);
     if (!name)
         return NULL;
-    if (!is_input(model, name) && strcmp(name, WEFT_LABEL_NAME) != 0)
+    if (!is_input(model, name) && !is_label(model, name))
         return weft_refuse("%s was trained with \"%s\" normalized by %s, but has no such input "
                            "now; give --normalize for its new name, and a MEAN,STD of 0,1 for the "
                            "old name",
@@ -179,14 +203,14 @@ static weft_status take_property(choice *c, const weft_onnx_model *model,
 }
 
 weft_status weft_intent_choose_normalization(weft_arena *arena, weft_onnx_model *model,
-                                             weft_strings flags, bool labelled,
+                                             weft_strings flags, const weft_strings *labels,
                                              weft_strings *chosen) {
     choice c = {.arena = arena};
     weft_normalizations parsed;
     WEFT_TRY(weft_normalizations_parse(arena, flags, &parsed));
     for (int i = 0; i < flags.count; i++) {
-        WEFT_TRY(check_flag_name(model, &parsed.items[i], labelled));
-        WEFT_TRY(take_flag(&c, flags.items[i], &parsed.items[i]));
+        WEFT_TRY(labels ? check_flag_name(model, &parsed.items[i], *labels) : NULL);
+        WEFT_TRY(take_flag(&c, model, flags.items[i], &parsed.items[i]));
     }
     for (int i = 0; i < model->property_count; i++)
         WEFT_TRY(take_property(&c, model, &model->properties[i]));

@@ -7,7 +7,7 @@
 #include "onnx/model/model.h"
 
 typedef struct weft_normalization {
-    const char *name; /* of an input, or "label" */
+    const char *name; /* of an input, or of a loss's labels */
     double mean, deviation;
     /* If positive, so many `means` and `deviations` take the place of those two. */
     int channels;
@@ -25,10 +25,11 @@ WEFT_CHECKED weft_status weft_intent_find_normalization(weft_arena *arena, weft_
 
 /* Decides how each array is normalized: by `flags`, or else by the model's metadata. *chosen lists
  * each as NAME=MEAN,STD, the flags first, and the metadata is updated for saving. A flag must name
- * an input, or "label" in a job that is `labelled`, and no name twice. The results are in
- * `arena`. */
+ * an input or one of the losses' `labels`, and no name twice. Without `labels`, the flags are those
+ * of an earlier run, which has checked them. The results are in `arena`. */
 WEFT_CHECKED weft_status weft_intent_choose_normalization(weft_arena *arena, weft_onnx_model *model,
-                                                          weft_strings flags, bool labelled,
+                                                          weft_strings flags,
+                                                          const weft_strings *labels,
                                                           weft_strings *chosen);
 
 /* Each of `texts` is NAME=MEAN,STD. Either number may be a list, A:B:C, with one for each channel;

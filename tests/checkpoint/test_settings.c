@@ -203,7 +203,11 @@ static void every_field_has_a_row_that_fills_it(void **state) {
         s->parameters,
         s->betas,
         .augment = s->eval_random,
+        .class_weights = &(weft_numbers_setting){WEFT_MESSAGE(numbers), 1, &(double){2}},
+        .positive_weights = &(weft_numbers_setting){WEFT_MESSAGE(numbers), 1, &(double){3}},
+        .added_losses = s->eval_random,
         .whole = s->eval_random};
+    source.options.label_smoothing = source.options.huber_delta = 0.5;
     weft_settings filled = weft_settings_from(&source);
     const weft_setting_text *list;
     int count;

@@ -53,7 +53,7 @@ static weft_status recall_normalization(weft_arena *arena, weft_onnx_model *mode
                                         const weft_run_state *run) {
     weft_strings flags, chosen;
     WEFT_TRY(weft_settings_normalize_flags(arena, run->settings->normalize, &flags));
-    return weft_intent_choose_normalization(arena, model, flags, true, &chosen);
+    return weft_intent_choose_normalization(arena, model, flags, NULL, &chosen);
 }
 
 /* The saved model evaluates as the run did, unless `given` says otherwise. */

@@ -78,6 +78,31 @@ static weft_status list_set(weft_arena *arena, weft_strings given, weft_strings_
     return NULL;
 }
 
+/* The setting is absent if there are none. It borrows the numbers. */
+static weft_status list_numbers(weft_arena *arena, weft_numbers given,
+                                weft_numbers_setting **list) {
+    if (given.count == 0)
+        return NULL;
+    WEFT_TRY_NEW(arena, *list, 1);
+    **list =
+        (weft_numbers_setting){WEFT_MESSAGE(numbers), (size_t)given.count, (double *)given.items};
+    return NULL;
+}
+
+static weft_status list_losses(weft_session *session, weft_settings_source *source) {
+    weft_arena *arena = &session->arena;
+    weft_loss_terms terms = session->compiler.terms;
+    const weft_loss_options *options = &terms.items->options;
+    const char **added;
+    WEFT_TRY(list_numbers(arena, options->class_weights, &source->class_weights));
+    WEFT_TRY(list_numbers(arena, options->positive_weights, &source->positive_weights));
+    WEFT_TRY_NEW(arena, added, terms.count - 1);
+    for (int i = 1; i < terms.count; i++)
+        WEFT_TRY_POINTER(added[i - 1] =
+                             weft_loss_term_text(arena, session->model, &terms.items[i]));
+    return list_set(arena, (weft_strings){added, terms.count - 1}, &source->added_losses);
+}
+
 static weft_status list_parameters(weft_arena *arena, const weft_onnx_model *model,
                                    weft_parameters_setting **parameters) {
     weft_parameters_setting set = {WEFT_MESSAGE(parameters), 0, 0};
@@ -118,6 +143,7 @@ weft_status weft_settings_list(weft_session *session, weft_dataset *training,
     WEFT_TRY(weft_augmentations_spell(arena, session->augmentations, &augment));
     WEFT_TRY(list_set(arena, augment, &source.augment));
     WEFT_TRY(list_set(arena, session->options.whole, &source.whole));
+    WEFT_TRY(list_losses(session, &source));
     WEFT_TRY(list_parameters(arena, session->model, &source.parameters));
     WEFT_TRY(list_betas(arena, &session->optimizer.update, &source.betas));
     weft_settings listed = weft_settings_from(&source);

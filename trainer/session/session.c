@@ -68,14 +68,15 @@ weft_status weft_session_read_model(weft_session *session, const weft_model_spec
     const weft_train_options *options = &spec->options;
     weft_arena *arena = &session->arena;
     weft_compiler *compiler = &session->compiler;
-    bool labelled = spec->trains && options->loss != WEFT_LOSS_OUTPUT;
+    weft_strings labels = {0};
     WEFT_TRY(read_file(session, options->model, spec->bytes));
     weft_onnx_model *model = compiler->model = session->model;
     WEFT_TRY(weft_loss_terms_read(arena, model, options, spec->trains, &compiler->terms));
+    WEFT_TRY(spec->trains ? weft_loss_terms_labels(arena, compiler->terms, &labels) : NULL);
     WEFT_TRY(find_outputs(arena, model, spec->outputs, &compiler->outputs));
     WEFT_TRY(weft_intent_choose_parameters(model, options->freeze, options->train));
     WEFT_TRY(weft_groups_check(&session->optimizer, model));
-    WEFT_TRY(weft_intent_choose_normalization(arena, model, options->normalize, labelled,
+    WEFT_TRY(weft_intent_choose_normalization(arena, model, options->normalize, &labels,
                                               &session->normalize));
     WEFT_TRY(weft_intent_choose_evaluation(arena, model, options->eval_random));
     WEFT_TRY(weft_ask_for_action(compiler, WEFT_ACTION_RUN)); /* which shows the inputs it needs */

@@ -294,6 +294,16 @@ weft_status weft_loss_terms_read(weft_arena *arena, const weft_onnx_model *model
     return NULL;
 }
 
+weft_status weft_loss_terms_labels(weft_arena *arena, weft_loss_terms terms, weft_strings *labels) {
+    const char **names = NULL;
+    int count = 0;
+    for (int i = 0; i < terms.count; i++)
+        if (terms.items[i].label)
+            WEFT_TRY_APPEND(arena, names, count, terms.items[i].label);
+    *labels = (weft_strings){names, count};
+    return NULL;
+}
+
 weft_status weft_ask_for_terms(weft_onnx_model *model, weft_loss_terms terms, bool training) {
     int outputs[1 + MOST_ADDED], count = 0;
     for (int i = 0; i < terms.count; i++)

@@ -28,6 +28,10 @@ WEFT_CHECKED weft_status weft_loss_terms_read(weft_arena *arena, const weft_onnx
                                               const weft_train_options *options, bool trains,
                                               weft_loss_terms *terms);
 
+/* The names of the arrays that the terms take their labels from. */
+WEFT_CHECKED weft_status weft_loss_terms_labels(weft_arena *arena, weft_loss_terms terms,
+                                                weft_strings *labels);
+
 /* An added term as --add-loss would spell it, with all that it sets in a fixed order. NULL if
  * memory ran out. */
 const char *weft_loss_term_text(weft_arena *arena, const weft_onnx_model *model,
