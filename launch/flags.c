@@ -138,6 +138,7 @@ const weft_flag weft_flags[] = {
      "checkpoint and exit 75 within 90s, 1h30m or 1:30:00"},
     {"checkpoint", "DIR", EXPORT, weft_read_text, FIELD(checkpoint),
      "a checkpoint, or a run's folder for its newest"},
+    {"ema", NULL, EXPORT, weft_read_true, FIELD(average), "take the weights' moving average"},
     {"out", "FILE", EXPORT, weft_read_text, OPTION(out), "the .onnx file to write"},
 
     {"loss", "cross-entropy|bce|mse|output:NAME|l1|huber", TRAIN | PLAN, weft_read_loss,

@@ -22,12 +22,14 @@ static weft_status export_model(weft_job *job, const weft_request *request) {
     weft_export_options options = WEFT_EXPORT_OPTIONS;
     options.model = request->options.model;
     options.checkpoint = request->checkpoint;
+    options.average = request->average;
     options.out = request->options.out;
     options.eval_random = request->options.eval_random;
     int64_t step;
     weft_status status = weft_export(&options, &step);
     if (!status)
-        weft_print_line(stdout, "wrote %s, with the weights of step %" PRId64, options.out, step);
+        weft_print_line(stdout, "wrote %s, with the %sweights of step %" PRId64, options.out,
+                        request->average ? "averaged " : "", step);
     return status;
 }
 

@@ -33,6 +33,7 @@ typedef struct weft_request {
     weft_train_options options;
     const char *loss_output; /* the NAME of --loss output:NAME */
     const char *checkpoint;
+    bool average; /* of `weft export --ema` */
     weft_strings shapes, outputs;
     weft_explain_options explain;
     const char *config; /* the file of --config */
