@@ -5,6 +5,8 @@
 #include <inttypes.h>
 #include <string.h>
 
+#include "ops/training/metrics.h"
+
 #define PASS_ON(field) spec->options.field = own.field
 
 /* What weft_model_options and weft_run_options both have. */
@@ -101,7 +103,8 @@ weft_status weft_spec_for_training(const weft_train_options *given, weft_model_s
     if (options->checkpoint_steps < 0 || !(options->checkpoint_seconds >= 0) ||
         !(options->max_seconds >= 0))
         return weft_refuse("--checkpoint-every and --max-time cannot be negative");
-    return check_lists(spec);
+    WEFT_TRY(check_lists(spec));
+    return weft_check_metrics(options->metrics, options->loss);
 }
 
 weft_status weft_spec_for_run(const weft_run_options *given, weft_model_spec *spec) {

@@ -21,7 +21,7 @@
 #define RESUME_WRAPPING "\033[?7h"
 
 typedef struct phrase {
-    char text[96];
+    char text[192];
 } phrase;
 
 /* Open MPI's mpirun gives a rank a pipe for stderr and copies it to its own. If mpirun is the
@@ -68,12 +68,23 @@ static phrase describe_duration(double seconds) {
 }
 
 static phrase describe_validation(const weft_validation_report *report) {
+    const struct {
+        const char *format;
+        double value;
+    } metrics[] = {{", accuracy %.2f%%", 100 * report->accuracy},
+                   {", top-5 %.2f%%", 100 * report->top5},
+                   {", F1 %.4f", report->f1},
+                   {", AUC %.4f", report->auc},
+                   {", MAE %.4g", report->mae},
+                   {", perplexity %.4g", report->perplexity}};
     phrase result;
-    if (isnan(report->accuracy))
-        snprintf(result.text, sizeof result.text, "validation loss %.4g", report->loss);
-    else
-        snprintf(result.text, sizeof result.text, "validation loss %.4g, accuracy %.2f%%",
-                 report->loss, 100 * report->accuracy);
+    snprintf(result.text, sizeof result.text, "validation loss %.4g", report->loss);
+    for (size_t i = 0; i < sizeof metrics / sizeof *metrics; i++) {
+        size_t used = strlen(result.text);
+        if (!isnan(metrics[i].value))
+            snprintf(result.text + used, sizeof result.text - used, metrics[i].format,
+                     metrics[i].value);
+    }
     return result;
 }
 

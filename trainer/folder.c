@@ -1,4 +1,4 @@
-/* Claiming a run's folder, and its metrics.jsonl. */
+/* Claiming a run's folder, and recording steps and validations in it. */
 #include "trainer/folder.h"
 
 #include <dirent.h>
@@ -115,6 +115,7 @@ weft_status weft_folder_open_metrics(weft_arena *arena, const char *path, const 
 }
 
 weft_status weft_folder_claim(weft_arena *arena, weft_folder *folder) {
+    folder->arena = arena;
     WEFT_TRY(weft_make_folders(arena, folder->path));
     WEFT_TRY(
         weft_recode(weft_folder_open_metrics(arena, folder->own.metrics, "a+e", &folder->locked),
@@ -163,10 +164,12 @@ weft_status weft_folder_rewind(const weft_folder *folder, int64_t step) {
     if (ferror(folder->metrics) || ftruncate(fileno(folder->metrics), kept) ||
         fseeko(folder->metrics, 0, SEEK_END))
         return cannot_write(folder);
-    return NULL;
+    return weft_events_rewind(folder->files->folder, step);
 }
 
 weft_status weft_folder_sync(const weft_folder *folder) {
+    if (folder->events)
+        WEFT_TRY(weft_events_sync(folder->events));
     return fsync(fileno(folder->metrics)) && errno != EINVAL ? cannot_write(folder) : NULL;
 }
 
@@ -179,21 +182,34 @@ weft_status weft_folder_log(const weft_folder *folder, json_t *record) {
     return NULL;
 }
 
-weft_status weft_folder_log_step(const weft_folder *folder, const weft_step_report *report) {
-    return weft_folder_log(
-        folder, json_pack("{sI sI sf sf sI sf sI}", "step", (json_int_t)report->step, "epoch",
-                          (json_int_t)report->epoch, "loss", report->loss, "lr",
-                          report->learning_rate, "samples", (json_int_t)report->samples, "seconds",
-                          report->seconds, "exchanged_bytes", (json_int_t)report->exchanged_bytes));
+/* JSON has no infinity and no NaN, so json_real gives NULL for those. A figure that was not
+ * measured is left out, and one that has overflowed is null. */
+static void add_figure(json_t *record, const char *key, double figure) {
+    if (!isnan(figure))
+        json_object_set_new(record, key, isinf(figure) ? json_null() : json_real(figure));
 }
 
-/* json_real gives NULL for NaN: a loss that is not finite is null, and such a metric is left out.
- */
+weft_status weft_folder_log_step(weft_folder *folder, const weft_step_report *report) {
+    json_t *record =
+        json_pack("{sI sI sf sf sI sf sI}", "step", (json_int_t)report->step, "epoch",
+                  (json_int_t)report->epoch, "loss", report->loss, "lr", report->learning_rate,
+                  "samples", (json_int_t)report->samples, "seconds", report->seconds,
+                  "exchanged_bytes", (json_int_t)report->exchanged_bytes);
+    add_figure(record, "grad_norm", report->gradient_norm);
+    WEFT_TRY(weft_folder_log(folder, record));
+    if (!folder->events)
+        WEFT_TRY(weft_events_create(folder->arena, folder->files->folder, folder->path,
+                                    report->step, &folder->events));
+    return weft_events_add_step(folder->events, report);
+}
+
+/* The loss marks the record as a validation's, so it is there even if it is no number. */
 weft_status weft_folder_log_validation(const weft_folder *folder,
                                        const weft_validation_report *report) {
     json_t *record = json_pack("{sI sI so?}", "step", (json_int_t)report->step, "epoch",
                                (json_int_t)report->epoch, "val_loss", json_real(report->loss));
-    for (const weft_metric *metric = weft_metrics; metric->key; metric++)
-        json_object_set_new(record, metric->key, json_real(weft_metric_get(report, metric)));
-    return weft_folder_log(folder, record);
+    for (int i = 0; i < WEFT_METRIC_COUNT; i++)
+        add_figure(record, weft_metrics[i].key, weft_metric_get(report, &weft_metrics[i]));
+    WEFT_TRY(weft_folder_log(folder, record));
+    return weft_events_add_validation(folder->events, report);
 }

@@ -5,6 +5,7 @@
 #include <stdio.h>
 
 #include "core/arena.h"
+#include "trainer/run_folder/events.h"
 #include "weft/weft.h"
 
 /* The paths of what a run writes while it trains. */
@@ -20,6 +21,8 @@ typedef struct weft_folder {
     bool reuse;                  /* it may hold a run, which is to be resumed or overwritten */
     FILE *locked;                /* the folder's own metrics, locked while the job lasts */
     FILE *metrics;               /* those that this job writes to now */
+    weft_arena *arena;           /* that claimed it */
+    weft_events *events;         /* NULL until this job's first step */
 } weft_folder;
 
 static inline bool weft_folder_is_pending(const weft_folder *folder) {
@@ -50,8 +53,9 @@ WEFT_CHECKED weft_status weft_folder_sync(const weft_folder *folder);
 /* Consumes the record, which is NULL if memory ran out. */
 struct json_t;
 WEFT_CHECKED weft_status weft_folder_log(const weft_folder *folder, struct json_t *record);
-WEFT_CHECKED weft_status weft_folder_log_step(const weft_folder *folder,
-                                              const weft_step_report *report);
+
+/* These write to the metrics and to TensorBoard's events. A job logs a step first. */
+WEFT_CHECKED weft_status weft_folder_log_step(weft_folder *folder, const weft_step_report *report);
 WEFT_CHECKED weft_status weft_folder_log_validation(const weft_folder *folder,
                                                     const weft_validation_report *report);
 

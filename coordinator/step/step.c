@@ -107,7 +107,7 @@ weft_status weft_complete_step(weft_builder *b, const weft_step_spec *spec,
     if (spec->purpose == WEFT_TRAINING)
         WEFT_TRY(add_training(b, spec, facts));
     else if (spec->purpose == WEFT_VALIDATION)
-        weft_add_validation(b, spec);
+        weft_add_validation(b, &spec->loss, spec->added, spec->added_count, spec->metrics);
     WEFT_TRY(weft_builder_finish(b));
     WEFT_TRY(weft_graph_prune(b->graph));
     if (spec->precision == WEFT_PRECISION_BF16)

@@ -12,8 +12,8 @@
 typedef struct weft_command_outcome {
     weft_code code;
     int signal; /* that asked this rank to stop, or 0 */
-    /* The latest, on rank 0; NAN if there was none. */
-    double loss, validation_loss, validation_accuracy;
+    /* The latest, on rank 0; NAN if there was none. In the order of weft.Trained's fields. */
+    double loss, validation[7];
     char message[16384];
 } weft_command_outcome;
 
@@ -37,6 +37,14 @@ const char *weft_command_flag_kind(const char *word, const char *name) {
 static void record(weft_command_outcome *outcome, weft_code code, const char *message) {
     outcome->code = code;
     (void)snprintf(outcome->message, sizeof outcome->message, "%s", message);
+}
+
+static void record_validation(weft_command_outcome *outcome, const weft_validation_report *report) {
+    const double figures[] = {report->loss, report->accuracy, report->f1,        report->top5,
+                              report->auc,  report->mae,      report->perplexity};
+    _Static_assert(sizeof figures == sizeof outcome->validation, "a place for each figure");
+    for (size_t i = 0; i < sizeof figures / sizeof *figures; i++)
+        outcome->validation[i] = report->step ? figures[i] : NAN;
 }
 
 /* Consumes the status. */
@@ -88,6 +96,5 @@ void weft_command_call(int count, char **arguments, weft_command_outcome *outcom
         weft_signals_restore();
     outcome->signal = trains ? weft_signals_first() : 0;
     outcome->loss = progress.step.step ? progress.step.loss : NAN;
-    outcome->validation_loss = progress.validation.step ? progress.validation.loss : NAN;
-    outcome->validation_accuracy = progress.validation.step ? progress.validation.accuracy : NAN;
+    record_validation(outcome, &progress.validation);
 }

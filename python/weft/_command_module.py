@@ -18,8 +18,7 @@ class _Outcome(c.Structure):
         ("code", c.c_int),
         ("signal", c.c_int),
         ("loss", c.c_double),
-        ("validation_loss", c.c_double),
-        ("validation_accuracy", c.c_double),
+        ("validation", c.c_double * 7),
         ("message", c.c_char * 16384),
     )
 
@@ -28,7 +27,7 @@ class Outcome(NamedTuple):
     status: int  # with which the command would exit
     message: str
     signals: list[int]  # that asked any rank to stop
-    metrics: list[float]  # the latest loss, validation loss and accuracy; NaN if there was none
+    metrics: list[float]  # the latest of each of weft.Trained's figures; NaN if there was none
 
 
 @functools.cache
@@ -54,7 +53,7 @@ def call(arguments: Sequence[str]) -> Outcome:
         _module().weft_command_call(
             len(words), (c.c_char_p * (len(words) + 1))(*words), c.byref(own)
         )
-        metrics = [own.loss, own.validation_loss, own.validation_accuracy]
+        metrics = [own.loss, *own.validation]
         each = job.all_gather(
             Outcome(own.code, own.message.decode(errors="replace"), [own.signal], metrics)
         )

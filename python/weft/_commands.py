@@ -26,6 +26,12 @@ class Trained:
     loss: float | None  # of the last step
     val_loss: float | None
     val_accuracy: float | None  # from 0 to 1
+    # Those that `metric` names.
+    val_f1: float | None = None
+    val_top5: float | None = None
+    val_auc: float | None = None
+    val_mae: float | None = None
+    val_perplexity: float | None = None
 
 
 def train(model: FilePath, *, out: FilePath, ranks: int | None = None, **flags: object) -> Trained:
@@ -35,8 +41,8 @@ def train(model: FilePath, *, out: FilePath, ranks: int | None = None, **flags: 
     launcher's ranks. Ctrl-C writes a checkpoint, and then raises KeyboardInterrupt.
     """
     outcome = _perform("train", model, ranks, {"out": out, **flags})
-    loss, val_loss, val_accuracy = (None if math.isnan(x) else x for x in outcome.metrics)
-    return Trained(Path(out, "model.onnx"), loss, val_loss, val_accuracy)
+    figures = [None if math.isnan(x) else x for x in outcome.metrics]
+    return Trained(Path(out, "model.onnx"), *figures)
 
 
 def run(model: FilePath, *, out: FilePath, ranks: int | None = None, **flags: object) -> Path:

@@ -6,6 +6,7 @@
 #include "trainer/folder.h"
 
 static void remove_folder(const weft_folder *folder) {
+    assert_ok(weft_events_rewind(folder->path, 0));
     assert_int_equal(unlink(folder->own.metrics), 0);
     assert_int_equal(rmdir(folder->directory), 0);
     assert_int_equal(rmdir(folder->path), 0);

@@ -88,10 +88,13 @@ def test_saved_model_is_the_users_graph_in_inference_mode():
     norm = graph.node[1]
     assert norm.output == ["norm"]
     assert not any(a.i for a in norm.attribute if a.name == "training_mode")
+    (events,) = run.folder.glob("events.out.tfevents.*")
     assert {path.name for path in run.folder.glob("[!.]*")} == {
+        events.name,
         "model.onnx",
         "metrics.jsonl",
         "report.html",
+        "weft-config.json",
         "checkpoints",
     }
 

@@ -32,6 +32,7 @@ def test_keywords_become_flags(capfd):
     )
     flags = {"lr": 0.1, "betas": (0.5, 0.7), "freeze": frozen, "batch": 5, "steps": None}
     flags |= {"shuffle": False, "resume": False, "keep_best": True, "parallel": {"data": 2}}
+    flags |= {"metric": ["top5", "perplexity"]}
     named = dict.fromkeys(DATA, "data.npz")
     trained = weft.train("model.onnx", out=":", ranks=2, val_data=named, **FLAGS, **flags)
     y = NETWORK.forward(expected.weights[-1], DATA["x"], None)
@@ -39,6 +40,8 @@ def test_keywords_become_flags(capfd):
     assert_close(trained.loss, expected.losses[-1])
     assert_close(trained.val_loss, reference.cross_entropy(y, DATA["label"]))
     assert_close(trained.val_accuracy, np.mean(y.argmax(1) == DATA["label"]))
+    assert_close([trained.val_top5, trained.val_perplexity], [1, np.exp(trained.val_loss)])
+    assert (trained.val_f1, trained.val_auc, trained.val_mae) == (None, None, None)
     assert Path(":/best.onnx").exists()
     assert "step 3/3" in capfd.readouterr().err
 

@@ -79,6 +79,31 @@ static void a_long_run_keeps_its_means_and_its_extremes(void **state) {
     assert_non_null(strstr(f->text, "+496 more"));
 }
 
+/* Random values take the most digits to draw. */
+static void a_page_with_every_curve_stays_small(void **state) {
+    fixture *f = *state;
+    for (int step = 1; step <= 4 * WEFT_CURVE_POINTS; step++) {
+        double x = 2 + sin(step * step);
+        weft_history_add_step(&f->history, &(weft_step_report){.step = step,
+                                                               .samples = 8,
+                                                               .loss = x,
+                                                               .learning_rate = x,
+                                                               .seconds = 3 * step + x,
+                                                               .gradient_norm = x});
+        weft_history_add_validation(&f->history, &(weft_validation_report){.step = step,
+                                                                           .loss = x,
+                                                                           .accuracy = x / 3,
+                                                                           .f1 = x,
+                                                                           .top5 = x / 3,
+                                                                           .auc = x,
+                                                                           .mae = NAN,
+                                                                           .perplexity = x});
+    }
+    assert_true(render(f, (weft_mesh){{512, 16, 64}}) < 90000); /* the rest is for settings */
+    assert_non_null(strstr(f->text, "<h2>Gradient norm"));
+    assert_non_null(strstr(f->text, "<h2>Validation perplexity"));
+}
+
 static void damage_is_passed_over_and_old_jobs_are_summed(void **state) {
     fixture *f = *state;
     for (int step = 1; step <= 20; step++) {
@@ -106,7 +131,8 @@ static void any_losses_give_an_axis_of_a_few_ticks(void **state) {
         for (int step = 1; step <= 2; step++)
             weft_history_add_step(&f->history, &(weft_step_report){.step = step,
                                                                    .loss = pairs[i][step - 1],
-                                                                   .learning_rate = NAN});
+                                                                   .learning_rate = NAN,
+                                                                   .gradient_norm = NAN});
         render(f, (weft_mesh){{1, 1, 1}});
         int ticks = 0;
         for (const char *at = f->text; (at = strstr(at + 1, "class=\"y\""));)
@@ -121,6 +147,7 @@ static void any_losses_give_an_axis_of_a_few_ticks(void **state) {
 int main(void) {
     const struct CMUnitTest tests[] = {
         TEST(a_long_run_keeps_its_means_and_its_extremes),
+        TEST(a_page_with_every_curve_stays_small),
         TEST(damage_is_passed_over_and_old_jobs_are_summed),
         TEST(any_losses_give_an_axis_of_a_few_ticks),
     };

@@ -77,12 +77,21 @@ static void put_vertex(const plot *p, char command, const weft_curve_point *poin
             SIDE - position(&p->y, p->y.logarithmic ? log10(fmax(value, DBL_MIN)) : value));
 }
 
+/* Points 2i and 2i + 1 as one. */
+static weft_curve_point pair_of(const weft_curve *curve, int i) {
+    const weft_curve_point *a = &curve->points[2 * i], *b = 2 * i + 1 < curve->count ? a + 1 : a;
+    return (weft_curve_point){a->first_step, b->last_step, .low = fmin(a->low, b->low),
+                              .high = fmax(a->high, b->high)};
+}
+
+/* By pairs of points, which keeps a page with every curve under its size. */
 static void draw_extremes(const plot *p, const weft_curve *curve) {
+    int pairs = (curve->count + 1) / 2;
     fputs("<path class=\"extremes\" d=\"", p->page);
-    for (int i = 0; i < curve->count; i++)
-        put_vertex(p, i ? 'L' : 'M', &curve->points[i], curve->points[i].high);
-    for (int i = curve->count - 1; i >= 0; i--)
-        put_vertex(p, 'L', &curve->points[i], curve->points[i].low);
+    for (int i = 0; i < 2 * pairs; i++) {
+        weft_curve_point pair = pair_of(curve, i < pairs ? i : 2 * pairs - 1 - i);
+        put_vertex(p, i ? 'L' : 'M', &pair, i < pairs ? pair.high : pair.low);
+    }
     fputs("Z\"/>\n", p->page);
 }
 

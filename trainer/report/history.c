@@ -42,6 +42,7 @@ void weft_history_add_step(weft_history *history, const weft_step_report *step) 
     double samples = (double)step->samples, seconds = fmax(step->seconds - history->seconds, 0);
     extend(&history->loss, step->step, step->loss, 1);
     extend(&history->learning_rate, step->step, step->learning_rate, 1);
+    extend(&history->gradient_norm, step->step, step->gradient_norm, 1);
     /* Weighted by their time, rates average to all the samples over all the time. */
     extend(&history->throughput, step->step, samples / seconds, seconds);
     history->step = step->step;
@@ -53,7 +54,9 @@ void weft_history_add_step(weft_history *history, const weft_step_report *step) 
 void weft_history_add_validation(weft_history *history, const weft_validation_report *validation) {
     double loss = validation->loss;
     extend(&history->validation_loss, validation->step, loss, 1);
-    extend(&history->accuracy, validation->step, validation->accuracy, 1);
+    for (int i = 0; i < WEFT_METRIC_COUNT; i++)
+        extend(&history->metrics[i], validation->step,
+               weft_metric_get(validation, &weft_metrics[i]), 1);
     if (isfinite(loss) && (!history->best_step || loss < history->best_loss)) {
         history->best_step = validation->step;
         history->best_loss = loss;
@@ -94,17 +97,19 @@ static void add_record(weft_history *history, const json_t *record) {
             seconds[use] = fmax(real(time, weft_use_names[use]), 0);
         weft_history_add_job(history, seconds, strategy ? strategy : "");
     } else if (json_object_get(record, "loss") && step > history->step) {
-        weft_history_add_step(history, &(weft_step_report){.step = step,
-                                                           .epoch = whole(record, "epoch"),
-                                                           .samples = whole(record, "samples"),
-                                                           .loss = real(record, "loss"),
-                                                           .learning_rate = real(record, "lr"),
-                                                           .seconds = real(record, "seconds")});
+        weft_step_report report = {.step = step,
+                                   .epoch = whole(record, "epoch"),
+                                   .samples = whole(record, "samples"),
+                                   .loss = real(record, "loss"),
+                                   .learning_rate = real(record, "lr"),
+                                   .seconds = real(record, "seconds"),
+                                   .gradient_norm = real(record, "grad_norm")};
+        weft_history_add_step(history, &report);
     } else if (json_object_get(record, "val_loss") && step > 0) {
-        weft_history_add_validation(
-            history, &(weft_validation_report){.step = step,
-                                               .loss = real(record, "val_loss"),
-                                               .accuracy = real(record, "val_accuracy")});
+        weft_validation_report report = {.step = step, .loss = real(record, "val_loss")};
+        for (int i = 0; i < WEFT_METRIC_COUNT; i++)
+            weft_metric_set(&report, &weft_metrics[i], real(record, weft_metrics[i].key));
+        weft_history_add_validation(history, &report);
     }
 }
 

@@ -2,6 +2,7 @@
 #ifndef WEFT_TRAINER_REPORT_HISTORY_H
 #define WEFT_TRAINER_REPORT_HISTORY_H
 
+#include "trainer/metrics.h"
 #include "trainer/report/timing.h"
 
 enum {
@@ -32,7 +33,8 @@ typedef struct weft_past_job {
 
 /* Starts as {0}. */
 typedef struct weft_history {
-    weft_curve loss, learning_rate, throughput, validation_loss, accuracy;
+    weft_curve loss, learning_rate, gradient_norm, throughput, validation_loss;
+    weft_curve metrics[WEFT_METRIC_COUNT]; /* in the order of weft_metrics */
     int64_t step, epoch, best_step;
     double samples, seconds, best_loss;
     weft_past_job jobs[WEFT_LISTED_JOBS]; /* that ended in order */

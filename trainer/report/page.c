@@ -55,6 +55,14 @@ static WEFT_PRINTF(4) void write_tile(FILE *out, const char *name, const char *f
     va_end(list);
 }
 
+static void write_metric_tile(FILE *out, const weft_metric *metric, double value) {
+    weft_words name, figure = weft_figure_words(value);
+    (void)snprintf(name.text, sizeof name.text, "validation %s", metric->name);
+    if (metric->is_percent)
+        (void)snprintf(figure.text, sizeof figure.text, "%.4g%%", 100 * value);
+    write_tile(out, name.text, figure.text, "the latest");
+}
+
 static void write_tiles(FILE *out, const weft_history *h) {
     if (!h->loss.count)
         return;
@@ -68,11 +76,9 @@ static void write_tiles(FILE *out, const weft_history *h) {
     if (h->best_step)
         write_tile(out, "validation loss", FIGURE(h->validation_loss.last),
                    "best %s at step&nbsp;%s", FIGURE(h->best_loss), COUNT(h->best_step));
-    if (h->accuracy.count && isfinite(h->accuracy.last)) {
-        weft_words percent;
-        (void)snprintf(percent.text, sizeof percent.text, "%.4g%%", 100 * h->accuracy.last);
-        write_tile(out, "validation accuracy", percent.text, "the latest");
-    }
+    for (int i = 0; i < WEFT_METRIC_COUNT; i++)
+        if (h->metrics[i].count && isfinite(h->metrics[i].last))
+            write_metric_tile(out, &weft_metrics[i], h->metrics[i].last);
     write_tile(out, "samples a second", FIGURE(h->samples / h->seconds), "%s a step",
                weft_duration_words(h->seconds / (double)h->step).text);
     write_tile(out, "time", weft_duration_words(h->seconds).text, "up to epoch %s",
@@ -87,15 +93,25 @@ static bool varies(const weft_curve *curve) {
     return false;
 }
 
+static void draw_metric(FILE *out, const weft_history *h, int i) {
+    weft_words title;
+    (void)snprintf(title.text, sizeof title.text, "Validation %s", weft_metrics[i].name);
+    weft_scale scale = weft_metrics[i].is_percent ? WEFT_SCALE_PERCENT : WEFT_SCALE_FITTED;
+    weft_chart_draw(out, h, &(weft_chart){title.text, NULL, &h->metrics[i], scale, false});
+}
+
 static void write_charts(FILE *out, const weft_history *h) {
+    const weft_chart loss = {"Loss", &h->loss, &h->validation_loss, WEFT_SCALE_FITTED, true};
     const weft_chart charts[] = {
-        {"Loss", &h->loss, &h->validation_loss, WEFT_SCALE_FITTED, true},
-        {"Validation accuracy", NULL, &h->accuracy, WEFT_SCALE_PERCENT, false},
+        {"Gradient norm, before clipping", &h->gradient_norm, NULL, WEFT_SCALE_FITTED, true},
         {"Throughput, in samples a second", &h->throughput, NULL, WEFT_SCALE_FROM_ZERO, false},
         {"Learning rate", varies(&h->learning_rate) ? &h->learning_rate : NULL, NULL,
          WEFT_SCALE_FROM_ZERO, false},
     };
     fputs("<div class=\"cards\">\n", out);
+    weft_chart_draw(out, h, &loss);
+    for (int i = 0; i < WEFT_METRIC_COUNT; i++)
+        draw_metric(out, h, i);
     for (int i = 0; i < WEFT_COUNT_OF(charts); i++)
         weft_chart_draw(out, h, &charts[i]);
     fputs("</div>\n", out);

@@ -58,6 +58,7 @@ weft_status weft_overwrite_begin(weft_arena *arena, weft_folder *folder,
     WEFT_TRY(weft_make_folders(arena, pending->folder));
     WEFT_TRY(weft_onnx_remove_saved(input, pending->best_model));
     WEFT_TRY(weft_file_remove(pending->report));
+    WEFT_TRY(weft_events_rewind(pending->folder, 0));
     WEFT_TRY(for_best_data(arena, folder->path, pending->folder, make_stand_in));
     WEFT_TRY(weft_best_mark_obsolete(pending));
     WEFT_TRY(weft_folder_open_metrics(arena, pending->metrics, "w+e", &folder->metrics));
@@ -129,6 +130,8 @@ weft_status weft_overwrite_take_over(weft_folder *folder, const weft_onnx_file *
     weft_status status = move_files(&scratch, folder, input);
     weft_arena_release(&scratch);
     WEFT_TRY(status);
+    /* Only now, since each attempt at copying the metrics removes the folder's events. */
+    WEFT_TRY(weft_events_move(folder->pending.folder, folder->path));
     (void)rmdir(folder->pending.folder); /* NFS keeps it while a file that was there is open */
     return weft_checkpoint_dir_rename(folder->directory, step, WEFT_CHECKPOINT_NEW,
                                       WEFT_CHECKPOINT_WHOLE);

@@ -1,8 +1,9 @@
 /* --overwrite: the old run stays whole until the new one has a checkpoint.
  *
- * Until then the new run keeps its metrics, report and best model in a subfolder, and its first
- * checkpoint is named step-N.new. Once that exists, the new run takes the folder over. A job that
- * is killed meanwhile leaves the rest of that to the next job. Only the coordinator calls these. */
+ * Until then the new run keeps its metrics, events, report and best model in a subfolder, and its
+ * first checkpoint is named step-N.new. Once that exists, the new run takes the folder over. A job
+ * that is killed meanwhile leaves the rest of that to the next job. Only the coordinator calls
+ * these. */
 #ifndef WEFT_TRAINER_RUN_FOLDER_OVERWRITE_H
 #define WEFT_TRAINER_RUN_FOLDER_OVERWRITE_H
 
