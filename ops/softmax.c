@@ -91,6 +91,7 @@ static void place_cross_entropy(const weft_node *node, weft_placing *placing) {
 const weft_op_def weft_op_cross_entropy = {
     .name = "cross_entropy",
     .mixes_floats = true,
+    .attributes_size = sizeof(weft_cross_entropy_attributes),
     .min_inputs = 2,
     .max_inputs = 2,
     .outputs = 2,
@@ -104,6 +105,7 @@ const weft_op_def weft_op_cross_entropy = {
 const weft_op_def weft_op_cross_entropy_grad = {
     .name = "cross_entropy_grad",
     .mixes_floats = true,
+    .attributes_size = sizeof(weft_cross_entropy_attributes),
     .min_inputs = 4,
     .max_inputs = 4,
     .outputs = 1,
@@ -112,5 +114,11 @@ const weft_op_def weft_op_cross_entropy_grad = {
 };
 
 weft_value *weft_cross_entropy(weft_builder *b, weft_value *logits, weft_value *labels) {
-    return weft_apply(b, &weft_op_cross_entropy, NULL, NULL, WEFT_VALUES(logits, labels));
+    return weft_smoothed_cross_entropy(b, logits, labels, 0);
+}
+
+weft_value *weft_smoothed_cross_entropy(weft_builder *b, weft_value *logits, weft_value *labels,
+                                        double smoothing) {
+    return weft_apply(b, &weft_op_cross_entropy, &(weft_cross_entropy_attributes){smoothing}, NULL,
+                      WEFT_VALUES(logits, labels));
 }

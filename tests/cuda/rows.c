@@ -52,7 +52,7 @@ const row gpu_rows[] = {
     {"select of integers", .op = &weft_op_select,
      .inputs = {WHOLE(WEFT_BOOL, 0, 2, 3, 4), WHOLE(WEFT_I32, -9, 9, 3, 4), WHOLE(WEFT_I32, -9, 9, 3, 1)}},
     {"a block for each softmax", OP(softmax, weft_softmax_attributes, 1, 1), {X(2, 2050)}},
-    {"a block for each label", .op = &weft_op_cross_entropy, .inputs = {X(3, 2052), WHOLE(WEFT_I64, 0, 2052, 3)}},
+    {"a block for each label", OP(cross_entropy, weft_cross_entropy_attributes, 0), .inputs = {X(3, 2052), WHOLE(WEFT_I64, 0, 2052, 3)}},
     {"channels in packs", OP(batch_norm, weft_norm_attributes, 0.01), {X(2, 8, 4, 5), X(8), X(8), X(8), POSITIVE(8)}},
     {"stack against one matrix", MATMUL(0, 1), {X(2, 3, 5, 7), X(2, 1, 3, 7), X(3)}},
     {"padding before", CONV({{3, 3}, {1, 1}, {1, 1}, {2, 1}, {0, 0}}, 1), {X(2, 4, 5, 4), X(8, 4, 3, 3), X(8)}},

@@ -320,8 +320,8 @@ const row rows[] = {
      .build = attend_with_fixed_mask, .large = true},
     {"large attention", .inputs = {X(3, 2, 70, 16), X(3, 2, 101, 16), X(3, 2, 101, 24), X(1, 2, 70, 101),
      SCALAR(WEFT_U64, 77)}, .build = attend, .large = true},
-    {"cross-entropy", .op = &weft_op_cross_entropy, .inputs = {X(5, 7), WHOLE(WEFT_I64, 0, 7, 5)}},
-    {"large cross-entropy", .op = &weft_op_cross_entropy, .inputs = {X(70, 301), WHOLE(WEFT_I64, 0, 301, 70)},
+    {"cross-entropy", OP(cross_entropy, weft_cross_entropy_attributes, 0), .inputs = {X(5, 7), WHOLE(WEFT_I64, 0, 7, 5)}},
+    {"large cross-entropy", OP(cross_entropy, weft_cross_entropy_attributes, 0), .inputs = {X(70, 301), WHOLE(WEFT_I64, 0, 301, 70)},
      .large = true},
 
     {"sgd", UPDATE(SGD, 0, 0.1, 0, 0, 0), {STEP(5, 4, 3)}},

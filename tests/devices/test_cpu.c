@@ -158,7 +158,7 @@ static void large_numbers_do_not_overflow(void **state) {
     assert_result(unary(m, WEFT_SOFTPLUS, x), 1000, 0, 1000);
     assert_result(unary(m, WEFT_GELU_TANH, x), 1000, 0, 1000);
     assert_result(run_op(m, &weft_op_softmax, &(weft_softmax_attributes){0}, &x, 1), 0.5, 0, 0.5);
-    assert_result(run_op(m, &weft_op_cross_entropy, NULL,
+    assert_result(run_op(m, &weft_op_cross_entropy, &(weft_cross_entropy_attributes){0},
                          OPERANDS(shaped(x, WEFT_SHAPE(1, 3)), VECTOR(WEFT_I64, 0))),
                   log(2));
     /* As in sqrt(relu(x)) below zero. */
@@ -185,12 +185,12 @@ static void ids_count_from_either_end(void **state) {
 static void a_label_that_is_no_class_is_refused(void **state) {
     machine *m = *state;
     weft_operand logits = shaped(VECTOR(WEFT_F32, 1, 2, 3), WEFT_SHAPE(1, 3));
-    assert_refused(
-        try_op(m, &weft_op_cross_entropy, NULL, NULL, OPERANDS(logits, VECTOR(WEFT_I64, 3))),
-        "a label is 3, but the classes are 0 to 2");
-    assert_refused(
-        try_op(m, &weft_op_cross_entropy, NULL, NULL, OPERANDS(logits, VECTOR(WEFT_I64, -1))),
-        "a label is -1");
+    assert_refused(try_op(m, &weft_op_cross_entropy, &(weft_cross_entropy_attributes){0}, NULL,
+                          OPERANDS(logits, VECTOR(WEFT_I64, 3))),
+                   "a label is 3, but the classes are 0 to 2");
+    assert_refused(try_op(m, &weft_op_cross_entropy, &(weft_cross_entropy_attributes){0}, NULL,
+                          OPERANDS(logits, VECTOR(WEFT_I64, -1))),
+                   "a label is -1");
 }
 
 static void short_floats_move_but_do_not_compute(void **state) {

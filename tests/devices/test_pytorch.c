@@ -316,10 +316,13 @@ static void check_cross_entropy(machine *m, weft_dtype real) {
     weft_operand labels =
         from_doubles(m, WEFT_I64, WEFT_SHAPE(3), (double[]){2, WEFT_IGNORED_LABEL, 0});
     const weft_operand *forward =
-        run_op(m, &weft_op_cross_entropy, NULL, OPERANDS(logits, labels))->outputs;
+        run_op(m, &weft_op_cross_entropy, &(weft_cross_entropy_attributes){0},
+               OPERANDS(logits, labels))
+            ->outputs;
     assert_numbers(m, "losses", forward, NUMBERS(1.43285547, 0, 0.407605964));
     const weft_executor *backward =
-        run_op(m, &weft_op_cross_entropy_grad, NULL, OPERANDS(seed, logits, labels, forward[1]));
+        run_op(m, &weft_op_cross_entropy_grad, &(weft_cross_entropy_attributes){0},
+               OPERANDS(seed, logits, labels, forward[1]));
     assert_numbers(m, "gradient", backward->outputs,
                    NUMBERS(-0.0563596024, -0.324327119, 0.380686721, 0, 0, 0, -0.0836897611,
                            0.0611821178, 0.0225076433));
