@@ -52,6 +52,10 @@ static bool has_momentum(const weft_settings_source *source) {
     return weft_optimizer_has_momentum(&source->optimizer.update);
 }
 
+static bool averages(const weft_settings_source *source) {
+    return source->optimizer.ema_decay > 0;
+}
+
 static bool rate_falls(const weft_settings_source *source) {
     return source->optimizer.schedule != WEFT_SCHEDULE_CONSTANT;
 }
@@ -94,8 +98,11 @@ static const setting table[] = {
     {"--optimizer", FIXED, FIELD(optimizer, options.optimizer)},
     {"--momentum", FIXED, FIELD(momentum, optimizer.update.momentum), .applies = has_momentum},
     {"--betas", FIXED, FIELD(betas, betas)},
+    {"--ema", FIXED, FIELD(ema_decay, optimizer.ema_decay), .applies = averages,
+     .absent = "left out"},
     {"--lr", ADJUSTABLE, FIELD(learning_rate, optimizer.learning_rate)},
     {"--weight-decay", ADJUSTABLE, FIELD(weight_decay, optimizer.update.weight_decay)},
+    {"--group", ADJUSTABLE, FIELD(groups, groups), .absent = "left out"},
     {"--eps", ADJUSTABLE, FIELD(epsilon, optimizer.update.epsilon)},
     {"--sparse-update", ADJUSTABLE, FIELD(sparse_update, options.sparse_update)},
     {"--clip-norm", ADJUSTABLE, FIELD(clip_norm, optimizer.clip_norm)},

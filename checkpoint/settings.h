@@ -32,7 +32,7 @@ typedef struct weft_settings_source {
     weft_betas_setting *betas;
     weft_strings_setting *augment, *whole;
     weft_numbers_setting *class_weights, *positive_weights;
-    weft_strings_setting *added_losses;
+    weft_strings_setting *added_losses, *groups;
 } weft_settings_source;
 
 /* The settings borrow the source's strings and messages. */

@@ -194,7 +194,7 @@ static void every_field_has_a_row_that_fills_it(void **state) {
     const weft_settings *s = all_migrated();
     weft_settings_source source = {
         .options = {.output = "y", .optimizer = WEFT_OPTIMIZER_SGD, .class_axis = -2, .steps = 9},
-        .optimizer = {.schedule = WEFT_SCHEDULE_LINEAR, .update.momentum = 0.5},
+        .optimizer = {.schedule = WEFT_SCHEDULE_LINEAR, .update.momentum = 0.5, .ema_decay = 0.9},
         s->model,
         s->data,
         s->validation_data,
@@ -206,6 +206,7 @@ static void every_field_has_a_row_that_fills_it(void **state) {
         .class_weights = &(weft_numbers_setting){WEFT_MESSAGE(numbers), 1, &(double){2}},
         .positive_weights = &(weft_numbers_setting){WEFT_MESSAGE(numbers), 1, &(double){3}},
         .added_losses = s->eval_random,
+        .groups = s->eval_random,
         .whole = s->eval_random};
     source.options.label_smoothing = source.options.huber_delta = 0.5;
     weft_settings filled = weft_settings_from(&source);

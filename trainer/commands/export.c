@@ -98,6 +98,9 @@ weft_status weft_command_export(weft_arena *arena, const weft_export_options *op
     weft_manifest manifest;
     weft_onnx_file *file;
     WEFT_TRY(read_checkpoint(arena, options->checkpoint, &manifest));
+    if (options->average && !manifest.state.settings->has_ema_decay)
+        return weft_refuse("%s has no moving average, since its run was not given --ema",
+                           manifest.folder);
     WEFT_TRY(weft_onnx_read(arena, options->model, &file));
     WEFT_TRY(weft_intent_decide(arena, weft_onnx_file_model(file)));
     WEFT_TRY(weft_unmerge_parameters(arena, NULL, weft_onnx_file_model(file), &manifest));

@@ -6,6 +6,7 @@
 
 #include "core/fingerprint.h"
 #include "onnx/intent/normalization.h"
+#include "trainer/session/groups.h"
 
 weft_status weft_settings_of_model(weft_arena *arena, weft_onnx_file *file,
                                    weft_files_setting **model) {
@@ -126,6 +127,13 @@ static weft_status list_betas(weft_arena *arena, const weft_update_attributes *u
     return NULL;
 }
 
+static weft_status list_groups(weft_arena *arena, const weft_optimizer *optimizer,
+                               weft_strings_setting **list) {
+    weft_strings flags;
+    WEFT_TRY(weft_groups_spell(arena, optimizer, &flags));
+    return flags.count ? list_strings(arena, flags, list) : NULL;
+}
+
 weft_status weft_settings_list(weft_session *session, weft_dataset *training,
                                weft_dataset *validation, int64_t steps,
                                const weft_settings **settings) {
@@ -146,6 +154,7 @@ weft_status weft_settings_list(weft_session *session, weft_dataset *training,
     WEFT_TRY(list_losses(session, &source));
     WEFT_TRY(list_parameters(arena, session->model, &source.parameters));
     WEFT_TRY(list_betas(arena, &session->optimizer.update, &source.betas));
+    WEFT_TRY(list_groups(arena, &session->optimizer, &source.groups));
     weft_settings listed = weft_settings_from(&source);
     WEFT_TRY_POINTER(*settings = weft_arena_copy(arena, &listed, 1, sizeof listed));
     return NULL;

@@ -74,6 +74,33 @@ weft_status weft_groups_parse(weft_arena *arena, weft_strings flags, weft_optimi
     return NULL;
 }
 
+/* NULL if memory runs out. */
+static const char *spell_group(weft_arena *arena, const weft_parameter_group *group) {
+    static const char *const optimizers[] = {[WEFT_MATRIX_AS_IT_IS] = "",
+                                             [WEFT_MATRIX_TO_MUON] = ",optimizer=muon",
+                                             [WEFT_MATRIX_TO_ADAMW] = ",optimizer=adamw"};
+    const weft_overrides *own = &group->overrides;
+    const char *rate =
+        own->has_learning_rate ? weft_arena_printf(arena, ",lr=%.15g", own->learning_rate) : "";
+    const char *decay = own->has_weight_decay
+                            ? weft_arena_printf(arena, ",weight-decay=%.15g", own->weight_decay)
+                            : "";
+    const char *all = rate && decay
+                          ? weft_arena_printf(arena, "%s%s%s", rate, decay, optimizers[own->matrix])
+                          : NULL;
+    return all ? weft_arena_printf(arena, "%s:%s", group->glob, all + strlen(",")) : NULL;
+}
+
+weft_status weft_groups_spell(weft_arena *arena, const weft_optimizer *optimizer,
+                              weft_strings *flags) {
+    const char **items;
+    WEFT_TRY_NEW(arena, items, optimizer->group_count);
+    for (int i = 0; i < optimizer->group_count; i++)
+        WEFT_TRY_POINTER(items[i] = spell_group(arena, &optimizer->groups[i]));
+    *flags = (weft_strings){items, optimizer->group_count};
+    return NULL;
+}
+
 static weft_status check_group(const char *glob, const weft_onnx_model *model) {
     const char *fixed = NULL;
     for (int i = 0; i < model->initializer_count; i++) {

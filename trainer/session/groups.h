@@ -10,6 +10,10 @@
 WEFT_CHECKED weft_status weft_groups_parse(weft_arena *arena, weft_strings flags,
                                            weft_optimizer *optimizer);
 
+/* The groups as flags again, in one spelling, so that two runs' can be compared. */
+WEFT_CHECKED weft_status weft_groups_spell(weft_arena *arena, const weft_optimizer *optimizer,
+                                           weft_strings *flags);
+
 /* Refuses a group that matches no parameter that trains. */
 WEFT_CHECKED weft_status weft_groups_check(const weft_optimizer *optimizer,
                                            const weft_onnx_model *model);

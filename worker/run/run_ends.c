@@ -6,7 +6,6 @@
 #include "core/clock.h"
 #include "ops/faults.h"
 #include "worker/bind/attach.h"
-#include "worker/run/device_memory.h"
 
 enum {
     RING = 3 /* the two under way, and the one before, from which the older is timed */
@@ -42,19 +41,18 @@ weft_status weft_run_ends_open(weft_worker *worker) {
     return prepare_flag(worker, ends);
 }
 
-static weft_status fetch_verdict(const weft_streams *streams, const weft_program *step,
+static weft_status fetch_verdict(const weft_streams *streams, const void *const *outputs, int count,
                                  weft_verdict *to) {
     weft_executor *flag = &streams->ends->flag.executor;
     WEFT_TRY(flag->kernel->run(flag));
     WEFT_TRY(
         weft_streams_copy(streams, &to->faulted, flag->outputs->tensor.data, sizeof to->faulted));
-    for (int i = 0; i < step->output_count && i < WEFT_COUNT_OF(to->outputs); i++)
-        WEFT_TRY(weft_streams_copy(streams, &to->outputs[i], weft_program_output_on_device(step, i),
-                                   sizeof(double)));
+    for (int i = 0; i < count && i < WEFT_COUNT_OF(to->outputs); i++)
+        WEFT_TRY(weft_streams_copy(streams, &to->outputs[i], outputs[i], sizeof(double)));
     return NULL;
 }
 
-weft_status weft_run_end_append(const weft_streams *streams, const weft_program *step,
+weft_status weft_run_end_append(const weft_streams *streams, const void *const *outputs, int count,
                                 double launched_at, weft_run_end **end) {
     weft_run_ends *ends = streams->ends;
     *end = &ends->ring[ends->next];
@@ -62,8 +60,8 @@ weft_status weft_run_end_append(const weft_streams *streams, const weft_program 
     ends->next = (ends->next + 1) % RING;
     if (ends->latest_reached == *end)
         ends->latest_reached = NULL;
-    if (step)
-        WEFT_TRY(fetch_verdict(streams, step, (*end)->verdict));
+    if (count)
+        WEFT_TRY(fetch_verdict(streams, outputs, count, (*end)->verdict));
     return streams->driver->stamp(streams->compute, (*end)->timer);
 }
 

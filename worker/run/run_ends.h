@@ -3,7 +3,7 @@
 #ifndef WEFT_WORKER_RUN_RUN_ENDS_H
 #define WEFT_WORKER_RUN_RUN_ENDS_H
 
-#include "worker/program.h"
+#include "graph/plan.h"
 #include "worker/run/streams.h"
 #include "worker/state.h"
 
@@ -22,9 +22,11 @@ typedef struct weft_run_end {
 /* Once for a worker and its branches: sets worker->streams->ends. */
 WEFT_CHECKED weft_status weft_run_ends_open(weft_worker *worker);
 
-/* Appends the end of a run that was launched at `launched_at`. `step` is its program if it is a
- * step, and else NULL. The end lasts until the third after it is appended. */
-WEFT_CHECKED weft_status weft_run_end_append(const weft_streams *streams, const weft_program *step,
+/* Appends the end of a run that was launched at `launched_at`. `outputs` are a step's, in the
+ * device's memory. Any other run has a `count` of 0. The end lasts until the third after it is
+ * appended. */
+WEFT_CHECKED weft_status weft_run_end_append(const weft_streams *streams,
+                                             const void *const *outputs, int count,
                                              double launched_at, weft_run_end **end);
 
 /* Waits for it, and sets `at` to when the device got there, however late the host looks. */

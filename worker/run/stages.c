@@ -70,7 +70,8 @@ static weft_status launch_on_streams(const weft_program *program, const weft_run
                    : weft_first_error(streams->driver->take_fault(streams->driver_context), status);
     if (!request->is_step)
         WEFT_TRY(weft_streamed_download(program, program->output_count - request->kept_outputs));
-    return weft_run_end_append(streams, request->is_step ? program : NULL, now, end);
+    return weft_run_end_append(streams, program->streamed->outputs,
+                               request->is_step ? program->output_count : 0, now, end);
 }
 
 weft_status weft_program_launch(const weft_program *program, const weft_run_request *request,
