@@ -110,9 +110,20 @@ SPECIALIZED double TYPED(total_weight)(const real *x, int64_t length, real peak,
     return total;
 }
 
+/* The mean of x - origin, in which a large offset of all elements costs no digits. */
+SPECIALIZED real TYPED(mean_above)(const real *x, int64_t length, real origin) {
+    double total = 0;
+#pragma omp simd reduction(+ : total)
+    for (int64_t i = 0; i < length; i++)
+        total += x[i] - origin;
+    return (real)(total / (double)length);
+}
+
+/* With smoothing s, the label's logit gives way to (1 - s) times it plus s times the mean logit. */
 VECTORIZED static void TYPED(cross_entropy)(const void *job, int64_t first, int64_t end) {
     const weft_executor *executor = job;
     const int64_t *labels = weft_in(executor, 1);
+    real smoothing = (real)((const weft_cross_entropy_attributes *)executor->attributes)->smoothing;
     real *losses = weft_out(executor, 0), *logarithms = weft_out(executor, 1);
     int64_t classes = weft_in_shape(executor, 0)->dims[1];
     size_t size = weft_dtype_size(weft_in_dtype(executor, 0));
@@ -125,7 +136,9 @@ VECTORIZED static void TYPED(cross_entropy)(const void *job, int64_t first, int6
             const char *next = (const char *)weft_in(executor, 0) +
                                (size_t)(weft_least(row + 1, end - 1) * classes) * size;
             real excess = (real)log(TYPED(total_weight)(x, classes, peak, next, size));
-            loss = peak - x[labels[row]] + excess;
+            loss = (1 - smoothing) * (peak - x[labels[row]]) + excess;
+            if (smoothing > 0)
+                loss -= smoothing * TYPED(mean_above)(x, classes, peak);
             logarithm = peak + excess;
         }
         if (losses)
@@ -139,6 +152,7 @@ VECTORIZED static void TYPED(cross_entropy_grad)(const void *job, int64_t first,
     const weft_executor *executor = job;
     const real *dlosses = weft_in(executor, 0), *logarithms = weft_in(executor, 3);
     const int64_t *labels = weft_in(executor, 2);
+    real smoothing = (real)((const weft_cross_entropy_attributes *)executor->attributes)->smoothing;
     int64_t classes = weft_in_shape(executor, 1)->dims[1];
     size_t row_bytes = (size_t)classes * weft_dtype_size(executor->outputs[0].tensor.dtype);
     _Alignas(64) float buffer[WEFT_TILE];
@@ -148,15 +162,16 @@ VECTORIZED static void TYPED(cross_entropy_grad)(const void *job, int64_t first,
             continue;
         }
         real weight = dlosses[row], logarithm = logarithms[row];
+        real spread = weight * smoothing / (real)classes;
         for (int64_t column = 0; column < classes; column += WEFT_TILE) {
             int64_t at = row * classes + column, length = weft_least(WEFT_TILE, classes - column);
             const real *x = weft_load_tile(&executor->inputs[1], at, length, buffer);
             real *dx = weft_output_tile(executor->outputs, at, buffer);
 #pragma omp simd
             for (int64_t i = 0; i < length; i++)
-                dx[i] = weight * TYPED(weft_weight)(x[i] - logarithm);
+                dx[i] = weight * TYPED(weft_weight)(x[i] - logarithm) - spread;
             if (labels[row] >= column && labels[row] < column + length)
-                dx[labels[row] - column] -= weight;
+                dx[labels[row] - column] -= weight * (1 - smoothing);
             weft_store_tile(executor->outputs, at, length, dx);
         }
     }

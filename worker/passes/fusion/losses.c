@@ -63,6 +63,8 @@ static weft_status make_fused(weft_edit *edit, weft_node *node,
 static weft_status fuse_loss(weft_edit *edit, weft_node *loss) {
     const weft_value *logarithms = loss->outputs[1];
     weft_node *gradient = weft_only_reader(edit, logarithms);
+    if (((const weft_cross_entropy_attributes *)loss->attributes)->smoothing != 0)
+        return weft_fail("the plan smooths labels within a cross-entropy, as only the CPU can");
     if (weft_edit_reads(edit, logarithms) == 0)
         return make_fused(edit, loss, loss->inputs, NULL, loss->outputs[0], NULL);
     if (!gradient || gradient->op != &weft_op_cross_entropy_grad)
