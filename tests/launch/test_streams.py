@@ -57,6 +57,11 @@ def images(count=23):
     return networks.convolutional(), {**classes(count), "x": normal(count, 2, 6, 6)}
 
 
+def test_readers_that_share_a_large_batch_augment_it_as_one_does():
+    flags = "--batch 2000 --threads 3 --augment x=pad-crop:1,flip,resized-crop"
+    train_as_on_cpu(*images(4100), f"--loss cross-entropy {SGD_FLAGS} {flags}")
+
+
 @pytest.mark.parametrize("order", ["lazy", "hasty"])
 def test_one_rank(order, monkeypatch):
     """Validation comes between a batch's upload and its step."""

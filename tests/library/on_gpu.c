@@ -123,6 +123,29 @@ static void inputs_of_any_type_and_strides(void **state) {
     weft_model_close(c.model);
 }
 
+/* So wide a padding leaves nothing of a picture, so the outputs are 0. */
+static void pictures_are_augmented(void **state) {
+    static const float pictures[] = {1, 2, 3, 4, 5, 6, 7, 8};
+    weft_draft *draft = weft_draft_new(18);
+    DLTensor w = TENSOR(FLOAT32, X, 4, 1), label = TENSOR(FLOAT32, LABEL, 2, 1);
+    weft_draft_input(draft, "x", FLOAT32, DIMS(WEFT_DYNAMIC, 2, 2));
+    weft_draft_parameter(draft, "w", &w);
+    weft_draft_node(draft, "Flatten", "x", "flat");
+    weft_draft_node(draft, "MatMul", "flat, w", "y");
+    weft_draft_output(draft, "y", FLOAT32, DIMS(WEFT_DYNAMIC, 1));
+    weft_model_options options = line_options();
+    options.augment = (weft_strings){(const char *[]){"x=pad-crop:60000"}, 1};
+    caller c =
+        caller_of(open_draft(((host *)*state)->job, draft, options,
+                             BATCH({"x", TENSOR(FLOAT32, pictures, 2, 2, 2)}, {"label", label})));
+    DLTensor x = GPU_TENSOR(&c, FLOAT32, pictures, 2, 2, 2);
+    double loss;
+    assert_ok(weft_model_step(c.model, BATCH({"x", x}, {"label", label}), &loss));
+    assert_true(fabs(loss - (0.75 * 0.75 + 1.75 * 1.75) / 2) < 1e-5);
+    assert_on_gpu(&c, x, pictures, 8);
+    weft_model_close(c.model);
+}
+
 static void results_and_parameters(void **state) {
     static const float zeros[] = {0, 0}, biases[] = {0.85F, 0.85F};
     caller c = open_line(*state);
@@ -327,6 +350,7 @@ static void no_rank_launches_a_new_plan_ahead_alone(void **state) {
 int test_on_gpu(host *h) {
     const struct CMUnitTest tests[] = {
         cmocka_unit_test_prestate(inputs_of_any_type_and_strides, h),
+        cmocka_unit_test_prestate(pictures_are_augmented, h),
         cmocka_unit_test_prestate(results_and_parameters, h),
         cmocka_unit_test_prestate(under_a_pipeline, h),
         cmocka_unit_test_prestate(bad_tensors_are_refused, h),
