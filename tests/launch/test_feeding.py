@@ -1,5 +1,5 @@
-"""--augment and --whole give every layout the same batches. tests/python/test_pictures.py checks the
-pictures themselves."""
+"""--augment and --whole give every layout the same batches. The pictures themselves are checked in
+tests/python/test_pictures.py."""
 
 from pathlib import Path
 

@@ -30,10 +30,11 @@ static weft_status read_checkpoint(weft_arena *arena, const char *path, weft_man
 static weft_status match_model(weft_arena *arena, weft_onnx_file *file,
                                const weft_manifest *manifest) {
     weft_onnx_model *model = weft_onnx_file_model(file);
-    weft_settings own = WEFT_NO_SETTINGS;
+    weft_settings own = WEFT_NO_SETTINGS, stored = WEFT_NO_SETTINGS;
+    stored.model = manifest->state.settings->model; /* an export repeats none of the run's flags */
     weft_changes changes;
     WEFT_TRY(weft_settings_of_model(arena, file, &own.model));
-    WEFT_TRY(weft_settings_compare(arena, manifest->state.settings, &own, false, &changes));
+    WEFT_TRY(weft_settings_compare(arena, &stored, &own, false, &changes));
     if (*changes.forbidden)
         return weft_refuse("cannot export %s: %s; give the model that the run started from",
                            manifest->folder, changes.forbidden);
