@@ -4,6 +4,7 @@
 set -euo pipefail
 cd "$(dirname "$0")/.."
 source scripts/packages.sh
+source scripts/prepare-python.sh
 
 build=${BUILD:-build}
 packages=$PWD/build/packages
@@ -74,18 +75,32 @@ configure() {
     echo "$origin" >"$build/packages.txt"
 }
 
-# Prints the path of a Python that has what the tests import.
+# find_python [MODULE...]: prints the path of a Python that has these, and what all tests import.
 find_python() {
     local python
     for python in "$python_packages/bin/python" python3 /usr/bin/python3; do
-        "$python" -c 'import numpy, onnx.helper, pytest, sys; print(sys.executable)' 2>/dev/null && return
+        has_modules "$python" numpy onnx.helper pytest "$@" &&
+            "$python" -c 'import sys; print(sys.executable)' && return
     done
     return 1
 }
 
-install_python() {
-    conda_install "$python_packages" "$(<tests/environment.yml)" ||
-        apt_install python3-numpy python3-onnx python3-pytest
+# Prints the path of the tests' Python. Debian lacks pyarrow, so with its Python some tests skip.
+provide_test_python() {
+    local modules=(h5py "${prepare_modules[@]}")
+    find_python "${modules[@]}" && return
+    conda_install "$python_packages" "$(<tests/environment.yml)" || find_python h5py >/dev/null ||
+        apt_install python3-numpy python3-onnx python3-pytest python3-h5py python3-pil
+    find_python "${modules[@]}" || find_python h5py
+}
+
+# Links the environment for `weft prepare` to where launch/prepare.c looks for it.
+link_prepare_python() {
+    local folder=$python_packages
+    has_modules "$folder/bin/python" "${prepare_modules[@]}" || folder=$PWD/build/prepare
+    provide_prepare_python "$folder" || return 0
+    mkdir -p "$build/lib/weft"
+    ln -sfnT "$folder" "$build/lib/weft/venv"
 }
 
 # Slurm's PMIx plugin opens the library by the name that only its -dev package has.
@@ -96,7 +111,7 @@ test_cluster() {
         test_comm_collectives test_comm_limits
     ((EUID == 0)) || root=(sudo)
     "${root[@]}" env WEFT_BUILD="$build" PYTHONDONTWRITEBYTECODE=1 \
-        scripts/two-hosts.sh tests/cluster/slurm.sh "$(find_python)" -m pytest -v tests/cluster
+        scripts/two-hosts.sh tests/cluster/slurm.sh "$python" -m pytest -v tests/cluster
 }
 
 build_for_gpu() {
@@ -115,14 +130,14 @@ if [[ ${1:-} == fuzz ]]; then use_libfuzzer; else install_cudnn_frontend; fi
 choose_mpi
 choose_packages
 if [[ ${1:-} == test* ]]; then
-    find_python >/dev/null || install_python
-    configure "-DWEFT_PYTHON=$(find_python)"
+    python=$(provide_test_python)
+    configure "-DWEFT_PYTHON=$python"
 fi
 if [[ ${1:-} == test-cluster ]]; then
     test_cluster
 elif [[ ${1:-} == test-gpu ]]; then
     build_for_gpu
-    tests/cuda/on-gpu.sh "$build" "$(find_python)"
+    tests/cuda/on-gpu.sh "$build" "$python"
 elif [[ ${1:-} == bundle ]]; then
     [[ $origin == conda && -z ${MPICC:-} ]] || { say "a bundle needs PACKAGES=conda MPICC=" && exit 2; }
     configure
@@ -134,6 +149,7 @@ elif [[ ${1:-} == install ]]; then
     configure
     cmake --build "$build" --parallel "$jobs" --target products
     cmake --install "$build" --prefix "$prefix"
+    [[ -n ${DESTDIR:-} ]] || provide_prepare_python "$prefix/lib/weft/venv" || true
     say "installed; to use it, put $prefix/bin on PATH"
 elif [[ ${1:-} == fuzz ]]; then
     configure -DWEFT_ONEDNN=OFF
@@ -141,10 +157,12 @@ elif [[ ${1:-} == fuzz ]]; then
     tests/fuzz/run.sh "$build"
 elif [[ ${1:-} == test ]]; then
     cmake --build "$build" --parallel "$jobs"
+    link_prepare_python
     # Starting ranks is mostly waiting, so more tests than cores run at a time.
     ctest --test-dir "$build" --output-on-failure --no-tests=error --parallel $((jobs + 2))
 else
     configure
     cmake --build "$build" --parallel "$jobs" --target products
+    link_prepare_python
     say "built; to put weft and its mpirun on PATH: . $build/env.sh"
 fi

@@ -5,3 +5,6 @@ dependencies:
   - numpy
   - onnx
   - pytest
+  - pip
+  # As `make` installs them for `weft prepare`. conda-forge's would bring a hundred more packages.
+  - pip: [h5py, pillow>=10.1, pyarrow>=16, "tokenizers>=0.20,<2"]

@@ -1,4 +1,4 @@
-"""The prepared folder. It is written in DIR/.partial, and moved into place once it is whole."""
+"""The prepared folder. It is written in DIR/.weft-partial, and moved into place once it is whole."""
 
 from __future__ import annotations
 
@@ -18,7 +18,7 @@ from weft.preparing.arrays import Array, ArrayFile
 from weft.preparing.options import RECORDED, Options
 from weft.preparing.record import Record
 
-_SCRATCH = ".partial"
+_SCRATCH = ".weft-partial"
 
 
 def _sync(path: Path) -> None:

@@ -26,7 +26,7 @@ def _entries(folder: str) -> list[os.DirEntry[str]]:
     prepared = {
         e.name
         for e in shown
-        if e.is_dir() and any(Path(e, name).exists() for name in (record.NAME, ".partial"))
+        if e.is_dir() and any(Path(e, name).exists() for name in (record.NAME, ".weft-partial"))
     }
     return sorted((e for e in shown if e.name not in prepared), key=lambda e: e.name)
 
@@ -80,7 +80,5 @@ def list_pictures(folders: Sequence[Path]) -> dict[str, list[str]]:
             "by itself"
         )
     if skipped:
-        note(
-            f"passed over {skipped.total():,} files that are no pictures: {listing(sorted(skipped))}"
-        )
+        note(f"passed over {skipped.total():,} other files: {listing(sorted(skipped))}")
     return found

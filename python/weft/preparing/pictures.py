@@ -159,7 +159,7 @@ def write_pictures(
             found, like["arrays"][label]["classes"] if like else None, options
         )
     numbers = {name: (classes and classes.number_of(name)) or 0 for name in found}
-    names = sorted(found, key=numbers.__getitem__)
+    names = sorted(found, key=lambda name: (numbers[name], name.casefold()))
     paths = [path for name in names for path in found[name]]
     held = Split(len(paths), options.val_share, options.seed).take(len(paths))
     output.held_out = int(held.sum())
