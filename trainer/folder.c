@@ -23,7 +23,8 @@ enum {
 
 /* Empty metrics are no run: they are this job's own, or those of one that never took a step. */
 weft_status weft_folder_find_run(const weft_folder *folder, const char **found) {
-    const char *files[] = {folder->own.metrics, folder->model, folder->own.best_model};
+    const char *files[] = {folder->own.metrics, folder->model, folder->own.best_model,
+                           folder->average};
     int64_t whole, taking_over;
     for (int i = 0; i < WEFT_COUNT_OF(files); i++) {
         struct stat facts;
@@ -66,10 +67,11 @@ weft_status weft_folder_check(weft_arena *arena, const char *path, bool reuse,
         return weft_refuse("--out must name a folder for the run");
     *folder = (weft_folder){.path = path,
                             .model = weft_arena_printf(arena, "%s/model.onnx", path),
+                            .average = weft_arena_printf(arena, "%s/ema.onnx", path),
                             .directory = weft_checkpoint_dir_of(arena, path),
                             .files = &folder->own,
                             .reuse = reuse};
-    WEFT_TRY_POINTER(folder->model && folder->directory);
+    WEFT_TRY_POINTER(folder->model && folder->average && folder->directory);
     WEFT_TRY(name_files(arena, path, &folder->own));
     WEFT_TRY(name_files(arena, weft_arena_printf(arena, "%s/pending-run", path), &folder->pending));
     return check_unused(folder);
@@ -134,6 +136,7 @@ static void remove_partial_files(const weft_folder *folder) {
         return;
     for (const struct dirent *entry; (entry = readdir(listing));)
         if (!fnmatch("model.onnx.*.partial", entry->d_name, 0) ||
+            !fnmatch("ema.onnx.*.partial", entry->d_name, 0) ||
             !fnmatch("best.onnx.*.partial", entry->d_name, 0) ||
             !fnmatch(".best.json.*.partial", entry->d_name, 0) ||
             !fnmatch("report.html.*.partial", entry->d_name, 0))

@@ -15,6 +15,7 @@ typedef struct weft_run_files {
 
 typedef struct weft_folder {
     const char *path, *model, *directory;
+    const char *average;         /* the model with the moving average of the weights */
     weft_run_files own;          /* in the folder itself */
     weft_run_files pending;      /* in a subfolder, while the run that it overwrites must stay */
     const weft_run_files *files; /* whichever this job writes to now */

@@ -114,8 +114,7 @@ static weft_status move_files(weft_arena *scratch, weft_folder *folder,
     WEFT_TRY(weft_file_remove(pending->report));
     if (!weft_sync_path(folder->path))
         return weft_fail("cannot write %s: %s", folder->path, strerror(errno));
-    WEFT_TRY(weft_file_remove(pending->metrics));
-    return weft_config_file_write(pending, NULL);
+    return weft_file_remove(pending->metrics);
 }
 
 weft_status weft_overwrite_take_over(weft_folder *folder, const weft_onnx_file *input) {
@@ -132,6 +131,7 @@ weft_status weft_overwrite_take_over(weft_folder *folder, const weft_onnx_file *
     WEFT_TRY(status);
     /* Only now, since each attempt at copying the metrics removes the folder's events. */
     WEFT_TRY(weft_events_move(folder->pending.folder, folder->path));
+    WEFT_TRY(weft_config_file_write(&folder->pending, NULL));
     (void)rmdir(folder->pending.folder); /* NFS keeps it while a file that was there is open */
     return weft_checkpoint_dir_rename(folder->directory, step, WEFT_CHECKPOINT_NEW,
                                       WEFT_CHECKPOINT_WHOLE);
