@@ -172,8 +172,11 @@ static weft_loss cross_entropy(weft_builder *b, weft_value *y, const weft_shape 
     weft_value *plain =
         form->probabilities ? surprises(b, y, label, counts) : weft_cross_entropy(b, y, label);
     weft_value *losses = weighted(b, plain, row_weights);
-    if (form->options.label_smoothing > 0)
-        losses = smoothed(b, &loss, losses, counts, weights, form->options.label_smoothing);
+    double smoothing = form->options.label_smoothing;
+    if (smoothing > 0 && form->on_host && !weights && !form->probabilities)
+        losses = weft_smoothed_cross_entropy(b, y, label, smoothing);
+    else if (smoothing > 0)
+        losses = smoothed(b, &loss, losses, counts, weights, smoothing);
     loss.plain_sum = total(b, plain);
     loss.sum = losses == plain ? loss.plain_sum : total(b, losses);
     return loss;

@@ -36,6 +36,7 @@ typedef struct weft_loss_form {
     bool soft_labels; /* of cross-entropy: probabilities in the output's shape, not class numbers */
     bool probabilities; /* the output holds those, and not logits */
     weft_loss_options options;
+    bool on_host; /* the CPU computes it, whose cross-entropy can smooth the labels itself */
     /* The graph's input for the labels, and what messages call them. NULL for WEFT_LABEL_NAME. */
     const char *label_input, *label_name;
 } weft_loss_form;

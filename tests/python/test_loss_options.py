@@ -164,3 +164,22 @@ def test_positive_weights_must_fit_the_columns():
     model = convolution().model.SerializeToString()
     with pytest.raises(weft.Refused, match=r"2 numbers.* 3 columns"):
         weft.Model(model, (IMAGES, SOFT), loss="bce", pos_weight=(1, 2))
+
+
+@pytest.mark.parametrize("weighted", [False, True])
+def test_a_wide_layer_that_skips_ignored_rows(weighted):
+    """Its sizes are past those at which the CPU sorts the labelled rows first."""
+    network, x = networks.linear(normal(4, 1100)), normal(130, 4)
+    label = np.where(np.arange(130) % 3, np.arange(130) * 8, IGNORED)
+    weights = abs(normal(1100)).astype(np.float64) if weighted else np.ones(1100)
+    smoothing = 0 if weighted else 0.2
+    flags = {"class_weights": weights.tolist()} if weighted else {"label_smoothing": smoothing}
+    with weft.Model(network.model.SerializeToString(), (x, label), **CE, **flags) as model:
+        loss, gradients = model.gradients((x, label))
+    w, direction = in_float64(network.weights)["w"], normal(4, 1100, seed=1).astype(np.float64)
+    here, above, below = (
+        cross_entropy(x @ (w + step * direction), label, weights, smoothing)
+        for step in (0, 1e-6, -1e-6)
+    )
+    assert_close(loss, here)
+    assert_close((gradients["w"] * direction).sum(), (above - below) / 2e-6)

@@ -79,8 +79,9 @@ static weft_status list_losses(const weft_compiler *compiler, weft_arena *arena,
         bool in_both = weft_term_is_validated(model, term);
         if (batch->action == WEFT_ACTION_VALIDATE && !in_both)
             continue;
-        weft_loss_question loss = {*term, .label_shape =
-                                              batch->inputs[model->input_count + i].planned.shape};
+        weft_loss_question loss = {
+            *term, .label_shape = batch->inputs[model->input_count + i].planned.shape,
+            .on_host = compiler->machine.threads > 0};
         loss.holds_if_in_doubt = model->record && in_both && term->holds &&
                                  graphs_end_differently(compiler, arena, *batch, &loss);
         WEFT_TRY_APPEND(arena, losses, questions->loss_count, loss);

@@ -239,6 +239,7 @@ weft_status weft_find_loss_target(weft_probe *probe, const weft_sample_axes *axe
                                  question->label_shape,
                                  .samples.axis = -1,
                                  .form = {.options = term->options,
+                                          .on_host = question->on_host,
                                           .label_input = term->label_input,
                                           .label_name = term->label}};
     if (term->kind != WEFT_LOSS_OUTPUT)

@@ -11,6 +11,7 @@ typedef struct weft_loss_question {
     weft_loss_term term;
     weft_shape label_shape; /* axis 0 is not read; without axes if there are no labels */
     bool holds_if_in_doubt; /* the term's `holds` yields to an ending that leaves no doubt */
+    bool on_host;           /* as in weft_loss_form */
 } weft_loss_question;
 
 typedef struct weft_loss_target {
