@@ -3,7 +3,8 @@
  * A batch is a list of tensors, named after the model's inputs and "label". Each rank passes its
  * own rows, any number of them or none, and the batch is those of all ranks in rank order. Sizes
  * may change from call to call; a call with new ones is planned first. If all names are empty, the
- * tensors are the model's inputs in order, and then the label.
+ * tensors are the model's inputs in order, and then the label. The labels of `added_losses` come
+ * under their own names, or after those, each array once.
  *
  * The ids or weights of an EmbeddingBag are ragged, and come as in a data file: NAME has the values
  * of this rank's samples end to end, and "NAME.offsets" has 0 and then where each sample ends. weft
