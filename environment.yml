@@ -11,8 +11,8 @@ dependencies:
   - libhwloc
   - libzip
   - zlib
-  # Version 2 brings a dozen libraries for cloud storage, which the wheel would have to carry.
-  - hdf5=1.14.*=nompi*
+  # Older versions cannot read all that h5py 3.16 writes with libver="latest".
+  - hdf5=2.*=nompi*
   - jansson
   - popt
   - xxhash

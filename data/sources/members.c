@@ -12,19 +12,19 @@ static const char *last_part(const char *path) {
     return slash ? slash + 1 : path;
 }
 
-/* The rest of the path below the group that the pattern matches, or its last part if the pattern
- * matches all of it. NULL if it matches neither. */
-static const char *name_below(const char *pattern, const char *path) {
+/* The rest of the path below the group that the pattern matches, or `whole` if the pattern matches
+ * all of it. NULL if it matches neither. */
+static const char *name_below(const char *pattern, const char *path, const char *whole) {
     if (!*pattern)
         return path;
     if (!strcmp(pattern, path))
-        return last_part(path);
+        return whole;
     if (fnmatch(pattern, path, FNM_PATHNAME | FNM_LEADING_DIR))
         return NULL;
     const char *slash = strchr(path, '/');
     for (const char *at = pattern; slash && (at = strchr(at, '/')); at++)
         slash = strchr(slash + 1, '/');
-    return slash ? slash + 1 : last_part(path);
+    return slash ? slash + 1 : whole;
 }
 
 /* As the paths of a file with groups are listed: without a slash at either end. */
@@ -36,19 +36,20 @@ static const char *trim_slashes(weft_arena *arena, const char *path) {
     return weft_arena_printf(arena, "%.*s", (int)length, path);
 }
 
-/* `wanted` may be NULL. */
-static weft_status pick(weft_arena *arena, const char *wanted, weft_members members,
+static weft_status pick(weft_arena *arena, const weft_named_path *source, weft_members members,
                         weft_origin like, weft_origins *picked) {
+    const char *wanted = source->member;
     const char *pattern = wanted && like.format->has_groups ? trim_slashes(arena, wanted) : wanted;
     WEFT_TRY_POINTER(pattern || !wanted);
     weft_guess guess = {.typed = pattern};
     for (int i = 0; i < members.count; i++) {
         like.member = members.items[i];
-        like.name = pattern ? name_below(pattern, like.member.name) : like.member.name;
+        const char *path = like.member.name, *whole = source->name ? source->name : last_part(path);
+        like.name = pattern ? name_below(pattern, path, whole) : path;
         if (like.name)
             WEFT_TRY_APPEND(arena, picked->items, picked->count, like);
         else if (pattern)
-            weft_guess_consider(&guess, like.member.name);
+            weft_guess_consider(&guess, path);
     }
     return picked->count || !wanted
                ? NULL
@@ -114,7 +115,7 @@ static weft_status refuse_name(const char *name, weft_origins found, int count) 
 weft_status weft_choose_members(weft_arena *arena, const weft_named_path *source,
                                 weft_members members, weft_origin like, weft_origins *origins) {
     weft_origins found = {0};
-    WEFT_TRY(pick(arena, source->member, members, like, &found));
+    WEFT_TRY(pick(arena, source, members, like, &found));
     int count = found.count, before = origins->count;
     bool takes_all = !source->name || all_have_one_name(found);
     if (like.format->has_groups && !(source->name && takes_all))

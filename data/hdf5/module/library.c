@@ -17,6 +17,7 @@ static herr_t keep_innermost(unsigned depth, const H5E_error2_t *error, void *co
 weft_status weft_hdf5_damaged(void) {
     cause found = {"libhdf5 gives no cause"};
     H5Ewalk2(H5E_DEFAULT, H5E_WALK_UPWARD, keep_innermost, &found);
-    return weft_refuse("is truncated, corrupt or still being written (%s); copy or save it again",
-                       found.text);
+    return weft_refuse("is truncated, corrupt, still being written, or of a format newer than "
+                       "libhdf5 %d.%d (%s); copy it again, or save it without libver=\"latest\"",
+                       H5_VERS_MAJOR, H5_VERS_MINOR, found.text);
 }
