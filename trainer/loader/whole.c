@@ -2,6 +2,7 @@
  * shuffled is the model's matter: see onnx/intent/samples/. */
 #include "trainer/loader/whole.h"
 
+#include <inttypes.h>
 #include <string.h>
 
 #include "core/spelling.h"
@@ -30,4 +31,13 @@ weft_status weft_mark_whole_arrays(const weft_session *session, weft_batch_input
     for (int i = 0; i < session->options.whole.count; i++)
         WEFT_TRY(mark(session, session->options.whole.items[i], inputs));
     return NULL;
+}
+
+weft_status weft_within_whole_arrays(weft_status status, const weft_session *session,
+                                     const weft_batch *batch) {
+    if (session->options.whole.count == 0 || batch->samples >= batch->total_samples)
+        return status;
+    return weft_within(status,
+                       "with --whole %s, and a --batch of %" PRId64 " of the %" PRId64 " samples",
+                       session->options.whole.items[0], batch->samples, batch->total_samples);
 }

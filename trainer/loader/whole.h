@@ -9,4 +9,9 @@
 WEFT_CHECKED weft_status weft_mark_whole_arrays(const weft_session *session,
                                                 weft_batch_input *inputs);
 
+/* A whole array may have a part for every sample, as an adjacency matrix has, and then fits no
+ * smaller batch. This says so before an error in planning such a batch. Consumes `status`. */
+WEFT_CHECKED weft_status weft_within_whole_arrays(weft_status status, const weft_session *session,
+                                                  const weft_batch *batch);
+
 #endif

@@ -7,6 +7,7 @@
 #include "proto/plan.h"
 #include "trainer/loader/alignment.h"
 #include "trainer/loader/preprocessing.h"
+#include "trainer/loader/whole.h"
 #include "trainer/session/binding.h"
 
 weft_cached_plan *weft_model_find_plan(weft_model *model, const weft_batch *batch) {
@@ -159,7 +160,8 @@ weft_status weft_model_plan_all(weft_model *model, weft_loader *loader, weft_cac
     WEFT_TRY(weft_loader_share(loader));
     weft_batch first = weft_loader_batch(loader, (weft_order){0}, 0);
     weft_batch last = weft_loader_batch(loader, first.order, weft_loader_batch_count(loader) - 1);
-    WEFT_TRY(plan_for_loader(model, loader, &first, full));
+    WEFT_TRY(weft_within_whole_arrays(plan_for_loader(model, loader, &first, full), &model->session,
+                                      &first));
     return weft_within(plan_for_loader(model, loader, &last, &plan),
                        "the last batch has %" PRId64 " sample%s", last.samples,
                        last.samples == 1 ? "" : "s");
