@@ -38,6 +38,7 @@ static const char ending[] =
     ".SH FILES\n"
     ".TP\n.IB DIR /model.onnx\nThe model with its trained weights.\n"
     ".TP\n.IB DIR /metrics.jsonl\nA JSON object for each step and each validation.\n"
+    ".TP\n.IB DIR /events.out.tfevents.*\nThe same figures, for TensorBoard.\n"
     ".TP\n.IB DIR /report.html\nThe curves, where the time went, and the layout.\n"
     ".TP\n.IB DIR /checkpoints/\nWhat\n.B \\-\\-resume\ncontinues from, on any number of ranks.\n"
     ".SH SEE ALSO\n"
