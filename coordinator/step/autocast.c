@@ -39,7 +39,7 @@ typedef struct caster {
     bool *is_probability;      /* by value: a sigmoid's result, perhaps moved or masked */
     int *wants;                /* by value */
     weft_value **narrowed;     /* by value: its bfloat16 copy, once there is one */
-    bool *rounded;             /* by forward node */
+    bool *rounded;             /* by node, but for those of the backward section */
     const weft_node **at_site; /* the forward node of each site */
     int site_count;
 } caster;
@@ -246,7 +246,7 @@ static bool is_residual_branch(const caster *c, const weft_node *sum, const weft
 
 static int wants_of(const caster *c, const weft_node *node, int input) {
     const weft_op_def *op = node->op;
-    if (node->section == WEFT_UPDATE || !(op->mixes_floats || copies(op)))
+    if ((node->section == WEFT_UPDATE && !op->factors) || !(op->mixes_floats || copies(op)))
         return WANTS_F32;
     if (op->factors)
         return is_rounded_factor(c, node, input) ? WANTS_BF16 : WANTS_F32;

@@ -79,6 +79,9 @@ weft_status weft_find_rounded_products(weft_arena *arena, const weft_graph *grap
     find_lineage(graph, forward_count, of);
     for (int n = 0; n < forward_count; n++)
         (*rounded)[n] = graph->nodes[n]->op->factors && !needs_float32(graph->nodes[n], of, fed);
+    /* An update's products are Muon's, which PyTorch computes in bfloat16. */
+    for (int n = forward_count; n < graph->node_count; n++)
+        (*rounded)[n] = graph->nodes[n]->op->factors && graph->nodes[n]->section == WEFT_UPDATE;
     return NULL;
 }
 

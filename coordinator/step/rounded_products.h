@@ -4,7 +4,7 @@
 
 #include "graph/graph.h"
 
-/* For each forward node's id, whether it is a matrix product, convolution or attention that does a
+/* For each node's id, whether it is Muon's product, or a forward product that does a
  * layer's arithmetic on activations and weights. `fed` says of each value whether it depends on an
  * input. The graph is a whole step's, with its sections in order. */
 WEFT_CHECKED weft_status weft_find_rounded_products(weft_arena *arena, const weft_graph *graph,
