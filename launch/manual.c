@@ -37,6 +37,7 @@ static const char ending[] =
     "with numpy, pyarrow, pillow and tokenizers.\n"
     ".SH FILES\n"
     ".TP\n.IB DIR /model.onnx\nThe model with its trained weights.\n"
+    ".TP\n.IB DIR /ema.onnx\nThe model with the weights' moving average, under\n.BR \\-\\-ema .\n"
     ".TP\n.IB DIR /metrics.jsonl\nA JSON object for each step and each validation.\n"
     ".TP\n.IB DIR /events.out.tfevents.*\nThe same figures, for TensorBoard.\n"
     ".TP\n.IB DIR /report.html\nThe curves, where the time went, and the layout.\n"

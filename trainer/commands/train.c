@@ -32,6 +32,8 @@ static weft_status check_destinations(training *t) {
     WEFT_TRY(weft_folder_check(&session->arena, options->out, options->overwrite || options->resume,
                                &t->folder));
     WEFT_TRY(weft_onnx_check_destination(session->file, t->folder.model));
+    if (options->ema_decay > 0)
+        WEFT_TRY(weft_onnx_check_destination(session->file, t->folder.average));
     if (options->keep_best)
         WEFT_TRY(weft_onnx_check_destination(session->file, t->folder.own.best_model));
     if (options->overwrite)

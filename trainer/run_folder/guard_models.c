@@ -12,17 +12,18 @@ static weft_status refuse_to_replace(const weft_folder *folder, const char *mode
                        folder->path, model);
 }
 
-/* The final model may be of a later step than any checkpoint that is left. Only the metrics say
+/* A final model may be of a later step than any checkpoint that is left. Only the metrics say
  * where the last job ended. */
-static weft_status guard_final_model(weft_arena *arena, const weft_folder *folder, int64_t steps,
+static weft_status guard_final_model(weft_arena *arena, const weft_folder *folder,
+                                     const char *model, int64_t steps,
                                      const weft_run_state *state) {
     weft_history *history;
     bool exists;
-    WEFT_TRY(weft_path_exists(folder->model, &exists));
+    WEFT_TRY(weft_path_exists(model, &exists));
     if (!exists)
         return NULL;
     if (!state->step)
-        return refuse_to_replace(folder, folder->model);
+        return refuse_to_replace(folder, model);
     WEFT_TRY_NEW(arena, history, 1);
     WEFT_TRY(weft_history_read(history, folder->own.metrics));
     int64_t reached = history->job_count ? history->jobs[history->job_count - 1].last_step : 0;
@@ -31,7 +32,15 @@ static weft_status guard_final_model(weft_arena *arena, const weft_folder *folde
     return weft_refuse("cannot resume: the run in %s reached step %" PRId64 ", whose checkpoint is "
                        "gone, and this one would replace %s at step %" PRId64 "; raise --steps or "
                        "--epochs, move that model away, or start again with --overwrite",
-                       folder->path, reached, folder->model, steps);
+                       folder->path, reached, model, steps);
+}
+
+static weft_status guard_final_models(weft_session *session, const weft_folder *folder,
+                                      int64_t steps, const weft_run_state *state) {
+    WEFT_TRY(guard_final_model(&session->arena, folder, folder->model, steps, state));
+    return session->optimizer.ema_decay > 0
+               ? guard_final_model(&session->arena, folder, folder->average, steps, state)
+               : NULL;
 }
 
 /* A job that was killed before its first checkpoint may have saved a best model. */
@@ -54,8 +63,8 @@ static weft_status guard_best_model(const weft_folder *folder, weft_run_state *s
 weft_status weft_guard_saved_models(weft_session *session, const weft_folder *folder, int64_t steps,
                                     weft_run_state *state) {
     weft_job *job = session->job;
-    WEFT_TRY(weft_job_agree(job, folder ? guard_final_model(&session->arena, folder, steps, state)
-                                        : NULL));
+    WEFT_TRY(
+        weft_job_agree(job, folder ? guard_final_models(session, folder, steps, state) : NULL));
     WEFT_TRY(weft_job_agree(job, folder ? guard_best_model(folder, state) : NULL));
     return weft_comm_broadcast(job->comm, &state->best_loss, sizeof state->best_loss);
 }

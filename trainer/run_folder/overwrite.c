@@ -109,6 +109,7 @@ static weft_status move_files(weft_arena *scratch, weft_folder *folder,
     weft_page_remove(folder->own.report);
     WEFT_TRY(copy_metrics(scratch, folder));
     WEFT_TRY(move_best(scratch, folder, input));
+    WEFT_TRY(weft_onnx_remove_saved(input, folder->average)); /* the new run may never replace it */
     WEFT_TRY(move_file(pending->best_record, folder->own.best_record));
     WEFT_TRY(weft_config_file_copy(pending, &folder->own));
     WEFT_TRY(weft_file_remove(pending->report));

@@ -156,6 +156,8 @@ static weft_status remove_obsolete_best(const weft_saver *s) {
 weft_status weft_saver_finish(weft_saver *s) {
     WEFT_TRY(save(s, false));
     WEFT_TRY(weft_session_save(s->session, s->folder ? s->folder->model : NULL));
+    if (s->session->optimizer.ema_decay > 0)
+        WEFT_TRY(weft_session_save_average(s->session, s->folder ? s->folder->average : NULL));
     return weft_job_agree(s->session->job, s->folder ? remove_obsolete_best(s) : NULL);
 }
 
