@@ -1,15 +1,16 @@
 """A loss of several terms under the command: on layouts, in validation and across a resume. And
 `weft run --output`."""
 
-import numpy as np
+import re
 
+import numpy as np
 import pytest
 
 import command
 import loss_terms
 import networks
 import records
-from command import BUILD, assert_refused, train, weft
+from command import BUILD, assert_refused, message_of, train, weft
 from loss_terms import cross_entropy, in_float64
 from reference import SGD, SGD_FLAGS, assert_close, assert_same_weights
 
@@ -77,7 +78,9 @@ def test_a_resume_needs_the_same_terms_and_the_saved_model_runs_without_their_la
     weft(f"export model.onnx --checkpoint {run.folder} --out saved.onnx")
     np.savez("x.npz", x=DATA["x"])
     infer = "run saved.onnx --data x.npz --out y.npz --batch 4"
-    assert_refused(infer, ['no array "gate"', "--output y"])
+    refusal = weft(infer, status=2)
+    assert "--normalize mass=5,3" in refusal.stderr
+    assert re.search(r'no array "gate".*--output y$', message_of(refusal))
     weft(f"{infer} --output size --output hidden --parallel data=2", ranks=2)
     found, hidden = np.load("y.npz"), networks.hidden_layer(weights, DATA["x"])
     assert list(found) == ["hidden", "size"]
