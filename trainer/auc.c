@@ -88,8 +88,9 @@ static int compare_scores(const void *a, const void *b) {
 
 void weft_auc_rank(weft_auc *auc) {
     for (column *c = auc->columns; c < auc->columns + auc->column_count; c++) {
-        if (c->positives)
-            qsort(c->positives, (size_t)c->positive_count, sizeof(double), compare_scores);
+        if (!c->positives)
+            continue;
+        qsort(c->positives, (size_t)c->positive_count, sizeof(double), compare_scores);
         for (int64_t i = 0; !weft_auc_needs_rows_again(auc) && i < c->negative_count; i++)
             pair_with_positives(c, c->negatives[i]);
     }

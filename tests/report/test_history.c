@@ -9,6 +9,7 @@ typedef struct fixture {
     char path[32], *text;
     FILE *metrics;
     weft_history history;
+    char setting[200000];
 } fixture;
 
 static int set_up(void **state) {
@@ -46,6 +47,8 @@ static size_t render(fixture *f, weft_mesh mesh) {
         stream, &(weft_page){
                     .history = &f->history,
                     .folder = "run",
+                    .settings = &(weft_setting_text){"--class-weights", f->setting},
+                    .setting_count = 1,
                     .chosen.strategy = {.mesh = mesh, .micro_batches = 1, .shard = WEFT_SHARD_NONE},
                     .kernels = "",
                     .host = "",
@@ -99,7 +102,10 @@ static void a_page_with_every_curve_stays_small(void **state) {
                                                                            .mae = NAN,
                                                                            .perplexity = x});
     }
-    assert_true(render(f, (weft_mesh){{512, 16, 64}}) < 90000); /* the rest is for settings */
+    memset(f->setting, '1', sizeof f->setting - 1);
+    /* That leaves 10 KB for the other settings and the jobs. */
+    assert_true(render(f, (weft_mesh){{512, 16, 64}}) < 90000);
+    assert_non_null(strstr(f->text, "11&hellip;</dd>"));
     assert_non_null(strstr(f->text, "<h2>Gradient norm"));
     assert_non_null(strstr(f->text, "<h2>Validation perplexity"));
 }

@@ -1,6 +1,7 @@
 /* The sections of the report, from top to bottom. */
 #include "trainer/report/page.h"
 
+#include <string.h>
 #include <time.h>
 
 #include "trainer/report/chart.h"
@@ -8,6 +9,8 @@
 
 #define COUNT(number) weft_count_words((double)(number)).text
 #define FIGURE(number) weft_figure_words(number).text
+
+#define MOST_FACT_BYTES 1000
 
 /* Of a large mesh, the drawing shows a corner. */
 enum {
@@ -197,14 +200,20 @@ static void draw_mesh(FILE *out, const weft_mesh *mesh) {
             splits > 1 ? "The ranks in a box split the weights." : "");
 }
 
+/* A long text, such as a weight for each word of a vocabulary, is cut between two characters. */
 static void write_fact(FILE *out, const char *name, const char *text) {
+    char start[MOST_FACT_BYTES + 1] = "";
+    size_t length = strnlen(text, MOST_FACT_BYTES);
+    while (length > 0 && (text[length] & 0xc0) == 0x80) /* a later byte of UTF-8 */
+        length--;
     if (!*text)
         return;
+    memcpy(start, text, length);
     fputs("<dt>", out);
     weft_page_text(out, name);
     fputs("</dt><dd>", out);
-    weft_page_text(out, text);
-    fputs("</dd>\n", out);
+    weft_page_text(out, start);
+    fputs(text[length] ? "&hellip;</dd>\n" : "</dd>\n", out);
 }
 
 static void write_strategy(FILE *out, const weft_page *page) {
