@@ -39,7 +39,7 @@ def expected():
 
 
 @pytest.mark.parametrize(
-    "ranks, layout",
+    ("ranks", "layout"),
     [
         (3, "--parallel data=3 --shard optimizer"),
         (4, "--parallel pipeline=2,tensor=2 --micro-batches 2"),
@@ -99,7 +99,8 @@ def test_validation_leaves_out_a_term_that_only_training_has():
     )
     records.mark(model.training_info[0].algorithm.output.add(name="u"), training_output="extra")
     np.savez("val.npz", x=DATA["x"], label=DATA["label"])
-    flags = f"{COMMON.replace('batch 9', 'batch 11')} --add-loss cross-entropy,output=extra,label=side,weight=0.4"
+    flags = f"--loss cross-entropy {SGD_FLAGS} --batch 11"
+    flags += " --add-loss cross-entropy,output=extra,label=side,weight=0.4"
     run = train(networks.Network(model, weights, None), DATA, f"{flags} --val-data val.npz")
 
     def main(w, data):

@@ -54,7 +54,7 @@ def convolution(ending="Identity", **attributes):
     return networks.assemble(nodes, [2, 3], [3, 3], {"w": normal(3, 2, 1)})
 
 
-@pytest.mark.parametrize("flags, label, formula", CASES)
+@pytest.mark.parametrize(("flags", "label", "formula"), CASES)
 def test_losses_and_their_options(flags, label, formula):
     forms = [convolution()]
     if flags["loss"] == "cross-entropy":
@@ -73,7 +73,8 @@ def test_a_batch_whose_classes_weigh_nothing_has_no_loss():
     batch, flags = (IMAGES, np.full((4, 3), 2)), {"class_weights": WEIGHTS, "label_smoothing": 0.2}
     with weft.Model(convolution().model.SerializeToString(), batch, **CE, **flags) as model:
         loss, gradients = model.gradients(batch)
-    assert loss == 0 and not gradients["w"].any()
+    assert loss == 0
+    assert not gradients["w"].any()
 
 
 @pytest.mark.parametrize("micro_batches", [1, 3])
@@ -103,7 +104,7 @@ def test_a_terms_label_may_be_an_input_and_is_normalized_as_that():
 
 
 @pytest.mark.parametrize(
-    "flags, message",
+    ("flags", "message"),
     [
         (CE | {"class_weights": (1, 2)}, "has 2 numbers, but the output has 3 classes"),
         (CE | {"class_weights": (1, -2, 1)}, "has -2"),
