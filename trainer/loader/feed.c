@@ -50,16 +50,19 @@ static void write_controls(const weft_feed *feed, const weft_controls *controls)
     }
 }
 
-static bool was_fed_ahead(const weft_feed *feed, const weft_batch *batch) {
+/* After a failed step, what was fed ahead is for a step that does not come next. */
+static bool was_fed_ahead(const weft_feed *feed, const weft_batch *batch,
+                          const weft_controls *controls) {
     const weft_batch *next = &feed->next;
-    return feed->has_next && next->inputs == batch->inputs && next->first == batch->first &&
+    return feed->has_next && feed->next_key == controls->random_key &&
+           next->inputs == batch->inputs && next->first == batch->first &&
            next->order.shuffled == batch->order.shuffled && next->order.key == batch->order.key;
 }
 
 weft_status weft_feed_batch(weft_feed *feed, weft_arena *scratch, const weft_batch *batch,
                             const weft_controls *controls) {
     const void **on_gpu = NULL;
-    bool is_uploaded = was_fed_ahead(feed, batch);
+    bool is_uploaded = was_fed_ahead(feed, batch, controls);
     feed->has_next = false;
     if (is_uploaded)
         return NULL;
@@ -78,6 +81,7 @@ weft_status weft_feed_ahead(weft_feed *feed, const weft_batch *batch,
     WEFT_TRY(weft_program_await_upload(feed->program));
     write_controls(feed, controls);
     feed->next = *batch;
+    feed->next_key = controls->random_key;
     feed->has_next = weft_passes(weft_rows_read(feed, batch, controls->random_key));
     return feed->has_next ? weft_program_upload(feed->program, NULL) : NULL;
 }

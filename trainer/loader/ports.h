@@ -31,9 +31,10 @@ typedef struct weft_feed {
     weft_program *program;
     weft_feed_port *ports; /* one for each of the program's inputs */
     bool on_host;
-    int readers;     /* the threads that share the reading of a large input */
-    bool has_next;   /* a batch has been uploaded ahead of its step, */
-    weft_batch next; /* namely this one */
+    int readers;       /* the threads that share the reading of a large input */
+    bool has_next;     /* a batch has been uploaded ahead of its step, */
+    weft_batch next;   /* namely this one, */
+    uint64_t next_key; /* with this random key */
 } weft_feed;
 
 /* Not collective. Unless classes[t] is 0, the labels of loss term t must be below it, or be
