@@ -329,7 +329,7 @@ const row rows[] = {
     {"adam without epsilon", UPDATE(ADAM, 0, 0.1, 0.9, 0.99, 0), {STEP(5, 3, 3), X(5, 3, 3), POSITIVE(5, 3, 3)}},
     {"adagrad without epsilon", UPDATE(ADAGRAD, 0, 0.1, 0, 0, 0), {STEP(5, 3, 3), POSITIVE(5, 3, 3)}},
     {"large adamw", UPDATE(ADAMW, 0, 0.5, 0.9, 0.99, 1e-8), {STEP(20001), X(20001), POSITIVE(20001)}, .large = true},
-    {"muon", OP(muon_update, weft_update_attributes, WEFT_OPTIMIZER_MUON, 0.95, 0.1), {STEP(5, 3), X(5, 3), X(5, 3)}},
+    {"muon", OP(muon_update, weft_update_attributes, WEFT_OPTIMIZER_MUON, 0.95, .weight_decay = 0.1), {STEP(5, 3), X(5, 3), X(5, 3)}},
     {"fault flag", &weft_op_fault_flag, .inputs = {X(5, 3)}},
     {"running average", OP(running_average, weft_running_average_attributes, .keep = 0.9), {X(6), X(6)}},
     {"weight average", OP(weight_average, weft_running_average_attributes, .keep = 0.9, .starts_at_x = true),
