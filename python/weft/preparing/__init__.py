@@ -28,7 +28,7 @@ def prepare(options: Options) -> str:
         _require(kind, options)
         return record.summarize(_write(kind, sources, options, like), options.out)
     except OSError as error:
-        raise Failed(str(error)) from error
+        raise Failed(f"cannot prepare {options.out}: {error}") from error
 
 
 def _require(kind: Kind, options: Options) -> None:

@@ -25,7 +25,7 @@ def parse(arguments: Sequence[str]) -> Options:
     parser.add_argument("sources", nargs="*", default=[])
     fields = dataclasses.fields(Options)[1:]
     for field in fields:
-        action = {False: "store_true", (): "append", None: "store"}[field.default]  # type: ignore[index]
+        action = {False: "store_true", (): "append", None: "store"}[field.default]
         parser.add_argument(flag_of(field.name), action=action)
     given, unknown = parser.parse_known_intermixed_args(arguments)
     for word in unknown[:1]:

@@ -111,11 +111,11 @@ class Options:
     @staticmethod
     def of(flags: Mapping[str, Any]) -> Options:
         """From a bool for each switch, a list of texts for what repeats, and else a text."""
-        fields = {
-            field: _read(field, value) if isinstance(value, str) else value
-            for field, value in flags.items()
-        }
-        options = Options(**{f: tuple(v) if isinstance(v, list) else v for f, v in fields.items()})
+        fields = dict(flags)
+        for field, value in flags.items():
+            if not isinstance(value, bool):
+                fields[field] = _read(field, value) if isinstance(value, str) else tuple(value)
+        options = Options(**fields)
         if not options.sources or not options.out:
             lacking = "--out DIR" if options.sources else "a SOURCE"
             raise Refused(f"`weft prepare` needs {lacking}; see `weft prepare --help`")

@@ -1,4 +1,4 @@
-"""The prepared folder. It is written in DIR/.weft-partial, and moved into place once it is whole."""
+"""The prepared folder. It is written in a hidden folder, and moved into place once it is whole."""
 
 from __future__ import annotations
 
