@@ -121,7 +121,7 @@ def test_damage(capfd):
     Path("short.h5").write_bytes(content[:-1])
     content[at] ^= 1
     Path("a.h5").write_bytes(content)
-    assert_refused("short.h5: is truncated", "short.h5")
+    assert_refused(r"short.h5: is truncated.*\(truncated file", "short.h5")
     with pytest.raises(weft.Error, match=r'a.h5: "g/x": the chunk at row 20: .*corrupt'):
         read("a.h5")
     assert "HDF5-DIAG" not in capfd.readouterr().err

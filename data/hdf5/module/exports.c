@@ -29,10 +29,24 @@ static weft_status leave(printer found, weft_status status) {
     return status;
 }
 
+static herr_t keep_first_error(hid_t stack, void *context) {
+    (void)stack;
+    weft_status *status = context;
+    *status = *status ? *status : weft_hdf5_damaged();
+    return 0;
+}
+
+/* H5LT's cleaning up replaces the cause of a failure, so that is caught as it happens. */
 static weft_status open_file(weft_bytes bytes, hid_t *file) {
+    weft_status status = NULL;
+    H5Eset_auto2(H5E_DEFAULT, keep_first_error, (void *)&status);
     *file = H5LTopen_file_image((void *)bytes.data, bytes.size,
                                 H5LT_FILE_IMAGE_DONT_COPY | H5LT_FILE_IMAGE_DONT_RELEASE);
-    return *file < 0 ? weft_hdf5_damaged() : NULL;
+    H5Eset_auto2(H5E_DEFAULT, NULL, NULL);
+    if (*file < 0)
+        return status ? status : weft_hdf5_damaged();
+    weft_status_free(status);
+    return NULL;
 }
 
 /* The library calls this before it follows a link into another file. */
