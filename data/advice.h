@@ -1,19 +1,20 @@
-/* Telling what a user meant by data that cannot be used, for the refusal's sake only. */
+/* Telling what a user meant by arrays that cannot be used, for the refusal's sake only. */
 #ifndef WEFT_DATA_ADVICE_H
 #define WEFT_DATA_ADVICE_H
 
-#include "data/column.h"
+#include "data/catalog.h"
 
-/* Its argument is the name of an array of token ids. */
-#define WEFT_SHIFT_TARGETS                                                                         \
-    "weft does not shift targets, so to predict each next token take the array \"%s\" as ids, "    \
-    "and save label = numpy.pad(ids[:, 1:].astype(int), ((0, 0), (0, 1)), constant_values=-100)"
+/* The names between commas, each in quotes. NULL on exhaustion. */
+const char *weft_list_names(const weft_catalog *catalog);
 
-/* Whether it holds integers, several for each sample. */
-bool weft_may_be_token_ids(const weft_array *array);
+/* For a name that the catalog lacks. */
+WEFT_CHECKED weft_status weft_refuse_missing(weft_catalog *catalog, const char *name);
 
-/* Whether the array's first rows are those of `ids`, wherever they are not negative: a causal
- * model's labels are -100 over prompts and padding. */
-bool weft_repeats_token_ids(const weft_array *array, const weft_array *ids);
+/* For a name that the user has given to the file at `path`, and that nothing asks for. */
+WEFT_CHECKED weft_status weft_refuse_unread(const weft_catalog *catalog, const char *name,
+                                            const char *path, const char *spare);
+
+/* Refuses labels that repeat an input's token ids, as those of a model that shifts them do. */
+WEFT_CHECKED weft_status weft_check_renamed_labels(weft_catalog *catalog, const weft_entry *labels);
 
 #endif

@@ -44,6 +44,8 @@ static const char *way_out(const weft_shape *stored, const weft_shape *declared)
         sample.dims[i] = declared->dims[i + 1];
     if (sample.rank >= 2 && matches(stored, &sample))
         return "it seems to be one sample: give it an axis that counts them, with x[None]";
+    if (stored->rank == 1 && sample.rank == 1)
+        return "if it is a run of tokens, cut it with --window N; otherwise save it in that shape";
     if (stored->rank >= 3) {
         int last = stored->rank - 1;
         weft_shape channels_first = *stored, channels_last = *stored;

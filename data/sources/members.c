@@ -103,7 +103,7 @@ static bool all_have_one_name(weft_origins origins) {
 }
 
 static weft_status refuse_name(const char *name, weft_origins found, int count) {
-    bool is_label = !strcmp(name, WEFT_LABEL_NAME); /* see refuse_missing, in dataset.c */
+    bool is_label = !strcmp(name, WEFT_LABEL_NAME); /* see weft_refuse_missing */
     weft_guess guess = {.typed = name};
     for (int i = 0; i < found.count && !is_label; i++)
         weft_guess_consider(&guess, found.items[i].name);

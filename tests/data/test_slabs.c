@@ -95,7 +95,7 @@ static void *read_all_files(void *parts) {
 
 static void stays_bounded_under_threads(void **state) {
     weft_effort effort = {.is_shuffled = true};
-    weft_array_part parts[FILES];
+    weft_array_part *parts = weft_arena_alloc(*state, FILES, sizeof *parts);
     library = (weft_hdf5_dataset){0};
     for (int i = 0; i < FILES; i++)
         assert_ok(open_part(*state, &effort, WEFT_SHAPE(5000, ROW), WEFT_SHAPE(1, ROW), &parts[i]));

@@ -164,6 +164,7 @@ static void cuts_tokens_into_windows(void **state) {
     check_refused(state, OPTIONS(nano, .token_type = "uint16"), "--tokens needs --window");
     check_refused(state, OPTIONS(nano, .window = 2, .token_type = "u2"), "expected uint8, uint16");
     check_refused(state, OPTIONS(nano, .window = 1, .token_type = "int64"), "no whole number");
+    check_refused(state, OPTIONS(.sources = STRINGS("input_ids=ids.npy")), "with --window 1024");
     check_refused(state, OPTIONS(.sources = mega), "as in --window 1024");
     check_refused(state, OPTIONS(mega, .window = 6), "has 6 tokens, but a window of 6");
     check_refused(state, OPTIONS(mega, .window = 2, .token_type = "uint32"), "tokens are uint16");

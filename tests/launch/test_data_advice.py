@@ -71,10 +71,13 @@ def test_no_spelling_of_the_sources_leads_to_unshifted_targets():
     np.savez("data.npz", input_ids=IDS, labels=IDS)
     np.save("ids.npy", IDS)
     assert_refused(f"{TRAIN} --data input_ids=ids.npy --data labels=ids.npy", ["does not shift"])
+    assert_refused(f"{TRAIN} --data data.npz --rename labels=label", ["does not shift"])
     done = weft(f"{TRAIN} --data input_ids=ids.npy --data label=data.npz", status=2)
     assert message_of(done).endswith('none is "label"; give the file without "label="')
 
 
 def test_other_labels_are_to_be_renamed():
     np.savez("data.npz", input_ids=IDS, labels=np.roll(IDS, -1, 1))
-    assert_refused(f"{TRAIN} --data data.npz", ['did you mean "label" for "labels"', "--rename labels=label"])
+    assert_refused(
+        f"{TRAIN} --data data.npz", ['did you mean "label" for "labels"', "--rename labels=label"]
+    )

@@ -139,7 +139,7 @@ MISTAKES = {
     "real targets": (lambda: npz(label=LABEL + 0.5), ["classes 0 to 2", "--loss mse"]),
     "objects": (lambda: npz(x=X.astype(object)), ['"x"', "pickle", "astype"]),
     "pickle": (lambda: written("a.pkl", pickle.dumps(X)), ["a.pkl", "pickle", "numpy.savez"]),
-    "CSV": (lambda: written("a.csv", b"\xef\xbb\xbf,a;b\r\n0,1\r\n"), ["CSV", "numpy.savez"]),
+    "CSV": (lambda: written("a.csv", b"\xef\xbb\xbf,a;b\r\n0,1\r\n"), ["CSV", "weft prepare"]),
     "torch.save": (torch_file, ["data.pt", "PyTorch", "numpy.savez"]),
     "Git LFS": (lambda: written("a.npz", LFS_POINTER.encode()), ["a.npz", "git lfs pull"]),
     "too large": (overlarge, ["big2.npz", "limit of 16 GiB", "numpy.savez"]),
