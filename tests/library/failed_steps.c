@@ -95,12 +95,10 @@ static weft_status take_two_steps(weft_model *model, weft_tensors first, weft_te
         assert_ok(weft_batch_of_tensors(
             &model->session, &model->scratch,
             &(weft_tensor_request){WEFT_ACTION_STEP, .tensors = i ? second : first}, &batches[i]));
-    /* Otherwise the second batch would only be fed ahead, and be taken for the next call's. */
-    bool overlaps = weft_comm_size(worker->comm) == 1 || !worker->transport->needs_host;
-    if (overlaps)
+    if (weft_comm_size(worker->comm) == 1 || !worker->transport->needs_host)
         assert_true(weft_program_can_overlap(weft_model_find_plan(model, batches)->feed.program));
-    weft_next_batch next = {overlaps ? &batches[1] : NULL, true};
-    return weft_model_leave(model, weft_model_compute(model, batches, next, &outcome));
+    return weft_model_leave(
+        model, weft_model_compute(model, batches, (weft_next_batch){&batches[1], true}, &outcome));
 }
 
 static void fail_a_step(weft_model *model, weft_job *job, int step, mishap m) {
