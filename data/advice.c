@@ -4,7 +4,6 @@
 #include "core/shell.h"
 #include "core/spelling.h"
 #include "data/column.h"
-#include "data/sources/windows.h"
 #include "ops/training/loss.h"
 
 /* Its argument is the name of an array of token ids. */
@@ -90,13 +89,12 @@ weft_status weft_check_renamed_labels(weft_catalog *catalog, const weft_entry *l
 
 /* Refuses tokens as `weft prepare` writes them for a long text. */
 static weft_status refuse_uncut(weft_catalog *catalog) {
-    weft_entry *tokens = weft_table_find(&catalog->by_name, WEFT_TOKENS_NAME);
-    bool is_ragged = weft_table_find(&catalog->by_name, WEFT_TOKENS_NAME WEFT_OFFSETS_ENDING);
-    return tokens && !is_ragged && try_to_read(catalog, tokens) && tokens->array->shape.rank == 1
+    const weft_array *tokens = catalog->count == 1 ? try_to_read(catalog, *catalog->entries) : NULL;
+    return tokens && tokens->shape.rank == 1 && !weft_dtype_is_float(tokens->parts->dtype)
                ? weft_refuse("%s: the data has no array \"" WEFT_LABEL_NAME
-                             "\", and its tokens are one long run; to predict each next token, cut "
-                             "them into samples, as with --window 1024",
-                             tokens->array->path)
+                             "\"; give one as label=FILE, or if \"%s\" is a run of tokens, cut it "
+                             "into samples with their next tokens as labels, as with --window 1024",
+                             tokens->path, tokens->name)
                : NULL;
 }
 
