@@ -1,6 +1,7 @@
 /* Parsing a command line by the tables of commands and flags. */
 #include "launch/parse.h"
 
+#include <fnmatch.h>
 #include <popt.h>
 #include <stdio.h>
 #include <stdlib.h>
@@ -92,8 +93,20 @@ static void read_word(weft_request *request, const weft_command_def *command, co
                             command->name);
 }
 
+static bool mentions_config(int count, char **arguments) {
+    for (int i = 1; i < count; i++)
+        if (!strcmp(arguments[i], "--config") || !fnmatch("--config=*", arguments[i], 0))
+            return true;
+    return false;
+}
+
+/* With --config the line may have no model, so `--data *.npz` must not give it one. */
+static bool may_be_model(bool has_config, const weft_flag *last, const char *word) {
+    return !has_config || !takes_files(last) || !fnmatch("*.onnx", word, 0);
+}
+
 static void read_arguments(weft_request *request, const weft_command_def *command,
-                           poptContext parser) {
+                           poptContext parser, bool has_config) {
     const weft_flag *last = NULL;
     bool late_model = false;
     int found = 0;
@@ -107,7 +120,8 @@ static void read_arguments(weft_request *request, const weft_command_def *comman
             last = &weft_flags[found - 1];
             weft_give_flag(request, last, text);
             late_model = false;
-        } else if (command->takes_model && !request->options.model) {
+        } else if (command->takes_model && !request->options.model &&
+                   may_be_model(has_config, last, text)) {
             request->options.model = text;
             late_model = true;
         } else {
@@ -155,7 +169,7 @@ void weft_request_parse(int count, char **arguments, weft_request *request) {
     fill_popt_table(request->command, table);
     poptContext parser = poptGetContext("weft", count - named, (const char **)arguments + named,
                                         table, POPT_CONTEXT_ARG_OPTS);
-    read_arguments(request, command, parser);
+    read_arguments(request, command, parser, mentions_config(count, arguments));
     poptFreeContext(parser);
     weft_config_read(request);
 

@@ -3,6 +3,7 @@
 import json
 from pathlib import Path
 
+import numpy as np
 import pytest
 
 import networks
@@ -72,6 +73,15 @@ def test_flags_replace_the_settings_of_a_file_as_people_save_it():
     run = Run(Path("out"), weft(f"train {SGD_FLAGS} --config c.json --data data.npz", ranks=2))
     expected = reference.train(networks.perceptron(), classes(10), batches(range(10), 4))
     assert_trained_as(run, expected)
+
+
+def test_the_files_of_a_glob_are_not_taken_for_the_model():
+    np.savez("more.npz", **classes(3, seed=1))
+    Path("c.json").write_text('{"model": "model.onnx", "loss": "cross-entropy"}')
+    done = weft("train --data data.npz more.npz --config c.json --out out")
+    assert "on 13 samples" in done.stderr
+    Path("model.onnx").rename("moved.onnx")
+    assert "moved.onnx: ranks 1" in weft("plan --config c.json --data data.npz moved.onnx").stdout
 
 
 @pytest.mark.parametrize(
