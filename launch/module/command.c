@@ -21,6 +21,12 @@ typedef struct weft_command_outcome {
  * command has no such flag. */
 WEFT_API const char *weft_command_flag_kind(const char *word, const char *name);
 
+/* Passes "model" and each flag to `take`, those in the file of --config too. A switch has no text.
+ * If the line or the file is refused, only `outcome` is set. */
+WEFT_API void weft_command_list_flags(int count, char **arguments,
+                                      void (*take)(const char *name, const char *text),
+                                      weft_command_outcome *outcome);
+
 /* Collective over the launcher's ranks, which must have another job open, so that MPI outlasts the
  * call. One thread at a time may call it. */
 WEFT_API void weft_command_call(int count, char **arguments, weft_command_outcome *outcome);
@@ -37,6 +43,20 @@ const char *weft_command_flag_kind(const char *word, const char *name) {
 static void record(weft_command_outcome *outcome, weft_code code, const char *message) {
     outcome->code = code;
     (void)snprintf(outcome->message, sizeof outcome->message, "%s", message);
+}
+
+void weft_command_list_flags(int count, char **arguments,
+                             void (*take)(const char *name, const char *text),
+                             weft_command_outcome *outcome) {
+    weft_request request;
+    weft_request_parse(count, arguments, &request);
+    record(outcome, request.problem[0] ? WEFT_REFUSED : WEFT_OK, request.problem);
+    if (outcome->code == WEFT_OK) {
+        take("model", request.options.model);
+        for (int i = 0; i < request.given_flags.count; i++)
+            take(request.given_flags.items[i], request.given_texts.items[i]);
+    }
+    weft_request_release(&request);
 }
 
 static void record_validation(weft_command_outcome *outcome, const weft_validation_report *report) {
@@ -56,7 +76,6 @@ static void conclude(weft_command_outcome *outcome, weft_status status) {
 
 static void take_part(weft_job *job, weft_request *request, weft_progress *progress,
                       weft_command_outcome *outcome) {
-    weft_agree_on_config(job, request);
     /* With another number, weft_start_ranks would replace this process by mpirun. */
     if (request->gpus && request->gpus != weft_job_size(job))
         weft_request_refuse(request, "gpus=%d, but the job has %d ranks; leave it out",

@@ -10,6 +10,7 @@ from collections.abc import Sequence
 from typing import NamedTuple
 
 from weft import _paths
+from weft._errors import Refused
 from weft._job import default_job
 
 
@@ -34,6 +35,7 @@ class Outcome(NamedTuple):
 def _module() -> c.CDLL:
     module = c.CDLL(str(_paths.command_module()))
     module.weft_command_flag_kind.restype = c.c_char_p
+    module.weft_command_list_flags.restype = None
     module.weft_command_call.restype = None
     return module
 
@@ -44,15 +46,31 @@ def flag_kind(command: str, flag: str) -> str | None:
     return kind.decode() if kind else None
 
 
+def _argc_argv(arguments: Sequence[str]) -> tuple[int, c.Array[c.c_char_p]]:
+    words = [os.fsencode(word) for word in ["weft", *arguments]]
+    return len(words), (c.c_char_p * (len(words) + 1))(*words)
+
+
+def list_flags(arguments: Sequence[str]) -> list[tuple[str, str | None]]:
+    """The model and the flags of a command line and its --config. A switch has no text."""
+    flags: list[tuple[str, str | None]] = []
+
+    def take(name: bytes, text: bytes | None) -> None:
+        flags.append((name.decode(), None if text is None else os.fsdecode(text)))
+
+    own, callback = _Outcome(), c.CFUNCTYPE(None, c.c_char_p, c.c_char_p)(take)
+    _module().weft_command_list_flags(*_argc_argv(arguments), callback, c.byref(own))
+    if own.code:
+        raise Refused(own.message.decode(errors="replace"))
+    return flags
+
+
 def call(arguments: Sequence[str]) -> Outcome:
     """Collective. Does what `weft ARGUMENTS` does, in this process. All ranks get the same."""
     job, own = default_job(), _Outcome()
-    words = [os.fsencode(word) for word in ["weft", *arguments]]
     sys.stdout.flush()
     with job._turn():
-        _module().weft_command_call(
-            len(words), (c.c_char_p * (len(words) + 1))(*words), c.byref(own)
-        )
+        _module().weft_command_call(*_argc_argv(arguments), c.byref(own))
         metrics = [own.loss, *own.validation]
         each = job.all_gather(
             Outcome(own.code, own.message.decode(errors="replace"), [own.signal], metrics)

@@ -34,15 +34,23 @@ class Trained:
     val_perplexity: float | None = None
 
 
-def train(model: FilePath, *, out: FilePath, ranks: int | None = None, **flags: object) -> Trained:
+def train(
+    model: FilePath | None = None,
+    *,
+    out: FilePath | None = None,
+    ranks: int | None = None,
+    **flags: object,
+) -> Trained:
     """Trains an ONNX file as `weft train` does, with any of its flags as a keyword.
 
     `ranks` starts so many on this host. Under a launcher the call is collective, and uses the
     launcher's ranks. Ctrl-C writes a checkpoint, and then raises KeyboardInterrupt.
+    The file that `config` names gives whatever is left out or None, even `model` and `out`.
     """
-    outcome = _perform("train", model, ranks, {"out": out, **flags})
+    settings = default_job()._agreed(lambda: _with_config({"model": model, "out": out, **flags}))
+    outcome = _perform("train", settings.pop("model"), ranks, settings)
     figures = [None if math.isnan(x) else x for x in outcome.metrics]
-    return Trained(Path(out, "model.onnx"), *figures)
+    return Trained(Path(spell(settings["out"]), "model.onnx"), *figures)
 
 
 def run(model: FilePath, *, out: FilePath, ranks: int | None = None, **flags: object) -> Path:
@@ -70,7 +78,7 @@ def _words_for(command: str, keyword: str, value: object) -> list[str]:
     return [f"--{flag}"] if value else []
 
 
-def _arguments(command: str, model: object, flags: Mapping[str, object]) -> list[str]:
+def _model_word(model: object) -> str:
     if not isinstance(model, str | os.PathLike):
         raise Refused(
             f"the model is a {type(model).__name__}, but must be the path of an ONNX file; for a "
@@ -78,7 +86,11 @@ def _arguments(command: str, model: object, flags: Mapping[str, object]) -> list
             "loop over its batches with weft.Model(module, batch)"
         )
     path = os.fsdecode(model)
-    words = [command, f"./{path}" if path.startswith("-") else path]
+    return f"./{path}" if path.startswith("-") else path
+
+
+def _arguments(command: str, model: object, flags: Mapping[str, object]) -> list[str]:
+    words = [command] if model is None else [command, _model_word(model)]
     for keyword, value in flags.items():
         try:
             words += _words_for(command, keyword, value)
@@ -87,6 +99,28 @@ def _arguments(command: str, model: object, flags: Mapping[str, object]) -> list
     for word in words:
         encode_path(word)  # refuses a NUL
     return words
+
+
+def _with_config(keywords: dict[str, object]) -> dict[str, object]:
+    """Turns the file's settings into keywords.
+
+    Left to the command, False and [] would not override the file, as they are no flags. And `gpus`
+    and `out` are needed here.
+    """
+    if keywords.get("config") is None:
+        return keywords
+    given = {name.replace("-", "_"): value for name, value in keywords.items() if value is not None}
+    flags = {keyword: value for keyword, value in given.items() if keyword != "model"}
+    texts: dict[str, list[str | None]] = {}
+    for flag, text in _command_module.list_flags(_arguments("train", given.get("model"), flags)):
+        texts.setdefault(flag, []).append(text)
+    for flag, values in texts.items():
+        keyword, kind = flag.replace("-", "_"), flag_kind("train", flag)
+        if keyword.removeprefix("no_") not in given:
+            value = True if kind == "switch" else values if kind == "list" else values[0]
+            given.setdefault(keyword, int(str(value)) if flag == "gpus" else value)
+    del given["config"]
+    return given
 
 
 def _check_gpus(wanted: int) -> None:

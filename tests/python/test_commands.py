@@ -1,5 +1,6 @@
 """weft.train and weft.run from a process without a launcher."""
 
+import json
 import os
 import signal
 import threading
@@ -49,12 +50,31 @@ def test_keywords_become_flags(capfd):
     assert_close(np.load(outputs)["y"], y)
 
 
+def test_keywords_override_a_config_even_with_false_or_nothing():
+    kept = {"model": "model.onnx", "data": ["data.npz"], "loss": "cross-entropy", "lr": 0.1}
+    kept |= {"val-data": ["data.npz"], "device": "cpu", "no-shuffle": True}
+    overridden = {"out": "run", "batch": 2, "keep-best": True, "freeze": ["*"], "overwrite": True}
+    Path("c.json").write_text(json.dumps(kept | overridden))
+    trained = weft.train(config="c.json", batch=5, lr=None, keep_best=False, freeze=[])
+    adam = reference.Optimizer("adam", 0.1)
+    expected = reference.train(NETWORK, DATA, reference.batches(range(12), 5), optimizer=adam)
+    assert_same_weights(weights_of(trained.model), expected.weights[-1])
+    assert json.loads(Path("run/weft-config.json").read_text()) == kept | {"version": 1, "batch": 5}
+    with pytest.raises(weft.Refused, match="already holds a run"):
+        weft.train(config="c.json", overwrite=False)
+
+    Path("c.json").write_text(json.dumps(kept | {"gpus": 999}))
+    with pytest.raises(weft.Refused, match=r"gpus=999(: |, but this host shows)"):
+        weft.train(config="c.json", out="other")
+
+
 @pytest.mark.parametrize(
     ("flags", "message"),
     [
         ({"overwrit": False}, "did you mean --overwrite"),
         ({"resume": "no"}, "resume: found 'no', expected True or False"),
         ({"data": DATA}, "data: found a ndarray, expected a text, a number or a path"),
+        ({"config": "absent.json"}, "absent.json: No such file"),
         ({"ranks": 0}, "ranks: found 0"),
     ],
 )
