@@ -59,6 +59,18 @@ def run(model: FilePath, *, out: FilePath, ranks: int | None = None, **flags: ob
     return Path(out)
 
 
+def _check_files(value: object) -> None:
+    """An array would be spelled out number by number, as one of means is."""
+    if isinstance(value, Mapping | list | tuple):
+        for item in value.values() if isinstance(value, Mapping) else value:
+            _check_files(item)
+    elif not isinstance(value, str | os.PathLike):
+        raise Refused(
+            f"found a {type(value).__name__}, expected a path; save arrays with numpy.savez, or "
+            "write the loop over their batches with weft.Model"
+        )
+
+
 def _words_for(command: str, keyword: str, value: object) -> list[str]:
     flag = keyword.replace("_", "-")
     kind = flag_kind(command, flag)
@@ -67,6 +79,8 @@ def _words_for(command: str, keyword: str, value: object) -> list[str]:
         return [f"--{flag}="]  # for the parser to refuse, with its hint
     if value is None:
         return []
+    if flag in ("data", "val-data"):
+        _check_files(value)
     if kind in ("value", "list"):
         return [
             f"--{flag}={text}" for text in (spell_each(value) if kind == "list" else [spell(value)])

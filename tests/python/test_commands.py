@@ -73,7 +73,7 @@ def test_keywords_override_a_config_even_with_false_or_nothing():
     [
         ({"overwrit": False}, "did you mean --overwrite"),
         ({"resume": "no"}, "resume: found 'no', expected True or False"),
-        ({"data": DATA}, "data: found a ndarray, expected a text, a number or a path"),
+        ({"data": DATA}, "data: found a ndarray, expected a path; save arrays"),
         ({"config": "absent.json"}, "absent.json: No such file"),
         ({"ranks": 0}, "ranks: found 0"),
     ],
