@@ -23,7 +23,7 @@ def output_of(arguments):
 
 
 def flags_of(command):
-    return re.findall(r"^  (--[a-z-]+)", output_of(f"{command} --help"), re.MULTILINE)
+    return re.findall(r"^  (--[a-z0-9-]+)", output_of(f"{command} --help"), re.MULTILINE)
 
 
 def examples_of(command):
@@ -42,7 +42,7 @@ def test_help_fits_a_terminal_and_the_docs_have_its_flags(command):
     assert max(map(len, text.splitlines())) <= 80
     pages = ["command-line", "layouts", "checkpoints", "prepare"]
     docs = "".join((ROOT / f"docs/{page}.md").read_text() for page in pages)
-    assert set(flags_of(command)) <= set(re.findall(r"--[a-z-]+", docs))
+    assert set(flags_of(command)) <= set(re.findall(r"--[a-z0-9-]+", docs))
 
 
 def test_every_example_runs():
@@ -70,7 +70,7 @@ def test_the_man_page_has_each_commands_flags_and_examples():
     for escape, plain in {r"\&": "", r"\-": "-", r"\(aq": "'", "\\e\n": "  "}.items():
         page = page.replace(escape, plain)
     for command, section in zip(COMMANDS, page.split(".SS weft "), strict=True):
-        assert re.findall(r"^\\fB(--[a-z-]+)", section, re.MULTILINE) == flags_of(command)
+        assert re.findall(r"^\\fB(--[a-z0-9-]+)", section, re.MULTILINE) == flags_of(command)
         assert re.findall(r"\.EX\n(.*)", section) == examples_of(command)
 
 

@@ -72,7 +72,8 @@ def _flags_for_training(record: Record, out: str) -> list[str]:
     for name, entry in record["arrays"].items():
         if "mean" in entry:
             mean, std = (":".join(f"{x:.6g}" for x in entry[key]) for key in ("mean", "std"))
-            flags += ["--normalize", f"{name}={mean},{std}"]
+            is_last = record["options"].get("channels_last") and len(entry["mean"]) > 1
+            flags += ["--normalize", f"{name}={mean},{std}{',channels-last' if is_last else ''}"]
     if record["source"] == "text" or record["options"].get("end_token"):
         return [*flags, "--window", "256", "--loss", "cross-entropy"]
     label = record["arrays"].get("label", {})
