@@ -28,7 +28,9 @@ def test_the_count_lasts_across_resumes_on_the_same_validation_data():
     assert "ending at step 4: the validation loss has not fallen in 3" in run.done.stderr
 
     Path("out/model.onnx").unlink()
+    report = Path("out/report.html").read_text()
     assert steps_validated(f"{still} --epochs 50 --patience 3")[0] == [1, 2, 3, 4]
+    assert Path("out/report.html").read_text() == report  # of the two ranks that trained
     assert Path("out/model.onnx").exists()
     assert steps_validated(f"{still} --epochs 50 --patience 4")[0] == [1, 2, 3, 4, 5]
     assert steps_validated("--lr 0 --val-data other.npz --epochs 50 --patience 2")[0][-1] == 8

@@ -5,6 +5,7 @@
 
 #include "core/clock.h"
 #include "trainer/report/page_file.h"
+#include "trainer/run_folder/patience.h"
 
 #define SECONDS_BETWEEN_WRITINGS 60
 
@@ -22,6 +23,13 @@ static weft_page describe(const weft_report *report) {
                        .threads = session->device.threads};
 }
 
+static bool found_run_done(const weft_report *report) {
+    const weft_model *model = report->model;
+    return model->state.step < report->first_step &&
+           (model->state.step >= model->total_steps ||
+            weft_patience_is_spent(&model->state.plateau, model->session.options.patience));
+}
+
 static weft_status try_update(weft_report *report, weft_arena *scratch, weft_run_outcome outcome,
                               const char *reason) {
     const char *path = report->path = report->folder->files->report;
@@ -32,7 +40,7 @@ static weft_status try_update(weft_report *report, weft_arena *scratch, weft_run
     bool summed_up =
         history->job_count && history->jobs[history->job_count - 1].last_step == history->step;
     /* A job that finds the run done must not pass its own strategy off as the run's. */
-    if (exists && summed_up && report->first_step > report->model->total_steps)
+    if (exists && summed_up && found_run_done(report))
         return NULL;
     weft_page page = describe(report);
     double own_seconds[WEFT_USE_COUNT];
