@@ -90,7 +90,7 @@ def test_completion(tmp_path):
     for command in COMMANDS:
         assert completions(*command.split(), "--") == flags_of(command)
     assert completions("train", "--optimizer", "adam") == ["adam", "adamw"]
-    assert completions("train", "--loss", "=") == ["cross-entropy", "bce", "mse"]
+    assert completions("train", "--loss", "=") == ["cross-entropy", "bce", "mse", "l1", "huber"]
     assert completions("plan", "--shard", "=", "o") == ["optimizer"]
     assert completions("train", "--lr", "") == []
     assert completions("train", "--out", "") == ["(dirnames)"]
