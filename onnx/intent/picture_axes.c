@@ -8,7 +8,7 @@
 
 typedef enum axis_role {
     NO_ROLE,
-    CHANNELS, /* of a convolution or a pooling */
+    CHANNELS, /* of a convolution, a pooling or a BatchNorm */
     SPATIAL,  /* a window slides along it */
     FEATURES, /* a linear layer reads or writes just this axis */
 } axis_role;
@@ -68,6 +68,11 @@ static axis_role role_at_layer(const search *s, const weft_node *node, int opera
     return at.split.axis == features ? FEATURES : NO_ROLE;
 }
 
+static bool is_channels_of_norm(const weft_node *node, int operand, lead at) {
+    return node->op == &weft_op_batch_norm && operand == 0 && at.split.axis == 1 &&
+           at.split.outer == 1 && at.split.inner == 1 && at.value->shape.rank > 2;
+}
+
 static weft_status follow_through(search *s, const weft_node *node, int operand, lead at) {
     int operands = node->input_count + node->output_count;
     weft_placement *placements;
@@ -94,6 +99,8 @@ static weft_status follow(search *s, lead at) {
             operand++;
         if (node->op->factors || slides_a_window(node->op))
             s->role = role_at_layer(s, node, operand, at);
+        else if (is_channels_of_norm(node, operand, at))
+            s->role = CHANNELS;
         else if (!node->op->opaque)
             WEFT_TRY(follow_through(s, node, operand, at));
     }
@@ -155,9 +162,10 @@ weft_status weft_find_picture_axes(const weft_graph *probe, const weft_value *x,
     for (int axis = 1; axis + 1 < rank; axis++) /* of a volume, the last two */
         if (roles[axis] == SPATIAL && roles[axis + 1] == SPATIAL)
             axes->height = axis;
-    if (channels)
-        axes->channels = channels;
-    else if (rank > 2 && roles[rank - 1] == FEATURES)
+    bool has_features = rank > 2 && roles[rank - 1] == FEATURES;
+    if (channels) /* with both, as in a BatchNorm1d and a Linear over time, it is in doubt */
+        axes->channels = has_features ? 0 : channels;
+    else if (has_features)
         axes->channels = rank - 1;
     else if (rank > 2)
         axes->channels = single_channel(&x->shape, axes->height);

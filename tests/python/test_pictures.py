@@ -182,6 +182,21 @@ def test_the_columns_of_a_table_and_the_features_of_a_sequence(shape, dtype):
         assert_close(np.from_dlpack(model.run({"x": x})["y"]), (x - mean) / std)
 
 
+def test_a_norms_channels_and_a_linear_layers_features_leave_a_doubt():
+    x, mean = np.random.default_rng(1).normal(size=(2, 3, 3)), np.array([1, 2, 3])
+    ones = {name: np.ones(3, np.float32) for name in ("scale", "variance")}
+    zeros = {name: np.zeros(3, np.float32) for name in ("bias", "mean")}
+    model = network(
+        "(float[n, 3, 3] x) => (float[] y)",
+        "h = BatchNormalization<epsilon = 0.0>(x, scale, bias, mean, variance) y = MatMul(h, w)",
+        {"w": np.eye(3, dtype=np.float32), **ones, **zeros},
+    ).model.SerializeToString()
+    with pytest.raises(weft.Refused, match="do not show which axis"):
+        weft.Model(model, {"x": x}, normalize="x=1:2:3,1")
+    with weft.Model(model, {"x": x}, normalize="x=1:2:3,1,channels-first") as opened:
+        assert_close(np.from_dlpack(opened.run({"x": x})["y"]), x - mean[:, None])
+
+
 @pytest.mark.parametrize(
     ("layers", "flags", "message"),
     [
