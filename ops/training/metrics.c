@@ -126,17 +126,12 @@ static weft_class_counts count_by_class(weft_builder *b, const weft_loss *loss) 
 
 /* ---- Losses that compare element by element ---- */
 
-/* As the labels were fed, with the samples on axis 0. The output may lack that axis in a batch of
- * one sample. */
-static const weft_shape *fed_shape(const weft_loss *loss) {
+/* It takes the number of samples from the labels as they were fed. */
+static weft_value *row_for_each_sample(weft_builder *b, const weft_loss *loss, weft_value *x) {
     const weft_value *labels = loss->labels;
     while (labels->producer)
         labels = labels->producer->inputs[0];
-    return &labels->shape;
-}
-
-static weft_value *row_for_each_sample(weft_builder *b, const weft_loss *loss, weft_value *x) {
-    const weft_shape *fed = fed_shape(loss);
+    const weft_shape *fed = &labels->shape;
     return weft_reshape(b, x, WEFT_SHAPE(fed->dims[0], weft_shape_span(fed, 1, fed->rank)));
 }
 
@@ -147,9 +142,7 @@ static weft_value *in_columns(weft_builder *b, const weft_loss *loss, weft_value
         x = weft_move_axis(b, x, loss->class_axis, -1);
         return weft_reshape(b, x, weft_shape_flat_kd(&x->shape, 2));
     }
-    if (x->shape.rank <= 2 && weft_shape_span(fed_shape(loss), 2, fed_shape(loss)->rank) == 1)
-        return row_for_each_sample(b, loss, x);
-    return weft_reshape(b, x, WEFT_SHAPE(weft_shape_count(&x->shape), 1));
+    return x->shape.rank == 2 ? x : weft_reshape(b, x, WEFT_SHAPE(weft_shape_count(&x->shape), 1));
 }
 
 static weft_class_counts count_by_column(weft_builder *b, const weft_loss *loss) {

@@ -7,6 +7,7 @@ import pytest
 from onnx.helper import make_node
 
 import command
+import loss_terms
 import networks
 import reference
 from command import BUILD, assert_refused, save_inputs, train
@@ -100,6 +101,23 @@ def test_metrics_of_bce_go_by_the_layers_channels(channels):
     y, true = (a[:, :channels].swapaxes(1, 2).reshape(-1, channels) for a in (x, label))
     f1 = np.nan_to_num(f1_of_columns(y > 0, true)).mean()
     assert_figures(run, accuracy=((y > 0) == true).mean(), f1=f1, auc=auc(y, true))
+
+
+@pytest.mark.parametrize(("shape", "positive"), [((1, 3), "1"), ((3, 3), "1,5,0.2")])
+def test_bce_keeps_its_columns_where_the_output_is_squeezed(shape, positive):
+    """Labels of the first shape have an axis that the output lacks. In the last batch, of one
+    sample, the output also lacks the samples' axis."""
+    x, label, w = normal(9, *shape), normal(9, *shape, seed=1) > [-1, 0, 1], normal(3, 3, seed=2)
+    nodes = [make_node("MatMul", ["x", "w"], ["h"]), make_node("Squeeze", ["h"], ["y"])]
+    network = networks.assemble(nodes, shape, [n for n in shape if n > 1], {"w": w})
+    flags = f"--loss bce --pos-weight {positive} --batch 4 {VALIDATE} {ask('f1', 'auc')}"
+    data = {"x": x, "label": label.astype(np.float32)}
+    y, true = (x @ w).reshape(-1, 3), label.reshape(-1, 3)
+    f1 = f1_of_columns(y > 0, true).mean()
+    run = train(network, data, flags)
+    assert_figures(run, accuracy=((y > 0) == true).mean(), f1=f1, auc=auc(y, true))
+    loss = loss_terms.bce(y, true.astype(float), np.array(positive.split(","), float))
+    assert_close(run.column("val_loss"), [loss])
 
 
 @pytest.mark.parametrize(

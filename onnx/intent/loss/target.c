@@ -56,6 +56,18 @@ static weft_value *logits_of(weft_builder *b, const weft_value *y) {
     return logits;
 }
 
+/* A Squeeze of all axes also drops the samples' from a batch of one, which shifts the others. */
+static weft_value *with_sample_axis(weft_builder *b, const weft_loss_target *target, weft_value *y,
+                                    int64_t rows) {
+    int axis = target->samples.axis;
+    if (rows != 1 || axis < 0 || y->shape.rank != target->rank - 1)
+        return y;
+    weft_shape shape = {.rank = target->rank};
+    for (int i = 0; i < shape.rank; i++)
+        shape.dims[i] = i == axis ? 1 : y->shape.dims[i - (i > axis)];
+    return weft_reshape(b, y, shape);
+}
+
 weft_loss weft_build_target_loss(weft_builder *b, const weft_loss_target *target,
                                  weft_value *output, int64_t rows) {
     weft_shape labels = target->label_shape;
@@ -65,7 +77,8 @@ weft_loss weft_build_target_loss(weft_builder *b, const weft_loss_target *target
     form.probabilities &= !logits;
     if (!logits && target->logarithms)
         output = weft_unary(b, WEFT_EXP, output);
-    output = weft_samples_first(b, logits ? logits : output, target->samples);
+    output = with_sample_axis(b, target, logits ? logits : output, rows);
+    output = weft_samples_first(b, output, target->samples);
     return weft_build_loss(b, target->kind, output, &labels, form);
 }
 
@@ -237,6 +250,7 @@ weft_status weft_find_loss_target(weft_probe *probe, const weft_sample_axes *axe
                                  term->index,
                                  term->weight,
                                  question->label_shape,
+                                 .rank = output->shape.rank,
                                  .samples.axis = -1,
                                  .form = {.options = term->options,
                                           .on_host = question->on_host,

@@ -20,6 +20,7 @@ typedef struct weft_loss_target {
     int term;                 /* its index */
     double weight;            /* of an added term */
     weft_shape label_shape;   /* axis 0 is not read */
+    int rank;                 /* of the output, in a batch of several samples */
     weft_sample_axis samples; /* this axis is moved to the front, to match the labels */
     weft_loss_form form;      /* of the output after that move */
     bool logarithms;          /* the output holds log-probabilities */
