@@ -63,8 +63,6 @@ static weft_status make_fused(weft_edit *edit, weft_node *node,
 static weft_status fuse_loss(weft_edit *edit, weft_node *loss) {
     const weft_value *logarithms = loss->outputs[1];
     weft_node *gradient = weft_only_reader(edit, logarithms);
-    if (((const weft_cross_entropy_attributes *)loss->attributes)->smoothing != 0)
-        return weft_fail("the plan smooths labels within a cross-entropy, as only the CPU can");
     if (weft_edit_reads(edit, logarithms) == 0)
         return make_fused(edit, loss, loss->inputs, NULL, loss->outputs[0], NULL);
     if (!gradient || gradient->op != &weft_op_cross_entropy_grad)
@@ -95,8 +93,11 @@ weft_status weft_fuse_losses(const weft_device *device, weft_graph *graph) {
     bool can = weft_device_has_kernel(device, &weft_op_fused_cross_entropy);
     for (int n = 0; can && n < graph->node_count; n++) {
         weft_node *loss = graph->nodes[n];
-        if (loss->op != &weft_op_cross_entropy ||
-            weft_arithmetic_dtype(loss->inputs[0]->dtype) != WEFT_F32 ||
+        if (loss->op != &weft_op_cross_entropy)
+            continue;
+        if (((const weft_cross_entropy_attributes *)loss->attributes)->smoothing != 0)
+            return weft_fail("the plan smooths labels within a cross-entropy, as only the CPU can");
+        if (weft_arithmetic_dtype(loss->inputs[0]->dtype) != WEFT_F32 ||
             loss->inputs[0]->shape.dims[1] > WEFT_MOST_FUSED_CLASSES)
             continue;
         weft_arena scratch = {0};
