@@ -14,8 +14,8 @@
     (PASS_ON(normalize), PASS_ON(eval_random), PASS_ON(sample_axes), PASS_ON(parallel),            \
      PASS_ON(shard), PASS_ON(device), PASS_ON(kernels), PASS_ON(threads), PASS_ON(precision))
 
-/* How weft_model_options chooses the loss. weft_training_questions, in onnx/intent/batch.c, hands
- * these on to the code that builds it. */
+/* How weft_model_options chooses the loss. weft_loss_terms_read, in onnx/intent/loss/terms.c,
+ * hands these on to the code that builds it. */
 #define PASS_ON_LOSS()                                                                             \
     (PASS_ON(loss), PASS_ON(output), PASS_ON(class_axis), PASS_ON(output_holds),                   \
      PASS_ON(class_weights), PASS_ON(positive_weights), PASS_ON(label_smoothing),                  \

@@ -43,8 +43,7 @@ static const char *const keys[KEY_COUNT] = {"output",        "label",           
                                             "class-weights", "label-smoothing", "pos-weight",
                                             "huber-delta",   "class-axis",      "output-holds"};
 
-/* ---- Checking a term's options. `dashes` is "--" for flags, and "" for the keys of a term. ----
- */
+/* ---- Checking a term's options. `dashes` is "--" for flags, and "" for a term's keys. ---- */
 
 /* The first that is given and that a loss of this kind lacks, or NULL. */
 static const char *foreign_option(const weft_loss_options *options, weft_loss_kind kind,
@@ -194,7 +193,7 @@ static weft_status read_pair(weft_arena *arena, const weft_onnx_model *model, ch
     return weft_within(read_value(arena, model, (key)index, text, term), "%s", name);
 }
 
-/* The main loss has passed over these since before there were terms, so only a term is refused. */
+/* Refuses a key that would have no effect on a term of this kind. */
 static weft_status check_keys(const weft_loss_term *term, const bool *is_given) {
     bool reads_classes = term->kind == WEFT_LOSS_CROSS_ENTROPY || term->kind == WEFT_LOSS_BCE;
     if (term->kind == WEFT_LOSS_OUTPUT && is_given[LABEL])
