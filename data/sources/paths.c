@@ -45,30 +45,35 @@ static weft_status add_matches(weft_arena *arena, weft_named_path source, weft_n
     return status;
 }
 
-/* Names, paths and members may all hold '=' and ':', so here and in add_source the files that exist
- * decide where a source is split. */
-static weft_status add_named(weft_arena *arena, const char *name, const char *rest,
+/* Adds nothing if no split of [NAME=]PATH gives a file. `member` may be NULL. */
+static weft_status add_named(weft_arena *arena, const char *text, const char *member,
                              weft_named_paths *paths) {
     int before = paths->count;
-    WEFT_TRY(add_matches(arena, (weft_named_path){name, .path = rest}, paths));
-    for (const char *colon = strchr(rest, ':'); colon && colon[1] && paths->count == before;
-         colon = strchr(colon + 1, ':')) {
-        char *path = weft_arena_printf(arena, "%.*s", (int)(colon - rest), rest);
-        char *member = weft_arena_string(arena, colon + 1);
-        WEFT_TRY_POINTER(path && member);
-        WEFT_TRY(add_matches(arena, (weft_named_path){name, path, .member = member}, paths));
+    WEFT_TRY(add_matches(arena, (weft_named_path){.path = text, .member = member}, paths));
+    for (const char *sign = strchr(text, '='); sign && paths->count == before;
+         sign = strchr(sign + 1, '=')) {
+        char *name = weft_arena_printf(arena, "%.*s", (int)(sign - text), text);
+        WEFT_TRY_POINTER(name);
+        WEFT_TRY(add_matches(
+            arena, (weft_named_path){*name ? name : NULL, sign + 1, .member = member}, paths));
     }
     return NULL;
 }
 
+/* Names, paths and members may all hold '=' and ':', so the files that exist decide where a source
+ * is split. The shortest member wins: images:0=images/a.npy picks nothing from the folder images.
+ */
 static weft_status add_source(weft_arena *arena, const char *source, weft_named_paths *paths) {
     int before = paths->count;
     const char *first = strchr(source, '=');
-    WEFT_TRY(add_named(arena, NULL, source, paths));
-    for (const char *sign = first; sign && paths->count == before; sign = strchr(sign + 1, '=')) {
-        char *name = weft_arena_printf(arena, "%.*s", (int)(sign - source), source);
-        WEFT_TRY_POINTER(name);
-        WEFT_TRY(add_named(arena, *name ? name : NULL, sign + 1, paths));
+    WEFT_TRY(add_named(arena, source, NULL, paths));
+    for (int at = (int)strlen(source) - 2; at > 0 && paths->count == before; at--) {
+        if (source[at] != ':')
+            continue;
+        char *text = weft_arena_printf(arena, "%.*s", at, source);
+        char *member = weft_arena_string(arena, source + at + 1);
+        WEFT_TRY_POINTER(text && member);
+        WEFT_TRY(add_named(arena, text, member, paths));
     }
     if (paths->count > before)
         return NULL;

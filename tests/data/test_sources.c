@@ -77,6 +77,14 @@ static void renames_arrays(void **state) {
         open_data(state, OPTIONS(STRINGS("c=plain/b.npy"), .renames = each))));
 }
 
+/* TensorFlow's inputs have such names. */
+static void takes_names_with_colons(void **state) {
+    assert_int_equal(mkdir("images", 0700), 0);
+    PUT_NPY("images/a.npy", "<i4", "(1,)", int32_t, 7);
+    HOLDS(open_data(state, OPTIONS(.sources = STRINGS("images:0=images/a.npy"))), "images:0", 7);
+    HOLDS(open_data(state, OPTIONS(.sources = STRINGS("images:0=images:a"))), "images:0", 7);
+}
+
 static void put_prepared(const char *folder, int label, const char *record) {
     char path[64];
     assert_int_equal(mkdir(folder, 0700), 0);
@@ -181,6 +189,7 @@ static void cuts_tokens_into_windows(void **state) {
 int main(void) {
     const struct CMUnitTest tests[] = {
         cmocka_unit_test(renames_arrays),
+        cmocka_unit_test(takes_names_with_colons),
         cmocka_unit_test(reads_prepared_folders),
         cmocka_unit_test(prints_the_command_that_prepares),
         cmocka_unit_test(cuts_tokens_into_windows),
