@@ -12,14 +12,27 @@ static const char *last_part(const char *path) {
     return slash ? slash + 1 : path;
 }
 
+/* Whether `name` is that very path, or a group above it. */
+static bool leads_to(const char *name, const char *path) {
+    size_t length = strlen(name);
+    return !strncmp(name, path, length) && (!path[length] || path[length] == '/');
+}
+
+/* As with files, the name of an array or group that exists is never a pattern. */
+static bool is_a_name(const char *pattern, weft_members members) {
+    for (int i = 0; i < members.count; i++)
+        if (leads_to(pattern, members.items[i].name))
+            return true;
+    return false;
+}
+
 /* The rest of the path below the group that the pattern matches, or `whole` if the pattern matches
  * all of it. NULL if it matches neither. */
-static const char *name_below(const char *pattern, const char *path, const char *whole) {
+static const char *name_below(const char *pattern, bool is_name, const char *path,
+                              const char *whole) {
     if (!*pattern)
         return path;
-    if (!strcmp(pattern, path))
-        return whole;
-    if (fnmatch(pattern, path, FNM_PATHNAME | FNM_LEADING_DIR))
+    if (is_name ? !leads_to(pattern, path) : fnmatch(pattern, path, FNM_PATHNAME | FNM_LEADING_DIR))
         return NULL;
     const char *slash = strchr(path, '/');
     for (const char *at = pattern; slash && (at = strchr(at, '/')); at++)
@@ -41,11 +54,12 @@ static weft_status pick(weft_arena *arena, const weft_named_path *source, weft_m
     const char *wanted = source->member;
     const char *pattern = wanted && like.format->has_groups ? trim_slashes(arena, wanted) : wanted;
     WEFT_TRY_POINTER(pattern || !wanted);
+    bool is_name = pattern && is_a_name(pattern, members);
     weft_guess guess = {.typed = pattern};
     for (int i = 0; i < members.count; i++) {
         like.member = members.items[i];
         const char *path = like.member.name, *whole = source->name ? source->name : last_part(path);
-        like.name = pattern ? name_below(pattern, path, whole) : path;
+        like.name = pattern ? name_below(pattern, is_name, path, whole) : path;
         if (like.name)
             WEFT_TRY_APPEND(arena, picked->items, picked->count, like);
         else if (pattern)

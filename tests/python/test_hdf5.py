@@ -69,6 +69,7 @@ def test_names_and_links():
         for run in 10, 2:
             f[f"run{run}/fields/x"] = [run]
         f["run2/fields/u"] = [5]
+        f["run[2]/x"], f["u[m]"], f["um"] = [6], [7], [8]
         f["run2/circle"] = f["/"]
         f["loop"], f["dangling"] = h5py.SoftLink("/loop"), h5py.SoftLink("/nothing")
         f["alias"] = h5py.SoftLink("/run10/fields/x")
@@ -81,7 +82,9 @@ def test_names_and_links():
         f.create_dataset("raw", (1,), "i8", external="raw.bin")
         f["table"] = np.zeros(2, [("a", "f4")])
     assert_reads([2], "a.h5:/run2")
-    assert_reads([2, 10], "a.h5:/run*")
+    assert_reads([2, 10], "a.h5:/run[0-9]*")
+    assert_reads([6], "a.h5:/run[2]")
+    assert_reads([7], "x=a.h5:u[m]")
     assert_reads([10], "x=a.h5:/alias")
     assert_reads([5], "a.h5", rename="u=x")
     assert_reads([10], "a.h5", rename="/run10/fields/x=x")
