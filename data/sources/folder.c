@@ -54,6 +54,22 @@ static weft_status read_list(weft_arena *arena, const json_t *list, weft_strings
     return NULL;
 }
 
+/* The record has those of a single column as the array's own. */
+static weft_status read_column_classes(weft_arena *arena, const json_t *record,
+                                       weft_prepared_array *prepared) {
+    const json_t *columns = json_object_get(record, "columns");
+    const json_t *by_column = json_object_get(record, "column_classes");
+    WEFT_TRY_NEW(arena, prepared->column_classes, prepared->columns.count);
+    for (int i = 0; i < prepared->columns.count; i++) {
+        const json_t *own =
+            json_object_get(by_column, json_string_value(json_array_get(columns, (size_t)i)));
+        prepared->column_classes[i] = prepared->classes;
+        if (own)
+            WEFT_TRY(read_list(arena, own, &prepared->column_classes[i]));
+    }
+    return NULL;
+}
+
 static weft_status add_prepared(weft_arena *arena, const char *folder, const char *name,
                                 const json_t *record, weft_folder_arrays *arrays) {
     weft_prepared_array *prepared;
@@ -61,6 +77,7 @@ static weft_status add_prepared(weft_arena *arena, const char *folder, const cha
     prepared->folder = folder;
     WEFT_TRY(read_list(arena, json_object_get(record, "columns"), &prepared->columns));
     WEFT_TRY(read_list(arena, json_object_get(record, "classes"), &prepared->classes));
+    WEFT_TRY(read_column_classes(arena, record, prepared));
     WEFT_TRY(add_array(arena, folder, name, prepared, arrays));
     const char *offsets = weft_arena_printf(arena, "%s" WEFT_OFFSETS_ENDING, name);
     WEFT_TRY(add_array(arena, folder, offsets, NULL, arrays));
@@ -167,12 +184,28 @@ weft_status weft_list_folder(weft_arena *arena, const weft_named_path *source,
                              folder, wanted, folder, example);
 }
 
-/* Where two lists first differ, or -1 if they are the same or one is not recorded. */
-static int first_difference(weft_strings a, weft_strings b) {
+/* ---- Comparing two prepared folders ---- */
+
+typedef struct comparison {
+    weft_arena *arena;
+    const char *name, *first_folder, *other_folder;
+} comparison;
+
+/* `item` is what the lists hold. */
+static weft_status check_lists(const comparison *c, const char *item, weft_strings first,
+                               weft_strings other) {
     int at = 0;
-    while (at < a.count && at < b.count && !strcmp(a.items[at], b.items[at]))
+    while (at < first.count && at < other.count && !strcmp(first.items[at], other.items[at]))
         at++;
-    return !a.count || !b.count || (at == a.count && at == b.count) ? -1 : at;
+    if (at == first.count && at == other.count)
+        return NULL;
+    const char *like = weft_shell_word(c->arena, c->first_folder);
+    WEFT_TRY_POINTER(like && item);
+    return weft_refuse("%s: %s %d of \"%s\" is %s, but %s in %s; prepare both alike, with: "
+                       "weft prepare SOURCE --like %s --out DIR",
+                       c->other_folder, item, at, c->name,
+                       at < other.count ? other.items[at] : "absent",
+                       at < first.count ? first.items[at] : "absent", c->first_folder, like);
 }
 
 weft_status weft_check_prepared_alike(weft_arena *arena, const char *name,
@@ -180,17 +213,15 @@ weft_status weft_check_prepared_alike(weft_arena *arena, const char *name,
                                       const weft_prepared_array *other) {
     if (!first || !other)
         return NULL;
-    bool in_classes = first_difference(first->classes, other->classes) >= 0;
-    weft_strings a = in_classes ? first->classes : first->columns;
-    weft_strings b = in_classes ? other->classes : other->columns;
-    int at = first_difference(a, b);
-    if (at < 0)
+    comparison c = {arena, name, first->folder, other->folder};
+    if (first->classes.count && other->classes.count)
+        WEFT_TRY(check_lists(&c, "class", first->classes, other->classes));
+    if (!first->columns.count || !other->columns.count)
         return NULL;
-    const char *like = weft_shell_word(arena, first->folder);
-    WEFT_TRY_POINTER(like);
-    return weft_refuse("%s: %s %d of \"%s\" is %s, but %s in %s; prepare both alike, with: "
-                       "weft prepare SOURCE --like %s --out DIR",
-                       other->folder, in_classes ? "class" : "column", at, name,
-                       at < b.count ? b.items[at] : "absent", at < a.count ? a.items[at] : "absent",
-                       first->folder, like);
+    WEFT_TRY(check_lists(&c, "column", first->columns, other->columns));
+    for (int i = 0; i < first->columns.count; i++)
+        WEFT_TRY(check_lists(
+            &c, weft_arena_printf(arena, "in the column %s, class", first->columns.items[i]),
+            first->column_classes[i], other->column_classes[i]));
+    return NULL;
 }

@@ -8,6 +8,7 @@
 typedef struct weft_prepared_array {
     const char *folder;
     weft_strings columns, classes; /* empty where it records none */
+    weft_strings *column_classes;  /* one list for each column, empty for one of numbers */
 } weft_prepared_array;
 
 typedef struct weft_folder_array {

@@ -97,6 +97,7 @@ static void put_prepared(const char *folder, int label, const char *record) {
 }
 
 #define RECORD(label) "{\"version\": 1, \"rows\": 1, \"arrays\": {\"label\": {" label "}}}"
+#define TWO_COLUMNS "\"columns\": [\"age\", \"hue\"], \"column_classes\": "
 
 static void reads_prepared_folders(void **state) {
     put_prepared("my pets", 0, RECORD("\"classes\": [\"cat\", \"dog\"], \"columns\": [\"kind\"]"));
@@ -114,6 +115,14 @@ static void reads_prepared_folders(void **state) {
     weft_dataset *ages = open_data(state, OPTIONS(.sources = STRINGS("ages")));
     HOLDS(ages, "label", 0);
     assert_refused(weft_dataset_check_alike(pets, ages), "column 0 of \"label\" is \"age\"");
+    put_prepared("numbers", 0, RECORD("\"columns\": [\"kind\"]"));
+    check_refused(state, OPTIONS(.sources = STRINGS("my pets", "numbers")),
+                  "is absent, but \"cat\"");
+    put_prepared("red", 0, RECORD(TWO_COLUMNS "{\"hue\": [\"red\"]}"));
+    put_prepared("blue", 0, RECORD(TWO_COLUMNS "{\"hue\": [\"blue\", \"red\"]}"));
+    assert_ok(use(state, OPTIONS(.sources = STRINGS("blue", "blue")), "label"));
+    check_refused(state, OPTIONS(.sources = STRINGS("blue", "red")),
+                  "red: in the column \"hue\", class 0 of \"label\" is \"red\", but \"blue\"");
     check_refused(state, OPTIONS(.sources = STRINGS("newer")), "has version 2");
     check_refused(state, OPTIONS(.sources = STRINGS("broken")), "prepared.json: cannot be read");
 }
