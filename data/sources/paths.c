@@ -31,6 +31,7 @@ static int compare_paths(const void *a, const void *b) {
 /* Adds nothing if there is no such file. */
 static weft_status add_matches(weft_arena *arena, weft_named_path source, weft_named_paths *paths) {
     struct stat facts;
+    source.pattern = source.path;
     bool exists = !stat(source.path, &facts);
     if (exists || errno == EACCES)
         return add_match(arena, source, source.path, paths);

@@ -12,7 +12,8 @@
 typedef struct weft_named_path {
     const char *name; /* or NULL */
     const char *path;
-    const char *member; /* or NULL */
+    const char *member;  /* or NULL */
+    const char *pattern; /* PATH as it was given; NULL for a folder's file */
     bool is_folder;
 } weft_named_path;
 
@@ -22,7 +23,8 @@ typedef struct weft_named_paths {
 } weft_named_paths;
 
 /* A PATH that does not exist may be a shell's pattern, whose matches come in the order of the
- * numbers in their names. The arena owns the strings. */
+ * numbers in their names. The arena owns the strings, but for the patterns, which may
+ * be the sources' own. */
 WEFT_CHECKED weft_status weft_expand_sources(weft_arena *arena, weft_strings sources,
                                              weft_named_paths *paths);
 

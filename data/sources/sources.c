@@ -50,7 +50,7 @@ static weft_status recognise(opening *o, const weft_named_path *file, weft_origi
         WEFT_TRY(weft_format_open(o->arena, &o->sources->effort, file->path, &whole->bytes,
                                   &origin->format));
     if (!origin->format->decode)
-        return weft_refuse_file(o->arena, file, origin->format, o->options->inputs);
+        return weft_refuse_file(o->arena, file, o->files, origin->format, o->options->inputs);
     bool has_tokens = origin->format == &weft_tokens_format;
     o->sources->has_token_file |= has_tokens;
     return has_tokens && !o->options->window

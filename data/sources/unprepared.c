@@ -8,6 +8,7 @@
 #include "ops/training/loss.h"
 
 enum {
+    MOST_SOURCES_SPELLED = 8,
     MOST_ENTRIES_SEEN = 1000,
     DEEPEST_LEVEL = 3 /* FOLDER/train/cat/1.jpg */
 };
@@ -27,6 +28,31 @@ static const char *path_word(weft_arena *arena, const char *path) {
     return path ? weft_shell_word(arena, path) : NULL;
 }
 
+static const char *ending_of(const char *path) {
+    const char *dot = strrchr(path, '.');
+    return dot && !strchr(dot, '/') ? dot : "";
+}
+
+/* The paths and patterns that gave `file` and the others with its name and ending, as words. NULL
+ * on exhaustion. */
+static const char *source_words(weft_arena *arena, const weft_named_path *file,
+                                weft_named_paths files) {
+    const char *words = "", *last = NULL, *name = file->name ? file->name : "";
+    int count = 0;
+    for (const weft_named_path *other = files.items; words && other < files.items + files.count;
+         other++) {
+        const char *given = other->pattern ? other->pattern : other->path;
+        if (given == last || strcmp(other->name ? other->name : "", name) != 0 ||
+            strcmp(ending_of(other->path), ending_of(file->path)) != 0)
+            continue;
+        if (++count > MOST_SOURCES_SPELLED)
+            return "FILES";
+        const char *word = path_word(arena, last = given);
+        words = word ? weft_arena_printf(arena, "%s%s%s", words, *words ? " " : "", word) : NULL;
+    }
+    return words;
+}
+
 /* The --array flags for the model's inputs, which each take `value`. NULL on exhaustion. */
 static const char *array_flags(weft_arena *arena, weft_strings inputs, const char *value) {
     const char *flags = inputs.count ? "" : weft_arena_printf(arena, " --array INPUT=%s", value);
@@ -38,18 +64,17 @@ static const char *array_flags(weft_arena *arena, weft_strings inputs, const cha
     return flags;
 }
 
-static const char *for_table(weft_arena *arena, const char *path, weft_strings inputs) {
-    const char *word = path_word(arena, path), *flags = array_flags(arena, inputs, "'COLUMNS'");
-    return word && flags
-               ? weft_arena_printf(arena, "weft prepare %s%s --array label=COLUMN --out DIR", word,
+static const char *for_table(weft_arena *arena, const char *words, weft_strings inputs) {
+    const char *flags = array_flags(arena, inputs, "'COLUMNS'");
+    return words && flags
+               ? weft_arena_printf(arena, "weft prepare %s%s --array label=COLUMN --out DIR", words,
                                    flags)
                : NULL;
 }
 
-static const char *for_prose(weft_arena *arena, const char *path) {
-    const char *word = path_word(arena, path);
-    return word ? weft_arena_printf(arena, "weft prepare %s --tokenizer NAME --out DIR", word)
-                : NULL;
+static const char *for_prose(weft_arena *arena, const char *words) {
+    return words ? weft_arena_printf(arena, "weft prepare %s --tokenizer NAME --out DIR", words)
+                 : NULL;
 }
 
 /* `folder` may be NULL. Only a model of one input shows where the pictures go. */
@@ -71,19 +96,20 @@ static weft_status refuse(const char *path, const char *what, const char *comman
 #define BY_CLASS "FOLDER, which has a folder of pictures for each class"
 
 weft_status weft_refuse_file(weft_arena *arena, const weft_named_path *source,
-                             const weft_format *format, weft_strings inputs) {
-    const char *path = source->path;
+                             weft_named_paths files, const weft_format *format,
+                             weft_strings inputs) {
+    const char *path = source->path, *words = source_words(arena, source, files);
     if (format == &weft_picture_format)
         return refuse(path, "a picture, and weft takes " BY_CLASS,
                       for_pictures(arena, NULL, inputs));
     if (format == &weft_parquet_format)
-        return refuse(path, "a Parquet table", for_table(arena, path, inputs));
+        return refuse(path, "a Parquet table", for_table(arena, words, inputs));
     if (format == &weft_text_format && is_one_of(PROSE_FILES, path))
         return refuse(path, "text (if it is a table, give --array in place of --tokenizer)",
-                      for_prose(arena, path));
+                      for_prose(arena, words));
     if (format == &weft_text_format)
         return refuse(path, "text, such as a CSV (if it is prose, give --tokenizer NAME alone)",
-                      for_table(arena, path, inputs));
+                      for_table(arena, words, inputs));
     return weft_refuse(
         "%s: is not an .npz, .npy, .safetensors, HDF5, IDX or ONNX tensor file; save "
         "its arrays with numpy.savez. If it holds raw tokens, it must not be "
@@ -92,15 +118,29 @@ weft_status weft_refuse_file(weft_arena *arena, const weft_named_path *source,
         path);
 }
 
-/* Paths of one file of each kind, or NULL. Only pictures are looked for in subfolders. */
+typedef struct files_of_kind {
+    int count;
+    const char *example;
+} files_of_kind;
+
+/* Only pictures are looked for in subfolders. */
 typedef struct folder_contents {
-    const char *arrays, *table, *prose, *picture;
+    files_of_kind arrays, tables, prose, pictures;
     bool has_classes; /* a picture lies in a subfolder */
 } folder_contents;
 
-static void note(weft_arena *arena, const FTSENT *entry, const char *pattern, const char **path) {
-    if (!*path && is_one_of(pattern, entry->fts_name))
-        *path = weft_arena_string(arena, entry->fts_path);
+static void note(weft_arena *arena, const FTSENT *entry, const char *pattern,
+                 files_of_kind *files) {
+    if (!is_one_of(pattern, entry->fts_name))
+        return;
+    if (!files->example)
+        files->example = weft_arena_string(arena, entry->fts_path);
+    files->count += files->example != NULL;
+}
+
+/* Of several, some may be test data, so only the user can choose. */
+static const char *file_word(weft_arena *arena, files_of_kind files) {
+    return files.count == 1 ? path_word(arena, files.example) : "FILES";
 }
 
 static folder_contents look_into(weft_arena *arena, const char *path) {
@@ -113,10 +153,10 @@ static folder_contents look_into(weft_arena *arena, const char *path) {
             (void)fts_set(walk, entry, FTS_SKIP);
         if (entry->fts_level == 1) {
             note(arena, entry, ARRAY_FILES, &found.arrays);
-            note(arena, entry, TABLE_FILES, &found.table);
+            note(arena, entry, TABLE_FILES, &found.tables);
             note(arena, entry, PROSE_FILES, &found.prose);
         }
-        note(arena, entry, PICTURE_FILES, &found.picture);
+        note(arena, entry, PICTURE_FILES, &found.pictures);
         found.has_classes |= entry->fts_level > 1 && is_one_of(PICTURE_FILES, entry->fts_name);
     }
     if (walk)
@@ -128,16 +168,17 @@ weft_status weft_refuse_folder(weft_arena *arena, const weft_named_path *source,
                                weft_strings inputs) {
     const char *path = source->path, *name = source->name;
     folder_contents found = look_into(arena, path);
-    if (!found.arrays && found.has_classes)
+    if (!found.arrays.count && found.has_classes)
         return refuse(path, "a folder of pictures", for_pictures(arena, path, inputs));
-    if (!found.arrays && found.picture)
+    if (!found.arrays.count && found.pictures.count)
         return refuse(path, "a folder of pictures without classes, and weft takes " BY_CLASS,
                       for_pictures(arena, NULL, inputs));
-    if (!found.arrays && found.table)
-        return refuse(path, "a folder with tables", for_table(arena, found.table, inputs));
-    if (!found.arrays && found.prose)
-        return refuse(path, "a folder with text", for_prose(arena, found.prose));
-    const char *ending = found.arrays ? strrchr(found.arrays, '.') : ".npz";
+    if (!found.arrays.count && found.tables.count)
+        return refuse(path, "a folder with tables",
+                      for_table(arena, file_word(arena, found.tables), inputs));
+    if (!found.arrays.count && found.prose.count)
+        return refuse(path, "a folder with text", for_prose(arena, file_word(arena, found.prose)));
+    const char *ending = found.arrays.count ? ending_of(found.arrays.example) : ".npz";
     const char *quoted = strpbrk(path, "'*?[\\") ? "FOLDER" : path;
     return weft_refuse("%s: is a folder; name its files, as with the quoted pattern '%s%s%s/*%s'",
                        path, name ? name : "", name ? "=" : "", quoted, ending);

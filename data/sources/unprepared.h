@@ -5,9 +5,11 @@
 #include "data/sources/origin.h"
 #include "data/sources/paths.h"
 
-/* For a file whose format has no `decode`. `inputs` are the model's, and may be empty. */
+/* For a file whose format has no `decode`. It is one of `files`. `inputs` are the model's, and may
+ * be empty. */
 WEFT_CHECKED weft_status weft_refuse_file(weft_arena *arena, const weft_named_path *source,
-                                          const weft_format *format, weft_strings inputs);
+                                          weft_named_paths files, const weft_format *format,
+                                          weft_strings inputs);
 
 /* For a folder that gives no arrays. Says what it holds, and what to give instead. */
 WEFT_CHECKED weft_status weft_refuse_folder(weft_arena *arena, const weft_named_path *source,

@@ -134,7 +134,14 @@ static void prints_the_command_that_prepares(void **state) {
     PUT_TEXT("book.txt", "It was a dark night");
     assert_false(mkdir("pets", 0700) || mkdir("pets/cat", 0700));
     PUT_TEXT("pets/cat/1.PNG", "\x89PNG");
+    assert_int_equal(mkdir("parts", 0700), 0);
+    PUT_TEXT("parts/1.csv", "a\n1\n");
+    PUT_TEXT("parts/2.csv", "a\n2\n");
+    check_refused(state, OPTIONS(.sources = STRINGS("parts/2.csv", "book.txt", "parts/1.csv")),
+                  ": weft prepare parts/2.csv parts/1.csv --array");
     static const char *const cases[][2] = {
+        {"parts/*.csv", ": weft prepare 'parts/*.csv' --array"},
+        {"parts", ": weft prepare FILES --array"},
         {"it's.csv",
          ": weft prepare 'it'\\''s.csv' --array 'my x'='COLUMNS' --array label=COLUMN --out DIR"},
         {"-t.tsv.gz", ": weft prepare ./-t.tsv.gz --array"},
