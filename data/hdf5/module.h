@@ -11,16 +11,20 @@
 #include "core/bytes.h"
 #include "core/tensor.h"
 
+#define WEFT_HDF5_MOST_MARKS 16
+
 /* netCDF's convention: a value is stored * scale + offset, unless it is marked as missing. */
 typedef struct weft_hdf5_packing {
     double scale, offset;
-    double missing[2]; /* NaN for none */
+    double wrap; /* is added to a negative value, if unsigned integers are stored as signed */
+    double marks[WEFT_HDF5_MOST_MARKS]; /* stored values that mean "missing" */
+    int mark_count;
 } weft_hdf5_packing;
 
 typedef struct weft_hdf5_layout {
     weft_dtype dtype;
     weft_shape shape;
-    bool is_packed; /* the dtype is then float64, and a missing value is read as NaN */
+    bool is_packed; /* the dtype is then float32 or float64, and a missing value is read as NaN */
     weft_hdf5_packing packing;
     /* Where the values lie in the file, if they are whole, row-major and of that dtype; or -1. */
     int64_t offset;

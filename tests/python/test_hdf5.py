@@ -106,6 +106,18 @@ def test_netcdf_conventions():
         axis.make_scale("This is a netCDF dimension but not a netCDF variable.         3")
         f["t"] = np.int16([2, -9, 4])
         f["t"].attrs.update(scale_factor=[0.5], add_offset=[270.0], _FillValue=np.int16([-9]))
+        f["unsigned"] = np.uint8([1, 200, 255]).view("i1")
+        f["unsigned"].attrs.update(_Unsigned=np.bytes_("true"), scale_factor=2.0, _FillValue=-1)
+        f["kinds"] = np.uint8([200]).view("i1")
+        f["kinds"].attrs["_Unsigned"] = "True"
+        f["marked"] = np.float32([1, -1, 1e20])
+        f["marked"].attrs["missing_value"] = [-1, 1e20]
+        f.create_dataset("unwritten", (2,), "f4", fillvalue=9.969209968386869e36)[0] = 1
+        f["by_column"] = np.int16([1, 1])
+        f["by_column"].attrs["scale_factor"] = [1.0, 2.0]
+    assert_reads([2, 400, np.nan, 200], "x=a.nc:unsigned", "x=a.nc:kinds")
+    assert_reads([1, np.nan, np.nan, 1, np.nan], "x=a.nc:marked", "x=a.nc:unwritten")
+    assert_refused("a scale_factor that is not one number", "x=a.nc:by_column")
     assert_reads([271, np.nan, 272], "a.nc", rename="t=x")
     assert_refused('no array "x"', "a.nc")
 

@@ -138,7 +138,7 @@ static weft_status read_box(hid_t dataset, const weft_hdf5_layout *layout, const
     H5Sclose(to);
     H5Tclose(type);
     if (is_read && layout->is_packed)
-        weft_hdf5_unpack(&layout->packing, out, weft_shape_count(box));
+        weft_hdf5_unpack(layout, out, weft_shape_count(box));
     return status;
 }
 

@@ -139,7 +139,7 @@ weft_status weft_hdf5_describe(const weft_hdf5_dataset *dataset, weft_hdf5_layou
     weft_status status = read_storage(properties, layout);
     H5Pclose(properties);
     WEFT_TRY(status);
-    weft_hdf5_read_packing(dataset, layout);
+    WEFT_TRY(weft_hdf5_read_packing(dataset, layout));
     /* Where nothing has been written, the library adds a user block's size to "no address". */
     haddr_t offset = is_exact && !layout->is_packed && H5Dget_storage_size(dataset->id)
                          ? H5Dget_offset(dataset->id)

@@ -23,8 +23,10 @@ WEFT_CHECKED weft_status weft_hdf5_describe(const weft_hdf5_dataset *dataset,
 bool weft_hdf5_is_bare_dimension(hid_t dataset);
 
 /* Sets the layout's packing, and its dtype if it has one, from a netCDF variable's attributes. */
-void weft_hdf5_read_packing(const weft_hdf5_dataset *dataset, weft_hdf5_layout *layout);
+WEFT_CHECKED weft_status weft_hdf5_read_packing(const weft_hdf5_dataset *dataset,
+                                                weft_hdf5_layout *layout);
 
-void weft_hdf5_unpack(const weft_hdf5_packing *packing, double *values, int64_t count);
+/* Applies a layout's packing to values of its dtype. */
+void weft_hdf5_unpack(const weft_hdf5_layout *layout, void *values, int64_t count);
 
 #endif
