@@ -1,5 +1,6 @@
 /* A data file: read as inputs and as labels, alone and joined to itself. */
 #include "core/sizes.h"
+#include "data/format.h"
 #include "data/ragged.h"
 #include "tests/fuzz/readers.h"
 
@@ -57,9 +58,10 @@ static weft_status read_named(weft_arena *arena, weft_dataset *dataset, const ch
     return ragged ? read_ragged(arena, ragged) : NULL;
 }
 
-static weft_status read_source(weft_arena *arena, const char *source, int times) {
+static weft_status read_source(weft_arena *arena, const char *source, int times, int64_t window) {
     weft_dataset *dataset;
-    weft_data_options options = {.sources = {(const char *[]){source, source}, times}};
+    weft_data_options options = {.sources = {(const char *[]){source, source}, times},
+                                 .window = window};
     WEFT_TRY(weft_dataset_open(arena, &options, &dataset));
     WEFT_TRY(read_named(arena, dataset, "x"));
     return weft_dataset_has(dataset, "label") ? read_named(arena, dataset, "label") : NULL;
@@ -70,8 +72,8 @@ static weft_status read_file(weft_arena *arena, const char *folder, const char *
     const char *path, *source;
     WEFT_TRY(put_input(arena, folder, "data", input, &path));
     WEFT_TRY_POINTER(source = weft_arena_printf(arena, "%s%s", prefix, path));
-    WEFT_TRY(read_source(arena, source, 1));
-    return unless_refused(read_source(arena, source, 2)); /* scalars cannot be joined */
+    WEFT_TRY(read_source(arena, source, 1, 0));
+    return unless_refused(read_source(arena, source, 2, 0)); /* scalars cannot be joined */
 }
 
 weft_status read_array(weft_arena *arena, const char *folder, weft_bytes input) {
@@ -80,4 +82,27 @@ weft_status read_array(weft_arena *arena, const char *folder, weft_bytes input) 
 
 weft_status read_archive(weft_arena *arena, const char *folder, weft_bytes input) {
     return read_file(arena, folder, "", input);
+}
+
+/* The input is Megatron's index of six tokens if it starts as one, and else llm.c's file. */
+weft_status read_tokens(weft_arena *arena, const char *folder, weft_bytes input) {
+    static const uint16_t tokens[] = {1, 2, 3, 4, 5, 6};
+    weft_bytes indexed = {(const uint8_t *)tokens, sizeof tokens};
+    bool is_index = weft_bytes_start_with(input, WEFT_MEGATRON_INDEX_MAGIC);
+    const char *path, *source;
+    WEFT_TRY(put_input(arena, folder, "data.idx", input, &path));
+    WEFT_TRY(put_input(arena, folder, "data.bin", is_index ? indexed : input, &path));
+    WEFT_TRY_POINTER(source = weft_arena_printf(arena, "x=%s", path));
+    return read_source(arena, source, 2, 2);
+}
+
+/* The input is the record of a folder that has the arrays x and label. */
+weft_status read_prepared(weft_arena *arena, const char *folder, weft_bytes input) {
+    weft_bytes array;
+    const char *path;
+    WEFT_TRY(weft_file_map(arena, TESTS "/fuzz/seeds/version2.npy", &array));
+    WEFT_TRY(put_input(arena, folder, "x.npy", array, &path));
+    WEFT_TRY(put_input(arena, folder, "label.npy", array, &path));
+    WEFT_TRY(put_input(arena, folder, "prepared.json", input, &path));
+    return read_source(arena, folder, 2, 0);
 }

@@ -28,6 +28,8 @@ const reader readers[READER_COUNT] = {
     {"idx", read_array, false, {SEEDS "*.idx", SEEDS "*.idx.gz"}, NULL},
     {"safetensors", read_archive, false, {SEEDS "*.safetensors"}, NULL},
     {"pb", read_array, true, {SEEDS "*.pb"}, NULL},
+    {"tokens", read_tokens, false, {SEEDS "*.megatron", SEEDS "*.llmc"}, NULL},
+    {"prepared", read_prepared, false, {SEEDS "*.json"}, NULL},
 };
 
 /* AddressSanitizer knows no bounds of a mapping, so the linker has weft read a copy on the heap. */

@@ -25,10 +25,11 @@ typedef struct reader {
     seed_maker *make;     /* may be NULL */
 } reader;
 
-#define READER_COUNT 9
+#define READER_COUNT 11
 extern const reader readers[READER_COUNT];
 
-reader_entry read_model, read_plan, read_strategy, read_checkpoint, read_array, read_archive;
+reader_entry read_model, read_plan, read_strategy, read_checkpoint, read_array, read_archive,
+    read_tokens, read_prepared;
 seed_maker make_models, make_plans, make_manifests;
 
 /* Calls the entry function, in an arena of its own. */

@@ -3,7 +3,7 @@
 # Usage: tests/fuzz/run.sh BUILD. docs/testing.md lists the variables that it reads.
 set -euo pipefail
 build=$1
-read -ra readers <<<"${READERS:-onnx plan strategy checkpoint npy npz idx safetensors pb}"
+read -ra readers <<<"${READERS:-onnx plan strategy checkpoint npy npz idx safetensors pb tokens prepared}"
 export OMP_NUM_THREADS=1 UBSAN_OPTIONS=print_stacktrace=1
 export ASAN_OPTIONS=quarantine_size_mb=32:malloc_context_size=5
 

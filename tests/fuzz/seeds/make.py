@@ -120,6 +120,16 @@ compress("images.idx")
 safetensors("plain.safetensors", {"x": X.astype("f2"), "label": LABEL})
 safetensors("ragged.safetensors", RAGGED)
 
+index = struct.pack("<9sQBQQ2i2q3q", b"MMIDIDX", 1, 8, 2, 3, 4, 2, 0, 8, 0, 1, 2)
+(HERE / "index.megatron").write_bytes(index)
+(HERE / "tokens.llmc").write_bytes(struct.pack("<3i1012x6H", 20240520, 1, 6, *range(6)))
+
+recorded = {
+    "x": {"columns": ["age", "hue"], "column_classes": {"hue": ["blue", "red"]}},
+    "label": {"columns": ["kind"], "classes": ["cat", "dog"]},
+}
+(HERE / "prepared.json").write_text(json.dumps({"version": 1, "arrays": recorded}) + "\n")
+
 onnx.save_tensor(onnx.numpy_helper.from_array(X.astype("f4")), HERE / "raw.pb")
 for kind in ("FLOAT", "INT64", "UINT8"):
     typed = onnx.helper.make_tensor("x", getattr(onnx.TensorProto, kind), X.shape, X.flatten())
