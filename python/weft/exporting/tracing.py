@@ -159,6 +159,9 @@ def adapted(forward: Forward, rehearsal: Rehearsal) -> Iterator[None]:
     with ExitStack() as undo:
         undo.enter_context(keeping_state(forward.module))
         undo.enter_context(static_routing())
+        # A convolution chooses these libraries from 16 samples on, which would become a guard.
+        undo.enter_context(torch.backends.mkldnn.flags(enabled=False))
+        undo.enter_context(torch.backends.nnpack.flags(enabled=False))
         # A forward that calls `self.layer.to(...)` has had its way in the rehearsal.
         undo.enter_context(mock.patch.object(nn.Module, "_apply", stay_as_it_is))
         # PyTorch's transformers compare their mask with a triangle, only to save time.

@@ -261,3 +261,8 @@ def test_a_size_that_took_another_branch_is_refused_and_not_computed():
         assert_close(model.run(x)["output"], module(x))
         with pytest.raises(weft.Refused, match=r"x\.shape\[1\] <= 8.*test_training_forms\.py"):
             model.run(torch.randn(2, 9, 6))
+
+
+def test_convolutions_take_batches_on_both_sides_of_where_pytorch_changes_kernels():
+    module = nn.Sequential(nn.Conv2d(2, 4, 3), nn.Conv2d(4, 4, 1))
+    assert_trains_alike(module, [torch.randn(samples, 2, 5, 5) for samples in (16, 3)])
