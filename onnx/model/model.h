@@ -81,6 +81,8 @@ typedef struct weft_onnx_initializer {
     weft_onnx_use default_use;
     weft_onnx_basis basis, default_basis;
     int statistic_reads, other_reads; /* by layers, directly or through Identity and the like */
+    bool has_lost_name;               /* PyTorch's exporter made `name` up, and kept no record */
+    const char *recovered_name;       /* the lost name, if the graph shows it; else NULL */
 
     /* From weft's record. */
     weft_onnx_role role;

@@ -136,6 +136,34 @@ def test_a_parameter_that_pytorch_stores_inputs_first_is_taken_so():
             assert_close(outputs_first(model.read(name)), expected)
 
 
+def test_a_group_finds_a_weight_that_the_exporter_renamed_or_is_refused():
+    """The bias shows that onnx::MatMul_1 was a.weight. Nothing shows what onnx::MatMul_2 was."""
+    names = {"first": "onnx::MatMul_1", "offset": "a.bias", "second": "onnx::MatMul_2"}
+    weights = {"onnx::MatMul_1": normal(2, 3), "a.bias": normal(3), "onnx::MatMul_2": normal(3, 4)}
+    net = network(
+        "(float[N, 2] x) => (float[N, 4] y)",
+        "p = MatMul(x, first)\n h = Add(offset, p)\n y = MatMul(h, second)",
+        weights,
+        lambda w, x: (x @ w["onnx::MatMul_1"] + w["a.bias"]) @ w["onnx::MatMul_2"],
+    )
+    net.model.producer_name = "pytorch"
+    for node in net.model.graph.node:
+        node.input[:] = [names.get(name, name) for name in node.input]
+    source, data = net.model.SerializeToString(), {"x": normal(8, 2), "label": normal(8, 4)}
+    flags = {"loss": "mse", "optimizer": "sgd", "lr": 0}
+
+    def moved_by(*groups, freeze=()):
+        with weft.Model(source, data, group=groups, freeze=freeze, **flags) as model:
+            model.step(data)
+            return [name for name in weights if not np.array_equal(model.read(name), weights[name])]
+
+    with pytest.raises(weft.Refused, match=r'whether --group "a\.\*" means "onnx::MatMul_2"'):
+        moved_by("a.*:lr=1")
+    assert moved_by("a.*:lr=1", "onnx::MatMul_2:lr=0") == ["onnx::MatMul_1", "a.bias"]
+    assert moved_by("*.weight:lr=1", freeze="onnx::MatMul_2") == ["onnx::MatMul_1"]
+    assert moved_by("*.bias:lr=1") == ["a.bias"]
+
+
 @pytest.mark.parametrize(
     ("flags", "message"),
     [

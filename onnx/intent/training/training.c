@@ -2,6 +2,7 @@
 #include "onnx/intent/training/training.h"
 
 #include "onnx/intent/pytorch/call_options.h"
+#include "onnx/intent/pytorch/lost_names.h"
 #include "onnx/intent/pytorch/merged.h"
 #include "onnx/intent/pytorch/optimized.h"
 #include "onnx/intent/pytorch/straight_through.h"
@@ -20,6 +21,7 @@ static weft_status decide(weft_inquiry *q) {
     WEFT_TRY(weft_intent_restore_zero_biases(q));
     WEFT_TRY(weft_intent_follow_calls(q));
     WEFT_TRY(weft_intent_find_parameters(q));
+    WEFT_TRY(weft_intent_recover_names(q));
     WEFT_TRY(weft_intent_find_straight_through(q));
     WEFT_TRY(weft_intent_review_optimized(q));
     return weft_intent_review_torchscript(q);

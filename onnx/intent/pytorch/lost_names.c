@@ -1,0 +1,42 @@
+/* A Linear's bias keeps its name, which gives the weight's. The nodes' names cannot do that: they
+ * leave out containers, so "/layers.0/fc/MatMul" may be of "backbone.layers.0.fc". */
+#include "onnx/intent/pytorch/lost_names.h"
+
+#include "onnx/intent/pytorch/names.h"
+
+/* The length of "/fc" in "/fc/MatMul". */
+static size_t module_length(const weft_onnx_node *node) {
+    const char *slash = strrchr(node->name, '/');
+    return slash ? (size_t)(slash - node->name) : 0;
+}
+
+/* The name of what the same module adds to x @ weight, or "". */
+static const char *addend_of(const weft_inquiry *q, const char *weight) {
+    const weft_onnx_node *product = weft_table_find(&q->readers, weight);
+    if (!product || !weft_node_is(product, "MatMul") ||
+        strcmp(weft_node_input(product, 1), weight) != 0)
+        return "";
+    const char *result = weft_node_result(product);
+    const weft_onnx_node *sum = weft_table_find(&q->readers, result);
+    if (!sum || !weft_node_is(sum, "Add") || module_length(sum) != module_length(product) ||
+        strncmp(sum->name, product->name, module_length(sum)) != 0)
+        return "";
+    return weft_node_input(sum, strcmp(weft_node_input(sum, 0), result) == 0);
+}
+
+weft_status weft_intent_recover_names(weft_inquiry *q) {
+    weft_onnx_model *model = q->model;
+    if (!weft_is_from_pytorch(model) || q->record.present)
+        return NULL;
+    for (int i = 0; i < model->initializer_count; i++) {
+        weft_onnx_initializer *one = &model->initializers[i];
+        one->has_lost_name = weft_is_made_up_name(one->name);
+        const char *bias = one->has_lost_name ? addend_of(q, one->name) : "";
+        const char *leaf = !strcmp(weft_leaf_of(bias), "bias")           ? "weight"
+                           : !strcmp(weft_leaf_of(bias), "in_proj_bias") ? "in_proj_weight"
+                                                                         : NULL;
+        if (leaf)
+            WEFT_TRY_POINTER(one->recovered_name = weft_sibling_name(q->arena, bias, leaf));
+    }
+    return NULL;
+}
