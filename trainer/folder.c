@@ -24,9 +24,9 @@ enum {
 /* Empty metrics are no run: they are this job's own, or those of one that never took a step. */
 weft_status weft_folder_find_run(const weft_folder *folder, const char **found) {
     const char *files[] = {folder->own.metrics, folder->model, folder->own.best_model,
-                           folder->average};
+                           folder->saves_average ? folder->average : NULL};
     int64_t whole, taking_over;
-    for (int i = 0; i < WEFT_COUNT_OF(files); i++) {
+    for (int i = 0; i < WEFT_COUNT_OF(files) && files[i]; i++) {
         struct stat facts;
         bool exists = stat(*found = files[i], &facts) == 0;
         if (!exists && errno != ENOENT && errno != ENOTDIR)
@@ -61,7 +61,7 @@ static weft_status name_files(weft_arena *arena, const char *folder, weft_run_fi
     return NULL;
 }
 
-weft_status weft_folder_check(weft_arena *arena, const char *path, bool reuse,
+weft_status weft_folder_check(weft_arena *arena, const char *path, bool reuse, bool saves_average,
                               weft_folder *folder) {
     if (!path || !path[0])
         return weft_refuse("--out must name a folder for the run");
@@ -70,7 +70,8 @@ weft_status weft_folder_check(weft_arena *arena, const char *path, bool reuse,
                             .average = weft_arena_printf(arena, "%s/ema.onnx", path),
                             .directory = weft_checkpoint_dir_of(arena, path),
                             .files = &folder->own,
-                            .reuse = reuse};
+                            .reuse = reuse,
+                            .saves_average = saves_average};
     WEFT_TRY_POINTER(folder->model && folder->average && folder->directory);
     WEFT_TRY(name_files(arena, path, &folder->own));
     WEFT_TRY(name_files(arena, weft_arena_printf(arena, "%s/pending-run", path), &folder->pending));

@@ -20,6 +20,7 @@ typedef struct weft_folder {
     weft_run_files pending;      /* in a subfolder, while the run that it overwrites must stay */
     const weft_run_files *files; /* whichever this job writes to now */
     bool reuse;                  /* it may hold a run, which is to be resumed or overwritten */
+    bool saves_average;          /* if not, an ema.onnx there is not in this job's way */
     FILE *locked;                /* the folder's own metrics, locked while the job lasts */
     FILE *metrics;               /* those that this job writes to now */
     weft_arena *arena;           /* that claimed it */
@@ -32,7 +33,7 @@ static inline bool weft_folder_is_pending(const weft_folder *folder) {
 
 /* Refuses a folder that holds a run, unless `reuse`. Changes nothing. */
 WEFT_CHECKED weft_status weft_folder_check(weft_arena *arena, const char *path, bool reuse,
-                                           weft_folder *folder);
+                                           bool saves_average, weft_folder *folder);
 
 /* *found is a file that shows the folder to hold a run, or NULL. */
 WEFT_CHECKED weft_status weft_folder_find_run(const weft_folder *folder, const char **found);

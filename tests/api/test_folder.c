@@ -18,8 +18,8 @@ static void the_second_job_is_refused_while_the_first_runs_and_after(void **stat
     weft_arena first_job = {0}, second_job = {0};
     weft_folder first, second;
     assert_non_null(mkdtemp(path));
-    assert_ok(weft_folder_check(&first_job, path, false, &first));
-    assert_ok(weft_folder_check(&second_job, path, false, &second));
+    assert_ok(weft_folder_check(&first_job, path, false, false, &first));
+    assert_ok(weft_folder_check(&second_job, path, false, false, &second));
     assert_ok(weft_folder_claim(&first_job, &first));
     assert_refused(weft_folder_claim(&second_job, &second), "in use by another job");
 
@@ -38,7 +38,7 @@ static void a_resume_keeps_the_records_up_to_its_step(void **state) {
     weft_arena arena = {0};
     weft_folder folder;
     assert_non_null(mkdtemp(path));
-    assert_ok(weft_folder_check(&arena, path, true, &folder));
+    assert_ok(weft_folder_check(&arena, path, true, false, &folder));
     assert_ok(weft_folder_claim(&arena, &folder));
     assert_true(fputs(kept, folder.metrics) >= 0);
     for (int i = 0; i < WEFT_COUNT_OF(ends); i++) {

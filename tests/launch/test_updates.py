@@ -72,13 +72,17 @@ def test_the_average_in_flat_shards():
     assert_same_weights(weights_of("exported.onnx"), expected)
 
 
-def test_no_run_leaves_anothers_average_or_replaces_it_unasked():
+def test_overwriting_removes_a_runs_average_and_spares_a_users_file():
     save_inputs(networks.perceptron(), networks.classes(4))
     flags = f"{TRAIN} --loss cross-entropy"
     Path("run").mkdir()
     Path("run/ema.onnx").write_bytes(Path("model.onnx").read_bytes())
     assert_refused(f"{flags} --ema 0.5", ["already holds a run (ema.onnx)"])
     assert "would replace run/ema.onnx" in weft(f"{flags} --ema 0.5 --resume", status=2).stderr
+    for more in "", "--overwrite":
+        weft(f"{flags} {more}")
+        assert Path("run/ema.onnx").read_bytes() == Path("model.onnx").read_bytes()
+    weft(f"{flags} --overwrite --ema 0.5")
     weft(f"{flags} --overwrite --group '*.bias:lr=1e-2'")
     assert not Path("run/ema.onnx").exists()
     assert_refused("export model.onnx --checkpoint run --ema --out e.onnx", ["no moving average"])

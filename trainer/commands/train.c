@@ -30,9 +30,9 @@ static weft_status check_destinations(training *t) {
     const weft_train_options *options = t->options;
     weft_session *session = &t->model->session;
     WEFT_TRY(weft_folder_check(&session->arena, options->out, options->overwrite || options->resume,
-                               &t->folder));
+                               options->ema_decay > 0, &t->folder));
     WEFT_TRY(weft_onnx_check_destination(session->file, t->folder.model));
-    if (options->ema_decay > 0)
+    if (t->folder.saves_average)
         WEFT_TRY(weft_onnx_check_destination(session->file, t->folder.average));
     if (options->keep_best)
         WEFT_TRY(weft_onnx_check_destination(session->file, t->folder.own.best_model));

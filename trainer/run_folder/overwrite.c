@@ -8,6 +8,7 @@
 #include <unistd.h>
 
 #include "checkpoint/directory.h"
+#include "checkpoint/manifest.h"
 #include "trainer/report/page_file.h"
 #include "trainer/run_folder/best.h"
 #include "trainer/run_folder/config_file.h"
@@ -109,7 +110,6 @@ static weft_status move_files(weft_arena *scratch, weft_folder *folder,
     weft_page_remove(folder->own.report);
     WEFT_TRY(copy_metrics(scratch, folder));
     WEFT_TRY(move_best(scratch, folder, input));
-    WEFT_TRY(weft_onnx_remove_saved(input, folder->average)); /* the new run may never replace it */
     WEFT_TRY(move_file(pending->best_record, folder->own.best_record));
     WEFT_TRY(weft_config_file_copy(pending, &folder->own));
     WEFT_TRY(weft_file_remove(pending->report));
@@ -118,16 +118,37 @@ static weft_status move_files(weft_arena *scratch, weft_folder *folder,
     return weft_file_remove(pending->metrics);
 }
 
+/* The new run may never replace the old one's ema.onnx. Only a checkpoint shows that the old run
+ * had --ema, and without that the file is someone else's. */
+static weft_status remove_old_average(weft_arena *scratch, const weft_folder *folder,
+                                      const weft_onnx_file *input) {
+    int64_t step;
+    weft_manifest old;
+    WEFT_TRY(weft_checkpoint_dir_newest(folder->directory, INT64_MAX, &step));
+    const char *path =
+        weft_checkpoint_path(scratch, folder->directory, step, WEFT_CHECKPOINT_WHOLE);
+    WEFT_TRY_POINTER(path);
+    bool averaged = step && weft_passes(weft_manifest_read(scratch, path, &old)) &&
+                    weft_manifest_is_readable(&old) && old.state.settings->has_ema_decay;
+    return averaged ? weft_onnx_remove_saved(input, folder->average) : NULL;
+}
+
+static weft_status replace_old_run(weft_arena *scratch, weft_folder *folder,
+                                   const weft_onnx_file *input) {
+    WEFT_TRY(remove_old_average(scratch, folder, input));
+    WEFT_TRY(weft_checkpoint_dir_retire(folder->directory, 0));
+    folder->files = &folder->own;
+    folder->metrics = folder->locked;
+    return move_files(scratch, folder, input);
+}
+
 weft_status weft_overwrite_take_over(weft_folder *folder, const weft_onnx_file *input) {
     int64_t step;
     WEFT_TRY(weft_checkpoint_dir_find(folder->directory, WEFT_CHECKPOINT_NEW, INT64_MAX, &step));
     if (!step)
         return NULL;
-    WEFT_TRY(weft_checkpoint_dir_retire(folder->directory, 0));
-    folder->files = &folder->own;
-    folder->metrics = folder->locked;
     weft_arena scratch = {0};
-    weft_status status = move_files(&scratch, folder, input);
+    weft_status status = replace_old_run(&scratch, folder, input);
     weft_arena_release(&scratch);
     WEFT_TRY(status);
     /* Only now, since each attempt at copying the metrics removes the folder's events. */
