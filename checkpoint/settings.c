@@ -1,5 +1,6 @@
 /* The table of settings. Filling, showing and comparing them go by the field's type, which
- * protobuf-c describes at run time, so a setting needs no code beyond its row. */
+ * protobuf-c describes at run time, so a setting needs no code beyond its row. The row of a new
+ * flag needs `absent`. */
 #include "checkpoint/settings.h"
 
 #include <inttypes.h>
@@ -26,9 +27,9 @@ typedef struct setting {
     bool (*applies)(const weft_settings_source *source); /* NULL if it always does */
     const char *unit;                                    /* shown after the number; may be NULL */
     const char *zero; /* shown in place of a 0 that means "not given"; may be NULL */
-    /* If not NULL, the setting is absent where its flag was not given, as in checkpoints from
-     * before it existed. A resume then compares this text, so adding or dropping the flag is a
-     * change. */
+    /* For a setting that older checkpoints lack, though their runs did without it. It is stored
+     * only if it is not 0 or NULL, and a resume compares this text in place of an absent one. So
+     * adding or dropping the flag is a change, and older runs keep their identity. */
     const char *absent;
 } setting;
 
@@ -36,24 +37,12 @@ static bool reads_files(const weft_settings_source *source) {
     return source->data;
 }
 
-static bool validates(const weft_settings_source *source) {
-    return source->validation_data;
-}
-
-static bool smooths_labels(const weft_settings_source *source) {
-    return source->options.label_smoothing != 0;
-}
-
 static bool has_own_delta(const weft_settings_source *source) {
-    return source->options.huber_delta != 0 && source->options.huber_delta != 1;
+    return source->options.huber_delta != 1;
 }
 
 static bool has_momentum(const weft_settings_source *source) {
     return weft_optimizer_has_momentum(&source->optimizer.update);
-}
-
-static bool averages(const weft_settings_source *source) {
-    return source->optimizer.ema_decay > 0;
 }
 
 static bool rate_falls(const weft_settings_source *source) {
@@ -71,38 +60,42 @@ static bool rate_falls(const weft_settings_source *source) {
         COPIED_SIZE(SIZE_OF(weft_settings, field), SIZE_OF(weft_settings_source, member))
 #define COPIED_SIZE(to, from) sizeof(char[(to) == (from) || (from) == sizeof(bool) ? (from) : -1])
 
+#define LEFT_OUT "left out"
+
 static const setting table[] = {
+    /* The model and its data */
     {"the model", FIXED, FIELD(model, model)},
     {"--data", FIXED, FIELD(data, data)},
     {"--val-data", ADJUSTABLE_UNTIL_BEST_MODEL, FIELD(validation_data, validation_data)},
     {"--batch", FIXED, FIELD(batch, options.batch), .applies = reads_files},
     {"--no-shuffle", FIXED, FIELD(shuffle, options.shuffle), .applies = reads_files},
     {"--normalize", FIXED, FIELD(normalize, normalize)},
-    {"--augment", FIXED, FIELD(augment, augment), .absent = "left out"},
-    {"--whole", FIXED, FIELD(whole, whole), .applies = reads_files, .absent = "left out"},
+    {"--augment", FIXED, FIELD(augment, augment), .absent = LEFT_OUT},
+    {"--whole", FIXED, FIELD(whole, whole), .applies = reads_files, .absent = LEFT_OUT},
     {"--seed", FIXED, FIELD(seed, options.seed)},
+    /* The loss */
     {"--loss", FIXED, FIELD(loss, options.loss)},
     {"--output", FIXED, FIELD(output, options.output)},
     {"--output-holds", FIXED, FIELD(output_holds, options.output_holds)},
-    {"--class-axis", FIXED, FIELD(class_axis, options.class_axis), .zero = "left out"},
-    {"--class-weights", FIXED, FIELD(class_weights, class_weights), .absent = "left out"},
-    {"--label-smoothing", FIXED, FIELD(label_smoothing, options.label_smoothing),
-     .applies = smooths_labels, .absent = "0"},
-    {"--pos-weight", FIXED, FIELD(positive_weights, positive_weights), .absent = "left out"},
+    {"--class-axis", FIXED, FIELD(class_axis, options.class_axis), .zero = LEFT_OUT},
+    {"--class-weights", FIXED, FIELD(class_weights, class_weights), .absent = LEFT_OUT},
+    {"--label-smoothing", FIXED, FIELD(label_smoothing, options.label_smoothing), .absent = "0"},
+    {"--pos-weight", FIXED, FIELD(positive_weights, positive_weights), .absent = LEFT_OUT},
     {"--huber-delta", FIXED, FIELD(huber_delta, options.huber_delta), .applies = has_own_delta,
      .absent = "1"},
-    {"--add-loss", FIXED, FIELD(added_losses, added_losses), .absent = "left out"},
+    {"--add-loss", FIXED, FIELD(added_losses, added_losses), .absent = LEFT_OUT},
+    /* How the model trains */
     {"--batch-norm", FIXED, FIELD(batch_norm, options.batch_norm)},
     {"--eval-random", FIXED, FIELD(eval_random, eval_random)},
     {"what trains (--freeze, --train)", FIXED, FIELD(parameters, parameters)},
     {"--optimizer", FIXED, FIELD(optimizer, options.optimizer)},
     {"--momentum", FIXED, FIELD(momentum, optimizer.update.momentum), .applies = has_momentum},
     {"--betas", FIXED, FIELD(betas, betas)},
-    {"--ema", FIXED, FIELD(ema_decay, optimizer.ema_decay), .applies = averages,
-     .absent = "left out"},
+    {"--ema", FIXED, FIELD(ema_decay, optimizer.ema_decay), .absent = LEFT_OUT},
+    /* What steers the steps to come */
     {"--lr", ADJUSTABLE, FIELD(learning_rate, optimizer.learning_rate)},
     {"--weight-decay", ADJUSTABLE, FIELD(weight_decay, optimizer.update.weight_decay)},
-    {"--group", ADJUSTABLE, FIELD(groups, groups), .absent = "left out"},
+    {"--group", ADJUSTABLE, FIELD(groups, groups), .absent = LEFT_OUT},
     {"--eps", ADJUSTABLE, FIELD(epsilon, optimizer.update.epsilon)},
     {"--sparse-update", ADJUSTABLE, FIELD(sparse_update, options.sparse_update)},
     {"--clip-norm", ADJUSTABLE, FIELD(clip_norm, optimizer.clip_norm)},
@@ -110,8 +103,7 @@ static const setting table[] = {
     {"--schedule", ADJUSTABLE, FIELD(schedule, optimizer.schedule)},
     {"the schedule's length", ADJUSTABLE, FIELD(schedule_steps, options.steps),
      .applies = rate_falls, .unit = " steps"},
-    {"--patience", ADJUSTABLE, FIELD(patience, options.patience), .applies = validates,
-     .zero = "left out"},
+    {"--patience", ADJUSTABLE, FIELD(patience, options.patience), .absent = LEFT_OUT},
 };
 
 #define AT(type, message, offset) (*(type *)((char *)(message) + (offset)))
@@ -129,11 +121,23 @@ static bool is_present(const weft_settings *settings, const ProtobufCFieldDescri
                                     : AT(void *, settings, field->offset) != NULL;
 }
 
+static bool is_stored(const weft_settings_source *source, const setting *row) {
+    static const char zeros[sizeof(uint64_t)];
+    const void *given = &AT(char, source, row->source_offset);
+    if (row->applies && !row->applies(source))
+        return false;
+    if (!row->absent)
+        return true;
+    return field_of(row)->type == PROTOBUF_C_TYPE_DOUBLE
+               ? *(const double *)given != 0 /* nor -0 */
+               : memcmp(given, zeros, row->source_size) != 0;
+}
+
 weft_settings weft_settings_from(const weft_settings_source *source) {
     weft_settings settings = WEFT_NO_SETTINGS;
     for (const setting *row = table; row < table + WEFT_COUNT_OF(table); row++) {
         const ProtobufCFieldDescriptor *field = field_of(row);
-        if (row->applies && !row->applies(source))
+        if (!is_stored(source, row))
             continue;
         if (field->type == PROTOBUF_C_TYPE_BOOL)
             AT(protobuf_c_boolean, &settings, row->offset) = AT(bool, source, row->source_offset);
@@ -298,7 +302,7 @@ static value of_field(weft_arena *arena, const weft_settings *settings, const se
         bool is_on = *(const protobuf_c_boolean *)at;
         bool is_on_by_default =
             field->default_value && *(const protobuf_c_boolean *)field->default_value;
-        return (value){is_on == is_on_by_default ? "left out" : "given", is_on};
+        return (value){is_on == is_on_by_default ? LEFT_OUT : "given", is_on};
     }
     case PROTOBUF_C_TYPE_ENUM:
         return of_enum(arena, field->descriptor, *(const int *)at);

@@ -189,6 +189,25 @@ static void only_fixed_settings_make_another_run(void **state) {
     assert_true(identity_of(before) != identity_of(&now));
 }
 
+/* Checkpoints of versions 1 and 2, and the identity in a .best.json, are from before these flags.
+ */
+static void a_flag_that_older_checkpoints_lack_was_left_out(void **state) {
+    (void)state;
+    weft_settings_source source = {.options = {.label_smoothing = -0.0, .huber_delta = 1}};
+    weft_settings before = weft_settings_from(&source);
+    assert_false(before.has_patience || before.has_label_smoothing || before.has_huber_delta ||
+                 before.has_ema_decay);
+    source.options.patience = 3;
+    weft_settings now = weft_settings_from(&source);
+    assert_string_equal(compared(&before, &now, false).allowed,
+                        "--patience was left out, and is now 3");
+    assert_true(identity_of(&before) == identity_of(&now));
+    source.options.huber_delta = 2;
+    now = weft_settings_from(&source);
+    assert_string_equal(compared(&now, &before, false).forbidden,
+                        "--huber-delta was 2, and is now 1");
+}
+
 static void every_field_has_a_row_that_fills_it(void **state) {
     (void)state;
     const weft_settings *s = all_migrated();
@@ -209,6 +228,7 @@ static void every_field_has_a_row_that_fills_it(void **state) {
         .groups = s->eval_random,
         .whole = s->eval_random};
     source.options.label_smoothing = source.options.huber_delta = 0.5;
+    source.options.patience = 3;
     weft_settings filled = weft_settings_from(&source);
     const weft_setting_text *list;
     int count;
@@ -236,6 +256,7 @@ int main(void) {
         cmocka_unit_test(spellings_and_lost_digits_are_no_change),
         cmocka_unit_test(an_export_gets_a_normalization_back_exactly),
         cmocka_unit_test(only_fixed_settings_make_another_run),
+        cmocka_unit_test(a_flag_that_older_checkpoints_lack_was_left_out),
         cmocka_unit_test(every_field_has_a_row_that_fills_it),
     };
     int failed = cmocka_run_group_tests(tests, NULL, NULL);

@@ -14,7 +14,8 @@ WEFT_CHECKED weft_status weft_groups_parse(weft_arena *arena, weft_strings flags
 WEFT_CHECKED weft_status weft_groups_spell(weft_arena *arena, const weft_optimizer *optimizer,
                                            weft_strings *flags);
 
-/* Refuses a group that matches no parameter that trains. */
+/* Refuses a group that matches no parameter that trains, or that may mean one whose name is lost.
+ */
 WEFT_CHECKED weft_status weft_groups_check(const weft_optimizer *optimizer,
                                            const weft_onnx_model *model);
 
