@@ -43,7 +43,10 @@ FORMS = {
 @pytest.mark.parametrize("name", FORMS)
 def test_a_table_as_people_save_it(name):
     Path(name).write_bytes(FORMS[name])
-    found = arrays_of(name, array=ARRAYS)
+    flags = {"encoding": "utf-16"} if name == "unicode.txt" else {}
+    if flags:
+        assert "--encoding" in refusal(name, array=ARRAYS)
+    found = arrays_of(name, array=ARRAYS, **flags)
     assert (found["x"].dtype, found["label"].dtype) == (np.float32, np.int64)
     assert found["x"].tolist() == [[0.5, 1234.5], [-2, 1.125], [3, 1000]]
     assert found["label"].tolist() == [1, 0, 1]
@@ -182,7 +185,7 @@ def test_a_text_is_one_long_array_however_it_is_cut(monkeypatch):
     monkeypatch.setattr("weft.preparing.text.PIECE", 1000)
     write_tokenizer()
     ids = np.random.default_rng(0).integers(4, 8, 4999).tolist()
-    Path("a.txt.gz").write_bytes(gzip.compress(" ".join(WORDS[i] for i in ids).encode("utf-16")))
+    Path("a.txt.gz").write_bytes(gzip.compress(" ".join(WORDS[i] for i in ids).encode("utf-8-sig")))
     flags = {"tokenizer": ".", "end_token": "[SEP]"}
     found = arrays_of(["a.txt.gz"] * 2, val_share=0.1, **flags)["input_ids"]
     assert found.tolist() == [*ids, 2, *ids[:4000]]

@@ -52,7 +52,8 @@ def _separator(text: str) -> str | None:
 
 def _encoding(text: str) -> str:
     "".encode(text)  # refuses a codec that is not for text
-    return codecs.lookup(text).name
+    name = codecs.lookup(text).name
+    return "utf-8-sig" if name == "utf-8" else name  # which drops a byte-order mark
 
 
 # How each flag's text is read, and what it must be. A reader gives None, or raises, for bad text.

@@ -57,8 +57,6 @@ def write_text(paths: list[Path], options: Options, output: Output) -> None:
         for path in paths:
             pieces = _pieces(path, options, tokenizer)
             while batch := list(itertools.islice(pieces, _PIECES_AT_ONCE)):
-                if any("\0" in piece for piece in batch):
-                    raise streams.wrong_encoding(path, "it holds NUL characters")
                 for encoded in tokenizer.encode(batch):
                     tokens.append(np.array(encoded.ids, tokenizer.dtype))
                     progress.add(len(encoded))

@@ -76,12 +76,11 @@ class Delimited:
 
     def _reader(self, file: Any, numbers: _RowNumbers) -> Any:
         names = [str(place) for place in range(len(self._header.names))]
-        encoding = streams.encoding_of(self.path, self._options.encoding)
         reading = pyarrow.csv.ReadOptions(
             column_names=names,
             skip_rows_after_names=self._header.row,
             block_size=min(max(BLOCK_BYTES, 64 * self._header.longest_line), 1 << 28),
-            encoding="utf8" if encoding.startswith("utf-8") else encoding,
+            encoding=self._options.encoding or "utf8",
             use_threads=False,  # or it would not know the number of a bad row
         )
         parsing = pyarrow.csv.ParseOptions(

@@ -73,8 +73,6 @@ def _first_lines(path: Path, options: Options) -> list[str]:
         first = list(itertools.islice(lines, _ROWS + (options.header_row or 0)))
     if not "".join(first).strip():
         raise Refused(f"{path} is empty")
-    if "\0" in first[0]:
-        raise streams.wrong_encoding(path, "it holds NUL characters, as UTF-16 does")
     return first
 
 
