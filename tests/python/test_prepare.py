@@ -149,16 +149,18 @@ def test_pictures_of_every_kind():
     assert arrays_of("p", array="in=image", channels_last=True)["in"].tolist() == expected.tolist()
 
     weft.prepare("p", out="train")
-    save("q/b/1.png", grey)
+    save("lower/b/1.png", grey)
+    assert 'no class "b"' in refusal("lower", like="train", overwrite=True)
+    save("q/B/1.png", grey)
     found = arrays_of("q", like="train")
     assert (found["x"].shape, found["label"].tolist()) == ((1, 3, 2, 3), [1])
-    assert list(arrays_of("q/b", like="train")) == ["x"]
+    assert list(arrays_of("q/B", like="train")) == ["x"]
     assert arrays_of("q")["x"].tolist() == [[grey.tolist()]]
     save("q/c/wide.png", [[0, 9, 9, 0]] * 2)
     assert 'no class "c"' in refusal("q", like="train", overwrite=True)
     assert re.search(r"wide.png is 2x4 .*1.png is 2x3; give --size", refusal("q", overwrite=True))
     assert arrays_of("q", size=2)["x"][1].tolist() == [[[9, 9], [9, 9]]]
-    Path("q/c/wide.png").write_bytes(Path("q/b/1.png").read_bytes()[:45])
+    Path("q/c/wide.png").write_bytes(Path("q/B/1.png").read_bytes()[:45])
     assert "cannot read the picture q/c/wide.png" in refusal("q", overwrite=True)
     save("all/train/a/1.png", grey)
     assert "holds the splits" in refusal("all", overwrite=True)

@@ -73,6 +73,8 @@ def test_a_table_as_people_save_it(name):
         ("f,kind\n1,a\n-inf,a\n", "no finite number", None, None),
         ("f,f,kind\n1,2,a\n", '2 columns "f"', None, None),
         ("f,kinds\n1,a\n", 'did you mean "kinds"', None, None),
+        ("f,kind\n1,a\n2,A\n", '"a" and "A" may be', {"exact_classes": True}, [1, 2]),
+        ("f,kind\n1,dQw4\n2,dqW4\n", "one class or two", None, None),
         ("f,kind\n", "no rows", None, None),
     ],
 )
@@ -120,6 +122,9 @@ def test_columns_and_their_types():
     }
     found = arrays_of("t.csv", array={"a": "Y", "b": "y"}, classes="Y", exact_classes=True)
     assert (found["a"].tolist(), found["b"].tolist()) == ([1, 0], [1, 0])
+
+    Path("t.csv").write_text("y\n+1\n-1\n1.0\n")
+    assert arrays_of("t.csv", array="label=y", classes="y")["label"].tolist() == [1, 0, 1]
 
     Path("t.csv").write_text("1,2,3\n4,5,6\n")
     assert "--header-row 0" in refusal("t.csv", array="x=*", overwrite=True)
