@@ -127,7 +127,8 @@ def test_columns_and_their_types():
     assert arrays_of("t.csv", array="label=y", classes="y")["label"].tolist() == [1, 0, 1]
 
     Path("t.csv").write_text("1,2,3\n4,5,6\n")
-    assert "--header-row 0" in refusal("t.csv", array="x=*", overwrite=True)
+    for columns in "x=*", "x=1,2":
+        assert "--header-row 0" in refusal("t.csv", array=columns, overwrite=True)
     found = arrays_of("t.csv", array={"x": "*", "label": "2"}, header_row=0)
     assert (found["x"].tolist(), found["label"].tolist()) == ([[1, 3], [4, 6]], [2, 5])
 

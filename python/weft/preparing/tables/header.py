@@ -88,9 +88,11 @@ def find_header(path: Path, options: Options, selection: Selection) -> Header:
         raise Refused(
             f"{path}: no row has the wanted columns, and as many cells as the rows below it. The "
             f"file starts with {quote(lines[0].strip())}; check --array, give each column a name, "
-            "or give --separator and --header-row"
+            "or give --separator and --header-row, which is 0 for a file without a header"
         )
     numbers = [name for name in selection.by_globs(header.names) if _NUMBER.fullmatch(name)]
+    if all(map(_NUMBER.fullmatch, wanted := selection.wanted(header.names))):
+        numbers = [name for name in header.names if name.strip() in wanted]
     if numbers and options.header_row is None:
         raise Refused(
             f"{path}, row {header.row} holds numbers, such as {listing(numbers[:3])}, and so may "

@@ -57,14 +57,20 @@ class Selection:
             entries = like["arrays"].items()
             self.arrays = {name: entry["columns"] for name, entry in entries if "columns" in entry}
 
+    def _wanted(self, header: _Names) -> list[str]:
+        """The names and globs that a header must have."""
+        if not self.arrays:
+            return [p for text in self._patterns.values() for p in header.patterns(text)]
+        needed = [c for n, c in self.arrays.items() if n != "label"] or self.arrays.values()
+        return [column for columns in needed for column in columns]
+
     def fits(self, names: Sequence[str]) -> bool:
         """Whether a row could be the header."""
         header = _Names(names)
-        if self.arrays:
-            needed = [c for n, c in self.arrays.items() if n != "label"] or self.arrays.values()
-            return all(header.named(column) for columns in needed for column in columns)
-        patterns = [p for text in self._patterns.values() for p in header.patterns(text)]
-        return all(map(header.matching, patterns))
+        return all(map(header.named if self.arrays else header.matching, self._wanted(header)))
+
+    def wanted(self, names: Sequence[str]) -> list[str]:
+        return self._wanted(_Names(names))
 
     def by_globs(self, names: Sequence[str]) -> list[str]:
         header = _Names(names)
