@@ -123,6 +123,9 @@ def test_columns_and_their_types():
     found = arrays_of("t.csv", array={"a": "Y", "b": "y"}, classes="Y", exact_classes=True)
     assert (found["a"].tolist(), found["b"].tolist()) == ([1, 0], [1, 0])
 
+    Path("t.csv").write_text("Unnamed: 0,a,b,y\n0,1,2,3\n")
+    assert arrays_of("t.csv", array={"x": "*", "target": "y"})["x"].tolist() == [[1, 2]]
+
     Path("t.csv").write_text("y\n+1\n-1\n1.0\n")
     assert arrays_of("t.csv", array="label=y", classes="y")["label"].tolist() == [1, 0, 1]
 

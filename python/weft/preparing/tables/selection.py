@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import fnmatch
 import functools
+import re
 from collections.abc import Mapping, Sequence
 
 from weft._errors import Refused
@@ -13,6 +14,7 @@ from weft.preparing.options import Options
 from weft.preparing.record import Record
 
 _fold = functools.lru_cache(1 << 16)(classes.fold)
+_UNNAMED = re.compile(r"unnamed: \d+(\.\d+)?")  # pandas' index, once it was read and saved again
 
 
 class _Names:
@@ -34,8 +36,10 @@ class _Names:
         return [text] if self.named(text) else text.split(",")
 
     def matching(self, pattern: str) -> list[int]:
-        keys = () if self.named(pattern) else fnmatch.filter(self._places, _fold(pattern))
-        return self.named(pattern) or sorted(place for key in keys for place in self._places[key])
+        if named := self.named(pattern):
+            return named
+        keys = fnmatch.filter(self._places, _fold(pattern))
+        return sorted(p for key in keys if not _UNNAMED.fullmatch(key) for p in self._places[key])
 
     def by_glob(self, text: str) -> set[int]:
         patterns = [pattern for pattern in self.patterns(text) if not self.named(pattern)]
@@ -90,11 +94,15 @@ class Selection:
                     raise header.refuse(where, pattern)
                 chosen[name] = [*chosen.get(name, []), *header.matching(pattern)]
         for name, text in self._patterns.items():
-            is_label = text == self._patterns.get("label")  # or its input, for an autoencoder
-            leaks = set() if is_label else header.by_glob(text) & set(chosen.get("label", []))
+            # The same text for two arrays is meant, as for an autoencoder.
+            others = [n for n, own in self._patterns.items() if own != text]
+            taken = {p for n in others if n == "label" or text == "*" for p in chosen[n]}
+            leaks = header.by_glob(text) & taken
             columns = [header.names[p] for p in dict.fromkeys(chosen[name]) if p not in leaks]
             if not columns:
-                raise Refused(f"--array {name}={text} takes only the label's columns; name others")
+                raise Refused(
+                    f"--array {name}={text} takes only other arrays' columns; name others"
+                )
             self.arrays[name] = columns
 
     def locate(self, where: object, names: Sequence[str]) -> dict[str, int]:
