@@ -170,6 +170,12 @@ def test_several_files_lists_and_like():
     assert "label" not in arrays_of("t.jsonl", like="train")
 
 
+def test_parquet_cells_that_no_array_takes():
+    pq.write_table(pa.table({"t": pa.array([1], pa.timestamp("ns")), "y": [np.nan]}), "t.parquet")
+    assert 'column "t" has the type timestamp' in refusal("t.parquet", array="x=t")
+    assert 'column "y" is empty' in refusal("t.parquet", array="label=y", classes="y")
+
+
 def test_a_share_is_held_out_by_the_seed_alone(monkeypatch):
     monkeypatch.setattr("weft.preparing.arrays.Split.BLOCK", 16)
     rows = [json.dumps({"i": i, "bag": [i] * (i % 3)}) for i in range(100)]

@@ -55,10 +55,12 @@ class Column:
             return
         if not (is_number or _is_like_text(cells)):
             raise Refused(
-                f"{cells.show(0)}, of the type {kind}, but an array takes numbers, classes or "
+                f"{cells.at(0)} has the type {kind}, but an array takes numbers, classes or "
                 "lists of them; convert the column, or leave it out"
             )
         if self._is_classes:
+            if pa.types.is_floating(kind):
+                cells.refuse_empty(pc.invert(pc.is_nan(cells.values)))
             self._survey_classes(_as_text(cells))
         elif is_number:
             self._survey_numbers(cells, None, np.asarray(cells.values))

@@ -54,7 +54,7 @@ class TextArrays:
         for cells in map(batch.cells, self._columns):
             cells.refuse_empty()
             if not is_text(cells.values):
-                raise Refused(f"{cells.show(0)}, which is no text; --tokenizer needs texts")
+                raise Refused(f"{cells.at(0)} is no text, which --tokenizer needs")
             if self._end is None:  # among joined texts, an empty one makes up no sample
                 cells.refuse_empty(pc.not_equal(pc.utf8_trim_whitespace(cells.values), ""))
         if self._options.length or self._end is not None:
