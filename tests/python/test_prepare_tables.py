@@ -35,6 +35,7 @@ FORMS = {
     "title.csv": f'Fruit;;\n"made\nby";me\n\n{SEMICOLONS};;\n\n \n'.encode("utf-8-sig"),
     "typed.csv": b",F2 , F10, Kind,\n0, .5 ,1234.5,Dog.,\n\n1,-2,1.125,CAT ,\n2,+3,1e3,dog,",
     "t.tsv.gz": gzip.compress(CLEAN.replace(",", "\t").encode()),
+    "array.json": json.dumps(RECORDS, indent=1).encode(),
     "t.csv.bz2": bz2.compress(CLEAN.encode()),
     "t.jsonl.xz": lzma.compress("\n\n".join(map(json.dumps, RECORDS)).encode("utf-8-sig")),
 }

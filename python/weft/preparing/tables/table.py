@@ -17,7 +17,7 @@ from weft.preparing.messages import quote
 
 class Table(Protocol):
     path: Path
-    unit: str  # what messages count: "row" or "line"
+    unit: str  # what messages count: "row", "line" or "record"
     has_decimal_points: bool  # whether the format makes it safe to read 1.234 as a fraction
 
     def batches(self) -> Iterator[Batch]:
