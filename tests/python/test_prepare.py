@@ -164,3 +164,10 @@ def test_pictures_of_every_kind():
     assert "cannot read the picture q/c/wide.png" in refusal("q", overwrite=True)
     save("all/train/a/1.png", grey)
     assert "holds the splits" in refusal("all", overwrite=True)
+    for path in "seg_train/a/1.png", "seg_train/b/1.png", "seg_test/a/1.png":
+        save(f"kaggle/{path}", grey)
+    assert "holds the splits" in refusal("kaggle", overwrite=True)
+    Path("kaggle/seg_test").rename("seg_test")
+    assert "the only class" in refusal("kaggle", overwrite=True)
+    save("things/bullet train/1.png", grey), save("things/test tube/1.png", grey)
+    assert arrays_of("things")["label"].tolist() == [0, 1]

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import os
+import re
 from collections import Counter
 from collections.abc import Iterator, Sequence
 from pathlib import Path
@@ -16,7 +17,7 @@ ENDINGS = (
     *(".avif", ".ppm", ".pgm", ".pbm", ".pnm", ".jp2"),
 )
 _UNREADABLE = (".heic", ".heif", ".jxl", ".dcm", ".svg")
-_SPLITS = {"train", "training", "test", "testing", "val", "valid", "validation"}
+_SPLITS = {"train", "training", "test", "testing", "val", "valid", "validation", "dev", "eval"}
 
 
 def _entries(folder: str) -> list[os.DirEntry[str]]:
@@ -44,6 +45,19 @@ def _pictures(entries: Sequence[os.DirEntry[str]], skipped: Counter[str]) -> Ite
             skipped[ending or entry.name] += 1
 
 
+def _splits_among(folders: Sequence[os.DirEntry[str]]) -> list[str]:
+    """Such as train and val, or seg_train and seg_test, but not "bullet train" and "test tube"."""
+    if all(folder.name.lower() in _SPLITS for folder in folders):
+        return [folder.name for folder in folders]
+    found = [
+        folder.name
+        for folder in folders
+        if _SPLITS.intersection(re.findall("[a-z]+", folder.name.lower()))
+        and any(entry.is_dir() for entry in _entries(folder.path))
+    ]
+    return found if len(found) > 1 else []
+
+
 def _classes_in(folder: Path, skipped: Counter[str]) -> dict[str, list[str]]:
     entries = _entries(str(folder))
     folders = [entry for entry in entries if entry.is_dir()]
@@ -53,10 +67,10 @@ def _classes_in(folder: Path, skipped: Counter[str]) -> dict[str, list[str]]:
             f"{loose[0]} has no class, as it lies beside the classes' folders, such as "
             f"{folders[0].name}; move it into one of them, or away"
         )
-    if folders and all(entry.name.lower() in _SPLITS for entry in folders):
+    if splits := _splits_among(folders):
         raise Refused(
-            f"{folder} holds the splits {listing([entry.name for entry in folders])}, and not "
-            "classes; prepare the one for training, and then the others with --like"
+            f"{folder} holds the splits {listing(splits)}, and not classes; prepare the one for "
+            "training, and then the others with --like. If they are classes, rename them"
         )
     found = {entry.name: list(_pictures([entry], skipped)) for entry in folders} or {"": loose}
     if not any(found.values()):

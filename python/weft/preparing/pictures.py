@@ -144,6 +144,11 @@ def _number_folders(
     for name, paths in found.items():
         if not paths:
             raise Refused(f"the folder of class {quote(name)} has no pictures; fill or remove it")
+        if len(found) == 1 and len({Path(path).parent for path in paths}) > 1:
+            raise Refused(
+                f"{quote(name)} would be the only class, but has folders of its own; give it as "
+                "the source, or give --array x=image for pictures without classes"
+            )
     return Classes.of(found, options.exact_classes, "the folders")
 
 
