@@ -77,6 +77,8 @@ def test_the_help_has_all_flags_and_its_examples_run(capsys):
         assert run(line.split()) == 2
         assert message in capsys.readouterr().err
     assert not Path("d").exists()
+    assert run(["train.csv", "--array", "label=f3", "--out", "d"]) == 0
+    assert "add --classes f3" in capsys.readouterr().out
 
 
 def test_a_python_without_the_libraries_says_what_to_install():

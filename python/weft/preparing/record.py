@@ -89,5 +89,11 @@ def summarize(record: Record, out: str) -> str:
     if "like" in record:
         words = ["--data", record["like"], "--val-data", out]
         return "\n".join([*lines, f"to validate on it, give weft train: {shlex.join(words)}"])
+    label = record["arrays"].get("label", {})
+    if label.get("dtype") == "int64" and "classes" not in label and len(label["shape"]) == 1:
+        lines.append(
+            "label keeps its numbers. Cross-entropy needs classes counted from 0: for labels such\n"
+            f"as 1 to 3, or -1 and 1, add --classes {shlex.quote(label['columns'][0])}"
+        )
     words = ["weft", "train", "model.onnx", *_flags_for_training(record, out), "--out", "runs/a"]
     return "\n".join([*lines, "to train on it:", f"  {shlex.join(words)}"])
