@@ -1,6 +1,8 @@
 """What the tests of `weft prepare` share. Each writes the folder d."""
 
+import importlib
 import json
+import os
 from pathlib import Path
 
 import numpy as np
@@ -9,6 +11,12 @@ import pytest
 import weft
 
 WORDS = ["[UNK]", "[CLS]", "[SEP]", "[PAD]", "a", "cat", "dog", "sat"]
+
+
+def library(name):
+    """Debian packs no pyarrow, so its tests may be skipped, but never in CI."""
+    is_required = os.environ.get("WEFT_REQUIRE_LIBRARIES")
+    return importlib.import_module(name) if is_required else pytest.importorskip(name)
 
 
 def load(folder="d"):

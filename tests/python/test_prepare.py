@@ -11,8 +11,7 @@ from pathlib import Path
 
 import numpy as np
 import onnx
-import pytest
-from prepared import arrays_of, record_of, refusal, write_tokenizer
+from prepared import arrays_of, library, record_of, refusal, write_tokenizer
 
 import networks
 import weft
@@ -20,9 +19,9 @@ from command import weft as command
 from weft.preparing.command import run
 from weft.preparing.options import Options, flag_of
 
-Image = pytest.importorskip("PIL.Image")
-pytest.importorskip("pyarrow")
-pytest.importorskip("tokenizers")
+Image = library("PIL.Image")
+library("pyarrow")
+library("tokenizers")
 
 VERSION_1 = Path(__file__).with_name("prepared_version_1.json")
 

@@ -9,13 +9,13 @@ from pathlib import Path
 
 import numpy as np
 import pytest
-from prepared import WORDS, arrays_of, load, record_of, refusal, write_tokenizer
+from prepared import WORDS, arrays_of, library, load, record_of, refusal, write_tokenizer
 
 import weft
 
-pa = pytest.importorskip("pyarrow")
-pq = pytest.importorskip("pyarrow.parquet")
-pytest.importorskip("tokenizers")
+pa = library("pyarrow")
+pq = library("pyarrow.parquet")
+library("tokenizers")
 
 ARRAYS = {"x": "f*", "label": "kind"}
 CLEAN = "f2,f10,kind\n0.5,1234.5,dog\n-2,1.125,cat\n3,1000,dog\n"
