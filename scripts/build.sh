@@ -85,10 +85,14 @@ find_python() {
     return 1
 }
 
+is_test_python_current() { conda_has "$python_packages" "$(<tests/environment.yml)"; }
+
 # Prints the path of the tests' Python. Debian lacks pyarrow, so with its Python some tests skip.
 provide_test_python() {
     local modules=(h5py "${prepare_modules[@]}")
-    find_python "${modules[@]}" && return
+    if [[ ! -d $python_packages ]] || is_test_python_current; then
+        find_python "${modules[@]}" && return
+    fi
     conda_install "$python_packages" "$(<tests/environment.yml)" || find_python h5py >/dev/null ||
         apt_install python3-numpy python3-onnx python3-pytest python3-h5py python3-pil
     find_python "${modules[@]}" || find_python h5py
@@ -97,8 +101,10 @@ provide_test_python() {
 # Links the environment for `weft prepare` to where launch/prepare.c looks for it.
 link_prepare_python() {
     local folder=$python_packages
-    has_modules "$folder/bin/python" "${prepare_modules[@]}" || folder=$PWD/build/prepare
-    provide_prepare_python "$folder" || return 0
+    if ! is_test_python_current; then
+        folder=$PWD/build/prepare
+        provide_prepare_python "$folder" || return 0
+    fi
     mkdir -p "$build/lib/weft"
     ln -sfnT "$folder" "$build/lib/weft/venv"
 }

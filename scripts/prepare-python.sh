@@ -22,17 +22,19 @@ new_python() {
     conda_install "$1" $'channels: [conda-forge, nodefaults]\ndependencies: [python=3.12, pip]'
 }
 
-# provide_prepare_python FOLDER: installs what it lacks, or says that it cannot, and fails. It gives
+# provide_prepare_python FOLDER: installs or renews it, or says that it cannot, and fails. It gives
 # up soon, since an offline host tries at every `make`.
 provide_prepare_python() {
-    local python=$1/bin/python
-    [[ ! -e $1.unfinished ]] && has_modules "$python" "${prepare_modules[@]}" && return
+    local python=$1/bin/python stamp=$1/installed.txt
+    [[ -f $stamp && $(<"$stamp") == "${prepare_packages[*]}" ]] &&
+        has_modules "$python" "${prepare_modules[@]}" && return
     [[ ${PREPARE:-} != no ]] || return 1
     say "installing the libraries of \`weft prepare\` into $1; PREPARE=no skips that"
-    mkdir -p "$(dirname "$1")" && touch "$1.unfinished" && new_python "$1" &&
+    mkdir -p "$(dirname "$1")" && new_python "$1" &&
         "$python" -I -m pip install --quiet --disable-pip-version-check --retries 1 \
-            --only-binary :all: "${prepare_packages[@]}" >&2 && rm "$1.unfinished" && return
-    rm -rf "$1" "$1.unfinished" "$1.yml"
+            --only-binary :all: "${prepare_packages[@]}" >&2 &&
+        echo "${prepare_packages[*]}" >"$stamp" && return
+    rm -rf "$1" "$1.yml"
     say "cannot install them; \`weft prepare\` will use python3, and say what that lacks"
     return 1
 }
