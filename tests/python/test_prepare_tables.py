@@ -77,6 +77,7 @@ def test_a_table_as_people_save_it(name):
         ("f,kind\n1,a\n2,A\n", '"a" and "A" may be', {"exact_classes": True}, [1, 2]),
         ("f,kind\n1,dQw4\n2,dqW4\n", "one class or two", None, None),
         ("f,kind\n", "no rows", None, None),
+        ("f,kind", "no rows", None, None),
     ],
 )
 def test_a_doubt_is_named_and_its_flag_settles_it(text, message, flags, x):

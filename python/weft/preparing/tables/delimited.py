@@ -121,7 +121,10 @@ class Delimited:
             return streams.wrong_encoding(self.path, error)
         if "straddl" in str(error):
             self._check_quotes()
-            return Refused(f"{self.path} has a row of over 1 MiB; save it as Parquet or JSON Lines")
+            return Refused(
+                f"{self.path} has no rows below its header, is in another --encoding, or has a row "
+                "of over 1 MiB, which needs Parquet or JSON Lines"
+            )
         return error
 
     def batches(self) -> Iterator[Batch]:
