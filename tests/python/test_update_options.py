@@ -136,7 +136,7 @@ def test_a_parameter_that_pytorch_stores_inputs_first_is_taken_so():
             assert_close(outputs_first(model.read(name)), expected)
 
 
-def test_a_group_finds_a_weight_that_the_exporter_renamed_or_is_refused():
+def test_a_glob_finds_a_weight_that_the_exporter_renamed_or_is_refused():
     """The bias shows that onnx::MatMul_1 was a.weight. Nothing shows what onnx::MatMul_2 was."""
     names = {"first": "onnx::MatMul_1", "offset": "a.bias", "second": "onnx::MatMul_2"}
     weights = {"onnx::MatMul_1": normal(2, 3), "a.bias": normal(3), "onnx::MatMul_2": normal(3, 4)}
@@ -152,8 +152,8 @@ def test_a_group_finds_a_weight_that_the_exporter_renamed_or_is_refused():
     source, data = net.model.SerializeToString(), {"x": normal(8, 2), "label": normal(8, 4)}
     flags = {"loss": "mse", "optimizer": "sgd", "lr": 0}
 
-    def moved_by(*groups, freeze=()):
-        with weft.Model(source, data, group=groups, freeze=freeze, **flags) as model:
+    def moved_by(*groups, source=source, **own):
+        with weft.Model(source, data, group=groups, **flags | own) as model:
             model.step(data)
             return [name for name in weights if not np.array_equal(model.read(name), weights[name])]
 
@@ -162,6 +162,22 @@ def test_a_group_finds_a_weight_that_the_exporter_renamed_or_is_refused():
     assert moved_by("a.*:lr=1", "onnx::MatMul_2:lr=0") == ["onnx::MatMul_1", "a.bias"]
     assert moved_by("*.weight:lr=1", freeze="onnx::MatMul_2") == ["onnx::MatMul_1"]
     assert moved_by("*.bias:lr=1") == ["a.bias"]
+
+    with pytest.raises(weft.Refused, match=r'whether --freeze "a\.\*" means "onnx::MatMul_2"'):
+        moved_by(lr=1, freeze="a.*")
+    with pytest.raises(weft.Refused, match=r'whether --train "a\.\*" means "onnx::MatMul_2"'):
+        moved_by(lr=1, freeze="*", train="a.*")
+    assert moved_by(lr=1, freeze="a.*", train="onnx::MatMul_2") == ["onnx::MatMul_2"]
+
+    # The nodes' names show that the second product is in another module than "a".
+    for node, module in zip(net.model.graph.node, "aab", strict=True):
+        node.name = f"/{module}/{node.op_type}"
+    scoped = net.model.SerializeToString()
+    assert moved_by(source=scoped, lr=1, freeze="a.*") == ["onnx::MatMul_2"]
+    assert moved_by(source=scoped, lr=1, freeze="*", train="a.*") == ["onnx::MatMul_1", "a.bias"]
+    assert moved_by("a.*:lr=1", source=scoped) == ["onnx::MatMul_1", "a.bias"]
+    with pytest.raises(weft.Refused, match=r'whether --group "b\.\*"'):
+        moved_by("b.*:lr=1", source=scoped)
 
 
 @pytest.mark.parametrize(

@@ -1,11 +1,11 @@
 /* Parsing the groups, and matching them with a model's parameters. */
 #include "trainer/session/groups.h"
 
-#include <fnmatch.h>
 #include <math.h>
 #include <string.h>
 
 #include "core/c_locale.h"
+#include "onnx/intent/pytorch/lost_names.h"
 #include "onnx/intent/pytorch/names.h"
 #include "onnx/intent/pytorch/torchscript.h"
 #include "onnx/intent/training/freezing.h"
@@ -104,16 +104,11 @@ weft_status weft_groups_spell(weft_arena *arena, const weft_optimizer *optimizer
     return NULL;
 }
 
-static bool matches(const char *glob, const weft_onnx_initializer *one) {
-    return weft_glob_names(glob, one) ||
-           (one->recovered_name && fnmatch(glob, one->recovered_name, 0) == 0);
-}
-
 static weft_status check_group(const char *glob, const weft_onnx_model *model) {
     const char *fixed = NULL;
     for (int i = 0; i < model->initializer_count; i++) {
         const weft_onnx_initializer *one = &model->initializers[i];
-        if (!matches(glob, one))
+        if (!weft_glob_names(glob, one))
             continue;
         if (one->use == WEFT_ONNX_PARAMETER)
             return NULL;
@@ -127,23 +122,15 @@ static weft_status check_group(const char *glob, const weft_onnx_model *model) {
                        model->path, glob);
 }
 
-/* Whether the glob's verdict on a tensor could depend on the name that it had in PyTorch. */
-static bool needs_lost_name(const char *glob, const weft_onnx_initializer *one) {
-    size_t length = strlen(glob), tail = strlen("bias");
-    bool is_for_biases = length >= tail && !strcmp(glob + length - tail, "bias");
-    return strpbrk(glob, "*?[") && strcmp(glob, "*") != 0 && !weft_is_made_up_name(glob) &&
-           !(is_for_biases && one->shape.rank > 1);
-}
-
 /* A group that has the tensor's made-up name settles the doubt. */
 static weft_status check_nameless(const weft_optimizer *optimizer, const weft_onnx_model *model,
                                   const weft_onnx_initializer *one) {
     const char *doubtful = NULL;
     for (int i = 0; i < optimizer->group_count; i++) {
         const char *glob = optimizer->groups[i].glob;
-        if (weft_is_made_up_name(glob) && matches(glob, one))
+        if (weft_is_made_up_name(glob) && weft_glob_names(glob, one))
             return NULL;
-        if (!doubtful && needs_lost_name(glob, one))
+        if (!doubtful && weft_glob_may_mean(model, glob, one))
             doubtful = glob;
     }
     return doubtful ? weft_refuse("%s: cannot tell whether --group \"%s\" means \"%s\", whose name "
@@ -157,7 +144,7 @@ static weft_status check_nameless(const weft_optimizer *optimizer, const weft_on
 weft_status weft_groups_check(const weft_optimizer *optimizer, const weft_onnx_model *model) {
     for (int i = 0; i < model->initializer_count; i++) {
         const weft_onnx_initializer *one = &model->initializers[i];
-        if (one->use == WEFT_ONNX_PARAMETER && one->has_lost_name && !one->recovered_name)
+        if (one->use == WEFT_ONNX_PARAMETER)
             WEFT_TRY(check_nameless(optimizer, model, one));
     }
     for (int i = 0; i < optimizer->group_count; i++)
@@ -170,7 +157,7 @@ weft_overrides weft_groups_apply(const weft_optimizer *optimizer,
     weft_overrides all = {0};
     for (int i = 0; i < optimizer->group_count; i++) {
         const weft_overrides *own = &optimizer->groups[i].overrides;
-        if (!matches(optimizer->groups[i].glob, parameter))
+        if (!weft_glob_names(optimizer->groups[i].glob, parameter))
             continue;
         all.has_learning_rate |= own->has_learning_rate;
         all.has_weight_decay |= own->has_weight_decay;

@@ -31,6 +31,8 @@ weft_status weft_intent_recover_names(weft_inquiry *q) {
     for (int i = 0; i < model->initializer_count; i++) {
         weft_onnx_initializer *one = &model->initializers[i];
         one->has_lost_name = weft_is_made_up_name(one->name);
+        const weft_onnx_node *reader = weft_table_find(&q->readers, one->name);
+        one->reader = one->has_lost_name && reader ? reader->name : NULL;
         const char *bias = one->has_lost_name ? addend_of(q, one->name) : "";
         const char *leaf = !strcmp(weft_leaf_of(bias), "bias")           ? "weight"
                            : !strcmp(weft_leaf_of(bias), "in_proj_bias") ? "in_proj_weight"
@@ -39,4 +41,34 @@ weft_status weft_intent_recover_names(weft_inquiry *q) {
             WEFT_TRY_POINTER(one->recovered_name = weft_sibling_name(q->arena, bias, leaf));
     }
     return NULL;
+}
+
+/* The length of "/head/" in "/head/fc/Gemm"; 0 for a node of the outermost module itself. */
+static size_t child_length(const char *node) {
+    const char *slash = *node == '/' ? strchr(node + 1, '/') : NULL;
+    return slash ? (size_t)(slash - node) + 1 : 0;
+}
+
+/* Whether the glob stays within a child of the outermost module, as "head.*" does where a node is
+ * named "/head/Gemm", and the reader is in another child. */
+static bool names_another_child(const weft_onnx_model *model, const char *glob,
+                                const char *reader) {
+    for (int i = 0; reader && child_length(reader) && i < model->node_count; i++) {
+        const char *node = model->nodes[i].name;
+        size_t length = child_length(node);
+        if (length > 2 && !strncmp(glob, node + 1, length - 2) && glob[length - 2] == '.')
+            return strncmp(reader, node, length) != 0;
+    }
+    return false;
+}
+
+bool weft_glob_may_mean(const weft_onnx_model *model, const char *glob,
+                        const weft_onnx_initializer *initializer) {
+    if (!initializer->has_lost_name || initializer->recovered_name || !strpbrk(glob, "*?[") ||
+        !strcmp(glob, "*") || weft_is_made_up_name(glob))
+        return false;
+    size_t length = strlen(glob), tail = strlen("bias");
+    if (length >= tail && !strcmp(glob + length - tail, "bias") && initializer->shape.rank > 1)
+        return false;
+    return !names_another_child(model, glob, initializer->reader);
 }

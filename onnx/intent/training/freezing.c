@@ -5,6 +5,9 @@
 #include <fnmatch.h>
 #include <stdlib.h>
 
+#include "onnx/intent/pytorch/lost_names.h"
+#include "onnx/intent/pytorch/names.h"
+#include "onnx/intent/pytorch/torchscript.h"
 #include "onnx/intent/training/objections.h"
 #include "onnx/intent/training/parameters.h"
 
@@ -29,13 +32,15 @@ static weft_status list_names(weft_arena *arena, weft_onnx_model *model, bool tr
                               name_list *list) {
     int64_t most = model->objection_count;
     for (int i = 0; i < model->initializer_count; i++)
-        most += 2 + model->initializers[i].aliases.count;
+        most += 3 + model->initializers[i].aliases.count;
     WEFT_TRY_NEW(arena, list->entries, most);
     for (int i = 0; i < model->initializer_count; i++) {
         weft_onnx_initializer *one = &model->initializers[i];
         list->entries[list->count++] = (entry){one->name, .initializer = one};
         if (strcmp(one->original_name, one->name) != 0)
             list->entries[list->count++] = (entry){one->original_name, .initializer = one};
+        if (one->recovered_name)
+            list->entries[list->count++] = (entry){one->recovered_name, .initializer = one};
         for (int k = 0; k < one->aliases.count; k++)
             list->entries[list->count++] = (entry){one->aliases.items[k], .initializer = one};
     }
@@ -74,7 +79,8 @@ bool weft_glob_names(const char *glob, const weft_onnx_initializer *initializer)
     for (int i = 0; i < initializer->aliases.count; i++)
         if (matches(glob, initializer->aliases.items[i]))
             return true;
-    return matches(glob, initializer->name) || matches(glob, initializer->original_name);
+    return matches(glob, initializer->name) || matches(glob, initializer->original_name) ||
+           (initializer->recovered_name && matches(glob, initializer->recovered_name));
 }
 
 /* Whether a later --train takes back what this --freeze glob says of `name`, as in
@@ -156,6 +162,30 @@ static weft_status apply_flags(weft_onnx_model *model, weft_strings globs, bool 
     return status;
 }
 
+static bool has_flag_of_its_own(const weft_onnx_initializer *one, weft_strings globs) {
+    for (int i = 0; i < globs.count; i++)
+        if (weft_is_made_up_name(globs.items[i]) && weft_glob_names(globs.items[i], one))
+            return true;
+    return false;
+}
+
+/* Refuses a glob that would have changed the parameter's use, had it matched the lost name. */
+static weft_status check_lost_name(const weft_onnx_model *model, const weft_onnx_initializer *one,
+                                   weft_strings freeze, weft_strings train) {
+    bool trains = one->use == WEFT_ONNX_PARAMETER;
+    weft_strings opposing = trains ? freeze : train;
+    if (has_flag_of_its_own(one, freeze) || has_flag_of_its_own(one, train))
+        return NULL;
+    for (int i = 0; i < opposing.count; i++)
+        if (weft_glob_may_mean(model, opposing.items[i], one))
+            return weft_refuse(
+                "%s: cannot tell whether --%s \"%s\" means \"%s\", whose name the "
+                "exporter made up; " WEFT_EXPORT_FOR_TRAINING "; or pass --freeze or "
+                "--train for such tensors by their names in the file, such as '%s'",
+                model->path, trains ? "freeze" : "train", opposing.items[i], one->name, one->name);
+    return NULL;
+}
+
 weft_status weft_intent_choose_parameters(weft_onnx_model *model, weft_strings freeze,
                                           weft_strings train) {
     for (int i = 0; i < model->initializer_count; i++) {
@@ -165,5 +195,9 @@ weft_status weft_intent_choose_parameters(weft_onnx_model *model, weft_strings f
     for (int i = 0; i < model->objection_count; i++)
         model->objections[i].waived = false;
     WEFT_TRY(apply_flags(model, freeze, false, train));
-    return apply_flags(model, train, true, train);
+    WEFT_TRY(apply_flags(model, train, true, train));
+    for (int i = 0; i < model->initializer_count; i++)
+        if (model->initializers[i].has_lost_name && is_parameter(&model->initializers[i]))
+            WEFT_TRY(check_lost_name(model, &model->initializers[i], freeze, train));
+    return NULL;
 }

@@ -4,7 +4,7 @@
 
 #include "onnx/model/model.h"
 
-/* Sets each initializer's use: the default, then `freeze`, then `train`. The globs match either of
+/* Sets each initializer's use: the default, then `freeze`, then `train`. The globs match any of
  * its names. One that matches nothing is refused. Statistics and integers never train. The flags
  * also waive the objections that name them. */
 WEFT_CHECKED weft_status weft_intent_choose_parameters(weft_onnx_model *model, weft_strings freeze,
