@@ -13,8 +13,8 @@
  *   sets `size`, and a field after that one may be read only if WEFT_HAS_FIELD says so.
  * - A struct that lies in an array or in another struct never changes: weft_strings, weft_numbers,
  *   weft_parallel, weft_tensors, weft_named_tensor, weft_term and weft_attribute. What it would
- * gain, such as one more axis of the mesh, becomes a new last field of the options that hold it, or
- * a new call.
+ *   gain, such as one more axis of the mesh, becomes a new last field of the options that hold it,
+ *   or a new call.
  *
  * The library never prints and never exits, except in weft_job_abort, and where weft itself has
  * started MPI: there the job's timeout may pass inside a call of MPI's that cannot be left, or in
@@ -343,8 +343,8 @@ typedef struct weft_export_options {
     const char *checkpoint;   /* one checkpoint's folder, or a run's for its newest */
     const char *out;          /* an .onnx file */
     weft_strings eval_random; /* applied after the run's own */
-    int64_t average; /* 1 for the moving average that `ema_decay` kept; so wide as to leave no
-                        padding */
+    /* 1 for the moving average that `ema_decay` kept. It is so wide as to leave no padding. */
+    int64_t average;
 } weft_export_options;
 
 #define WEFT_EXPORT_OPTIONS WEFT_ZEROED_OPTIONS(weft_export_options)

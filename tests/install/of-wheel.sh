@@ -15,11 +15,11 @@ export PYTHONDONTWRITEBYTECODE=1
 
 # install_from URL: into a new environment, by a pip that finds no conda on its PATH.
 install_from() {
-    local extras=mpi,torch
+    local extras=mpi,prepare,torch
     rm -rf "$work/venv"
     "${TORCH_PYTHON:-python3}" -m venv "$work/venv"
-    [[ -z ${TORCH_PYTHON:-} ]] || extras=mpi
-    PATH=/usr/bin:/bin "$work/venv/bin/pip" install --quiet "weft-train[$extras] @ $1" mpi4py
+    [[ -z ${TORCH_PYTHON:-} ]] || extras=mpi,prepare
+    PATH=/usr/bin:/bin "$work/venv/bin/pip" install --quiet "weft-train[$extras] @ $1" mpi4py h5py
     site=$(echo "$work"/venv/lib/python3.*/site-packages)
     [[ -z ${TORCH_PYTHON:-} ]] ||
         "$TORCH_PYTHON" -c 'import site; print(*site.getsitepackages(), sep="\n")' >"$site/lent.pth"
@@ -65,6 +65,16 @@ weft.train(sys.argv[1], data="data.npz", loss="cross-entropy", batch=8, ranks=2,
         "$model" 2>&1 | grep ': 2 ranks'
 }
 
+check_formats() {
+    printf 'a;b;kind\n1,5;2;cat\n3;4;dog\n' >table.csv
+    weft prepare table.csv --array x=a,b --array label=kind --out table | grep '2 classes'
+    python -c 'import h5py, numpy as np
+with h5py.File("data.h5", "w") as file:
+    for name, array in np.load("data.npz").items():
+        file.create_dataset(name, data=array, compression="gzip")'
+    weft train "$model" --data data.h5 --loss cross-entropy --out from-hdf5
+}
+
 check_demo() {
     "$repository/examples/fashion_mnist/train.sh" --out "$PWD/demo" 2>&1 | tee log
     grep -q ': 2 ranks' log
@@ -85,6 +95,7 @@ np.savez("data.npz", image=np.ones((16, 1, 28, 28), np.float32), label=np.arange
     check_files
     check_command
     check_python
+    check_formats
     check_demo
 )
 

@@ -15,7 +15,8 @@ import weft
 from command import save_inputs
 
 pytestmark = pytest.mark.skipif(
-    not Path(os.environ["WEFT_HOME"], "lib/weft/libweft-hdf5.so").exists(),
+    not Path(os.environ["WEFT_HOME"], "lib/weft/libweft-hdf5.so").exists()
+    and not os.environ.get("WEFT_REQUIRE_LIBRARIES"),
     reason="weft was built without libhdf5",
 )
 
