@@ -12,8 +12,8 @@ set -x
 
 weft prepare $out/pictures/train --out $out/train --overwrite
 weft prepare $out/pictures/test --like $out/train --out $out/test --overwrite
-mpirun -np 2 weft train $out/network.onnx --config "$here/recipe.json" \
-    --data $out/train --val-data $out/test --out $out/run --overwrite "$@"
+"$here/../../scripts/one-machine.sh" mpirun -np 2 weft train $out/network.onnx \
+    --config "$here/recipe.json" --data $out/train --val-data $out/test --out $out/run --overwrite "$@"
 
 weft run $out/run/ema.onnx --data $out/test --batch 500 --out $out/predictions.npz
 "$python" - $out <<'END'

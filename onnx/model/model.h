@@ -83,7 +83,7 @@ typedef struct weft_onnx_initializer {
     int statistic_reads, other_reads; /* by layers, directly or through Identity and the like */
     bool has_lost_name;               /* PyTorch's exporter made `name` up, and kept no record */
     const char *recovered_name;       /* the lost name, if the graph shows it; else NULL */
-    const char *reader;               /* with a lost name: that of a node that reads it, or NULL */
+    const char *reader; /* with a lost name: that of the only node that reads it, or NULL */
 
     /* From weft's record. */
     weft_onnx_role role;

@@ -39,9 +39,9 @@ static void structs_within_others_have_not_grown(void **state) {
 static void no_options_end_in_padding(void **state) {
     (void)state;
     assert_ends_with(weft_job_options, communicator);
-    assert_ends_with(weft_train_options, config);
-    assert_ends_with(weft_export_options, eval_random);
-    assert_ends_with(weft_run_options, outputs);
+    assert_ends_with(weft_train_options, token_type);
+    assert_ends_with(weft_export_options, average);
+    assert_ends_with(weft_run_options, token_type);
     assert_ends_with(weft_inspect_options, train);
     assert_ends_with(weft_explain_options, save);
     assert_ends_with(weft_model_options, outputs);

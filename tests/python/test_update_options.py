@@ -179,6 +179,12 @@ def test_a_glob_finds_a_weight_that_the_exporter_renamed_or_is_refused():
     with pytest.raises(weft.Refused, match=r'whether --group "b\.\*"'):
         moved_by("b.*:lr=1", source=scoped)
 
+    net.model.graph.node[2].name = "/a_1/MatMul"  # a second call of "a"
+    twice = {"source": net.model.SerializeToString(), "lr": 1, "train": "a.*"}
+    with pytest.raises(weft.Refused, match=r"all of them as 'onnx::\*'"):
+        moved_by(freeze="*", **twice)
+    assert moved_by(freeze=["*", "onnx::*"], **twice) == ["onnx::MatMul_1", "a.bias"]
+
 
 @pytest.mark.parametrize(
     ("flags", "message"),

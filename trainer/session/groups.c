@@ -6,7 +6,6 @@
 
 #include "core/c_locale.h"
 #include "onnx/intent/pytorch/lost_names.h"
-#include "onnx/intent/pytorch/names.h"
 #include "onnx/intent/pytorch/torchscript.h"
 #include "onnx/intent/training/freezing.h"
 
@@ -128,17 +127,18 @@ static weft_status check_nameless(const weft_optimizer *optimizer, const weft_on
     const char *doubtful = NULL;
     for (int i = 0; i < optimizer->group_count; i++) {
         const char *glob = optimizer->groups[i].glob;
-        if (weft_is_made_up_name(glob) && weft_glob_names(glob, one))
+        if (weft_glob_is_for_made_up(glob) && weft_glob_names(glob, one))
             return NULL;
         if (!doubtful && weft_glob_may_mean(model, glob, one))
             doubtful = glob;
     }
-    return doubtful ? weft_refuse("%s: cannot tell whether --group \"%s\" means \"%s\", whose name "
-                                  "the exporter made up; " WEFT_EXPORT_FOR_TRAINING "; or give "
-                                  "such tensors a --group by their names in the file, such as "
-                                  "'%s:lr=X'",
-                                  model->path, doubtful, one->name, one->name)
-                    : NULL;
+    return doubtful
+               ? weft_refuse("%s: cannot tell whether --group \"%s\" means \"%s\", whose name "
+                             "the exporter made up; " WEFT_EXPORT_FOR_TRAINING "; or give "
+                             "such tensors a --group by their names in the file, such as "
+                             "'%s:lr=X'",
+                             model->path, doubtful, one->name, weft_glob_for_made_up(one->name))
+               : NULL;
 }
 
 weft_status weft_groups_check(const weft_optimizer *optimizer, const weft_onnx_model *model) {

@@ -32,7 +32,8 @@ weft_status weft_intent_recover_names(weft_inquiry *q) {
         weft_onnx_initializer *one = &model->initializers[i];
         one->has_lost_name = weft_is_made_up_name(one->name);
         const weft_onnx_node *reader = weft_table_find(&q->readers, one->name);
-        one->reader = one->has_lost_name && reader ? reader->name : NULL;
+        if (one->has_lost_name && reader && !weft_table_find(&q->shared, one->name))
+            one->reader = reader->name;
         const char *bias = one->has_lost_name ? addend_of(q, one->name) : "";
         const char *leaf = !strcmp(weft_leaf_of(bias), "bias")           ? "weight"
                            : !strcmp(weft_leaf_of(bias), "in_proj_bias") ? "in_proj_weight"
@@ -43,10 +44,29 @@ weft_status weft_intent_recover_names(weft_inquiry *q) {
     return NULL;
 }
 
+/* Older exporters number the tensors. "[0-9]*" would also match a Sequential's "0.weight". */
+#define NUMBERS_GLOB "[0-9]*[0-9]"
+
+const char *weft_glob_for_made_up(const char *name) {
+    return weft_starts_with(name, "onnx::") ? "onnx::*" : *name == '/' ? "/*" : NUMBERS_GLOB;
+}
+
+bool weft_glob_is_for_made_up(const char *glob) {
+    return weft_is_made_up_name(glob) || !strcmp(glob, NUMBERS_GLOB);
+}
+
 /* The length of "/head/" in "/head/fc/Gemm"; 0 for a node of the outermost module itself. */
 static size_t child_length(const char *node) {
     const char *slash = *node == '/' ? strchr(node + 1, '/') : NULL;
     return slash ? (size_t)(slash - node) + 1 : 0;
+}
+
+/* `length` is the node's child_length. A child's second call is named as in "/head_1/Gemm". */
+static bool is_in_same_child(const char *reader, const char *node, size_t length) {
+    if (strncmp(reader, node, length - 1) != 0)
+        return false;
+    const char *rest = reader + length - 1;
+    return rest[*rest == '_' ? 1 + strspn(rest + 1, "0123456789") : 0] == '/';
 }
 
 /* Whether the glob stays within a child of the outermost module, as "head.*" does where a node is
@@ -57,7 +77,7 @@ static bool names_another_child(const weft_onnx_model *model, const char *glob,
         const char *node = model->nodes[i].name;
         size_t length = child_length(node);
         if (length > 2 && !strncmp(glob, node + 1, length - 2) && glob[length - 2] == '.')
-            return strncmp(reader, node, length) != 0;
+            return !is_in_same_child(reader, node, length);
     }
     return false;
 }
@@ -65,7 +85,7 @@ static bool names_another_child(const weft_onnx_model *model, const char *glob,
 bool weft_glob_may_mean(const weft_onnx_model *model, const char *glob,
                         const weft_onnx_initializer *initializer) {
     if (!initializer->has_lost_name || initializer->recovered_name || !strpbrk(glob, "*?[") ||
-        !strcmp(glob, "*") || weft_is_made_up_name(glob))
+        !strcmp(glob, "*") || weft_glob_is_for_made_up(glob))
         return false;
     size_t length = strlen(glob), tail = strlen("bias");
     if (length >= tail && !strcmp(glob + length - tail, "bias") && initializer->shape.rank > 1)

@@ -7,8 +7,13 @@
 /* Sets each initializer's has_lost_name, recovered_name and reader. */
 WEFT_CHECKED weft_status weft_intent_recover_names(weft_inquiry *q);
 
-/* Whether the name is lost for good, and the glob might have matched it. A glob that starts as
- * made-up names do is meant for those, and leaves no doubt. */
+/* A glob for a made-up name and its kin, such as "onnx::*". */
+const char *weft_glob_for_made_up(const char *name);
+
+/* Whether the glob is meant for made-up names, and so leaves no doubt about them. */
+bool weft_glob_is_for_made_up(const char *glob);
+
+/* Whether the name is lost for good, and the glob might have matched it. */
 bool weft_glob_may_mean(const weft_onnx_model *model, const char *glob,
                         const weft_onnx_initializer *initializer);
 

@@ -6,7 +6,6 @@
 #include <stdlib.h>
 
 #include "onnx/intent/pytorch/lost_names.h"
-#include "onnx/intent/pytorch/names.h"
 #include "onnx/intent/pytorch/torchscript.h"
 #include "onnx/intent/training/objections.h"
 #include "onnx/intent/training/parameters.h"
@@ -164,7 +163,7 @@ static weft_status apply_flags(weft_onnx_model *model, weft_strings globs, bool 
 
 static bool has_flag_of_its_own(const weft_onnx_initializer *one, weft_strings globs) {
     for (int i = 0; i < globs.count; i++)
-        if (weft_is_made_up_name(globs.items[i]) && weft_glob_names(globs.items[i], one))
+        if (weft_glob_is_for_made_up(globs.items[i]) && weft_glob_names(globs.items[i], one))
             return true;
     return false;
 }
@@ -174,16 +173,16 @@ static weft_status check_lost_name(const weft_onnx_model *model, const weft_onnx
                                    weft_strings freeze, weft_strings train) {
     bool trains = one->use == WEFT_ONNX_PARAMETER;
     weft_strings opposing = trains ? freeze : train;
-    if (has_flag_of_its_own(one, freeze) || has_flag_of_its_own(one, train))
+    int i = 0;
+    while (i < opposing.count && !weft_glob_may_mean(model, opposing.items[i], one))
+        i++;
+    if (i == opposing.count || has_flag_of_its_own(one, freeze) || has_flag_of_its_own(one, train))
         return NULL;
-    for (int i = 0; i < opposing.count; i++)
-        if (weft_glob_may_mean(model, opposing.items[i], one))
-            return weft_refuse(
-                "%s: cannot tell whether --%s \"%s\" means \"%s\", whose name the "
-                "exporter made up; " WEFT_EXPORT_FOR_TRAINING "; or pass --freeze or "
-                "--train for such tensors by their names in the file, such as '%s'",
-                model->path, trains ? "freeze" : "train", opposing.items[i], one->name, one->name);
-    return NULL;
+    return weft_refuse("%s: cannot tell whether --%s \"%s\" means \"%s\", whose name the exporter "
+                       "made up; " WEFT_EXPORT_FOR_TRAINING "; or --freeze or --train such tensors "
+                       "by their names in the file, or all of them as '%s'",
+                       model->path, trains ? "freeze" : "train", opposing.items[i], one->name,
+                       weft_glob_for_made_up(one->name));
 }
 
 weft_status weft_intent_choose_parameters(weft_onnx_model *model, weft_strings freeze,
@@ -197,7 +196,7 @@ weft_status weft_intent_choose_parameters(weft_onnx_model *model, weft_strings f
     WEFT_TRY(apply_flags(model, freeze, false, train));
     WEFT_TRY(apply_flags(model, train, true, train));
     for (int i = 0; i < model->initializer_count; i++)
-        if (model->initializers[i].has_lost_name && is_parameter(&model->initializers[i]))
+        if (is_parameter(&model->initializers[i]) && model->initializers[i].has_lost_name)
             WEFT_TRY(check_lost_name(model, &model->initializers[i], freeze, train));
     return NULL;
 }
