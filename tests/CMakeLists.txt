@@ -11,6 +11,11 @@ set(mpirun ${PROJECT_SOURCE_DIR}/scripts/one-machine.sh ${MPIEXEC_EXECUTABLE})
 set(environment WEFT_BUILD=${PROJECT_BINARY_DIR} PYTHONDONTWRITEBYTECODE=1 UCX_MEM_EVENTS=no
                 LSAN_OPTIONS=suppressions=${CMAKE_CURRENT_SOURCE_DIR}/leaks.supp:print_suppressions=0:intercept_tls_get_addr=0
                 UBSAN_OPTIONS=print_stacktrace=1)
+# Under the sanitizers a rank starts three times as slowly. So a test that repeats on several
+# numbers of ranks runs there alone and on one of those numbers.
+if(WEFT_SANITIZE)
+  list(APPEND environment TEST_FEWER_RANKS=1)
+endif()
 
 # weft_test(NAME SECONDS command...)
 function(weft_test name seconds)
@@ -21,6 +26,9 @@ endfunction()
 # weft_test_folder(FOLDER target... [RANKS count...]): each program runs alone, and under mpirun.
 function(weft_test_folder folder)
   cmake_parse_arguments(PARSE_ARGV 1 arg "" "" "RANKS")
+  if(WEFT_SANITIZE AND arg_RANKS)
+    list(GET arg_RANKS -1 arg_RANKS)
+  endif()
   file(GLOB programs CONFIGURE_DEPENDS ${folder}/test_*.c)
   file(GLOB helpers CONFIGURE_DEPENDS ${folder}/*.c)
   list(FILTER helpers EXCLUDE REGEX "/test_[^/]*$")

@@ -22,7 +22,8 @@ RANK_WRAPPER = []  # what mpirun starts each rank under
 CHECKER = os.environ.get("TEST_CHECKER", "").split()
 SECONDS = 600 if CHECKER else 60
 # Telling Open MPI's leaks from weft's doubles the cost of each rank. The tests in C do it.
-NO_LEAK_CHECK = "ASAN_OPTIONS=detect_leaks=0"
+# Keeping each allocation's stack would add a third.
+NO_LEAK_CHECK = "ASAN_OPTIONS=detect_leaks=0:malloc_context_size=0"
 
 
 def command_line(arguments, ranks):
