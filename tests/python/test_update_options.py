@@ -181,9 +181,13 @@ def test_a_glob_finds_a_weight_that_the_exporter_renamed_or_is_refused():
 
     net.model.graph.node[2].name = "/a_1/MatMul"  # a second call of "a"
     twice = {"source": net.model.SerializeToString(), "lr": 1, "train": "a.*"}
-    with pytest.raises(weft.Refused, match=r"all of them as 'onnx::\*'"):
+    with pytest.raises(weft.Refused, match="such as 'onnx::MatMul_2'"):
         moved_by(freeze="*", **twice)
     assert moved_by(freeze=["*", "onnx::*"], **twice) == ["onnx::MatMul_1", "a.bias"]
+
+    net.model.graph.node[1].name = "/Add"  # no longer the bias of a Linear, so no name is recovered
+    with pytest.raises(weft.Refused, match=r"such as 'onnx::\*'"):
+        moved_by(freeze="*", **twice | {"source": net.model.SerializeToString()})
 
 
 @pytest.mark.parametrize(

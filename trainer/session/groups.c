@@ -132,13 +132,13 @@ static weft_status check_nameless(const weft_optimizer *optimizer, const weft_on
         if (!doubtful && weft_glob_may_mean(model, glob, one))
             doubtful = glob;
     }
-    return doubtful
-               ? weft_refuse("%s: cannot tell whether --group \"%s\" means \"%s\", whose name "
-                             "the exporter made up; " WEFT_EXPORT_FOR_TRAINING "; or give "
-                             "such tensors a --group by their names in the file, such as "
-                             "'%s:lr=X'",
-                             model->path, doubtful, one->name, weft_glob_for_made_up(one->name))
-               : NULL;
+    return doubtful ? weft_refuse("%s: cannot tell whether --group \"%s\" means \"%s\", whose name "
+                                  "the exporter made up; " WEFT_EXPORT_FOR_TRAINING "; or give "
+                                  "such tensors a --group by their names in the file, such as "
+                                  "'%s:lr=X'",
+                                  model->path, doubtful, one->name,
+                                  weft_glob_for_made_up(model, one->name))
+                    : NULL;
 }
 
 weft_status weft_groups_check(const weft_optimizer *optimizer, const weft_onnx_model *model) {

@@ -47,7 +47,10 @@ weft_status weft_intent_recover_names(weft_inquiry *q) {
 /* Older exporters number the tensors. "[0-9]*" would also match a Sequential's "0.weight". */
 #define NUMBERS_GLOB "[0-9]*[0-9]"
 
-const char *weft_glob_for_made_up(const char *name) {
+const char *weft_glob_for_made_up(const weft_onnx_model *model, const char *name) {
+    for (int i = 0; i < model->initializer_count; i++)
+        if (model->initializers[i].recovered_name)
+            return name;
     return weft_starts_with(name, "onnx::") ? "onnx::*" : *name == '/' ? "/*" : NUMBERS_GLOB;
 }
 

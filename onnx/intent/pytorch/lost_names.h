@@ -7,8 +7,9 @@
 /* Sets each initializer's has_lost_name, recovered_name and reader. */
 WEFT_CHECKED weft_status weft_intent_recover_names(weft_inquiry *q);
 
-/* A glob for a made-up name and its kin, such as "onnx::*". */
-const char *weft_glob_for_made_up(const char *name);
+/* A glob for a made-up name and its kin, such as "onnx::*". If that would also take weights whose
+ * names were recovered, and undo what other globs say of them, it is the name alone. */
+const char *weft_glob_for_made_up(const weft_onnx_model *model, const char *name);
 
 /* Whether the glob is meant for made-up names, and so leaves no doubt about them. */
 bool weft_glob_is_for_made_up(const char *glob);

@@ -180,9 +180,9 @@ static weft_status check_lost_name(const weft_onnx_model *model, const weft_onnx
         return NULL;
     return weft_refuse("%s: cannot tell whether --%s \"%s\" means \"%s\", whose name the exporter "
                        "made up; " WEFT_EXPORT_FOR_TRAINING "; or --freeze or --train such tensors "
-                       "by their names in the file, or all of them as '%s'",
+                       "by their names in the file, such as '%s'",
                        model->path, trains ? "freeze" : "train", opposing.items[i], one->name,
-                       weft_glob_for_made_up(one->name));
+                       weft_glob_for_made_up(model, one->name));
 }
 
 weft_status weft_intent_choose_parameters(weft_onnx_model *model, weft_strings freeze,
