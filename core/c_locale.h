@@ -3,6 +3,7 @@
 #define WEFT_CORE_C_LOCALE_H
 
 #include <locale.h>
+#include <math.h>
 #include <stdlib.h>
 
 /* Puts this thread in the "C" locale, and returns what weft_leave_c_locale needs to undo that. The
@@ -21,6 +22,13 @@ static inline double weft_strtod(const char *text, char **end) {
     double number = strtod(text, end);
     weft_leave_c_locale(callers);
     return number;
+}
+
+/* NAN unless all of `text`, which may be NULL, is a number. */
+static inline double weft_number_in(const char *text) {
+    char *end = NULL;
+    double number = text ? weft_strtod(text, &end) : NAN;
+    return text && end > text && !*end ? number : NAN;
 }
 
 #endif

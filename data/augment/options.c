@@ -12,16 +12,9 @@
 static const char *const names[WEFT_TRANSFORM_KINDS] = {
     [WEFT_FLIP] = "flip", [WEFT_PAD_CROP] = "pad-crop", [WEFT_RESIZED_CROP] = "resized-crop"};
 
-/* NAN unless all of `text`, which may be NULL, is a number. */
-static double number_in(const char *text) {
-    char *end = NULL;
-    double number = text ? weft_strtod(text, &end) : NAN;
-    return text && end > text && !*end ? number : NAN;
-}
-
 static weft_status add_transform(weft_augmentation *how, weft_transform_kind kind,
                                  const char *argument) {
-    double amount = argument                    ? number_in(argument)
+    double amount = argument                    ? weft_number_in(argument)
                     : kind == WEFT_RESIZED_CROP ? TORCHVISIONS_LEAST_SCALE
                                                 : 0;
     if (kind == WEFT_FLIP && argument)
@@ -52,9 +45,9 @@ static weft_status read_item(char *item, weft_augmentation *how) {
         how->order = order;
     } else if (!strcmp(word, "nearest") && !argument) {
         how->nearest = true;
-    } else if (!strcmp(word, "fill") && isfinite(number_in(argument)) && !how->has_fill) {
+    } else if (!strcmp(word, "fill") && isfinite(weft_number_in(argument)) && !how->has_fill) {
         how->has_fill = true;
-        how->fill = number_in(argument);
+        how->fill = weft_number_in(argument);
     } else {
         return weft_refuse("found \"%s\"%s, expected `none`, or any of pad-crop:PIXELS, flip and "
                            "resized-crop[:SCALE], and then at most one each of fill:NUMBER, "

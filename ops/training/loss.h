@@ -44,6 +44,10 @@ typedef struct weft_loss_form {
 /* A caller of the library may pass any number as the kind. */
 bool weft_loss_is_known(weft_loss_kind kind);
 
+static inline bool weft_loss_classifies(weft_loss_kind kind) {
+    return kind == WEFT_LOSS_CROSS_ENTROPY || kind == WEFT_LOSS_BCE;
+}
+
 /* Adds an input for the labels, of the given shape, if the loss needs one. Its shape may differ
  * from what the output asks for in axes of size one. */
 weft_loss weft_build_loss(weft_builder *b, weft_loss_kind kind, weft_value *output,

@@ -10,10 +10,6 @@ WEFT_CHECKED weft_status weft_check_metrics(weft_strings names, weft_loss_kind l
 
 bool weft_asks_for_metric(weft_strings names, const char *name);
 
-static inline bool weft_loss_classifies(weft_loss_kind kind) {
-    return kind == WEFT_LOSS_CROSS_ENTROPY || kind == WEFT_LOSS_BCE;
-}
-
 /* Of cross-entropy or bce. Scalars: the predictions whose label is not ignored, whatever their
  * class weighs, and those of them that are right. */
 weft_value *weft_count_predictions(weft_builder *b, const weft_loss *loss);

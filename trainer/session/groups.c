@@ -12,12 +12,11 @@
 #define FORM "GLOB:lr=X,weight-decay=Y"
 
 static weft_status read_number(const char *key, const char *text, bool *is_given, double *number) {
-    char *end;
     if (*is_given)
         return weft_refuse("%s is given twice", key);
     *is_given = true;
-    *number = weft_strtod(text, &end);
-    if (end == text || *end || !isfinite(*number) || *number < 0)
+    *number = weft_number_in(text);
+    if (!isfinite(*number) || *number < 0)
         return weft_refuse("%s is \"%s\", but must be a finite number, at least 0", key, text);
     return NULL;
 }

@@ -258,8 +258,7 @@ weft_status weft_find_loss_target(weft_probe *probe, const weft_sample_axes *axe
                                           .label_name = term->label}};
     if (term->kind != WEFT_LOSS_OUTPUT)
         target->samples = axes->outputs[term->output].on;
-    bool has_classes = term->kind == WEFT_LOSS_CROSS_ENTROPY || term->kind == WEFT_LOSS_BCE;
-    if (!has_classes || !weft_dtype_is_float(output->dtype))
+    if (!weft_loss_classifies(term->kind) || !weft_dtype_is_float(output->dtype))
         return NULL;
     WEFT_TRY(weft_find_ranges(probe, &ranges));
     WEFT_TRY(decide_holds(&ranges[output->id], question, target));

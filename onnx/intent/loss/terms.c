@@ -2,6 +2,7 @@
 #include "onnx/intent/loss/terms.h"
 
 #include <math.h>
+#include <stdio.h>
 #include <stdlib.h>
 #include <string.h>
 
@@ -113,26 +114,14 @@ static weft_status read_word(weft_arena *arena, const char *text, const char *co
 }
 
 static weft_status read_number(const char *text, double *number) {
-    char *end;
-    *number = weft_strtod(text, &end);
-    return end > text && !*end && isfinite(*number)
-               ? NULL
-               : weft_refuse("found \"%s\", expected a finite number", text);
-}
-
-/* Cuts *rest at the next separator, and returns what came before. *rest is NULL after the last. */
-static char *next_part(char **rest, char separator) {
-    char *part = *rest, *end = strchr(part, separator);
-    *rest = end ? end + 1 : NULL;
-    if (end)
-        *end = '\0';
-    return part;
+    *number = weft_number_in(text);
+    return isfinite(*number) ? NULL : weft_refuse("found \"%s\", expected a finite number", text);
 }
 
 static weft_status read_numbers(weft_arena *arena, char *text, weft_numbers *list) {
     double *items = NULL, number;
     while (text) {
-        WEFT_TRY(read_number(next_part(&text, ':'), &number));
+        WEFT_TRY(read_number(strsep(&text, ":"), &number));
         WEFT_TRY_APPEND(arena, items, list->count, number);
     }
     list->items = items;
@@ -180,7 +169,7 @@ static weft_status read_value(weft_arena *arena, const weft_onnx_model *model, k
 
 static weft_status read_pair(weft_arena *arena, const weft_onnx_model *model, char *text,
                              bool *is_given, weft_loss_term *term) {
-    const char *name = next_part(&text, '=');
+    const char *name = strsep(&text, "=");
     int index;
     if (!text || !*text)
         return weft_refuse("found \"%s\" without a value, expected KEY=VALUE between the commas; a "
@@ -195,10 +184,9 @@ static weft_status read_pair(weft_arena *arena, const weft_onnx_model *model, ch
 
 /* Refuses a key that would have no effect on a term of this kind. */
 static weft_status check_keys(const weft_loss_term *term, const bool *is_given) {
-    bool reads_classes = term->kind == WEFT_LOSS_CROSS_ENTROPY || term->kind == WEFT_LOSS_BCE;
     if (term->kind == WEFT_LOSS_OUTPUT && is_given[LABEL])
         return weft_refuse("a term that is an output itself has no label; leave that out");
-    if (!reads_classes && is_given[OUTPUT_HOLDS])
+    if (!weft_loss_classifies(term->kind) && is_given[OUTPUT_HOLDS])
         return weft_refuse("only cross-entropy and bce have output-holds; leave it out");
     if (is_given[CLASS_AXIS] && term->kind != WEFT_LOSS_CROSS_ENTROPY &&
         term->options.positive_weights.count < 2)
@@ -214,7 +202,7 @@ static weft_status read_added(weft_arena *arena, const weft_onnx_model *model, c
     char *rest = weft_arena_string(arena, flag);
     int kind;
     WEFT_TRY_POINTER(rest);
-    char *head = next_part(&rest, ',');
+    char *head = strsep(&rest, ",");
     if (!strncmp(head, "output:", strlen("output:"))) { /* as --loss spells it */
         head[strlen("output")] = '=';
         term->kind = WEFT_LOSS_OUTPUT;
@@ -224,7 +212,7 @@ static weft_status read_added(weft_arena *arena, const weft_onnx_model *model, c
         term->kind = (weft_loss_kind)kind;
     }
     while (rest)
-        WEFT_TRY(read_pair(arena, model, next_part(&rest, ','), is_given, term));
+        WEFT_TRY(read_pair(arena, model, strsep(&rest, ","), is_given, term));
     WEFT_TRY(check_keys(term, is_given));
     if (term->kind == WEFT_LOSS_OUTPUT)
         return NULL;
@@ -318,11 +306,15 @@ static const char *with_word(weft_arena *arena, const char *text, key name, cons
 }
 
 static const char *with_numbers(weft_arena *arena, const char *text, key name, weft_numbers list) {
-    if (list.count)
-        text = with_word(arena, text, name, "");
-    for (int i = 0; text && i < list.count; i++)
-        text = weft_arena_printf(arena, "%s%s%.15g", text, i ? ":" : "", list.items[i]);
-    return text;
+    const size_t longest = 32; /* of a number and its colon */
+    if (!list.count)
+        return text;
+    char *word = weft_arena_alloc(arena, list.count, longest), *end = word;
+    locale_t callers = weft_enter_c_locale();
+    for (int i = 0; word && i < list.count; i++)
+        end += snprintf(end, longest, "%s%.15g", i ? ":" : "", list.items[i]);
+    weft_leave_c_locale(callers);
+    return word ? with_word(arena, text, name, word) : NULL;
 }
 
 /* 0 is the default, and is left out. */
